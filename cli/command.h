@@ -1,0 +1,11 @@
+/* The commands of rtnfs. Each takes its own name as argv[0], and fills the fault if it fails. */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+MUST_CHECK int command_server(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_init(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_mount(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_unmount(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_status(int argc, char **argv, struct fault *fault);

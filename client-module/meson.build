@@ -1,0 +1,5 @@
+subdir('nfs')
+subdir('store')
+subdir('plain')
+subdir('volume')
+subdir('fuse')

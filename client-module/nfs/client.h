@@ -1,0 +1,53 @@
+/* A connection to an NFSv4.2 server, with its session. Thread-safe. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/fault.h"
+
+enum nfs_security {
+    NFS_SEC_KRB5RT,
+    NFS_SEC_KRB5P,
+    NFS_SEC_SYS,
+};
+
+struct nfs_settings {
+    const char *host;
+    uint16_t port;
+    enum nfs_security security;
+    const struct profile *profile; /* rpcsec_gss/profile.h; NULL for the ticket from kinit */
+    unsigned connections;          /* nconnect; at least 1 */
+};
+
+struct nfs_client;
+
+/*
+ * Blocks, for a bounded time. Never settles for another security service. The settings are
+ * copied, but the profile must outlive the client.
+ */
+MUST_CHECK int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,
+                              struct fault *fault);
+/* Ends the session. No call may be in progress. */
+void nfs_client_free(struct nfs_client *client);
+DEFINE_AUTO(struct nfs_client, nfs_client_free)
+
+/* As "name@REALM". Empty with NFS_SEC_SYS. */
+const char *nfs_client_principal(const struct nfs_client *client);
+
+/*
+ * A new client gives up on a lost server after a bounded time, with -ETIMEDOUT. A patient one
+ * waits and reconnects for ever. Turning patience off also releases calls that are waiting.
+ */
+void nfs_client_set_patient(struct nfs_client *client, bool patient);
+
+struct nfs_status {
+    bool connected;
+    uint64_t calls;
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t reconnects;
+    int64_t ticket_expiry;   /* seconds since 1970, or 0 */
+    struct fault last_fault; /* of the connection; FAULT_NONE if it never had one */
+};
+
+/* Never waits for the network. */
+void nfs_client_status(struct nfs_client *client, struct nfs_status *out);

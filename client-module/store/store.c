@@ -1,0 +1,59 @@
+#include "client-module/store/store.h"
+
+#include <string.h>
+#include <time.h>
+
+int store_listing_add(struct store_listing *listing, uint64_t cookie, uint64_t ino, mode_t type,
+                      const char *name)
+{
+    char *copy;
+
+    if (listing->count == listing->capacity) {
+        size_t capacity = listing->capacity ? 2 * listing->capacity : 64;
+        struct store_entry *entries = reallocarray(listing->entries, capacity, sizeof *entries);
+
+        if (!entries)
+            return -ENOMEM;
+        listing->entries = entries;
+        listing->capacity = capacity;
+    }
+    copy = strdup(name);
+    if (!copy)
+        return -ENOMEM;
+    listing->entries[listing->count++] = (struct store_entry){cookie, ino, type, copy};
+    return 0;
+}
+
+void store_listing_clear(struct store_listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        free(listing->entries[i].name);
+    free(listing->entries);
+    *listing = (struct store_listing){0};
+}
+
+void store_change_apply(const struct store_change *change, struct stat *stat)
+{
+    if (change->fields & STORE_MODE)
+        stat->st_mode = (stat->st_mode & S_IFMT) | change->mode;
+    if (change->fields & STORE_UID)
+        stat->st_uid = change->uid;
+    if (change->fields & STORE_GID)
+        stat->st_gid = change->gid;
+    if (change->fields & STORE_SIZE)
+        stat->st_size = (off_t)change->size;
+    if (change->fields & STORE_ATIME)
+        stat->st_atim = change->atime;
+    if (change->fields & STORE_MTIME)
+        stat->st_mtim = change->mtime;
+    if (change->fields & STORE_CTIME)
+        stat->st_ctim = change->ctime;
+}
+
+struct store_change store_change_now(unsigned time_fields)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (struct store_change){.fields = time_fields, .atime = now, .mtime = now, .ctime = now};
+}

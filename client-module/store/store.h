@@ -1,0 +1,194 @@
+/*
+ * What the FUSE layer needs from the storage below it. An encrypted volume implements this, and so
+ * does a plain export.
+ *
+ * Everything is thread-safe, and may block on the network unless it says otherwise. A store keeps
+ * one store_object for each object, so pointers can be compared. Objects that are returned carry a
+ * reference. -ESTALE means that the object has gone from the server. A store checks no permissions
+ * of its own; it passes on the server's refusals.
+ */
+#pragma once
+
+#include "client-module/nfs/open.h"
+
+enum {
+    STORE_IO_BYTES_MAX = 1024 * 1024, /* in one read or write */
+    STORE_EXTENTS_MAX = 14,           /* in one write */
+    STORE_XATTRS_MAX = 2,             /* in one change */
+};
+
+/* How old an answer may be. */
+enum store_age {
+    STORE_AGE_NOW,    /* ask the server */
+    STORE_AGE_RECENT, /* confirmed by the server within actimeo */
+    STORE_AGE_ANY,    /* whatever is cached; ask only if nothing is */
+    STORE_AGE_CACHED, /* like RECENT, but -EWOULDBLOCK rather than ask */
+};
+
+struct store_settings {
+    int64_t actimeo_ns;
+    size_t cache_bytes;
+};
+
+/* The first member of an implementation's own object. */
+struct store_object {
+    void *user; /* the caller's; NULL whenever it holds no reference */
+};
+
+struct store_attr {
+    struct stat stat;
+    bool mine;              /* the mount's principal owns it on the server */
+    uint64_t outside_edits; /* differs whenever another client may have changed the contents */
+    int64_t expires_ns;     /* when this stops being recent, by clock_now_ns */
+};
+
+struct store_found {
+    struct store_object *object;
+    struct store_attr attr;
+    int64_t name_expires_ns; /* also set with -ENOENT, for the name's absence */
+};
+
+enum store_field {
+    STORE_MODE = 1,
+    STORE_UID = 2,
+    STORE_GID = 4,
+    STORE_SIZE = 8,
+    STORE_ATIME = 16,
+    STORE_MTIME = 32,
+    STORE_CTIME = 64,
+};
+
+struct store_xattr {
+    const char *name;
+    struct span value;
+    bool remove;
+    int flags; /* XATTR_CREATE: must be absent. XATTR_REPLACE: must be present. */
+};
+
+struct store_change {
+    unsigned fields;
+    mode_t mode; /* permission bits only */
+    uid_t uid;
+    gid_t gid;
+    uint64_t size;
+    struct timespec atime, mtime, ctime;
+    unsigned xattr_count;
+    struct store_xattr xattrs[STORE_XATTRS_MAX];
+};
+
+struct store_new {
+    mode_t type; /* S_IFREG and so on */
+    dev_t rdev;
+    const char *target;          /* of a symbolic link */
+    struct store_change initial; /* has every field but the size */
+    struct nfs_open *open;       /* if not NULL, a new regular file is left open through it */
+};
+
+struct store_extent {
+    uint64_t offset;
+    struct span data;
+};
+
+/* Extents apply in order, then the change, which has neither size nor xattrs. */
+struct store_write {
+    struct store_object *object;
+    bool append; /* one extent, which goes to the true end; its offset is a guess */
+    unsigned extent_count;
+    struct store_extent extents[STORE_EXTENTS_MAX];
+    struct store_change change;
+    void *ticket; /* the store's, from write_enqueue to write */
+};
+
+struct store_entry {
+    uint64_t cookie; /* resumes after this entry; above 2 and below 2^63 */
+    uint64_t ino;
+    mode_t type;
+    char *name;
+};
+
+struct store_listing {
+    struct store_entry *entries;
+    size_t count;
+    size_t capacity;
+    bool at_end;
+};
+
+struct store;
+
+struct store_ops {
+    /* No reference may be left. The nfs_client stays the caller's. */
+    void (*free)(struct store *store);
+    /* These two never block. */
+    void (*hold)(struct store *store, struct store_object *object);
+    void (*release)(struct store *store, struct store_object *object);
+
+    int (*statfs)(struct store *store, struct statvfs *out);
+    int (*getattr)(struct store *store, struct store_object *object, enum store_age age,
+                   struct store_attr *out);
+    /* What the server allows, of R_OK, W_OK and X_OK: zero or -EACCES. */
+    int (*access)(struct store *store, struct store_object *object, int wanted);
+    int (*change)(struct store *store, struct store_object *object,
+                  const struct store_change *change);
+    /* The caller frees *out. */
+    int (*readlink)(struct store *store, struct store_object *object, char **out);
+    /* The caller frees *out. With no name it gets all the names, each ending in NUL. */
+    int (*getxattr)(struct store *store, struct store_object *object, enum store_age age,
+                    const char *name, uint8_t **out, size_t *size);
+
+    int (*lookup)(struct store *store, struct store_object *directory, const char *name,
+                  enum store_age age, struct store_found *out);
+    /* Adds entries that follow the cookie, zero for the start: at least one, unless at_end. */
+    int (*list)(struct store *store, struct store_object *directory, uint64_t cookie,
+                struct store_listing *out);
+    /* Tries to make lookups of these entries succeed from the cache. */
+    void (*preload)(struct store *store, struct store_object *directory,
+                    const struct store_entry *entries, size_t count);
+    int (*create)(struct store *store, struct store_object *directory, const char *name,
+                  const struct store_new *what, struct store_found *out);
+    int (*link)(struct store *store, struct store_object *object, struct store_object *directory,
+                const char *name);
+    int (*remove)(struct store *store, struct store_object *directory, const char *name,
+                  bool is_directory);
+    int (*rename)(struct store *store, struct store_object *from, const char *from_name,
+                  struct store_object *to, const char *to_name, bool may_replace);
+
+    /* Opens on the server and refreshes the attributes. With will_read it may fetch data too. */
+    int (*open)(struct store *store, struct store_object *object, struct nfs_open *open,
+                bool will_read);
+    /* Offset and size are multiples of 4,096. Short only at the end of the file. */
+    int (*read)(struct store *store, struct store_object *object, uint64_t offset, size_t size,
+                uint8_t *out, size_t *got);
+    /*
+     * Writes to one object take effect in the order of write_enqueue, which never blocks. Each must
+     * then be given to write, which may run beside the others, and must not be started before
+     * those that are ahead of it. Once one fails, those already behind it may fail too.
+     */
+    int (*write_enqueue)(struct store *store, struct store_write *write);
+    int (*write)(struct store *store, struct store_write *write);
+    /* Makes what has been written durable. */
+    int (*sync)(struct store *store, struct store_object *object);
+    /* mode is 0, FALLOC_FL_KEEP_SIZE, or that with FALLOC_FL_PUNCH_HOLE. */
+    int (*fallocate)(struct store *store, struct store_object *object, int mode, uint64_t offset,
+                     uint64_t length);
+    /* whence is SEEK_DATA or SEEK_HOLE. */
+    int (*seek)(struct store *store, struct store_object *object, int whence, uint64_t offset,
+                uint64_t *out);
+};
+
+/* The first member of an implementation's own state. */
+struct store {
+    const struct store_ops *ops;
+    struct nfs_client *client;
+    struct store_object *root; /* the store holds its own reference */
+    uint64_t size_max;
+};
+
+/* Copies the name. */
+MUST_CHECK int store_listing_add(struct store_listing *listing, uint64_t cookie, uint64_t ino,
+                                 mode_t type, const char *name);
+void store_listing_clear(struct store_listing *listing);
+
+/* Applies the change's fields, but not its xattrs. */
+void store_change_apply(const struct store_change *change, struct stat *stat);
+/* A change that sets the given times to the present. */
+struct store_change store_change_now(unsigned time_fields);

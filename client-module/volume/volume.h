@@ -1,0 +1,20 @@
+/* An encrypted volume as a store. These block. */
+#pragma once
+
+#include "client-module/store/store.h"
+#include "keymgmt/keyring.h"
+
+/* Fails unless a volume of this name could be made now. */
+MUST_CHECK int volume_check_absent(struct nfs_client *client, const char *name,
+                                   struct fault *fault);
+/* Stores the record and an empty root directory, durably. Never touches an existing volume. */
+MUST_CHECK int volume_create(struct nfs_client *client, const char *name,
+                             const struct new_volume *made, struct fault *fault);
+
+/* Fetches the unverified record, for keyring_unlock. The caller frees *record. */
+MUST_CHECK int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **record,
+                                   size_t *size, struct fault *fault);
+/* The client and the keyring must outlive the store. */
+MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
+                           const struct keyring *keyring, const struct store_settings *settings,
+                           struct store **out, struct fault *fault);

@@ -1,0 +1,92 @@
+#include "common/files.h"
+
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+int fd_read_all(int fd, void *buffer, size_t capacity, size_t *size)
+{
+    uint8_t excess;
+
+    for (*size = 0;;) {
+        bool full = *size == capacity;
+        ssize_t got = TEMP_FAILURE_RETRY(
+            read(fd, full ? &excess : (uint8_t *)buffer + *size, full ? 1 : capacity - *size));
+
+        if (got <= 0)
+            return got < 0 ? -errno : 0;
+        if (full)
+            return -EFBIG;
+        *size += got;
+    }
+}
+
+int fd_write_all(int fd, struct span data)
+{
+    for (size_t done = 0; done < data.size;) {
+        ssize_t put = TEMP_FAILURE_RETRY(write(fd, data.data + done, data.size - done));
+
+        if (put < 0)
+            return -errno;
+        done += put;
+    }
+    return 0;
+}
+
+static int fill_and_rename(int fd, const char *from, const char *to, struct span data, mode_t mode)
+{
+    TRY(fd_write_all(fd, data));
+    return fchmod(fd, mode) || fsync(fd) || rename(from, to) ? -errno : 0;
+}
+
+int file_replace(const char *path, struct span data, mode_t mode)
+{
+    char temporary[PATH_MAX];
+    AUTO_CLOSE int fd = -1;
+    AUTO_CLOSE int directory = -1;
+    int result;
+
+    TRY(text_format(temporary, sizeof temporary, "%s.XXXXXX", path));
+    fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    result = fill_and_rename(fd, temporary, path, data, mode);
+    if (result < 0) {
+        unlink(temporary);
+        return result;
+    }
+    directory = open(dirname(temporary), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return directory < 0 || fsync(directory) ? -errno : 0;
+}
+
+int directory_make_all(const char *path, mode_t mode)
+{
+    char partial[PATH_MAX];
+
+    TRY(text_format(partial, sizeof partial, "%s/", path));
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, mode) && errno != EEXIST)
+            return -errno;
+        *slash = '/';
+    }
+    return 0;
+}
+
+int random_fill(void *buffer, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = TEMP_FAILURE_RETRY(getrandom((uint8_t *)buffer + done, size - done, 0));
+
+        if (got < 0)
+            return -errno;
+        done += got;
+    }
+    return 0;
+}

@@ -1,0 +1,19 @@
+/* Local files and descriptors. All of these block, and retry on EINTR. */
+#pragma once
+
+#include "common/buffer.h"
+
+#include <sys/types.h>
+
+/* Reads to the end of input. -EFBIG if there is more than capacity. */
+MUST_CHECK int fd_read_all(int fd, void *buffer, size_t capacity, size_t *size);
+MUST_CHECK int fd_write_all(int fd, struct span data);
+
+/* Replaces the file atomically and durably. */
+MUST_CHECK int file_replace(const char *path, struct span data, mode_t mode);
+
+/* Like mkdir -p. */
+MUST_CHECK int directory_make_all(const char *path, mode_t mode);
+
+/* From the kernel's generator. */
+MUST_CHECK int random_fill(void *buffer, size_t size);

@@ -1,0 +1,19 @@
+common = declare_dependency(
+  link_with: static_library(
+    'common',
+    'buffer.c',
+    'clock.c',
+    'fault.c',
+    'files.c',
+    'log.c',
+    'pool.c',
+    'text.c',
+    include_directories: root_include,
+    dependencies: threads,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  include_directories: root_include,
+  dependencies: threads,
+)
+
+test('common', executable('common_test', 'common_test.c', dependencies: [common, cmocka]))

@@ -1,0 +1,21 @@
+/* Worker threads that start jobs in the order of submission. Thread-safe. */
+#pragma once
+
+#include "common/cleanup.h"
+
+/* Embedded in the caller's own record, so the caller bounds the queue. */
+struct job {
+    void (*run)(struct job *job); /* may free the job */
+    struct job *prev, *next;
+};
+
+struct pool;
+
+/* One thread starts now, and more, up to max_threads, when all are busy. */
+MUST_CHECK int pool_new(unsigned max_threads, struct pool **out);
+/* Runs every job that was submitted, then stops the threads. */
+void pool_free(struct pool *pool);
+void pool_submit(struct pool *pool, struct job *job);
+
+/* Starts a thread that takes no signals. */
+MUST_CHECK int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -1,0 +1,19 @@
+/* Small conversions of text. */
+#pragma once
+
+#include "common/buffer.h"
+
+/* Writes 2 * size lower-case digits and a NUL. */
+void text_hex(const void *data, size_t size, char *out);
+
+/* Copies text as valid UTF-8 on one line: other bytes become \xNN. Cuts it to fit. */
+void text_escape(const char *text, char *out, size_t capacity);
+
+/* Parses decimal digits alone. -EINVAL for anything else, -ERANGE outside min..max. */
+MUST_CHECK int text_number(const char *text, uint64_t min, uint64_t max, uint64_t *out);
+
+/* Formats into out, or returns -ENAMETOOLONG. */
+MUST_CHECK int text_format(char *out, size_t capacity, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+struct span text_without_bom(struct span text);

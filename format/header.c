@@ -1,0 +1,119 @@
+#include "format/header.h"
+
+#include <string.h>
+
+static const uint8_t magic[4] = {'R', 'T', 'N', 'O'};
+
+static int decode_preamble(struct reader *in)
+{
+    struct span found;
+    uint16_t version;
+    uint32_t features;
+    uint32_t block_bytes;
+
+    TRY(reader_span(in, sizeof magic, &found));
+    if (!span_equal(found, span_of(magic, sizeof magic)))
+        return -EBADMSG;
+    TRY(reader_u16(in, &version));
+    TRY(reader_u32(in, &features));
+    TRY(reader_u32(in, &block_bytes));
+    return version == HEADER_VERSION && !features && block_bytes == BLOCK_BYTES ? 0
+                                                                                : -EPROTONOSUPPORT;
+}
+
+static int decode_keys(struct reader *in, struct header *out)
+{
+    TRY(reader_u8(in, &out->key_count));
+    if (out->key_count < 1 || out->key_count > HEADER_KEYS_MAX)
+        return -EBADMSG;
+    for (struct header_key *key = out->keys; key < out->keys + out->key_count; key++) {
+        TRY(reader_u8(in, &key->index));
+        TRY(reader_u32(in, &key->epoch));
+        TRY(reader_u64(in, &key->uses));
+        TRY(reader_u64(in, &key->live));
+        TRY(reader_copy(in, key->wrapped, sizeof key->wrapped));
+    }
+    return 0;
+}
+
+static int decode_writers(struct reader *in, struct header *out)
+{
+    TRY(reader_u8(in, &out->writer_count));
+    if (out->writer_count < 1 || out->writer_count > HEADER_WRITERS_MAX)
+        return -EBADMSG;
+    for (unsigned i = 0; i < out->writer_count; i++) {
+        TRY(reader_u64(in, &out->writers[i].id));
+        TRY(reader_u64(in, &out->writers[i].generation));
+    }
+    return 0;
+}
+
+int header_decode(struct span stored, struct header *out, struct span *sealed)
+{
+    struct reader in = reader_of(stored);
+
+    memset(out, 0, sizeof *out);
+    if (stored.size > HEADER_BYTES_MAX)
+        return -EBADMSG;
+    TRY(decode_preamble(&in));
+    TRY(reader_u8(&in, &out->suite));
+    TRY(reader_u32(&in, &out->epoch));
+    TRY(reader_copy(&in, out->volume_id, sizeof out->volume_id));
+    TRY(reader_copy(&in, out->object_id, sizeof out->object_id));
+    TRY(reader_name(&in, out->principal));
+    TRY(reader_u64(&in, &out->generation));
+    TRY(reader_u64(&in, &out->blocks));
+    TRY(reader_u32(&in, &out->spill_bytes));
+    if (out->blocks > BLOCKS_MAX || out->spill_bytes > SPILL_BYTES_MAX)
+        return -EBADMSG;
+    TRY(reader_copy(&in, out->spill_digest, out->spill_bytes ? DIGEST_BYTES : 0));
+    TRY(decode_keys(&in, out));
+    TRY(decode_writers(&in, out));
+    TRY(reader_copy(&in, out->top, (size_t)layout_top_count(out->blocks) * ENTRY_BYTES));
+    *sealed = in.rest;
+    return sealed->size < SEAL_OVERHEAD_BYTES ? -EBADMSG : 0;
+}
+
+void header_encode(struct writer *out, const struct header *header)
+{
+    writer_copy(out, magic, sizeof magic);
+    writer_u16(out, HEADER_VERSION);
+    writer_u32(out, 0); /* required features */
+    writer_u32(out, BLOCK_BYTES);
+    writer_u8(out, header->suite);
+    writer_u32(out, header->epoch);
+    writer_copy(out, header->volume_id, sizeof header->volume_id);
+    writer_copy(out, header->object_id, sizeof header->object_id);
+    writer_name(out, header->principal);
+    writer_u64(out, header->generation);
+    writer_u64(out, header->blocks);
+    writer_u32(out, header->spill_bytes);
+    writer_copy(out, header->spill_digest, header->spill_bytes ? DIGEST_BYTES : 0);
+    writer_u8(out, header->key_count);
+    for (const struct header_key *key = header->keys; key < header->keys + header->key_count;
+         key++) {
+        writer_u8(out, key->index);
+        writer_u32(out, key->epoch);
+        writer_u64(out, key->uses);
+        writer_u64(out, key->live);
+        writer_copy(out, key->wrapped, sizeof key->wrapped);
+    }
+    writer_u8(out, header->writer_count);
+    for (unsigned i = 0; i < header->writer_count; i++) {
+        writer_u64(out, header->writers[i].id);
+        writer_u64(out, header->writers[i].generation);
+    }
+    writer_copy(out, header->top, (size_t)layout_top_count(header->blocks) * ENTRY_BYTES);
+}
+
+bool header_same_body(const struct header *a, const struct header *b)
+{
+    if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes || a->key_count != b->key_count)
+        return false;
+    for (unsigned i = 0; i < a->key_count; i++)
+        if (a->keys[i].index != b->keys[i].index || a->keys[i].epoch != b->keys[i].epoch ||
+            memcmp(a->keys[i].wrapped, b->keys[i].wrapped, WRAPPED_KEY_BYTES) != 0)
+            return false;
+    return memcmp(a->spill_digest, b->spill_digest, DIGEST_BYTES) == 0 &&
+           memcmp(a->top, b->top, sizeof a->top) == 0;
+}

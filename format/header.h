@@ -1,0 +1,53 @@
+/* The clear part of an object's header, which needs no key. It authenticates nothing by itself. */
+#pragma once
+
+#include "common/buffer.h"
+#include "format/layout.h"
+
+enum {
+    HEADER_VERSION = 1,
+    HEADER_BYTES_MAX = 3584, /* ext4 keeps about 4,000 bytes of xattrs for an inode */
+    HEADER_KEYS_MAX = 24,
+    HEADER_WRITERS_MAX = 8,
+    SPILL_BYTES_MAX = 256 * 1024,
+};
+
+struct header_key {
+    uint8_t index; /* as named by leaf entries */
+    uint32_t epoch;
+    uint64_t uses; /* blocks ever stored under this key */
+    uint64_t live; /* at least the number of blocks that use it now */
+    uint8_t wrapped[WRAPPED_KEY_BYTES];
+};
+
+struct header_writer {
+    uint64_t id;         /* random, one for each mount */
+    uint64_t generation; /* the last that it wrote */
+};
+
+struct header {
+    uint8_t suite;
+    uint32_t epoch;
+    uint8_t volume_id[VOLUME_ID_BYTES];
+    uint8_t object_id[OBJECT_ID_BYTES];
+    char principal[256];
+    uint64_t generation;
+    uint64_t blocks;
+    uint32_t spill_bytes;
+    uint8_t spill_digest[DIGEST_BYTES];
+    uint8_t key_count; /* the last key is the one for new blocks */
+    struct header_key keys[HEADER_KEYS_MAX];
+    uint8_t writer_count; /* the latest first; writers[0] wrote this header */
+    struct header_writer writers[HEADER_WRITERS_MAX];
+    uint8_t top[TOP_ENTRIES][ENTRY_BYTES]; /* zero past layout_top_count(blocks) */
+};
+
+/*
+ * Splits a stored header into its clear part and the sealed bytes that follow it.
+ * -EPROTONOSUPPORT for a later version, feature or block size; -EBADMSG for damage.
+ */
+MUST_CHECK int header_decode(struct span stored, struct header *out, struct span *sealed);
+void header_encode(struct writer *out, const struct header *header);
+
+/* Whether both describe the same blocks under the same keys, and the same spill. */
+bool header_same_body(const struct header *a, const struct header *b);

@@ -1,0 +1,14 @@
+format = declare_dependency(
+  link_with: static_library(
+    'format',
+    'digest.c',
+    'header.c',
+    'layout.c',
+    'stage.c',
+    dependencies: [common, crypto],
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: [common, crypto],
+)
+
+test('format', executable('format_test', 'format_test.c', dependencies: [format, cmocka]))

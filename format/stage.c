@@ -1,0 +1,23 @@
+#include "format/stage.h"
+
+#include "format/header.h"
+
+int stage_decode(struct span value, struct stage *out)
+{
+    const uint32_t known = STAGE_CREATE | STAGE_SET_MODE | STAGE_PIPELINED | STAGE_RESERVE;
+    struct reader in = reader_of(value);
+
+    TRY(reader_u32(&in, &out->flags));
+    TRY(reader_u32(&in, &out->mode));
+    TRY(reader_copy(&in, out->expected, sizeof out->expected));
+    TRY(reader_opaque(&in, HEADER_BYTES_MAX, &out->header));
+    return (out->flags & ~known) || out->mode > 01777 ? -EBADMSG : reader_end(&in);
+}
+
+void stage_encode(struct writer *out, const struct stage *stage)
+{
+    writer_u32(out, stage->flags);
+    writer_u32(out, stage->mode);
+    writer_copy(out, stage->expected, sizeof stage->expected);
+    writer_opaque(out, stage->header);
+}

@@ -1,0 +1,36 @@
+/* What a client sends FSAL_RTP to build a transaction (docs/transactions.md). */
+#pragma once
+
+#include "common/buffer.h"
+#include "format/sizes.h"
+
+/* The rt-privacy export's name in the root of the NFS namespace. */
+#define EXPORT_NAME "rtnfs"
+
+/* RFC 8276 keys, which leave out the "user." of the stored name. */
+#define KEY_HEADER "rtnfs"
+#define KEY_STAGE "rtnfs.stage"
+#define KEY_RECORD "rtnfs.record"
+#define KEY_COMMIT "rtnfs.commit"
+
+enum {
+    TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
+    RECORD_PIECE_BYTES_MAX = 8000,
+};
+
+enum stage_flag {
+    STAGE_CREATE = 1,    /* the header is for the object that this transaction creates */
+    STAGE_SET_MODE = 2,  /* change the server's mode; implied by STAGE_CREATE */
+    STAGE_PIPELINED = 4, /* the expected header may still be on its way */
+    STAGE_RESERVE = 8,   /* on a conflict, hold other writers off for the retry */
+};
+
+struct stage {
+    uint32_t flags;
+    uint32_t mode;                  /* 01777 at most */
+    uint8_t expected[DIGEST_BYTES]; /* of the stored header; zero with STAGE_CREATE */
+    struct span header;
+};
+
+MUST_CHECK int stage_decode(struct span value, struct stage *out);
+void stage_encode(struct writer *out, const struct stage *stage);

@@ -1,0 +1,29 @@
+/* The block cipher: AES-GCM, which is AES-CTR with a tag. One thread at a time per cipher. */
+#pragma once
+
+#include "format/sizes.h"
+#include "keymgmt/secret.h"
+
+struct block_cipher;
+
+/* Finds a suite by its name on the command line, or returns -ENOENT. */
+MUST_CHECK int suite_by_name(const char *name, enum suite *out);
+/* NULL for an unknown suite. */
+const char *suite_name(enum suite suite);
+
+/* The data key has 32 bytes, of which AES-128 uses the first 16. It is not kept. */
+MUST_CHECK int block_cipher_new(enum suite suite, const struct secret *data_key, uint8_t key_index,
+                                struct block_cipher **out);
+void block_cipher_free(struct block_cipher *cipher);
+DEFINE_AUTO(struct block_cipher, block_cipher_free)
+
+/* Encrypts count whole blocks, numbered from first, each under a fresh random nonce. */
+MUST_CHECK int block_seal(struct block_cipher *cipher, uint64_t first, size_t count,
+                          const uint8_t *plain, uint8_t *stored, uint8_t (*entries)[ENTRY_BYTES]);
+
+/*
+ * Decrypts one block. -EBADMSG if it fails authentication, and plain is then zeroed;
+ * -EPROTONOSUPPORT for an unknown codec.
+ */
+MUST_CHECK int block_open(struct block_cipher *cipher, uint64_t index,
+                          const uint8_t entry[ENTRY_BYTES], const uint8_t *stored, uint8_t *plain);

@@ -1,0 +1,39 @@
+project(
+  'rtnfs',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: [
+    'c_std=gnu17',
+    'buildtype=debugoptimized',
+    'warning_level=2',
+    'werror=true',
+    'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DHASH_NONFATAL_OOM=1',
+  '-DRTNFS_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow',
+  '-Wformat=2',
+  '-Wmissing-prototypes',
+  '-Wvla',
+  '-fstack-protector-strong',
+  language: 'c',
+)
+
+root_include = include_directories('.')
+threads = dependency('threads')
+crypto = dependency('libcrypto')
+cmocka = dependency('cmocka')
+
+subdir('common')
+subdir('format')
+subdir('keymgmt')
+subdir('rpcsec_gss')
+subdir('client-module')
+subdir('ganesha-fsal')
+subdir('cli')
