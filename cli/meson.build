@@ -1,0 +1,1 @@
+executable('rtnfs', 'main.c', 'options.c', dependencies: [common], install: true)

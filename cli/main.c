@@ -1,0 +1,37 @@
+/* The rtnfs command: picks the subcommand, and turns its fault into one line and an exit code. */
+#include "cli/command.h"
+#include "cli/options.h"
+#include "common/log.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct command commands[] = {
+    {0},
+};
+
+static int run(int argc, char **argv, struct fault *fault)
+{
+    if (argc == 2 && strcmp(argv[1], "--version") == 0) {
+        printf("rtnfs %s\n", RTNFS_VERSION);
+        return 0;
+    }
+    return options_dispatch("rtnfs", commands, argc, argv, fault);
+}
+
+int main(int argc, char **argv)
+{
+    struct fault fault = {0};
+    int result = run(argc, argv, &fault);
+
+    if (result == OPTIONS_HELPED && fault.kind == FAULT_NONE)
+        result = 0;
+    if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        result = FAIL(&fault, FAULT_OTHER, "cannot write to standard output; check where it leads");
+    if (result >= 0)
+        return 0;
+    if (fault.kind == FAULT_NONE)
+        fault_set(&fault, FAULT_OTHER, "%s", strerror(-result));
+    log_error("%s", fault.text);
+    return (int)fault.kind;
+}
