@@ -1,0 +1,47 @@
+/*
+ * What the hook offers to FSAL_RTP, which finds it with dlsym(RTLD_DEFAULT, HOOK_SYMBOL) and must
+ * refuse to load if it is missing or of another version. Includes nothing of Ganesha.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define HOOK_SYMBOL "rtnfs_hook"
+
+enum {
+    HOOK_VERSION = 1
+};
+
+struct req_op_context;
+
+/* One COMPOUND that came through rt-privacy. Only the thread that executes it may use it. */
+struct hook_request {
+    const char *principal; /* "name@REALM", authenticated */
+
+    /*
+     * The FSAL's own; both start as NULL. If release is set, the hook calls it once, when the
+     * COMPOUND has finished executing or is dropped: on the executing thread, before the reply is
+     * encoded. op_ctx is valid then, but Ganesha has already let go of its export, so the state
+     * must hold its own references.
+     */
+    void *state;
+    void (*release)(void *state);
+};
+
+struct hook {
+    unsigned version;
+
+    /* The request that op_ctx belongs to, or NULL if it is not one from rt-privacy. Cheap. */
+    struct hook_request *(*request)(const struct req_op_context *context);
+
+    /* The opcode of the operation being executed (ahead = 0) or of a later one; 0 past the end. */
+    uint32_t (*opcode)(const struct hook_request *request, unsigned ahead);
+    /* The index in the COMPOUND of the operation being executed. */
+    uint32_t (*position)(const struct hook_request *request);
+
+    /*
+     * From now on other flavours get NFS4ERR_WRONGSEC on entering this export, and SECINFO lists
+     * only rt-privacy for it. The export must have SecType = krb5p. Thread-safe.
+     */
+    void (*restrict_export)(uint16_t export_id);
+};

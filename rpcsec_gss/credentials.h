@@ -1,0 +1,21 @@
+/* The Kerberos identity of an initiator. Thread-safe; any number of connections may share one. */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+struct profile; /* rpcsec_gss/profile.h */
+struct credentials;
+
+/*
+ * With a profile, tickets come from its keytab and from the KDC on host, are renewed as needed, and
+ * never reach a disk. Without one, they come from the default cache, for the service nfs@host.
+ * The profile must outlive the credentials. The KDC is not asked until a connection needs it.
+ */
+MUST_CHECK int credentials_new(const struct profile *profile, const char *host,
+                               struct credentials **out, struct fault *fault);
+void credentials_free(struct credentials *credentials);
+DEFINE_AUTO(struct credentials, credentials_free)
+
+/* As "name@REALM". */
+const char *credentials_principal(const struct credentials *credentials);
