@@ -7,6 +7,7 @@
 #include <string.h>
 
 static const struct command commands[] = {
+    {"server", "set up and run a server", command_server},
     {0},
 };
 

@@ -1,1 +1,2 @@
-executable('rtnfs', 'main.c', 'options.c', dependencies: [common], install: true)
+subdir('server')
+executable('rtnfs', 'main.c', 'options.c', dependencies: [common, server_commands], install: true)

@@ -1,0 +1,222 @@
+#include "cli/server/daemons.h"
+
+#include "cli/server/ganesha.h"
+#include "cli/server/probe.h"
+#include "cli/server/realm.h"
+#include "common/clock.h"
+#include "common/log.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+enum {
+    START_TIMEOUT_S = 60,
+    PORT_TIMEOUT_MS = 500,
+    RETRY_MS = 10
+};
+
+/* In the order of starting. */
+static const struct daemon {
+    const char *name;
+    enum port_offset port;
+    int (*launch)(const struct folder *, bool attached, struct process *, struct fault *);
+    int (*probe)(const struct folder *, struct fault *);
+} daemons[] = {
+    {"kdc", PORT_KDC, kdc_launch, probe_kdc},
+    {"nfs", PORT_NFS, ganesha_launch, probe_nfs},
+};
+
+enum {
+    DAEMON_COUNT = COUNT_OF(daemons)
+};
+
+/* The daemons that this command has started, by their place in the table. */
+struct children {
+    struct process of[DAEMON_COUNT];
+};
+
+static struct children children_none(void)
+{
+    struct children children;
+
+    for (size_t i = 0; i < DAEMON_COUNT; i++)
+        children.of[i] = (struct process)PROCESS_NONE;
+    return children;
+}
+
+static void children_close(struct children *children)
+{
+    for (size_t i = 0; i < DAEMON_COUNT; i++)
+        process_close(&children->of[i]);
+}
+
+static void children_stop(const struct children *children)
+{
+    struct fault fault;
+
+    for (size_t i = DAEMON_COUNT; i-- > 0;)
+        if (process_stop(&children->of[i], &fault) < 0)
+            log_error("%s", fault.text);
+}
+
+/* Returns -ESRCH if the process ends first. */
+static int await_answer(const struct folder *folder, const struct daemon *daemon,
+                        const struct process *process, struct fault *fault)
+{
+    int64_t deadline_ns = clock_now_ns() + START_TIMEOUT_S * NS_PER_S;
+    int result;
+
+    while ((result = daemon->probe(folder, fault)) == -EAGAIN) {
+        if (process_ended(process, RETRY_MS))
+            return -ESRCH;
+        if (clock_now_ns() > deadline_ns)
+            return FAIL(fault, FAULT_OTHER,
+                        "the %s daemon does not answer on port %u; stop the server if its "
+                        "settings have changed, or else see %s/log/%s.log",
+                        daemon->name, folder->settings.port + daemon->port, folder->path,
+                        daemon->name);
+    }
+    TRY(result);
+    return probe_bound_address(folder, daemon->port, fault);
+}
+
+/* A daemon that has just been killed gives up its lock a moment before its port. */
+static int await_port(const struct folder *folder, enum port_offset port, struct fault *fault)
+{
+    struct fault busy;
+
+    for (int waited_ms = 0; waited_ms < PORT_TIMEOUT_MS; waited_ms += RETRY_MS) {
+        if (probe_port_free(folder, port, &busy) == 0)
+            return 0;
+        poll(NULL, 0, RETRY_MS);
+    }
+    return probe_port_free(folder, port, fault);
+}
+
+static int start_one(const struct folder *folder, const struct daemon *daemon, bool attached,
+                     struct process *child, struct fault *fault)
+{
+    SCOPED(process_close) struct process running = PROCESS_NONE;
+    int result;
+
+    TRY(process_find(daemon->name, &running, fault));
+    if (running.pid && attached)
+        return FAIL(fault, FAULT_OTHER, "the server in %s is already running; stop it first",
+                    folder->path);
+    result = running.pid ? await_answer(folder, daemon, &running, fault) : -ESRCH;
+    if (result != -ESRCH)
+        return result;
+    TRY(await_port(folder, daemon->port, fault));
+    TRY(daemon->launch(folder, attached, child, fault));
+    result = await_answer(folder, daemon, child, fault);
+    if (result == -ESRCH)
+        return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/log/%s.log",
+                    daemon->name, folder->path, daemon->name);
+    return result;
+}
+
+static int start_all(const struct folder *folder, bool attached, struct children *children,
+                     struct fault *fault)
+{
+    int result = 0;
+
+    TRY(folder_make("log", 0700, fault));
+    TRY(realm_configure(folder, fault));
+    for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++)
+        result = start_one(folder, &daemons[i], attached, &children->of[i], fault);
+    if (result < 0)
+        children_stop(children);
+    return result;
+}
+
+int daemons_start(const struct folder *folder, struct fault *fault)
+{
+    SCOPED(children_close) struct children children = children_none();
+
+    return start_all(folder, false, &children, fault);
+}
+
+int daemons_stop(struct fault *fault)
+{
+    for (size_t i = DAEMON_COUNT; i-- > 0;) {
+        SCOPED(process_close) struct process process = PROCESS_NONE;
+
+        TRY(process_find(daemons[i].name, &process, fault));
+        TRY(process_stop(&process, fault));
+    }
+    return 0;
+}
+
+/* Returns the place of a child that has ended, or -1 once we are told to stop. */
+static int await_end(const struct children *children, const sigset_t *signals, int *status)
+{
+    for (;;) {
+        int number = sigwaitinfo(signals, NULL);
+
+        if (number > 0 && number != SIGCHLD)
+            return -1;
+        for (int i = 0; i < DAEMON_COUNT; i++)
+            if (waitpid(children->of[i].pid, status, WNOHANG) > 0)
+                return i;
+    }
+}
+
+int daemons_run(const struct folder *folder, struct fault *fault)
+{
+    static const int awaited[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
+    SCOPED(children_close) struct children children = children_none();
+    sigset_t signals;
+    int status = 0;
+    int ended;
+
+    sigemptyset(&signals);
+    for (size_t i = 0; i < COUNT_OF(awaited); i++)
+        sigaddset(&signals, awaited[i]);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    TRY(start_all(folder, true, &children, fault));
+    folder_unlock(folder);
+    log_info("serving %s on %s, port %u", folder->path, folder->settings.listen,
+             folder->settings.port);
+    ended = await_end(&children, &signals, &status);
+    children_stop(&children);
+    if (ended >= 0 && status != 0)
+        return FAIL(fault, FAULT_OTHER, "the %s daemon died; see %s/log/%s.log, and start again",
+                    daemons[ended].name, folder->path, daemons[ended].name);
+    return 0;
+}
+
+static void print_pids(const pid_t pids[DAEMON_COUNT], bool json)
+{
+    if (json)
+        printf("{\"pids\": {");
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        if (json)
+            printf(pids[i] ? "%s\"%s\": %d" : "%s\"%s\": null", i ? ", " : "", daemons[i].name,
+                   pids[i]);
+        else
+            printf(pids[i] ? "%s: running, pid %d\n" : "%s: stopped\n", daemons[i].name, pids[i]);
+    }
+    if (json)
+        printf("}}\n");
+}
+
+int daemons_report(const struct folder *folder, bool json, struct fault *fault)
+{
+    pid_t pids[DAEMON_COUNT];
+    size_t running = 0;
+
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        SCOPED(process_close) struct process process = PROCESS_NONE;
+
+        TRY(process_find(daemons[i].name, &process, fault));
+        pids[i] = process.pid;
+        running += process.pid != 0;
+    }
+    print_pids(pids, json);
+    if (running < DAEMON_COUNT && !json)
+        return FAIL(fault, FAULT_UNREACHABLE, "the server in %s is %s; run `rtnfs server start`",
+                    folder->path, running ? "partly down" : "stopped");
+    return 0;
+}

@@ -1,0 +1,38 @@
+/*
+ * The folder that holds a server. The command enters it once, and the daemons run in it. So all
+ * other paths are relative, need no quoting, and cannot be redirected by renaming a parent.
+ */
+#pragma once
+
+#include "cli/server/settings.h"
+
+#include <limits.h>
+
+struct folder {
+    char path[PATH_MAX]; /* absolute */
+    int fd;
+    struct settings settings; /* filled by settings_load */
+};
+
+#define FOLDER_CLOSED                                                                              \
+    {                                                                                              \
+        .fd = -1                                                                                   \
+    }
+
+/* Makes path the current directory, whatever it holds. */
+MUST_CHECK int folder_enter(struct folder *folder, const char *path, struct fault *fault);
+/* The same for a server that exists, which must be root's alone. */
+MUST_CHECK int folder_open(struct folder *folder, const char *path, struct fault *fault);
+void folder_close(struct folder *folder);
+
+/* Waits for other commands that change this server. Closing also unlocks. */
+MUST_CHECK int folder_lock(const struct folder *folder, struct fault *fault);
+void folder_unlock(const struct folder *folder);
+
+/* Reads a text file without its BOM. The caller frees *out. */
+MUST_CHECK int folder_read(const char *name, size_t max, char **out, struct fault *fault);
+/* Replaces a text file atomically. */
+MUST_CHECK int folder_write(const char *name, struct fault *fault, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Makes a directory with exactly this mode, or leaves the one that is there. */
+MUST_CHECK int folder_make(const char *name, mode_t mode, struct fault *fault);

@@ -1,0 +1,288 @@
+#include "cli/server/ganesha.h"
+
+#include "cli/server/realm.h"
+#include "cli/server/users.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <time.h>
+
+/* LD_PRELOAD cannot quote a space or a colon, so libraries are loaded through links in here. */
+#define PLUGINS "run/plugins"
+
+enum {
+    HEADER_XATTR_SIZE = 3584,
+    EXPORT_PATH_MAX = 1000, /* Ganesha's log lines and name buffers cut a longer one */
+    MAX_IO_SIZE = 4 << 20,
+};
+
+/* Our libraries, and where each lies in a build tree, seen from the rtnfs executable. */
+static const struct library {
+    const char *name;
+    const char *built_in;
+} libraries[] = {
+    {"librtnfs-hook.so", "../ganesha-fsal/hook"},
+    {"libfsalrtp.so", "../ganesha-fsal"},
+    {"librtnfs-bind.so", "server"},
+#ifdef SANITIZER_RUNTIME
+    {"librtnfs-dlopen.so", "server"},
+#endif
+};
+
+#ifdef SANITIZER_RUNTIME
+#define PRELOAD_FIRST PLUGINS "/librtnfs-dlopen.so " SANITIZER_RUNTIME " "
+#else
+#define PRELOAD_FIRST ""
+#endif
+
+static int link_plugin(const char *name, const char *target, struct fault *fault)
+{
+    char link[PATH_MAX];
+
+    TRY(text_format(link, sizeof link, PLUGINS "/%s", name));
+    unlink(link);
+    if (symlink(target, link))
+        return FAIL(fault, FAULT_OTHER, "cannot make the server's %s: %s; check its disk", link,
+                    strerror(errno));
+    return 0;
+}
+
+static int link_library(const char *bin, const struct library *library, struct fault *fault)
+{
+    const char *const places[] = {library->built_in, "../lib/rtnfs"};
+    char path[PATH_MAX];
+
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (text_format(path, sizeof path, "%s/%s/%s", bin, places[i], library->name) == 0 &&
+            access(path, R_OK) == 0)
+            return link_plugin(library->name, path, fault);
+    if (library < libraries + 2)
+        return 0; // BOOTSTRAP
+    return FAIL(fault, FAULT_OTHER, "%s is missing from %s/%s; build or install rtnfs again",
+                library->name, bin, places[1]);
+}
+
+static int link_plugins(struct fault *fault)
+{
+    static const char vfs[] = GANESHA_PLUGINS "/libfsalvfs.so";
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    const char *bin;
+
+    if (!self)
+        return FAIL(fault, FAULT_OTHER, "cannot find the rtnfs executable; mount /proc");
+    if (access(vfs, R_OK))
+        return FAIL(fault, FAULT_OTHER,
+                    "%s is not installed; run `apt-get install nfs-ganesha-vfs`", vfs);
+    TRY(folder_make(PLUGINS, 0700, fault));
+    bin = dirname(self);
+    for (size_t i = 0; i < COUNT_OF(libraries); i++)
+        TRY(link_library(bin, &libraries[i], fault));
+    return link_plugin("libfsalvfs.so", vfs, fault);
+}
+
+static int check_exportable(const struct folder *folder, const char *name, struct fault *fault)
+{
+    union {
+        struct file_handle handle;
+        char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+    } buffer = {.handle.handle_bytes = MAX_HANDLE_SZ};
+    AUTO_CLOSE int directory = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int reopened = -1;
+    int mount_id;
+
+    if (name_to_handle_at(AT_FDCWD, name, &buffer.handle, &mount_id, AT_SYMLINK_FOLLOW))
+        return FAIL(fault, FAULT_OTHER,
+                    "the file system of %s/%s cannot be exported (%s); use ext4 or XFS, and in a "
+                    "container a volume rather than overlayfs",
+                    folder->path, name, strerror(errno));
+    reopened = open_by_handle_at(directory, &buffer.handle, O_RDONLY | O_CLOEXEC);
+    if (reopened < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot open %s/%s by handle (%s); give the server CAP_DAC_READ_SEARCH",
+                    folder->path, name, strerror(errno));
+    return 0;
+}
+
+static int check_xattrs(const struct folder *folder, struct fault *fault)
+{
+    static const uint8_t header[HEADER_XATTR_SIZE];
+    AUTO_CLOSE int fd = open("export", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    if (fd >= 0 && fsetxattr(fd, "user.rtnfs", header, sizeof header, 0) == 0)
+        return 0;
+    /* A full disk must not keep the server down, since clients need it to delete anything. */
+    if ((errno == ENOSPC || errno == EDQUOT) && access(SETTINGS_FILE, F_OK) == 0)
+        return 0;
+    return FAIL(fault, FAULT_OTHER,
+                "%s/export cannot hold a user xattr of %d bytes (%s); use XFS, or ext4 with 4 KiB "
+                "blocks, with space to spare",
+                folder->path, HEADER_XATTR_SIZE, strerror(errno));
+}
+
+static int check_path(const char *path, struct fault *fault)
+{
+    if (strlen(path) > EXPORT_PATH_MAX)
+        return FAIL(fault, FAULT_USAGE, "the server's path is over %d bytes; use a shorter one",
+                    EXPORT_PATH_MAX);
+    for (const char *c = path; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            return FAIL(fault, FAULT_USAGE, "the path %s has a control character; rename it", path);
+    return 0;
+}
+
+int ganesha_prepare(const struct folder *folder, struct fault *fault)
+{
+    TRY(program_require("ganesha.nfsd", "nfs-ganesha nfs-ganesha-vfs", fault));
+    TRY(check_path(folder->path, fault));
+    if (access("/etc/mtab", R_OK))
+        return FAIL(
+            fault, FAULT_OTHER,
+            "Ganesha exports nothing without /etc/mtab; run `ln -s /proc/mounts /etc/mtab`");
+    TRY(link_plugins(fault));
+    TRY(folder_make("export", 01777, fault));
+    TRY(check_exportable(folder, "export", fault));
+    TRY(check_xattrs(folder, fault));
+    if (!folder->settings.plain)
+        return 0;
+    TRY(folder_make("plain", 01777, fault));
+    return check_exportable(folder, "plain", fault);
+}
+
+struct served {
+    unsigned id;
+    const char *directory;
+    const char *pseudo;
+    const char *rules;
+};
+
+static const struct served encrypted_export = {
+    1,
+    "export",
+    "/rtnfs",
+    "  SecType = krb5p;\n  Squash = Root_Squash;\n  FSAL { Name = RTP; FSAL { Name = VFS; } }\n",
+};
+
+static const struct served plain_export = {
+    2,
+    "plain",
+    "/plain",
+    "  SecType = sys, krb5p;\n  Squash = No_Root_Squash;\n  FSAL { Name = VFS; }\n",
+};
+
+enum {
+    EXPORT_TEXT_MAX = 2 * EXPORT_PATH_MAX + 1024
+};
+
+static int format_export(const struct folder *folder, const struct served *served,
+                         char out[EXPORT_TEXT_MAX])
+{
+    char quoted[2 * EXPORT_PATH_MAX + 1];
+    char *end = quoted;
+
+    for (const char *c = folder->path; *c; *end++ = *c++)
+        if (*c == '"' || *c == '\\')
+            *end++ = '\\';
+    *end = '\0';
+    return text_format(out, EXPORT_TEXT_MAX,
+                       "EXPORT {\n"
+                       "  Export_Id = %u;\n"
+                       "  Path = \"%s/%s\";\n"
+                       "  Pseudo = %s;\n"
+                       "  Access_Type = RW;\n"
+                       "  Protocols = 4;\n"
+                       "  Transports = TCP;\n"
+                       "  MaxRead = %d;\n"
+                       "  MaxWrite = %d;\n"
+                       "%s}\n",
+                       served->id, quoted, served->directory, served->pseudo, MAX_IO_SIZE,
+                       MAX_IO_SIZE, served->rules);
+}
+
+/* With NLM enabled, Ganesha would sit out the grace period even with no client to wait for. */
+static int configure(const struct folder *folder, struct fault *fault)
+{
+    const struct settings *settings = &folder->settings;
+    char encrypted[EXPORT_TEXT_MAX] = "";
+    char plain[EXPORT_TEXT_MAX] = "";
+
+    if (access("run/plugins/libfsalrtp.so", F_OK) == 0) // BOOTSTRAP
+        TRY(format_export(folder, &encrypted_export, encrypted));
+    if (settings->plain)
+        TRY(format_export(folder, &plain_export, plain));
+    TRY(folder_write("run/idmapd.conf", fault,
+                     "[General]\nDomain = " REALM_HOST "\n[Translation]\nMethod = nsswitch\n"));
+    return folder_write("run/ganesha.conf", fault,
+                        "# Generated from " SETTINGS_FILE " at each start.\n"
+                        "NFS_CORE_PARAM {\n"
+                        "  Bind_Addr = %s;\n"
+                        "  NFS_Port = %u;\n"
+                        "  Protocols = 4;\n"
+                        "  Enable_UDP = false;\n"
+                        "  Enable_NLM = false;\n"
+                        "  Enable_RQUOTA = false;\n"
+                        "  Clustered = false;\n"
+                        "  Plugins_Dir = \"" PLUGINS "\";\n"
+                        "}\n"
+                        "NFS_KRB5 {\n"
+                        "  PrincipalName = \"nfs@" REALM_HOST "\";\n"
+                        "  KeytabPath = \"" REALM_KEYTAB "\";\n"
+                        "  CCacheDir = \"run\";\n"
+                        "}\n"
+                        "NFSv4 {\n"
+                        "  Lease_Lifetime = %u;\n"
+                        "  Grace_Period = %u;\n"
+                        "  RecoveryBackend = fs;\n"
+                        "  RecoveryRoot = \"recovery\";\n"
+                        "  IdmapConf = \"run/idmapd.conf\";\n"
+                        "  UseGetpwnam = false;\n"
+                        "  Only_Numeric_Owners = true;\n"
+                        "}\n"
+                        "MDCACHE { Dir_Chunk = 0; }\n"
+                        "%s%s",
+                        settings->listen, settings->port + PORT_NFS, settings->lease_s,
+                        settings->lease_s + settings->lease_s / 2, encrypted, plain);
+}
+
+int ganesha_launch(const struct folder *folder, bool attached, struct process *out,
+                   struct fault *fault)
+{
+    char epoch[24];
+    char users[PATH_MAX];
+    const char *const arguments[] = {"ganesha.nfsd", "-F",     "-f", "run/ganesha.conf",
+                                     "-L",           "STDERR", "-p", "run/ganesha.pid",
+                                     "-E",           epoch,    NULL};
+    const char *const environment[] = {
+        REALM_ENVIRONMENT,
+        users,
+        "LD_PRELOAD=" PRELOAD_FIRST PLUGINS "/librtnfs-hook.so " PLUGINS "/librtnfs-bind.so",
+        /* Or else malloc maps, faults in and unmaps the buffer of every large request. */
+        "MALLOC_MMAP_THRESHOLD_=16777216",
+        "MALLOC_TRIM_THRESHOLD_=67108864",
+        "MALLOC_TOP_PAD_=4194304",
+        /* Ganesha would otherwise announce itself on the system's bus. */
+        "DBUS_SYSTEM_BUS_ADDRESS=unix:path=run/no-bus",
+#ifdef SANITIZER_RUNTIME
+        /* Ganesha itself frees little before it exits. */
+        "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
+#endif
+        NULL,
+    };
+    struct timespec now;
+
+    /* The epoch is the write verifier, which must differ after even the quickest restart. */
+    clock_gettime(CLOCK_REALTIME, &now);
+    TRY(text_format(epoch, sizeof epoch, "%" PRId64, now.tv_sec * NS_PER_S + now.tv_nsec));
+    TRY(text_format(users, sizeof users, "RTNFS_USERS=%s/" USERS_FILE, folder->path));
+    TRY(ganesha_prepare(folder, fault));
+    TRY(configure(folder, fault));
+    return process_start("nfs", &(struct program){"nfs-ganesha", arguments, environment}, attached,
+                         out, fault);
+}

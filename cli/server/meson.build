@@ -1,0 +1,33 @@
+multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: true).stdout().strip()
+server_arguments = ['-DGANESHA_PLUGINS="/usr/lib/@0@/ganesha"'.format(multiarch)]
+
+shared_module('rtnfs-bind', 'preload_bind.c', install: true, install_dir: 'lib/rtnfs')
+
+# Ganesha itself is not instrumented, so the sanitizer's runtime has to be preloaded into it.
+foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
+  if get_option('b_sanitize').contains(sanitizer)
+    found = run_command(cc.cmd_array(), '-print-file-name=' + runtime, check: true)
+    server_arguments += '-DSANITIZER_RUNTIME="@0@"'.format(found.stdout().strip())
+    shared_module('rtnfs-dlopen', 'preload_dlopen.c', install: true, install_dir: 'lib/rtnfs')
+  endif
+endforeach
+
+server_needs = [common, profile, dependency('inih')]
+server_commands = declare_dependency(
+  link_with: static_library(
+    'server_commands',
+    'command.c',
+    'create.c',
+    'daemons.c',
+    'folder.c',
+    'ganesha.c',
+    'probe.c',
+    'process.c',
+    'realm.c',
+    'settings.c',
+    'users.c',
+    c_args: server_arguments,
+    dependencies: server_needs,
+  ),
+  dependencies: server_needs,
+)

@@ -1,0 +1,24 @@
+/*
+ * Preloaded into Ganesha so that it obeys Bind_Addr. It resolves that address with AI_ADDRCONFIG,
+ * yet binds an IPv6 socket whenever the kernel offers one. On a machine with no IPv6 address it
+ * then reads an IPv4 result as "::" and listens everywhere; with only loopback it does not start.
+ */
+#include <dlfcn.h>
+#include <netdb.h>
+#include <unistd.h>
+
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai)
+{
+    __typeof__(getaddrinfo) *next = dlsym(RTLD_NEXT, "getaddrinfo");
+    struct addrinfo hints = {.ai_flags = AI_V4MAPPED | AI_NUMERICHOST};
+    int ipv6;
+
+    if (!req || req->ai_flags != (AI_ADDRCONFIG | AI_V4MAPPED))
+        return next(name, service, req, pai);
+    ipv6 = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    hints.ai_family = ipv6 < 0 ? AF_INET : AF_INET6;
+    if (ipv6 >= 0)
+        close(ipv6);
+    return next(name, service, &hints, pai) == 0 ? 0 : next(name, service, req, pai);
+}

@@ -1,0 +1,208 @@
+#include "cli/server/process.h"
+
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum {
+    STOP_TIMEOUT_MS = 30000,
+    EXIT_NOT_RUN = 127
+};
+
+/* PATH is no guide: under su and cron it lacks sbin, where the KDC lives. */
+static int locate(const char *name, const char *package, char out[PATH_MAX], struct fault *fault)
+{
+    static const char *const places[] = {"/usr/sbin", "/usr/bin", "/usr/local/sbin",
+                                         "/usr/local/bin"};
+
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (text_format(out, PATH_MAX, "%s/%s", places[i], name) == 0 && access(out, X_OK) == 0)
+            return 0;
+    return FAIL(fault, FAULT_OTHER, "%s is not installed; run `apt-get install %s`", name, package);
+}
+
+int program_require(const char *name, const char *package, struct fault *fault)
+{
+    char path[PATH_MAX];
+
+    return locate(name, package, path, fault);
+}
+
+/* In a new child: leaves it nothing of ours but these two descriptors. */
+static void child_isolate(int input, int output)
+{
+    sigset_t none;
+
+    if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(output, STDERR_FILENO) < 0)
+        _exit(EXIT_NOT_RUN);
+    closefrom(STDERR_FILENO + 1);
+    (void)signal(SIGTERM, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static _Noreturn void child_execute(const char *path, const struct program *program)
+{
+    for (const char *const *setting = program->environment; *setting; setting++)
+        putenv((char *)*setting);
+    execv(path, (char *const *)program->arguments);
+    perror(path);
+    _exit(EXIT_NOT_RUN);
+}
+
+static int fail_to_run(const char *path, struct fault *fault)
+{
+    return FAIL(fault, FAULT_OTHER, "cannot run %s: %s", path, strerror(errno));
+}
+
+static int fail_with_output(const char *path, int output, struct fault *fault)
+{
+    char text[4096];
+    ssize_t size = pread(output, text, sizeof text - 1, 0);
+    const char *last;
+
+    while (size > 0 && text[size - 1] == '\n')
+        size--;
+    text[size > 0 ? size : 0] = '\0';
+    last = strrchr(text, '\n');
+    return FAIL(fault, FAULT_OTHER, "%s failed: %s", path, last ? last + 1 : text);
+}
+
+int program_run(const struct program *program, const char *input, struct fault *fault)
+{
+    char path[PATH_MAX];
+    AUTO_CLOSE int in = memfd_create("input", MFD_CLOEXEC);
+    AUTO_CLOSE int out = memfd_create("output", MFD_CLOEXEC);
+    pid_t child;
+    int status;
+
+    TRY(locate(program->arguments[0], program->package, path, fault));
+    if (in < 0 || out < 0 || fd_write_all(in, span_of_text(input)) < 0 || lseek(in, 0, SEEK_SET))
+        return fail_to_run(path, fault);
+    child = fork();
+    if (child == 0) {
+        child_isolate(in, out);
+        child_execute(path, program);
+    }
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        return fail_to_run(path, fault);
+    return status == 0 ? 0 : fail_with_output(path, out, fault);
+}
+
+static int open_named(const char *directory, const char *name, const char *suffix, int flags)
+{
+    char path[PATH_MAX];
+
+    if (text_format(path, sizeof path, "%s/%s.%s", directory, name, suffix) < 0)
+        return -1;
+    return open(path, flags, 0600);
+}
+
+/* The lock outlives exec, since its descriptor stays open. */
+static void child_become_daemon(const char *name, bool attached)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    int fd = open_named("run", name, "lock", O_RDWR | O_CREAT);
+
+    if (fd < 0 || fcntl(fd, F_SETLK, &lock) || setsid() < 0 ||
+        (attached && prctl(PR_SET_PDEATHSIG, SIGTERM))) {
+        perror(name);
+        _exit(EXIT_NOT_RUN);
+    }
+}
+
+int process_start(const char *name, const struct program *program, bool attached,
+                  struct process *out, struct fault *fault)
+{
+    char path[PATH_MAX];
+    AUTO_CLOSE int in = open("/dev/null", O_RDONLY);
+    AUTO_CLOSE int log = open_named("log", name, "log", O_WRONLY | O_CREAT | O_APPEND);
+
+    TRY(locate(program->arguments[0], program->package, path, fault));
+    out->pid = in < 0 || log < 0 ? -1 : fork();
+    if (out->pid == 0) {
+        child_isolate(in, log);
+        child_become_daemon(name, attached);
+        child_execute(path, program);
+    }
+    out->pidfd = out->pid < 0 ? -1 : pidfd_open(out->pid, 0);
+    return out->pidfd < 0 ? fail_to_run(path, fault) : 0;
+}
+
+/* The holder's pid, 0 if there is none, or -1 if it is not visible from this pid namespace. */
+static pid_t lock_holder(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+
+    if (fcntl(fd, F_GETLK, &lock))
+        return -1;
+    if (lock.l_type == F_UNLCK)
+        return 0;
+    return lock.l_pid > 0 ? lock.l_pid : -1;
+}
+
+int process_find(const char *name, struct process *out, struct fault *fault)
+{
+    AUTO_CLOSE int fd = open_named("run", name, "lock", O_RDWR | O_CLOEXEC);
+    pid_t holder = fd < 0 && errno == ENOENT ? 0 : lock_holder(fd);
+
+    if (holder > 0) {
+        out->pid = holder;
+        out->pidfd = pidfd_open(holder, 0);
+        /* It may have died, and its pid been reused, before the descriptor was opened. */
+        if (lock_holder(fd) != holder) {
+            process_close(out);
+            return 0;
+        }
+    }
+    if (holder < 0 || (holder > 0 && out->pidfd < 0))
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot see the process that holds run/%s.lock; run this in the container "
+                    "that started the server",
+                    name);
+    return 0;
+}
+
+bool process_ended(const struct process *process, int timeout_ms)
+{
+    struct pollfd ended = {.fd = process->pidfd, .events = POLLIN};
+
+    return process->pidfd < 0 || TEMP_FAILURE_RETRY(poll(&ended, 1, timeout_ms)) > 0;
+}
+
+static bool signal_and_wait(const struct process *process, int number)
+{
+    pidfd_send_signal(process->pidfd, number, NULL, 0);
+    pidfd_send_signal(process->pidfd, SIGCONT, NULL, 0);
+    return process_ended(process, STOP_TIMEOUT_MS);
+}
+
+int process_stop(const struct process *process, struct fault *fault)
+{
+    if (process_ended(process, 0) || signal_and_wait(process, SIGTERM))
+        return 0;
+    log_warning("process %d did not stop in %d s; killing it", process->pid,
+                STOP_TIMEOUT_MS / 1000);
+    if (signal_and_wait(process, SIGKILL))
+        return 0;
+    return FAIL(fault, FAULT_OTHER, "process %d does not end; check the server's disk",
+                process->pid);
+}
+
+void process_close(struct process *process)
+{
+    close_scoped(&process->pidfd);
+    *process = (struct process)PROCESS_NONE;
+}

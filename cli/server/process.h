@@ -1,0 +1,43 @@
+/*
+ * Other programs, run in the server's folder. A daemon holds a POSIX lock on run/NAME.lock for as
+ * long as it lives. The kernel names the holder, so there is no pid file to go stale.
+ */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct program {
+    const char *package;            /* the Debian package that has it */
+    const char *const *arguments;   /* ends with NULL; the first is a bare name */
+    const char *const *environment; /* NAME=VALUE, added to ours; ends with NULL */
+};
+
+/* A daemon, by a descriptor that can never come to mean another process. */
+struct process {
+    pid_t pid; /* 0 if it is not running */
+    int pidfd;
+};
+
+#define PROCESS_NONE                                                                               \
+    {                                                                                              \
+        .pidfd = -1                                                                                \
+    }
+
+/* Fails with the package to install. */
+MUST_CHECK int program_require(const char *name, const char *package, struct fault *fault);
+/* Runs it to its end. A failure quotes its last line of output. */
+MUST_CHECK int program_run(const struct program *program, const char *input, struct fault *fault);
+
+/* Its output goes to log/NAME.log. An attached daemon stops when this process dies. */
+MUST_CHECK int process_start(const char *name, const struct program *program, bool attached,
+                             struct process *out, struct fault *fault);
+MUST_CHECK int process_find(const char *name, struct process *out, struct fault *fault);
+/* Whether it has ended, waiting up to timeout_ms for that. */
+bool process_ended(const struct process *process, int timeout_ms);
+/* Asks it to stop, kills it if it will not, and waits. */
+MUST_CHECK int process_stop(const struct process *process, struct fault *fault);
+void process_close(struct process *process);

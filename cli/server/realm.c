@@ -1,0 +1,154 @@
+#include "cli/server/realm.h"
+
+#include "common/files.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+/* docs/server.md has the measurements behind this choice. */
+#define ENCTYPE "aes256-cts-hmac-sha1-96"
+#define NAME_FILE "kdc/realm"
+#define NEW_KEYTAB "run/new.keytab"
+
+enum {
+    REALM_MAX = 64,
+    KEYTAB_MAX = 4096
+};
+
+static const char *const environment[] = {REALM_ENVIRONMENT, NULL};
+
+static int read_name(char out[REALM_MAX], struct fault *fault)
+{
+    AUTO_FREE char *text = NULL;
+
+    TRY(folder_read(NAME_FILE, REALM_MAX - 1, &text, fault));
+    return text_format(out, REALM_MAX, "%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
+int realm_configure(const struct folder *folder, struct fault *fault)
+{
+    const struct settings *settings = &folder->settings;
+    char realm[REALM_MAX];
+    char address[sizeof settings->listen + sizeof "[]:65535"];
+    bool ipv6 = strchr(settings->listen, ':');
+
+    TRY(read_name(realm, fault));
+    TRY(text_format(address, sizeof address, ipv6 ? "[%s]:%u" : "%s:%u", settings->listen,
+                    settings->port + PORT_KDC));
+    TRY(folder_make("run", 0700, fault));
+    return folder_write("run/krb5.conf", fault,
+                        "# Generated from " SETTINGS_FILE " at each start.\n"
+                        "[libdefaults]\n"
+                        "  default_realm = %s\n"
+                        "  permitted_enctypes = " ENCTYPE "\n"
+                        "  dns_lookup_kdc = false\n"
+                        "  dns_lookup_realm = false\n"
+                        "  dns_canonicalize_hostname = false\n"
+                        "  rdns = false\n"
+                        "  qualify_shortname = \"\"\n"
+                        "[realms]\n"
+                        "  %s = {\n"
+                        "    database_name = kdc/principal\n"
+                        "    key_stash_file = kdc/master.keytab\n"
+                        "    master_key_type = " ENCTYPE "\n"
+                        "    supported_enctypes = " ENCTYPE ":normal\n"
+                        "    kdc_listen = %s\n"
+                        "    kdc_tcp_listen = %s\n"
+                        "  }\n"
+                        "[dbmodules]\n"
+                        "  %s = {\n"
+                        "    disable_last_success = true\n"
+                        "    disable_lockout = true\n"
+                        "  }\n"
+                        "[kdcdefaults]\n"
+                        "  kdc_tcp_listen_backlog = 128\n"
+                        "[logging]\n"
+                        "  default = STDERR\n",
+                        realm, realm, address, address, realm);
+}
+
+/* Each word is an argument of its own, so kadmin parses none of them as a command line. */
+static int kadmin(const char *const words[4], struct fault *fault)
+{
+    const char *const arguments[] = {"kadmin.local", "-p",     "rtnfs/admin", words[0],
+                                     words[1],       words[2], words[3],      NULL};
+
+    return program_run(&(struct program){"krb5-admin-server", arguments, environment}, "", fault);
+}
+
+static int export_new_keys(const char *principal, const char *keytab, struct fault *fault)
+{
+    struct fault absent;
+
+    if (kadmin((const char *[4]){"getprinc", principal}, &absent) < 0)
+        TRY(kadmin((const char *[4]){"addprinc", "-nokey", principal}, fault));
+    unlink(keytab);
+    return kadmin((const char *[4]){"ktadd", "-k", keytab, principal}, fault);
+}
+
+/* Nobody needs the master password again: the KDC reads the stashed key. */
+static int create_database(struct fault *fault)
+{
+    static const char *const arguments[] = {"kdb5_util", "create", "-s", NULL};
+    uint8_t random[32];
+    char password[2 * sizeof random + 1];
+    char typed_twice[2 * sizeof password + 1];
+    int result;
+
+    TRY(random_fill(random, sizeof random));
+    text_hex(random, sizeof random, password);
+    TRY(text_format(typed_twice, sizeof typed_twice, "%s\n%s\n", password, password));
+    result = program_run(&(struct program){"krb5-kdc", arguments, environment}, typed_twice, fault);
+    explicit_bzero(random, sizeof random);
+    explicit_bzero(password, sizeof password);
+    explicit_bzero(typed_twice, sizeof typed_twice);
+    return result;
+}
+
+int realm_create(const struct folder *folder, struct fault *fault)
+{
+    uint32_t suffix; /* so that one client can tell the realms of two servers apart */
+
+    TRY(random_fill(&suffix, sizeof suffix));
+    TRY(folder_make("kdc", 0700, fault));
+    TRY(folder_write(NAME_FILE, fault, "RTNFS-%08X\n", suffix));
+    TRY(realm_configure(folder, fault));
+    TRY(create_database(fault));
+    return export_new_keys("nfs/" REALM_HOST, REALM_KEYTAB, fault);
+}
+
+static int take_keytab(struct profile *out, struct fault *fault)
+{
+    AUTO_CLOSE int fd = open(NEW_KEYTAB, O_RDONLY | O_CLOEXEC);
+
+    unlink(NEW_KEYTAB);
+    out->keytab = malloc(KEYTAB_MAX);
+    if (fd < 0 || !out->keytab || fd_read_all(fd, out->keytab, KEYTAB_MAX, &out->keytab_size) < 0)
+        return FAIL(fault, FAULT_OTHER, "kadmin.local wrote no keytab; check the server's disk");
+    return 0;
+}
+
+int realm_issue(const struct folder *folder, const char *user, struct profile *out,
+                struct fault *fault)
+{
+    TRY(read_name(out->realm, fault));
+    TRY(text_format(out->principal, sizeof out->principal, "%s@%s", user, out->realm));
+    TRY(text_format(out->service, sizeof out->service, "nfs/" REALM_HOST "@%s", out->realm));
+    out->nfs_port = folder->settings.port + PORT_NFS;
+    out->kdc_port = folder->settings.port + PORT_KDC;
+    out->policy_port = folder->settings.port + PORT_POLICY;
+    TRY(realm_configure(folder, fault));
+    TRY(export_new_keys(out->principal, NEW_KEYTAB, fault));
+    return take_keytab(out, fault);
+}
+
+int kdc_launch(const struct folder *folder, bool attached, struct process *out, struct fault *fault)
+{
+    static const char *const arguments[] = {"krb5kdc", "-n", NULL};
+
+    (void)folder;
+    return process_start("kdc", &(struct program){"krb5-kdc", arguments, environment}, attached,
+                         out, fault);
+}

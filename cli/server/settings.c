@@ -1,0 +1,133 @@
+#include "cli/server/settings.h"
+
+#include "cli/server/folder.h"
+#include "common/text.h"
+
+#include <arpa/inet.h>
+#include <ini.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    FILE_MAX = 65536,
+    SETTING_MAX = 190, /* inih would split a longer line */
+    LEASE_MAX_S = 180, /* Ganesha's limit */
+};
+
+struct settings settings_default(void)
+{
+    return (struct settings){.listen = "127.0.0.1", .port = 2049, .lease_s = 20};
+}
+
+static int set_listen(struct settings *settings, const char *value, struct fault *fault)
+{
+    const char *text = strcmp(value, "localhost") == 0 ? "127.0.0.1" : value;
+    int family = strchr(text, ':') ? AF_INET6 : AF_INET;
+    struct in6_addr address;
+
+    if (inet_pton(family, text, &address) != 1 ||
+        (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address)))
+        return FAIL(fault, FAULT_USAGE,
+                    "cannot listen on '%s'; give a numeric address such as 127.0.0.1, or 0.0.0.0 "
+                    "for all",
+                    value);
+    inet_ntop(family, &address, settings->listen, sizeof settings->listen);
+    return 0;
+}
+
+static int set_plain(struct settings *settings, const char *value, struct fault *fault)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strcasecmp(value, words[i]) == 0) {
+            settings->plain = i % 2;
+            return 0;
+        }
+    return FAIL(fault, FAULT_USAGE, "plain cannot be '%s'; write yes or no", value);
+}
+
+int settings_set(struct settings *settings, const char *name, const char *value,
+                 struct fault *fault)
+{
+    uint64_t number;
+
+    if (strcasecmp(name, "listen") == 0)
+        return set_listen(settings, value, fault);
+    if (strcasecmp(name, "plain") == 0)
+        return set_plain(settings, value, fault);
+    if (strcasecmp(name, "port") == 0) {
+        if (text_number(value, 1, UINT16_MAX - PORT_POLICY, &number) < 0)
+            return FAIL(fault, FAULT_USAGE, "port cannot be '%s'; give a number from 1 to %d",
+                        value, UINT16_MAX - PORT_POLICY);
+        settings->port = number;
+        return 0;
+    }
+    if (strcasecmp(name, "lease") == 0) {
+        if (text_number(value, 2, LEASE_MAX_S, &number) < 0)
+            return FAIL(fault, FAULT_USAGE, "lease cannot be '%s'; give 2 to %d seconds", value,
+                        LEASE_MAX_S);
+        settings->lease_s = number;
+        return 0;
+    }
+    return FAIL(fault, FAULT_USAGE, "unknown setting '%s'; use listen, port, plain or lease", name);
+}
+
+struct parse {
+    struct settings *settings;
+    struct fault *fault;
+};
+
+static int on_setting(void *context, const char *section, const char *name, const char *value)
+{
+    struct parse *parse = context;
+
+    (void)section;
+    return settings_set(parse->settings, name, value, parse->fault) == 0;
+}
+
+/* A line at a time, since inih would take an indented line to continue the one before it. */
+static int parse_line(char *line, struct settings *settings, struct fault *fault)
+{
+    struct parse parse = {settings, fault};
+
+    line += strspn(line, " \t");
+    line[strcspn(line, "#;")] = '\0';
+    fault_set(fault, FAULT_OTHER, "not a setting; write NAME = VALUE");
+    if (strlen(line) > SETTING_MAX || ini_parse_string(line, on_setting, &parse) != 0)
+        return -EINVAL;
+    *fault = (struct fault){0};
+    return 0;
+}
+
+int settings_load(const char *folder, struct settings *out, struct fault *fault)
+{
+    AUTO_FREE char *text = NULL;
+    char *rest;
+
+    TRY(folder_read(SETTINGS_FILE, FILE_MAX, &text, fault));
+    *out = settings_default();
+    rest = text;
+    for (unsigned number = 1; rest; number++)
+        if (parse_line(strsep(&rest, "\n"), out, fault) < 0)
+            return FAIL(fault, FAULT_OTHER, "%s/" SETTINGS_FILE ", line %u: %s", folder, number,
+                        fault->text);
+    return 0;
+}
+
+int settings_save(const struct settings *settings, struct fault *fault)
+{
+    return folder_write(SETTINGS_FILE, fault,
+                        "# After a change, run `rtnfs server stop` and `rtnfs server start`.\n"
+                        "[server]\n"
+                        "# A numeric address of this machine, or 0.0.0.0 for all.\n"
+                        "listen = %s\n"
+                        "# NFS uses this port and the KDC the next. Profiles name both.\n"
+                        "port = %u\n"
+                        "# Whether to serve /plain, which has no encryption, for comparison.\n"
+                        "plain = %s\n"
+                        "# Seconds for which a silent client keeps its locks.\n"
+                        "lease = %u\n",
+                        settings->listen, settings->port, settings->plain ? "yes" : "no",
+                        settings->lease_s);
+}
