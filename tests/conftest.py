@@ -1,0 +1,284 @@
+"""Fixtures for the system tests, which drive the real binaries as root.
+
+    RTNFS_BUILD=build /usr/bin/python3 -m pytest [-n 2] [--long] [tests/test_x.py]
+
+A test fails if any process prints a sanitizer report, if a daemon dies, or after 120 seconds;
+@pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much.
+"""
+
+import faulthandler
+import itertools
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from support.account import Account, force_unmount
+from support.commands import RTNFS
+from support.mount import Mount, Volume
+from support.proxy import Proxy
+from support.server import Server
+
+USERS = ("alice", "bob", "carol")
+TIME_LIMIT_S = 120
+
+# What must be done to unblock the running test, should its time run out.
+_rescues = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the tests at their full size")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
+    config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
+
+
+def pytest_sessionstart():
+    if os.geteuid() != 0:
+        raise pytest.UsageError("the system tests need root; run ./ci/test, which uses sudo")
+    if not RTNFS.exists():
+        raise pytest.UsageError(f"{RTNFS} is missing; run ./ci/build, or set RTNFS_BUILD")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """Enforce the time limit. It takes a thread, since no signal gets through a hung mount."""
+    marker = item.get_closest_marker("time_limit")
+    limit = (marker.args[0] if marker else TIME_LIMIT_S) * (10 if item.config.option.long else 1)
+
+    def expire():
+        faulthandler.dump_traceback(sys.stderr)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        for rescue in _rescues[::-1]:
+            rescue()
+
+    previous = signal.signal(signal.SIGUSR1, lambda *_: pytest.fail(f"timed out after {limit} s"))
+    timer = threading.Timer(limit, expire)
+    timer.start()
+    yield
+    timer.cancel()
+    timer.join()
+    signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.fixture(scope="session")
+def long(request):
+    """Whether --long was given, for tests to scale themselves by."""
+    return request.config.option.long
+
+
+@pytest.fixture(scope="session")
+def scratch_root():
+    """The session's folder, under $RTNFS_SCRATCH or /var/tmp, which Ganesha must be able to export.
+
+    It also keeps every process away from this machine's Kerberos settings and rtnfs state.
+    """
+    os.umask(0o022)
+    parent = os.environ.get("RTNFS_SCRATCH", "/var/tmp")
+    root = Path(tempfile.mkdtemp(prefix="rtnfs-test-", dir=parent)).resolve()
+    root.chmod(0o755)
+    (root / "reports").mkdir()
+    (root / "reports").chmod(0o1777)
+    (root / "krb5.conf").write_text(
+        "[libdefaults]\ndns_lookup_kdc = false\ndns_lookup_realm = false\n"
+        "dns_canonicalize_hostname = false\nrdns = false\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KRB5_CONFIG", str(root / "krb5.conf"))
+        patch.setenv("KRB5CCNAME", f"FILE:{root}/no-tickets")
+        patch.setenv("XDG_STATE_HOME", str(root / "state"))
+        # A daemon in the background has no standard error to report on.
+        for name in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
+            patch.setenv(name, f"log_path={root}/reports/report:{os.environ.get(name, '')}")
+        patch.setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+        yield root
+    force_unmount(root)
+    shutil.rmtree(root)
+
+
+@pytest.fixture(autouse=True)
+def scratch(scratch_root, monkeypatch):
+    """The test's own empty folder, which any uid can enter. Mounts left under it are cleared."""
+    folder = Path(tempfile.mkdtemp(prefix="t", dir=scratch_root))
+    folder.chmod(0o755)
+    monkeypatch.setenv("XDG_STATE_HOME", f"{folder}.state")
+    _rescues.append(lambda: force_unmount(folder))
+    yield folder
+    _rescues.clear()
+    force_unmount(folder)
+    shutil.rmtree(folder)
+    reports = []
+    for path in (scratch_root / "reports").iterdir():
+        reports.append(path.read_text(errors="backslashreplace"))
+        path.unlink()
+    assert not reports, "\n".join(reports)
+
+
+@pytest.fixture
+def cleanup(scratch):
+    """An ExitStack, unwound when the test ends."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_folder(scratch):
+    """new_folder(kind) makes another folder in scratch, which any uid can enter."""
+    numbers = itertools.count(1)
+
+    def make(kind):
+        folder = scratch / f".{kind}{next(numbers)}"
+        folder.mkdir()
+        return folder
+
+    return make
+
+
+def _populate(server):
+    for name in USERS:
+        server.add_user(name)
+    server.start()
+    return server
+
+
+@pytest.fixture(scope="session")
+def session_server(scratch_root):
+    """What `server` gives, for fixtures of a wider scope than one test."""
+    server = Server(Path(tempfile.mkdtemp(prefix="server", dir=scratch_root)))
+    yield _populate(server)
+    server.close()
+
+
+@pytest.fixture
+def server(session_server):
+    """The running Server that tests share, with /plain and users alice, bob and carol.
+
+    Leave it running and use names of your own. To stop or kill one, take private_server.
+    """
+    yield session_server
+    session_server.check()
+
+
+@pytest.fixture
+def make_server(cleanup, new_folder):
+    """make_server(name="server", options=("--plain",)) gives a Server, stopped, with no users."""
+
+    def make(*arguments, **options):
+        server = Server(new_folder("server"), *arguments, **options)
+        cleanup.callback(server.close)
+        return server
+
+    return make
+
+
+@pytest.fixture
+def private_server(make_server):
+    """Like `server`, but this test's alone. Its lease is 4 seconds, and so its grace period 6."""
+    server = make_server()
+    server.configure(lease=4)
+    return _populate(server)
+
+
+@pytest.fixture
+def make_volume(server, new_folder, cleanup):
+    """make_volume(*init_options, user="alice", server=server) gives a new Volume."""
+
+    def make(*options, user="alice", server=server):
+        return Volume(server, new_folder("volume"), user, options)
+
+    return make
+
+
+@pytest.fixture
+def volume(make_volume):
+    """A new Volume of alice's on the shared server."""
+    return make_volume()
+
+
+@pytest.fixture
+def make_account(cleanup, new_folder):
+    """make_account(uid=61001) gives an Account: an ordinary local user who can mount."""
+
+    def make(uid=61001):
+        account = Account(new_folder("account"), uid)
+        cleanup.callback(account.close)
+        return account
+
+    return make
+
+
+@pytest.fixture
+def make_proxy(cleanup):
+    """make_proxy(server) gives a recording Proxy for its NFS port. Pass it to mount as `via`."""
+
+    def make(server):
+        proxy = Proxy(server.host, server.port)
+        cleanup.callback(proxy.close)
+        return proxy
+
+    return make
+
+
+@pytest.fixture
+def mount_share(server, cleanup, new_folder):
+    """mount_share(share, arguments, options="", via=None, **more) gives a running Mount.
+
+    `mount` and `mount_plain` are built on it, and take its keywords too:
+      options  what goes after -o
+      via      a Proxy to connect through
+      account  an Account to mount as; then touch the mount only through account.call or .run
+      state    the `state` of an earlier mount; by default each mount is an independent client
+      env      more environment for the daemon
+    """
+
+    def make(share, arguments, options="", via=None, **more):
+        if account := more.get("account"):
+            arguments = [account.own_copy(a) if isinstance(a, Path) else a for a in arguments]
+        if options := ",".join(filter(None, [options, via and f"port={via.port}"])):
+            arguments = [*arguments, "-o", options]
+        mount = Mount(new_folder("mount"), share, arguments, **more)
+        cleanup.callback(mount.close)
+        _rescues.append(mount.kill)
+        mount.start()
+        return mount
+
+    return make
+
+
+@pytest.fixture
+def mount(mount_share):
+    """mount(volume, user=its creator, options="", ...) gives a running Mount of a Volume."""
+
+    def make(volume, user=None, **more):
+        return mount_share(volume.share, volume.access(user), **more)
+
+    return make
+
+
+@pytest.fixture
+def mount_plain(server, mount_share):
+    """mount_plain(sec="sys", user="alice", server=server, options="", ...) mounts /plain.
+
+    Its files are those in server.plain, which tests share.
+    """
+
+    def make(sec="sys", user="alice", server=server, options="", **more):
+        options = ",".join(filter(None, ["plain", f"sec={sec}", options]))
+        arguments = ["--profile", server.users[user].profile]
+        return mount_share(f"{server.host}:/plain", arguments, options, **more)
+
+    return make
+
+
+@pytest.fixture
+def mounted(mount, volume):
+    """A Mount of `volume`, as alice and root."""
+    return mount(volume)

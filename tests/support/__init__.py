@@ -1,0 +1,1 @@
+"""What the system tests share. conftest.py turns it into fixtures."""

@@ -1,0 +1,56 @@
+"""Running the rtnfs command of the build under test, which $RTNFS_BUILD names."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = (CHECKOUT / os.environ.get("RTNFS_BUILD", "build")).resolve()
+RTNFS = BUILD / "cli" / "rtnfs"
+
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: runtime error: ")
+
+
+def assert_no_report(text, source):
+    """Fail if the text holds a sanitizer's report."""
+    found = SANITIZER_REPORT.search(text)
+    assert not found, f"sanitizer report from {source}:\n{text[max(found.start() - 200, 0) :]}"
+
+
+def run(*command, code=0, env=None, timeout=60, **options):
+    """Run a command and return its CompletedProcess, with text output.
+
+    Its exit code must be `code`, unless that is None. `env` adds to the environment. Other options,
+    such as input= and cwd=, go to subprocess.run. It has no terminal, so it cannot prompt.
+    """
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    command = [str(word) for word in command]
+    result = subprocess.run(
+        command,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        capture_output=True,
+        errors="backslashreplace",
+        timeout=timeout,
+        start_new_session=True,
+        check=False,
+        **options,
+    )
+    assert_no_report(result.stderr, command)
+    assert code in (None, result.returncode), (
+        f"{command} exited with {result.returncode}, not {code}:\n{result.stdout}{result.stderr}"
+    )
+    return result
+
+
+def rtnfs(*arguments, **options):
+    """Run rtnfs with these arguments. The options are those of run()."""
+    return run(RTNFS, *arguments, **options)
+
+
+def refusal(*arguments, code=1, **options):
+    """Run rtnfs, expect this exit code and one line on standard error, and return the line."""
+    lines = rtnfs(*arguments, code=code, **options).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]

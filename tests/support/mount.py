@@ -1,0 +1,158 @@
+"""Volumes and mounts, through `rtnfs init` and `rtnfs mount`."""
+
+import json
+import os
+import subprocess
+import uuid
+from contextlib import suppress
+
+from support.account import force_unmount, fuse_mounts
+from support.commands import RTNFS, assert_no_report, rtnfs, run
+from support.waiting import wait_until
+
+PASSPHRASE = "correct horse battery staple"
+
+
+class Volume:
+    """A new volume on `server`: its `name`, its `share`, and the folder where it is `stored`.
+
+    `passfile` holds its passphrase, `user` created it, and `output` is what init printed.
+    """
+
+    def __init__(self, server, folder, user, options):
+        self.server = server
+        self.user = user
+        self.name = f"v{uuid.uuid4().hex[:12]}"
+        self.share = f"{server.host}:/{self.name}"
+        self.stored = server.export / self.name
+        self.passfile = folder / f"{self.name}.pass"
+        self.passfile.touch(0o600)
+        self.passfile.write_text(PASSPHRASE + "\n")
+        self.output = rtnfs("init", self.share, *self.access(), *options).stdout
+
+    def access(self, user=None):
+        """Give the --profile and --passfile arguments for a command on this share."""
+        profile = self.server.users[user or self.user].profile
+        return ["--profile", profile, "--passfile", self.passfile]
+
+
+class Mount:
+    """A mount at `path`, whose daemon is our child. `mount / "name"` is a path inside it.
+
+    `state` is its XDG_STATE_HOME. A daemon that ends other than through unmount() or kill(), or
+    ends badly, fails the test.
+    """
+
+    def __init__(self, folder, share, arguments, account=None, state=None, env=None):
+        self.path = folder / "mnt"
+        self.state = state or folder / "state"
+        self.account = account
+        self.process = None
+        self._folder = folder
+        self._arguments = [share, self.path, "--foreground", *arguments]
+        self._env = env or {}
+        self._log = folder / "log"
+        self._log.touch()
+        for path in (self.path, self.state):
+            self._make(path)
+
+    def _make(self, path):
+        path.mkdir(exist_ok=True)
+        if self.account:
+            os.chown(path, self.account.uid, self.account.gid)
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def __fspath__(self):
+        return str(self.path)
+
+    __str__ = __fspath__
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def _command(self, *arguments):
+        command = ["env", f"XDG_STATE_HOME={self.state}"]
+        command += [f"{name}={value}" for name, value in self._env.items()]
+        if self.account:
+            command = self.account.command(*command, self.account.rtnfs)
+        else:
+            command.append(RTNFS)
+        return [str(word) for word in (*command, *arguments)]
+
+    def rtnfs(self, *arguments, **options):
+        """Run rtnfs as whoever owns this mount, with its state."""
+        return run(*self._command(*arguments), **options)
+
+    def status(self):
+        return json.loads(self.rtnfs("status", self.path, "--json").stdout)
+
+    def log(self):
+        """Give all that this mount's daemons have written to standard error."""
+        return self._log.read_text(errors="backslashreplace")
+
+    def _is_mounted(self):
+        with suppress(OSError):  # the daemon may have just ended
+            return self.path in fuse_mounts(self.pid)
+        return False
+
+    def start(self):
+        """Mount, also after unmount() or kill()."""
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command("mount", *self._arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_until(lambda: self.process.poll() is not None or self._is_mounted(), 60, "the mount")
+        if (code := self.process.poll()) is not None:
+            self.process = None
+            raise AssertionError(f"rtnfs mount exited with {code}:\n{self.log()}")
+
+    def unmount(self):
+        """Unmount, and require the daemon to end well."""
+        self.rtnfs("unmount", self.path)
+        self.await_exit()
+
+    def await_exit(self, code=0):
+        """Wait for a daemon that the test has unmounted or signalled by other means."""
+        ended = self.process.wait(30)
+        self.process = None
+        assert ended == code, f"the mount daemon exited with {ended}:\n{self.log()}"
+
+    def remount(self, *, forget=False):
+        """Mount again with empty caches. With forget=True it is a client with no local state."""
+        if self.process:
+            self.unmount()
+        if forget:
+            self.state = self._folder / f"state-{uuid.uuid4().hex[:8]}"
+            self._make(self.state)
+        self.start()
+
+    def kill(self):
+        """Kill the daemon as a crash would, and clear the mount point. Frees a hung mount."""
+        process, self.process = self.process, None
+        if process:
+            process.kill()
+        if self.account:
+            self.account.call(force_unmount, self.path, uid=0)
+        else:
+            force_unmount(self.path)
+        if process:
+            process.wait(30)
+
+    def close(self):
+        try:
+            if self.process:
+                code = self.process.poll()
+                assert code is None, f"the mount daemon died with {code}:\n{self.log()}"
+                self.unmount()
+        finally:
+            self.kill()
+            if log := self.log():
+                print(f"log of {self.path}:\n{log[-8000:]}")
+            assert_no_report(log, self.path)

@@ -1,0 +1,116 @@
+"""A TCP proxy that records what passes, and can hold or cut it."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Connection:
+    """`sent` holds the bytes from the client so far, and `received` those from the server."""
+
+    def __init__(self, client, server):
+        self.sent = bytearray()
+        self.received = bytearray()
+        self.sockets = (client, server)
+
+    def cut(self):
+        for end in self.sockets:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+class Proxy:
+    """Listens on loopback at `port`, and passes each connection on to the target.
+
+    `connections` lists them in order. While `refusing` is true, new ones are closed at once.
+    `on_sent` and `on_received`, if set, are called with each piece of the stream after it is
+    recorded, and return the bytes to pass on instead: b"" loses it.
+    """
+
+    def __init__(self, host, port):
+        self.connections = []
+        self.refusing = False
+        self.on_sent = self.on_received = None
+        self._target = (host, port)
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._pumps = []
+        self._acceptor = self._start(self._accept)
+
+    @property
+    def sent(self):
+        """All that clients have sent, one connection after another."""
+        return b"".join(bytes(connection.sent) for connection in self.connections)
+
+    @property
+    def received(self):
+        """All that the server has sent, one connection after another."""
+        return b"".join(bytes(connection.received) for connection in self.connections)
+
+    def saw(self, data):
+        """Say whether these bytes have passed in either direction."""
+        return any(data in c.sent or data in c.received for c in self.connections)
+
+    def clear(self):
+        """Forget what has been recorded."""
+        for connection in self.connections:
+            connection.sent.clear()
+            connection.received.clear()
+
+    def cut(self):
+        """Break every open connection."""
+        for connection in self.connections:
+            connection.cut()
+
+    def pause(self):
+        """Hold all traffic until resume(), as a stalled network would."""
+        self._flowing.clear()
+
+    def resume(self):
+        self._flowing.set()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        self._listener.close()
+        self.cut()
+        self.resume()
+        for pump in self._pumps:
+            pump.join()
+        for connection in self.connections:
+            for end in connection.sockets:
+                end.close()
+
+    @staticmethod
+    def _start(function, *arguments):
+        thread = threading.Thread(target=function, args=arguments, daemon=True)
+        thread.start()
+        return thread
+
+    def _accept(self):
+        with suppress(OSError):  # close() has shut the listener
+            while True:
+                self._connect(self._listener.accept()[0])
+
+    def _connect(self, client):
+        server = socket.socket()
+        if self.refusing or server.connect_ex(self._target) != 0:
+            client.close()
+            server.close()
+            return
+        connection = Connection(client, server)
+        self.connections.append(connection)
+        for source, sink, direction in ((client, server, "sent"), (server, client, "received")):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._pumps.append(self._start(self._pump, connection, source, sink, direction))
+
+    def _pump(self, connection, source, sink, direction):
+        with suppress(OSError):
+            while data := source.recv(1 << 20):
+                getattr(connection, direction).extend(data)
+                self._flowing.wait()
+                change = getattr(self, f"on_{direction}")
+                sink.sendall(change(data) if change else data)
+        connection.cut()

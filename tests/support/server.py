@@ -1,0 +1,142 @@
+"""A real KDC and Ganesha, run by `rtnfs server`."""
+
+import json
+import os
+import random
+import re
+import select
+import signal
+import socket
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.commands import assert_no_report, rtnfs
+
+HOST = "127.0.0.1"
+
+
+def reserve_ports():
+    """Return the first of three free ports, and a socket that reserves them until it is closed.
+
+    They lie below the kernel's own range, and the socket keeps other test processes off them.
+    """
+    while True:
+        port = random.SystemRandom().randrange(20000, 30000, 4)
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0rtnfs-ports-{port}")
+            for offset in range(3):
+                socket.create_server((HOST, port + offset)).close()
+        except OSError:
+            claim.close()
+        else:
+            return port, claim
+
+
+def kill_and_wait(pid):
+    """Kill a process that is not our child, and wait until it has gone."""
+    with ExitStack() as stack:
+        pidfd = os.pidfd_open(pid)
+        stack.callback(os.close, pidfd)
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        assert select.select([pidfd], [], [], 20)[0], f"process {pid} does not die"
+
+
+@dataclass(frozen=True)
+class User:
+    """A principal. uid and gid are what the server stores their files under."""
+
+    name: str
+    principal: str
+    uid: int
+    gid: int
+    profile: Path
+
+
+class Server:
+    """A server in `dir`, listening on `host` at `port`, with its KDC at `kdc_port`.
+
+    `export` and `plain` are the stored folders behind /rtnfs and /plain. `users` maps names to
+    User. A daemon that ends other than through stop() or kill() fails the test.
+    """
+
+    host = HOST
+
+    def __init__(self, home, name="server", options=("--plain",)):
+        self.home = home
+        self.dir = home / name
+        self.port, self._claim = reserve_ports()
+        self.kdc_port = self.port + 1
+        self.users = {}
+        self._expected = {}
+        self._log_checked = 0
+        rtnfs("server", "init", self.dir, "--port", self.port, *options)
+
+    @property
+    def export(self):
+        return self.dir / "export"
+
+    @property
+    def plain(self):
+        return self.dir / "plain"
+
+    def add_user(self, name):
+        profile = self.home / f"{name}.profile"
+        rtnfs("server", "add-user", self.dir, name, "--profile", profile)
+        rows = (line.split() for line in (self.dir / "users").read_text().splitlines())
+        principal, uid, gid = next(row for row in rows if row[0].startswith(f"{name}@"))
+        self.users[name] = User(name, principal, int(uid), int(gid), profile)
+        return self.users[name]
+
+    def configure(self, **settings):
+        """Change server.conf for the next start. lease=2 makes the grace period short."""
+        path = self.dir / "server.conf"
+        text = path.read_text()
+        for name, value in settings.items():
+            text = re.sub(rf"(?m)^{name} = .*$", f"{name} = {value}", text)
+        path.write_text(text)
+
+    def pids(self):
+        """Map "nfs" and "kdc" to a pid, or to None."""
+        return json.loads(rtnfs("server", "status", self.dir, "--json").stdout)["pids"]
+
+    def start(self, env=None):
+        """Start whichever daemons are down. They inherit `env`."""
+        rtnfs("server", "start", self.dir, env=env)
+        self._expected = self.pids()
+
+    def stop(self):
+        self._expected = {}
+        rtnfs("server", "stop", self.dir)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def kill(self, daemon="nfs"):
+        """Kill one daemon as a crash would. start() brings it back."""
+        kill_and_wait(self._expected.pop(daemon))
+
+    def log(self, daemon="nfs"):
+        path = self.dir / "log" / f"{daemon}.log"
+        return path.read_text(errors="backslashreplace") if path.exists() else ""
+
+    def check(self):
+        """Fail on a new sanitizer report or a dead daemon, leaving the server fit for more."""
+        log = self.log()
+        news, self._log_checked = log[self._log_checked :], len(log)
+        alive = self.pids() if self._expected else {}
+        dead = [name for name, pid in self._expected.items() if alive[name] != pid]
+        if dead:
+            self.start()
+        assert_no_report(news, "Ganesha")
+        assert not dead, f"the server's {dead} died:\n{news[-4000:]}"
+
+    def close(self):
+        with self._claim:
+            try:
+                self.check()
+            finally:
+                self.stop()
+            self.check()
