@@ -10,13 +10,7 @@
 #include "common/buffer.h"
 #include "common/fault.h"
 #include "rpcsec_gss/credentials.h"
-
-#include <sys/uio.h>
-
-enum {
-    RPC_MESSAGE_MAX = 4 * 1024 * 1024, /* a whole call or reply, as it is on the wire */
-    RPC_CHUNKS_MAX = 128,              /* payloads in one call or reply */
-};
+#include "rpcsec_gss/payload.h"
 
 /*
  * The connection was lost, the context expired or was rejected, or a reply was not authentic.
@@ -70,16 +64,6 @@ struct rpc_status {
 
 /* Never waits for the network. fault may be NULL; it is set only if the client is broken. */
 void rpc_client_status(struct rpc_client *client, struct rpc_status *out, struct fault *fault);
-
-/*
- * The bytes of an XDR opaque<>. The arguments hold its length word, but neither its bytes nor their
- * padding. position is the offset in the arguments just after that word.
- */
-struct rpc_payload {
-    size_t position;
-    const struct iovec *pieces;
-    size_t count;
-};
 
 struct rpc_call;
 

@@ -3,3 +3,34 @@ profile = declare_dependency(
   link_with: static_library('profile', 'profile.c', dependencies: profile_needs),
   dependencies: profile_needs,
 )
+
+# The acceptor and what both ends share, so that a server links nothing of the initiator.
+acceptor_needs = [common, crypto, dependency('krb5-gssapi')]
+acceptor = declare_dependency(
+  link_with: static_library(
+    'acceptor',
+    'acceptor.c',
+    'body.c',
+    'context.c',
+    'message.c',
+    'window.c',
+    dependencies: acceptor_needs,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: acceptor_needs,
+)
+
+rpcsec_gss_needs = [acceptor, profile, dependency('krb5')]
+rpcsec_gss = declare_dependency(
+  link_with: static_library(
+    'rpcsec_gss',
+    'channel.c',
+    'client.c',
+    'credentials.c',
+    'login.c',
+    'stream.c',
+    implicit_include_directories: false, # Kerberos has a profile.h too
+    dependencies: rpcsec_gss_needs,
+  ),
+  dependencies: rpcsec_gss_needs,
+)

@@ -1,0 +1,206 @@
+#include "rpcsec_gss/credentials.h"
+
+#include "common/text.h"
+#include "rpcsec_gss/initiator.h"
+#include "rpcsec_gss/login.h"
+
+#include <gssapi/gssapi_krb5.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#define KINIT "run 'kinit', or give --profile"
+
+struct credentials {
+    const struct profile *profile;
+    char host[256];
+    char principal[256];
+    gss_name_t own_name; /* without a profile */
+    gss_name_t service;
+
+    /* With a profile; under lock. */
+    pthread_mutex_t lock;
+    krb5_context kerberos;
+    krb5_ccache cache;
+    time_t renew_at;
+    time_t expiry;
+};
+
+static void credential_clear(gss_cred_id_t *credential)
+{
+    OM_uint32 minor;
+
+    if (*credential)
+        gss_release_cred(&minor, credential);
+}
+
+static int gss_fault(struct fault *fault, const char *what, OM_uint32 major, OM_uint32 minor,
+                     const char *remedy)
+{
+    SCOPED(token_clear) gss_buffer_desc text = {0};
+    OM_uint32 ignored;
+    OM_uint32 more = 0;
+
+    if (!minor || gss_display_status(&ignored, minor, GSS_C_MECH_CODE, GSS_C_NO_OID, &more, &text))
+        gss_display_status(&ignored, major, GSS_C_GSS_CODE, GSS_C_NO_OID, &more, &text);
+    return FAIL(fault, FAULT_KERBEROS, "%s: %.*s; %s", what, (int)text.length,
+                text.value ? (const char *)text.value : "", login_remedy((int32_t)minor, remedy));
+}
+
+static int import_name(const char *text, gss_const_OID type, gss_name_t *out, struct fault *fault)
+{
+    gss_buffer_desc buffer = {strlen(text), (void *)text};
+    OM_uint32 minor;
+    OM_uint32 major = gss_import_name(&minor, &buffer, (gss_OID)type, out);
+
+    return major ? gss_fault(fault, "cannot name the service", major, minor, "check the name") : 0;
+}
+
+/* Asked anew each time, so that a later kinit is noticed; but only for the same principal. */
+static int acquire_default(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
+{
+    gss_OID_set_desc mechanisms = {1, (gss_OID)gss_mech_krb5};
+    OM_uint32 lifetime_s = 0;
+    OM_uint32 minor;
+    OM_uint32 major = gss_acquire_cred(&minor, credentials->own_name, GSS_C_INDEFINITE, &mechanisms,
+                                       GSS_C_INITIATE, out, NULL, &lifetime_s);
+
+    if (major && major != GSS_S_CREDENTIALS_EXPIRED)
+        return gss_fault(fault, "there is no Kerberos ticket", major, minor, KINIT);
+    if (major || !lifetime_s)
+        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has expired; " KINIT);
+    return 0;
+}
+
+/* Renews from half of the ticket's life on. Until its end, a KDC that is down does no harm. */
+static int acquire_own(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
+{
+    time_t now = time(NULL);
+    OM_uint32 minor;
+    OM_uint32 major;
+
+    if (now >= credentials->renew_at) {
+        struct fault failure;
+        int64_t lifetime_s;
+
+        if (login_run(credentials->kerberos, credentials->profile, credentials->host,
+                      credentials->cache, &lifetime_s, &failure) == 0) {
+            credentials->renew_at = now + lifetime_s / 2;
+            credentials->expiry = now + lifetime_s;
+        } else if (time(NULL) >= credentials->expiry) {
+            *fault = failure;
+            return -ECANCELED;
+        }
+    }
+    major = gss_krb5_import_cred(&minor, credentials->cache, NULL, NULL, out);
+    return major ? gss_fault(fault, "cannot use the ticket", major, minor, "check krb5.conf") : 0;
+}
+
+static int use_default(struct credentials *credentials, struct fault *fault)
+{
+    SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
+    char service[sizeof credentials->host + 4];
+    OM_uint32 minor;
+
+    TRY(acquire_default(credentials, &credential, fault));
+    if (gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL) ||
+        name_display(credentials->own_name, credentials->principal) < 0)
+        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has no usable name; " KINIT);
+    snprintf(service, sizeof service, "nfs@%s", credentials->host);
+    return import_name(service, GSS_C_NT_HOSTBASED_SERVICE, &credentials->service, fault);
+}
+
+static int use_profile(struct credentials *credentials, struct fault *fault)
+{
+    const struct profile *profile = credentials->profile;
+
+    memcpy(credentials->principal, profile->principal, sizeof credentials->principal);
+    if (login_context_new(&credentials->kerberos) < 0 ||
+        krb5_cc_new_unique(credentials->kerberos, "MEMORY", NULL, &credentials->cache))
+        return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
+    /* A full principal, unlike a host-based name, is never looked up in DNS. */
+    return import_name(profile->service, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->service, fault);
+}
+
+int credentials_new(const struct profile *profile, const char *host, struct credentials **out,
+                    struct fault *fault)
+{
+    AUTO(credentials_free) struct credentials *credentials = malloc(sizeof *credentials);
+
+    if (!credentials)
+        return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
+    *credentials = (struct credentials){.profile = profile, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (text_format(credentials->host, sizeof credentials->host, "%s", host) < 0)
+        return FAIL(fault, FAULT_USAGE, "the host name is too long; use 255 bytes at most");
+    TRY(profile ? use_profile(credentials, fault) : use_default(credentials, fault));
+    *out = TAKE(credentials);
+    return 0;
+}
+
+void credentials_free(struct credentials *credentials)
+{
+    name_clear(&credentials->own_name);
+    name_clear(&credentials->service);
+    if (credentials->cache)
+        krb5_cc_destroy(credentials->kerberos, credentials->cache);
+    krb5_free_context(credentials->kerberos);
+    free(credentials);
+}
+
+const char *credentials_principal(const struct credentials *credentials)
+{
+    return credentials->principal;
+}
+
+int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buffer_desc *token,
+                    struct fault *fault)
+{
+    WITH_LOCK(&credentials->lock);
+    SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
+    OM_uint32 minor;
+    OM_uint32 major;
+
+    TRY((credentials->profile ? acquire_own : acquire_default)(credentials, &credential, fault));
+    major = gss_init_sec_context(
+        &minor, credential, gss, credentials->service, (gss_OID)gss_mech_krb5, CONTEXT_FLAGS, 0,
+        GSS_C_NO_CHANNEL_BINDINGS, GSS_C_NO_BUFFER, NULL, token, NULL, NULL);
+    if (major == GSS_S_CONTINUE_NEEDED)
+        return 0;
+    credentials->renew_at = 0;
+    return gss_fault(fault, "cannot get a Kerberos ticket for the server", major, minor,
+                     credentials->profile ? "check krb5.conf, and try again" : KINIT);
+}
+
+int initiator_finish(struct credentials *credentials, gss_ctx_id_t *gss,
+                     const struct init_result *answer, int64_t *lifetime_s, struct fault *fault)
+{
+    gss_buffer_desc input = {answer->token.size, (void *)answer->token.data};
+    SCOPED(token_clear) gss_buffer_desc output = {0};
+    OM_uint32 flags = 0;
+    OM_uint32 left_s = 0;
+    OM_uint32 minor;
+    OM_uint32 major;
+
+    if (answer->major)
+        return initiator_rejected(credentials, answer->minor, fault);
+    major = gss_init_sec_context(&minor, GSS_C_NO_CREDENTIAL, gss, credentials->service,
+                                 (gss_OID)gss_mech_krb5, CONTEXT_FLAGS, 0,
+                                 GSS_C_NO_CHANNEL_BINDINGS, &input, NULL, &output, &flags, &left_s);
+    if (major || (flags & CONTEXT_FLAGS) != CONTEXT_FLAGS)
+        return gss_fault(fault, "the server did not prove who it is", major, minor,
+                         "check the host and port");
+    *lifetime_s = left_s;
+    return 0;
+}
+
+int initiator_rejected(struct credentials *credentials, uint32_t minor, struct fault *fault)
+{
+    WITH_LOCK(&credentials->lock);
+
+    credentials->renew_at = 0;
+    return FAIL(fault, FAULT_KERBEROS, "%s rejects the Kerberos ticket of %s (%s); %s",
+                credentials->host, credentials->principal,
+                minor ? error_message((int32_t)minor) : "it gives no reason",
+                login_remedy((int32_t)minor, "check that its keytab has the current service key, "
+                                             "and that the clocks agree"));
+}
