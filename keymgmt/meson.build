@@ -8,3 +8,25 @@ record = declare_dependency(
   ),
   dependencies: format,
 )
+
+keymgmt_needs = [record, dependency('libargon2'), cc.find_library('unistring')]
+keymgmt = declare_dependency(
+  link_with: static_library(
+    'keymgmt',
+    'block.c',
+    'create.c',
+    'curve.c',
+    'derive.c',
+    'keyring.c',
+    'passphrase.c',
+    'primitive.c',
+    'prompt.c',
+    'recovery.c',
+    'secret.c',
+    'slot.c',
+    'stretch.c',
+    'unlock.c',
+    dependencies: keymgmt_needs,
+  ),
+  dependencies: keymgmt_needs,
+)

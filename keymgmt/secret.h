@@ -11,6 +11,9 @@ MUST_CHECK int secret_init(struct fault *fault);
 
 /* Zero-filled. NULL if the locked memory is used up. */
 struct secret *secret_new(size_t size);
+struct secret *secret_copy(struct span bytes);
+/* From the kernel's generator. NULL on failure. */
+struct secret *secret_random(size_t size);
 void secret_free(struct secret *secret);
 DEFINE_AUTO(struct secret, secret_free)
 #define AUTO_SECRET AUTO(secret_free)

@@ -1,0 +1,42 @@
+#include "keymgmt/derive.h"
+
+#include <string.h>
+
+int derive_more(EVP_MAC_CTX *hmac, const char *label, struct span context, uint8_t out[KEY_BYTES])
+{
+    uint8_t buffer[128];
+    struct writer info = writer_of(buffer, sizeof buffer);
+
+    writer_copy(&info, label, strlen(label) + 1);
+    writer_copy(&info, context.data, context.size);
+    TRY(writer_end(&info));
+    return hkdf_expand(hmac, writer_span(&info), out);
+}
+
+static int derive(struct derivation from, struct secret *out)
+{
+    AUTO(EVP_MAC_CTX_free) EVP_MAC_CTX *hmac = hmac_new();
+
+    if (!hmac || !out)
+        return -ENOMEM;
+    TRY(hkdf_extract(hmac, span_of(from.volume_id, VOLUME_ID_BYTES), from.input));
+    return derive_more(hmac, from.label, from.context, secret_bytes(out));
+}
+
+int derive_and_wrap(struct derivation from, const uint8_t key[KEY_BYTES],
+                    uint8_t wrapped[WRAPPED_KEY_BYTES])
+{
+    AUTO_SECRET struct secret *kek = secret_new(KEY_BYTES);
+
+    TRY(derive(from, kek));
+    return key_wrap(secret_bytes(kek), key, wrapped);
+}
+
+int derive_and_unwrap(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_BYTES],
+                      uint8_t key[KEY_BYTES])
+{
+    AUTO_SECRET struct secret *kek = secret_new(KEY_BYTES);
+
+    TRY(derive(from, kek));
+    return key_unwrap(secret_bytes(kek), wrapped, key);
+}

@@ -1,0 +1,219 @@
+#include "keymgmt/passphrase.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "keymgmt/prompt.h"
+#include "keymgmt/recovery.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistr.h>
+
+enum {
+    PASSPHRASE_BYTES_MAX = 2048, /* in UTF-8; a terminal cuts a line off at 4,095 */
+    INPUT_BYTES_MAX = 8192,      /* leaves room for UTF-16 and line ends */
+};
+
+static int refuse_length(const char *origin, struct fault *fault)
+{
+    return FAIL(fault, FAULT_USAGE, "%s is too long; a passphrase has at most %d bytes", origin,
+                PASSPHRASE_BYTES_MAX);
+}
+
+static int out_of_memory(struct fault *fault)
+{
+    return FAIL(fault, FAULT_OTHER, "no locked memory is left for the passphrase; try again");
+}
+
+static bool is_utf16(struct span text)
+{
+    return text.size >= 2 && text.size % 2 == 0 &&
+           (memcmp(text.data, "\xff\xfe", 2) == 0 || memcmp(text.data, "\xfe\xff", 2) == 0);
+}
+
+/* Windows PowerShell writes UTF-16 unasked. NULL if it is malformed. */
+static struct secret *utf8_of_utf16(struct secret *input)
+{
+    uint16_t *units = (void *)secret_bytes(input);
+    size_t count = secret_span(input).size / 2;
+    size_t size = 3 * count + 6; /* libunistring wants room for one more character */
+    bool swapped = units[0] != 0xfeff;
+    AUTO_SECRET struct secret *text = secret_new(size);
+
+    for (size_t i = 0; swapped && i < count; i++)
+        units[i] = __builtin_bswap16(units[i]);
+    if (!text || !u16_to_u8(units, count, secret_bytes(text), &size))
+        return NULL;
+    secret_shorten(text, size);
+    return TAKE(text);
+}
+
+static bool is_line_end(uint8_t byte)
+{
+    return byte == '\n' || byte == '\r';
+}
+
+static struct span without_outer_line_ends(struct span text)
+{
+    while (text.size && is_line_end(text.data[text.size - 1]))
+        text.size--;
+    while (text.size && is_line_end(text.data[0]))
+        text = span_of(text.data + 1, text.size - 1);
+    return text;
+}
+
+/* Guesses at nothing: a passphrase that was misread when it was set locks its owner out. */
+static int extract(struct secret *input, const char *origin, struct secret **out,
+                   struct fault *fault)
+{
+    AUTO_SECRET struct secret *converted = NULL;
+    struct span text;
+
+    if (is_utf16(secret_span(input)))
+        converted = utf8_of_utf16(input);
+    text = without_outer_line_ends(text_without_bom(secret_span(converted ? converted : input)));
+    if (text.size == 0)
+        return FAIL(fault, FAULT_USAGE, "%s is empty; give a passphrase or recovery key", origin);
+    if (u8_check(text.data, text.size) || memchr(text.data, '\0', text.size))
+        return FAIL(fault, FAULT_USAGE, "%s is not UTF-8 text; convert it to UTF-8", origin);
+    if (text.size > PASSPHRASE_BYTES_MAX)
+        return refuse_length(origin, fault);
+    if ((memchr(text.data, '\n', text.size) || memchr(text.data, '\r', text.size)) &&
+        !recovery_resembles(text))
+        return FAIL(fault, FAULT_USAGE,
+                    "%s has several lines; keep only the passphrase, as 'head -n 1' does", origin);
+    *out = secret_copy(text);
+    return *out ? 0 : out_of_memory(fault);
+}
+
+static int read_input(int fd, struct secret *input, const char *origin, struct fault *fault)
+{
+    size_t size = 0;
+    int result = fd < 0 ? -errno : fd_read_all(fd, secret_bytes(input), INPUT_BYTES_MAX, &size);
+
+    if (result == -EFBIG)
+        return refuse_length(origin, fault);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot read %s: %s; check its name and permissions",
+                    origin, strerror(-result));
+    secret_shorten(input, size);
+    return 0;
+}
+
+static int from_file(const char *path, struct secret *input, struct secret **out,
+                     struct fault *fault)
+{
+    char origin[512];
+    AUTO_CLOSE int fd = -1;
+
+    (void)snprintf(origin, sizeof origin, "passphrase file '%.480s'", path);
+    fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    TRY(read_input(fd, input, origin, fault));
+    return extract(input, origin, out, fault);
+}
+
+static int spawn_shell(const char *command, int output, pid_t *child)
+{
+    char *arguments[] = {"sh", "-c", (char *)command, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t ignored_here;
+    int error;
+
+    sigemptyset(&ignored_here);
+    sigaddset(&ignored_here, SIGPIPE);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &ignored_here);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+    posix_spawn_file_actions_init(&actions);
+    error = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (!error)
+        error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (!error)
+        error = posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -error;
+}
+
+/* The command is never quoted in a message: it may hold the passphrase. */
+static int from_command(const char *command, struct secret *input, struct secret **out,
+                        struct fault *fault)
+{
+    static const char origin[] = "the output of --extpass";
+    int status = -1;
+    int ends[2];
+    pid_t child = -1;
+    int result;
+
+    if (pipe2(ends, O_CLOEXEC))
+        return FAIL(fault, FAULT_OTHER, "cannot run --extpass: %s; try again", strerror(errno));
+    result = spawn_shell(command, ends[1], &child);
+    close(ends[1]);
+    if (result < 0) {
+        close(ends[0]);
+        return FAIL(fault, FAULT_OTHER, "cannot run --extpass: %s; check /bin/sh",
+                    strerror(-result));
+    }
+    result = read_input(ends[0], input, origin, fault);
+    close(ends[0]);
+    if (result < 0)
+        kill(child, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    TRY(result);
+    if (status != 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "the --extpass command failed with %s %d; run it alone to see why",
+                    WIFEXITED(status) ? "exit code" : "signal",
+                    WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+    return extract(input, origin, out, fault);
+}
+
+static int from_terminal(const char *question, struct secret **out, struct fault *fault)
+{
+    static const char origin[] = "what was typed";
+    AUTO_SECRET struct secret *input = secret_new(INPUT_BYTES_MAX);
+    int result;
+
+    if (!input)
+        return out_of_memory(fault);
+    result = prompt_read(question, input);
+    if (result == -EFBIG)
+        return refuse_length(origin, fault);
+    if (result < 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "no terminal to ask for the passphrase on; use --passfile or --extpass");
+    return extract(input, origin, out, fault);
+}
+
+static int from_terminal_twice(struct secret **out, struct fault *fault)
+{
+    AUTO_SECRET struct secret *first = NULL;
+    AUTO_SECRET struct secret *second = NULL;
+
+    TRY(from_terminal("New passphrase: ", &first, fault));
+    TRY(from_terminal("Repeat the passphrase: ", &second, fault));
+    if (!secret_equal(first, second))
+        return FAIL(fault, FAULT_USAGE, "the two passphrases differ; try again");
+    *out = TAKE(first);
+    return 0;
+}
+
+int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
+                    struct fault *fault)
+{
+    AUTO_SECRET struct secret *input = NULL;
+
+    if (!source.file && !source.command)
+        return is_new ? from_terminal_twice(out, fault)
+                      : from_terminal("Passphrase or recovery key: ", out, fault);
+    input = secret_new(INPUT_BYTES_MAX);
+    if (!input)
+        return out_of_memory(fault);
+    return source.file ? from_file(source.file, input, out, fault)
+                       : from_command(source.command, input, out, fault);
+}
