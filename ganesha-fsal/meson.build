@@ -23,3 +23,35 @@ ganesha = declare_dependency(
 )
 
 subdir('hook')
+
+shared_module(
+  'fsalrtp',
+  'apply.c',
+  'below.c',
+  'below_xattr.c',
+  'check.c',
+  'commit.c',
+  'create.c',
+  'edits.c',
+  'export.c',
+  'handle.c',
+  'lock.c',
+  'methods_directory.c',
+  'methods_file.c',
+  'methods_handle.c',
+  'methods_xattr.c',
+  'module.c',
+  'names.c',
+  'pipeline.c',
+  'request.c',
+  'reservation.c',
+  'reserved.c',
+  'stage.c',
+  'status.c',
+  implicit_include_directories: false,
+  dependencies: [record, ganesha],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: 'lib/rtnfs',
+  install_rpath: ganesha_libdir,
+)

@@ -1,0 +1,62 @@
+/*
+ * The FSAL below, as plain blocking calls. Names are changed with the caller's credentials.
+ * Nothing else here checks a permission.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "ganesha-fsal/handle.h"
+
+struct facts {
+    uid_t owner;
+    mode_t mode;
+    uint32_t links;
+    uint64_t size;
+};
+
+MUST_CHECK int below_facts(struct handle *handle, struct facts *out);
+/* Zero or -EACCES, for the caller and a mask of FSAL_R_OK, FSAL_W_OK and FSAL_X_OK. */
+MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
+                            fsal_accessflags_t wanted);
+MUST_CHECK int below_set_mode(struct handle *handle, mode_t mode);
+MUST_CHECK int below_touch(struct handle *handle);
+MUST_CHECK int below_sync(struct handle *handle);
+
+/* attrs may be NULL. */
+MUST_CHECK int below_lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
+                            struct handle **out);
+/* From the bytes that handle_to_wire gave. */
+MUST_CHECK int below_find(struct span wire, struct handle **out);
+/* Leaves the file open through the state, or closed if there is none. */
+MUST_CHECK int below_create(struct handle *directory, const char *name, mode_t mode,
+                            struct state_t *state, fsal_openflags_t flags, struct handle **out);
+MUST_CHECK int below_mkdir(struct handle *directory, const char *name, mode_t mode,
+                           struct handle **out);
+MUST_CHECK int below_unlink(struct handle *directory, const char *name, struct handle *object);
+MUST_CHECK int below_rename(struct handle *object, struct handle *from, const char *from_name,
+                            struct handle *to, const char *to_name);
+
+/* Acts as the server itself until the end of the scope. */
+#define AS_SERVER                                                                                  \
+    SCOPED(below_restore_caller)                                                                   \
+    __attribute__((unused)) struct user_cred caller_ = below_become_server()
+struct user_cred below_become_server(void);
+void below_restore_caller(const struct user_cred *caller);
+
+/*
+ * A file with a descriptor of its own. A handle's shared one can be closed at any time, and
+ * opening it again can fail, which must not happen half-way through a transaction.
+ */
+struct below_file {
+    struct handle *handle; /* borrowed */
+    struct state_t *state; /* NULL while closed */
+};
+
+MUST_CHECK int below_open(struct handle *handle, struct below_file *out);
+void below_close(struct below_file *file);
+MUST_CHECK int below_write(const struct below_file *file, uint64_t offset, struct span data);
+MUST_CHECK int below_allocate(const struct below_file *file, uint64_t offset, uint64_t length);
+MUST_CHECK int below_punch(const struct below_file *file, uint64_t offset, uint64_t length);
+MUST_CHECK int below_truncate(const struct below_file *file, uint64_t size);
+
+fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io);

@@ -1,0 +1,154 @@
+/* The rules under "What the server checks" in docs/transactions.md. Nothing changes here. */
+#include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction.h"
+#include "keymgmt/record.h"
+
+static bool same_volume(const struct header *a, const struct header *b)
+{
+    return memcmp(a->volume_id, b->volume_id, VOLUME_ID_BYTES) == 0;
+}
+
+static bool is_hashed_name(const char *name)
+{
+    const size_t digits = (size_t)2 * NAME_HASH_BYTES;
+
+    return strspn(name, "0123456789abcdef") == digits && !name[digits];
+}
+
+static int check_new_volume(const struct transaction *transaction, const struct name_change *change)
+{
+    const struct staged *root = transaction->created;
+    struct record_summary record;
+
+    if (change->kind != NAME_CREATE_DIRECTORY || transaction->object_count ||
+        !handle_is_export_root(root->body))
+        return -EPERM;
+    int result = record_verify(span_of(transaction->record, transaction->record_size), &record);
+    if (result < 0)
+        return result == -EPROTONOSUPPORT ? -ENOTSUP : -EINVAL;
+    if (record.serial != 1 ||
+        memcmp(record.volume_id, root->header.volume_id, VOLUME_ID_BYTES) != 0 ||
+        memcmp(record.root_id, root->header.object_id, OBJECT_ID_BYTES) != 0)
+        return -EINVAL;
+    return 0;
+}
+
+static int check_creation(const struct transaction *transaction, const struct name_change *change)
+{
+    const struct staged *created = transaction->created;
+    bool creates = change->kind == NAME_CREATE_FILE || change->kind == NAME_CREATE_DIRECTORY;
+
+    if (creates != (created != NULL))
+        return -EINVAL;
+    if (!created)
+        return 0;
+    if (created->header.generation != 1)
+        return -EINVAL;
+    if (strcmp(created->header.principal, transaction->principal) != 0)
+        return -EPERM;
+    if (handle_is_export_root(change->to.object))
+        return check_new_volume(transaction, change);
+
+    const struct staged *parent = transaction_find(transaction, created->body);
+    if (!parent || !handle_same(parent->body, change->to.body))
+        return -EINVAL;
+    return same_volume(&created->header, &parent->header) ? 0 : -EXDEV;
+}
+
+static int check_parent(const struct transaction *transaction, const struct party *parent)
+{
+    if (!parent->object)
+        return 0;
+    if (handle_is_export_root(parent->object))
+        return -EPERM;
+    return transaction_find(transaction, parent->body) ? 0 : -EINVAL;
+}
+
+static int check_link(const struct transaction *transaction, const struct party *subject)
+{
+    int result = reserved_check(subject->object, DIRECTORY_BODY_NAME);
+
+    if (result == 0)
+        return -EPERM;
+    if (result != -ENODATA)
+        return result;
+    /* A record has no header, so this keeps records from being linked as well. */
+    return transaction_find(transaction, subject->body) ? 0 : -EINVAL;
+}
+
+int transaction_check_form(const struct transaction *transaction, const struct name_change *change)
+{
+    if ((change->from_name && reserved_is_name(change->from_name)) ||
+        (change->to_name && reserved_is_name(change->to_name)))
+        return -EPERM;
+    TRY(check_creation(transaction, change));
+    if (transaction->created && handle_is_export_root(change->to.object))
+        return 0;
+    TRY(check_parent(transaction, &change->from));
+    TRY(check_parent(transaction, &change->to));
+    if (transaction->record)
+        return -EINVAL;
+    if (change->to_name && !is_hashed_name(change->to_name))
+        return -EILSEQ;
+    return change->kind == NAME_LINK ? check_link(transaction, &change->subject) : 0;
+}
+
+static int check_succession(const struct header *old, const struct header *new)
+{
+    if (old->generation == UINT64_MAX || new->generation != old->generation + 1 ||
+        !same_volume(old, new) || memcmp(old->object_id, new->object_id, OBJECT_ID_BYTES) != 0 ||
+        strcmp(old->principal, new->principal) != 0)
+        return -EINVAL;
+    return 0;
+}
+
+static int check_rights(const struct staged *object, const struct name_change *change)
+{
+    bool changes_name = handle_same(object->body, change->subject.body) ||
+                        handle_same(object->body, change->victim.body);
+
+    if ((object->stage.flags & STAGE_SET_MODE) && object->facts.owner != op_ctx->creds.caller_uid)
+        return -EPERM;
+    if (changes_name && !object->edit_count &&
+        header_same_body(&object->old_header, &object->header))
+        return 0;
+    return below_access(object->body, &object->facts, FSAL_W_OK);
+}
+
+/*
+ * The FSAL below links as the server. It would refuse the other changes by itself, but only once
+ * the headers had been replaced. loser is the object that loses its name here, if any.
+ */
+static int check_directory(struct handle *directory, struct handle *loser)
+{
+    const uid_t caller = op_ctx->creds.caller_uid;
+    struct facts facts;
+
+    if (!directory)
+        return 0;
+    TRY(below_facts(directory, &facts));
+    TRY(below_access(directory, &facts, FSAL_W_OK | FSAL_X_OK));
+    if (!loser || !(facts.mode & S_ISVTX) || facts.owner == caller)
+        return 0;
+    TRY(below_facts(loser, &facts));
+    return facts.owner == caller ? 0 : -EPERM;
+}
+
+int transaction_check_stored(const struct transaction *transaction,
+                             const struct name_change *change)
+{
+    struct handle *victim = change->victim.object;
+
+    for (unsigned i = 0; i < transaction->object_count; i++) {
+        const struct staged *object = transaction->objects[i];
+
+        TRY(check_succession(&object->old_header, &object->header));
+        if (!same_volume(&object->header, &transaction->objects[0]->header))
+            return -EXDEV;
+        TRY(check_rights(object, change));
+    }
+    TRY(check_directory(change->from.object,
+                        change->kind == NAME_REMOVE ? victim : change->subject.object));
+    TRY(check_directory(change->to.object, victim));
+    return handle_is_directory(victim) ? names_check_empty(victim) : 0;
+}

@@ -1,0 +1,233 @@
+#include "ganesha-fsal/export.h"
+
+#include "format/header.h"
+#include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/request.h"
+
+#define PROBE_KEY "rtnfs.probe"
+
+enum {
+    NEARLY_FULL_BYTES = 64 * 1024
+};
+
+#define EXPORT_BELOW(export, method, ...)                                                          \
+    BELOW((export)->sub_export->exp_ops.method((export)->sub_export, ##__VA_ARGS__))
+
+static void rtp_release(struct fsal_export *export)
+{
+    struct fsal_export *sub = export->sub_export;
+    struct fsal_module *sub_module = sub->fsal;
+
+    sub->exp_ops.release(sub);
+    fsal_put(sub_module);
+    free_export_ops(export);
+    gsh_free(container_of(export, struct rtp_export, base));
+}
+
+static void rtp_prepare_unexport(struct fsal_export *export)
+{
+    EXPORT_BELOW(export, prepare_unexport);
+}
+
+static fsal_status_t wrap(fsal_status_t status, struct fsal_obj_handle **handle)
+{
+    *handle = FSAL_IS_ERROR(status) ? NULL : &handle_new(*handle)->base;
+    return status;
+}
+
+static fsal_status_t rtp_lookup_path(struct fsal_export *export, const char *path,
+                                     struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+{
+    return wrap(EXPORT_BELOW(export, lookup_path, path, out, attrs), out);
+}
+
+static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_buffdesc *host,
+                                       struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+{
+    return wrap(EXPORT_BELOW(export, create_handle, host, out, attrs), out);
+}
+
+/* Every PUTFH comes here, even when MDCACHE could answer all that follows by itself. */
+static fsal_status_t rtp_wire_to_host(struct fsal_export *export, fsal_digesttype_t type,
+                                      struct gsh_buffdesc *wire, int flags)
+{
+    if (request_admit() < 0)
+        return status_of(-EACCES);
+    return EXPORT_BELOW(export, wire_to_host, type, wire, flags);
+}
+
+static fsal_status_t rtp_host_to_key(struct fsal_export *export, struct gsh_buffdesc *host)
+{
+    return EXPORT_BELOW(export, host_to_key, host);
+}
+
+static fsal_status_t rtp_dynamic_info(struct fsal_export *export, struct fsal_obj_handle *object,
+                                      fsal_dynamicfsinfo_t *info)
+{
+    return EXPORT_BELOW(export, get_fs_dynamic_info, handle_of(object)->sub, info);
+}
+
+static struct state_t *rtp_alloc_state(struct fsal_export *export, enum state_type type,
+                                       struct state_t *related)
+{
+    return EXPORT_BELOW(export, alloc_state, type, related);
+}
+
+static void rtp_free_state(struct fsal_export *export, struct state_t *state)
+{
+    EXPORT_BELOW(export, free_state, state);
+}
+
+static void set_methods(struct export_ops *methods)
+{
+    methods->release = rtp_release;
+    methods->prepare_unexport = rtp_prepare_unexport;
+    methods->lookup_path = rtp_lookup_path;
+    methods->create_handle = rtp_create_handle;
+    methods->wire_to_host = rtp_wire_to_host;
+    methods->host_to_key = rtp_host_to_key;
+    methods->get_fs_dynamic_info = rtp_dynamic_info;
+    methods->alloc_state = rtp_alloc_state;
+    methods->free_state = rtp_free_state;
+}
+
+/* Ganesha's default methods answer every question about limits and features from this. */
+static void inherit_features(struct fsal_staticfsinfo_t *own, const struct fsal_staticfsinfo_t *sub)
+{
+    *own = *sub;
+    own->supported_attrs |= ATTR4_XATTR;
+    own->xattr_support = true;
+    own->symlink_support = false;
+    own->delegations = 0;
+    own->pnfs_mds = false;
+    own->pnfs_ds = false;
+}
+
+static bool is_nearly_full(struct handle *root)
+{
+    fsal_dynamicfsinfo_t info = {0};
+
+    return result_of(rtp_dynamic_info(op_ctx->fsal_export, &root->base, &info)) == 0 &&
+           (info.avail_bytes < NEARLY_FULL_BYTES || (info.total_files && info.avail_files < 8));
+}
+
+static int probe_xattrs(struct handle *root)
+{
+    uint8_t value[HEADER_BYTES_MAX];
+
+    memset(value, 0xff, sizeof value);
+    int result = below_xattr_set(root, PROBE_KEY, span_of(value, sizeof value), SETXATTR4_EITHER);
+    if (result == 0)
+        return below_xattr_remove(root, PROBE_KEY);
+    /* ENOSPC also means "too long". A full export must start, or nobody could delete anything. */
+    return result == -EDQUOT || (result == -ENOSPC && is_nearly_full(root)) ? 0 : result;
+}
+
+/* Fatal, because Ganesha would otherwise carry on without the export and look healthy. */
+static void inspect_root(struct rtp_export *export)
+{
+    const char *path = CTX_FULLPATH(op_ctx);
+    struct fsal_obj_handle *found = NULL;
+    int result = result_of(rtp_lookup_path(&export->base, path, &found, NULL));
+
+    if (result < 0) {
+        LogFatal(COMPONENT_FSAL, "cannot open the export %s: %s; check its Path", path,
+                 strerror(-result));
+        return;
+    }
+    AUTO(handle_release) struct handle *root = handle_of(found);
+    export->root = handle_key(root);
+    result = probe_xattrs(root);
+    if (result < 0)
+        LogFatal(COMPONENT_FSAL,
+                 "the export %s cannot hold a user xattr of %d bytes: %s; "
+                 "move it to a file system that can, such as ext4 with 4 KiB blocks or XFS",
+                 path, HEADER_BYTES_MAX, strerror(-result));
+}
+
+static struct config_item sub_items[] = {
+    CONF_ITEM_STR("name", 1, 10, NULL, subfsal_args, name),
+    CONFIG_EOL,
+};
+
+struct settings {
+    struct subfsal_args sub;
+};
+
+static struct config_item own_items[] = {
+    CONF_ITEM_NOOP("name"),
+    CONF_RELAX_BLOCK("FSAL", sub_items, noop_conf_init, subfsal_commit, settings, sub),
+    CONFIG_EOL,
+};
+
+static struct config_block own_block = {
+    .dbus_interface_name = "org.ganesha.nfsd.config.fsal.rtp-export%d",
+    .blk_desc = {.name = "FSAL",
+                 .type = CONFIG_BLOCK,
+                 .u.blk = {.init = noop_conf_init,
+                           .params = own_items,
+                           .commit = noop_conf_commit}},
+};
+
+/* Gives a reference to the FSAL below, and its block of the configuration. */
+static struct fsal_module *find_sub_module(void *block, struct config_error_type *errors,
+                                           void **sub_block)
+{
+    struct settings settings = {0};
+    int failed = load_config_from_node(block, &own_block, &settings, true, errors);
+    struct fsal_module *sub = !failed && settings.sub.name ? lookup_fsal(settings.sub.name) : NULL;
+
+    if (!sub)
+        LogCrit(COMPONENT_FSAL, "FSAL RTP has no FSAL below it; "
+                                "write FSAL { Name = RTP; FSAL { Name = VFS; } }");
+    gsh_free(settings.sub.name);
+    *sub_block = settings.sub.fsal_node;
+    return sub;
+}
+
+fsal_status_t export_create(struct fsal_module *module, void *block,
+                            struct config_error_type *errors, const struct fsal_up_vector *up)
+{
+    void *sub_block;
+    struct fsal_module *sub = find_sub_module(block, errors, &sub_block);
+
+    if (!sub)
+        return status_of(-EINVAL);
+    fsal_status_t status = sub->m_ops.create_export(sub, sub_block, errors, up);
+    /* Parsing the block took another reference, which is the one that the export keeps. */
+    fsal_put(sub);
+    if (FSAL_IS_ERROR(status))
+        return status;
+
+    struct rtp_export *export = gsh_calloc(1, sizeof *export);
+    fsal_export_init(&export->base);
+    set_methods(&export->base.exp_ops);
+    export->base.fsal = module;
+    export->base.up_ops = up;
+    fsal_export_stack(op_ctx->fsal_export, &export->base);
+    op_ctx->fsal_export = &export->base;
+
+    inherit_features(&module->fs_info, &sub->fs_info);
+    inspect_root(export);
+    request_restrict_export(export->base.export_id);
+    return status;
+}
+
+fsal_status_t export_update(struct fsal_module *module, void *block,
+                            struct config_error_type *errors, struct fsal_export *original,
+                            struct fsal_module *above)
+{
+    void *sub_block;
+    fsal_status_t status = update_export(module, block, errors, original, above);
+
+    if (FSAL_IS_ERROR(status))
+        return status;
+    struct fsal_module *sub = find_sub_module(block, errors, &sub_block);
+    if (!sub)
+        return status_of(-EINVAL);
+    status = sub->m_ops.update_export(sub, sub_block, errors, original->sub_export, module);
+    /* Both the look-up's reference and the parser's: the export has its own already. */
+    fsal_put(sub);
+    fsal_put(sub);
+    return status;
+}

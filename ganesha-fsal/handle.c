@@ -1,0 +1,82 @@
+#include "ganesha-fsal/handle.h"
+
+struct fsal_obj_ops handle_methods;
+
+struct fsal_export *below_enter(void)
+{
+    struct fsal_export *above = op_ctx->fsal_export;
+
+    op_ctx->fsal_export = above->sub_export;
+    return above;
+}
+
+void below_leave(struct fsal_export *const *above)
+{
+    op_ctx->fsal_export = *above;
+}
+
+struct handle *handle_new(struct fsal_obj_handle *sub)
+{
+    struct handle *handle = gsh_calloc(1, sizeof *handle);
+
+    fsal_obj_handle_init(&handle->base, op_ctx->fsal_export, sub->type);
+    handle->base.obj_ops = &handle_methods;
+    handle->base.fs = sub->fs;
+    handle->base.fsid = sub->fsid;
+    handle->base.fileid = sub->fileid;
+    handle->sub = sub;
+    handle->references = 1;
+    return handle;
+}
+
+struct handle *handle_hold(struct handle *handle)
+{
+    handle->references++;
+    return handle;
+}
+
+void handle_release(struct handle *handle)
+{
+    if (!handle || --handle->references)
+        return;
+    /* With no export, this is Ganesha's last sweep, in which each FSAL frees its own handles. */
+    if (op_ctx && op_ctx->fsal_export) {
+        /* Releasing would close it too, but leave it in Ganesha's count of open files. */
+        BELOW(fsal_close(handle->sub));
+        CALL_BELOW(handle, release);
+    }
+    fsal_obj_handle_fini(&handle->base);
+    gsh_free(handle);
+}
+
+struct inode_key handle_key(const struct handle *handle)
+{
+    return (struct inode_key){handle->base.fsid.major, handle->base.fsid.minor,
+                              handle->base.fileid};
+}
+
+bool handle_same(const struct handle *a, const struct handle *b)
+{
+    return a && b && inode_key_equal(handle_key(a), handle_key(b));
+}
+
+bool handle_is_directory(const struct handle *handle)
+{
+    return handle && handle->base.type == DIRECTORY;
+}
+
+bool handle_is_export_root(const struct handle *handle)
+{
+    const struct rtp_export *export = container_of(op_ctx->fsal_export, struct rtp_export, base);
+
+    return handle && inode_key_equal(handle_key(handle), export->root);
+}
+
+void handle_invalidate(struct handle *handle, uint32_t flags)
+{
+    const struct fsal_up_vector *up = op_ctx->fsal_export->up_ops;
+    struct gsh_buffdesc key;
+
+    CALL_BELOW(handle, handle_to_key, &key);
+    up->invalidate(up, &key, flags);
+}

@@ -1,0 +1,43 @@
+/*
+ * Shared and exclusive locks on files and directories, granted in the order of asking so that
+ * nobody starves. A body's lock covers its header and bytes; a directory's covers its names.
+ *
+ * Whoever holds one asks for no more, and does nothing that needs one of MDCACHE's directory locks,
+ * since MDCACHE holds those while it calls down.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    LOCK_SET_MAX = 8 /* four bodies, two parents, and a replaced directory with its body */
+};
+
+struct inode_key {
+    uint64_t fsid_major;
+    uint64_t fsid_minor;
+    uint64_t fileid;
+};
+
+bool inode_key_equal(struct inode_key a, struct inode_key b);
+
+struct lock_claim {
+    struct inode_key key;
+    bool exclusive;
+    struct lock_claim *prev, *next;
+};
+
+/* Starts zeroed, and must not move while it is held. */
+struct lock_set {
+    unsigned count;
+    struct lock_claim claims[LOCK_SET_MAX];
+};
+
+/* Adds a key, unless it is there already. */
+void lock_set_add(struct lock_set *set, struct inode_key key);
+void lock_set_take(struct lock_set *set, bool exclusive);
+/* The two steps above, for one reader's lock. */
+void lock_set_share(struct lock_set *set, struct inode_key key);
+/* Leaves the set empty. Does nothing to an empty one. */
+void lock_set_release(struct lock_set *set);

@@ -1,0 +1,174 @@
+/* Reading and changing names. Every change commits a transaction. */
+#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction.h"
+
+/* Clients get their handles here, so this is where a restored export regains its marks. */
+static void renew_mark(struct handle *directory, const char *name, struct handle *found)
+{
+    int result = reserved_is_name(name) && found->base.type == REGULAR_FILE
+                     ? reserved_mark(directory, name, found)
+                     : 0;
+
+    if (result < 0 && result != -ESTALE)
+        LogWarn(COMPONENT_FSAL, "cannot mark %s in directory inode %" PRIu64 ": %s", name,
+                directory->base.fileid, strerror(-result));
+}
+
+static int lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
+                  struct handle **out)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+
+    TRY(request_admit());
+    if (strcmp(name, PARKED_BODY_NAME) == 0)
+        return -ENOENT;
+    lock_set_share(&lock, handle_key(directory));
+    TRY(below_lookup(directory, name, attrs, out));
+    renew_mark(directory, name, *out);
+    return 0;
+}
+
+static fsal_status_t rtp_lookup(struct fsal_obj_handle *directory, const char *name,
+                                struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+{
+    struct handle *found = NULL;
+    int result = lookup(handle_of(directory), name, attrs, &found);
+
+    *out = found ? &found->base : NULL;
+    return status_of(result);
+}
+
+struct listing {
+    struct fsal_export *export;
+    struct handle *directory;
+    fsal_readdir_cb emit;
+    void *argument;
+};
+
+static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle *sub,
+                                       struct fsal_attrlist *attrs, void *argument,
+                                       fsal_cookie_t cookie)
+{
+    const struct listing *listing = argument;
+    SCOPED(below_leave) __attribute__((unused)) struct fsal_export *below = op_ctx->fsal_export;
+    struct lock_set lock = {0};
+
+    op_ctx->fsal_export = listing->export;
+    struct handle *entry = handle_new(sub);
+    if (strcmp(name, PARKED_BODY_NAME) == 0) {
+        handle_release(entry);
+        return DIR_CONTINUE;
+    }
+    /* Waits for whoever may be making this entry. MDCACHE must not be called with the lock. */
+    lock_set_share(&lock, handle_key(listing->directory));
+    renew_mark(listing->directory, name, entry);
+    lock_set_release(&lock);
+    return listing->emit(name, &entry->base, attrs, listing->argument, cookie);
+}
+
+static fsal_status_t rtp_readdir(struct fsal_obj_handle *directory, fsal_cookie_t *whence,
+                                 void *argument, fsal_readdir_cb emit, attrmask_t mask,
+                                 bool *at_end)
+{
+    struct listing listing = {op_ctx->fsal_export, handle_of(directory), emit, argument};
+
+    if (request_admit() < 0)
+        return status_of(-EACCES);
+    return CALL_BELOW(listing.directory, readdir, whence, &listing, pass_entry, mask, at_end);
+}
+
+static struct party party_of(struct fsal_obj_handle *object)
+{
+    return (struct party){.object = handle_hold(handle_of(object))};
+}
+
+static fsal_status_t rtp_mkdir(struct fsal_obj_handle *directory, const char *name,
+                               struct fsal_attrlist *wanted, struct fsal_obj_handle **out,
+                               struct fsal_attrlist *attrs)
+{
+    SCOPED(names_release)
+    struct name_change change = {
+        .kind = NAME_CREATE_DIRECTORY,
+        .to = party_of(directory),
+        .to_name = name,
+        .new_attrs = attrs,
+    };
+
+    (void)wanted;
+    return status_of(transaction_commit_creation(&change, out));
+}
+
+static fsal_status_t rtp_link(struct fsal_obj_handle *object, struct fsal_obj_handle *directory,
+                              const char *name)
+{
+    SCOPED(names_release)
+    struct name_change change = {
+        .kind = NAME_LINK,
+        .to = party_of(directory),
+        .to_name = name,
+        .subject = party_of(object),
+    };
+
+    return status_of(transaction_commit(&change));
+}
+
+static fsal_status_t rtp_unlink(struct fsal_obj_handle *directory, struct fsal_obj_handle *object,
+                                const char *name)
+{
+    SCOPED(names_release)
+    struct name_change change = {
+        .kind = NAME_REMOVE,
+        .from = party_of(directory),
+        .from_name = name,
+        .victim = party_of(object),
+    };
+
+    return status_of(transaction_commit(&change));
+}
+
+static fsal_status_t rtp_rename(struct fsal_obj_handle *object, struct fsal_obj_handle *from,
+                                const char *from_name, struct fsal_obj_handle *to,
+                                const char *to_name)
+{
+    SCOPED(names_release)
+    struct name_change change = {
+        .kind = NAME_RENAME,
+        .from = party_of(from),
+        .from_name = from_name,
+        .to = party_of(to),
+        .to_name = to_name,
+        .subject = party_of(object),
+    };
+
+    return status_of(transaction_commit(&change));
+}
+
+/* Links and special files are stored as regular files. Ganesha's defaults would log each try. */
+static fsal_status_t rtp_symlink(struct fsal_obj_handle *directory, const char *name,
+                                 const char *target, struct fsal_attrlist *wanted,
+                                 struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+{
+    (void)directory, (void)name, (void)target, (void)wanted, (void)out, (void)attrs;
+    return status_of(-ENOTSUP);
+}
+
+static fsal_status_t rtp_mknode(struct fsal_obj_handle *directory, const char *name,
+                                object_file_type_t type, struct fsal_attrlist *wanted,
+                                struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+{
+    (void)type;
+    return rtp_symlink(directory, name, NULL, wanted, out, attrs);
+}
+
+void methods_add_directory(struct fsal_obj_ops *methods)
+{
+    methods->lookup = rtp_lookup;
+    methods->readdir = rtp_readdir;
+    methods->mkdir = rtp_mkdir;
+    methods->link = rtp_link;
+    methods->unlink = rtp_unlink;
+    methods->rename = rtp_rename;
+    methods->symlink = rtp_symlink;
+    methods->mknode = rtp_mknode;
+}

@@ -1,0 +1,160 @@
+/* RFC 8276, and the keys through which clients read headers and build transactions. */
+#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction.h"
+
+enum {
+    LIST_BYTES_MAX = 4096 /* FSAL_VFS reads no longer list of names */
+};
+
+/* Ganesha ends a key with a NUL, but does not look for one inside it. */
+static int key_of(const xattrkey4 *name, const char **out)
+{
+    TRY(request_admit());
+    if (!name->utf8string_len || memchr(name->utf8string_val, 0, name->utf8string_len))
+        return -EINVAL;
+    *out = name->utf8string_val;
+    return name->utf8string_len > XATTR_KEY_BYTES_MAX ? -ENAMETOOLONG : 0;
+}
+
+static bool is_ours(const char *key)
+{
+    return strncmp(key, KEY_HEADER, strlen(KEY_HEADER)) == 0;
+}
+
+/* Ganesha checks nothing. As RFC 8276 suggests, xattrs have the permissions of the data. */
+static int check_access(struct handle *object, fsal_accessflags_t wanted)
+{
+    struct facts facts;
+
+    TRY(below_facts(object, &facts));
+    /* As in xattr(7): a directory that everybody may write is not theirs to fill with xattrs. */
+    if (wanted == FSAL_W_OK && handle_is_directory(object) && (facts.mode & S_ISVTX) &&
+        facts.owner != op_ctx->creds.caller_uid)
+        return -EPERM;
+    return below_access(object, &facts, wanted);
+}
+
+static int check_change(struct handle *object, const char *key)
+{
+    if (is_ours(key))
+        return -EPERM;
+    TRY(request_may_write());
+    return check_access(object, FSAL_W_OK);
+}
+
+static int get_header(struct handle *object, struct xattr_value *out)
+{
+    AUTO(handle_release) struct handle *body = NULL;
+    struct request *request;
+
+    TRY(request_current(&request));
+    TRY(reserved_body_of(object, &body));
+    lock_set_share(&request->snapshot, handle_key(body));
+    int result = below_xattr_get(body, KEY_HEADER, out);
+    if (result < 0 || body != object || !request_read_follows(request))
+        lock_set_release(&request->snapshot);
+    return result;
+}
+
+static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_value *out)
+{
+    const char *key;
+
+    TRY(key_of(name, &key));
+    if (strcmp(key, KEY_HEADER) == 0)
+        return get_header(object, out);
+    TRY(check_access(object, FSAL_R_OK));
+    return is_ours(key) ? -ENODATA : below_xattr_get(object, key, out);
+}
+
+static fsal_status_t rtp_getxattr(struct fsal_obj_handle *object, xattrkey4 *name,
+                                  xattrvalue4 *result)
+{
+    struct xattr_value value;
+    int error = get_value(handle_of(object), name, &value);
+
+    compat_xattr_result(result, value.bytes, error < 0 ? 0 : value.size);
+    return status_of(error);
+}
+
+static int set_value(struct handle *object, setxattr_option4 option, const xattrkey4 *name,
+                     struct span value)
+{
+    struct name_change none = {.kind = NAME_NONE};
+    const char *key;
+
+    TRY(key_of(name, &key));
+    if (option > SETXATTR4_REPLACE)
+        return -EINVAL;
+    if (strcmp(key, KEY_STAGE) == 0)
+        return transaction_stage(object, value);
+    if (strcmp(key, KEY_RECORD) == 0)
+        return transaction_add_record(object, value);
+    if (strcmp(key, KEY_COMMIT) == 0)
+        return value.size ? -EINVAL : transaction_commit(&none);
+    TRY(check_change(object, key));
+    TRY(below_xattr_set(object, key, value, option));
+    handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
+    return 0;
+}
+
+static fsal_status_t rtp_setxattr(struct fsal_obj_handle *object, setxattr_option4 option,
+                                  xattrkey4 *name, xattrvalue4 *value)
+{
+    return status_of(set_value(handle_of(object), option, name,
+                               span_of(value->utf8string_val, value->utf8string_len)));
+}
+
+static int remove_value(struct handle *object, const xattrkey4 *name)
+{
+    const char *key;
+
+    TRY(key_of(name, &key));
+    TRY(check_change(object, key));
+    TRY(below_xattr_remove(object, key));
+    handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
+    return 0;
+}
+
+static fsal_status_t rtp_removexattr(struct fsal_obj_handle *object, xattrkey4 *name)
+{
+    return status_of(remove_value(handle_of(object), name));
+}
+
+/* In the form of listxattr(2), which is what Ganesha's helper takes. */
+static void add_to_list(const char *key, void *list)
+{
+    if (is_ours(key))
+        return;
+    writer_copy(list, "user.", strlen("user."));
+    writer_copy(list, key, strlen(key) + 1);
+}
+
+static int list_keys(struct handle *object, struct writer *list)
+{
+    TRY(request_admit());
+    TRY(check_access(object, FSAL_R_OK));
+    TRY(below_xattr_list(object, add_to_list, list));
+    return writer_end(list);
+}
+
+static fsal_status_t rtp_listxattrs(struct fsal_obj_handle *object, count4 max_bytes,
+                                    nfs_cookie4 *cookie, bool_t *at_end, xattrlist4 *keys)
+{
+    char bytes[LIST_BYTES_MAX];
+    struct writer list = writer_of(bytes, sizeof bytes);
+    int result = list_keys(handle_of(object), &list);
+
+    if (result < 0)
+        return status_of(result);
+    return fsal_listxattr_helper(bytes, list.size, max_bytes, cookie, at_end, keys);
+}
+
+void methods_add_xattr(struct fsal_obj_ops *methods)
+{
+    methods->getxattrs = rtp_getxattr;
+    methods->setxattrs = rtp_setxattr;
+    methods->removexattrs = rtp_removexattr;
+    methods->listxattrs = rtp_listxattrs;
+}

@@ -1,0 +1,45 @@
+/* What Ganesha runs when it loads and unloads libfsalrtp.so. */
+#include "ganesha-fsal/export.h"
+#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/request.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+static struct fsal_module module;
+
+/* Ganesha checks only the API's version, but its build settings change its structures too. */
+static bool layout_matches(void)
+{
+    const ElfW(Sym) *symbol = NULL;
+    Dl_info info;
+
+    return dladdr1(&nfs_param, &info, (void **)&symbol, RTLD_DL_SYMENT) && symbol &&
+           symbol->st_size == sizeof nfs_param;
+}
+
+MODULE_INIT static void load(void)
+{
+    if (!layout_matches())
+        LogFatal(COMPONENT_FSAL, "FSAL RTP was built for another build of Ganesha; "
+                                 "rebuild it with this one's source and settings");
+    if (!request_find_hook())
+        LogFatal(COMPONENT_FSAL, "FSAL RTP needs the librtnfs-hook.so of its own version; "
+                                 "start Ganesha with that in LD_PRELOAD");
+    if (register_fsal(&module, "RTP", FSAL_MAJOR_VERSION, FSAL_MINOR_VERSION, FSAL_ID_NO_PNFS))
+        return;
+    module.m_ops.create_export = export_create;
+    module.m_ops.update_export = export_update;
+
+    fsal_default_obj_ops_init(&handle_methods);
+    methods_add_handle(&handle_methods);
+    methods_add_directory(&handle_methods);
+    methods_add_file(&handle_methods);
+    methods_add_xattr(&handle_methods);
+}
+
+MODULE_FINI static void unload(void)
+{
+    if (module.name)
+        unregister_fsal(&module);
+}

@@ -1,0 +1,136 @@
+#include "ganesha-fsal/names.h"
+
+#include "format/sizes.h"
+#include "ganesha-fsal/reserved.h"
+
+void names_release(struct name_change *change)
+{
+    struct party *parties[] = {&change->from, &change->to, &change->subject, &change->victim};
+
+    for (size_t i = 0; i < COUNT_OF(parties); i++) {
+        handle_release(parties[i]->object);
+        handle_release(parties[i]->body);
+    }
+    handle_release(change->new_object);
+}
+
+/* Leaves *out NULL if there is no such name. */
+static int lookup_if_present(struct handle *directory, const char *name, struct handle **out)
+{
+    int result = below_lookup(directory, name, NULL, out);
+
+    return result == -ENOENT ? 0 : result;
+}
+
+/* -ESTALE for a party that has gone means that the directory has changed under the client. */
+static int find_body(struct party *party)
+{
+    int result = party->object ? reserved_body_of(party->object, &party->body) : 0;
+
+    if (result == -ESTALE)
+        return -ECONFLICT;
+    return result == -ENODATA ? 0 : result;
+}
+
+int names_resolve(struct name_change *change)
+{
+    if (change->kind == NAME_RENAME)
+        TRY(lookup_if_present(change->to.object, change->to_name, &change->victim.object));
+    TRY(find_body(&change->from));
+    TRY(find_body(&change->to));
+    TRY(find_body(&change->subject));
+    return find_body(&change->victim);
+}
+
+static int confirm(struct handle *directory, const char *name, const struct handle *expected)
+{
+    AUTO(handle_release) struct handle *found = NULL;
+
+    TRY(lookup_if_present(directory, name, &found));
+    return found == expected || handle_same(found, expected) ? 0 : -ECONFLICT;
+}
+
+int names_confirm(const struct name_change *change)
+{
+    if (change->kind == NAME_REMOVE)
+        return confirm(change->from.object, change->from_name, change->victim.object);
+    if (change->kind != NAME_RENAME)
+        return 0;
+    TRY(confirm(change->from.object, change->from_name, change->subject.object));
+    return confirm(change->to.object, change->to_name, change->victim.object);
+}
+
+static enum fsal_dir_result note_entry(const char *name, struct fsal_obj_handle *sub,
+                                       struct fsal_attrlist *attrs, void *argument,
+                                       fsal_cookie_t cookie)
+{
+    bool *occupied = argument;
+
+    (void)attrs, (void)cookie;
+    sub->obj_ops->release(sub);
+    *occupied |= strcmp(name, DIRECTORY_BODY_NAME) != 0 && strcmp(name, PARKED_BODY_NAME) != 0;
+    return *occupied ? DIR_TERMINATE : DIR_CONTINUE;
+}
+
+int names_check_empty(struct handle *directory)
+{
+    bool occupied = false;
+    bool at_end = false;
+
+    TRY(result_of(CALL_BELOW(directory, readdir, NULL, &occupied, note_entry, ATTR_TYPE, &at_end)));
+    return occupied ? -ENOTEMPTY : 0;
+}
+
+static int change_name(const struct name_change *change)
+{
+    if (change->kind == NAME_LINK)
+        return result_of(
+            CALL_BELOW(change->subject.object, link, change->to.object->sub, change->to_name));
+    if (change->kind == NAME_REMOVE)
+        return below_unlink(change->from.object, change->from_name, change->victim.object);
+    return below_rename(change->subject.object, change->from.object, change->from_name,
+                        change->to.object, change->to_name);
+}
+
+/* Removing a directory takes no right to the directory itself, so the server moves its body. */
+static int park_body(struct handle *directory, struct handle *parent, struct handle **body)
+{
+    AUTO(handle_release) struct handle *left_by_crash = NULL;
+    AS_SERVER;
+
+    TRY(lookup_if_present(directory, PARKED_BODY_NAME, &left_by_crash));
+    if (left_by_crash)
+        TRY(below_unlink(directory, PARKED_BODY_NAME, left_by_crash));
+    TRY(lookup_if_present(directory, DIRECTORY_BODY_NAME, body));
+    return *body ? below_rename(*body, directory, DIRECTORY_BODY_NAME, parent, PARKED_BODY_NAME)
+                 : 0;
+}
+
+static void unpark_body(struct handle *directory, struct handle *parent, struct handle *body,
+                        bool directory_is_gone)
+{
+    AS_SERVER;
+    int result = directory_is_gone
+                     ? below_unlink(parent, PARKED_BODY_NAME, body)
+                     : below_rename(body, parent, PARKED_BODY_NAME, directory, DIRECTORY_BODY_NAME);
+
+    if (result < 0)
+        LogCrit(COMPONENT_FSAL,
+                "the body of directory inode %" PRIu64 " is left as " PARKED_BODY_NAME
+                " in its parent: %s; check the export's file system",
+                directory->base.fileid, strerror(-result));
+}
+
+int names_apply(const struct name_change *change)
+{
+    struct handle *parent = change->kind == NAME_REMOVE ? change->from.object : change->to.object;
+    AUTO(handle_release) struct handle *body = NULL;
+
+    /* An unlinked body could not be put back if the change were refused. */
+    if (handle_is_directory(change->victim.object))
+        TRY(park_body(change->victim.object, parent, &body));
+    int result = change_name(change);
+    if (body)
+        unpark_body(change->victim.object, parent, body, result == 0);
+    return result;
+}

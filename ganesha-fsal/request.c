@@ -1,0 +1,85 @@
+#include "ganesha-fsal/request.h"
+
+#include "ganesha-fsal/hook/request.h"
+#include "ganesha-fsal/transaction.h"
+
+#include <dlfcn.h>
+
+static const struct hook *hook;
+
+bool request_find_hook(void)
+{
+    hook = dlsym(RTLD_DEFAULT, HOOK_SYMBOL);
+    return hook && hook->version == HOOK_VERSION;
+}
+
+void request_restrict_export(uint16_t export_id)
+{
+    hook->restrict_export(export_id);
+}
+
+int request_admit(void)
+{
+    return !op_ctx->caller_addr || hook->request(op_ctx) ? 0 : -EACCES;
+}
+
+static void request_free(void *state)
+{
+    struct request *request = state;
+    struct req_op_context context;
+
+    lock_set_release(&request->snapshot);
+    /* Releasing handles needs an export in op_ctx. The context takes over the reference. */
+    init_op_context_simple(&context, request->export, request->own_export);
+    if (request->transaction)
+        transaction_free(request->transaction);
+    release_op_context();
+    gsh_free(request);
+}
+
+static struct request *request_new(struct hook_request *hooked)
+{
+    struct request *request = gsh_calloc(1, sizeof *request);
+
+    request->principal = hooked->principal;
+    request->hooked = hooked;
+    request->export = op_ctx->ctx_export;
+    request->own_export = op_ctx->fsal_export;
+    get_gsh_export_ref(request->export);
+    return request;
+}
+
+int request_current(struct request **out)
+{
+    struct hook_request *hooked = hook->request(op_ctx);
+
+    if (!hooked)
+        return -EACCES;
+    if (!hooked->state) {
+        hooked->state = request_new(hooked);
+        hooked->release = request_free;
+    }
+    *out = hooked->state;
+    return 0;
+}
+
+int request_may_write(void)
+{
+    return op_ctx->export_perms.options & EXPORT_OPTION_WRITE_ACCESS ? 0 : -EROFS;
+}
+
+const nfs_argop4 *request_operation(const struct request *request)
+{
+    return &compat_compound()->argarray.argarray_val[hook->position(request->hooked)];
+}
+
+bool request_read_follows(const struct request *request)
+{
+    const nfs_argop4 *current = request_operation(request);
+
+    /* Ganesha answers an empty READ by itself. */
+    for (unsigned ahead = 1; hook->opcode(request->hooked, ahead) == NFS4_OP_READ; ahead++)
+        if (current[ahead].nfs_argop4_u.opread.count)
+            return true;
+    return false;
+}

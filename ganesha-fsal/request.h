@@ -1,0 +1,31 @@
+/* The COMPOUND that the current thread executes, as the hook reports it. */
+#pragma once
+
+#include "ganesha-fsal/handle.h"
+
+struct transaction;
+
+/* What FSAL_RTP keeps between the operations of one COMPOUND. */
+struct request {
+    const char *principal;
+    struct lock_set snapshot;        /* held from a header's GETXATTR to the last READ after it */
+    struct transaction *transaction; /* NULL until something is staged */
+    struct hook_request *hooked;
+    struct gsh_export *export; /* a reference */
+    struct fsal_export *own_export;
+};
+
+/* Finds the hook in the process. False if it is missing or of another version. */
+bool request_find_hook(void);
+void request_restrict_export(uint16_t export_id);
+
+/* -EACCES for a client that does not use rt-privacy. Ganesha's own calls pass. */
+MUST_CHECK int request_admit(void);
+/* -EACCES for everything but rt-privacy. The result lives until the COMPOUND ends. */
+MUST_CHECK int request_current(struct request **out);
+/* -EROFS if the export is read-only for this client. Ganesha does not ask this for xattrs. */
+MUST_CHECK int request_may_write(void);
+
+const nfs_argop4 *request_operation(const struct request *request);
+/* Whether the next operation that reaches the FSAL is a READ, unless the COMPOUND fails first. */
+bool request_read_follows(const struct request *request);

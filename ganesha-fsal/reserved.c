@@ -1,0 +1,76 @@
+#include "ganesha-fsal/reserved.h"
+
+#include "format/sizes.h"
+#include "ganesha-fsal/below_xattr.h"
+
+bool reserved_is_name(const char *name)
+{
+    return strcmp(name, DIRECTORY_BODY_NAME) == 0 || strcmp(name, VOLUME_RECORD_NAME) == 0 ||
+           strcmp(name, PARKED_BODY_NAME) == 0;
+}
+
+int reserved_mark(struct handle *directory, const char *name, struct handle *file)
+{
+    char bytes[NFS4_FHSIZE];
+    struct gsh_buffdesc wire = {bytes, sizeof bytes};
+    struct xattr_value mark;
+
+    TRY(result_of(CALL_BELOW(directory, handle_to_wire, FSAL_DIGEST_NFSV4, &wire)));
+    if (below_xattr_get(file, name, &mark) == 0 &&
+        span_equal(span_of(mark.bytes, mark.size), span_of(bytes, wire.len)))
+        return 0;
+    return below_xattr_set(file, name, span_of(bytes, wire.len), SETXATTR4_EITHER);
+}
+
+int reserved_check(struct handle *file, const char *name)
+{
+    struct xattr_value mark;
+
+    return below_xattr_get(file, name, &mark);
+}
+
+static int find_directory_body(struct handle *directory, struct handle **out)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+    struct facts facts;
+
+    lock_set_share(&lock, handle_key(directory));
+    int result = below_lookup(directory, DIRECTORY_BODY_NAME, NULL, out);
+    if (result != -ENOENT)
+        return result;
+    /* A directory that has just been removed must not look damaged. */
+    TRY(below_facts(directory, &facts));
+    return facts.links ? -ENODATA : -ESTALE;
+}
+
+int reserved_body_of(struct handle *object, struct handle **out)
+{
+    AUTO(handle_release) struct handle *body = NULL;
+
+    if (handle_is_directory(object))
+        TRY(find_directory_body(object, &body));
+    else
+        body = handle_hold(object);
+    if (body->base.type != REGULAR_FILE)
+        return -ENODATA;
+    *out = TAKE(body);
+    return 0;
+}
+
+int reserved_directory_of(struct handle *body, struct handle **out)
+{
+    AUTO(handle_release) struct handle *directory = NULL;
+    AUTO(handle_release) struct handle *its_body = NULL;
+    struct xattr_value mark;
+    int result = below_xattr_get(body, DIRECTORY_BODY_NAME, &mark);
+
+    *out = NULL;
+    if (result < 0)
+        return result == -ENODATA ? 0 : result;
+    TRY(below_find(span_of(mark.bytes, mark.size), &directory));
+    TRY(reserved_body_of(directory, &its_body));
+    if (!handle_is_directory(directory) || !handle_same(its_body, body))
+        return -ESTALE;
+    *out = TAKE(directory);
+    return 0;
+}

@@ -1,0 +1,24 @@
+/*
+ * The files with reserved names: a directory's body and a volume's record.
+ *
+ * A handle does not tell a file's name or directory. So each of these files is marked with an xattr
+ * whose key is the reserved name and whose value is the directory's handle.
+ */
+#pragma once
+
+#include "ganesha-fsal/below.h"
+
+/* Where a directory's body waits, in the parent, until the directory has gone. */
+#define PARKED_BODY_NAME "rtnfs.parked"
+
+bool reserved_is_name(const char *name);
+
+/* Marks the file, unless its mark is right already. A copy of an export has new handles. */
+MUST_CHECK int reserved_mark(struct handle *directory, const char *name, struct handle *file);
+/* Zero if the file has this reserved name, and -ENODATA if not. */
+MUST_CHECK int reserved_check(struct handle *file, const char *name);
+
+/* The object's body, which for a file is itself. -ENODATA if it has none. Hold no lock. */
+MUST_CHECK int reserved_body_of(struct handle *object, struct handle **out);
+/* The directory whose body this is, or NULL for a file. Hold no lock. */
+MUST_CHECK int reserved_directory_of(struct handle *body, struct handle **out);

@@ -1,0 +1,85 @@
+/*
+ * A transaction (docs/transactions.md) is collected by stage.c, and then locked by commit.c, judged
+ * by check.c and carried out by apply.c.
+ */
+#pragma once
+
+#include "format/header.h"
+#include "format/stage.h"
+#include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/names.h"
+#include "ganesha-fsal/pipeline.h"
+#include "ganesha-fsal/request.h"
+#include "ganesha-fsal/reservation.h"
+
+enum {
+    TRANSACTION_EDITS_MAX = 100 /* Ganesha's limit on the operations in a COMPOUND */
+};
+
+struct edit {
+    enum edit_kind {
+        EDIT_WRITE,
+        EDIT_ALLOCATE,
+        EDIT_DEALLOCATE
+    } kind;
+    uint64_t offset;
+    uint64_t length;
+    const uint8_t *data; /* borrowed from the COMPOUND's arguments */
+};
+
+struct staged {
+    struct handle *body;      /* for a new object, its parent's body or the export's root */
+    struct handle *directory; /* whose body this is; only found when the mode is set */
+    struct stage stage;       /* its header is borrowed from the COMPOUND's arguments */
+    struct header header;
+    struct version version;
+    struct edit *edits;
+    unsigned edit_count;
+
+    /* What is stored, as read under the lock. Not for a new object. */
+    struct facts facts;
+    struct xattr_value old_bytes;
+    struct header old_header;
+};
+
+struct transaction {
+    const char *principal;
+    struct claimant claimant;
+    int64_t patience_ns; /* when it stops waiting for others' reservations */
+    bool durable;        /* a WRITE asked for stable storage */
+    bool committed;      /* whatever the result was */
+    bool applied;
+
+    struct staged *objects[TRANSACTION_OBJECTS_MAX]; /* those that exist already */
+    unsigned object_count;
+    struct staged *created;
+    struct edit edits[TRANSACTION_EDITS_MAX];
+    unsigned edit_count;
+    uint8_t *record;
+    size_t record_size;
+};
+
+/* These add to the current request's transaction. The first two begin one if need be. */
+MUST_CHECK int transaction_stage(struct handle *target, struct span value);
+MUST_CHECK int transaction_add_record(struct handle *target, struct span piece);
+MUST_CHECK int transaction_add_edit(struct handle *target, struct edit edit, bool durable);
+/* The current request's transaction, or -EPERM if none is open. */
+MUST_CHECK int transaction_current(struct transaction **out);
+/* Among the objects that exist already. NULL if the body is NULL or not staged. */
+struct staged *transaction_find(const struct transaction *transaction, const struct handle *body);
+void transaction_free(struct transaction *transaction);
+
+/* Applies all of the current request's transaction and this change, or none of it. */
+MUST_CHECK int transaction_commit(struct name_change *change);
+/* The same, for a change that creates an object. Gives MDCACHE its handle. */
+MUST_CHECK int transaction_commit_creation(struct name_change *change,
+                                           struct fsal_obj_handle **out);
+
+/* The rules that do not depend on what is stored. */
+MUST_CHECK int transaction_check_form(const struct transaction *transaction,
+                                      const struct name_change *change);
+/* The others. Everything is locked, and each stored header is the expected one. */
+MUST_CHECK int transaction_check_stored(const struct transaction *transaction,
+                                        const struct name_change *change);
+/* Everything is locked and checked. */
+MUST_CHECK int transaction_apply(struct transaction *transaction, struct name_change *change);
