@@ -53,20 +53,28 @@ def pytest_runtest_call(item):
     """Enforce the time limit. It takes a thread, since no signal gets through a hung mount."""
     marker = item.get_closest_marker("time_limit")
     limit = (marker.args[0] if marker else TIME_LIMIT_S) * (10 if item.config.option.long else 1)
+    expired = threading.Event()
 
     def expire():
+        expired.set()
         faulthandler.dump_traceback(sys.stderr)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         for rescue in _rescues[::-1]:
             rescue()
 
-    previous = signal.signal(signal.SIGUSR1, lambda *_: pytest.fail(f"timed out after {limit} s"))
+    def fail(*_):
+        pytest.fail(f"timed out after {limit} s")
+
+    signal.signal(signal.SIGUSR1, fail)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
     timer = threading.Timer(limit, expire)
     timer.start()
-    yield
+    outcome = yield
+    signal.signal(signal.SIGUSR1, lambda *_: None)
     timer.cancel()
     timer.join()
-    signal.signal(signal.SIGUSR1, previous)
+    if expired.is_set() and not outcome.excinfo:
+        fail()
 
 
 @pytest.fixture(scope="session")

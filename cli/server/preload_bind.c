@@ -22,3 +22,17 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *re
         close(ipv6);
     return next(name, service, &hints, pai) == 0 ? 0 : next(name, service, req, pai);
 }
+
+/* NFSv4 needs no rpcbind, and the machine's own NFS server must keep its entries there. */
+int rpcb_set(void);
+int rpcb_unset(void);
+
+int rpcb_set(void)
+{
+    return 1;
+}
+
+int rpcb_unset(void)
+{
+    return 1;
+}

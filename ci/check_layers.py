@@ -1,0 +1,108 @@
+"""Check that dependencies between folders point one way, and that the server links no key code.
+
+Usage: check_layers.py CHECKOUT [BUILD]
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# What each folder may include besides itself and common/: whole folders, or single headers.
+# A folder can only name those above it, which check_order enforces.
+LAYERS = {
+    "common": "",
+    "format": "",
+    "keymgmt": "format",
+    "rpcsec_gss": "",
+    "client-module/nfs": "rpcsec_gss",
+    "client-module/store": "rpcsec_gss client-module/nfs",
+    "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
+    "client-module/volume": "format keymgmt rpcsec_gss client-module/nfs client-module/store",
+    "client-module/fuse": "client-module/store",
+    "ganesha-fsal/hook": "rpcsec_gss",
+    "ganesha-fsal": "format keymgmt/record.h ganesha-fsal/hook",
+    "cli": "format keymgmt rpcsec_gss client-module/nfs client-module/store client-module/plain "
+    "client-module/volume client-module/fuse",
+    "cli/server": "rpcsec_gss/profile.h cli/command.h cli/options.h",
+}
+
+# Libraries whose headers only some folders may include.
+LIBRARIES = {
+    "fuse": "client-module/fuse",
+    "argon2": "keymgmt",
+    "gssapi/": "rpcsec_gss ganesha-fsal/hook",
+    "openssl/": "format keymgmt rpcsec_gss",
+}
+
+SERVER_LIBRARIES = ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so")
+KEY_CODE = "keymgmt/libkeymgmt.a"
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
+
+
+def layer_of(path: str) -> str | None:
+    return max(
+        (name for name in LAYERS if f"{path}/".startswith(f"{name}/")), key=len, default=None
+    )
+
+
+def check_order() -> Iterator[str]:
+    above: set[str | None] = set()
+    for layer, allowed in LAYERS.items():
+        for name in allowed.split():
+            if layer_of(name) not in above:
+                yield f"{layer} is allowed to use {name}, which is not above it in LAYERS"
+        above.add(layer)
+
+
+def may_include(layer: str, header: str, *, is_system: bool, is_test: bool) -> bool:
+    if ".." in header.split("/"):
+        return False
+    target = layer_of(header)
+    if target is not None:
+        return bool({target, header} & {layer, "common", *LAYERS[layer].split()})
+    owners = [folders for prefix, folders in LIBRARIES.items() if header.startswith(prefix)]
+    return not is_system or is_test or all(layer in folders.split() for folders in owners)
+
+
+def check_includes(checkout: Path) -> Iterator[str]:
+    folders = (path for path in checkout.iterdir() if not path.name.startswith((".", "build")))
+    for source in sorted(path for folder in folders for path in folder.rglob("*.[chx]")):
+        name = source.relative_to(checkout).as_posix()
+        layer = layer_of(name)
+        if layer is None:
+            if not name.startswith("tests/"):
+                yield f"{name} is in no layer; add its folder to LAYERS"
+            continue
+        for bracket, header in INCLUDE.findall(source.read_text()):
+            is_test = source.stem.endswith("_test")
+            if not may_include(layer, header, is_system=bracket == "<", is_test=is_test):
+                yield f"{name} includes {header}, which {layer}/ must not know of"
+
+
+def symbols(path: Path, *options: str) -> set[str]:
+    command = ["nm", "--format=just-symbols", *options, str(path)]
+    return set(
+        subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    )
+
+
+def check_links(build: Path) -> Iterator[str]:
+    key_code = symbols(build / KEY_CODE, "--defined-only", "--extern-only")
+    for library in SERVER_LIBRARIES:
+        for name in sorted(key_code & symbols(build / library)):
+            yield f"{library} links {name} from {KEY_CODE}; the server must hold no key code"
+
+
+def main() -> int:
+    faults = [*check_order(), *check_includes(Path(sys.argv[1]))]
+    for build in sys.argv[2:]:
+        faults += check_links(Path(build))
+    for fault in faults:
+        print(f"check_layers: {fault}", file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
