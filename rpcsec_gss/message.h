@@ -14,6 +14,7 @@ enum {
 };
 
 #define SEQUENCE_LIMIT UINT32_C(0x80000000)
+#define LAST_FRAGMENT UINT32_C(0x80000000) /* in a record mark */
 
 enum service {
     SERVICE_PRIVACY = 3,

@@ -4,7 +4,6 @@
 #include "rpcsec_gss/context.h"
 
 #define NO_DEADLINE INT64_MAX
-#define LAST_FRAGMENT UINT32_C(0x80000000)
 
 /*
  * Tries each address of the host, for 10 seconds in all. Returns the socket, which fails within

@@ -1,0 +1,17 @@
+shared_library(
+  'rtnfs-hook',
+  'access.c',
+  'accounts.c',
+  'compound.c',
+  'hook.c',
+  'records.c',
+  'service.c',
+  'streams.c',
+  'users.c',
+  implicit_include_directories: false,
+  dependencies: [acceptor, ganesha],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: 'lib/rtnfs',
+  install_rpath: ganesha_libdir,
+)

@@ -1,0 +1,86 @@
+#include "ganesha-fsal/hook/access.h"
+
+#include "common/text.h"
+#include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/service.h"
+#include "ganesha-fsal/hook/users.h"
+#include "rpcsec_gss/message.h"
+
+#include <gssapi/gssapi_krb5.h>
+#include <nfs_creds.h>
+#include <rpc/gss_internal.h>
+
+static _Atomic bool restricted[UINT16_MAX + 1];
+
+void access_restrict_export(uint16_t export_id)
+{
+    restricted[export_id] = true;
+}
+
+/*
+ * Loading the ids first bypasses Ganesha's own mapping, which makes root of any host/ principal,
+ * and its cache, which would keep a removed user.
+ */
+static bool map_caller(struct svc_req *req)
+{
+    const gss_buffer_desc *name;
+    char principal[256];
+    struct user user;
+
+    if (req->rq_msg.cb_cred.oa_flavor != RPCSEC_GSS || op_ctx->cred_flags & CREDS_LOADED ||
+        !users_in_use())
+        return true;
+    name = &SVCAUTH_PRIVATE(req->rq_auth)->cname;
+    if (text_format(principal, sizeof principal, "%.*s", (int)name->length,
+                    (const char *)name->value) < 0 ||
+        !users_find_principal(principal, &user))
+        return false;
+    op_ctx->original_creds.caller_uid = user.uid;
+    op_ctx->original_creds.caller_gid = user.gid;
+    op_ctx->cred_flags |= CREDS_LOADED;
+    return true;
+}
+
+/* Ganesha calls this whenever a COMPOUND enters an export, or asks SECINFO about one. */
+EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
+{
+    nfsstat4 status = map_caller(req) ? NEXT(nfs4_export_check_access)(req) : NFS4ERR_ACCESS;
+
+    if (status == NFS4ERR_ACCESS || !op_ctx->ctx_export ||
+        !restricted[op_ctx->ctx_export->export_id])
+        return status;
+    /* From here on only SECINFO reads these. It lists nothing, which access_advertise fills. */
+    op_ctx->export_perms.options &= ~EXPORT_OPTION_AUTH_TYPES;
+    if (!service_owns(req))
+        return NFS4ERR_WRONGSEC;
+    /* The site's mapping gives one anonymous id to all the principals that it does not know. */
+    return op_ctx->cred_flags & CREDS_ANON ? NFS4ERR_ACCESS : status;
+}
+
+static void advertise(SECINFO4res *result)
+{
+    SECINFO4resok *list = &result->SECINFO4res_u.resok4;
+
+    if (result->status != NFS4_OK || list->SECINFO4resok_len)
+        return;
+    list->SECINFO4resok_val = gsh_realloc(list->SECINFO4resok_val, sizeof(secinfo4));
+    list->SECINFO4resok_len = 1;
+    *list->SECINFO4resok_val = (secinfo4){
+        .flavor = RPCSEC_GSS,
+        .secinfo4_u.flavor_info.oid = {gss_mech_krb5->length, gss_mech_krb5->elements},
+        .secinfo4_u.flavor_info.qop = GSS_C_QOP_DEFAULT,
+        .secinfo4_u.flavor_info.service = (rpc_gss_svc_t)SERVICE_RT_PRIVACY,
+    };
+}
+
+void access_advertise(COMPOUND4res *results)
+{
+    for (u_int i = 0; i < results->resarray.resarray_len; i++) {
+        nfs_resop4 *result = &results->resarray.resarray_val[i];
+
+        if (result->resop == NFS4_OP_SECINFO)
+            advertise(&result->nfs_resop4_u.opsecinfo);
+        else if (result->resop == NFS4_OP_SECINFO_NO_NAME)
+            advertise(&result->nfs_resop4_u.opsecinfo_no_name);
+    }
+}

@@ -1,0 +1,9 @@
+/* Who may enter an export, as whom, and what SECINFO says about it. */
+#pragma once
+
+#include "ganesha-fsal/compat.h"
+
+void access_restrict_export(uint16_t export_id);
+
+/* Completes the results of SECINFO and SECINFO_NO_NAME for restricted exports. */
+void access_advertise(COMPOUND4res *results);

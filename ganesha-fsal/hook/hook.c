@@ -1,0 +1,71 @@
+/* Where every call enters the hook and every reply leaves it. */
+#include "ganesha-fsal/compat.h"
+
+#include "common/log.h"
+#include "ganesha-fsal/hook/access.h"
+#include "ganesha-fsal/hook/compound.h"
+#include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/service.h"
+
+EXPORTED const struct hook rtnfs_hook = {
+    .version = HOOK_VERSION,
+    .request = service_request,
+    .opcode = service_opcode,
+    .position = service_position,
+    .restrict_export = access_restrict_export,
+};
+
+static void log_to_ganesha(enum log_level level, const char *line)
+{
+    LogAtLevel(COMPONENT_DISPATCH, level == LOG_LEVEL_ERROR ? NIV_CRIT : NIV_WARN, "%s", line);
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    log_set_sink(log_to_ganesha);
+}
+
+/* Ganesha decodes a call straight after authenticating it, on the same thread. */
+static _Thread_local SVCAUTH *stock_auth;
+
+static bool decode_stock(struct svc_req *req)
+{
+    req->rq_auth = stock_auth;
+    if (!SVCAUTH_CHECKSUM(req))
+        return false;
+    compound_limit_caching(req, false);
+    return true;
+}
+
+/* Stands in for another flavour's authenticator until then, to see the decoded arguments. */
+static void watch_decoding(struct svc_req *req)
+{
+    static struct svc_auth_ops operations = {.svc_ah_checksum = decode_stock};
+    static SVCAUTH watcher = {.svc_ah_ops = &operations};
+
+    stock_auth = req->rq_auth;
+    req->rq_auth = &watcher;
+}
+
+EXPORTED enum auth_stat svc_auth_authenticate(struct svc_req *req, bool *no_dispatch)
+{
+    enum auth_stat status;
+
+    if (service_is_wanted(req))
+        return service_authenticate(req, no_dispatch);
+    status = NEXT(svc_auth_authenticate)(req, no_dispatch);
+    if (status == AUTH_OK && !*no_dispatch)
+        watch_decoding(req);
+    return status;
+}
+
+EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
+{
+    COMPOUND4res *results = compound_results(req);
+
+    if (results)
+        access_advertise(results);
+    if (service_owns(req) && !service_seal(req))
+        return svcerr_systemerr(req);
+    return NEXT(svc_sendreply)(req);
+}

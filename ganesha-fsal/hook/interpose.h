@@ -1,0 +1,15 @@
+/* The hook is preloaded, and works by standing in for functions that Ganesha and ntirpc call. */
+#pragma once
+
+#include <dlfcn.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* The definition that ours hides. It is looked up once for each place of use. */
+#define NEXT(function)                                                                             \
+    ({                                                                                             \
+        static void *_Atomic next_;                                                                \
+        if (!next_)                                                                                \
+            next_ = dlsym(RTLD_NEXT, #function);                                                   \
+        (__typeof__(function) *)next_;                                                             \
+    })
