@@ -32,3 +32,9 @@ MUST_CHECK int nfs_lock_set(struct nfs_open *open, const struct nfs_lock *lock);
 MUST_CHECK int nfs_lock_test(struct nfs_open *open, struct nfs_lock *lock);
 /* Whether the owner may hold any lock on this file. Never waits for the network. */
 bool nfs_lock_held(struct nfs_open *open, uint64_t owner);
+/*
+ * Whether a lock that was taken through this open went with the lease, or in a server restart. It
+ * is never taken again, and lock calls on the open give -EIO from then on. An unlock still takes
+ * effect. Never waits for the network.
+ */
+bool nfs_lock_lost(struct nfs_open *open);

@@ -1,0 +1,168 @@
+#include "client-module/nfs/engine.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+#define DRAIN_TIMEOUT_NS (5 * NS_PER_S)
+
+enum {
+    WORKERS_MAX = 4,
+    OWNER_RANDOM_BYTES = 16,
+};
+
+static enum rpc_security rpc_security_of(enum nfs_security security)
+{
+    if (security == NFS_SEC_SYS)
+        return RPC_SEC_SYS;
+    return security == NFS_SEC_KRB5P ? RPC_SEC_KRB5P : RPC_SEC_KRB5RT;
+}
+
+static struct nfs_client *allocate(const struct nfs_settings *settings)
+{
+    struct nfs_client *client = calloc(1, sizeof *client);
+
+    if (!client)
+        return NULL;
+    client->settings = (struct rpc_settings){
+        .host = strdup(settings->host),
+        .port = settings->port,
+        .program = NFS4_PROGRAM,
+        .version = NFS4_VERSION,
+        .security = rpc_security_of(settings->security),
+    };
+    client->link_count = MIN(MAX(settings->connections, 1), NFS_LINKS_MAX);
+    client->renewal_interval_ns = NS_PER_S;
+    pthread_mutex_init(&client->lock, NULL);
+    pthread_mutex_init(&client->state.lock, NULL);
+    pthread_mutex_init(&client->state.recovery, NULL);
+    pthread_cond_init(&client->wake_dispatcher, NULL);
+    pthread_cond_init(&client->wake_keeper, NULL);
+    pthread_cond_init(&client->drained, NULL);
+    return client;
+}
+
+/* The owner is random, since two mounts with one owner would cancel each other's state. */
+static int prepare(struct nfs_client *client)
+{
+    uint8_t random[OWNER_RANDOM_BYTES];
+    char digits[2 * sizeof random + 1];
+
+    if (!client || !client->settings.host)
+        return -ENOMEM;
+    TRY(random_fill(random, sizeof random));
+    text_hex(random, sizeof random, digits);
+    TRY(text_format(client->identity.owner, sizeof client->identity.owner, "rtnfs-%s", digits));
+    TRY(pool_new(WORKERS_MAX, &client->workers));
+    TRY(thread_start(&client->dispatcher, dispatcher_run, client));
+    client->has_dispatcher = true;
+    return 0;
+}
+
+static int fail_to_start(struct fault *fault, int error)
+{
+    return FAIL(fault, FAULT_OTHER,
+                "cannot start the NFS client (%s); check the limits on memory and threads",
+                strerror(-error));
+}
+
+int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,
+                   struct fault *fault)
+{
+    AUTO(nfs_client_free) struct nfs_client *client = allocate(settings);
+    int error = prepare(client);
+
+    if (error)
+        return fail_to_start(fault, error);
+    if (settings->security != NFS_SEC_SYS)
+        TRY(credentials_new(settings->profile, client->settings.host, &client->settings.credentials,
+                            fault));
+    TRY(keeper_mend(client, fault));
+    error = thread_start(&client->keeper, keeper_run, client);
+    if (error)
+        return fail_to_start(fault, error);
+    client->has_keeper = true;
+    *out = TAKE(client);
+    return 0;
+}
+
+static void drain_and_stop(struct nfs_client *client)
+{
+    int64_t deadline = clock_now_ns() + DRAIN_TIMEOUT_NS;
+    WITH_LOCK(&client->lock);
+
+    while (client->detached && client_is_connected(client) &&
+           cond_wait_until(&client->drained, &client->lock, deadline))
+        continue;
+    client->stopping = true;
+    dispatch_expire(client);
+    pthread_cond_signal(&client->wake_dispatcher);
+    pthread_cond_signal(&client->wake_keeper);
+    while (client->detached)
+        pthread_cond_wait(&client->drained, &client->lock);
+}
+
+void nfs_client_free(struct nfs_client *client)
+{
+    if (!client)
+        return;
+    drain_and_stop(client);
+    if (client->has_keeper)
+        pthread_join(client->keeper, NULL);
+    if (client->has_dispatcher)
+        pthread_join(client->dispatcher, NULL);
+    session_end(client);
+    keeper_free_links(client);
+    if (client->workers)
+        pool_free(client->workers);
+    if (client->settings.credentials)
+        credentials_free(client->settings.credentials);
+    free((char *)client->settings.host);
+    free(client);
+}
+
+const char *nfs_client_principal(const struct nfs_client *client)
+{
+    return client->settings.credentials ? credentials_principal(client->settings.credentials) : "";
+}
+
+void nfs_client_set_patient(struct nfs_client *client, bool patient)
+{
+    WITH_LOCK(&client->lock);
+
+    client->giving_up = !patient && !client_is_connected(client);
+    client->patient = patient;
+    dispatch_expire(client);
+}
+
+static struct rpc_status add_traffic(const struct nfs_link *link, struct nfs_status *out)
+{
+    struct rpc_status status;
+
+    rpc_client_status(link->rpc, &status, NULL);
+    out->bytes_sent += status.bytes_sent;
+    out->bytes_received += status.bytes_received;
+    return status;
+}
+
+void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
+{
+    const struct nfs_link *link;
+    WITH_LOCK(&client->lock);
+
+    *out = client->totals;
+    LL_FOREACH (client->retired, link)
+        add_traffic(link, out);
+    for (unsigned i = 0; i < client->link_count; i++) {
+        struct rpc_status status;
+
+        if (!client->links[i])
+            continue;
+        status = add_traffic(client->links[i], out);
+        out->connected |= !status.broken && client->phase == SESSION_READY;
+        if (!out->ticket_expiry || status.expiry < out->ticket_expiry)
+            out->ticket_expiry = status.expiry;
+    }
+}

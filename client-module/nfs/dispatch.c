@@ -1,0 +1,370 @@
+/* The way of a call to the wire, and the wait for its end. */
+#include "client-module/nfs/engine.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+/* The longest that an impatient caller waits on a server that answers: twice the usual grace. */
+#define CALL_LIFETIME_NS (180 * NS_PER_S)
+
+bool client_has_link(const struct nfs_client *client)
+{
+    for (unsigned i = 0; i < client->link_count; i++)
+        if (client->links[i] && !client->links[i]->broken)
+            return true;
+    return false;
+}
+
+bool client_is_connected(const struct nfs_client *client)
+{
+    return client->phase == SESSION_READY && client_has_link(client);
+}
+
+unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state state)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < client->slot_count; i++)
+        count += client->slots[i].state == state;
+    return count;
+}
+
+static int free_slot(const struct nfs_client *client)
+{
+    for (unsigned i = 0; i < client->slot_target; i++)
+        if (client->slots[i].state == SLOT_FREE)
+            return (int)i;
+    return NFS_NO_SLOT;
+}
+
+/* The oldest call that can be sent now. Given own, it passes over those that may be overtaken. */
+static struct nfs_call *next_sendable(const struct nfs_client *client, const struct nfs_call *own)
+{
+    bool has_slot = free_slot(client) != NFS_NO_SLOT;
+    int64_t now = clock_now_ns();
+    struct nfs_call *call;
+
+    if (client->phase == SESSION_NONE || !client_has_link(client))
+        return NULL;
+    DL_FOREACH (client->queue, call) {
+        bool may_pass = client->phase == SESSION_READY || call->flags & NFS_CALL_RECOVERY;
+
+        if (may_pass && call->due_ns <= now && (has_slot || call->slot != NFS_NO_SLOT) &&
+            (!own || call == own || call->ordered))
+            return call;
+    }
+    return NULL;
+}
+
+static void take_slot(struct nfs_client *client, struct nfs_call *call)
+{
+    struct nfs_slot *slot;
+
+    call->slot = free_slot(client);
+    slot = &client->slots[call->slot];
+    slot->state = SLOT_BUSY;
+    call->epoch = client->epoch;
+    call->sequence = (nfs4_sequence_args){.sequenceid = slot->sequenceid + 1, .slot = call->slot};
+    memcpy(call->sequence.sessionid, client->sessionid, sizeof client->sessionid);
+    for (unsigned i = 0; i < client->slot_count; i++)
+        if (client->slots[i].state == SLOT_BUSY)
+            call->sequence.highest_slot = i;
+}
+
+static struct nfs_link *take_link(struct nfs_client *client)
+{
+    struct nfs_link *link;
+
+    do
+        link = client->links[client->next_link++ % client->link_count];
+    while (!link || link->broken);
+    link->users++;
+    return link;
+}
+
+static void run_settling(struct job *job)
+{
+    call_settle((struct nfs_call *)job);
+}
+
+/* A server may answer before it has the whole call, so settling awaits the sender as well. */
+static void note_event(struct nfs_call *call)
+{
+    if (--call->awaited)
+        return;
+    if (call->has_waiter) {
+        call->phase = CALL_ARRIVED;
+        pthread_cond_signal(&call->changed);
+    } else {
+        call->phase = CALL_SETTLING;
+        call->settling.run = run_settling;
+        pool_submit(call->client->workers, &call->settling);
+    }
+}
+
+static void on_reply(struct rpc_call *rpc, void *context)
+{
+    struct nfs_call *call = context;
+    WITH_LOCK(&call->client->lock);
+
+    (void)rpc;
+    note_event(call);
+}
+
+/* Returns 1 once the call is sent, or 0 if there is nothing to send. A replay stays as it was. */
+static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_replay)
+{
+    struct rpc_request request;
+
+    if (call->rpc)
+        rpc_call_free(TAKE(call->rpc));
+    call->outcome = (struct nfs_outcome){0};
+    if (call->only_in_epoch && call->only_in_epoch != call->epoch)
+        return 0;
+    if (call->compose && !is_replay) {
+        compound_clear(call);
+        TRY(call->compose(call, call->context));
+        if (call->error || !call->op_count)
+            return call->error;
+    }
+    request = compound_request(call);
+    request.callback = on_reply;
+    request.context = call;
+    TRY(rpc_call_send(rpc, &request, &call->rpc));
+    return 1;
+}
+
+/* Drops the lock while it sends. */
+static void transmit(struct nfs_client *client, struct nfs_call *call)
+{
+    bool is_replay = call->slot != NFS_NO_SLOT;
+    struct nfs_link *link = take_link(client);
+    int result;
+
+    if (!is_replay)
+        take_slot(client, call);
+    if (!client->in_flight)
+        client->quiet_since_ns = clock_now_ns();
+    DL_DELETE(client->queue, call);
+    DL_APPEND(client->in_flight, call);
+    call->phase = CALL_IN_FLIGHT;
+    call->link = link;
+    call->awaited = 2;
+    pthread_mutex_unlock(&client->lock);
+    result = send_request(call, link->rpc, is_replay);
+    pthread_mutex_lock(&client->lock);
+    if (result > 0) {
+        client->totals.calls++;
+        note_event(call);
+    } else {
+        call_fail(call, result);
+    }
+}
+
+void dispatch_enqueue(struct nfs_call *call)
+{
+    struct nfs_client *client = call->client;
+    struct nfs_call *before = client->queue ? client->queue->prev : NULL;
+
+    while (before && before->serial > call->serial)
+        before = before == client->queue ? NULL : before->prev;
+    DL_APPEND_ELEM(client->queue, before, call);
+    call->phase = CALL_QUEUED;
+}
+
+static void admit(struct nfs_client *client, struct nfs_call *call)
+{
+    call->serial = client->next_serial++;
+    call->started_ns = clock_now_ns();
+    dispatch_enqueue(call);
+}
+
+/* The keeper never transmits, since it is the one to release a sender that is stuck. */
+static void start(struct nfs_client *client, struct nfs_call *call)
+{
+    if (call->error) {
+        call_finish(call, call->error);
+        return;
+    }
+    admit(client, call);
+    if (!(call->flags & NFS_CALL_RECOVERY) && !client->dispatching_ordered &&
+        next_sendable(client, call) == call)
+        transmit(client, call);
+    else
+        pthread_cond_signal(&client->wake_dispatcher);
+}
+
+void nfs_call_send(struct nfs_call *call)
+{
+    WITH_LOCK(&call->client->lock);
+
+    call->ordered = true;
+    start(call->client, call);
+}
+
+bool dispatch_detached(struct nfs_call *call)
+{
+    struct nfs_client *client = call->client;
+    WITH_LOCK(&client->lock);
+
+    if (client->detached >= NFS_DETACHED_MAX)
+        return false;
+    client->detached++;
+    call->flags |= NFS_CALL_DETACHED;
+    start(client, call);
+    return true;
+}
+
+/* The one place that decides when a call has waited long enough. */
+static int64_t deadline_of(const struct nfs_call *call)
+{
+    const struct nfs_client *client = call->client;
+    bool is_recovery = call->flags & NFS_CALL_RECOVERY;
+
+    if (client->stopping)
+        return 0;
+    if (is_recovery && call->phase == CALL_QUEUED &&
+        (client->phase == SESSION_NONE || !client_has_link(client)))
+        return 0;
+    if (!is_recovery && (client->patient || call->flags & NFS_CALL_DETACHED))
+        return INT64_MAX;
+    if (!is_recovery && client->giving_up)
+        return 0;
+    return MIN(MAX(call->started_ns, client->heard_ns) + NFS_SILENCE_NS,
+               call->started_ns + CALL_LIFETIME_NS);
+}
+
+/* A call in flight ends with its connection. The other calls on that one are replayed. */
+static void abandon(struct nfs_call *call, int error)
+{
+    call->abandoned = error;
+    if (call->phase == CALL_QUEUED) {
+        DL_DELETE(call->client->queue, call);
+        call_finish(call, error);
+    } else if (call->phase == CALL_IN_FLIGHT) {
+        rpc_client_break(call->link->rpc);
+    }
+}
+
+static void expire_list(struct nfs_call *list, int64_t now)
+{
+    struct nfs_call *call;
+    struct nfs_call *following;
+
+    DL_FOREACH_SAFE (list, call, following) {
+        if (deadline_of(call) <= now)
+            abandon(call, -ETIMEDOUT);
+        else
+            pthread_cond_signal(&call->changed);
+    }
+}
+
+void dispatch_expire(struct nfs_client *client)
+{
+    int64_t now = clock_now_ns();
+
+    expire_list(client->queue, now);
+    expire_list(client->in_flight, now);
+}
+
+static int await_finish(struct nfs_client *client, struct nfs_call *call)
+{
+    call->has_waiter = true;
+    if (call->phase == CALL_NEW)
+        start(client, call);
+    while (call->phase != CALL_FINISHED) {
+        int64_t deadline = deadline_of(call);
+
+        if (call->phase == CALL_ARRIVED) {
+            call->phase = CALL_SETTLING;
+            pthread_mutex_unlock(&client->lock);
+            call_settle(call);
+            pthread_mutex_lock(&client->lock);
+        } else if (call->abandoned || deadline == INT64_MAX) {
+            pthread_cond_wait(&call->changed, &client->lock);
+        } else if (deadline <= clock_now_ns()) {
+            abandon(call, -ETIMEDOUT);
+        } else {
+            cond_wait_until(&call->changed, &client->lock, deadline);
+        }
+    }
+    return call->error;
+}
+
+int nfs_call_wait(struct nfs_call *call)
+{
+    WITH_LOCK(&call->client->lock);
+
+    return await_finish(call->client, call);
+}
+
+int nfs_call_run(struct nfs_call *call)
+{
+    return nfs_call_wait(call);
+}
+
+void nfs_call_free(struct nfs_call *call)
+{
+    if (!call)
+        return;
+    if (call->ordered) {
+        WITH_LOCK(&call->client->lock);
+
+        await_finish(call->client, call);
+    }
+    compound_free(call);
+}
+
+/* A lone SEQUENCE renews the lease, and shows whether the server is still there. */
+static int64_t renew_when_due(struct nfs_client *client, int64_t now)
+{
+    int64_t due = MAX(client->heard_ns, client->renewed_ns) + client->renewal_interval_ns;
+    struct nfs_call *call;
+
+    if (due > now && !client->renewal_wanted)
+        return due;
+    client->renewal_wanted = false;
+    client->renewed_ns = now;
+    if (!client_is_connected(client) || client->detached > NFS_DETACHED_MAX)
+        return now;
+    call = nfs_call_new(client, NFS_CALL_DETACHED);
+    if (call) {
+        client->detached++;
+        admit(client, call);
+    }
+    return now;
+}
+
+static void idle(struct nfs_client *client)
+{
+    int64_t now = clock_now_ns();
+    int64_t until = renew_when_due(client, now);
+    const struct nfs_call *call;
+
+    DL_FOREACH (client->queue, call)
+        if (call->due_ns > now)
+            until = MIN(until, call->due_ns);
+    /* A call may have come due since the dispatcher last looked. */
+    if (!next_sendable(client, NULL))
+        cond_wait_until(&client->wake_dispatcher, &client->lock, until);
+}
+
+void *dispatcher_run(void *argument)
+{
+    struct nfs_client *client = argument;
+    WITH_LOCK(&client->lock);
+
+    while (!client->stopping) {
+        struct nfs_call *call = next_sendable(client, NULL);
+
+        if (!call) {
+            idle(client);
+            continue;
+        }
+        client->dispatching_ordered = call->ordered;
+        transmit(client, call);
+        client->dispatching_ordered = false;
+    }
+    return NULL;
+}

@@ -1,0 +1,142 @@
+/*
+ * The inside of a client.
+ *
+ * A call waits in the queue until there is a connection, a session and a slot. Its sender transmits
+ * it if that is so at once, and otherwise the dispatcher thread does. When the reply arrives, the
+ * call's waiter settles it, or else a worker does, so no slot depends on a caller coming back. The
+ * keeper thread mends connections and the session.
+ *
+ * Callers wait for the network in nfs_call_wait, and for a file's turn in lock.c.
+ *
+ * Lock order: a file's turn, nfs_state.recovery, nfs_state.lock, nfs_client.lock.
+ */
+#pragma once
+
+#include "client-module/nfs/compound.h"
+#include "client-module/nfs/state.h"
+#include "common/clock.h"
+
+/* How long a server may say nothing before it counts as lost. */
+#define NFS_SILENCE_NS (25 * NS_PER_S)
+
+enum {
+    NFS_SLOTS_MAX = 64,
+    NFS_LINKS_MAX = 16,
+    NFS_DETACHED_MAX = 256,
+};
+
+/* One connection. */
+struct nfs_link {
+    struct rpc_client *rpc;
+    unsigned users; /* calls in flight on it */
+    bool broken;
+    struct nfs_link *next; /* among the retired */
+};
+
+enum nfs_slot_state {
+    SLOT_FREE,
+    SLOT_BUSY,
+    SLOT_SPOILED, /* we do not know the server's sequence id, so only a new session frees it */
+};
+
+struct nfs_slot {
+    enum nfs_slot_state state;
+    uint32_t sequenceid; /* the last one that the server took */
+};
+
+enum nfs_session_phase {
+    SESSION_NONE,
+    SESSION_RECOVERING, /* only the keeper's calls pass */
+    SESSION_READY,
+};
+
+/* How the server knows this client. Only the keeper uses it. */
+struct nfs_identity {
+    char owner[64];
+    uint64_t incarnation;
+    uint64_t clientid;
+    uint32_t sequenceid; /* for the next CREATE_SESSION */
+    bool has_session;
+};
+
+struct nfs_client {
+    struct rpc_settings settings;
+    unsigned link_count;
+    struct pool *workers;
+    pthread_t dispatcher, keeper;
+    bool has_dispatcher, has_keeper;
+    struct nfs_identity identity;
+    struct nfs_state state;
+
+    pthread_mutex_t lock; /* guards all below */
+    pthread_cond_t wake_dispatcher;
+    pthread_cond_t wake_keeper;
+    pthread_cond_t drained; /* the last detached call has finished */
+    bool stopping;
+    bool patient;
+    bool giving_up; /* calls fail at once, until the server is heard again */
+
+    struct nfs_link *links[NFS_LINKS_MAX]; /* NULL where there is none; only the keeper writes */
+    struct nfs_link *retired;
+    unsigned next_link;
+
+    enum nfs_session_phase phase;
+    bool state_revoked; /* so the next session needs a new client id */
+    uint64_t epoch;     /* counts client ids; a stateid is good in one epoch */
+    nfs4_sessionid sessionid;
+    struct nfs_slot slots[NFS_SLOTS_MAX];
+    unsigned slot_count;
+    unsigned slot_target; /* how many the server would like us to use */
+
+    struct nfs_call *queue; /* by serial */
+    struct nfs_call *in_flight;
+    uint64_t next_serial;
+    bool dispatching_ordered;
+    unsigned detached;
+
+    int64_t renewal_interval_ns;
+    int64_t renewed_ns;
+    bool renewal_wanted;    /* at once */
+    int64_t heard_ns;       /* when the server last took a sequence id */
+    int64_t served_ns;      /* the same, leaving out the keeper's calls */
+    int64_t quiet_since_ns; /* from when calls have been in flight with no reply */
+
+    struct nfs_status totals; /* its bytes are those of links that have been freed */
+    bool in_trouble;          /* the last fault has not been put right */
+};
+
+/* dispatch.c. All but the first two need the lock. */
+
+void *dispatcher_run(void *argument);
+/* Takes the call, which nobody will wait for, unless there are too many such. */
+bool dispatch_detached(struct nfs_call *call);
+void dispatch_enqueue(struct nfs_call *call);
+bool client_has_link(const struct nfs_client *client);
+bool client_is_connected(const struct nfs_client *client);
+unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state state);
+/* Fails every call that has waited too long. Breaks the connections of those in flight. */
+void dispatch_expire(struct nfs_client *client);
+
+/* settle.c. All but the first need the lock. */
+
+/* Decodes the reply, then finishes the call or queues it again. */
+void call_settle(struct nfs_call *call);
+/* Takes a call out of flight, after a failure to send or receive. */
+void call_fail(struct nfs_call *call, int error);
+/* The call is in no list. A detached one is freed. */
+void call_finish(struct nfs_call *call, int error);
+void call_release_slot(struct nfs_call *call);
+
+/* session.c. For the keeper, with no call in flight and without the lock. */
+
+MUST_CHECK int session_establish(struct nfs_client *client, struct fault *fault);
+void session_end(struct nfs_client *client);
+
+/* keeper.c. All but the last are called without the lock. */
+
+/* Makes the connections that are missing, then the session if it is missing. */
+MUST_CHECK int keeper_mend(struct nfs_client *client, struct fault *fault);
+void *keeper_run(void *argument);
+void keeper_free_links(struct nfs_client *client);
+/* Keeps the fault for nfs_client_status, and logs it unless it is known. */
+void client_note_fault(struct nfs_client *client, const struct fault *fault);

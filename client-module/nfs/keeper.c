@@ -1,0 +1,240 @@
+/* The thread that keeps the connections, their contexts and the session alive. */
+#include "client-module/nfs/engine.h"
+#include "common/log.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+#include <utlist.h>
+
+#define TICK_NS (500 * NS_PER_MS)
+#define RETRY_FIRST_NS (25 * NS_PER_MS)
+#define RETRY_MAX_NS (2 * NS_PER_S)
+#define REPLACEMENT_INTERVAL_NS (2 * NS_PER_S)
+
+struct keeper {
+    struct nfs_client *client;
+    int64_t pause_ns; /* between attempts; grows until the server has served a call */
+    int64_t mended_ns;
+    int64_t replaced_ns;
+};
+
+/* A command reports its own failure, so only a mount, which is patient, logs. */
+void client_note_fault(struct nfs_client *client, const struct fault *fault)
+{
+    bool known = client->in_trouble && strcmp(fault->text, client->totals.last_fault.text) == 0;
+
+    if (!known && client->patient)
+        log_warning("%s", fault->text);
+    client->totals.last_fault = *fault;
+    client->in_trouble = true;
+}
+
+static void retire(struct nfs_client *client, unsigned index)
+{
+    struct nfs_link *link = TAKE(client->links[index]);
+
+    if (link)
+        LL_PREPEND(client->retired, link);
+}
+
+/* Calls in flight stay on the link that this one replaces. */
+static int connect_link(struct nfs_client *client, unsigned index, struct fault *fault)
+{
+    AUTO_FREE struct nfs_link *link = calloc(1, sizeof *link);
+
+    if (!link)
+        return FAIL(fault, FAULT_OTHER, "out of memory; free some");
+    TRY(rpc_client_new(&client->settings, &link->rpc, fault));
+
+    WITH_LOCK(&client->lock);
+    client->totals.reconnects += client->epoch && !client->links[index];
+    retire(client, index);
+    client->links[index] = TAKE(link);
+    pthread_cond_signal(&client->wake_dispatcher);
+    return 0;
+}
+
+static struct nfs_link *take_unused_link(struct nfs_client *client)
+{
+    struct nfs_link *link;
+    struct rpc_status status;
+    WITH_LOCK(&client->lock);
+
+    LL_SEARCH_SCALAR(client->retired, link, users, 0);
+    if (!link)
+        return NULL;
+    LL_DELETE(client->retired, link);
+    rpc_client_status(link->rpc, &status, NULL);
+    client->totals.bytes_sent += status.bytes_sent;
+    client->totals.bytes_received += status.bytes_received;
+    return link;
+}
+
+static void free_unused_links(struct nfs_client *client)
+{
+    struct nfs_link *link;
+
+    while ((link = take_unused_link(client))) {
+        rpc_client_free(link->rpc);
+        free(link);
+    }
+}
+
+void keeper_free_links(struct nfs_client *client)
+{
+    for (unsigned i = 0; i < client->link_count; i++)
+        retire(client, i);
+    free_unused_links(client);
+}
+
+static bool session_can_be_made(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    return client->phase == SESSION_NONE && !client->in_flight && client_has_link(client);
+}
+
+int keeper_mend(struct nfs_client *client, struct fault *fault)
+{
+    int error = 0;
+
+    for (unsigned i = 0; i < client->link_count && !error; i++)
+        if (!client->links[i])
+            error = connect_link(client, i, fault);
+    if (session_can_be_made(client))
+        TRY(session_establish(client, fault));
+    return error;
+}
+
+/* TCP notices a dead host, but not a server that has stopped with its connections open. */
+static void break_if_silent(struct nfs_client *client)
+{
+    struct nfs_call *call;
+    struct fault fault;
+
+    if (!client->in_flight || clock_now_ns() - client->quiet_since_ns < NFS_SILENCE_NS)
+        return;
+    client->quiet_since_ns = clock_now_ns();
+    DL_FOREACH (client->in_flight, call)
+        rpc_client_break(call->link->rpc);
+    fault_set(&fault, FAULT_UNREACHABLE, "%s has stopped answering; check the server and network",
+              client->settings.host);
+    client_note_fault(client, &fault);
+}
+
+/* Returns whether anything is missing that can be made now. */
+static bool inspect(struct nfs_client *client)
+{
+    bool link_missing = false;
+    WITH_LOCK(&client->lock);
+
+    break_if_silent(client);
+    for (unsigned i = 0; i < client->link_count; i++) {
+        struct rpc_status status = {0};
+        struct fault fault;
+
+        if (client->links[i])
+            rpc_client_status(client->links[i]->rpc, &status, &fault);
+        if (status.broken && !client->in_trouble)
+            client_note_fault(client, &fault);
+        if (status.broken || (client->links[i] && client->links[i]->broken))
+            retire(client, i);
+        link_missing |= !client->links[i];
+    }
+    /* Waiting for an idle moment keeps the replies that other slots have cached. */
+    if (client_count_slots(client, SLOT_SPOILED) && !client_count_slots(client, SLOT_BUSY))
+        client->phase = SESSION_NONE;
+    return link_missing || (client->phase == SESSION_NONE && !client->in_flight);
+}
+
+static void report(struct nfs_client *client, const struct fault *fault)
+{
+    WITH_LOCK(&client->lock);
+
+    client_note_fault(client, fault);
+}
+
+static void mend(struct keeper *keeper)
+{
+    struct nfs_client *client = keeper->client;
+    struct fault fault;
+
+    if (clock_now_ns() < keeper->mended_ns + keeper->pause_ns)
+        return;
+    if (keeper_mend(client, &fault) < 0)
+        report(client, &fault);
+    keeper->mended_ns = clock_now_ns();
+    keeper->pause_ns = MIN(MAX(2 * keeper->pause_ns, RETRY_FIRST_NS), RETRY_MAX_NS);
+
+    /* An idle client too must find out about a restart before the grace period ends. */
+    WITH_LOCK(&client->lock);
+    client->renewal_wanted = client_is_connected(client);
+    pthread_cond_signal(&client->wake_dispatcher);
+}
+
+static void replace_ageing_links(struct keeper *keeper)
+{
+    struct nfs_client *client = keeper->client;
+    int error = 0;
+
+    if (clock_now_ns() < keeper->replaced_ns + REPLACEMENT_INTERVAL_NS)
+        return;
+    for (unsigned i = 0; i < client->link_count && !error; i++) {
+        struct rpc_status status;
+        struct fault fault;
+
+        rpc_client_status(client->links[i]->rpc, &status, NULL);
+        if (!status.replace_at || time(NULL) < status.replace_at)
+            continue;
+        error = connect_link(client, i, &fault);
+        keeper->replaced_ns = clock_now_ns();
+        if (error)
+            report(client, &fault);
+    }
+}
+
+static void notice_recovery(struct keeper *keeper)
+{
+    struct nfs_client *client = keeper->client;
+    WITH_LOCK(&client->lock);
+
+    if (!keeper->pause_ns || !client_is_connected(client) || client->served_ns < keeper->mended_ns)
+        return;
+    keeper->pause_ns = 0;
+    if (client->in_trouble && client->patient)
+        log_info("%s is answering again", client->settings.host);
+    client->in_trouble = false;
+}
+
+/* Returns false when it is time to stop. */
+static bool rest(struct keeper *keeper, bool needs_mending)
+{
+    struct nfs_client *client = keeper->client;
+    int64_t until = clock_now_ns() + TICK_NS;
+    WITH_LOCK(&client->lock);
+
+    if (needs_mending)
+        until = MIN(until, keeper->mended_ns + keeper->pause_ns);
+    /* A signal is missed while the keeper is at work, so look before sleeping. */
+    if (!client->stopping && (needs_mending || client_is_connected(client) || client->in_flight))
+        cond_wait_until(&client->wake_keeper, &client->lock, until);
+    return !client->stopping;
+}
+
+void *keeper_run(void *argument)
+{
+    struct keeper keeper = {.client = argument};
+    bool needs_mending;
+
+    do {
+        notice_recovery(&keeper);
+        needs_mending = inspect(keeper.client);
+        free_unused_links(keeper.client);
+        if (needs_mending)
+            mend(&keeper);
+        else
+            replace_ageing_links(&keeper);
+    } while (rest(&keeper, needs_mending));
+    return NULL;
+}
