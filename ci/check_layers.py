@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # What each folder may include besides itself and common/: whole folders, or single headers.
-# A folder can only name those above it, which check_order enforces.
+# A folder can only name those above it, which check_order enforces. A header that two folders
+# share, one inside the other, has a row of its own.
 LAYERS = {
     "common": "",
     "format": "",
@@ -21,11 +22,13 @@ LAYERS = {
     "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
     "client-module/volume": "format keymgmt rpcsec_gss client-module/nfs client-module/store",
     "client-module/fuse": "client-module/store",
-    "ganesha-fsal/hook": "rpcsec_gss",
-    "ganesha-fsal": "format keymgmt/record.h ganesha-fsal/hook",
+    "ganesha-fsal/compat.h": "",
+    "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
+    "ganesha-fsal": "format keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
+    "cli/server/process.h": "",
     "cli": "format keymgmt rpcsec_gss client-module/nfs client-module/store client-module/plain "
-    "client-module/volume client-module/fuse",
-    "cli/server": "rpcsec_gss/profile.h cli/command.h cli/options.h",
+    "client-module/volume client-module/fuse cli/server/process.h",
+    "cli/server": "rpcsec_gss/profile.h cli/command.h cli/options.h cli/server/process.h",
 }
 
 # Libraries whose headers only some folders may include.
@@ -42,9 +45,8 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
 def layer_of(path: str) -> str | None:
-    return max(
-        (name for name in LAYERS if f"{path}/".startswith(f"{name}/")), key=len, default=None
-    )
+    holders = [name for name in LAYERS if f"{path}/".startswith(f"{name}/")]
+    return max(holders, key=len) if holders else None
 
 
 def check_order() -> Iterator[str]:

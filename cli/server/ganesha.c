@@ -64,8 +64,6 @@ static int link_library(const char *bin, const struct library *library, struct f
         if (text_format(path, sizeof path, "%s/%s/%s", bin, places[i], library->name) == 0 &&
             access(path, R_OK) == 0)
             return link_plugin(library->name, path, fault);
-    if (library < libraries + 2)
-        return 0; // BOOTSTRAP
     return FAIL(fault, FAULT_OTHER, "%s is missing from %s/%s; build or install rtnfs again",
                 library->name, bin, places[1]);
 }
@@ -213,8 +211,7 @@ static int configure(const struct folder *folder, struct fault *fault)
     char encrypted[EXPORT_TEXT_MAX] = "";
     char plain[EXPORT_TEXT_MAX] = "";
 
-    if (access("run/plugins/libfsalrtp.so", F_OK) == 0) // BOOTSTRAP
-        TRY(format_export(folder, &encrypted_export, encrypted));
+    TRY(format_export(folder, &encrypted_export, encrypted));
     if (settings->plain)
         TRY(format_export(folder, &plain_export, plain));
     TRY(folder_write("run/idmapd.conf", fault,
@@ -267,7 +264,8 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
         "MALLOC_MMAP_THRESHOLD_=16777216",
         "MALLOC_TRIM_THRESHOLD_=67108864",
         "MALLOC_TOP_PAD_=4194304",
-        /* Ganesha would otherwise announce itself on the system's bus. */
+        /* Or else it updates the machine's cache of disks, and joins the system's bus. */
+        "BLKID_FILE=run/blkid.tab",
         "DBUS_SYSTEM_BUS_ADDRESS=unix:path=run/no-bus",
 #ifdef SANITIZER_RUNTIME
         /* Ganesha itself frees little before it exits. */

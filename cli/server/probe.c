@@ -198,7 +198,6 @@ static int probe_export(const struct folder *folder, const char name[5], struct 
 
 int probe_nfs(const struct folder *folder, struct fault *fault)
 {
-    if (access("run/plugins/libfsalrtp.so", F_OK) == 0) // BOOTSTRAP
-        TRY(probe_export(folder, "rtnfs", fault));
+    TRY(probe_export(folder, "rtnfs", fault));
     return folder->settings.plain ? probe_export(folder, "plain", fault) : 0;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* docs/server.md has the measurements behind this choice. */
-#define ENCTYPE "aes256-cts-hmac-sha1-96"
+#define ENCTYPE "aes128-cts-hmac-sha1-96"
 #define NAME_FILE "kdc/realm"
 #define NEW_KEYTAB "run/new.keytab"
 

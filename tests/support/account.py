@@ -152,6 +152,13 @@ class Account:
 
         return in_child(enter_and_call)
 
+    def allow_sudo(self):
+        """Let this user run anything through sudo, in the namespace only."""
+        rules = self._folder / "sudoers"
+        rules.write_text(f"Defaults !fqdn, !syslog\n{self.name} ALL=(ALL) NOPASSWD: ALL\n")
+        rules.chmod(0o440)
+        self.run("mount", "--bind", rules, "/etc/sudoers", root=True)
+
     def own_copy(self, path):
         """Copy a private file, such as a profile, into the home folder. Return the copy."""
         copy = Path(shutil.copy(path, self.home))
