@@ -34,3 +34,7 @@ rpcsec_gss = declare_dependency(
   ),
   dependencies: rpcsec_gss_needs,
 )
+
+test('profile', executable('profile_test', 'profile_test.c', dependencies: [profile, cmocka]))
+test('wire', executable('wire_test', 'wire_test.c', dependencies: [acceptor, cmocka]))
+executable('client_driver', 'client_driver.c', dependencies: rpcsec_gss)
