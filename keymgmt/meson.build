@@ -30,3 +30,7 @@ keymgmt = declare_dependency(
   ),
   dependencies: keymgmt_needs,
 )
+
+foreach name : ['cipher', 'keyring', 'passphrase']
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [keymgmt, cmocka]))
+endforeach
