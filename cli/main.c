@@ -3,16 +3,29 @@
 #include "cli/options.h"
 #include "common/log.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 static const struct command commands[] = {
+    {"unmount", "write everything out and unmount", command_unmount},
+    {"status", "show the state of a mount", command_status},
     {"server", "set up and run a server", command_server},
     {0},
 };
 
+/* Were standard output closed, the next socket would take its place, and be sent a recovery key. */
+static int occupy_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return -errno;
+    return 0;
+}
+
 static int run(int argc, char **argv, struct fault *fault)
 {
+    TRY(occupy_standard_descriptors());
     if (argc == 2 && strcmp(argv[1], "--version") == 0) {
         printf("rtnfs %s\n", RTNFS_VERSION);
         return 0;

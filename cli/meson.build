@@ -1,2 +1,13 @@
 subdir('server')
-executable('rtnfs', 'main.c', 'options.c', dependencies: [common, server_commands], install: true)
+
+executable(
+  'rtnfs',
+  'control.c',
+  'main.c',
+  'mount_table.c',
+  'options.c',
+  'status.c',
+  'unmount.c',
+  dependencies: [common, server_commands, dependency('jansson'), dependency('mount')],
+  install: true,
+)

@@ -1,0 +1,280 @@
+#include "cli/control.h"
+
+#include "common/clock.h"
+#include "common/pool.h"
+#include "common/text.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+#include <sys/un.h>
+
+/*
+ * The name ends in the daemon's start time. So another user cannot claim it in advance, and a
+ * daemon that is still leaving does not block the next mount to get its device number.
+ */
+#define NAME_PREFIX "rtnfs/%u:%u/"
+
+enum {
+    SYNCS_MAX = 16,
+    REQUEST_BYTES_MAX = 64,
+    REPLY_BYTES_MAX = 128 * 1024,
+    REQUEST_WAIT_MS = 1000,
+    ACCEPT_RETRY_MS = 100,
+};
+
+struct control {
+    int listener;
+    pthread_t thread;
+    struct pool *pool;
+    struct control_handlers handlers;
+    atomic_uint syncs;
+};
+
+struct sync_job {
+    struct job job;
+    struct control *control;
+    int connection;
+};
+
+DEFINE_AUTO(FILE, fclose)
+
+static socklen_t address_of(dev_t device, uint64_t started, struct sockaddr_un *out)
+{
+    *out = (struct sockaddr_un){.sun_family = AF_UNIX};
+    return offsetof(struct sockaddr_un, sun_path) + 1 +
+           snprintf(out->sun_path + 1, sizeof out->sun_path - 1, NAME_PREFIX "%" PRIu64,
+                    major(device), minor(device), started);
+}
+
+static struct ucred peer_of(int connection)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+        return (struct ucred){.uid = (uid_t)-1};
+    return peer;
+}
+
+static bool peer_is_trusted(int connection, uid_t owner)
+{
+    uid_t uid = peer_of(connection).uid;
+
+    return uid == owner || uid == 0;
+}
+
+static ssize_t receive(int connection, int timeout_ms, void *buffer, size_t capacity)
+{
+    struct pollfd wanted = {.fd = connection, .events = POLLIN};
+
+    if (TEMP_FAILURE_RETRY(poll(&wanted, 1, timeout_ms)) == 0)
+        return -ETIMEDOUT;
+
+    ssize_t size = recv(connection, buffer, capacity, MSG_DONTWAIT);
+    return size > 0 ? size : -ESRCH;
+}
+
+/* Takes the reply. A caller that has left is no fault of the daemon's. */
+static void answer(int connection, json_t *reply)
+{
+    AUTO_FREE char *text = json_dumps(reply, JSON_COMPACT);
+
+    json_decref(reply);
+    if (text)
+        send(connection, text, strlen(text), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void answer_errno(int connection, int result)
+{
+    answer(connection, json_pack("{si}", "errno", -result));
+}
+
+static void run_sync(struct job *job)
+{
+    AUTO_FREE struct sync_job *sync = (struct sync_job *)job;
+    AUTO_CLOSE int connection = sync->connection;
+    struct control *control = sync->control;
+
+    answer_errno(connection, control->handlers.sync(control->handlers.context));
+    control->syncs--;
+}
+
+/* On another thread, so that status still answers while a sync waits for the server. */
+static int start_sync(struct control *control, int connection)
+{
+    struct sync_job *sync = control->syncs < SYNCS_MAX ? malloc(sizeof *sync) : NULL;
+
+    if (!sync)
+        return -EAGAIN;
+    *sync = (struct sync_job){.job.run = run_sync, .control = control, .connection = connection};
+    control->syncs++;
+    pool_submit(control->pool, &sync->job);
+    return 0;
+}
+
+static void serve_one(struct control *control, int accepted)
+{
+    AUTO_CLOSE int connection = accepted;
+    char request[REQUEST_BYTES_MAX + 1] = "";
+    int result = -EOPNOTSUPP;
+
+    if (!peer_is_trusted(connection, geteuid()) ||
+        receive(connection, REQUEST_WAIT_MS, request, REQUEST_BYTES_MAX) < 0)
+        return;
+    if (strcmp(request, CONTROL_STATUS) == 0) {
+        answer(connection, control->handlers.status(control->handlers.context));
+        return;
+    }
+    if (strcmp(request, CONTROL_SYNC) == 0)
+        result = start_sync(control, connection);
+    if (result < 0)
+        answer_errno(connection, result);
+    else
+        connection = -1;
+}
+
+static void *serve(void *argument)
+{
+    struct control *control = argument;
+
+    for (;;) {
+        int connection = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC);
+
+        if (connection >= 0)
+            serve_one(control, connection);
+        else if (errno == EINVAL) /* control_free has shut the listener down */
+            return NULL;
+        else
+            poll(NULL, 0, ACCEPT_RETRY_MS);
+    }
+}
+
+int control_new(dev_t device, struct control_handlers handlers, struct control **out)
+{
+    AUTO_FREE struct control *control = calloc(1, sizeof *control);
+    AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address;
+    socklen_t size = address_of(device, clock_now_ns(), &address);
+    int result;
+
+    if (!control)
+        return -ENOMEM;
+    if (listener < 0 || bind(listener, &address, size) || listen(listener, SOMAXCONN))
+        return -errno;
+    control->listener = listener;
+    control->handlers = handlers;
+    TRY(pool_new(1, &control->pool));
+    result = thread_start(&control->thread, serve, control);
+    if (result < 0) {
+        pool_free(control->pool);
+        return result;
+    }
+    listener = -1;
+    *out = TAKE(control);
+    return 0;
+}
+
+void control_free(struct control *control)
+{
+    shutdown(control->listener, SHUT_RDWR);
+    pthread_join(control->thread, NULL);
+    close(control->listener);
+    pool_free(control->pool);
+    free(control);
+}
+
+static int connect_to(const struct mount_entry *mount, uint64_t started)
+{
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_un address;
+    socklen_t size = address_of(mount->device, started, &address);
+
+    if (connection >= 0 &&
+        (connect(connection, &address, size) || !peer_is_trusted(connection, mount->owner))) {
+        close(connection);
+        return -ESRCH;
+    }
+    return connection;
+}
+
+/* Connects to the newest socket that has the mount's name and its owner. */
+static int find_daemon(const struct mount_entry *mount)
+{
+    AUTO(fclose) FILE *sockets = fopen("/proc/net/unix", "re");
+    char prefix[64];
+    char line[512];
+    uint64_t newest = 0;
+    int found = -ESRCH;
+
+    if (!sockets)
+        return -errno;
+    TRY(text_format(prefix, sizeof prefix, " @" NAME_PREFIX, major(mount->device),
+                    minor(mount->device)));
+    while (fgets(line, sizeof line, sockets)) {
+        const char *name = strstr(line, prefix);
+        uint64_t started = name ? strtoull(name + strlen(prefix), NULL, 10) : 0;
+        int connection = started > newest ? connect_to(mount, started) : -1;
+
+        if (connection >= 0) {
+            close_scoped(&found);
+            found = connection;
+            newest = started;
+        }
+    }
+    return found;
+}
+
+int control_send(const struct mount_entry *mount, const char *request)
+{
+    int connection = find_daemon(mount);
+
+    if (connection >= 0 && send(connection, request, strlen(request), MSG_NOSIGNAL) < 0) {
+        close(connection);
+        return -ESRCH;
+    }
+    return connection;
+}
+
+pid_t control_peer(int connection)
+{
+    return peer_of(connection).pid;
+}
+
+int control_receive(int connection, int timeout_ms, json_t **reply)
+{
+    AUTO_FREE char *text = malloc(REPLY_BYTES_MAX);
+    ssize_t size = text ? receive(connection, timeout_ms, text, REPLY_BYTES_MAX) : -ENOMEM;
+
+    if (size < 0)
+        return (int)size;
+    *reply = json_loadb(text, size, 0, NULL);
+    return *reply ? 0 : -EBADMSG;
+}
+
+int control_status(const struct mount_entry *mount, json_t **reply, struct fault *fault)
+{
+    AUTO_CLOSE int connection = control_send(mount, CONTROL_STATUS);
+    int result =
+        connection < 0 ? connection : control_receive(connection, CONTROL_PATIENCE_MS, reply);
+
+    if (result == -ESRCH)
+        return FAIL(fault, FAULT_OTHER,
+                    "the daemon of '%.500s' has died, or is in another network namespace; run "
+                    "'rtnfs unmount' on it, and mount again",
+                    mount->path);
+    if (result == -ETIMEDOUT)
+        return FAIL(fault, FAULT_OTHER,
+                    "the daemon of '%.500s', process %d, does not answer; resume it if it is "
+                    "stopped, or use 'rtnfs unmount --force'",
+                    mount->path, control_peer(connection));
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot ask the daemon of '%.500s': %s; try again",
+                    mount->path, strerror(-result));
+    return 0;
+}

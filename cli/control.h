@@ -1,0 +1,47 @@
+/*
+ * The local socket on which a mount's daemon takes requests. Its abstract name comes from the
+ * mount's device number, so finding it needs no environment. A connection carries one word, and
+ * one JSON object back. Each side checks the other's uid.
+ */
+#pragma once
+
+#include "cli/mount_table.h"
+
+#include <jansson.h>
+
+#define CONTROL_STATUS "status"
+#define CONTROL_SYNC "sync" /* the reply has "errno", which is zero for success */
+
+DEFINE_AUTO(json_t, json_decref)
+
+/* The daemon's side. */
+
+struct control_handlers {
+    json_t *(*status)(void *context); /* must not block */
+    int (*sync)(void *context);
+    void *context;
+};
+
+struct control;
+
+/* Answers on threads of its own. */
+MUST_CHECK int control_new(dev_t device, struct control_handlers handlers, struct control **out);
+/* Waits for the requests in progress. */
+void control_free(struct control *control);
+DEFINE_AUTO(struct control, control_free)
+
+/* The caller's side. */
+
+enum {
+    CONTROL_PATIENCE_MS = 3000 /* for a request that does not wait on the network */
+};
+
+/* Returns the connection, for the caller to close. -ESRCH if the mount has no daemon. */
+MUST_CHECK int control_send(const struct mount_entry *mount, const char *request);
+/* The daemon at the other end, or zero if this PID namespace cannot see it. */
+pid_t control_peer(int connection);
+/* -ETIMEDOUT leaves the connection usable. -ESRCH if the daemon has gone. */
+MUST_CHECK int control_receive(int connection, int timeout_ms, json_t **reply);
+
+/* A whole status request, with a fault for a daemon that is dead or silent. */
+MUST_CHECK int control_status(const struct mount_entry *mount, json_t **reply, struct fault *fault);

@@ -1,0 +1,27 @@
+/* Finds mounts in the kernel's table. Never sends an rtnfs mount a request, since it may be hung.
+ */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct mount_entry {
+    char path[PATH_MAX]; /* absolute, with no symbolic link */
+    bool mounted;        /* something is mounted at path */
+    bool is_rtnfs;       /* the rest is set only with this */
+    dev_t device;
+    uid_t owner;
+    bool has_twin; /* it is bound to another path too */
+};
+
+/* A path that does not exist is simply not mounted. */
+MUST_CHECK int mount_table_look_up(const char *path, struct mount_entry *out, struct fault *fault);
+/* Fails if anything is mounted at path. */
+MUST_CHECK int mount_table_require_free(const char *path, struct mount_entry *out,
+                                        struct fault *fault);
+/* Fails unless path is an rtnfs mount of the caller's. Root may have anyone's. */
+MUST_CHECK int mount_table_find_own(const char *path, struct mount_entry *out, struct fault *fault);

@@ -1,0 +1,176 @@
+/* rtnfs unmount: writes everything out, unmounts, and waits for the daemon to leave. */
+#include "cli/command.h"
+#include "cli/control.h"
+#include "cli/options.h"
+#include "cli/server/process.h"
+#include "common/log.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/pidfd.h>
+
+enum {
+    CHECK_EVERY_MS = 500,
+    /* With the server lost or silent for so many checks, stop waiting for it. */
+    CHECKS_DISCONNECTED_MAX = 4,
+    CHECKS_SILENT_MAX = 120,
+    CHECKS_SILENT_FORCED_MAX = 10,
+    EXIT_WAIT_MS = 30000,
+    EXIT_WAIT_FORCED_MS = 2000,
+};
+
+/* Tells a sync that is slow from one that is stuck. */
+struct watch {
+    unsigned silent_max;
+    unsigned silent;
+    unsigned disconnected;
+    json_int_t bytes_received;
+};
+
+static json_int_t count_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static int check_progress(const struct mount_entry *mount, struct watch *watch, struct fault *fault)
+{
+    AUTO(json_decref) json_t *status = NULL;
+    json_int_t received;
+
+    TRY(control_status(mount, &status, fault));
+    received = count_in(status, "bytes_received");
+    watch->silent = received == watch->bytes_received ? watch->silent + 1 : 0;
+    watch->bytes_received = received;
+    watch->disconnected =
+        json_is_true(json_object_get(status, "connected")) ? 0 : watch->disconnected + 1;
+    if (watch->disconnected < CHECKS_DISCONNECTED_MAX && watch->silent < watch->silent_max)
+        return 0;
+    return FAIL(fault, FAULT_UNREACHABLE,
+                "the server does not answer, and '%.500s' has %lld bytes unwritten; wait for the "
+                "server, or give them up with --force",
+                mount->path, count_in(status, "unwritten_bytes"));
+}
+
+static int await_sync(const struct mount_entry *mount, int connection, bool force,
+                      struct fault *fault)
+{
+    struct watch watch = {.silent_max = force ? CHECKS_SILENT_FORCED_MAX : CHECKS_SILENT_MAX};
+    AUTO(json_decref) json_t *reply = NULL;
+    int result;
+
+    while ((result = control_receive(connection, CHECK_EVERY_MS, &reply)) == -ETIMEDOUT)
+        TRY(check_progress(mount, &watch, fault));
+    if (result == 0)
+        result = -(int)count_in(reply, "errno");
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot write out what '%.500s' holds: %s; see 'rtnfs status', or give it up "
+                    "with --force",
+                    mount->path, strerror(-result));
+    return 0;
+}
+
+static int unmount_as_root(const char *path, bool force, struct fault *fault)
+{
+    if (umount2(path, UMOUNT_NOFOLLOW | (force ? MNT_FORCE | MNT_DETACH : 0)) == 0)
+        return 0;
+    if (errno == EBUSY)
+        return -EBUSY;
+    return FAIL(fault, errno == EPERM ? FAULT_DENIED : FAULT_OTHER,
+                "cannot unmount '%.500s': %s; unmount it from where it was mounted", path,
+                strerror(errno));
+}
+
+static int unmount_as_user(const char *path, bool force, struct fault *fault)
+{
+    const struct program program = {
+        .package = "fuse3",
+        .arguments = (const char *[]){"fusermount3", force ? "-uz" : "-u", "--", path, NULL},
+        .environment = (const char *[]){"LC_ALL=C", NULL},
+    };
+    int result = program_run(&program, "", fault);
+
+    return result < 0 && strstr(fault->text, strerror(EBUSY)) ? -EBUSY : result;
+}
+
+static int detach(const char *path, bool force, struct fault *fault)
+{
+    int result = (geteuid() == 0 ? unmount_as_root : unmount_as_user)(path, force, fault);
+
+    if (result == -EBUSY)
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' is busy; close its files and leave its directories ('fuser -vm' "
+                    "names the programs), or use --force",
+                    path);
+    return result;
+}
+
+static int await_exit(const struct process *daemon, const char *path, struct fault *fault)
+{
+    if (process_ended(daemon, EXIT_WAIT_MS))
+        return 0;
+    return FAIL(fault, FAULT_OTHER,
+                "'%.500s' is written out and unmounted here, but its daemon still runs; unmount "
+                "its copy in another mount namespace, or end process %d",
+                path, daemon->pid);
+}
+
+/* Whatever could be saved has been, so the daemon gets only a moment to say goodbye. */
+static int end_daemon(const struct process *daemon, const char *path, struct fault *fault)
+{
+    pidfd_send_signal(daemon->pidfd, SIGTERM, NULL, 0);
+    if (!process_ended(daemon, EXIT_WAIT_FORCED_MS))
+        pidfd_send_signal(daemon->pidfd, SIGKILL, NULL, 0);
+    return await_exit(daemon, path, fault);
+}
+
+static int unmount(const struct mount_entry *mount, bool force, struct fault *fault)
+{
+    SCOPED(process_close) struct process daemon = PROCESS_NONE;
+    AUTO_CLOSE int connection = control_send(mount, CONTROL_SYNC);
+
+    if (connection == -ESRCH) {
+        TRY(detach(mount->path, force, fault));
+        log_warning("found no daemon for '%s'; if it died, data that was not synced may be lost",
+                    mount->path);
+        return 0;
+    }
+    if (connection < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot reach the daemon of '%.500s': %s; try again",
+                    mount->path, strerror(-connection));
+    daemon.pid = control_peer(connection);
+    daemon.pidfd = pidfd_open(daemon.pid, 0);
+    if (await_sync(mount, connection, force, fault) < 0) {
+        if (!force)
+            return -ECANCELED;
+        log_warning("unmounting by force, though %.*s",
+                    (int)(strrchr(fault->text, ';') - fault->text), fault->text);
+    }
+    /* Force would break the mount for its other paths too, and they keep the daemon. */
+    TRY(detach(mount->path, force && !mount->has_twin, fault));
+    if (mount->has_twin)
+        return 0;
+    return (force ? end_daemon : await_exit)(&daemon, mount->path, fault);
+}
+
+int command_unmount(int argc, char **argv, struct fault *fault)
+{
+    struct mount_entry mount;
+    const char *path;
+    bool force = false;
+    const struct option_spec specs[] = {
+        {"force", .flag = &force, .help = "even if it is busy, or data cannot be written out"},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "unmount",
+        .arguments = "MNT",
+        .summary = "Makes all that was written to MNT durable on the server, and unmounts it.",
+        .options = specs,
+    };
+
+    TRY(options_parse(&usage, argc, argv, &path, fault));
+    TRY(mount_table_find_own(path, &mount, fault));
+    return unmount(&mount, force, fault);
+}
