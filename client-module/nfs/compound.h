@@ -5,6 +5,7 @@
 #include "client-module/nfs/nfs4.h"
 #include "common/pool.h"
 #include "rpcsec_gss/client.h"
+#include "rpcsec_gss/message.h"
 
 #define XDR_OF(type) ((xdrproc_t)xdr_##type)
 
