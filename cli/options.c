@@ -84,6 +84,7 @@ static int apply(const struct usage *usage, const struct option_spec *spec, cons
         return refuse(usage, "empty value for option", word, fault);
     if (spec->parse)
         return spec->parse(spec->context, optarg, fault);
+    assert(spec->text);
     *spec->text = optarg;
     return 0;
 }

@@ -289,6 +289,62 @@ static void a_seal_opens_only_in_its_own_scope(void **state)
     assert_ok(keyring_open(made.keyring, scope, clear, sealed, NULL));
 }
 
+static struct secret *vector(const char *wanted)
+{
+    static char line[3 * BLOCK_BYTES];
+    FILE *file = fopen(VECTORS_PATH, "re");
+    struct secret *found = NULL;
+
+    assert_non_null(file);
+    while (!found && fgets(line, sizeof line, file))
+        if (strcmp(strtok(line, " "), wanted) == 0)
+            found = secret_of_hex(strtok(NULL, "\n"));
+    fclose(file);
+    assert_non_null(found);
+    return found;
+}
+
+static void assert_frozen_seal_opens(const struct keyring *keyring, int purpose, const char *name)
+{
+    struct volume_facts facts = keyring_facts(keyring);
+    AUTO_SECRET struct secret *sealed = vector(name);
+    uint8_t plain[4];
+
+    assert_ok(keyring_open(keyring, (struct seal_scope){purpose, 1, facts.root_id, 2},
+                           span_of_text("clear"), secret_span(sealed), plain));
+    assert_memory_equal(plain, "mode", 4);
+}
+
+static void the_frozen_volume_still_opens(void **state)
+{
+    AUTO_SECRET struct secret *record = vector("record");
+    AUTO_SECRET struct secret *passphrase = vector("passphrase");
+    AUTO_SECRET struct secret *recovery_key = vector("recovery_key");
+    AUTO_SECRET struct secret *wrapped = vector("wrapped_key");
+    AUTO_SECRET struct secret *hash = vector("name_hash");
+    AUTO_SECRET struct secret *entry = vector("entry");
+    AUTO_SECRET struct secret *block = vector("block");
+    AUTO(keyring_free) struct keyring *keyring = NULL;
+    AUTO(keyring_free) struct keyring *recovered = NULL;
+    AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
+    AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
+    uint8_t out[BLOCK_BYTES];
+    struct fault fault;
+
+    (void)state;
+    assert_ok(keyring_unlock(secret_span(record), ALICE, passphrase, &keyring, &fault));
+    assert_ok(keyring_unlock(secret_span(record), ALICE, recovery_key, &recovered, &fault));
+    assert_frozen_seal_opens(keyring, SEAL_HEADER, "header_seal");
+    assert_frozen_seal_opens(recovered, SEAL_SPILL, "spill_seal");
+    assert_ok(keyring_name_hasher(keyring, 1, secret_bytes(wrapped), &hasher));
+    assert_ok(name_hash(hasher, "hello.txt", out));
+    assert_memory_equal(out, secret_bytes(hash), NAME_HASH_BYTES);
+    assert_ok(keyring_block_cipher(keyring, 1, secret_bytes(wrapped), 3, &cipher));
+    assert_ok(
+        block_open(cipher, (UINT64_C(1) << 32) + 9, secret_bytes(entry), secret_bytes(block), out));
+    assert_string_equal((char *)out, "round-trip privacy");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -300,6 +356,7 @@ int main(void)
         cmocka_unit_test(a_thousand_slots_cost_a_few_attempts),
         cmocka_unit_test(a_successor_signs_and_older_epochs_stay_readable),
         cmocka_unit_test(a_seal_opens_only_in_its_own_scope),
+        cmocka_unit_test(the_frozen_volume_still_opens),
     };
 
     return cmocka_run_group_tests(tests, make_volume, free_volume);

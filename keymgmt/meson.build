@@ -32,5 +32,11 @@ keymgmt = declare_dependency(
 )
 
 foreach name : ['cipher', 'keyring', 'passphrase']
-  test(name, executable(name + '_test', name + '_test.c', dependencies: [keymgmt, cmocka]))
+  program = executable(
+    name + '_test',
+    name + '_test.c',
+    c_args: '-DVECTORS_PATH="@0@"'.format(meson.current_source_dir() / 'vectors.txt'),
+    dependencies: [keymgmt, cmocka],
+  )
+  test(name, program)
 endforeach

@@ -36,7 +36,7 @@ static int search_slots(struct search *search, enum slot_kind kind, const struct
     unsigned attempts = 0;
 
     for (size_t i = 0; i < 2 * count && !search->found; i++) {
-        const struct record_slot *slot = &search->record->slots[i % count];
+        const struct record_slot *slot = &search->record->slots[i < count ? i : i - count];
         bool is_own = strcmp(slot->principal, search->principal) == 0;
         int result;
 
