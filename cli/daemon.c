@@ -1,0 +1,206 @@
+#include "cli/daemon.h"
+
+#include "cli/control.h"
+#include "cli/journal.h"
+#include "client-module/plain/plain.h"
+#include "client-module/volume/volume.h"
+#include "common/log.h"
+#include "common/text.h"
+
+#include <malloc.h>
+#include <string.h>
+#include <unistr.h>
+
+/* Constant from when the control socket opens until it closes. */
+struct daemon {
+    struct share *share;
+    const struct mount_options *options;
+    struct keyring *keyring; /* NULL for a plain export */
+    struct store *store;
+    struct mount *mount;
+    struct control *control;
+};
+
+/* Buffers of 1 MiB come and go all the time. By default each would be mapped and faulted anew. */
+static void tune_malloc(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+    mallopt(M_ARENA_MAX, 2);
+}
+
+/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
+static json_t *json_of_text(const char *text)
+{
+    char escaped[4 * PATH_MAX];
+
+    if (!*text)
+        return json_null();
+    if (!u8_check((const uint8_t *)text, strlen(text)))
+        return json_string(text);
+    text_escape(text, escaped, sizeof escaped);
+    return json_string(escaped);
+}
+
+static json_t *json_of_count(uint64_t count)
+{
+    return json_integer((json_int_t)count);
+}
+
+static json_t *volume_id_of(const struct keyring *keyring)
+{
+    char id[2 * VOLUME_ID_BYTES + 1] = "";
+
+    if (keyring)
+        text_hex(keyring_facts(keyring).volume_id, VOLUME_ID_BYTES, id);
+    return json_of_text(id);
+}
+
+/* While the connection is down, its own fault is the one that matters. */
+static json_t *last_error_of(const struct nfs_status *nfs)
+{
+    char logged[sizeof nfs->last_fault.text];
+
+    journal_last_error(logged, sizeof logged);
+    if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || !*logged))
+        return json_of_text(nfs->last_fault.text);
+    return json_of_text(logged);
+}
+
+static json_t *report_status(void *context)
+{
+    const struct daemon *daemon = context;
+    json_t *status = json_object();
+    struct mount_status mount;
+    struct nfs_status nfs;
+
+    nfs_client_status(daemon->share->client, &nfs);
+    mount_status(daemon->mount, &mount);
+
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        {"pid", json_integer(getpid())},
+        {"mount_point", json_of_text(daemon->options->mount.mount_point)},
+        {"share", json_of_text(daemon->share->text)},
+        {"volume_id", volume_id_of(daemon->keyring)},
+        {"security", json_of_text(mount_options_security(daemon->options))},
+        {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
+        {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
+        {"connected", json_boolean(nfs.connected)},
+        {"reconnects", json_of_count(nfs.reconnects)},
+        {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
+        {"open_files", json_of_count(mount.open_files)},
+        {"calls", json_of_count(nfs.calls)},
+        {"bytes_sent", json_of_count(nfs.bytes_sent)},
+        {"bytes_received", json_of_count(nfs.bytes_received)},
+        {"last_error", last_error_of(&nfs)},
+        {"log", json_of_text(journal_path())},
+    };
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        json_object_set_new(status, fields[i].key, fields[i].value);
+    return status;
+}
+
+static int sync_mount(void *context)
+{
+    const struct daemon *daemon = context;
+
+    return mount_sync(daemon->mount);
+}
+
+static int unlock(struct share *share, struct keyring **out, struct fault *fault)
+{
+    AUTO_SECRET struct secret *passphrase = NULL;
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size;
+
+    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
+    TRY(passphrase_read(share->passphrase, false, &passphrase, fault));
+    return keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase,
+                          out, fault);
+}
+
+static int open_store(struct daemon *daemon, struct fault *fault)
+{
+    struct share *share = daemon->share;
+    struct store_settings settings = {
+        .actimeo_ns = daemon->options->actimeo_ns,
+        .cache_bytes = daemon->options->cache_bytes / 2,
+    };
+
+    if (daemon->options->plain)
+        return plain_open(share->client, share->path, &settings, &daemon->store, fault);
+    TRY(unlock(share, &daemon->keyring, fault));
+    return volume_open(share->client, share_volume_name(share), daemon->keyring, &settings,
+                       &daemon->store, fault);
+}
+
+static int open_control(struct daemon *daemon, struct fault *fault)
+{
+    struct control_handlers handlers = {report_status, sync_mount, daemon};
+    struct mount_entry entry;
+    int result;
+
+    TRY(mount_table_find_own(daemon->options->mount.mount_point, &entry, fault));
+    result = control_new(entry.device, handlers, &daemon->control);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot open the control socket: %s; check 'ulimit -a'",
+                    strerror(-result));
+    return 0;
+}
+
+static int start_mount(struct daemon *daemon, struct fault *fault)
+{
+    struct mount_settings settings = daemon->options->mount;
+    struct mount_entry entry;
+
+    settings.source = daemon->share->text;
+    settings.cache_bytes = daemon->options->cache_bytes / 2;
+    /* Once more, since a prompt may have waited for any time. */
+    TRY(mount_table_require_free(settings.mount_point, &entry, fault));
+    TRY(mount_new(daemon->store, &settings, &daemon->mount, fault));
+    return open_control(daemon, fault);
+}
+
+static void daemon_clear(struct daemon *daemon)
+{
+    /* First, so that nothing below waits for ever on a server that is away. */
+    if (daemon->share->client)
+        nfs_client_set_patient(daemon->share->client, false);
+    if (daemon->control)
+        control_free(daemon->control);
+    if (daemon->mount)
+        mount_free(daemon->mount);
+    if (daemon->store)
+        daemon->store->ops->free(daemon->store);
+    share_clear(daemon->share);
+    keyring_free(daemon->keyring);
+}
+
+int daemon_run(struct share *share, const struct mount_options *options,
+               struct background *background, struct fault *fault)
+{
+    SCOPED(daemon_clear) struct daemon daemon = {.share = share, .options = options};
+    const char *mount_point = options->mount.mount_point;
+    int result;
+
+    tune_malloc();
+    if (background)
+        TRY(journal_open(mount_point, fault));
+    TRY(share_connect(share, fault));
+    TRY(open_store(&daemon, fault));
+    TRY(start_mount(&daemon, fault));
+    journal_start();
+    if (background) {
+        TRY(background_detach(background, fault));
+        log_info("mounted %s at %s", share->text, mount_point);
+    }
+    nfs_client_set_patient(share->client, true);
+    result = mount_serve(daemon.mount);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "the mount at '%.500s' failed: %s; mount it again",
+                    mount_point, strerror(-result));
+    return 0;
+}

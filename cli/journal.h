@@ -1,0 +1,17 @@
+/* Where a mount's log lines go. One per process. Thread-safe once started. */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+#include <stddef.h>
+
+/* Opens the mount point's log file under $XDG_STATE_HOME/rtnfs. Nothing goes there yet. */
+MUST_CHECK int journal_open(const char *mount_point, struct fault *fault);
+/* From now on errors are remembered, and an open log file takes the place of standard error. */
+void journal_start(void);
+
+/* Empty if no file is open. */
+const char *journal_path(void);
+/* Empty if none has been logged. */
+void journal_last_error(char *out, size_t capacity);

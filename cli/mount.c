@@ -1,0 +1,104 @@
+/* rtnfs mount: checks what it can before any passphrase, and starts the daemon. */
+#include "cli/command.h"
+#include "cli/daemon.h"
+#include "cli/mount_table.h"
+#include "cli/options.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define FUSE_DEVICE "/dev/fuse"
+
+struct request {
+    struct share share;
+    struct mount_options options;
+};
+
+static int check_mount_point(const char *path, struct mount_entry *entry, struct fault *fault)
+{
+    struct stat status;
+
+    TRY(mount_table_require_free(path, entry, fault));
+    if (stat(entry->path, &status) == 0 && !S_ISDIR(status.st_mode))
+        return FAIL(fault, FAULT_OTHER,
+                    "mount point '%.500s' is not a directory; give an empty directory", path);
+    /* Write access is what fusermount3 demands. */
+    if (access(entry->path, geteuid() == 0 ? F_OK : W_OK | X_OK) == 0)
+        return 0;
+    if (errno == ENOENT)
+        return FAIL(fault, FAULT_OTHER, "mount point '%.500s' does not exist; create it with mkdir",
+                    path);
+    return FAIL(fault, errno == EACCES ? FAULT_DENIED : FAULT_OTHER,
+                "cannot use mount point '%.500s': %s; give a directory of your own", path,
+                strerror(errno));
+}
+
+static int check_fuse(struct fault *fault)
+{
+    AUTO_CLOSE int device = open(FUSE_DEVICE, O_RDWR | O_CLOEXEC);
+
+    if (device >= 0)
+        return 0;
+    if (errno == EACCES || errno == EPERM)
+        return FAIL(fault, FAULT_DENIED,
+                    "no access to FUSE: " FUSE_DEVICE ": %s; mount as root, or have root run "
+                    "'chmod 666 " FUSE_DEVICE "' or pass the device to this container",
+                    strerror(errno));
+    return FAIL(fault, FAULT_OTHER,
+                "FUSE is not available: " FUSE_DEVICE ": %s; run 'modprobe fuse', or pass the "
+                "device to this container",
+                strerror(errno));
+}
+
+static int run_daemon(void *context, struct background *background, struct fault *fault)
+{
+    struct request *request = context;
+
+    return daemon_run(&request->share, &request->options, background, fault);
+}
+
+/* The kernel holds this request until the daemon serves. Even a refusal is an answer. */
+static int await_answer(const char *mount_point, struct fault *fault)
+{
+    struct stat status;
+
+    if (stat(mount_point, &status) && (errno == ENOTCONN || errno == ECONNABORTED))
+        return FAIL(fault, FAULT_OTHER,
+                    "the daemon died as it started; run 'rtnfs unmount', then try --foreground");
+    return 0;
+}
+
+int command_mount(int argc, char **argv, struct fault *fault)
+{
+    struct request request = {.options = mount_options_default(&request.share.nfs)};
+    struct mount_entry entry;
+    const char *arguments[2];
+    bool foreground = false;
+    const struct option_spec specs[] = {
+        SHARE_OPTIONS(&request.share),
+        {"foreground", .flag = &foreground, .help = "stay until unmounted, and log to stderr"},
+        {"options", 'o', "LIST", "mount options, as below; may be repeated",
+         .parse = mount_options_parse, .context = &request.options},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "mount",
+        .arguments = "SHARE MNT",
+        .summary = "Mounts the volume SHARE, which is HOST:/NAME, on the directory MNT.",
+        .options = specs,
+        .details = mount_options_help,
+    };
+
+    TRY(options_parse(&usage, argc, argv, arguments, fault));
+    TRY(mount_options_check(&request.options, fault));
+    request.share.text = arguments[0];
+    TRY(share_parse(&request.share, !request.options.plain, fault));
+    TRY(check_mount_point(arguments[1], &entry, fault));
+    TRY(check_fuse(fault));
+    request.options.mount.mount_point = entry.path;
+    if (foreground)
+        return run_daemon(&request, NULL, fault);
+    TRY(background_run(run_daemon, &request, fault));
+    return await_answer(entry.path, fault);
+}

@@ -1,0 +1,24 @@
+/* The comma-separated options that follow -o, as NFS and FUSE spell them. */
+#pragma once
+
+#include "client-module/fuse/mount.h"
+#include "client-module/nfs/client.h"
+
+struct mount_options {
+    struct nfs_settings *nfs; /* receives port, sec and nconnect */
+    bool port_only;           /* for a command that mounts nothing */
+    bool plain;
+    int64_t actimeo_ns;
+    uint64_t cache_bytes;
+    struct mount_settings mount; /* its flags */
+};
+
+struct mount_options mount_options_default(struct nfs_settings *nfs);
+/* An option_spec's parse function, whose context is a struct mount_options. The last word wins. */
+MUST_CHECK int mount_options_parse(void *context, const char *list, struct fault *fault);
+/* Checks the options against each other, once all are in. */
+MUST_CHECK int mount_options_check(const struct mount_options *options, struct fault *fault);
+
+const char *mount_options_security(const struct mount_options *options);
+
+extern const char mount_options_help[];

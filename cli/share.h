@@ -1,0 +1,43 @@
+/* What every command on a SHARE has: its address, the way in, and where the passphrase is. */
+#pragma once
+
+#include "client-module/nfs/client.h"
+#include "keymgmt/passphrase.h"
+#include "rpcsec_gss/profile.h"
+
+#include <limits.h>
+
+struct share {
+    /* From the command line. */
+    const char *text;
+    const char *profile_path;
+    struct passphrase_source passphrase;
+    struct nfs_settings nfs; /* a port of zero means the default */
+
+    /* From share_parse. */
+    char host[256];
+    char path[PATH_MAX]; /* starts with a slash */
+
+    /* From share_connect. */
+    struct profile profile;
+    struct nfs_client *client;
+};
+
+/* Rows for a command's table of options. */
+#define SHARE_OPTIONS(share)                                                                       \
+    {"profile", .value = "FILE", .text = &(share)->profile_path,                                   \
+     .help = "reach the server with this profile, not the ticket from kinit"},                     \
+        {"passfile", .value = "FILE", .text = &(share)->passphrase.file,                           \
+         .help = "read the passphrase from this file"},                                            \
+    {                                                                                              \
+        "extpass", .value = "COMMAND", .text = &(share)->passphrase.command,                       \
+                   .help = "read the passphrase from this shell command's output"                  \
+    }
+
+/* Checks what the command line gave. A volume's path is one name; a plain export's may be more. */
+MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
+const char *share_volume_name(const struct share *share);
+
+/* Also readies the process to hold keys and to lose connections. Makes threads, so fork first. */
+MUST_CHECK int share_connect(struct share *share, struct fault *fault);
+void share_clear(struct share *share);
