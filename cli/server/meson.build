@@ -8,7 +8,14 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   if get_option('b_sanitize').contains(sanitizer)
     found = run_command(cc.cmd_array(), '-print-file-name=' + runtime, check: true)
     server_arguments += '-DSANITIZER_RUNTIME="@0@"'.format(found.stdout().strip())
-    shared_module('rtnfs-dlopen', 'preload_dlopen.c', install: true, install_dir: 'lib/rtnfs')
+    # First, or the runtime starts inside another library's bindtextdomain and wrecks its lock.
+    shared_module(
+      'rtnfs-dlopen',
+      'preload_dlopen.c',
+      link_args: '-Wl,-z,initfirst',
+      install: true,
+      install_dir: 'lib/rtnfs',
+    )
   endif
 endforeach
 
