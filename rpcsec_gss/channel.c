@@ -221,7 +221,7 @@ static int transact(struct handshake *handshake, enum control control, struct sp
 
     bytes_clear(&handshake->record);
     TRY(channel_encode(handshake->channel, &numbers, &request, &call));
-    TRY(stream_send(handshake->fd, call.pieces, call.count, 0));
+    TRY(stream_send(handshake->fd, call.pieces, call.count));
     return stream_receive_record(handshake->fd, clock_now_ns() + HANDSHAKE_TIMEOUT_S * NS_PER_S,
                                  &handshake->record);
 }

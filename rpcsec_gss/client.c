@@ -13,7 +13,8 @@
 #include <utlist.h>
 
 enum {
-    LANES_MAX = 8
+    LANES_MAX = 8,
+    FAREWELL_MS = 500,
 };
 
 /* A context wraps for one thread at a time, so there are more where there is more to wrap. */
@@ -231,7 +232,8 @@ static int join_lane(struct rpc_client *client, struct rpc_call *call)
     if (!lane || client->status.broken)
         return RPC_BROKEN;
     call->lane = lane;
-    call->numbers = (struct call_numbers){client->next_xid++, lane->next_sequence++, CONTROL_DATA};
+    call->numbers.xid = client->next_xid++;
+    call->numbers.sequence = lane->next_sequence++;
     DL_APPEND(lane->calls, call);
     lane->call_count++;
     return 0;
@@ -261,10 +263,10 @@ static int publish(struct rpc_call *call, int result, size_t size, struct rpc_ca
     return 0;
 }
 
-static int transmit(struct rpc_client *client, struct outgoing *message, int flags)
+static int transmit(struct rpc_client *client, struct outgoing *message)
 {
     WITH_LOCK(&client->send_lock);
-    int result = stream_send(client->fd, message->pieces, message->count, flags);
+    int result = stream_send(client->fd, message->pieces, message->count);
 
     /* Nothing may follow half a record. */
     if (result < 0)
@@ -272,8 +274,8 @@ static int transmit(struct rpc_client *client, struct outgoing *message, int fla
     return result;
 }
 
-int rpc_call_send(struct rpc_client *client, const struct rpc_request *request,
-                  struct rpc_call **out)
+static int send_call(struct rpc_client *client, enum control control,
+                     const struct rpc_request *request, struct rpc_call **out)
 {
     SCOPED(outgoing_clear) struct outgoing message = {0};
     AUTO(rpc_call_free) struct rpc_call *call = malloc(sizeof *call);
@@ -283,6 +285,7 @@ int rpc_call_send(struct rpc_client *client, const struct rpc_request *request,
         return -ENOMEM;
     *call = (struct rpc_call){
         .client = client,
+        .numbers.control = control,
         .callback = request->callback,
         .context = request->context,
         .references = 1,
@@ -292,10 +295,16 @@ int rpc_call_send(struct rpc_client *client, const struct rpc_request *request,
     TRY(join_lane(client, call));
     result = channel_encode(&call->lane->channel, &call->numbers, request, &message);
     TRY(publish(call, result, message.size, out));
-    result = transmit(client, &message, 0);
+    result = transmit(client, &message);
     if (result < 0)
         break_client(client, result);
     return 0;
+}
+
+int rpc_call_send(struct rpc_client *client, const struct rpc_request *request,
+                  struct rpc_call **out)
+{
+    return send_call(client, CONTROL_DATA, request, out);
 }
 
 static int await(struct rpc_call *call, int64_t deadline_ns)
@@ -406,15 +415,22 @@ int rpc_client_new(const struct rpc_settings *settings, struct rpc_client **out,
     return 0;
 }
 
-/* A courtesy that never waits: the server also forgets contexts by itself. */
-static int destroy_context(struct rpc_client *client, struct lane *lane)
+/* A courtesy, since the server also forgets contexts by itself. Idle lanes take turns. */
+static void destroy_contexts(struct rpc_client *client)
 {
-    struct call_numbers numbers = {client->next_xid++, lane->next_sequence, CONTROL_DESTROY};
+    int64_t deadline_ns = clock_now_ns() + FAREWELL_MS * NS_PER_MS;
     struct rpc_request request = {0};
-    SCOPED(outgoing_clear) struct outgoing message = {0};
+    struct rpc_call *calls[LANES_MAX];
+    unsigned count = 0;
 
-    TRY(channel_encode(&lane->channel, &numbers, &request, &message));
-    return transmit(client, &message, MSG_DONTWAIT);
+    while (count < client->shape.lanes &&
+           send_call(client, CONTROL_DESTROY, &request, &calls[count]) == 0)
+        count++;
+    /* Leaving before the replies would put errors in the server's log. */
+    while (count--) {
+        await(calls[count], deadline_ns);
+        rpc_call_free(calls[count]);
+    }
 }
 
 static bool is_idle(struct rpc_client *client)
@@ -426,10 +442,8 @@ static bool is_idle(struct rpc_client *client)
 
 void rpc_client_free(struct rpc_client *client)
 {
-    bool courteous = client->lanes[0].channel.security != RPC_SEC_SYS && is_idle(client);
-
-    for (unsigned i = 0; courteous && i < client->shape.lanes; i++)
-        courteous = destroy_context(client, &client->lanes[i]) == 0;
+    if (client->lanes[0].channel.security != RPC_SEC_SYS && is_idle(client))
+        destroy_contexts(client);
     rpc_client_break(client);
     pthread_join(client->receiver, NULL);
     client_put(client);

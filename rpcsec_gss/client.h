@@ -44,7 +44,8 @@ MUST_CHECK int rpc_client_new(const struct rpc_settings *settings, struct rpc_cl
                               struct fault *fault);
 /*
  * No thread may be inside rpc_call_send, and this is not for a callback. Calls in flight fail, and
- * their callbacks have run when it returns. Calls may outlive their client.
+ * their callbacks have run when it returns. Calls may outlive their client. An idle client
+ * waits half a second at most for the server to end its contexts.
  */
 void rpc_client_free(struct rpc_client *client);
 DEFINE_AUTO(struct rpc_client, rpc_client_free)

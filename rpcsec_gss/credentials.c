@@ -168,7 +168,8 @@ int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buff
         return 0;
     credentials->renew_at = 0;
     return gss_fault(fault, "cannot get a Kerberos ticket for the server", major, minor,
-                     credentials->profile ? "check krb5.conf, and try again" : KINIT);
+                     credentials->profile ? "set this machine's clock, and check its krb5.conf"
+                                          : KINIT);
 }
 
 int initiator_finish(struct credentials *credentials, gss_ctx_id_t *gss,

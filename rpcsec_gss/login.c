@@ -115,7 +115,7 @@ static int ask_kdc(const char *host, uint16_t port, const krb5_data *request, kr
     struct iovec pieces[] = {{&length, sizeof length}, {request->data, request->length}};
 
     TRY(fd);
-    TRY(stream_send(fd, pieces, COUNT_OF(pieces), 0));
+    TRY(stream_send(fd, pieces, COUNT_OF(pieces)));
     TRY(stream_receive(fd, &length, sizeof length, deadline_ns));
     reply->length = ntohl(length);
     if (reply->length > CONTEXT_TOKEN_MAX)

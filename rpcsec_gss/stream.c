@@ -92,12 +92,12 @@ const char *stream_error(int error)
     return error == -ENXIO ? "the name does not resolve" : strerror(-error);
 }
 
-int stream_send(int fd, struct iovec *pieces, size_t count, int flags)
+int stream_send(int fd, struct iovec *pieces, size_t count)
 {
     while (count) {
         struct msghdr message = {.msg_iov = pieces,
                                  .msg_iovlen = count < IOV_MAX ? count : IOV_MAX};
-        ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(fd, &message, flags | MSG_NOSIGNAL));
+        ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));
 
         if (sent < 0)
             return -errno;

@@ -13,8 +13,8 @@ MUST_CHECK int stream_connect(const char *host, uint16_t port);
 /* Describes an error from any of these. */
 const char *stream_error(int error);
 
-/* Blocks until all is written, unless flags has MSG_DONTWAIT. Uses up the pieces. */
-MUST_CHECK int stream_send(int fd, struct iovec *pieces, size_t count, int flags);
+/* Blocks until all is written. Uses up the pieces. */
+MUST_CHECK int stream_send(int fd, struct iovec *pieces, size_t count);
 /* -ECONNRESET at the end of input. */
 MUST_CHECK int stream_receive(int fd, void *buffer, size_t size, int64_t deadline_ns);
 /* -EMSGSIZE beyond RPC_MESSAGE_MAX. out starts empty, and needs clearing even on failure. */

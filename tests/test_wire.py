@@ -175,6 +175,17 @@ def test_a_context_ends_with_its_sequence_numbers(connection):
     assert denial(connection, connection.encode(procedure=0, sequence=1 << 31)) == rpc.CTXPROBLEM
 
 
+def test_one_principal_cannot_fill_the_table(server, client, connection):
+    # The displaced one is the least recently used of bob's own; alice's is older still.
+    tokens = rpc.start_contexts(server.users["bob"].profile, server.host, 512)
+    for _, token in tokens:
+        call = connection.encode_init(token)
+        connection.send(call)
+        assert len(connection.accepted(call)[1].opaque()) == 16
+    assert denial(connection, connection.encode(procedure=0)) == rpc.CREDPROBLEM
+    ping(client.rpc)
+
+
 def test_a_bad_token_makes_no_context(connection):
     call = connection.encode_init(os.urandom(200))
     connection.send(call)

@@ -8,6 +8,7 @@ import pytest
 
 from support import rpc
 from support.commands import BUILD, run
+from support.waiting import wait_until
 
 DRIVER = BUILD / "rpcsec_gss" / "client_driver"
 THREADS = 3
@@ -19,9 +20,10 @@ def drive(server, sec="krb5rt", calls=1, size=100, via=None, profile=None, **opt
     path = server.plain / os.urandom(8).hex()
     path.touch()
     path.chmod(0o666)
-    host = options.pop("host", server.host)
     profile = profile or server.users["alice"].profile
-    result = run(DRIVER, host, (via or server).port, sec, profile, path.name, calls, size, **options)
+    result = run(
+        DRIVER, server.host, (via or server).port, sec, profile, path.name, calls, size, **options
+    )
     stored = path.read_bytes()
     path.unlink()
     return result, stored
@@ -143,3 +145,36 @@ def test_a_profile_needs_no_kerberos_settings_and_writes_nothing(server, scratch
 
 def test_a_missing_ticket_is_named(server):
     assert "kinit" in complaint(server, KERBEROS, profile="-")
+
+
+@pytest.fixture
+def site(private_server, scratch):
+    """A server with the principal nfs/HOST, and the environment of someone who uses kinit."""
+    server, service = private_server, f"nfs/{private_server.host}"
+    own = {"KRB5_CONFIG": "run/krb5.conf", "KRB5_KDC_PROFILE": "run/krb5.conf"}
+    for request in (
+        f"addprinc -randkey {service}",
+        f"ktadd -k kdc/nfs.keytab {service}",
+        "addprinc -pw secret stranger",
+    ):
+        run("kadmin.local", *request.split(), env=own, cwd=server.dir)
+    config, keytab = rpc.write_kerberos_files(server.users["alice"].profile, server.host, scratch)
+    return server, {"KRB5_CONFIG": config, "KRB5CCNAME": scratch / "cache", "KRB5_KTNAME": keytab}
+
+
+def test_the_ticket_from_kinit_is_used(site):
+    server, env = site
+    run("kinit", "-k", "alice", env=env)
+    assert len(drive(server, profile="-", env=env)[1]) == THREADS * 100
+
+    run("kinit", "stranger", env=env, input="secret\n")
+    assert "has no user stranger@" in complaint(server, DENIED, profile="-", env=env)
+
+    run("kinit", "-k", "-l", "1s", "alice", env=env)
+    wait_until(lambda: run("klist", "-s", env=env, code=None).returncode)
+    line = complaint(server, KERBEROS, profile="-", env=env)
+    assert "expired" in line and "kinit" in line
+
+    run("kinit", "-k", "alice", env=env)
+    server.kill("kdc")
+    assert "start the KDC" in complaint(server, KERBEROS, profile="-", env=env)

@@ -1,4 +1,4 @@
-"""ONC RPC with sys, krb5p and rt-privacy, written from docs/protocol.md alone."""
+"""ONC RPC with sys, krb5p and rt-privacy: a second implementation of docs/protocol.md."""
 
 import base64
 import itertools
@@ -112,14 +112,14 @@ def write_kerberos_files(profile, host, folder):
     config.write_text(
         f"[libdefaults]\ndefault_realm = {settings['realm']}\nudp_preference_limit = 1\n"
         "dns_lookup_kdc = false\ndns_lookup_realm = false\n"
-        "dns_canonicalize_hostname = false\nrdns = false\nqualify_shortname = \"\"\n"
+        'dns_canonicalize_hostname = false\nrdns = false\nqualify_shortname = ""\n'
         f"[realms]\n{settings['realm']} = {{\nkdc = {host}:{settings['kdc_port']}\n}}\n"
     )
     return config, keytab
 
 
-def start_context(profile, host):
-    """Log in with a profile. Return a GSS context and its first token."""
+def start_contexts(profile, host, count):
+    """Log in with a profile. Return pairs of a GSS context and its first token."""
     settings = read_profile(profile)
     own, service = (
         gssapi.Name(settings[key], gssapi.NameType.kerberos_principal)
@@ -130,13 +130,14 @@ def start_context(profile, host):
         config, keytab = write_kerberos_files(profile, host, folder)
         with mock.patch.dict(os.environ, KRB5_CONFIG=str(config)):
             store = {"client_keytab": str(keytab), "ccache": f"MEMORY:{folder}"}
-            context = gssapi.SecurityContext(
-                name=service,
-                creds=gssapi.Credentials(name=own, usage="initiate", store=store),
-                mech=gssapi.MechType.kerberos,
-                flags=[flag.mutual_authentication, flag.confidentiality, flag.integrity],
-            )
-            return context, context.step()
+            options = {
+                "name": service,
+                "creds": gssapi.Credentials(name=own, usage="initiate", store=store),
+                "mech": gssapi.MechType.kerberos,
+                "flags": [flag.mutual_authentication, flag.confidentiality, flag.integrity],
+            }
+            contexts = [gssapi.SecurityContext(**options) for _ in range(count)]
+            return [(context, context.step()) for context in contexts]
 
 
 @dataclass
@@ -168,7 +169,7 @@ class Connection:
         self.reconnect()
         if sec != "sys":
             try:
-                self._establish(*start_context(profile, host))
+                self._establish(*start_contexts(profile, host, 1)[0])
             except Denied:
                 self.close()
                 raise

@@ -1,8 +1,8 @@
 """A raw NFSv4.2 client, for tests that must choose every operation.
 
-    with Client(server, "alice") as client:
-        *_, data = client.run(*walk("/plain/file"), read(0, 4096))
-        assert client.status(putfh(handle), remove("name")) == Status.ACCESS
+with Client(server, "alice") as client:
+    *_, data = client.run(*walk("/plain/file"), read(0, 4096))
+    assert client.status(putfh(handle), remove("name")) == Status.ACCESS
 """
 
 import itertools
