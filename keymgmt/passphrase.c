@@ -57,13 +57,28 @@ static bool is_line_end(uint8_t byte)
     return byte == '\n' || byte == '\r';
 }
 
-static struct span without_outer_line_ends(struct span text)
+static bool is_blank(uint8_t byte)
 {
-    while (text.size && is_line_end(text.data[text.size - 1]))
-        text.size--;
-    while (text.size && is_line_end(text.data[0]))
-        text = span_of(text.data + 1, text.size - 1);
-    return text;
+    return byte == ' ' || byte == '\t' || is_line_end(byte);
+}
+
+/* From the start of the first line that is not blank to the end of the last, spaces and all. */
+static struct span without_blank_lines(struct span text)
+{
+    size_t start = 0;
+    size_t end = text.size;
+
+    while (start < end && is_blank(text.data[start]))
+        start++;
+    if (start == end)
+        return span_of(text.data, 0);
+    while (is_blank(text.data[end - 1]))
+        end--;
+    while (start > 0 && !is_line_end(text.data[start - 1]))
+        start--;
+    while (end < text.size && !is_line_end(text.data[end]))
+        end++;
+    return span_of(text.data + start, end - start);
 }
 
 /* Guesses at nothing: a passphrase that was misread when it was set locks its owner out. */
@@ -75,7 +90,7 @@ static int extract(struct secret *input, const char *origin, struct secret **out
 
     if (is_utf16(secret_span(input)))
         converted = utf8_of_utf16(input);
-    text = without_outer_line_ends(text_without_bom(secret_span(converted ? converted : input)));
+    text = without_blank_lines(text_without_bom(secret_span(converted ? converted : input)));
     if (text.size == 0)
         return FAIL(fault, FAULT_USAGE, "%s is empty; give a passphrase or recovery key", origin);
     if (u8_check(text.data, text.size) || memchr(text.data, '\0', text.size))

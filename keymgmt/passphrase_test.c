@@ -31,7 +31,7 @@ static void encodings_and_line_ends_make_no_difference(void **state)
         BYTES(" \u00e9 \n"),
         BYTES(" \u00e9 \r\n"),
         BYTES(" \u00e9 \r"),
-        BYTES("\n \u00e9 \r\n\r\n"),
+        BYTES("\t\n \u00e9 \r\n  \r\n"),
         BYTES("\ufeff \u00e9 "),
         BYTES("\ufeff \u00e9 \r\n"),
         BYTES("\xff\xfe \0\xe9\0 \0\r\0\n\0"),
@@ -56,7 +56,7 @@ static void doubtful_files_are_refused_by_name(void **state)
         const char *words;
     } cases[] = {
         {BYTES(""), "is empty"},
-        {BYTES("\ufeff\r\n"), "is empty"},
+        {BYTES("\ufeff \r\n"), "is empty"},
         {BYTES("\xff\xfe"), "is empty"},
         {BYTES("one\ntwo\n"), "several lines"},
         {BYTES("one\rtwo"), "several lines"},

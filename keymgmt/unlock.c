@@ -3,6 +3,7 @@
 #include "keymgmt/recovery.h"
 #include "keymgmt/slot.h"
 
+#include <ctype.h>
 #include <string.h>
 
 enum {
@@ -76,6 +77,10 @@ static int explain_refusal(const struct search *search, struct span typed, bool 
                     "wrong passphrase for the %d key slots tried; connect as the user whose "
                     "passphrase it is, or give the recovery key",
                     ATTEMPTS_MAX);
+    if (typed.size && (isblank(typed.data[0]) || isblank(typed.data[typed.size - 1])))
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "wrong passphrase; it starts or ends with a space, which counts, so remove "
+                    "that if it is a slip");
     return FAIL(fault, FAULT_WRONG_KEY, "wrong passphrase; try again, or give the recovery key");
 }
 
