@@ -102,7 +102,8 @@ struct nfs_client {
     int64_t quiet_since_ns; /* from when calls have been in flight with no reply */
 
     struct nfs_status totals; /* its bytes are those of links that have been freed */
-    bool in_trouble;          /* the last fault has not been put right */
+    int64_t fault_ns;
+    bool in_trouble; /* the last fault has not been put right */
 };
 
 /* dispatch.c. All but the first two need the lock. */

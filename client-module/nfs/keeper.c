@@ -27,6 +27,7 @@ void client_note_fault(struct nfs_client *client, const struct fault *fault)
     if (!known && client->patient)
         log_warning("%s", fault->text);
     client->totals.last_fault = *fault;
+    client->fault_ns = clock_now_ns();
     client->in_trouble = true;
 }
 
@@ -136,7 +137,8 @@ static bool inspect(struct nfs_client *client)
 
         if (client->links[i])
             rpc_client_status(client->links[i]->rpc, &status, &fault);
-        if (status.broken && !client->in_trouble)
+        /* Within one outage, the earlier fault says more than a connection that it broke. */
+        if (status.broken && client->served_ns >= client->fault_ns)
             client_note_fault(client, &fault);
         if (status.broken || (client->links[i] && client->links[i]->broken))
             retire(client, i);
@@ -148,11 +150,15 @@ static bool inspect(struct nfs_client *client)
     return link_missing || (client->phase == SESSION_NONE && !client->in_flight);
 }
 
+/* NULL means that all is well. */
 static void report(struct nfs_client *client, const struct fault *fault)
 {
     WITH_LOCK(&client->lock);
 
-    client_note_fault(client, fault);
+    if (fault)
+        client_note_fault(client, fault);
+    else
+        client->in_trouble = false;
 }
 
 static void mend(struct keeper *keeper)
@@ -189,8 +195,7 @@ static void replace_ageing_links(struct keeper *keeper)
             continue;
         error = connect_link(client, i, &fault);
         keeper->replaced_ns = clock_now_ns();
-        if (error)
-            report(client, &fault);
+        report(client, error ? &fault : NULL);
     }
 }
 

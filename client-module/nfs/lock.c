@@ -289,11 +289,12 @@ static int decode_denial(struct nfs_call *call, const struct nfs_op *op, struct 
 
     (void)call;
     TRY(reader_xdr(&reply->results, XDR_OF(nfs4_denial), &denial));
-    if (denial.type < READ_LT || denial.type > WRITEW_LT || !denial.range.length)
+    if (denial.type < READ_LT || denial.type > WRITEW_LT)
         return -EBADMSG;
     lock->owner = 0;
     lock->type = denial.type == READ_LT || denial.type == READW_LT ? F_RDLCK : F_WRLCK;
     lock->first = MIN(denial.range.offset, LAST_BYTE);
+    /* Ganesha gives a length of zero for a lock that has no end. */
     lock->last = lock->first + MIN(denial.range.length - 1, LAST_BYTE - lock->first);
     return 0;
 }

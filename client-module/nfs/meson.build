@@ -48,3 +48,10 @@ nfs = declare_dependency(
   ),
   dependencies: [common, rpcsec_gss],
 )
+
+foreach part : ['compound', 'ranges']
+  test(
+    'nfs ' + part,
+    executable(part + '_test', part + '_test.c', dependencies: [nfs, nfs4, cmocka]),
+  )
+endforeach
