@@ -22,6 +22,7 @@
 
 enum {
     SYNCS_MAX = 16,
+    SEARCHES_MAX = 3,
     REQUEST_BYTES_MAX = 64,
     REPLY_BYTES_MAX = 128 * 1024,
     REQUEST_WAIT_MS = 1000,
@@ -232,8 +233,11 @@ static int find_daemon(const struct mount_entry *mount)
 
 int control_send(const struct mount_entry *mount, const char *request)
 {
-    int connection = find_daemon(mount);
+    int connection = -ESRCH;
 
+    /* The kernel's list can skip a socket when others close while it is being read. */
+    for (int i = 0; i < SEARCHES_MAX && connection == -ESRCH; i++)
+        connection = find_daemon(mount);
     if (connection >= 0 && send(connection, request, strlen(request), MSG_NOSIGNAL) < 0) {
         close(connection);
         return -ESRCH;

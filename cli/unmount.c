@@ -71,14 +71,17 @@ static int await_sync(const struct mount_entry *mount, int connection, bool forc
     return 0;
 }
 
-static int unmount_as_root(const char *path, bool force, struct fault *fault)
+static int unmount_as_root(const struct mount_entry *mount, bool force, struct fault *fault)
 {
-    if (umount2(path, UMOUNT_NOFOLLOW | (force ? MNT_FORCE | MNT_DETACH : 0)) == 0)
+    /* MNT_FORCE would break the mount for its other paths too. */
+    int forcing = MNT_DETACH | (mount->has_twin ? 0 : MNT_FORCE);
+
+    if (umount2(mount->path, UMOUNT_NOFOLLOW | (force ? forcing : 0)) == 0)
         return 0;
     if (errno == EBUSY)
         return -EBUSY;
     return FAIL(fault, errno == EPERM ? FAULT_DENIED : FAULT_OTHER,
-                "cannot unmount '%.500s': %s; unmount it from where it was mounted", path,
+                "cannot unmount '%.500s': %s; unmount it from where it was mounted", mount->path,
                 strerror(errno));
 }
 
@@ -94,15 +97,16 @@ static int unmount_as_user(const char *path, bool force, struct fault *fault)
     return result < 0 && strstr(fault->text, strerror(EBUSY)) ? -EBUSY : result;
 }
 
-static int detach(const char *path, bool force, struct fault *fault)
+static int detach(const struct mount_entry *mount, bool force, struct fault *fault)
 {
-    int result = (geteuid() == 0 ? unmount_as_root : unmount_as_user)(path, force, fault);
+    int result = geteuid() == 0 ? unmount_as_root(mount, force, fault)
+                                : unmount_as_user(mount->path, force, fault);
 
     if (result == -EBUSY)
         return FAIL(fault, FAULT_OTHER,
                     "'%.500s' is busy; close its files and leave its directories ('fuser -vm' "
                     "names the programs), or use --force",
-                    path);
+                    mount->path);
     return result;
 }
 
@@ -131,7 +135,7 @@ static int unmount(const struct mount_entry *mount, bool force, struct fault *fa
     AUTO_CLOSE int connection = control_send(mount, CONTROL_SYNC);
 
     if (connection == -ESRCH) {
-        TRY(detach(mount->path, force, fault));
+        TRY(detach(mount, force, fault));
         log_warning("found no daemon for '%s'; if it died, data that was not synced may be lost",
                     mount->path);
         return 0;
@@ -147,9 +151,8 @@ static int unmount(const struct mount_entry *mount, bool force, struct fault *fa
         log_warning("unmounting by force, though %.*s",
                     (int)(strrchr(fault->text, ';') - fault->text), fault->text);
     }
-    /* Force would break the mount for its other paths too, and they keep the daemon. */
-    TRY(detach(mount->path, force && !mount->has_twin, fault));
-    if (mount->has_twin)
+    TRY(detach(mount, force, fault));
+    if (mount->has_twin) /* which keeps the daemon */
         return 0;
     return (force ? end_daemon : await_exit)(&daemon, mount->path, fault);
 }
