@@ -50,7 +50,9 @@ struct parse {
     struct profile profile;
     uint64_t format;
     bool seen[COUNT_OF(fields)];
-    const char *problem; /* the first, if inih did not find it itself */
+    int line;
+    int problem_line;
+    const char *problem; /* with the first bad setting; inih may have met bad syntax earlier */
 };
 
 static void parse_free(struct parse *parse)
@@ -85,6 +87,7 @@ static char *next_line(char *line, int capacity, void *context)
         end++;
     next = end + (end < limit) + (limit - end > 1 && end[0] == '\r' && end[1] == '\n');
     parse->unread = span_of(next, limit - next);
+    parse->line++;
     while (start < end && isblank(*start))
         start++;
     while (start < end && isblank(end[-1]))
@@ -140,8 +143,10 @@ static int on_setting(void *context, const char *section, const char *key, const
     const char *problem =
         strcasecmp(section, "profile") ? "is outside [profile]" : set_value(parse, key, value);
 
-    if (!parse->problem)
+    if (problem && !parse->problem) {
         parse->problem = problem;
+        parse->problem_line = parse->line;
+    }
     return !problem;
 }
 
@@ -190,7 +195,7 @@ static int parse_text(struct parse *parse, const char *path, struct fault *fault
                     "%s is not an rtnfs profile; give the file from 'rtnfs server add-user'", path);
     if (line)
         return FAIL(fault, FAULT_USAGE, "line %d of profile %s %s; mend it, or " NEW_PROFILE, line,
-                    path, parse->problem ? parse->problem : "is not 'name = value'");
+                    path, line == parse->problem_line ? parse->problem : "is not 'name = value'");
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (!parse->seen[i])
             return FAIL(fault, FAULT_USAGE, "profile %s has no %s; " NEW_PROFILE, path,

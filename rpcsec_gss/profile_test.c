@@ -75,7 +75,7 @@ static void a_bad_profile_is_refused_with_its_cause(void **state)
         {"[profile]\nformat = 1\nrealm = A B\n", "not a Kerberos name"},
         {START "realm = S\n" KEYTAB, "repeats"},
         {START "colour = red\n" KEYTAB, "line 9 of"},
-        {START "stray\n" KEYTAB, "name = value"},
+        {START "stray\ncolour = red\n" KEYTAB, "name = value"},
         {START, "missing or damaged"},
         {START "keytab = BQIAAAAC\n", "missing or damaged"},
         {START "keytab = BQIAAAACaG!=\n", "missing or damaged"},

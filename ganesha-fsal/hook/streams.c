@@ -10,7 +10,7 @@ static XDR stream_of(enum xdr_op direction, const struct xdr_ops *operations, vo
         .x_ops = operations,
         .x_private = state,
         .x_data = nothing,
-        .x_v = {nothing, nothing, nothing, nothing},
+        .x_v = {.vio_tail = nothing, .vio_wrap = nothing},
     };
 }
 
