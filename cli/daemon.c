@@ -8,6 +8,7 @@
 #include "common/text.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <string.h>
 #include <unistr.h>
 
@@ -151,6 +152,18 @@ static int open_control(struct daemon *daemon, struct fault *fault)
     return 0;
 }
 
+/* They wait for mount_serve to take them. Until then, one would leave a mount with no daemon. */
+static void hold_ending_signals(void)
+{
+    sigset_t endings;
+
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGINT);
+    sigaddset(&endings, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &endings, NULL);
+}
+
 static int start_mount(struct daemon *daemon, struct fault *fault)
 {
     struct mount_settings settings = daemon->options->mount;
@@ -160,6 +173,7 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
     settings.cache_bytes = daemon->options->cache_bytes / 2;
     /* Once more, since a prompt may have waited for any time. */
     TRY(mount_table_require_free(settings.mount_point, &entry, fault));
+    hold_ending_signals();
     TRY(mount_new(daemon->store, &settings, &daemon->mount, fault));
     return open_control(daemon, fault);
 }

@@ -8,6 +8,8 @@
 #include <string.h>
 
 static const struct command commands[] = {
+    {"init", "create an encrypted volume", command_init},
+    {"mount", "mount a volume", command_mount},
     {"unmount", "write everything out and unmount", command_unmount},
     {"status", "show the state of a mount", command_status},
     {"server", "set up and run a server", command_server},
