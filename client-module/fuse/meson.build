@@ -1,0 +1,24 @@
+libfuse = dependency('fuse3', version: '>=3.12', include_type: 'system')
+
+fuse_mount = declare_dependency(
+  link_with: static_library(
+    'fuse_mount',
+    'acl.c',
+    'attributes.c',
+    'batch.c',
+    'files.c',
+    'io.c',
+    'listing.c',
+    'locks.c',
+    'mount.c',
+    'names.c',
+    'node.c',
+    'notify.c',
+    'permit.c',
+    'readahead.c',
+    'writeback.c',
+    'xattrs.c',
+    dependencies: [libfuse, nfs, store],
+  ),
+  dependencies: [libfuse, nfs, store],
+)

@@ -23,7 +23,7 @@ MUST_CHECK int mount_serve(struct mount *mount);
 void mount_free(struct mount *mount);
 DEFINE_AUTO(struct mount, mount_free)
 
-/* Makes everything written so far durable. Thread-safe; blocks. */
+/* Writes out what is buffered, and syncs the open files and the root. Thread-safe; blocks. */
 MUST_CHECK int mount_sync(struct mount *mount);
 
 struct mount_status {

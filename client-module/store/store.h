@@ -89,7 +89,7 @@ struct store_extent {
     struct span data;
 };
 
-/* Extents apply in order, then the change, which has neither size nor xattrs. */
+/* The extents never overlap. The change follows them, and has neither size nor xattrs. */
 struct store_write {
     struct store_object *object;
     bool append; /* one extent, which goes to the true end; its offset is a guess */
@@ -181,6 +181,7 @@ struct store {
     struct nfs_client *client;
     struct store_object *root; /* the store holds its own reference */
     uint64_t size_max;
+    _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
 
 /* Copies the name. */

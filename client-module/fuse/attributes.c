@@ -1,0 +1,204 @@
+/* Requests that read and change attributes. */
+#include "client-module/fuse/requests.h"
+
+#include "client-module/fuse/acl.h"
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/permit.h"
+#include "client-module/fuse/writeback.h"
+
+static void reply_attr(fuse_req_t request, struct node *node, enum store_age age)
+{
+    struct store_attr attr;
+    int result = node_attr(mount_of(request), node, age, &attr);
+
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_attr(request, &attr.stat, seconds_until(attr.expires_ns));
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)info;
+    reply_attr(request, node_of(mount_of(request), id), STORE_AGE_RECENT);
+}
+
+int attributes_change(struct mount *mount, struct node *node, const struct store_change *change)
+{
+    AUTO(file_release) struct file *file = file_get(mount, node, false);
+    int result;
+
+    if (file)
+        writeback_flush(file);
+    result = mount->store->ops->change(mount->store, node->object, change);
+    if (file && (change->fields & STORE_SIZE))
+        writeback_edited(file);
+    return result;
+}
+
+static struct store_change change_of(const struct stat *wanted, int valid)
+{
+    static const struct {
+        int bit;
+        enum store_field field;
+    } fields[] = {
+        {FUSE_SET_ATTR_MODE, STORE_MODE},   {FUSE_SET_ATTR_UID, STORE_UID},
+        {FUSE_SET_ATTR_GID, STORE_GID},     {FUSE_SET_ATTR_SIZE, STORE_SIZE | STORE_MTIME},
+        {FUSE_SET_ATTR_ATIME, STORE_ATIME}, {FUSE_SET_ATTR_MTIME, STORE_MTIME},
+    };
+    struct store_change change = store_change_now(STORE_CTIME);
+
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        change.fields |= valid & fields[i].bit ? fields[i].field : 0;
+    change.mode = wanted->st_mode & ALLPERMS;
+    change.uid = wanted->st_uid;
+    change.gid = wanted->st_gid;
+    change.size = wanted->st_size;
+    if ((valid & FUSE_SET_ATTR_ATIME) && !(valid & FUSE_SET_ATTR_ATIME_NOW))
+        change.atime = wanted->st_atim;
+    if ((valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_MTIME_NOW))
+        change.mtime = wanted->st_mtim;
+    return change;
+}
+
+/* Anyone who may write a file may touch it, and their writes clear its set-id bits. */
+static bool needs_owner(const struct stat *old, const struct store_change *change, int valid)
+{
+    mode_t set_id = S_ISUID | S_ISGID;
+    mode_t toggled = (old->st_mode & ALLPERMS) ^ change->mode;
+
+    if ((valid & FUSE_SET_ATTR_MODE) &&
+        (!toggled || (toggled & ~set_id) || (toggled & change->mode)))
+        return true;
+    return (valid & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) ||
+           ((valid & FUSE_SET_ATTR_ATIME) && !(valid & FUSE_SET_ATTR_ATIME_NOW)) ||
+           ((valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_MTIME_NOW));
+}
+
+static int permit_change(fuse_req_t request, const struct store_attr *attr,
+                         const struct store_change *change, int valid, bool through_handle)
+{
+    struct mount *mount = mount_of(request);
+
+    if (!permit_applies(mount))
+        return 0;
+    if (!attr->mine && needs_owner(&attr->stat, change, valid))
+        return -EPERM;
+    if ((change->fields & STORE_UID) && change->uid != attr->stat.st_uid)
+        return -EPERM;
+    if ((change->fields & STORE_GID) && change->gid != attr->stat.st_gid &&
+        !caller_in_group(request, change->gid))
+        return -EPERM;
+    return (change->fields & STORE_SIZE) && !through_handle ? permit_attr(mount, attr, W_OK) : 0;
+}
+
+/* Adds the access ACL, if there is one, changed to match the new mode. The caller frees *acl. */
+static int follow_mode(struct store *store, struct node *node, struct store_change *change,
+                       uint8_t **acl)
+{
+    size_t size;
+    int result =
+        store->ops->getxattr(store, node->object, STORE_AGE_RECENT, ACL_ACCESS_NAME, acl, &size);
+
+    if (result < 0)
+        return result == -ENODATA || result == -EOPNOTSUPP ? 0 : result;
+    acl_set_mode(*acl, size, change->mode);
+    change->xattrs[change->xattr_count++] =
+        (struct store_xattr){.name = ACL_ACCESS_NAME, .value = span_of(*acl, size)};
+    return 0;
+}
+
+static int set_attributes(fuse_req_t request, struct node *node, const struct stat *wanted,
+                          int valid, bool through_handle)
+{
+    struct mount *mount = mount_of(request);
+    struct store_change change = change_of(wanted, valid);
+    AUTO(file_release) struct file *file = file_get(mount, node, false);
+    AUTO_FREE uint8_t *acl = NULL;
+    struct store_attr attr;
+
+    TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
+    TRY(permit_change(request, &attr, &change, valid, through_handle));
+    if ((change.fields & STORE_SIZE) && change.size > mount->store->size_max)
+        return -EFBIG;
+    if ((change.fields & STORE_GID) && mount->uid != 0 && attr.mine) {
+        change.fields |= STORE_UID; /* the group shows only beside the mount's own uid */
+        change.uid = mount->uid;
+    }
+    if (change.fields & STORE_MODE)
+        TRY(follow_mode(mount->store, node, &change, &acl));
+    /* Archivers set attributes before they close, so these can share the data's round trip. */
+    if (file && attr.mine && !(change.fields & STORE_SIZE) && !change.xattr_count) {
+        int result = writeback_change(file, &change);
+
+        if (result != -EBADF)
+            return result;
+    }
+    return attributes_change(mount, node, &change);
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int valid,
+                       struct fuse_file_info *info)
+{
+    struct node *node = node_of(mount_of(request), id);
+    int result = set_attributes(request, node, wanted, valid, info != NULL);
+
+    if (result < 0)
+        reply_result(request, result);
+    else
+        reply_attr(request, node, STORE_AGE_ANY);
+}
+
+static int check_access(struct mount *mount, struct node *node, int wanted)
+{
+    struct store_attr attr;
+
+    TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
+    if ((wanted & X_OK) && !S_ISDIR(attr.stat.st_mode) &&
+        !(attr.stat.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
+        return -EACCES;
+    if (attr.mine || !wanted)
+        return permit_attr(mount, &attr, wanted);
+    return mount->store->ops->access(mount->store, node->object, wanted);
+}
+
+static void on_access(fuse_req_t request, fuse_ino_t id, int wanted)
+{
+    struct mount *mount = mount_of(request);
+
+    reply_result(request, check_access(mount, node_of(mount, id), wanted));
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    struct mount *mount = mount_of(request);
+    AUTO_FREE char *target = NULL;
+    int result = mount->store->ops->readlink(mount->store, node_of(mount, id)->object, &target);
+
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_readlink(request, target);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    struct store *store = mount_of(request)->store;
+    struct statvfs space = {0};
+    int result = store->ops->statfs(store, &space);
+
+    (void)id;
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_statfs(request, &space);
+}
+
+void attributes_register(struct fuse_lowlevel_ops *ops)
+{
+    ops->getattr = on_getattr;
+    ops->setattr = on_setattr;
+    ops->access = on_access;
+    ops->readlink = on_readlink;
+    ops->statfs = on_statfs;
+}

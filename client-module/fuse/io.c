@@ -1,0 +1,155 @@
+/* Requests on open regular files. */
+#include "client-module/fuse/requests.h"
+
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/notify.h"
+#include "client-module/fuse/permit.h"
+#include "client-module/fuse/readahead.h"
+#include "client-module/fuse/writeback.h"
+
+/* Further out than this, a write may exceed what the server's file system can hold. */
+#define SURE_SIZE_BYTES (UINT64_C(1) << 40)
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    int result = readahead_read(request, handle_of(info), offset, size, info->flags & O_DIRECT);
+
+    (void)id;
+    if (result < 0)
+        reply_result(request, result);
+}
+
+/* The kernel clears set-id bits itself only for writes that pass through its cache. */
+static int clear_set_id(fuse_req_t request, struct file *file)
+{
+    struct store_change change = store_change_now(STORE_MODE | STORE_CTIME);
+    struct store_attr attr;
+
+    if (caller_is_root(request))
+        return 0;
+    TRY(node_attr(file->mount, file->node, STORE_AGE_ANY, &attr));
+    change.mode = attr.stat.st_mode & ALLPERMS & ~S_ISUID;
+    if ((change.mode & S_ISGID) &&
+        ((change.mode & S_IXGRP) || !caller_in_group(request, attr.stat.st_gid)))
+        change.mode &= ~S_ISGID;
+    if (change.mode == (attr.stat.st_mode & ALLPERMS))
+        return 0;
+    TRY(attributes_change(file->mount, file->node, &change));
+    fuse_lowlevel_notify_inval_inode(file->mount->session, node_id(file->mount, file->node), -1, 0);
+    return 0;
+}
+
+static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, uint64_t offset,
+                       struct span data)
+{
+    struct handle *handle = handle_of(info);
+    struct file *file = handle->file;
+    struct mount *mount = file->mount;
+    int flags = info->writepage ? 0 : info->flags;
+    bool direct = handle->direct && !info->writepage;
+
+    if (offset + data.size > mount->store->size_max)
+        return -EFBIG;
+    if (!info->writepage)
+        TRY(writeback_error(handle));
+    if (direct)
+        TRY(clear_set_id(request, file));
+    TRY(writeback_write(file, offset, data, flags & O_APPEND, info->writepage));
+    if (direct && !mount->direct_is_coherent)
+        notify_pages_wrong(mount, file->node);
+    if (direct && (flags & O_DSYNC)) /* the kernel follows only cached writes with an fsync */
+        TRY(writeback_sync(file));
+    else if ((flags & O_DIRECT) || (offset > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX))
+        writeback_flush(file);
+    else
+        return 0;
+    return info->writepage ? 0 : writeback_error(handle);
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *info)
+{
+    int result = size ? write_bytes(request, info, offset, span_of(data, size)) : 0;
+
+    (void)id;
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_write(request, size);
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct handle *handle = handle_of(info);
+    int written = 0;
+    int unlocked;
+
+    (void)id;
+    if (handle->access & W_OK) {
+        writeback_flush(handle->file);
+        written = writeback_error(handle);
+    }
+    unlocked = locks_close(handle, info->lock_owner);
+    reply_result(request, written < 0 ? written : unlocked);
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+    int synced = writeback_sync(handle_of(info)->file);
+    int written = writeback_error(handle_of(info));
+
+    (void)id;
+    (void)data_only;
+    reply_result(request, written < 0 ? written : synced);
+}
+
+static int allocate(struct file *file, int mode, uint64_t offset, uint64_t length)
+{
+    struct store *store = file->mount->store;
+    int result;
+
+    if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE))
+        return -EOPNOTSUPP;
+    if (!(mode & FALLOC_FL_PUNCH_HOLE) && offset + length > store->size_max)
+        return -EFBIG;
+    writeback_flush(file);
+    result = store->ops->fallocate(store, file->node->object, mode, offset, length);
+    writeback_edited(file);
+    return result;
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *info)
+{
+    (void)id;
+    reply_result(request, allocate(handle_of(info)->file, mode, offset, length));
+}
+
+static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
+                     struct fuse_file_info *info)
+{
+    struct file *file = handle_of(info)->file;
+    struct store *store = file->mount->store;
+    uint64_t found = 0;
+    int result;
+
+    (void)id;
+    writeback_flush(file);
+    result =
+        offset < 0 ? -ENXIO : store->ops->seek(store, file->node->object, whence, offset, &found);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_lseek(request, (off_t)found);
+}
+
+void io_register(struct fuse_lowlevel_ops *ops)
+{
+    ops->read = on_read;
+    ops->write = on_write;
+    ops->flush = on_flush;
+    ops->fsync = on_fsync;
+    ops->fallocate = on_fallocate;
+    ops->lseek = on_lseek;
+}

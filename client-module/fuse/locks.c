@@ -1,0 +1,302 @@
+/*
+ * fcntl and flock locks, held on the server. NFSv4 has no call that waits for a lock, so one
+ * thread asks again for all who wait, and no FUSE worker is tied up.
+ */
+#include "client-module/fuse/requests.h"
+
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/notify.h"
+#include "client-module/fuse/writeback.h"
+#include "common/clock.h"
+
+#include <sys/file.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+/* flock takes one byte past all that fcntl can name, so the two never meet, as on a local disk. */
+#define FLOCK_BYTE ((uint64_t)INT64_MAX - 1)
+#define FCNTL_LAST_BYTE (FLOCK_BYTE - 1)
+
+enum {
+    POLL_MS_MIN = 2,
+    POLL_MS_MAX = 200,
+    RELEASE_WAIT_MS = 50,
+};
+
+struct lock_wait {
+    fuse_req_t request;
+    struct handle *handle;
+    struct nfs_lock lock;
+    int64_t pause_ns;
+    int64_t due_ns;                /* mount's lock */
+    struct lock_wait *prev, *next; /* mount's lock */
+};
+
+void locks_wake(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    for (struct lock_wait *wait = mount->lock_waits; wait; wait = wait->next)
+        wait->due_ns = 0;
+    if (mount->lock_waits)
+        pthread_cond_signal(&mount->locker.wake);
+}
+
+/* What the last holder wrote, and the names that it made, must be seen. */
+static int refresh(struct file *file)
+{
+    struct mount *mount = file->mount;
+    struct store_attr attr;
+
+    mount->store->doubt_ns = clock_now_ns();
+    TRY(mount->store->ops->getattr(mount->store, file->node->object, STORE_AGE_NOW, &attr));
+    notify_now_if_edited(mount, file->node, attr.outside_edits);
+    return 0;
+}
+
+static bool is_flock(const struct nfs_lock *lock)
+{
+    return lock->first == FLOCK_BYTE;
+}
+
+static int try_lock(struct handle *handle, const struct nfs_lock *lock)
+{
+    struct nfs_open *open = is_flock(lock) ? handle->flock_open : handle->open;
+    struct file *file = handle->file;
+    int result;
+
+    if (lock->type != F_WRLCK) /* it may be giving up the right to write */
+        writeback_flush(file);
+    TRY(nfs_lock_set(open, lock));
+    if (is_flock(lock)) {
+        WITH_LOCK(&file->lock);
+
+        handle->holds_flock = lock->type != F_UNLCK;
+    }
+    if (lock->type != F_WRLCK)
+        locks_wake(file->mount);
+    result = lock->type == F_UNLCK ? 0 : refresh(file);
+    if (result < 0) {
+        struct nfs_lock undo = *lock;
+
+        undo.type = F_UNLCK;
+        TRY(nfs_lock_set(open, &undo));
+    }
+    return result;
+}
+
+static void reply_lock(fuse_req_t request, int result)
+{
+    if (result == -EAGAIN)
+        fuse_reply_err(request, EAGAIN);
+    else
+        reply_result(request, result);
+}
+
+static void on_interrupt(fuse_req_t request, void *mount)
+{
+    (void)request;
+    locks_wake(mount);
+}
+
+static void schedule(struct mount *mount, struct lock_wait *wait)
+{
+    WITH_LOCK(&mount->lock);
+
+    wait->due_ns = clock_now_ns() + wait->pause_ns;
+    wait->pause_ns = MIN(2 * wait->pause_ns, POLL_MS_MAX * NS_PER_MS);
+    DL_APPEND(mount->lock_waits, wait);
+    pthread_cond_signal(&mount->locker.wake);
+}
+
+static void lock_or_wait(fuse_req_t request, struct handle *handle, struct nfs_lock lock,
+                         bool may_wait)
+{
+    struct mount *mount = mount_of(request);
+    int result = try_lock(handle, &lock);
+    struct lock_wait *wait;
+
+    if (result != -EAGAIN || !may_wait) {
+        reply_lock(request, result);
+        return;
+    }
+    wait = malloc(sizeof *wait);
+    if (!wait) {
+        reply_result(request, -ENOLCK);
+        return;
+    }
+    *wait = (struct lock_wait){
+        .request = request, .handle = handle, .lock = lock, .pause_ns = POLL_MS_MIN * NS_PER_MS};
+    fuse_req_interrupt_func(request, on_interrupt, mount);
+    schedule(mount, wait);
+}
+
+static void ask_again(struct mount *mount, struct lock_wait *wait, bool stopping)
+{
+    int result = stopping                              ? -ENOLCK
+                 : fuse_req_interrupted(wait->request) ? -EINTR
+                                                       : try_lock(wait->handle, &wait->lock);
+
+    if (result == -EAGAIN) {
+        schedule(mount, wait);
+        return;
+    }
+    fuse_req_interrupt_func(wait->request, NULL, NULL);
+    reply_result(wait->request, result);
+    free(wait);
+}
+
+void *locks_run(void *argument)
+{
+    struct mount *mount = argument;
+    WITH_LOCK(&mount->lock);
+
+    while (mount->lock_waits || !mount->locker.stopping) {
+        struct lock_wait *first = mount->lock_waits;
+        bool stopping = mount->locker.stopping;
+
+        for (struct lock_wait *wait = first; wait; wait = wait->next)
+            first = wait->due_ns < first->due_ns ? wait : first;
+        if (!first) {
+            pthread_cond_wait(&mount->locker.wake, &mount->lock);
+        } else if (!stopping && first->due_ns > clock_now_ns()) {
+            cond_wait_until(&mount->locker.wake, &mount->lock, first->due_ns);
+        } else {
+            DL_DELETE(mount->lock_waits, first);
+            pthread_mutex_unlock(&mount->lock);
+            ask_again(mount, first, stopping);
+            pthread_mutex_lock(&mount->lock);
+        }
+    }
+    return NULL;
+}
+
+static struct nfs_lock lock_of(const struct fuse_file_info *info, const struct flock *range)
+{
+    uint64_t last = range->l_len ? (uint64_t)range->l_start + range->l_len - 1 : UINT64_MAX;
+
+    return (struct nfs_lock){info->lock_owner, range->l_type,
+                             MIN((uint64_t)range->l_start, FCNTL_LAST_BYTE),
+                             MIN(last, FCNTL_LAST_BYTE)};
+}
+
+static void on_setlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                     struct flock *range, int may_wait)
+{
+    (void)id;
+    lock_or_wait(request, handle_of(info), lock_of(info, range), may_wait);
+}
+
+static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                     struct flock *range)
+{
+    struct nfs_lock lock = lock_of(info, range);
+    int result = nfs_lock_test(handle_of(info)->open, &lock);
+
+    (void)id;
+    if (result < 0) {
+        reply_result(request, result);
+        return;
+    }
+    range->l_type = (short)lock.type;
+    range->l_start = (off_t)lock.first;
+    range->l_len = lock.last >= FCNTL_LAST_BYTE ? 0 : (off_t)(lock.last - lock.first + 1);
+    range->l_pid = 0; /* the holder may be on another machine */
+    fuse_reply_lock(request, range);
+}
+
+int locks_close(struct handle *handle, uint64_t owner)
+{
+    struct nfs_lock everything = {owner, F_UNLCK, 0, FCNTL_LAST_BYTE};
+
+    return nfs_lock_held(handle->open, owner) ? try_lock(handle, &everything) : 0;
+}
+
+/* flock needs no particular access, but NFS wants the file open for the kind of lock. */
+static int open_for_flock(struct handle *handle)
+{
+    struct file *file = handle->file;
+    struct store *store = file->mount->store;
+    AUTO(nfs_open_free) struct nfs_open *open = NULL;
+
+    pthread_mutex_lock(&file->lock);
+    bool needed = !handle->flock_open && handle->access != (R_OK | W_OK);
+    pthread_mutex_unlock(&file->lock);
+
+    if (needed) {
+        int result;
+
+        open = nfs_open_new(store->client, R_OK | W_OK);
+        result = open ? store->ops->open(store, file->node->object, open, false) : -ENOMEM;
+        if (result == -EACCES || result == -EROFS)
+            nfs_open_free(TAKE(open));
+        else
+            TRY(result);
+    }
+    WITH_LOCK(&file->lock);
+
+    if (!handle->flock_open)
+        handle->flock_open = open ? TAKE(open) : handle->open;
+    return 0;
+}
+
+static bool flocked_by_another(const struct handle *handle)
+{
+    for (const struct handle *other = handle->file->handles; other; other = other->next)
+        if (other != handle && other->holds_flock)
+            return true;
+    return false;
+}
+
+/* close(2) returns before its RELEASE reaches us, so a holder that has gone gets a moment to. */
+static void let_holders_leave(struct handle *handle)
+{
+    struct file *file = handle->file;
+    int64_t deadline_ns = clock_now_ns() + RELEASE_WAIT_MS * NS_PER_MS;
+    WITH_LOCK(&file->lock);
+
+    while (flocked_by_another(handle) && cond_wait_until(&file->changed, &file->lock, deadline_ns))
+        continue;
+}
+
+/* Returns 1 if the lock is still to be taken. */
+static int try_flock(struct handle *handle, const struct nfs_lock *lock, bool may_wait)
+{
+    struct nfs_lock release = *lock;
+    int result;
+
+    TRY(open_for_flock(handle));
+    result = try_lock(handle, lock);
+    if (result != -EAGAIN)
+        return result;
+    /* Converting gives up the old lock first, or two readers could wait for each other for ever. */
+    release.type = F_UNLCK;
+    if (nfs_lock_held(handle->flock_open, lock->owner))
+        TRY(try_lock(handle, &release));
+    if (!may_wait)
+        let_holders_leave(handle);
+    return 1;
+}
+
+static void on_flock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, int operation)
+{
+    struct nfs_lock lock = {info->lock_owner, F_UNLCK, FLOCK_BYTE, FLOCK_BYTE};
+    bool may_wait = !(operation & LOCK_NB);
+    int result;
+
+    (void)id;
+    if (!(operation & LOCK_UN))
+        lock.type = operation & LOCK_EX ? F_WRLCK : F_RDLCK;
+    result = try_flock(handle_of(info), &lock, may_wait);
+    if (result > 0)
+        lock_or_wait(request, handle_of(info), lock, may_wait);
+    else
+        reply_result(request, result);
+}
+
+void locks_register(struct fuse_lowlevel_ops *ops)
+{
+    ops->getlk = on_getlk;
+    ops->setlk = on_setlk;
+    ops->flock = on_flock;
+}

@@ -1,0 +1,223 @@
+#include "client-module/fuse/node.h"
+
+#include "client-module/fuse/notify.h"
+#include "client-module/fuse/writeback.h"
+#include "common/clock.h"
+
+#include <string.h>
+#include <utlist.h>
+
+enum {
+    NOBODY = 65534
+};
+
+struct node *node_of(struct mount *mount, fuse_ino_t id)
+{
+    return id == FUSE_ROOT_ID ? mount->root : pointer_of(id);
+}
+
+fuse_ino_t node_id(const struct mount *mount, const struct node *node)
+{
+    return node == mount->root ? FUSE_ROOT_ID : (uintptr_t)node;
+}
+
+int node_attach(struct mount *mount, struct store_object *object, struct node **out)
+{
+    WITH_LOCK(&mount->lock);
+    struct node *node = object->user ? NULL : calloc(1, sizeof *node);
+
+    if (node) {
+        node->object = object;
+        object->user = node;
+        DL_APPEND(mount->nodes, node);
+    } else {
+        node = object->user;
+        mount->store->ops->release(mount->store, object);
+        if (!node)
+            return -ENOMEM;
+    }
+    node->references++;
+    *out = node;
+    return 0;
+}
+
+static void node_free(struct mount *mount, struct node *node)
+{
+    notify_forget(mount, node);
+    DL_DELETE(mount->nodes, node);
+    node->object->user = NULL;
+    mount->store->ops->release(mount->store, node->object);
+    free(node->name);
+    free(node);
+}
+
+void node_release(struct mount *mount, struct node *node, uint64_t count)
+{
+    WITH_LOCK(&mount->lock);
+
+    if (node == mount->root)
+        return;
+    node->references -= count;
+    if (node->references == 0)
+        node_free(mount, node);
+}
+
+void node_release_all(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    while (mount->nodes)
+        node_free(mount, mount->nodes);
+}
+
+static void set_place(struct mount *mount, struct node *node, struct node *parent, const char *name)
+{
+    node->parent = node_id(mount, parent);
+    node->parent_inode_number = parent->inode_number;
+    if (!node->name || strcmp(node->name, name) != 0) {
+        free(node->name);
+        node->name = strdup(name);
+    }
+}
+
+void node_moved(struct mount *mount, struct store_object *object, struct node *parent,
+                const char *name)
+{
+    WITH_LOCK(&mount->lock);
+
+    if (object->user)
+        set_place(mount, object->user, parent, name);
+}
+
+/* Root sees the stored numbers. Anyone else sees their own objects, and no others, as theirs. */
+static void show_owner(const struct mount *mount, struct store_attr *attr)
+{
+    if (mount->uid == 0 || attr->mine == (attr->stat.st_uid == mount->uid))
+        return;
+    attr->stat.st_uid = attr->mine ? mount->uid : NOBODY;
+    attr->stat.st_gid = attr->mine ? mount->gid : NOBODY;
+}
+
+int node_attr(struct mount *mount, struct node *node, enum store_age age, struct store_attr *out)
+{
+    AUTO(file_release) struct file *file = file_get(mount, node, false);
+    struct unwritten unwritten = {0};
+
+    /* In this order, a write that finishes meanwhile is counted twice rather than not at all. */
+    if (file)
+        writeback_unwritten(file, &unwritten);
+    TRY(mount->store->ops->getattr(mount->store, node->object, age, out));
+    unwritten_apply(&unwritten, &out->stat);
+    show_owner(mount, out);
+    if (file)
+        notify_if_edited(mount, node, out->outside_edits);
+    return 0;
+}
+
+double seconds_until(int64_t deadline_ns)
+{
+    int64_t now_ns = clock_now_ns();
+
+    return deadline_ns > now_ns ? (double)(deadline_ns - now_ns) / NS_PER_S : 0;
+}
+
+int node_entry(struct mount *mount, struct node *parent, const char *name,
+               const struct store_found *found, struct fuse_entry_param *out)
+{
+    struct store_attr attr;
+    struct node *node;
+    int result;
+
+    TRY(node_attach(mount, found->object, &node));
+    result = node_attr(mount, node, STORE_AGE_ANY, &attr);
+    if (result < 0) {
+        node_release(mount, node, 1);
+        return result;
+    }
+    *out = (struct fuse_entry_param){
+        .ino = node_id(mount, node),
+        .attr = attr.stat,
+        .attr_timeout = seconds_until(attr.expires_ns),
+        .entry_timeout = seconds_until(found->name_expires_ns),
+    };
+    WITH_LOCK(&mount->lock);
+
+    node->inode_number = attr.stat.st_ino;
+    set_place(mount, node, parent, name);
+    if (!S_ISDIR(attr.stat.st_mode))
+        notify_looked_up(mount, node);
+    return 0;
+}
+
+static struct file *hold_file(struct node *node)
+{
+    if (node && node->file)
+        node->file->references++;
+    return node ? node->file : NULL;
+}
+
+struct file *file_get(struct mount *mount, struct node *node, bool make)
+{
+    WITH_LOCK(&mount->lock);
+
+    if (make && !node->file) {
+        node->file = malloc(sizeof *node->file);
+        if (!node->file)
+            return NULL;
+        *node->file = (struct file){
+            .mount = mount,
+            .node = node,
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .changed = PTHREAD_COND_INITIALIZER,
+        };
+        node->references++;
+        DL_APPEND(mount->files, node->file);
+    }
+    return hold_file(node);
+}
+
+struct file *file_of_object(struct mount *mount, struct store_object *object)
+{
+    WITH_LOCK(&mount->lock);
+
+    return hold_file(object->user);
+}
+
+void file_release(struct file *file)
+{
+    struct mount *mount = file->mount;
+    struct node *node = file->node;
+
+    {
+        WITH_LOCK(&mount->lock);
+
+        if (--file->references)
+            return;
+        DL_DELETE(mount->files, file);
+        node->file = NULL;
+    }
+    pthread_mutex_destroy(&file->lock);
+    pthread_cond_destroy(&file->changed);
+    free(file);
+    node_release(mount, node, 1);
+}
+
+static struct file *hold_next_file(struct mount *mount, const struct file *after)
+{
+    WITH_LOCK(&mount->lock);
+    struct file *next = after ? after->next : mount->files;
+
+    return next ? hold_file(next->node) : NULL;
+}
+
+void file_each(struct mount *mount, void (*visit)(struct file *, void *), void *context)
+{
+    for (struct file *file = hold_next_file(mount, NULL); file;) {
+        struct file *next;
+
+        visit(file, context);
+        next = hold_next_file(mount, file);
+        file_release(file);
+        file = next;
+    }
+}

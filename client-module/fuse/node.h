@@ -1,0 +1,35 @@
+/* The inodes that the kernel knows, and their attributes as it should see them. */
+#pragma once
+
+#include "client-module/fuse/state.h"
+
+struct node *node_of(struct mount *mount, fuse_ino_t id);
+fuse_ino_t node_id(const struct mount *mount, const struct node *node);
+
+/* Finds or makes the object's node, and adds a reference. Takes over the object's reference. */
+MUST_CHECK int node_attach(struct mount *mount, struct store_object *object, struct node **out);
+void node_release(struct mount *mount, struct node *node, uint64_t count);
+/* Frees every node, once the kernel has gone. */
+void node_release_all(struct mount *mount);
+/* Records where the object is, if it has a node. */
+void node_moved(struct mount *mount, struct store_object *object, struct node *parent,
+                const char *name);
+
+/* Attributes with buffered changes applied, and owners as this mount shows them. */
+MUST_CHECK int node_attr(struct mount *mount, struct node *node, enum store_age age,
+                         struct store_attr *out);
+double seconds_until(int64_t deadline_ns);
+
+/* Turns what the store found into an entry, which counts as one lookup. Takes over the object. */
+MUST_CHECK int node_entry(struct mount *mount, struct node *parent, const char *name,
+                          const struct store_found *found, struct fuse_entry_param *out);
+
+/* A reference to the node's open file. NULL if there is none and make is false, or out of memory.
+ */
+struct file *file_get(struct mount *mount, struct node *node, bool make);
+/* The same for an object, which need not have a node. */
+struct file *file_of_object(struct mount *mount, struct store_object *object);
+void file_release(struct file *file);
+DEFINE_AUTO(struct file, file_release)
+/* Visits each open file, with no lock held. */
+void file_each(struct mount *mount, void (*visit)(struct file *, void *), void *context);

@@ -1,0 +1,124 @@
+#include "client-module/fuse/notify.h"
+
+#include "client-module/fuse/node.h"
+
+#include <string.h>
+#include <utlist.h>
+
+static void unlist_prunable(struct mount *mount, struct node *node)
+{
+    if (!node->prune_prev)
+        return;
+    DL_DELETE2(mount->prunable, node, prune_prev, prune_next);
+    node->prune_prev = NULL;
+    mount->prunable_count--;
+}
+
+static void unlist_outdated(struct mount *mount, struct node *node)
+{
+    if (!node->outdated_prev)
+        return;
+    DL_DELETE2(mount->outdated, node, outdated_prev, outdated_next);
+    node->outdated_prev = NULL;
+}
+
+static void list_outdated(struct mount *mount, struct node *node)
+{
+    if (node->outdated_prev)
+        return;
+    DL_APPEND2(mount->outdated, node, outdated_prev, outdated_next);
+    pthread_cond_signal(&mount->notifier.wake);
+}
+
+void notify_looked_up(struct mount *mount, struct node *node)
+{
+    unlist_prunable(mount, node);
+    DL_APPEND2(mount->prunable, node, prune_prev, prune_next);
+    /* The slack lets the thread work in batches. */
+    if (++mount->prunable_count > mount->node_limit + mount->node_limit / 16)
+        pthread_cond_signal(&mount->notifier.wake);
+}
+
+void notify_forget(struct mount *mount, struct node *node)
+{
+    unlist_prunable(mount, node);
+    unlist_outdated(mount, node);
+}
+
+void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
+{
+    WITH_LOCK(&mount->lock);
+
+    if (node->cached_edits != outside_edits)
+        list_outdated(mount, node);
+}
+
+void notify_pages_wrong(struct mount *mount, struct node *node)
+{
+    WITH_LOCK(&mount->lock);
+
+    node->cached_edits = EDITS_UNKNOWN;
+    list_outdated(mount, node);
+}
+
+void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
+{
+    {
+        WITH_LOCK(&mount->lock);
+
+        if (node->cached_edits == outside_edits && outside_edits != EDITS_UNKNOWN)
+            return;
+    }
+    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+    WITH_LOCK(&mount->lock);
+
+    node->cached_edits = outside_edits;
+}
+
+/* Called with the lock, which it lets go of meanwhile. */
+static void drop_pages(struct mount *mount, struct node *node)
+{
+    struct store_attr attr;
+
+    unlist_outdated(mount, node);
+    node->references++;
+    pthread_mutex_unlock(&mount->lock);
+    if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_CACHED, &attr) < 0)
+        attr.outside_edits = EDITS_UNKNOWN;
+    notify_now_if_edited(mount, node, attr.outside_edits);
+    node_release(mount, node, 1);
+    pthread_mutex_lock(&mount->lock);
+}
+
+/*
+ * Likewise. Without its name the kernel forgets the inode. Directories are never pruned, because
+ * that would cut off whoever has one as a working directory.
+ */
+static void prune(struct mount *mount, struct node *node)
+{
+    AUTO_FREE char *name = node->file ? NULL : TAKE(node->name);
+    fuse_ino_t parent = node->parent;
+
+    unlist_prunable(mount, node);
+    if (!name)
+        return;
+    pthread_mutex_unlock(&mount->lock);
+    fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
+    pthread_mutex_lock(&mount->lock);
+}
+
+void *notify_run(void *argument)
+{
+    struct mount *mount = argument;
+    WITH_LOCK(&mount->lock);
+
+    while (!mount->notifier.stopping) {
+        if (mount->outdated)
+            drop_pages(mount, mount->outdated);
+        else if (mount->prunable_count > mount->node_limit)
+            prune(mount, mount->prunable);
+        else
+            pthread_cond_wait(&mount->notifier.wake, &mount->lock);
+    }
+    return NULL;
+}

@@ -1,0 +1,23 @@
+/*
+ * Telling the kernel to forget things: pages that another client has changed, and inodes beyond
+ * the cache's size. That can wait on requests in progress, so a thread of its own does it.
+ */
+#pragma once
+
+#include "client-module/fuse/state.h"
+
+/* Stands for "never": no store gives this count of outside edits. */
+#define EDITS_UNKNOWN UINT64_MAX
+
+void *notify_run(void *argument);
+
+/* Has the node's pages dropped soon, unless they date from this count of outside edits. */
+void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits);
+/* The same at once. The caller holds no lock, and its request holds no page. */
+void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits);
+/* Has them dropped soon in any case. */
+void notify_pages_wrong(struct mount *mount, struct node *node);
+
+/* These two need the mount's lock held. */
+void notify_looked_up(struct mount *mount, struct node *node);
+void notify_forget(struct mount *mount, struct node *node);

@@ -1,0 +1,50 @@
+#include "client-module/fuse/permit.h"
+
+#include "client-module/fuse/node.h"
+
+#include <limits.h>
+
+bool permit_applies(const struct mount *mount)
+{
+    return !mount->kernel_checks && mount->uid != 0;
+}
+
+int permit_attr(const struct mount *mount, const struct store_attr *attr, int wanted)
+{
+    int granted = (int)(attr->stat.st_mode & S_IRWXU) >> 6;
+
+    return permit_applies(mount) && attr->mine && (wanted & ~granted) ? -EACCES : 0;
+}
+
+int permit(struct mount *mount, struct node *node, int wanted)
+{
+    struct store_attr attr;
+
+    if (!permit_applies(mount))
+        return 0;
+    TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
+    if (permit_attr(mount, &attr, wanted) == 0)
+        return 0;
+    TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
+    return permit_attr(mount, &attr, wanted);
+}
+
+bool caller_is_root(fuse_req_t request)
+{
+    return fuse_req_ctx(request)->uid == 0;
+}
+
+bool caller_in_group(fuse_req_t request, gid_t gid)
+{
+    AUTO_FREE gid_t *groups = NULL;
+    int count;
+
+    if (fuse_req_ctx(request)->gid == gid)
+        return true;
+    groups = calloc(NGROUPS_MAX, sizeof *groups);
+    count = groups ? fuse_req_getgroups(request, NGROUPS_MAX, groups) : 0;
+    for (int i = 0; i < count && i < NGROUPS_MAX; i++)
+        if (groups[i] == gid)
+            return true;
+    return false;
+}

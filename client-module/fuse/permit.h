@@ -1,0 +1,17 @@
+/*
+ * Permission checks for a mount that only its own user can reach. The server keeps the owner's
+ * bits open, so they are checked here. What others may do is left to the server.
+ */
+#pragma once
+
+#include "client-module/fuse/state.h"
+
+/* Whether these checks apply: not if the kernel makes them, and not for root. */
+bool permit_applies(const struct mount *mount);
+
+/* wanted is any of R_OK, W_OK and X_OK. Zero or -EACCES. */
+MUST_CHECK int permit_attr(const struct mount *mount, const struct store_attr *attr, int wanted);
+MUST_CHECK int permit(struct mount *mount, struct node *node, int wanted);
+
+bool caller_is_root(fuse_req_t request);
+bool caller_in_group(fuse_req_t request, gid_t gid);

@@ -1,0 +1,245 @@
+#include "client-module/fuse/readahead.h"
+
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/writeback.h"
+#include "common/clock.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+enum {
+    PAGE_BYTES = 4096,
+    CHUNK_BYTES = STORE_IO_BYTES_MAX,
+    STREAK_BYTES_MIN = 128 * 1024,
+    WINDOW_BYTES_MAX = 16 * CHUNK_BYTES, /* for one handle */
+    MOUNT_BYTES_MAX = 48 * CHUNK_BYTES,
+    REORDER_BYTES = 256 * 1024, /* the kernel's requests can overtake one another this far */
+    PIECES_MAX = 8,
+    IDLE_S = 5,
+};
+
+struct chunk {
+    struct job job;
+    struct file *file; /* held until the job has run */
+    struct mount *mount;
+    _Atomic unsigned references;
+    uint64_t offset;
+    size_t size;
+    uint64_t stamp; /* of the file's edits, from before it was read */
+    bool done;      /* file's lock; the result and the bytes are constant afterwards */
+    int result;
+    size_t got;
+    struct chunk *prev, *next;
+    uint8_t data[];
+};
+
+static void chunk_release(struct chunk *chunk)
+{
+    if (--chunk->references)
+        return;
+    chunk->mount->read_ahead_bytes -= chunk->size;
+    free(chunk);
+}
+
+static void run_chunk(struct job *job)
+{
+    struct chunk *chunk = (struct chunk *)job;
+    AUTO(file_release) struct file *file = chunk->file;
+    struct store *store = chunk->mount->store;
+
+    chunk->result = -ECANCELED;
+    if (chunk->references > 1) /* somebody still wants it */
+        chunk->result = store->ops->read(store, file->node->object, chunk->offset, chunk->size,
+                                         chunk->data, &chunk->got);
+    pthread_mutex_lock(&file->lock);
+    chunk->done = true;
+    pthread_cond_broadcast(&file->changed);
+    pthread_mutex_unlock(&file->lock);
+    chunk_release(chunk);
+}
+
+static void drop_before(struct handle *handle, uint64_t offset)
+{
+    while (handle->chunks && handle->chunks->offset + handle->chunks->size <= offset) {
+        struct chunk *chunk = handle->chunks;
+
+        DL_DELETE(handle->chunks, chunk);
+        chunk_release(chunk);
+    }
+}
+
+void readahead_drop(struct handle *handle)
+{
+    drop_before(handle, UINT64_MAX);
+    handle->streak_bytes = 0;
+}
+
+void readahead_expire(struct handle *handle)
+{
+    if (handle->chunks && clock_now_ns() - handle->last_read_ns > IDLE_S * NS_PER_S)
+        readahead_drop(handle);
+}
+
+static void follow_reader(struct handle *handle, uint64_t offset, size_t size, uint64_t stamp)
+{
+    bool in_stream = offset + REORDER_BYTES >= handle->next_offset &&
+                     offset <= handle->next_offset + REORDER_BYTES + (handle->chunks ? size : 0);
+
+    if (!in_stream || (handle->chunks && handle->chunks->stamp != stamp)) {
+        readahead_drop(handle);
+        handle->next_offset = offset + size;
+    } else if (offset + size > handle->next_offset) {
+        handle->streak_bytes += size;
+        handle->next_offset = offset + size;
+    }
+    handle->last_read_ns = clock_now_ns();
+    drop_before(handle, offset - MIN(offset, REORDER_BYTES + size));
+}
+
+/* The window grows with the streak, so a reader that stops has wasted little more than it read. */
+static void extend_window(struct handle *handle, uint64_t file_size, uint64_t stamp)
+{
+    struct mount *mount = handle->file->mount;
+    const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
+    uint64_t window = MIN(2 * handle->streak_bytes, WINDOW_BYTES_MAX);
+    uint64_t end = MIN(handle->next_offset + window, file_size);
+    uint64_t at = handle->next_offset / PAGE_BYTES * PAGE_BYTES;
+
+    if (handle->streak_bytes < STREAK_BYTES_MIN || handle->file->batches)
+        return;
+    for (at = MAX(at, last ? last->offset + last->size : 0);
+         at < end && mount->read_ahead_bytes < MOUNT_BYTES_MAX;) {
+        size_t size = MIN(CHUNK_BYTES - at % CHUNK_BYTES, roundup(window, PAGE_BYTES));
+        struct chunk *chunk = malloc(sizeof *chunk + size);
+
+        if (!chunk)
+            return;
+        *chunk = (struct chunk){
+            .job.run = run_chunk,
+            .file = file_get(mount, handle->file->node, false),
+            .mount = mount,
+            .references = 2,
+            .offset = at,
+            .size = size,
+            .stamp = stamp,
+        };
+        mount->read_ahead_bytes += size;
+        DL_APPEND(handle->chunks, chunk);
+        pool_submit(mount->readers, &chunk->job);
+        at += size;
+    }
+}
+
+/* The chunks that cover one request. */
+struct cover {
+    struct chunk *chunks[PIECES_MAX];
+    size_t count;
+};
+
+static void cover_clear(struct cover *cover)
+{
+    while (cover->count)
+        chunk_release(cover->chunks[--cover->count]);
+}
+
+/* Leaves the cover empty unless chunks that were read well hold the whole range. */
+static void find_cover(struct handle *handle, uint64_t offset, uint64_t end, struct cover *cover)
+{
+    for (struct chunk *chunk = handle->chunks; chunk && offset < end && cover->count < PIECES_MAX;
+         chunk = chunk->next) {
+        if (chunk->offset <= offset && offset < chunk->offset + chunk->size) {
+            chunk->references++;
+            cover->chunks[cover->count++] = chunk;
+            offset = chunk->offset + chunk->size;
+        }
+    }
+    for (size_t i = 0; offset >= end && i < cover->count; i++) {
+        while (!cover->chunks[i]->done)
+            pthread_cond_wait(&handle->file->changed, &handle->file->lock);
+        /* Damage further on must not fail this read, and the end may have moved. */
+        if (cover->chunks[i]->result < 0 ||
+            cover->chunks[i]->offset + cover->chunks[i]->got <
+                MIN(end, cover->chunks[i]->offset + cover->chunks[i]->size))
+            offset = 0;
+    }
+    if (offset < end)
+        cover_clear(cover);
+}
+
+static void reply_from_cover(fuse_req_t request, const struct cover *cover, uint64_t offset,
+                             uint64_t end)
+{
+    struct iovec pieces[PIECES_MAX];
+
+    for (size_t i = 0; i < cover->count; i++) {
+        struct chunk *chunk = cover->chunks[i];
+
+        pieces[i].iov_base = chunk->data + (offset - chunk->offset);
+        pieces[i].iov_len = MIN(end, chunk->offset + chunk->size) - offset;
+        offset += pieces[i].iov_len;
+    }
+    fuse_reply_iov(request, pieces, (int)cover->count);
+}
+
+static int reply_from_store(fuse_req_t request, struct file *file, uint64_t offset, size_t size,
+                            uint64_t unwritten_end)
+{
+    struct store *store = file->mount->store;
+    uint64_t start = offset / PAGE_BYTES * PAGE_BYTES;
+    size_t total = roundup(offset + size, PAGE_BYTES) - start;
+    AUTO_FREE uint8_t *buffer = malloc(total + 1);
+    size_t filled = 0;
+
+    if (!buffer)
+        return -ENOMEM;
+    while (filled < total) {
+        size_t wanted = MIN(total - filled, STORE_IO_BYTES_MAX);
+        size_t got;
+
+        TRY(store->ops->read(store, file->node->object, start + filled, wanted, buffer + filled,
+                             &got));
+        filled += got;
+        if (got < wanted)
+            break;
+    }
+    /* Bytes that are still buffered further on make this range a hole, not the end. */
+    if (unwritten_end > start + filled) {
+        size_t known = MIN(total, unwritten_end - start);
+
+        memset(buffer + filled, 0, known - filled);
+        filled = known;
+    }
+    filled -= MIN(filled, offset - start);
+    fuse_reply_buf(request, (char *)buffer + (offset - start), MIN(filled, size));
+    return 0;
+}
+
+int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, size_t size,
+                   bool uncached)
+{
+    struct file *file = handle->file;
+    struct store *store = file->mount->store;
+    SCOPED(cover_clear) struct cover cover = {0};
+    struct unwritten unwritten;
+    struct store_attr attr;
+    uint64_t end;
+
+    writeback_flush_range(file, offset, size);
+    writeback_unwritten(file, &unwritten);
+    TRY(store->ops->getattr(store, file->node->object, uncached ? STORE_AGE_NOW : STORE_AGE_ANY,
+                            &attr));
+    end = MIN(offset + size, MAX((uint64_t)attr.stat.st_size, unwritten.end));
+    if (!uncached && offset < end) {
+        WITH_LOCK(&file->lock);
+        uint64_t stamp = attr.outside_edits + file->local_edits;
+
+        follow_reader(handle, offset, size, stamp);
+        extend_window(handle, attr.stat.st_size, stamp);
+        find_cover(handle, offset, end, &cover);
+    }
+    if (!cover.count)
+        return reply_from_store(request, file, offset, size, unwritten.end);
+    reply_from_cover(request, &cover, offset, end);
+    return 0;
+}

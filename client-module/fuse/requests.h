@@ -1,0 +1,32 @@
+/* The handlers of the kernel's requests. Each file fills in its part of the table. */
+#pragma once
+
+#include "client-module/fuse/state.h"
+
+void names_register(struct fuse_lowlevel_ops *ops);
+void attributes_register(struct fuse_lowlevel_ops *ops);
+void xattrs_register(struct fuse_lowlevel_ops *ops);
+void listing_register(struct fuse_lowlevel_ops *ops);
+void files_register(struct fuse_lowlevel_ops *ops);
+void io_register(struct fuse_lowlevel_ops *ops);
+void locks_register(struct fuse_lowlevel_ops *ops);
+
+/* names.c: makes an object. what has its type, and mode is as the program gave it. */
+MUST_CHECK int names_make(fuse_req_t request, struct node *parent, const char *name, mode_t mode,
+                          struct store_new what, struct fuse_entry_param *out);
+MUST_CHECK int names_lookup(struct mount *mount, struct node *parent, const char *name,
+                            enum store_age age, struct fuse_entry_param *out);
+
+/* attributes.c: applies a change in the store, behind whatever is buffered for the node. */
+MUST_CHECK int attributes_change(struct mount *mount, struct node *node,
+                                 const struct store_change *change);
+
+/* Close what the kernel never released. */
+void listing_close_all(struct mount *mount);
+void files_close_all(struct mount *mount);
+
+/* locks.c: the thread that waits for locks, and what close(2) does to an owner's locks. */
+void *locks_run(void *argument);
+MUST_CHECK int locks_close(struct handle *handle, uint64_t owner);
+/* Tells the waiters that a lock may have come free. */
+void locks_wake(struct mount *mount);

@@ -1,0 +1,125 @@
+/*
+ * What the FUSE layer keeps. The lock order is: a listing's lock, a file's lock, the mount's lock,
+ * then the store's own. Only a listing's lock is ever held across a wait for the network.
+ */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+
+#include "client-module/fuse/mount.h"
+#include "common/pool.h"
+
+#include <fuse_lowlevel.h>
+
+/* A thread of the mount's own, which sleeps on the mount's lock. */
+struct helper {
+    pthread_t thread;
+    pthread_cond_t wake;
+    bool running;
+    bool stopping;
+};
+
+struct mount {
+    struct store *store;
+    struct fuse_session *session;
+    struct node *root;
+    uid_t uid;
+    gid_t gid;
+    bool kernel_checks;      /* default_permissions is on */
+    bool direct_is_coherent; /* the kernel drops the cached pages that a direct write covers */
+    size_t node_limit;
+    struct pool *writers;
+    struct pool *readers;
+    _Atomic size_t read_ahead_bytes;
+
+    pthread_mutex_t lock; /* guards what follows, and every node */
+    struct node *nodes;
+    struct node *prunable; /* not directories; least recently looked up first */
+    size_t prunable_count;
+    struct node *outdated; /* whose cached pages the kernel must drop */
+    struct file *files;
+    struct listing *listings;
+    size_t dirty_bytes;
+    pthread_cond_t room; /* dirty_bytes has fallen */
+    struct lock_wait *lock_waits;
+    struct helper notifier;
+    struct helper flusher;
+    struct helper locker;
+};
+
+/* An inode that the kernel knows. Its address is its FUSE node id. */
+struct node {
+    struct store_object *object; /* constant */
+    uint64_t references;         /* the kernel's lookups, and ours */
+    struct file *file;           /* while it is open */
+    uint64_t cached_edits;       /* outside_edits when the kernel's pages were last right */
+    bool told_stale;
+    fuse_ino_t parent; /* where it was last looked up */
+    uint64_t inode_number;
+    uint64_t parent_inode_number;
+    char *name;
+    struct node *prev, *next;
+    struct node *prune_prev, *prune_next;
+    struct node *outdated_prev, *outdated_next;
+};
+
+/* A regular file that is open. */
+struct file {
+    struct mount *mount; /* constant */
+    struct node *node;   /* constant */
+    unsigned references; /* mount's lock */
+    struct file *prev, *next;
+
+    pthread_mutex_t lock; /* guards what follows, and its handles */
+    pthread_cond_t changed;
+    struct handle *handles;
+    struct batch *batches; /* writeback.c; oldest first */
+    uint64_t batch_serial;
+    uint64_t local_edits; /* rises with every change to the contents through this mount */
+    bool times_pinned;    /* the modification time was set after the last write(2) */
+    int error;            /* of the last write that failed behind the program's back */
+    uint64_t error_serial;
+};
+
+/* One open(2) of a regular file. */
+struct handle {
+    struct file *file;
+    struct nfs_open *open;
+    int access; /* R_OK, W_OK or both */
+    bool direct;
+    uint64_t reported_error_serial;
+    struct nfs_open *flock_open; /* set once flock(2) has been used */
+    bool holds_flock;
+
+    /* readahead.c */
+    struct chunk *chunks;
+    uint64_t next_offset;
+    uint64_t streak_bytes;
+    int64_t last_read_ns;
+
+    struct handle *prev, *next;
+};
+
+static inline struct mount *mount_of(fuse_req_t request)
+{
+    return fuse_req_userdata(request);
+}
+
+/* FUSE carries our pointers as integers. */
+static inline void *pointer_of(uint64_t number)
+{
+    union {
+        uintptr_t number;
+        void *pointer;
+    } value = {.number = number};
+
+    return value.pointer;
+}
+
+static inline struct handle *handle_of(const struct fuse_file_info *info)
+{
+    return pointer_of(info->fh);
+}
+
+/* Replies with zero or a negative errno. */
+void reply_result(fuse_req_t request, int result);

@@ -1,0 +1,331 @@
+#include "client-module/fuse/writeback.h"
+
+#include "client-module/fuse/batch.h"
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/notify.h"
+#include "client-module/fuse/readahead.h"
+#include "common/clock.h"
+#include "common/log.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+enum {
+    BATCHES_PER_FILE = 16,
+    DIRTY_BYTES_MAX = 48 * 1024 * 1024,
+    TICK_MS = 500,
+};
+
+static void count_dirty(struct mount *mount, size_t added, size_t removed)
+{
+    WITH_LOCK(&mount->lock);
+
+    mount->dirty_bytes = mount->dirty_bytes + added - removed;
+    if (removed > added)
+        pthread_cond_broadcast(&mount->room);
+}
+
+static void wait_for_room(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    while (mount->dirty_bytes >= DIRTY_BYTES_MAX) {
+        pthread_cond_signal(&mount->flusher.wake);
+        pthread_cond_wait(&mount->room, &mount->lock);
+    }
+}
+
+static void log_failure(struct file *file, int result)
+{
+    WITH_LOCK(&file->mount->lock);
+
+    log_error("%s: a buffered write failed: %s; its next write, fsync or close will say so",
+              file->node->name ? file->node->name : "a file", strerror(-result));
+}
+
+/* The functions from here to run_batch need the file's lock held. */
+
+static void finish(struct batch *batch, int result)
+{
+    struct file *file = batch->file;
+
+    if (result < 0) {
+        if (result != file->error)
+            log_failure(file, result);
+        file->error = result;
+        file->error_serial++;
+        notify_pages_wrong(file->mount, file->node);
+    }
+    DL_DELETE(file->batches, batch);
+    count_dirty(file->mount, 0, batch->capacity);
+    free(batch->buffer);
+    free(batch);
+    pthread_cond_broadcast(&file->changed);
+}
+
+static bool overlaps_earlier(const struct batch *batch)
+{
+    const struct store_write *write = &batch->write;
+
+    for (const struct batch *earlier = batch->file->batches; earlier != batch;
+         earlier = earlier->next)
+        for (unsigned i = 0; i < write->extent_count; i++)
+            if (batch_overlaps(earlier, write->extents[i].offset, write->extents[i].data.size))
+                return true;
+    return false;
+}
+
+static void start_closed_batches(struct file *file)
+{
+    struct store *store = file->mount->store;
+    struct batch *batch;
+    struct batch *next;
+
+    DL_FOREACH_SAFE (file->batches, batch, next) {
+        int result;
+
+        if (batch->state == BATCH_RUNNING)
+            continue;
+        if (batch->state == BATCH_OPEN || overlaps_earlier(batch))
+            return;
+        batch->state = BATCH_RUNNING;
+        batch->sent = batch_write(batch);
+        result = store->ops->write_enqueue(store, &batch->sent);
+        if (result < 0)
+            finish(batch, result);
+        else
+            pool_submit(file->mount->writers, &batch->job);
+    }
+}
+
+static struct batch *open_batch(const struct file *file)
+{
+    struct batch *last = file->batches ? file->batches->prev : NULL;
+
+    return last && last->state == BATCH_OPEN ? last : NULL;
+}
+
+static void close_batch(struct file *file)
+{
+    struct batch *batch = open_batch(file);
+
+    if (batch) {
+        batch->state = BATCH_CLOSED;
+        start_closed_batches(file);
+    }
+}
+
+/* The file outlives its batches, because the last handle flushes before it goes. */
+static void run_batch(struct job *job)
+{
+    struct batch *batch = (struct batch *)job;
+    struct file *file = batch->file;
+    int result = file->mount->store->ops->write(file->mount->store, &batch->sent);
+    WITH_LOCK(&file->lock);
+
+    finish(batch, result);
+    start_closed_batches(file);
+}
+
+/* With the file's lock, which it may let go of to wait. */
+static int need_open_batch(struct file *file, struct batch **out)
+{
+    while (!(*out = open_batch(file))) {
+        struct batch *batch;
+        unsigned count;
+
+        DL_COUNT(file->batches, batch, count);
+        if (count >= BATCHES_PER_FILE) {
+            pthread_cond_wait(&file->changed, &file->lock);
+            continue;
+        }
+        batch = calloc(1, sizeof *batch);
+        if (!batch)
+            return -ENOMEM;
+        batch->job.run = run_batch;
+        batch->file = file;
+        batch->serial = ++file->batch_serial;
+        batch->opened_ns = clock_now_ns();
+        batch->write.object = file->node->object;
+        DL_APPEND(file->batches, batch);
+    }
+    return 0;
+}
+
+int writeback_write(struct file *file, uint64_t offset, struct span data, bool append, bool mapped)
+{
+    struct store_change change;
+    struct batch *batch;
+    int result;
+
+    wait_for_room(file->mount);
+    WITH_LOCK(&file->lock);
+
+    do {
+        size_t capacity;
+
+        TRY(need_open_batch(file, &batch));
+        capacity = batch->capacity;
+        result = batch_add(batch, offset, data, append);
+        if (batch->capacity != capacity)
+            count_dirty(file->mount, batch->capacity, capacity);
+        if (result == -E2BIG)
+            close_batch(file);
+    } while (result == -E2BIG);
+    TRY(result);
+    file->local_edits++;
+    /* A mapped page may have been dirtied before the time was set, and must not move it. */
+    file->times_pinned &= mapped;
+    change = store_change_now(file->times_pinned ? STORE_CTIME : STORE_MTIME | STORE_CTIME);
+    change_merge(&batch->write.change, &change);
+    if (batch->used == STORE_IO_BYTES_MAX)
+        close_batch(file);
+    return 0;
+}
+
+static bool is_open_to_write(const struct file *file)
+{
+    for (const struct handle *handle = file->handles; handle; handle = handle->next)
+        if (handle->access & W_OK)
+            return true;
+    return false;
+}
+
+int writeback_change(struct file *file, const struct store_change *change)
+{
+    struct batch *batch;
+    WITH_LOCK(&file->lock);
+
+    if (!is_open_to_write(file))
+        return -EBADF;
+    TRY(need_open_batch(file, &batch));
+    change_merge(&batch->write.change, change);
+    file->times_pinned |= (change->fields & STORE_MTIME) != 0;
+    if (!is_open_to_write(file)) { /* the last writer left while this waited */
+        close_batch(file);
+        while (file->batches)
+            pthread_cond_wait(&file->changed, &file->lock);
+    }
+    return 0;
+}
+
+static void flush_locked(struct file *file)
+{
+    uint64_t serial = file->batch_serial;
+
+    close_batch(file);
+    while (file->batches && file->batches->serial <= serial)
+        pthread_cond_wait(&file->changed, &file->lock);
+}
+
+void writeback_flush(struct file *file)
+{
+    WITH_LOCK(&file->lock);
+
+    flush_locked(file);
+}
+
+void writeback_flush_object(struct mount *mount, struct store_object *object)
+{
+    AUTO(file_release) struct file *file = file_of_object(mount, object);
+
+    if (file)
+        writeback_flush(file);
+}
+
+void writeback_flush_range(struct file *file, uint64_t offset, uint64_t size)
+{
+    WITH_LOCK(&file->lock);
+
+    for (const struct batch *batch = file->batches; batch; batch = batch->next) {
+        if (batch->write.append || batch_overlaps(batch, offset, size)) {
+            flush_locked(file);
+            return;
+        }
+    }
+}
+
+int writeback_sync(struct file *file)
+{
+    struct store *store = file->mount->store;
+
+    {
+        WITH_LOCK(&file->lock);
+
+        flush_locked(file);
+        file->times_pinned = false; /* the kernel has written back its mapped pages */
+    }
+    return store->ops->sync(store, file->node->object);
+}
+
+void writeback_edited(struct file *file)
+{
+    WITH_LOCK(&file->lock);
+
+    file->local_edits++;
+}
+
+int writeback_error(struct handle *handle)
+{
+    struct file *file = handle->file;
+    WITH_LOCK(&file->lock);
+
+    if (handle->reported_error_serial == file->error_serial)
+        return 0;
+    handle->reported_error_serial = file->error_serial;
+    return file->error;
+}
+
+void writeback_unwritten(struct file *file, struct unwritten *out)
+{
+    WITH_LOCK(&file->lock);
+
+    *out = (struct unwritten){0};
+    for (const struct batch *batch = file->batches; batch; batch = batch->next) {
+        change_merge(&out->change, &batch->write.change);
+        out->end = MAX(out->end, batch_end(batch));
+        out->bytes += batch->used;
+    }
+}
+
+void unwritten_apply(const struct unwritten *unwritten, struct stat *stat)
+{
+    store_change_apply(&unwritten->change, stat);
+    stat->st_size = MAX(stat->st_size, (off_t)unwritten->end);
+    /* Archivers skip reading a file that seems to have no blocks. */
+    if (unwritten->bytes)
+        stat->st_blocks = MIN(stat->st_blocks + (blkcnt_t)roundup(unwritten->bytes, 4096) / 512,
+                              MAX(stat->st_blocks, roundup(stat->st_size, 4096) / 512));
+}
+
+static void tick(struct file *file, void *opened_before_ns)
+{
+    WITH_LOCK(&file->lock);
+    const struct batch *batch = open_batch(file);
+
+    if (batch && batch->opened_ns <= *(int64_t *)opened_before_ns)
+        close_batch(file);
+    for (struct handle *handle = file->handles; handle; handle = handle->next)
+        readahead_expire(handle);
+}
+
+void *writeback_run(void *argument)
+{
+    struct mount *mount = argument;
+    WITH_LOCK(&mount->lock);
+
+    while (!mount->flusher.stopping) {
+        int64_t opened_before_ns = clock_now_ns();
+
+        if (mount->dirty_bytes < DIRTY_BYTES_MAX)
+            opened_before_ns -= TICK_MS * NS_PER_MS;
+        pthread_mutex_unlock(&mount->lock);
+        file_each(mount, tick, &opened_before_ns);
+        pthread_mutex_lock(&mount->lock);
+        if (!mount->flusher.stopping)
+            cond_wait_until(&mount->flusher.wake, &mount->lock,
+                            clock_now_ns() + TICK_MS * NS_PER_MS);
+    }
+    return NULL;
+}

@@ -1,0 +1,41 @@
+/*
+ * Write-behind. Bytes and attribute changes go to the store in the order that they were made, when
+ * a batch fills, when someone needs them there, and within about a second in any case.
+ */
+#pragma once
+
+#include "client-module/fuse/state.h"
+
+/* mapped is set for pages that the kernel writes back from a shared mapping. May wait for room. */
+MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span data, bool append,
+                               bool mapped);
+/* Queues a change, which has no size, behind the bytes. -EBADF if nobody has the file open to
+ * write. */
+MUST_CHECK int writeback_change(struct file *file, const struct store_change *change);
+
+/* Waits until everything queued so far has been written, or has failed. */
+void writeback_flush(struct file *file);
+/* The same for an object, if it is open. */
+void writeback_flush_object(struct mount *mount, struct store_object *object);
+/* Flushes if anything queued could lie in this range. */
+void writeback_flush_range(struct file *file, uint64_t offset, uint64_t size);
+/* Flushes, and then makes the file durable. */
+MUST_CHECK int writeback_sync(struct file *file);
+/* After changing the contents in the store directly. */
+void writeback_edited(struct file *file);
+
+/* Reports each failed write once to each handle. */
+MUST_CHECK int writeback_error(struct handle *handle);
+
+/* The sum of what is queued. */
+struct unwritten {
+    struct store_change change;
+    uint64_t end;
+    size_t bytes;
+};
+
+void writeback_unwritten(struct file *file, struct unwritten *out);
+void unwritten_apply(const struct unwritten *unwritten, struct stat *stat);
+
+/* The flusher thread. */
+void *writeback_run(void *argument);

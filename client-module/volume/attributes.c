@@ -1,0 +1,85 @@
+/* Reading an object's attributes, link target and xattrs. */
+#include "client-module/volume/operations.h"
+
+#include "client-module/volume/extensions.h"
+#include "client-module/volume/fetch.h"
+
+static int load(struct view *view, enum store_age age, bool with_extensions)
+{
+    int64_t since_ns = volume_since(view->object->volume, age);
+    int result;
+
+    if (age == STORE_AGE_CACHED && !view_catch_up(view, since_ns))
+        return -EWOULDBLOCK;
+    result =
+        fetch_current(view, since_ns, &(struct want){.kind = WANT_EXTENSIONS}, with_extensions);
+    /* A program may still hold what this mount has removed. Its last state is the answer. */
+    if (result == -ESTALE && view->version && view->version->meta.stat.st_nlink == 0 &&
+        !(with_extensions && view->version->spill_bytes))
+        return 0;
+    return result;
+}
+
+int volume_getattr(struct store *store, struct store_object *object, enum store_age age,
+                   struct store_attr *out)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+
+    (void)store;
+    TRY(load(&view, age, false));
+    object_attr(view.object, view.version, out);
+    return 0;
+}
+
+int volume_access(struct store *store, struct store_object *object, int wanted)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
+    struct nfs_fh fh = object_handle(object_of(object));
+    int granted = 0;
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &fh);
+    nfs_access(call, wanted, &granted);
+    TRY(nfs_call_run(call));
+    return (granted & wanted) == wanted ? 0 : -EACCES;
+}
+
+int volume_readlink(struct store *store, struct store_object *object, char **out)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+    struct span list;
+    struct span target;
+
+    (void)store;
+    TRY(load(&view, STORE_AGE_ANY, true)); /* a target never changes */
+    TRY(view_extensions(&view, &list));
+    if (extensions_target(list, &target) < 0)
+        return -EINVAL;
+    *out = strndup((const char *)target.data, target.size);
+    return *out ? 0 : -ENOMEM;
+}
+
+int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
+                    const char *name, uint8_t **out, size_t *size)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+    struct writer copy;
+    struct span found;
+
+    (void)store;
+    TRY(load(&view, age, true));
+    TRY(view_extensions(&view, &found));
+    if (name)
+        TRY(extensions_xattr(found, name, &found));
+    *out = malloc(found.size + 1);
+    if (!*out)
+        return -ENOMEM;
+    copy = writer_of(*out, found.size);
+    if (name)
+        writer_copy(&copy, found.data, found.size);
+    else
+        extensions_xattr_names(found, &copy);
+    *size = copy.size;
+    return 0;
+}

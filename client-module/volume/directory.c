@@ -1,0 +1,168 @@
+#include "client-module/volume/directory.h"
+
+#include "common/text.h"
+
+#include <limits.h>
+#include <sys/param.h>
+
+/* Names are hashed, so nearly all buckets lie within this many depths of the deepest. */
+enum {
+    LIKELY_DEPTHS = 3
+};
+
+int directory_hasher(const struct view *view, struct name_hasher **out)
+{
+    if (!S_ISDIR(view->version->meta.stat.st_mode))
+        return -ENOTDIR;
+    return keyring_name_hasher(view->object->volume->keyring, view->version->epoch,
+                               view->version->meta.name_key, out);
+}
+
+int dir_name_hash(struct name_hasher *hasher, const char *text, struct dir_name *out)
+{
+    uint8_t hash[NAME_HASH_BYTES] = {0};
+    struct reader in = reader_of(span_of(hash, sizeof hash));
+
+    if (strlen(text) > NAME_MAX)
+        return -ENAMETOOLONG;
+    TRY(name_hash(hasher, text, hash));
+    text_hex(hash, sizeof hash, out->stored);
+    out->text = text;
+    return reader_u64(&in, &out->position);
+}
+
+int dir_name_make(struct view *view, const char *text, struct dir_name *out)
+{
+    AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
+
+    if (!view->version)
+        TRY(fetch_current(view, INT64_MIN, NULL, 0));
+    TRY(directory_hasher(view, &hasher));
+    return dir_name_hash(hasher, text, out);
+}
+
+static unsigned deepest(const struct version *version)
+{
+    unsigned bits = version->blocks > 1 ? 64 - __builtin_clzll(version->blocks - 1) : 0;
+
+    return MIN(bits, BUCKET_DEPTH_MAX);
+}
+
+/* A deeper block exists only once its parent has split, so the deepest that exists is the one. */
+int directory_locate(struct view *view, uint64_t position, struct dir_bucket *out)
+{
+    struct bucket_reader bucket;
+
+    for (out->depth = deepest(view->version);; out->depth--) {
+        out->index = bucket_index(position, out->depth);
+        TRY(view_block(view, out->index, &out->block));
+        if (out->block || out->depth == 0)
+            break;
+    }
+    if (bucket_open(out->block, &bucket) < 0 || bucket_index(position, bucket.depth) != out->index)
+        return object_refuse(view->object, NULL, -EBADMSG, "list of entries");
+    out->depth = bucket.depth;
+    return 0;
+}
+
+int directory_find(struct view *view, uint64_t position, const char *name, struct dir_entry *out)
+{
+    struct dir_bucket bucket;
+
+    TRY(directory_locate(view, position, &bucket));
+    return object_refuse(view->object, NULL, bucket_find(bucket.block, name, out),
+                         "list of entries");
+}
+
+void directory_want(struct fetch *fetch, uint64_t position)
+{
+    struct dir_bucket bucket;
+    const uint8_t *entry;
+    unsigned low;
+    unsigned high;
+
+    if (directory_locate(fetch->view, position, &bucket) == 0 && !fetch->whole)
+        return;
+    low = bucket.depth;
+    high = bucket.depth + fetch->whole; /* another client may have split it */
+    if (view_entry(fetch->view, 0, bucket.index, &entry) < 0)
+        low -= MIN(low, LIKELY_DEPTHS - 1);
+    for (unsigned depth = high + 1; depth > low; depth--)
+        fetch_want(fetch, (struct want){WANT_BLOCKS, bucket_index(position, depth - 1), 1});
+    /* To be sure of a bucket, a reader must see that the deeper ones are holes. */
+    for (unsigned depth = deepest(fetch->view->version); fetch->whole && depth > high; depth--)
+        fetch_want(fetch, (struct want){WANT_ENTRIES, bucket_index(position, depth), 1});
+}
+
+int directory_fetch(struct view *view, int64_t since_ns, const struct dir_name *name)
+{
+    bool confirmed = view_catch_up(view, since_ns);
+    bool whole = !confirmed;
+
+    for (unsigned rounds = 0;;) {
+        uint64_t generation = view->version->generation;
+        struct dir_bucket bucket;
+        int result = confirmed ? directory_locate(view, name->position, &bucket) : -EAGAIN;
+
+        if (result != -EAGAIN)
+            return result;
+        TRY(fetch_round(view->object, &rounds));
+        SCOPED(fetch_close) struct fetch fetch;
+
+        fetch_init(&fetch, view, whole);
+        directory_want(&fetch, name->position);
+        TRY(fetch_all(&fetch));
+        confirmed = true;
+        whole = view->version->generation != generation;
+    }
+}
+
+int directory_remove(struct edit *edit, const struct dir_name *name, mode_t type)
+{
+    struct dir_bucket bucket;
+    uint8_t *block;
+
+    TRY(directory_locate(edit->view, name->position, &bucket));
+    TRY(edit_block(edit, bucket.index, &block));
+    TRY(bucket_remove(block, name->text));
+    edit->meta.stat.st_size--;
+    edit->meta.stat.st_nlink -= S_ISDIR(type);
+    return 0;
+}
+
+static int open_bucket(struct edit *edit, uint64_t index, uint8_t **block)
+{
+    TRY(edit_resize(edit, MAX(edit->header.blocks, index + 1)));
+    return edit_block(edit, index, block);
+}
+
+int directory_add(struct edit *edit, const struct dir_name *name, const uint8_t *id, mode_t type)
+{
+    struct dir_entry entry = {.position = name->position, .type = type & S_IFMT};
+    struct dir_bucket bucket;
+    uint8_t *block;
+    int result;
+
+    memcpy(entry.id, id, OBJECT_ID_BYTES);
+    TRY(text_format(entry.name, sizeof entry.name, "%s", name->text));
+    TRY(directory_locate(edit->view, name->position, &bucket));
+    TRY(open_bucket(edit, bucket.index, &block));
+    while ((result = bucket_insert(block, &entry)) == -ENOSPC && bucket.depth < BUCKET_DEPTH_MAX) {
+        uint8_t *sibling;
+
+        TRY(open_bucket(edit, bucket.index | UINT64_C(1) << bucket.depth, &sibling));
+        TRY(bucket_split(block, sibling));
+        bucket.index = bucket_index(name->position, ++bucket.depth);
+        TRY(edit_block(edit, bucket.index, &block));
+    }
+    edit->meta.stat.st_size++;
+    edit->meta.stat.st_nlink += S_ISDIR(type);
+    return result;
+}
+
+int directory_finish(struct edit *edit, struct timespec now)
+{
+    edit->meta.stat.st_mtim = now;
+    edit->meta.stat.st_ctim = now;
+    return edit->meta.stat.st_size ? 0 : edit_resize(edit, 0);
+}

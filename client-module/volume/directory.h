@@ -1,0 +1,42 @@
+/* A directory's body as a hash table of buckets. */
+#pragma once
+
+#include "client-module/volume/bucket.h"
+#include "client-module/volume/edit.h"
+
+/* A name, and what the server calls it in one directory. */
+struct dir_name {
+    const char *text;
+    uint64_t position;
+    char stored[2 * NAME_HASH_BYTES + 1];
+};
+
+MUST_CHECK int directory_hasher(const struct view *view, struct name_hasher **out);
+MUST_CHECK int dir_name_hash(struct name_hasher *hasher, const char *text, struct dir_name *out);
+/* Both steps, fetching the directory's header first if the view has none. */
+MUST_CHECK int dir_name_make(struct view *view, const char *text, struct dir_name *out);
+
+struct dir_bucket {
+    uint64_t index;
+    unsigned depth;       /* with -EAGAIN, the depth at which the search stopped */
+    const uint8_t *block; /* NULL in an empty directory */
+};
+
+/* These two use only what is at hand, and otherwise give -EAGAIN. An absent name is -ENOENT. */
+MUST_CHECK int directory_locate(struct view *view, uint64_t position, struct dir_bucket *out);
+MUST_CHECK int directory_find(struct view *view, uint64_t position, const char *name,
+                              struct dir_entry *out);
+
+/* Plans to read the position's bucket, or if that is unknown, those that are likely to be it. */
+void directory_want(struct fetch *fetch, uint64_t position);
+/* Moves the view to a version confirmed at since_ns or later, with the name's bucket at hand. */
+MUST_CHECK int directory_fetch(struct view *view, int64_t since_ns, const struct dir_name *name);
+
+/*
+ * The bucket must be at hand in the edit's view. An edit may remove any number of names, and then
+ * add one. directory_finish sets the times, and gives back the space of an empty directory.
+ */
+MUST_CHECK int directory_remove(struct edit *edit, const struct dir_name *name, mode_t type);
+MUST_CHECK int directory_add(struct edit *edit, const struct dir_name *name, const uint8_t *id,
+                             mode_t type);
+MUST_CHECK int directory_finish(struct edit *edit, struct timespec now);

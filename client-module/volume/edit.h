@@ -1,0 +1,92 @@
+/*
+ * A draft of an object's next version, and the pages to write with it. One thread at a time.
+ * These may fetch. They give -EAGAIN if the server no longer has the version being edited.
+ */
+#pragma once
+
+#include "client-module/volume/fetch.h"
+
+/* A tree page, or at level 0 the plaintext of a block, that the edit has changed. */
+struct draft_page {
+    unsigned level;
+    uint64_t index;
+    struct page *page;
+    uint8_t replaces[ENTRY_BYTES];
+};
+
+/* Stored bytes to write. They are the caller's unless owner is set. */
+struct piece {
+    struct place place;
+    struct span data;
+    struct page *owner;
+};
+
+/* Stored space to reserve or to give back. */
+struct space_change {
+    bool allocate;
+    struct place first;
+    uint64_t count;
+};
+
+struct edit {
+    struct volume *volume;
+    struct view *view; /* of the version being edited; NULL for a new object */
+    struct header header;
+    struct meta meta;
+    bool mode_changed;
+    struct page *extensions; /* the new list, if it has changed */
+    struct draft_page *drafts;
+    size_t draft_count;
+    struct piece *pieces;
+    size_t piece_count;
+    struct space_change space;
+    struct version *sealed; /* the outcome, once edit_seal has run */
+};
+
+/* Whole blocks that were encrypted ahead of time, so that several threads can share that work. */
+struct block_run {
+    uint64_t first;
+    size_t count;
+    struct header_key key;
+    uint8_t *stored;
+    uint8_t (*entries)[ENTRY_BYTES];
+};
+
+/* Does nothing if the run already holds these blocks under this key. */
+MUST_CHECK int block_run_seal(struct block_run *run, const struct keyring *keyring,
+                              const struct header_key *key, uint64_t first, size_t count,
+                              const uint8_t *plain);
+void block_run_clear(struct block_run *run);
+
+/* An edit starts zeroed, and edit_close leaves it so. */
+void edit_open(struct edit *edit, struct view *view);
+/* id is NULL for a random one. */
+MUST_CHECK int edit_create(struct edit *edit, struct volume *volume, const uint8_t *id,
+                           const struct store_new *what);
+void edit_close(struct edit *edit);
+
+/* The key for new blocks. edit_prepare_key replaces it first if it is worn out. */
+MUST_CHECK int edit_prepare_key(struct edit *edit);
+const struct header_key *edit_key(const struct edit *edit);
+/* Applies all of a change but its size. */
+MUST_CHECK int edit_change(struct edit *edit, const struct store_change *change);
+
+/* Encrypts and hashes what was changed, and seals the header. Sorts the pieces by place. */
+MUST_CHECK int edit_seal(struct edit *edit);
+/* Once the server has applied it: lets the cache forget what it replaced. */
+void edit_applied(struct edit *edit);
+
+/* From tree.c. A block must lie within the length that edit_resize has set. */
+
+MUST_CHECK int edit_resize(struct edit *edit, uint64_t blocks);
+/* A block's plaintext, to be changed in place. */
+MUST_CHECK int edit_block(struct edit *edit, uint64_t index, uint8_t **out);
+/* The run must outlive the edit. */
+MUST_CHECK int edit_put_run(struct edit *edit, const struct block_run *run);
+MUST_CHECK int edit_punch(struct edit *edit, uint64_t first, uint64_t count);
+
+/* Between edit.c and tree.c. Both take over the caller's reference to the page. */
+MUST_CHECK int edit_add_piece(struct edit *edit, struct place place, struct span data,
+                              struct page *owner);
+void edit_publish(struct edit *edit, const uint8_t entry[ENTRY_BYTES], struct page *page);
+MUST_CHECK int tree_seal(struct edit *edit);

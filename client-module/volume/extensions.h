@@ -1,0 +1,27 @@
+/* The tagged list that holds an object's link target and xattrs (docs/format.md). */
+#pragma once
+
+#include "client-module/store/store.h"
+
+enum {
+    EXTENSIONS_BYTES_MAX = 252 * 1024,
+    LINK_TARGET_BYTES_MAX = 4095,
+};
+
+/* -EPROTONOSUPPORT for an unknown critical tag, -EBADMSG for damage. The rest need this first. */
+MUST_CHECK int extensions_check(struct span list);
+
+/* -ENODATA if there is none. */
+MUST_CHECK int extensions_target(struct span list, struct span *out);
+MUST_CHECK int extensions_xattr(struct span list, const char *name, struct span *out);
+/* Each name ends in NUL. They never take more room than the list. */
+void extensions_xattr_names(struct span list, struct writer *out);
+
+void extensions_put_target(struct writer *out, const char *target);
+/* Copies the list with one xattr changed. Unknown tags are kept. */
+MUST_CHECK int extensions_set_xattr(struct span list, const struct store_xattr *xattr,
+                                    struct writer *out);
+
+/* The form inside a seal: a length, the list, and zeros that hide the length. */
+void extensions_pad(struct writer *out, struct span list, size_t padded_size);
+MUST_CHECK int extensions_unpad(struct span padded, struct span *list);

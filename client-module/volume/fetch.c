@@ -1,0 +1,358 @@
+#include "client-module/volume/fetch.h"
+
+#include "client-module/volume/spill.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "format/digest.h"
+#include "format/stage.h"
+
+#include <sys/param.h>
+
+enum {
+    ROUNDS_MAX = 1000
+};
+
+void fetch_init(struct fetch *fetch, struct view *view, bool whole)
+{
+    fetch->view = view;
+    fetch->whole = whole;
+    fetch->item_count = 0;
+    fetch->range_count = 0;
+    fetch->call = NULL;
+}
+
+void fetch_close(struct fetch *fetch)
+{
+    if (fetch->call)
+        nfs_call_free(TAKE(fetch->call));
+}
+
+static void add_item(struct fetch *fetch, struct fetch_item item)
+{
+    for (struct fetch_item *known = fetch->items; known < fetch->items + fetch->item_count;
+         known++) {
+        if (known->kind != item.kind || known->level != item.level)
+            continue;
+        if (known->index == item.index && known->count >= item.count)
+            return;
+        if (item.kind == ITEM_BLOCKS && known->index + known->count == item.index) {
+            known->count += item.count;
+            return;
+        }
+    }
+    if (fetch->item_count < FETCH_ITEMS_MAX)
+        fetch->items[fetch->item_count++] = item;
+}
+
+static bool should_ask(struct fetch *fetch, unsigned level, uint64_t index)
+{
+    const uint8_t *entry;
+    struct span page;
+
+    if (fetch->whole || view_entry(fetch->view, level, index, &entry) < 0)
+        return true;
+    return !entry_is_hole(entry) && view_page(fetch->view, entry, &page) < 0;
+}
+
+static void want_spill(struct fetch *fetch)
+{
+    const struct version *version = fetch->view->version;
+    struct span list;
+
+    if (version->spill_bytes && (fetch->whole || view_extensions(fetch->view, &list) < 0))
+        add_item(fetch, (struct fetch_item){ITEM_SPILL, 0, version->blocks,
+                                            layout_blocks_for(version->spill_bytes)});
+}
+
+void fetch_want(struct fetch *fetch, struct want want)
+{
+    const struct version *version = fetch->view->version;
+    uint64_t end = want.first + want.count;
+
+    if (!version)
+        return;
+    if (want.kind == WANT_EXTENSIONS) {
+        want_spill(fetch);
+        return;
+    }
+    if (want.count == 0)
+        return;
+    /* Top down, so that whatever finds room in the call can be verified. */
+    for (unsigned level = layout_height(MAX(version->blocks, end)); level > 0; level--)
+        for (uint64_t i = layout_index(level, want.first); i <= layout_index(level, end - 1); i++)
+            if (should_ask(fetch, level, i))
+                add_item(fetch, (struct fetch_item){ITEM_PAGE, level, i, 1});
+    if (want.kind == WANT_STREAM)
+        add_item(fetch, (struct fetch_item){ITEM_STREAM, 0, want.first, want.count});
+    for (uint64_t i = want.first; want.kind == WANT_BLOCKS && i < end; i++)
+        if (should_ask(fetch, 0, i))
+            add_item(fetch, (struct fetch_item){ITEM_BLOCKS, 0, i, 1});
+}
+
+static struct fetch_range range_of(const struct fetch_item *item)
+{
+    struct place first;
+
+    if (item->kind == ITEM_SPILL)
+        return (struct fetch_range){.first = layout_end(item->index), .count = item->count};
+    first = layout_place(item->level, item->index);
+    return (struct fetch_range){
+        .first = first,
+        .count = layout_place(item->level, item->index + item->count - 1).at + 1 - first.at,
+    };
+}
+
+static int compare_ranges(const void *left, const void *right)
+{
+    uint64_t a = ((const struct fetch_range *)left)->first.at;
+    uint64_t b = ((const struct fetch_range *)right)->first.at;
+
+    return (a > b) - (a < b);
+}
+
+static void merge_ranges(struct fetch *fetch)
+{
+    struct fetch_range *ranges = fetch->ranges;
+
+    for (unsigned i = 0; i < fetch->item_count; i++)
+        ranges[i] = range_of(&fetch->items[i]);
+    qsort(ranges, fetch->item_count, sizeof *ranges, compare_ranges);
+    for (unsigned i = 0; i < fetch->item_count; i++) {
+        struct fetch_range *last = fetch->range_count ? &ranges[fetch->range_count - 1] : NULL;
+
+        if (last && ranges[i].first.at <= last->first.at + last->count)
+            last->count = MAX(last->count, ranges[i].first.at + ranges[i].count - last->first.at);
+        else
+            ranges[fetch->range_count++] = ranges[i];
+    }
+}
+
+int fetch_build(struct fetch *fetch)
+{
+    struct object *object = fetch->view->object;
+    struct nfs_call *call = nfs_call_new(object->volume->store.client, NFS_CALL_CHUNKS);
+
+    if (!call)
+        return -ENOMEM;
+    merge_ranges(fetch);
+    fetch->call = call;
+    fetch->fh = object_handle(object);
+    nfs_putfh(call, &fetch->fh);
+    if (object->is_directory && fetch->range_count)
+        nfs_lookup(call, DIRECTORY_BODY_NAME);
+    nfs_getxattr(call, KEY_HEADER, &fetch->header);
+    for (struct fetch_range *range = fetch->ranges; range < fetch->ranges + fetch->range_count;
+         range++)
+        nfs_read(call, range->first.at * BLOCK_BYTES, range->count * BLOCK_BYTES, &range->data);
+    fetch->own_ops = nfs_call_added(call);
+    return 0;
+}
+
+/*
+ * A directory that is being removed looks like one that has lost its body. Calling both stale
+ * sends the caller back to the parent, whose signed entries tell them apart.
+ */
+static int explain_failure(struct object *object, int result)
+{
+    struct volume *volume = object->volume;
+
+    if (result != -ESTALE && result != -ENOENT && result != -ENODATA)
+        return result;
+    if (&object->base == volume->store.root || (result == -ENODATA && !object->is_directory))
+        return object_alarm(object, NULL, "its header is missing from the server");
+    volume->store.doubt_ns = clock_now_ns();
+    return -ESTALE;
+}
+
+int fetch_run(struct fetch *fetch)
+{
+    struct view *view = fetch->view;
+    struct object *object = view->object;
+    AUTO(version_release) struct version *version = NULL;
+
+    fetch->asked = object_ask(object);
+    fetch->call_result = nfs_call_run(fetch->call);
+    if (fetch->call_result < 0 && nfs_call_succeeded(fetch->call) < fetch->own_ops)
+        return explain_failure(object, fetch->call_result);
+    if (view->version && span_equal(view->version->stored, fetch->header))
+        version = version_hold(view->version);
+    else
+        TRY(object_refuse(object, NULL,
+                          version_open(object->volume->keyring, fetch->header, &version),
+                          "header"));
+    TRY(object_accept(object, version, fetch->asked));
+    view_set_version(view, version);
+    return 0;
+}
+
+/* The reply's bytes from a place to the end of its READ, which may be none. */
+static int locate(const struct fetch *fetch, struct place place, struct span *out)
+{
+    for (const struct fetch_range *range = fetch->ranges;
+         range < fetch->ranges + fetch->range_count; range++) {
+        uint64_t skip = (place.at - range->first.at) * BLOCK_BYTES;
+
+        if (place.at < range->first.at || place.at >= range->first.at + range->count)
+            continue;
+        *out = skip < range->data.size ? span_of(range->data.data + skip, range->data.size - skip)
+                                       : span_of(NULL, 0);
+        return 0;
+    }
+    return -EAGAIN;
+}
+
+int fetch_stored(const struct fetch *fetch, uint64_t block, const uint8_t **out)
+{
+    struct span bytes;
+
+    TRY(locate(fetch, layout_place(0, block), &bytes));
+    *out = bytes.size >= BLOCK_BYTES ? bytes.data : NULL;
+    return 0;
+}
+
+static int absorb_page(struct fetch *fetch, unsigned level, uint64_t index)
+{
+    struct view *view = fetch->view;
+    uint8_t digest[DIGEST_BYTES] = {0};
+    const uint8_t *entry;
+    struct span bytes;
+    struct page *page;
+    bool expected = view_entry(view, level, index, &entry) == 0;
+
+    if (expected && (entry_is_hole(entry) || view_page(view, entry, &bytes) == 0))
+        return 0;
+    TRY(locate(fetch, layout_place(level, index), &bytes));
+    if (bytes.size >= BLOCK_BYTES)
+        TRY(digest_of(span_of(bytes.data, BLOCK_BYTES), digest));
+    if (expected && memcmp(digest, entry, DIGEST_BYTES) != 0)
+        return object_refuse(view->object, NULL, -EBADMSG, "tree");
+    if (bytes.size < BLOCK_BYTES)
+        return 0;
+    /* Even with its parent missing a page is safe to keep, since it is filed under its digest. */
+    page = page_new(BLOCK_BYTES);
+    if (!page)
+        return -ENOMEM;
+    memcpy(page->data, bytes.data, BLOCK_BYTES);
+    return view_keep(view, digest, page);
+}
+
+static int absorb_block(struct fetch *fetch, uint64_t index)
+{
+    struct view *view = fetch->view;
+    AUTO(page_release) struct page *page = NULL;
+    const uint8_t *entry;
+    const uint8_t *stored;
+    struct span known;
+
+    if (view_entry(view, 0, index, &entry) < 0 || entry_is_hole(entry) ||
+        view_page(view, entry, &known) == 0)
+        return 0;
+    TRY(fetch_stored(fetch, index, &stored));
+    page = page_new(BLOCK_BYTES);
+    if (!page)
+        return -ENOMEM;
+    TRY(view_decrypt(view, index, entry, stored, page->data));
+    return view_keep(view, entry, TAKE(page));
+}
+
+static int absorb_spill(struct fetch *fetch, const struct fetch_item *item)
+{
+    struct view *view = fetch->view;
+    struct page *page = NULL;
+    struct header header;
+    struct span bytes;
+
+    version_header(view->version, &header);
+    if (header.blocks != item->index || layout_blocks_for(header.spill_bytes) != item->count)
+        return 0; /* it has moved */
+    TRY(locate(fetch, layout_end(header.blocks), &bytes));
+    bytes.size = MIN(bytes.size, header.spill_bytes);
+    TRY(object_refuse(view->object, NULL,
+                      spill_open(view->object->volume->keyring, &header, bytes, &page), "spill"));
+    return view_keep(view, header.spill_digest, page);
+}
+
+int fetch_absorb(struct fetch *fetch)
+{
+    for (const struct fetch_item *item = fetch->items; item < fetch->items + fetch->item_count;
+         item++)
+        if (item->kind == ITEM_PAGE)
+            TRY(absorb_page(fetch, item->level, item->index));
+    for (const struct fetch_item *item = fetch->items; item < fetch->items + fetch->item_count;
+         item++) {
+        if (item->kind == ITEM_SPILL)
+            TRY(absorb_spill(fetch, item));
+        for (uint64_t i = 0; item->kind == ITEM_BLOCKS && i < item->count; i++)
+            TRY(absorb_block(fetch, item->index + i));
+    }
+    return 0;
+}
+
+int fetch_all(struct fetch *fetch)
+{
+    TRY(fetch_build(fetch));
+    TRY(fetch_run(fetch));
+    return fetch_absorb(fetch);
+}
+
+int fetch_round(struct object *object, unsigned *rounds)
+{
+    char path[1024];
+
+    if (++*rounds < ROUNDS_MAX)
+        return 0;
+    log_error("%s: gave up after %u tries, because it keeps changing on the server; try again",
+              object_path(object, path, sizeof path), *rounds);
+    return -EIO;
+}
+
+static void plan(struct fetch *fetch, struct view *view, bool whole, const struct want *wants,
+                 size_t count)
+{
+    fetch_init(fetch, view, whole);
+    for (size_t i = 0; i < count; i++)
+        fetch_want(fetch, wants[i]);
+}
+
+int fetch_current(struct view *view, int64_t since_ns, const struct want *wants, size_t count)
+{
+    bool confirmed = view_catch_up(view, since_ns);
+    bool moving = false;
+
+    for (unsigned rounds = 0;;) {
+        SCOPED(fetch_close) struct fetch fetch;
+        uint64_t generation = view->version ? view->version->generation : 0;
+
+        plan(&fetch, view, false, wants, count);
+        if (confirmed && !fetch.item_count)
+            return 0;
+        if (moving)
+            plan(&fetch, view, true, wants, count);
+        TRY(fetch_round(view->object, &rounds));
+        TRY(fetch_all(&fetch));
+        confirmed = true;
+        moving = generation && view->version->generation != generation;
+    }
+}
+
+int fetch_missing(struct view *view, const struct want *wants, size_t count)
+{
+    AUTO(version_release) struct version *own = version_hold(view->version);
+    bool moved = false;
+
+    for (unsigned rounds = 0;;) {
+        SCOPED(fetch_close) struct fetch fetch;
+        int result;
+
+        plan(&fetch, view, false, wants, count);
+        if (!fetch.item_count)
+            return 0;
+        if (moved)
+            return -EAGAIN;
+        TRY(fetch_round(view->object, &rounds));
+        result = fetch_all(&fetch);
+        moved = !version_equal(view->version, own);
+        view_set_version(view, own);
+        TRY(result);
+    }
+}

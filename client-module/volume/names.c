@@ -1,0 +1,313 @@
+/*
+ * Changes to the tree of names. Each attempt looks up the objects involved, takes their turns,
+ * checks that the names still lead to them, and commits one transaction.
+ */
+#include "client-module/volume/operations.h"
+
+#include "client-module/volume/directory.h"
+#include "client-module/volume/txn.h"
+
+/* A name in a directory, and the object that it is expected to lead to, if any. */
+struct link {
+    struct object *directory;
+    struct dir_name name;
+    struct object *object; /* held */
+    mode_t type;
+};
+
+static void link_close(struct link *link)
+{
+    if (link->object)
+        object_release(link->object);
+}
+
+/* Leaves link->object NULL if the name is absent. */
+static int link_resolve(struct link *link, const struct retry *retry)
+{
+    struct store_found found;
+    int result = lookup_since(link->directory, link->name.text, retry->since_ns, &found);
+
+    if (result == 0) {
+        link->object = object_of(found.object);
+        link->type = found.attr.stat.st_mode & S_IFMT;
+    }
+    return result == -ENOENT ? 0 : result;
+}
+
+/* With the turns held: brings the views up to date. -EAGAIN if the name has changed meanwhile. */
+static int link_confirm(struct link *link, struct txn *txn)
+{
+    struct view *view = txn_view(txn, link->directory);
+    struct dir_entry entry;
+    int result;
+
+    TRY(dir_name_make(view, link->name.text, &link->name));
+    TRY(directory_fetch(view, txn->retry->since_ns, &link->name));
+    if (view->version->meta.stat.st_nlink == 0)
+        return -ENOENT;
+    result = directory_find(view, link->name.position, link->name.text, &entry);
+    if (result == -ENOENT)
+        return link->object ? -EAGAIN : 0;
+    TRY(result);
+    if (!link->object)
+        return -EEXIST;
+    if (memcmp(entry.id, link->object->id, OBJECT_ID_BYTES) != 0)
+        return -EAGAIN;
+    return fetch_current(txn_view(txn, link->object), txn->retry->since_ns, NULL, 0);
+}
+
+static void put_directory(struct txn *txn, struct object *directory)
+{
+    struct nfs_fh fh = object_handle(directory);
+
+    nfs_putfh(txn->call, &fh);
+}
+
+static int run(struct txn *txn)
+{
+    return txn_run(txn, nfs_call_added(txn->call));
+}
+
+/* Takes the name out of its directory, and one link from its object. */
+static int drop_link(struct txn *txn, const struct link *link, struct timespec now)
+{
+    struct stat *stat = &txn_edit(txn, link->object)->meta.stat;
+
+    if (S_ISDIR(link->type) && stat->st_size)
+        return -ENOTEMPTY;
+    stat->st_nlink = S_ISDIR(link->type) || !stat->st_nlink ? 0 : stat->st_nlink - 1;
+    stat->st_ctim = now;
+    return directory_remove(txn_edit(txn, link->directory), &link->name, link->type);
+}
+
+/* The reply that held the new object's handle was lost, so it must be found again. */
+static int find_created(struct txn *txn, const struct link *link, const struct store_new *what,
+                        struct store_found *out)
+{
+    struct store *store = &link->directory->volume->store;
+    int result;
+
+    TRY(lookup_since(link->directory, link->name.text, txn->sent_ns, out));
+    result = what->open ? volume_open_file(store, out->object, what->open, false) : 0;
+    if (result < 0)
+        object_release(object_of(out->object));
+    return result;
+}
+
+static int adopt_created(struct txn *txn, const struct link *link, const struct nfs_fh *fh,
+                         struct store_found *out)
+{
+    struct object *child;
+
+    TRY(object_adopt(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
+    object_set_name(child, link->directory, link->name.text);
+    object_attr(child, txn->created.sealed, &out->attr);
+    out->object = &child->base;
+    out->name_expires_ns = out->attr.expires_ns;
+    return 0;
+}
+
+static int attempt_make(struct link link, const struct store_new *what, struct retry *retry,
+                        struct store_found *out)
+{
+    SCOPED(txn_end) struct txn txn;
+    struct edit *parent;
+    unsigned commit_ops;
+    struct nfs_fh fh;
+
+    txn_begin(&txn, retry, &link.directory, 1);
+    TRY(link_confirm(&link, &txn));
+    parent = txn_edit(&txn, link.directory);
+    TRY(edit_create(&txn.created, link.directory->volume, NULL, what));
+    TRY(directory_add(parent, &link.name, txn.created.header.object_id, what->type));
+    TRY(directory_finish(parent, what->initial.ctime));
+    TRY(txn_stage(&txn));
+    put_directory(&txn, link.directory);
+    if (S_ISDIR(what->type))
+        nfs_mkdir(txn.call, link.name.stored, S_IRWXU);
+    else
+        nfs_create(txn.call, link.name.stored, S_IRUSR | S_IWUSR, what->open);
+    commit_ops = nfs_call_added(txn.call);
+    if (what->open)
+        nfs_open_getfh(txn.call, what->open, &fh);
+    else
+        nfs_getfh(txn.call, &fh);
+    if (!what->open && !S_ISDIR(what->type))
+        nfs_close_current(txn.call);
+    TRY(txn_run(&txn, commit_ops));
+    return txn.reply_lost ? find_created(&txn, &link, what, out)
+                          : adopt_created(&txn, &link, &fh, out);
+}
+
+static struct link link_at(struct store_object *directory, const char *name)
+{
+    return (struct link){.directory = object_of(directory), .name.text = name};
+}
+
+int volume_make(struct store *store, struct store_object *directory, const char *name,
+                const struct store_new *what, struct store_found *out)
+{
+    struct retry retry = RETRY_START;
+    int result;
+
+    (void)store;
+    do
+        result = attempt_make(link_at(directory, name), what, &retry, out);
+    while (retry_again(&retry, object_of(directory), &result));
+    return result;
+}
+
+static int attempt_link(struct link link, struct object *object, struct retry *retry)
+{
+    struct timespec now = store_change_now(0).ctime;
+    SCOPED(txn_end) struct txn txn;
+    struct nfs_fh fh = object_handle(object);
+    struct stat *stat;
+
+    txn_begin(&txn, retry, (struct object *[]){link.directory, object}, 2);
+    TRY(link_confirm(&link, &txn));
+    TRY(fetch_current(txn_view(&txn, object), retry->since_ns, NULL, 0));
+    stat = &txn_edit(&txn, object)->meta.stat;
+    if (S_ISDIR(stat->st_mode) || stat->st_nlink == 0)
+        return stat->st_nlink ? -EPERM : -ENOENT;
+    stat->st_nlink++;
+    stat->st_ctim = now;
+    TRY(directory_add(txn_edit(&txn, link.directory), &link.name, object->id, stat->st_mode));
+    TRY(directory_finish(txn_edit(&txn, link.directory), now));
+    TRY(txn_stage(&txn));
+    nfs_putfh(txn.call, &fh);
+    nfs_savefh(txn.call);
+    put_directory(&txn, link.directory);
+    nfs_link(txn.call, link.name.stored);
+    return run(&txn);
+}
+
+int volume_link(struct store *store, struct store_object *object, struct store_object *directory,
+                const char *name)
+{
+    struct retry retry = RETRY_START;
+    int result;
+
+    (void)store;
+    do
+        result = attempt_link(link_at(directory, name), object_of(object), &retry);
+    while (retry_again(&retry, object_of(directory), &result));
+    return result;
+}
+
+static int check_type(mode_t type, bool directory_wanted)
+{
+    if (S_ISDIR(type) == directory_wanted)
+        return 0;
+    return directory_wanted ? -ENOTDIR : -EISDIR;
+}
+
+static int attempt_remove(struct link at, bool is_directory, struct retry *retry)
+{
+    struct timespec now = store_change_now(0).ctime;
+    SCOPED(link_close) struct link link = at;
+
+    TRY(link_resolve(&link, retry));
+    if (!link.object)
+        return -ENOENT;
+    TRY(check_type(link.type, is_directory));
+    SCOPED(txn_end) struct txn txn;
+
+    txn_begin(&txn, retry, (struct object *[]){link.directory, link.object}, 2);
+    TRY(link_confirm(&link, &txn));
+    TRY(drop_link(&txn, &link, now));
+    TRY(directory_finish(txn_edit(&txn, link.directory), now));
+    TRY(txn_stage(&txn));
+    put_directory(&txn, link.directory);
+    nfs_remove(txn.call, link.name.stored);
+    return run(&txn);
+}
+
+int volume_remove(struct store *store, struct store_object *directory, const char *name,
+                  bool is_directory)
+{
+    struct retry retry = RETRY_START;
+    int result;
+
+    (void)store;
+    do
+        result = attempt_remove(link_at(directory, name), is_directory, &retry);
+    while (retry_again(&retry, object_of(directory), &result));
+    return result;
+}
+
+/* Both names are checked against the versions that are edited, even when they share a directory. */
+static int confirm_both(struct txn *txn, struct link *from, struct link *to)
+{
+    struct view *source = txn_view(txn, from->directory);
+    struct dir_entry entry;
+    int result;
+
+    TRY(link_confirm(from, txn));
+    result = link_confirm(to, txn);
+    TRY(result == -EEXIST ? -EAGAIN : result);
+    result = directory_find(source, from->name.position, from->name.text, &entry);
+    if (result == 0 && memcmp(entry.id, from->object->id, OBJECT_ID_BYTES) == 0)
+        return 0;
+    return result == 0 || result == -ENOENT ? -EAGAIN : result;
+}
+
+static int commit_rename(struct link *from, struct link *to, struct retry *retry)
+{
+    struct object *objects[] = {from->directory, to->directory, from->object, to->object};
+    struct timespec now = store_change_now(0).ctime;
+    SCOPED(txn_end) struct txn txn;
+
+    txn_begin(&txn, retry, objects, COUNT_OF(objects));
+    TRY(confirm_both(&txn, from, to));
+    if (to->object)
+        TRY(drop_link(&txn, to, now));
+    TRY(directory_remove(txn_edit(&txn, from->directory), &from->name, from->type));
+    TRY(directory_add(txn_edit(&txn, to->directory), &to->name, from->object->id, from->type));
+    TRY(directory_finish(txn_edit(&txn, from->directory), now));
+    TRY(directory_finish(txn_edit(&txn, to->directory), now));
+    txn_edit(&txn, from->object)->meta.stat.st_ctim = now;
+    TRY(txn_stage(&txn));
+    put_directory(&txn, from->directory);
+    nfs_savefh(txn.call);
+    put_directory(&txn, to->directory);
+    nfs_rename(txn.call, from->name.stored, to->name.stored);
+    TRY(run(&txn));
+    object_set_name(from->object, to->directory, to->name.text);
+    return 0;
+}
+
+static int attempt_rename(struct link source, struct link target, bool may_replace,
+                          struct retry *retry)
+{
+    SCOPED(link_close) struct link from = source;
+    SCOPED(link_close) struct link to = target;
+
+    TRY(link_resolve(&from, retry));
+    TRY(link_resolve(&to, retry));
+    if (!from.object)
+        return -ENOENT;
+    if (to.object && !may_replace)
+        return -EEXIST;
+    if (to.object == from.object) /* nothing is sent, so nothing would catch a stale cache */
+        return retry->rounds ? 0 : -EAGAIN;
+    if (from.object == to.directory)
+        return -EINVAL;
+    if (to.object)
+        TRY(check_type(to.type, S_ISDIR(from.type)));
+    return commit_rename(&from, &to, retry);
+}
+
+int volume_rename(struct store *store, struct store_object *from, const char *from_name,
+                  struct store_object *to, const char *to_name, bool may_replace)
+{
+    struct retry retry = RETRY_START;
+    int result;
+
+    (void)store;
+    do
+        result =
+            attempt_rename(link_at(from, from_name), link_at(to, to_name), may_replace, &retry);
+    while (retry_again(&retry, object_of(from), &result));
+    return result;
+}

@@ -1,0 +1,103 @@
+/* The state of an open volume: which objects it knows, and the newest version seen of each. */
+#pragma once
+
+#include "client-module/store/store.h"
+#include "client-module/volume/cache.h"
+#include "client-module/volume/version.h"
+
+struct volume {
+    struct store store;
+    const struct keyring *keyring;
+    struct volume_facts facts;
+    const char *principal;
+    uint64_t writer_id;
+    int64_t actimeo_ns;
+    struct cache cache;
+
+    pthread_mutex_t lock; /* guards what follows, and every object; never held across I/O */
+    struct object *objects;
+    struct object *order; /* those that have a version, least recently used first */
+    size_t version_bytes;
+    size_t version_limit_bytes;
+    uint64_t outside_edits;
+};
+
+struct object {
+    struct store_object base;
+    struct volume *volume;       /* constant */
+    uint8_t id[OBJECT_ID_BYTES]; /* constant */
+    bool is_directory;           /* constant */
+    bool mine;
+    bool alarmed;
+    struct nfs_fh fh;
+    unsigned references;
+
+    /* The newest state seen. The version itself may be evicted, but these stay. */
+    uint64_t generation;
+    uint8_t digest[DIGEST_BYTES];
+    struct version *version;
+    int64_t seen_ns;      /* when the generation last rose */
+    int64_t confirmed_ns; /* when the latest request that confirmed it was sent */
+    uint64_t outside_edits;
+
+    struct turn *turns; /* turn.h */
+
+    /* Where it was last found, for messages only. */
+    uint8_t parent_id[OBJECT_ID_BYTES];
+    char *name;
+
+    UT_hash_handle hh;
+    struct object *prev, *next;
+};
+
+static inline struct volume *volume_of(struct store *store)
+{
+    return (struct volume *)store;
+}
+
+static inline struct object *object_of(struct store_object *object)
+{
+    return (struct object *)object;
+}
+
+/* The earliest confirmation that satisfies the age. */
+int64_t volume_since(const struct volume *volume, enum store_age age);
+/* Frees every object. */
+void volume_forget_objects(struct volume *volume);
+
+/* A reference to a known object, or NULL. */
+struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
+/* Finds or adds the object that a reply described, and accepts the version. */
+MUST_CHECK int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                            int64_t sent_ns, struct object **out);
+void object_hold(struct object *object);
+void object_release(struct object *object);
+DEFINE_AUTO(struct object, object_release)
+
+struct nfs_fh object_handle(struct object *object);
+void object_set_name(struct object *object, const struct object *parent, const char *name);
+
+/* A reference to its version if that was confirmed at since_ns or later, or NULL. */
+struct version *object_version(struct object *object, int64_t since_ns);
+void object_attr(struct object *object, const struct version *version, struct store_attr *out);
+uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES]);
+
+/* What was known when a request left. Its reply may be no older. */
+struct asked {
+    int64_t sent_ns;
+    uint64_t generation;
+};
+
+struct asked object_ask(struct object *object);
+/* Takes in a version from the server. -EIO if it contradicts what was seen before. */
+MUST_CHECK int object_accept(struct object *object, struct version *version, struct asked asked);
+
+/*
+ * Logs that an object, or with a name its child, failed verification, and returns -EIO.
+ * object_refuse does so for -EBADMSG and -EPROTONOSUPPORT, and passes other results on.
+ */
+MUST_CHECK int object_alarm(struct object *object, const char *child, const char *why);
+MUST_CHECK int object_refuse(struct object *object, const char *child, int result,
+                             const char *what);
+/* Like object_alarm's path: cut short at the front if it is too long. */
+const char *object_path(struct object *object, char *buffer, size_t capacity);

@@ -1,0 +1,60 @@
+/* The volume's side of struct store_ops, which says what each does. */
+#pragma once
+
+#include "client-module/volume/object.h"
+
+/* lookup.c */
+MUST_CHECK int volume_lookup(struct store *store, struct store_object *directory, const char *name,
+                             enum store_age age, struct store_found *out);
+void volume_preload(struct store *store, struct store_object *directory,
+                    const struct store_entry *entries, size_t count);
+/* A lookup in which both the directory and the child were confirmed at since_ns or later. */
+MUST_CHECK int lookup_since(struct object *directory, const char *name, int64_t since_ns,
+                            struct store_found *out);
+
+/* listing.c */
+MUST_CHECK int volume_list(struct store *store, struct store_object *directory, uint64_t cookie,
+                           struct store_listing *out);
+
+/* A cookie is an entry's position without its last bit. */
+static inline uint64_t position_of_cookie(uint64_t cookie)
+{
+    return cookie << 1;
+}
+
+/* names.c */
+MUST_CHECK int volume_make(struct store *store, struct store_object *directory, const char *name,
+                           const struct store_new *what, struct store_found *out);
+MUST_CHECK int volume_link(struct store *store, struct store_object *object,
+                           struct store_object *directory, const char *name);
+MUST_CHECK int volume_remove(struct store *store, struct store_object *directory, const char *name,
+                             bool is_directory);
+MUST_CHECK int volume_rename(struct store *store, struct store_object *from, const char *from_name,
+                             struct store_object *to, const char *to_name, bool may_replace);
+
+/* attributes.c */
+MUST_CHECK int volume_getattr(struct store *store, struct store_object *object, enum store_age age,
+                              struct store_attr *out);
+MUST_CHECK int volume_access(struct store *store, struct store_object *object, int wanted);
+MUST_CHECK int volume_readlink(struct store *store, struct store_object *object, char **out);
+MUST_CHECK int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
+                               const char *name, uint8_t **out, size_t *size);
+
+/* read.c */
+MUST_CHECK int volume_open_file(struct store *store, struct store_object *object,
+                                struct nfs_open *open, bool will_read);
+MUST_CHECK int volume_read(struct store *store, struct store_object *object, uint64_t offset,
+                           size_t size, uint8_t *out, size_t *got);
+MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int whence,
+                           uint64_t offset, uint64_t *out);
+
+/* write.c */
+MUST_CHECK int volume_write_enqueue(struct store *store, struct store_write *write);
+MUST_CHECK int volume_write(struct store *store, struct store_write *write);
+MUST_CHECK int volume_sync(struct store *store, struct store_object *object);
+
+/* resize.c */
+MUST_CHECK int volume_change(struct store *store, struct store_object *object,
+                             const struct store_change *change);
+MUST_CHECK int volume_fallocate(struct store *store, struct store_object *object, int mode,
+                                uint64_t offset, uint64_t length);

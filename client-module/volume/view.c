@@ -1,0 +1,181 @@
+#include "client-module/volume/view.h"
+
+#include "client-module/volume/extensions.h"
+
+static const uint8_t hole[ENTRY_BYTES];
+
+struct view view_of(struct object *object)
+{
+    return (struct view){.object = object, .version = object_version(object, INT64_MIN)};
+}
+
+static void drop_cipher(struct view *view)
+{
+    if (view->cipher)
+        block_cipher_free(TAKE(view->cipher));
+}
+
+void view_close(struct view *view)
+{
+    for (size_t i = 0; i < view->page_count; i++)
+        page_release(view->pages[i]);
+    free(view->pages);
+    drop_cipher(view);
+    if (view->version)
+        version_release(view->version);
+    *view = (struct view){0};
+}
+
+void view_set_version(struct view *view, struct version *version)
+{
+    AUTO(version_release) struct version *old = view->version;
+
+    view->version = version_hold(version);
+    if (old && !version_equal(old, version))
+        drop_cipher(view);
+}
+
+bool view_catch_up(struct view *view, int64_t since_ns)
+{
+    AUTO(version_release) struct version *version = object_version(view->object, since_ns);
+
+    if (version)
+        view_set_version(view, version);
+    return version != NULL;
+}
+
+struct page_key view_key(const struct view *view, const uint8_t entry[ENTRY_BYTES])
+{
+    struct page_key key;
+
+    memcpy(key.object_id, view->object->id, OBJECT_ID_BYTES);
+    memcpy(key.entry, entry, ENTRY_BYTES);
+    return key;
+}
+
+static int pin(struct view *view, struct page *page)
+{
+    if (view->page_count == view->page_capacity) {
+        size_t capacity = view->page_capacity ? 2 * view->page_capacity : 16;
+        struct page **pages = reallocarray(view->pages, capacity, sizeof(void *));
+
+        if (!pages) {
+            page_release(page);
+            return -ENOMEM;
+        }
+        view->pages = pages;
+        view->page_capacity = capacity;
+    }
+    view->pages[view->page_count++] = page;
+    return 0;
+}
+
+int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *out)
+{
+    struct page *page = NULL;
+
+    for (size_t i = view->page_count; i > 0 && !page; i--)
+        if (memcmp(view->pages[i - 1]->key.entry, entry, ENTRY_BYTES) == 0)
+            page = view->pages[i - 1];
+    if (!page) {
+        struct page_key key = view_key(view, entry);
+
+        page = cache_find(&view->object->volume->cache, &key);
+        if (!page)
+            return -EAGAIN;
+        TRY(pin(view, page));
+    }
+    *out = span_of(page->data, page->size);
+    return 0;
+}
+
+int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *page)
+{
+    page->key = view_key(view, entry);
+    cache_add(&view->object->volume->cache, page);
+    return pin(view, page);
+}
+
+bool entry_is_hole(const uint8_t entry[ENTRY_BYTES])
+{
+    return memcmp(entry, hole, ENTRY_BYTES) == 0;
+}
+
+/* A key holder could point an entry at a spill, whose size differs. */
+static int whole_page(struct view *view, const uint8_t entry[ENTRY_BYTES], const uint8_t **out)
+{
+    struct span page;
+
+    TRY(view_page(view, entry, &page));
+    *out = page.data;
+    return page.size == BLOCK_BYTES ? 0 : object_refuse(view->object, NULL, -EBADMSG, "tree");
+}
+
+int view_entry(struct view *view, unsigned level, uint64_t index, const uint8_t **out)
+{
+    uint64_t blocks = view->version->blocks;
+    unsigned at = layout_height(blocks);
+    const uint8_t *entry;
+
+    *out = hole;
+    if (!blocks || level > at || index > layout_index(level, blocks - 1))
+        return 0;
+    entry = view->version->top + layout_index(at - level, index) * ENTRY_BYTES;
+    while (at > level && !entry_is_hole(entry)) {
+        const uint8_t *page;
+
+        TRY(whole_page(view, entry, &page));
+        at--;
+        entry = page + layout_index(at - level, index) % PAGE_ENTRIES * ENTRY_BYTES;
+    }
+    *out = entry;
+    return 0;
+}
+
+int view_block(struct view *view, uint64_t index, const uint8_t **out)
+{
+    const uint8_t *entry;
+
+    TRY(view_entry(view, 0, index, &entry));
+    *out = NULL;
+    return entry_is_hole(entry) ? 0 : whole_page(view, entry, out);
+}
+
+int view_extensions(struct view *view, struct span *out)
+{
+    struct header header;
+    struct span padded;
+
+    *out = view->version->meta.extensions;
+    if (!view->version->spill_bytes)
+        return 0;
+    version_header(view->version, &header);
+    TRY(view_page(view, header.spill_digest, &padded));
+    return object_refuse(view->object, NULL, extensions_unpad(padded, out), "spill");
+}
+
+static int choose_cipher(struct view *view, uint8_t index)
+{
+    struct header header;
+
+    if (view->cipher && view->cipher_index == index)
+        return 0;
+    drop_cipher(view);
+    view->cipher_index = index;
+    version_header(view->version, &header);
+    for (const struct header_key *key = header.keys; key < header.keys + header.key_count; key++)
+        if (key->index == index)
+            return keyring_block_cipher(view->object->volume->keyring, key->epoch, key->wrapped,
+                                        index, &view->cipher);
+    return -EBADMSG;
+}
+
+int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+                 const uint8_t *stored, uint8_t *plain)
+{
+    int result = stored ? choose_cipher(view, entry[ENTRY_KEY_INDEX_AT]) : -EBADMSG;
+
+    if (result == 0)
+        result = block_open(view->cipher, index, entry, stored, plain);
+    return object_refuse(view->object, NULL, result, "data");
+}

@@ -1,0 +1,296 @@
+#include "client-module/volume/volume.h"
+
+#include "client-module/volume/operations.h"
+#include "client-module/volume/txn.h"
+#include "common/clock.h"
+#include "common/files.h"
+#include "keymgmt/record.h"
+
+#include <limits.h>
+#include <sys/param.h>
+
+static void volume_free(struct store *store)
+{
+    struct volume *volume = volume_of(store);
+
+    if (store->root)
+        object_release(object_of(store->root));
+    volume_forget_objects(volume);
+    cache_clear(&volume->cache);
+    free(volume);
+}
+DEFINE_AUTO(struct store, volume_free)
+
+static void volume_hold(struct store *store, struct store_object *object)
+{
+    (void)store;
+    object_hold(object_of(object));
+}
+
+static void volume_release(struct store *store, struct store_object *object)
+{
+    (void)store;
+    object_release(object_of(object));
+}
+
+static int volume_statfs(struct store *store, struct statvfs *out)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
+    struct nfs_fh fh = object_handle(object_of(store->root));
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &fh);
+    nfs_statfs(call, out);
+    TRY(nfs_call_run(call));
+    out->f_namemax = NAME_MAX;
+    return 0;
+}
+
+static const struct store_ops volume_ops = {
+    .free = volume_free,
+    .hold = volume_hold,
+    .release = volume_release,
+    .statfs = volume_statfs,
+    .getattr = volume_getattr,
+    .access = volume_access,
+    .change = volume_change,
+    .readlink = volume_readlink,
+    .getxattr = volume_getxattr,
+    .lookup = volume_lookup,
+    .list = volume_list,
+    .preload = volume_preload,
+    .create = volume_make,
+    .link = volume_link,
+    .remove = volume_remove,
+    .rename = volume_rename,
+    .open = volume_open_file,
+    .read = volume_read,
+    .write_enqueue = volume_write_enqueue,
+    .write = volume_write,
+    .sync = volume_sync,
+    .fallocate = volume_fallocate,
+    .seek = volume_seek,
+};
+
+static int volume_new(struct nfs_client *client, const struct keyring *keyring,
+                      const struct store_settings *settings, struct store **out)
+{
+    AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);
+
+    if (!volume)
+        return -ENOMEM;
+    volume->store =
+        (struct store){.ops = &volume_ops, .client = client, .size_max = BLOCKS_MAX * BLOCK_BYTES};
+    volume->keyring = keyring;
+    volume->facts = keyring_facts(keyring);
+    volume->principal = nfs_client_principal(client);
+    volume->actimeo_ns = settings->actimeo_ns;
+    volume->version_limit_bytes = settings->cache_bytes / 4;
+    cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
+    pthread_mutex_init(&volume->lock, NULL);
+    TRY(random_fill(&volume->writer_id, sizeof volume->writer_id));
+    *out = &TAKE(volume)->store;
+    return 0;
+}
+
+enum {
+    EXPORT_OPS = 2
+};
+
+/* A call whose current file is the export's root. */
+static struct nfs_call *call_at_export(struct nfs_client *client)
+{
+    struct nfs_call *call = nfs_call_new(client, 0);
+
+    if (call) {
+        nfs_putrootfh(call);
+        nfs_lookup(call, EXPORT_NAME);
+    }
+    return call;
+}
+
+static int already_exists(const char *name, struct fault *fault)
+{
+    return FAIL(fault, FAULT_OTHER,
+                "volume %s already exists and was left as it is; mount it, or choose another name",
+                name);
+}
+
+/* Puts into words the failure of a call that began with call_at_export. */
+static int explain(const struct nfs_call *call, int result, const char *name, struct fault *fault)
+{
+    bool at_export = call && nfs_call_succeeded(call) < EXPORT_OPS;
+
+    if (result == -ETIMEDOUT)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the server stopped answering; check the network and try again");
+    if (result == -ENOENT && at_export)
+        return FAIL(fault, FAULT_OTHER,
+                    "the server has no rt-privacy export at /" EXPORT_NAME
+                    "; ask its administrator to add one");
+    if (result == -EACCES || result == -EPERM)
+        return FAIL(fault, FAULT_DENIED,
+                    "the server denies you access to volume %s; ask %s to let you in", name,
+                    at_export ? "its administrator" : "the volume's owner");
+    if (result == -EEXIST)
+        return already_exists(name, fault);
+    if (result == -EOPNOTSUPP)
+        return FAIL(fault, FAULT_OTHER,
+                    "the server's export cannot hold xattrs; ask its administrator to move it to a "
+                    "file system that can, such as ext4");
+    return FAIL(fault, FAULT_OTHER, "cannot use volume %s: %s; see the server's log", name,
+                strerror(-result));
+}
+
+static int run(struct nfs_call *call)
+{
+    return call ? nfs_call_run(call) : -ENOMEM;
+}
+
+int volume_check_absent(struct nfs_client *client, const char *name, struct fault *fault)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    int result;
+
+    if (call)
+        nfs_lookup(call, name);
+    result = run(call);
+    if (result == -ENOENT && nfs_call_succeeded(call) == EXPORT_OPS)
+        return 0;
+    return result == 0 ? already_exists(name, fault) : explain(call, result, name, fault);
+}
+
+static int stage_volume(struct nfs_call *call, const struct new_volume *made, struct volume *volume)
+{
+    struct store_new root = {
+        .type = S_IFDIR,
+        .initial = store_change_now(STORE_ATIME | STORE_MTIME | STORE_CTIME | STORE_MODE |
+                                    STORE_UID | STORE_GID),
+    };
+    SCOPED(edit_close) struct edit edit = {0};
+
+    root.initial.mode = 0755;
+    root.initial.uid = geteuid();
+    root.initial.gid = getegid();
+    TRY(edit_create(&edit, volume, volume->facts.root_id, &root));
+    TRY(edit_seal(&edit));
+    TRY(txn_add_edit(call, &edit, 0));
+    for (size_t at = 0; at < made->record_size; at += RECORD_PIECE_BYTES_MAX)
+        nfs_setxattr(
+            call, KEY_RECORD,
+            span_of(made->record + at, MIN(made->record_size - at, RECORD_PIECE_BYTES_MAX)));
+    return 0;
+}
+
+/* After a lost reply: whether the volume on the server is the one that was just sent. */
+static bool is_stored(struct nfs_client *client, const char *name, const struct new_volume *made)
+{
+    AUTO_FREE uint8_t *record = NULL;
+    struct fault ignored;
+    size_t size;
+
+    return volume_fetch_record(client, name, &record, &size, &ignored) == 0 &&
+           span_equal(span_of(record, size), span_of(made->record, made->record_size));
+}
+
+int volume_create(struct nfs_client *client, const char *name, const struct new_volume *made,
+                  struct fault *fault)
+{
+    AUTO(volume_free) struct store *store = NULL;
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    int result =
+        call ? volume_new(client, made->keyring, &(struct store_settings){0}, &store) : -ENOMEM;
+
+    if (result == 0)
+        result = stage_volume(call, made, volume_of(store));
+    if (result < 0)
+        return explain(NULL, result, name, fault);
+    nfs_mkdir(call, name, S_IRWXU);
+    result = nfs_call_run(call);
+    if (result == 0 || (nfs_call_repeated(call) && is_stored(client, name, made)))
+        return 0;
+    return explain(call, result, name, fault);
+}
+
+int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **record, size_t *size,
+                        struct fault *fault)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    struct span stored = {0};
+    int result;
+
+    if (call) {
+        nfs_lookup(call, name);
+        nfs_lookup(call, VOLUME_RECORD_NAME);
+        nfs_read(call, 0, RECORD_BYTES_MAX + 1, &stored);
+    }
+    result = run(call);
+    if (result == -ENOENT && nfs_call_succeeded(call) == EXPORT_OPS)
+        return FAIL(fault, FAULT_OTHER,
+                    "the server has no volume %s; check the name, or create it with rtnfs init",
+                    name);
+    if ((result == -ENOENT || result == -ENOTDIR) && nfs_call_succeeded(call) > EXPORT_OPS)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "volume %s has no record on the server; restore its file " VOLUME_RECORD_NAME
+                    " from a backup",
+                    name);
+    *record = result < 0 ? NULL : malloc(stored.size + 1);
+    if (!*record)
+        return explain(call, result < 0 ? result : -ENOMEM, name, fault);
+    if (stored.size)
+        memcpy(*record, stored.data, stored.size);
+    *size = stored.size;
+    return 0;
+}
+
+static int adopt_root(struct volume *volume, struct span header, const struct nfs_fh *fh,
+                      int64_t sent_ns)
+{
+    AUTO(version_release) struct version *version = NULL;
+    struct object *root;
+
+    TRY(version_open(volume->keyring, header, &version));
+    if (memcmp(version->object_id, volume->facts.root_id, OBJECT_ID_BYTES) != 0 ||
+        !S_ISDIR(version->meta.stat.st_mode))
+        return -EBADMSG;
+    TRY(object_adopt(volume, version, fh, sent_ns, &root));
+    volume->store.root = &root->base;
+    return 0;
+}
+
+int volume_open(struct nfs_client *client, const char *name, const struct keyring *keyring,
+                const struct store_settings *settings, struct store **out, struct fault *fault)
+{
+    AUTO(volume_free) struct store *store = NULL;
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    int64_t sent_ns = clock_now_ns();
+    struct span header;
+    struct nfs_fh fh;
+    int result = call ? volume_new(client, keyring, settings, &store) : -ENOMEM;
+
+    if (result < 0)
+        return explain(NULL, result, name, fault);
+    nfs_lookup(call, name);
+    nfs_getfh(call, &fh);
+    nfs_getxattr(call, KEY_HEADER, &header);
+    result = nfs_call_run(call);
+    if (result == 0)
+        result = adopt_root(volume_of(store), header, &fh, sent_ns);
+    if (result == -ENODATA)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the root of volume %s has no header; if the volume was copied, copy it again "
+                    "with its xattrs (cp -a, rsync -X, tar --xattrs)",
+                    name);
+    if (result == -EBADMSG)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the root of volume %s is damaged or was changed on the server; restore the "
+                    "volume from a backup",
+                    name);
+    if (result == -EPROTONOSUPPORT)
+        return FAIL(fault, FAULT_OTHER, "volume %s is in a newer format; upgrade rtnfs", name);
+    if (result < 0)
+        return explain(call, result, name, fault);
+    *out = TAKE(store);
+    return 0;
+}
