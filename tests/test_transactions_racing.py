@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from support import wire
 from support.transactions import (
@@ -139,7 +140,7 @@ def test_readers_see_one_moment(alice, connect, top):
             seen.add(generation)
         return len(seen)
 
-    readers = [lambda client=connect(user): keep_reading(client) for user in ("bob", "carol")]
+    readers = [partial(keep_reading, connect(user)) for user in ("bob", "carol")]
     assert min(in_parallel(*readers, keep_writing)[:2]) > 1
 
 
@@ -174,7 +175,7 @@ def test_compare_and_swap_loses_no_update(alice, connect, top):
                 flags = RESERVE
 
     plans = [(connect(user), order) for user in ("alice", "bob") for order in (1, -1)]
-    in_parallel(*(lambda plan=plan: count_up(*plan) for plan in plans))
+    in_parallel(*(partial(count_up, *plan) for plan in plans))
     for file in files:
         assert int.from_bytes(file.path.read_bytes(), "little") == rounds * len(plans)
 
