@@ -131,7 +131,13 @@ def test_concurrent_starts_make_one_server(make_server):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: rtnfs("server", "start", server.dir), range(4)))
     assert None not in server.pids().values()
-    assert server.log().count("NFS SERVER INITIALIZED") == 1
+    assert server.log().count("Starting: Ganesha") == 1
+
+
+def test_start_returns_only_once_ganesha_is_wholly_up(make_server):
+    server = make_server()
+    server.start()
+    assert "General fridge was started" in server.log()  # the last of its threads
 
 
 def test_start_lets_go_of_the_callers_descriptors(make_server):

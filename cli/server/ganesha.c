@@ -270,6 +270,9 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
 #ifdef SANITIZER_RUNTIME
         /* Ganesha itself frees little before it exits. */
         "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
+        /* Its own locking is not ours to judge, and its atomics are invisible to the runtime. */
+        "TSAN_OPTIONS=ignore_noninstrumented_modules=1:detect_deadlocks=0:report_mutex_bugs=0:"
+        "report_destroy_locked=0:report_thread_leaks=0",
 #endif
         NULL,
     };

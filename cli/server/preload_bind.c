@@ -1,12 +1,13 @@
-/*
- * Preloaded into Ganesha so that it obeys Bind_Addr. It resolves that address with AI_ADDRCONFIG,
- * yet binds an IPv6 socket whenever the kernel offers one. On a machine with no IPv6 address it
- * then reads an IPv4 result as "::" and listens everywhere; with only loopback it does not start.
- */
+/* Preloaded into Ganesha, to put right where and when it listens. */
 #include <dlfcn.h>
 #include <netdb.h>
 #include <unistd.h>
 
+/*
+ * Ganesha resolves Bind_Addr with AI_ADDRCONFIG, yet binds an IPv6 socket whenever the kernel
+ * offers one. On a machine with no IPv6 address it then reads an IPv4 result as "::" and listens
+ * everywhere; with only loopback it does not start.
+ */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
                 struct addrinfo **pai)
 {
@@ -21,6 +22,17 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *re
     if (ipv6 >= 0)
         close(ipv6);
     return next(name, service, &hints, pai) == 0 ? 0 : next(name, service, req, pai);
+}
+
+/* Ganesha would take calls before it has its Kerberos key and its threads. They wait instead. */
+int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
+{
+    __typeof__(accept) *next = dlsym(RTLD_NEXT, "accept");
+    void (*await_start)(void) = dlsym(RTLD_DEFAULT, "nfs_init_wait");
+
+    if (await_start)
+        await_start();
+    return next(fd, addr, addr_len);
 }
 
 /* NFSv4 needs no rpcbind, and the machine's own NFS server must keep its entries there. */
