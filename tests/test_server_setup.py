@@ -107,7 +107,7 @@ def test_local_users_are_kept_out(make_server, make_account):
 
 def test_settings_as_people_save_them(make_server):
     server = make_server(options=[])
-    text = f"\ufeff[Server]\r\n  Plain = YES # why\r\n\r\n\tport={server.port}  \r\n  lease : 7"
+    text = f"\ufeff[Server]\r\n  Plain = 'YES' # x\r\r\tport=\xa0{server.port}  \r\n  lease : 7"
     (server.dir / "server.conf").write_bytes(text.encode())
     server.start()
     generated = (server.dir / "run" / "ganesha.conf").read_text()
@@ -118,14 +118,15 @@ def test_settings_as_people_save_them(make_server):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (b"\nprot = 1\n", "line 2: unknown setting 'prot'"),
+        (b"", "is empty"),
+        (b"\r\nprot = 1\n", "line 2: unknown setting 'prot'"),
         (b"plain = perhaps", "line 1: plain cannot be 'perhaps'"),
         (b"port\n", "line 1: not a setting"),
         (b"lease = 1" + b"0" * 300, "line 1: not a setting"),
         ("port = 1".encode("utf-16"), "save it as UTF-8"),
         (b"#" * 70000, "File too large"),
     ],
-    ids=["name", "value", "syntax", "long line", "utf-16", "large"],
+    ids=["empty", "name", "value", "syntax", "long line", "utf-16", "large"],
 )
 def test_bad_settings_are_named_and_do_not_hinder_stop(make_server, text, complaint):
     server = make_server()

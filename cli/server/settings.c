@@ -81,9 +81,33 @@ struct parse {
 static int on_setting(void *context, const char *section, const char *name, const char *value)
 {
     struct parse *parse = context;
+    size_t size = strlen(value);
+    char bare[SETTING_MAX + 1];
 
     (void)section;
-    return settings_set(parse->settings, name, value, parse->fault) == 0;
+    if (size >= 2 && strchr("'\"", *value) && value[size - 1] == *value)
+        value++, size -= 2;
+    return text_format(bare, sizeof bare, "%.*s", (int)size, value) == 0 &&
+           settings_set(parse->settings, name, bare, parse->fault) == 0;
+}
+
+/* Text pasted from a web page has no-break spaces. */
+static void replace_no_break_spaces(char *line)
+{
+    while ((line = strstr(line, "\xc2\xa0")))
+        line[0] = line[1] = ' ';
+}
+
+/* Cuts off the first line, which ends with LF, CRLF or CR. */
+static char *take_line(char **rest)
+{
+    char *end = *rest + strcspn(*rest, "\r\n");
+    bool crlf = end[0] == '\r' && end[1] == '\n';
+    char *line = strsep(rest, "\r\n");
+
+    if (crlf)
+        *rest = end + 2;
+    return line;
 }
 
 /* A line at a time, since inih would take an indented line to continue the one before it. */
@@ -91,6 +115,7 @@ static int parse_line(char *line, struct settings *settings, struct fault *fault
 {
     struct parse parse = {settings, fault};
 
+    replace_no_break_spaces(line);
     line += strspn(line, " \t");
     line[strcspn(line, "#;")] = '\0';
     fault_set(fault, FAULT_OTHER, "not a setting; write NAME = VALUE");
@@ -106,10 +131,14 @@ int settings_load(const char *folder, struct settings *out, struct fault *fault)
     char *rest;
 
     TRY(folder_read(SETTINGS_FILE, FILE_MAX, &text, fault));
+    if (!*text)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s/" SETTINGS_FILE " is empty; write at least port = N, as in the profiles",
+                    folder);
     *out = settings_default();
     rest = text;
     for (unsigned number = 1; rest; number++)
-        if (parse_line(strsep(&rest, "\n"), out, fault) < 0)
+        if (parse_line(take_line(&rest), out, fault) < 0)
             return FAIL(fault, FAULT_OTHER, "%s/" SETTINGS_FILE ", line %u: %s", folder, number,
                         fault->text);
     return 0;
