@@ -60,3 +60,21 @@ def test_proxy_records_and_cuts(server, make_proxy):
         assert (proxy.sent, proxy.received) == (null_call, reply)
         proxy.cut()
         assert client.recv(1) == b""
+
+
+def test_ordinary_user_mounts_through_a_proxy(server, volume, mount, make_account, make_proxy):
+    account, proxy = make_account(), make_proxy(server)
+    mounted = mount(volume, account=account, via=proxy)
+    account.call((mounted / "note").write_text, "hello")
+    mounted.kill()
+    mounted.remount(forget=True)
+    assert account.call((mounted / "note").read_text) == "hello"
+    assert not (mounted / "note").exists()
+    assert proxy.sent
+
+
+def test_dead_mount_daemon_is_noticed(mounted):
+    mounted.process.kill()
+    mounted.process.wait()
+    with pytest.raises(AssertionError, match="died"):
+        mounted.close()

@@ -202,7 +202,7 @@ def test_nothing_is_written_outside_the_folder(scratch, make_server):
     outside -= {*server.dir.parents, scratch.parent / "reports"}
     # Ganesha tries a lock on a file of this name, and removes it at once.
     assert [p for p in outside if p.exists() or not p.match("/tmp/ganesha.nfsd.locktest*")] == []
-    assert not re.search(r"/etc/krb5|rpcbind|system_bus|htons\((53|88|111)\)", calls)
+    assert not re.search(r"/etc/krb5|/etc/mtab|rpcbind|system_bus|htons\((53|88|111)\)", calls)
 
 
 @pytest.fixture

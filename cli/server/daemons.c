@@ -78,8 +78,8 @@ static int await_answer(const struct folder *folder, const struct daemon *daemon
                         daemon->name, folder->settings.port + daemon->port, folder->path,
                         daemon->name);
     }
-    TRY(result);
-    return probe_bound_address(folder, daemon->port, fault);
+    TRY(probe_bound_address(folder, daemon->port, fault));
+    return result;
 }
 
 /* A daemon that has just been killed gives up its lock a moment before its port. */

@@ -140,10 +140,6 @@ int ganesha_prepare(const struct folder *folder, struct fault *fault)
 {
     TRY(program_require("ganesha.nfsd", "nfs-ganesha nfs-ganesha-vfs", fault));
     TRY(check_path(folder->path, fault));
-    if (access("/etc/mtab", R_OK))
-        return FAIL(
-            fault, FAULT_OTHER,
-            "Ganesha exports nothing without /etc/mtab; run `ln -s /proc/mounts /etc/mtab`");
     TRY(link_plugins(fault));
     TRY(folder_make("export", 01777, fault));
     TRY(check_exportable(folder, "export", fault));

@@ -1,6 +1,8 @@
-/* Preloaded into Ganesha, to put right where and when it listens. */
+/* Preloaded into Ganesha, to put right how it binds itself to the machine. */
 #include <dlfcn.h>
+#include <mntent.h>
 #include <netdb.h>
+#include <string.h>
 #include <unistd.h>
 
 /*
@@ -33,6 +35,14 @@ int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
     if (await_start)
         await_start();
     return next(fd, addr, addr_len);
+}
+
+/* Without /etc/mtab, which a chroot lacks, Ganesha would log success and export nothing. */
+FILE *setmntent(const char *file, const char *mode)
+{
+    __typeof__(setmntent) *next = dlsym(RTLD_NEXT, "setmntent");
+
+    return next(strcmp(file, "/etc/mtab") == 0 ? "/proc/self/mounts" : file, mode);
 }
 
 /* NFSv4 needs no rpcbind, and the machine's own NFS server must keep its entries there. */

@@ -79,7 +79,8 @@ class Account:
         for name in ("home", "build", "private"):
             (folder / name).mkdir(parents=True)
         os.chown(self.home, uid, uid)
-        self._namespace = self._make_namespace()
+        # Entering a namespace leaves a chroot, so the root is entered as well.
+        self._namespace, self._root = self._make_namespace()
 
     def _make_namespace(self):
         ready, done = os.pipe(), os.pipe()
@@ -97,7 +98,7 @@ class Account:
         try:
             answer = os.read(ready[0], 4096)
             assert answer == b"y", f"cannot make a mount namespace: {answer}"
-            return os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+            return [os.open(f"/proc/{pid}/{name}", os.O_RDONLY) for name in ("ns/mnt", "root")]
         finally:
             os.write(done[1], b"y")
             os.waitpid(pid, 0)
@@ -127,7 +128,8 @@ class Account:
 
     def command(self, *command, root=False):
         """Wrap a command line so that it runs in the namespace, as this user or as root."""
-        enter = ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{self._namespace}"]
+        namespace, top = (f"/proc/{os.getpid()}/fd/{fd}" for fd in (self._namespace, self._root))
+        enter = ["nsenter", f"--mount={namespace}", f"--root={top}", f"--wd={top}"]
         become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups"]
         settle = ["env", f"--chdir={self.home}", f"HOME={self.home}", f"USER={self.name}"]
         return [*enter, *([] if root else become + settle), *command]
@@ -145,6 +147,8 @@ class Account:
 
         def enter_and_call():
             _system("setns", self._namespace, CLONE_NEWNS)
+            os.fchdir(self._root)
+            os.chroot(".")
             os.setgroups([])
             os.setgid(uid)
             os.setuid(uid)
@@ -168,3 +172,4 @@ class Account:
     def close(self):
         self.call(force_unmount, self._folder.parent, uid=0)
         os.close(self._namespace)
+        os.close(self._root)
