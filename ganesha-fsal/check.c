@@ -134,6 +134,25 @@ static int check_directory(struct handle *directory, struct handle *loser)
     return facts.owner == caller ? 0 : -EPERM;
 }
 
+/*
+ * As Linux's protected_hardlinks: nobody may pin another's file that they cannot read and write.
+ * And a directory that moves has its ".." rewritten. Recovery changes names as the server, so no
+ * check of a right may be left to the FSAL below.
+ */
+static int check_subject(const struct name_change *change)
+{
+    struct handle *subject = change->subject.object;
+    struct facts facts;
+
+    if (change->kind != NAME_LINK && !names_moves_directory(change))
+        return 0;
+    TRY(below_facts(subject, &facts));
+    if (change->kind != NAME_LINK)
+        return below_access(subject, &facts, FSAL_W_OK);
+    int result = below_access(subject, &facts, FSAL_R_OK | FSAL_W_OK);
+    return result == -EACCES ? -EPERM : result;
+}
+
 int transaction_check_stored(const struct transaction *transaction,
                              const struct name_change *change)
 {
@@ -150,5 +169,6 @@ int transaction_check_stored(const struct transaction *transaction,
     TRY(check_directory(change->from.object,
                         change->kind == NAME_REMOVE ? victim : change->subject.object));
     TRY(check_directory(change->to.object, victim));
+    TRY(check_subject(change));
     return handle_is_directory(victim) ? names_check_empty(victim) : 0;
 }

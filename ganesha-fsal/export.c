@@ -152,10 +152,12 @@ static struct config_item sub_items[] = {
 
 struct settings {
     struct subfsal_args sub;
+    char *journal;
 };
 
 static struct config_item own_items[] = {
     CONF_ITEM_NOOP("name"),
+    CONF_MAND_STR("Journal", 1, MAXPATHLEN, NULL, settings, journal),
     CONF_RELAX_BLOCK("FSAL", sub_items, noop_conf_init, subfsal_commit, settings, sub),
     CONFIG_EOL,
 };
@@ -181,6 +183,7 @@ static struct fsal_module *find_sub_module(void *block, struct config_error_type
         LogCrit(COMPONENT_FSAL, "FSAL RTP has no FSAL below it; "
                                 "write FSAL { Name = RTP; FSAL { Name = VFS; } }");
     gsh_free(settings.sub.name);
+    gsh_free(settings.journal);
     *sub_block = settings.sub.fsal_node;
     return sub;
 }

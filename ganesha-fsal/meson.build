@@ -23,6 +23,7 @@ ganesha = declare_dependency(
 )
 
 subdir('hook')
+subdir('journal')
 
 shared_module(
   'fsalrtp',
@@ -49,7 +50,7 @@ shared_module(
   'stage.c',
   'status.c',
   implicit_include_directories: false,
-  dependencies: [record, ganesha],
+  dependencies: [record, ganesha, journal],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: 'lib/rtnfs',

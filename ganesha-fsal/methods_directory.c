@@ -21,7 +21,7 @@ static int lookup(struct handle *directory, const char *name, struct fsal_attrli
     SCOPED(lock_set_release) struct lock_set lock = {0};
 
     TRY(request_admit());
-    if (strcmp(name, PARKED_BODY_NAME) == 0)
+    if (reserved_is_hidden(name))
         return -ENOENT;
     lock_set_share(&lock, handle_key(directory));
     TRY(below_lookup(directory, name, attrs, out));
@@ -56,7 +56,7 @@ static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle 
 
     op_ctx->fsal_export = listing->export;
     struct handle *entry = handle_new(sub);
-    if (strcmp(name, PARKED_BODY_NAME) == 0) {
+    if (reserved_is_hidden(name)) {
         handle_release(entry);
         return DIR_CONTINUE;
     }

@@ -14,6 +14,12 @@ void names_release(struct name_change *change)
     handle_release(change->new_object);
 }
 
+bool names_moves_directory(const struct name_change *change)
+{
+    return change->kind == NAME_RENAME && handle_is_directory(change->subject.object) &&
+           !handle_same(change->from.object, change->to.object);
+}
+
 /* Leaves *out NULL if there is no such name. */
 static int lookup_if_present(struct handle *directory, const char *name, struct handle **out)
 {

@@ -33,6 +33,8 @@ struct name_change {
 };
 
 void names_release(struct name_change *change);
+/* Whether it gives a directory another parent. */
+bool names_moves_directory(const struct name_change *change);
 
 /* Finds the object that a rename replaces, and every party's body. Hold no lock. */
 MUST_CHECK int names_resolve(struct name_change *change);

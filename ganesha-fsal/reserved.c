@@ -6,7 +6,17 @@
 bool reserved_is_name(const char *name)
 {
     return strcmp(name, DIRECTORY_BODY_NAME) == 0 || strcmp(name, VOLUME_RECORD_NAME) == 0 ||
-           strcmp(name, PARKED_BODY_NAME) == 0;
+           reserved_is_hidden(name);
+}
+
+bool reserved_is_unborn(const char *name)
+{
+    return strncmp(name, UNBORN_PREFIX, strlen(UNBORN_PREFIX)) == 0;
+}
+
+bool reserved_is_hidden(const char *name)
+{
+    return strcmp(name, PARKED_BODY_NAME) == 0 || reserved_is_unborn(name);
 }
 
 int reserved_mark(struct handle *directory, const char *name, struct handle *file)

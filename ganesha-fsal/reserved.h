@@ -10,8 +10,13 @@
 
 /* Where a directory's body waits, in the parent, until the directory has gone. */
 #define PARKED_BODY_NAME "rtnfs.parked"
+/* How the names begin under which new objects are made, in the export's root. */
+#define UNBORN_PREFIX "rtnfs.new."
 
 bool reserved_is_name(const char *name);
+bool reserved_is_unborn(const char *name);
+/* The reserved names that clients never see. */
+bool reserved_is_hidden(const char *name);
 
 /* Marks the file, unless its mark is right already. A copy of an export has new handles. */
 MUST_CHECK int reserved_mark(struct handle *directory, const char *name, struct handle *file);

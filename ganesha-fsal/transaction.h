@@ -47,6 +47,7 @@ struct transaction {
     struct claimant claimant;
     int64_t patience_ns; /* when it stops waiting for others' reservations */
     bool durable;        /* a WRITE asked for stable storage */
+    bool alone;          /* set it if the checks read a body, which a predecessor may yet change */
     bool committed;      /* whatever the result was */
     bool applied;
 

@@ -162,7 +162,10 @@ def test_moving_anothers_file_may_change_its_header_but_not_its_body(alice, bob,
         assert bob.refusal(top, *removal(top, file.name, *staged)) == Status.ACCESS
     assert bob.refusal(top, *removal(top, file.name, *file.update(SET_MODE, 0o666))) == Status.PERM
     second, third = new_name(), new_name()
-    bob.run(*linking(file, top, second, *file.update()))
+    assert bob.refusal(top, *linking(file, top, second, *file.update())) == Status.PERM
+    alice.run(*linking(file, top, second, *file.update()))
+    shared = alice.make_file(top, mode=0o666)
+    bob.run(*linking(shared, top, new_name(), *shared.update()))
     bob.run(*renaming(top, second, top, third, *file.update()))
     bob.run(*removal(top, third, *file.update()))
     assert (file.header.generation, file.path.read_bytes()) == (4, blocks_of("a"))

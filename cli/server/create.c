@@ -75,7 +75,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static void unfill(void)
 {
-    static const char *const names[] = {SETTINGS_FILE, USERS_FILE, "export", "plain", "kdc", "run"};
+    static const char *const names[] = {SETTINGS_FILE, USERS_FILE, "export", "journal",
+                                        "plain",       "kdc",      "run"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         nftw(names[i], remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);

@@ -5,16 +5,23 @@
 #include "cli/server/realm.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/text.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 enum {
     START_TIMEOUT_S = 60,
     PORT_TIMEOUT_MS = 500,
-    RETRY_MS = 10
+    RETRY_MS = 10,
+    NEARLY_FULL_BLOCKS = 64
 };
 
 /* In the order of starting. */
@@ -95,10 +102,36 @@ static int await_port(const struct folder *folder, enum port_offset port, struct
     return probe_port_free(folder, port, fault);
 }
 
+static off_t log_size(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) ? 0 : status.st_size;
+}
+
+/* Quotes what Ganesha has logged as fatal since the offset, which has a cause and a remedy. */
+static int fail_to_start(const struct folder *folder, const struct daemon *daemon, const char *log,
+                         off_t since, struct fault *fault)
+{
+    static const char mark[] = ":FSAL :FATAL :";
+    AUTO_CLOSE int fd = open(log, O_RDONLY | O_CLOEXEC);
+    char text[8192] = "";
+    ssize_t size =
+        pread(fd, text, sizeof text - 1, MAX(since, log_size(log) - (off_t)sizeof text + 1));
+    const char *found = size > 0 ? strstr(text, mark) : NULL;
+
+    if (!found)
+        return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/%s",
+                    daemon->name, folder->path, log);
+    found += strlen(mark);
+    return FAIL(fault, FAULT_OTHER, "%.*s", (int)strcspn(found, "\n"), found);
+}
+
 static int start_one(const struct folder *folder, const struct daemon *daemon, bool attached,
                      struct process *child, struct fault *fault)
 {
     SCOPED(process_close) struct process running = PROCESS_NONE;
+    char log[32];
     int result;
 
     TRY(process_find(daemon->name, &running, fault));
@@ -109,19 +142,22 @@ static int start_one(const struct folder *folder, const struct daemon *daemon, b
     if (result != -ESRCH)
         return result;
     TRY(await_port(folder, daemon->port, fault));
+    TRY(text_format(log, sizeof log, "log/%s.log", daemon->name));
+    const off_t logged = log_size(log);
     TRY(daemon->launch(folder, attached, child, fault));
     result = await_answer(folder, daemon, child, fault);
-    if (result == -ESRCH)
-        return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/log/%s.log",
-                    daemon->name, folder->path, daemon->name);
-    return result;
+    return result == -ESRCH ? fail_to_start(folder, daemon, log, logged, fault) : result;
 }
 
 static int start_all(const struct folder *folder, bool attached, struct children *children,
                      struct fault *fault)
 {
+    struct statvfs disk;
     int result = 0;
 
+    /* Makes room for the generated files on a full disk. FSAL_RTP takes it back. */
+    if (statvfs(".", &disk) == 0 && disk.f_bavail < NEARLY_FULL_BLOCKS)
+        (void)!truncate("journal/spare", 0);
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++)

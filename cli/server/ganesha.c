@@ -141,6 +141,7 @@ int ganesha_prepare(const struct folder *folder, struct fault *fault)
     TRY(program_require("ganesha.nfsd", "nfs-ganesha nfs-ganesha-vfs", fault));
     TRY(check_path(folder->path, fault));
     TRY(link_plugins(fault));
+    TRY(folder_make("journal", 0700, fault));
     TRY(folder_make("export", 01777, fault));
     TRY(check_exportable(folder, "export", fault));
     TRY(check_xattrs(folder, fault));
@@ -161,7 +162,8 @@ static const struct served encrypted_export = {
     1,
     "export",
     "/rtnfs",
-    "  SecType = krb5p;\n  Squash = Root_Squash;\n  FSAL { Name = RTP; FSAL { Name = VFS; } }\n",
+    "  SecType = krb5p;\n  Squash = Root_Squash;\n"
+    "  FSAL { Name = RTP; Journal = \"journal\"; FSAL { Name = VFS; } }\n",
 };
 
 static const struct served plain_export = {
