@@ -103,6 +103,7 @@ struct nfs_call {
     unsigned refusals; /* of its slot or session */
     int64_t started_ns;
     int64_t due_ns;
+    int64_t sent_ns;
 
     struct nfs_op ops[NFS_CALL_OPS_MAX];
     struct rpc_payload payloads[NFS_CALL_OPS_MAX];

@@ -144,8 +144,9 @@ static void transmit(struct nfs_client *client, struct nfs_call *call)
 
     if (!is_replay)
         take_slot(client, call);
+    call->sent_ns = clock_now_ns();
     if (!client->in_flight)
-        client->quiet_since_ns = clock_now_ns();
+        client->quiet_since_ns = call->sent_ns;
     DL_DELETE(client->queue, call);
     DL_APPEND(client->in_flight, call);
     call->phase = CALL_IN_FLIGHT;

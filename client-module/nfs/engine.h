@@ -61,10 +61,10 @@ struct nfs_identity {
 
 struct nfs_client {
     struct rpc_settings settings;
-    unsigned link_count;
     struct pool *workers;
     pthread_t dispatcher, keeper;
     bool has_dispatcher, has_keeper;
+    unsigned link_count;
     struct nfs_identity identity;
     struct nfs_state state;
 
@@ -75,14 +75,17 @@ struct nfs_client {
     bool stopping;
     bool patient;
     bool giving_up; /* calls fail at once, until the server is heard again */
+    bool dispatching_ordered;
+    bool renewal_wanted; /* at once */
+    bool in_trouble;     /* the last fault has not been put right */
+    bool state_revoked;  /* so the next session needs a new client id */
 
     struct nfs_link *links[NFS_LINKS_MAX]; /* NULL where there is none; only the keeper writes */
     struct nfs_link *retired;
     unsigned next_link;
 
     enum nfs_session_phase phase;
-    bool state_revoked; /* so the next session needs a new client id */
-    uint64_t epoch;     /* counts client ids; a stateid is good in one epoch */
+    uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
     nfs4_sessionid sessionid;
     struct nfs_slot slots[NFS_SLOTS_MAX];
     unsigned slot_count;
@@ -91,19 +94,17 @@ struct nfs_client {
     struct nfs_call *queue; /* by serial */
     struct nfs_call *in_flight;
     uint64_t next_serial;
-    bool dispatching_ordered;
     unsigned detached;
 
     int64_t renewal_interval_ns;
     int64_t renewed_ns;
-    bool renewal_wanted;    /* at once */
     int64_t heard_ns;       /* when the server last took a sequence id */
     int64_t served_ns;      /* the same, leaving out the keeper's calls */
+    int64_t answered_ns;    /* when the latest call that has had a reply was sent */
     int64_t quiet_since_ns; /* from when calls have been in flight with no reply */
 
     struct nfs_status totals; /* its bytes are those of links that have been freed */
     int64_t fault_ns;
-    bool in_trouble; /* the last fault has not been put right */
 };
 
 /* dispatch.c. All but the first two need the lock. */

@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #define TICK_NS (500 * NS_PER_MS)
+#define OVERTAKEN_NS (60 * NS_PER_S)
 #define RETRY_FIRST_NS (25 * NS_PER_MS)
 #define RETRY_MAX_NS (2 * NS_PER_S)
 #define REPLACEMENT_INTERVAL_NS (2 * NS_PER_S)
@@ -108,13 +109,17 @@ int keeper_mend(struct nfs_client *client, struct fault *fault)
     return error;
 }
 
-/* TCP notices a dead host, but not a server that has stopped with its connections open. */
+/*
+ * TCP notices a dead host, but not a server that has stopped with its connections open, or one
+ * that has dropped a call and answers those sent long after it. The oldest call is the first.
+ */
 static void break_if_silent(struct nfs_client *client)
 {
     struct nfs_call *call;
     struct fault fault;
 
-    if (!client->in_flight || clock_now_ns() - client->quiet_since_ns < NFS_SILENCE_NS)
+    if (!client->in_flight || (clock_now_ns() - client->quiet_since_ns < NFS_SILENCE_NS &&
+                               client->answered_ns - client->in_flight->sent_ns < OVERTAKEN_NS))
         return;
     client->quiet_since_ns = clock_now_ns();
     DL_FOREACH (client->in_flight, call)

@@ -225,6 +225,7 @@ void call_settle(struct nfs_call *call)
         return;
     }
     client->quiet_since_ns = clock_now_ns();
+    client->answered_ns = MAX(client->answered_ns, call->sent_ns);
     land(call);
     if (call->outcome.sequenced || (acceptable && status == NFS4ERR_RETRY_UNCACHED_REP))
         advance_slot(call);

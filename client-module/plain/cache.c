@@ -19,9 +19,12 @@ struct name_key {
     size_t size;
 };
 
-bool cache_suffices(enum store_age age, int64_t expires_ns)
+bool cache_suffices(const struct plain *plain, enum store_age age, int64_t expires_ns)
 {
-    return age == STORE_AGE_ANY || (age != STORE_AGE_NOW && clock_now_ns() < expires_ns);
+    if (age == STORE_AGE_ANY || age == STORE_AGE_NOW)
+        return age == STORE_AGE_ANY;
+    return clock_now_ns() < expires_ns &&
+           expires_ns - plain->settings.actimeo_ns >= plain->base.doubt_ns;
 }
 
 static bool differ(const struct nfs_attr *a, const struct nfs_attr *b)
@@ -243,8 +246,9 @@ int cache_lookup(struct plain *plain, const struct plain_object *directory, cons
 
     if (!key.size)
         return -ENAMETOOLONG;
-    if ((!entry && directory->made_ns <= plain->forgotten_ns) || !cache_suffices(age, expires_ns) ||
-        (object && !cache_suffices(age, object->expires_ns)))
+    if ((!entry && directory->made_ns <= plain->forgotten_ns) ||
+        !cache_suffices(plain, age, expires_ns) ||
+        (object && !cache_suffices(plain, age, object->expires_ns)))
         return -EWOULDBLOCK;
     out->name_expires_ns = expires_ns;
     if (!object)

@@ -72,7 +72,7 @@ void cache_release(struct store *store, struct store_object *object);
 void cache_observe(struct plain *plain, struct plain_object *object, const struct sighting *seen);
 void cache_attr(struct plain *plain, const struct plain_object *object, struct store_attr *out);
 /* Whether something that expires then will do. */
-bool cache_suffices(enum store_age age, int64_t expires_ns);
+bool cache_suffices(const struct plain *plain, enum store_age age, int64_t expires_ns);
 
 /* A change of our own to an object, with its attributes from either side of it. */
 struct edit {

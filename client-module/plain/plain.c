@@ -51,7 +51,7 @@ static int plain_getattr(struct store *store, struct store_object *object, enum 
                          struct store_attr *out)
 {
     cache_attr(plain_of(store), plain_object_of(object), out);
-    if (cache_suffices(age, out->expires_ns))
+    if (cache_suffices(plain_of(store), age, out->expires_ns))
         return 0;
     if (age == STORE_AGE_CACHED)
         return -EWOULDBLOCK;
@@ -72,7 +72,7 @@ static bool cached_access(struct plain *plain, const struct plain_object *object
     WITH_LOCK(&plain->lock);
 
     *granted = object->access;
-    return cache_suffices(STORE_AGE_RECENT, object->access_expires_ns);
+    return cache_suffices(plain, STORE_AGE_RECENT, object->access_expires_ns);
 }
 
 static int fetch_access(struct plain *plain, struct plain_object *object, int *granted)
