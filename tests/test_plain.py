@@ -1,4 +1,4 @@
-"""`-o plain` on an ordinary export, and through it the NFS client's sessions, locks and recovery."""
+"""`-o plain`, and through it the NFS client's sessions, locks and recovery."""
 
 import errno
 import fcntl
