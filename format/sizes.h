@@ -24,5 +24,6 @@ enum suite {
 
 #define HEADER_XATTR "user.rtnfs"
 /* Reserved names on the server. Every other stored name is 32 hexadecimal digits. */
+#define RESERVED_NAME_PREFIX "rtnfs."
 #define DIRECTORY_BODY_NAME "rtnfs.dir"
 #define VOLUME_RECORD_NAME "rtnfs.volume"

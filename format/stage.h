@@ -9,6 +9,7 @@
 
 /* RFC 8276 keys, which leave out the "user." of the stored name. */
 #define KEY_HEADER "rtnfs"
+#define KEY_GUARD "rtnfs.guard"
 #define KEY_STAGE "rtnfs.stage"
 #define KEY_RECORD "rtnfs.record"
 #define KEY_COMMIT "rtnfs.commit"

@@ -125,10 +125,15 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
         change.fields |= STORE_UID; /* the group shows only beside the mount's own uid */
         change.uid = mount->uid;
     }
+    /* Here the kernel is only clearing set-id bits, in a mode whose sticky bit it may not know. */
+    if ((change.fields & STORE_MODE) &&
+        (valid & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID | FUSE_SET_ATTR_SIZE)))
+        change.mode |= attr.stat.st_mode & S_ISVTX;
     if (change.fields & STORE_MODE)
         TRY(follow_mode(mount->store, node, &change, &acl));
     /* Archivers set attributes before they close, so these can share the data's round trip. */
-    if (file && attr.mine && !(change.fields & STORE_SIZE) && !change.xattr_count) {
+    if (file && attr.mine && !file->guarded && !(change.fields & STORE_SIZE) &&
+        !change.xattr_count) {
         int result = writeback_change(file, &change);
 
         if (result != -EBADF)

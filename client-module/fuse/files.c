@@ -69,13 +69,14 @@ static int handle_attach(struct handle *handle, struct mount *mount, struct node
     if (!file)
         return -ENOMEM;
     handle->file = file;
+    file->guarded = attr->guarded;
     pthread_mutex_lock(&file->lock);
     handle->reported_error_serial = file->error_serial;
     DL_APPEND(file->handles, handle);
     pthread_mutex_unlock(&file->lock);
 
     pthread_mutex_lock(&mount->lock);
-    info->keep_cache = node->cached_edits == attr->outside_edits;
+    info->keep_cache = node->cached_edits == attr->outside_edits && !attr->guarded;
     node->cached_edits = attr->outside_edits;
     pthread_mutex_unlock(&mount->lock);
     info->direct_io = handle->direct;

@@ -13,9 +13,13 @@
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-    int result = readahead_read(request, handle_of(info), offset, size, info->flags & O_DIRECT);
+    struct handle *handle = handle_of(info);
+    bool uncached = info->flags & O_DIRECT;
+    int result = readahead_read(request, handle, offset, size, uncached);
 
     (void)id;
+    if (result == -EACCES && uncached)
+        result = readahead_read_permitted(request, handle, offset, size);
     if (result < 0)
         reply_result(request, result);
 }
@@ -48,6 +52,7 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     struct mount *mount = file->mount;
     int flags = info->writepage ? 0 : info->flags;
     bool direct = handle->direct && !info->writepage;
+    bool through;
 
     if (offset + data.size > mount->store->size_max)
         return -EFBIG;
@@ -55,16 +60,15 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
         TRY(writeback_error(handle));
     if (direct)
         TRY(clear_set_id(request, file));
-    TRY(writeback_write(file, offset, data, flags & O_APPEND, info->writepage));
+    /* A write that may well be refused must fail alone, and at once. */
+    through = file->guarded || (flags & (O_DIRECT | O_DSYNC)) ||
+              (offset + data.size > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX);
+    TRY((through ? writeback_write_through : writeback_write)(file, offset, data, flags & O_APPEND,
+                                                              info->writepage));
     if (direct && !mount->direct_is_coherent)
         notify_pages_wrong(mount, file->node);
-    if (direct && (flags & O_DSYNC)) /* the kernel follows only cached writes with an fsync */
-        TRY(writeback_sync(file));
-    else if ((flags & O_DIRECT) || (offset > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX))
-        writeback_flush(file);
-    else
-        return 0;
-    return info->writepage ? 0 : writeback_error(handle);
+    /* The kernel follows only cached writes with an fsync. */
+    return direct && (flags & O_DSYNC) ? writeback_sync(file) : 0;
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,

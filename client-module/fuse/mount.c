@@ -120,14 +120,7 @@ static int make_session(struct mount *mount, const struct mount_settings *settin
 
 static int set_up(struct mount *mount, const struct mount_settings *settings)
 {
-    struct store *store = mount->store;
-    struct store_attr attr;
-
-    store->ops->hold(store, store->root);
-    TRY(node_attach(mount, store->root, &mount->root));
-    TRY(node_attr(mount, mount->root, STORE_AGE_ANY, &attr));
-    mount->root->inode_number = attr.stat.st_ino;
-    mount->root->parent_inode_number = attr.stat.st_ino;
+    TRY(node_make_root(mount));
     TRY(pool_new(POOL_THREADS, &mount->writers));
     TRY(pool_new(POOL_THREADS, &mount->readers));
     TRY(make_session(mount, settings));

@@ -243,7 +243,7 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
     TRY(replaced.store->ops->rename(mount->store, from->object, from_name, to->object, to_name,
                                     !(flags & RENAME_NOREPLACE)));
     if (moved.found.object)
-        node_moved(mount, moved.found.object, to, to_name);
+        node_moved(mount, moved.found.object, from, from_name, to, to_name);
     return 0;
 }
 

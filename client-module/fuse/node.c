@@ -21,31 +21,94 @@ fuse_ino_t node_id(const struct mount *mount, const struct node *node)
     return node == mount->root ? FUSE_ROOT_ID : (uintptr_t)node;
 }
 
-int node_attach(struct mount *mount, struct store_object *object, struct node **out)
+static bool is_at(const struct mount *mount, const struct node *node, const struct node *parent,
+                  const char *name)
 {
-    WITH_LOCK(&mount->lock);
-    struct node *node = object->user ? NULL : calloc(1, sizeof *node);
+    return node->parent == node_id(mount, parent) && node->name && strcmp(node->name, name) == 0;
+}
+
+/*
+ * A directory that another client has moved gets a second node. The kernel allows a directory's
+ * inode one name, and fails a rename with ESTALE if its look-up would have to move that name.
+ */
+static struct node *find_node(struct mount *mount, const struct store_object *object,
+                              const struct node *parent, const char *name)
+{
+    struct node *node = object->user;
+
+    while (node && node->is_directory && !is_at(mount, node, parent, name))
+        node = node->twin;
+    return node;
+}
+
+static void set_place(struct mount *mount, struct node *node, struct node *parent, const char *name)
+{
+    node->parent = node_id(mount, parent);
+    node->parent_inode_number = parent->inode_number;
+    if (!node->name || strcmp(node->name, name) != 0) {
+        free(node->name);
+        node->name = strdup(name);
+    }
+}
+
+/* Takes over the object's reference if it succeeds. */
+static struct node *node_new(struct mount *mount, struct store_object *object,
+                             const struct stat *stat)
+{
+    struct node *node = calloc(1, sizeof *node);
 
     if (node) {
         node->object = object;
+        node->is_directory = S_ISDIR(stat->st_mode);
+        node->inode_number = stat->st_ino;
+        node->twin = object->user;
         object->user = node;
         DL_APPEND(mount->nodes, node);
-    } else {
-        node = object->user;
-        mount->store->ops->release(mount->store, object);
-        if (!node)
-            return -ENOMEM;
     }
-    node->references++;
-    *out = node;
+    return node;
+}
+
+int node_make_root(struct mount *mount)
+{
+    struct store *store = mount->store;
+    struct store_attr attr;
+
+    TRY(store->ops->getattr(store, store->root, STORE_AGE_ANY, &attr));
+    mount->root = node_new(mount, store->root, &attr.stat);
+    if (!mount->root)
+        return -ENOMEM;
+    store->ops->hold(store, store->root);
+    mount->root->parent_inode_number = attr.stat.st_ino;
     return 0;
+}
+
+/* Adds a reference to the node for what was found. Takes over the object's reference. */
+static struct node *node_attach(struct mount *mount, struct node *parent, const char *name,
+                                const struct store_found *found)
+{
+    WITH_LOCK(&mount->lock);
+    struct node *known = find_node(mount, found->object, parent, name);
+    struct node *node = known ? known : node_new(mount, found->object, &found->attr.stat);
+
+    if (known || !node)
+        mount->store->ops->release(mount->store, found->object);
+    if (!node)
+        return NULL;
+    node->references++;
+    set_place(mount, node, parent, name);
+    if (!node->is_directory)
+        notify_looked_up(mount, node);
+    return node;
 }
 
 static void node_free(struct mount *mount, struct node *node)
 {
+    struct node *twins = node->object->user;
+
     notify_forget(mount, node);
     DL_DELETE(mount->nodes, node);
-    node->object->user = NULL;
+    LL_DELETE2(twins, node, twin);
+    node->object->user = twins;
     mount->store->ops->release(mount->store, node->object);
     free(node->name);
     free(node);
@@ -70,23 +133,14 @@ void node_release_all(struct mount *mount)
         node_free(mount, mount->nodes);
 }
 
-static void set_place(struct mount *mount, struct node *node, struct node *parent, const char *name)
-{
-    node->parent = node_id(mount, parent);
-    node->parent_inode_number = parent->inode_number;
-    if (!node->name || strcmp(node->name, name) != 0) {
-        free(node->name);
-        node->name = strdup(name);
-    }
-}
-
-void node_moved(struct mount *mount, struct store_object *object, struct node *parent,
-                const char *name)
+void node_moved(struct mount *mount, struct store_object *object, struct node *from,
+                const char *from_name, struct node *to, const char *to_name)
 {
     WITH_LOCK(&mount->lock);
+    struct node *node = find_node(mount, object, from, from_name);
 
-    if (object->user)
-        set_place(mount, object->user, parent, name);
+    if (node)
+        set_place(mount, node, to, to_name);
 }
 
 /* Root sees the stored numbers. Anyone else sees their own objects, and no others, as theirs. */
@@ -125,10 +179,12 @@ int node_entry(struct mount *mount, struct node *parent, const char *name,
                const struct store_found *found, struct fuse_entry_param *out)
 {
     struct store_attr attr;
-    struct node *node;
+    struct node *node = node_attach(mount, parent, name, found);
     int result;
 
-    TRY(node_attach(mount, found->object, &node));
+    if (!node)
+        return -ENOMEM;
+    /* Asked again, because a buffered write may have finished since the store answered. */
     result = node_attr(mount, node, STORE_AGE_ANY, &attr);
     if (result < 0) {
         node_release(mount, node, 1);
@@ -140,12 +196,6 @@ int node_entry(struct mount *mount, struct node *parent, const char *name,
         .attr_timeout = seconds_until(attr.expires_ns),
         .entry_timeout = seconds_until(found->name_expires_ns),
     };
-    WITH_LOCK(&mount->lock);
-
-    node->inode_number = attr.stat.st_ino;
-    set_place(mount, node, parent, name);
-    if (!S_ISDIR(attr.stat.st_mode))
-        notify_looked_up(mount, node);
     return 0;
 }
 

@@ -6,14 +6,14 @@
 struct node *node_of(struct mount *mount, fuse_ino_t id);
 fuse_ino_t node_id(const struct mount *mount, const struct node *node);
 
-/* Finds or makes the object's node, and adds a reference. Takes over the object's reference. */
-MUST_CHECK int node_attach(struct mount *mount, struct store_object *object, struct node **out);
+/* Gives the root its node, which lasts as long as the mount. */
+MUST_CHECK int node_make_root(struct mount *mount);
 void node_release(struct mount *mount, struct node *node, uint64_t count);
 /* Frees every node, once the kernel has gone. */
 void node_release_all(struct mount *mount);
-/* Records where the object is, if it has a node. */
-void node_moved(struct mount *mount, struct store_object *object, struct node *parent,
-                const char *name);
+/* Records that a rename has moved the object. */
+void node_moved(struct mount *mount, struct store_object *object, struct node *from,
+                const char *from_name, struct node *to, const char *to_name);
 
 /* Attributes with buffered changes applied, and owners as this mount shows them. */
 MUST_CHECK int node_attr(struct mount *mount, struct node *node, enum store_age age,

@@ -243,3 +243,31 @@ int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, s
     reply_from_cover(request, &cover, offset, end);
     return 0;
 }
+
+int readahead_read_permitted(fuse_req_t request, struct handle *handle, uint64_t offset,
+                             size_t size)
+{
+    struct store *store = handle->file->mount->store;
+    uint64_t start = offset / PAGE_BYTES * PAGE_BYTES;
+    size_t allowed = 0; /* in pages; the first denied one lies between these */
+    size_t denied =
+        MIN(roundup(offset + size, PAGE_BYTES) - start, STORE_IO_BYTES_MAX) / PAGE_BYTES;
+    AUTO_FREE uint8_t *scratch = malloc(STORE_IO_BYTES_MAX);
+
+    if (!scratch)
+        return -ENOMEM;
+    while (allowed + 1 < denied) {
+        size_t middle = (allowed + denied) / 2;
+        size_t got;
+
+        if (store->ops->read(store, handle->file->node->object, start + allowed * PAGE_BYTES,
+                             (middle - allowed) * PAGE_BYTES, scratch, &got) == 0)
+            allowed = middle;
+        else
+            denied = middle;
+    }
+    if (allowed == 0)
+        return -EACCES;
+    return reply_from_store(request, handle->file, offset, start + allowed * PAGE_BYTES - offset,
+                            0);
+}

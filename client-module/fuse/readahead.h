@@ -7,6 +7,13 @@
 MUST_CHECK int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset,
                               size_t size, bool uncached);
 
+/*
+ * Replies with the part of a denied range that comes before the first denied block. Only for direct
+ * I/O: the page cache takes a short reply for the end of the file, and retries page by page itself.
+ */
+MUST_CHECK int readahead_read_permitted(fuse_req_t request, struct handle *handle, uint64_t offset,
+                                        size_t size);
+
 /* These two need the file's lock held. */
 void readahead_drop(struct handle *handle);
 /* Drops what a handle has read ahead, if it has stopped reading. */

@@ -50,9 +50,11 @@ struct mount {
 /* An inode that the kernel knows. Its address is its FUSE node id. */
 struct node {
     struct store_object *object; /* constant */
+    struct node *twin;           /* the same directory, as it was found under another name */
     uint64_t references;         /* the kernel's lookups, and ours */
     struct file *file;           /* while it is open */
     uint64_t cached_edits;       /* outside_edits when the kernel's pages were last right */
+    bool is_directory;           /* constant */
     bool told_stale;
     fuse_ino_t parent; /* where it was last looked up */
     uint64_t inode_number;
@@ -65,9 +67,10 @@ struct node {
 
 /* A regular file that is open. */
 struct file {
-    struct mount *mount; /* constant */
-    struct node *node;   /* constant */
-    unsigned references; /* mount's lock */
+    struct mount *mount;  /* constant */
+    struct node *node;    /* constant */
+    unsigned references;  /* mount's lock */
+    _Atomic bool guarded; /* the server may deny any block, so no write is buffered */
     struct file *prev, *next;
 
     pthread_mutex_t lock; /* guards what follows, and its handles */

@@ -54,6 +54,7 @@ static void finish(struct batch *batch, int result)
         if (result != file->error)
             log_failure(file, result);
         file->error = result;
+        file->guarded |= result == -EACCES;
         file->error_serial++;
         notify_pages_wrong(file->mount, file->node);
     }
@@ -153,6 +154,14 @@ static int need_open_batch(struct file *file, struct batch **out)
     return 0;
 }
 
+/* With the file's lock. A mapped page may have been dirtied before the time was set. */
+static struct store_change note_write(struct file *file, bool mapped)
+{
+    file->local_edits++;
+    file->times_pinned &= mapped;
+    return store_change_now(file->times_pinned ? STORE_CTIME : STORE_MTIME | STORE_CTIME);
+}
+
 int writeback_write(struct file *file, uint64_t offset, struct span data, bool append, bool mapped)
 {
     struct store_change change;
@@ -174,10 +183,7 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
             close_batch(file);
     } while (result == -E2BIG);
     TRY(result);
-    file->local_edits++;
-    /* A mapped page may have been dirtied before the time was set, and must not move it. */
-    file->times_pinned &= mapped;
-    change = store_change_now(file->times_pinned ? STORE_CTIME : STORE_MTIME | STORE_CTIME);
+    change = note_write(file, mapped);
     change_merge(&batch->write.change, &change);
     if (batch->used == STORE_IO_BYTES_MAX)
         close_batch(file);
@@ -217,6 +223,30 @@ static void flush_locked(struct file *file)
     close_batch(file);
     while (file->batches && file->batches->serial <= serial)
         pthread_cond_wait(&file->changed, &file->lock);
+}
+
+int writeback_write_through(struct file *file, uint64_t offset, struct span data, bool append,
+                            bool mapped)
+{
+    struct store *store = file->mount->store;
+    struct store_write write = {
+        .object = file->node->object,
+        .append = append,
+        .extent_count = 1,
+        .extents = {{offset, data}},
+    };
+    int result;
+
+    {
+        WITH_LOCK(&file->lock);
+
+        flush_locked(file);
+        write.change = note_write(file, mapped);
+        TRY(store->ops->write_enqueue(store, &write));
+    }
+    result = store->ops->write(store, &write);
+    writeback_edited(file);
+    return result;
 }
 
 void writeback_flush(struct file *file)

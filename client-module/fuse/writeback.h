@@ -9,6 +9,9 @@
 /* mapped is set for pages that the kernel writes back from a shared mapping. May wait for room. */
 MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span data, bool append,
                                bool mapped);
+/* Writes behind all that is queued, and waits. A failure is the caller's alone. */
+MUST_CHECK int writeback_write_through(struct file *file, uint64_t offset, struct span data,
+                                       bool append, bool mapped);
 /* Queues a change, which has no size, behind the bytes. -EBADF if nobody has the file open to
  * write. */
 MUST_CHECK int writeback_change(struct file *file, const struct store_change *change);

@@ -4,6 +4,7 @@
 #include "client-module/fuse/acl.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
+#include "client-module/fuse/writeback.h"
 
 #include <string.h>
 #include <sys/xattr.h>
@@ -49,7 +50,10 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
     /* The kernel asks for this one before every write, which must not wait for the server. */
     bool before_write = file && strcmp(name, "security.capability") == 0;
 
-    TRY(check_name(name));
+    if (strcmp(name, STORE_IDENTITY_XATTR) == 0)
+        writeback_flush_object(mount, node->object);
+    else
+        TRY(check_name(name));
     if (has_prefix(name, "user."))
         TRY(permit(mount, node, R_OK));
     return mount->store->ops->getxattr(mount->store, node->object,

@@ -17,6 +17,12 @@ enum {
     STORE_XATTRS_MAX = 2,             /* in one change */
 };
 
+/*
+ * A read-only xattr, left out of listings, that names a file to the policy service: volume id 32,
+ * object id 16, length in blocks 8, and the owning principal.
+ */
+#define STORE_IDENTITY_XATTR "system.rtnfs.object"
+
 /* How old an answer may be. */
 enum store_age {
     STORE_AGE_NOW,    /* ask the server */
@@ -38,6 +44,7 @@ struct store_object {
 struct store_attr {
     struct stat stat;
     bool mine;              /* the mount's principal owns it on the server */
+    bool guarded;           /* when last opened it had block ACLs, so any block may be denied */
     uint64_t outside_edits; /* differs whenever another client may have changed the contents */
     int64_t expires_ns;     /* when this stops being recent, by clock_now_ns */
 };

@@ -60,6 +60,29 @@ int volume_readlink(struct store *store, struct store_object *object, char **out
     return *out ? 0 : -ENOMEM;
 }
 
+static int get_identity(struct view *view, uint8_t **out, size_t *size)
+{
+    struct header header;
+    const size_t capacity =
+        VOLUME_ID_BYTES + OBJECT_ID_BYTES + sizeof header.blocks + sizeof header.principal;
+    struct writer identity;
+
+    TRY(load(view, STORE_AGE_NOW, false));
+    if (!S_ISREG(view->version->meta.stat.st_mode))
+        return -ENODATA;
+    *out = malloc(capacity);
+    if (!*out)
+        return -ENOMEM;
+    version_header(view->version, &header);
+    identity = writer_of(*out, capacity);
+    writer_copy(&identity, header.volume_id, VOLUME_ID_BYTES);
+    writer_copy(&identity, header.object_id, OBJECT_ID_BYTES);
+    writer_u64(&identity, header.blocks);
+    writer_copy(&identity, header.principal, strlen(header.principal));
+    *size = identity.size;
+    return 0;
+}
+
 int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
                     const char *name, uint8_t **out, size_t *size)
 {
@@ -68,6 +91,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
     struct span found;
 
     (void)store;
+    if (name && strcmp(name, STORE_IDENTITY_XATTR) == 0)
+        return get_identity(&view, out, size);
     TRY(load(&view, age, true));
     TRY(view_extensions(&view, &found));
     if (name)

@@ -172,6 +172,7 @@ int fetch_run(struct fetch *fetch)
 
     fetch->asked = object_ask(object);
     fetch->call_result = nfs_call_run(fetch->call);
+    volume_time_call(object->volume, fetch->asked.sent_ns);
     if (fetch->call_result < 0 && nfs_call_succeeded(fetch->call) < fetch->own_ops)
         return explain_failure(object, fetch->call_result);
     if (view->version && span_equal(view->version->stored, fetch->header))

@@ -5,6 +5,7 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/directory.h"
+#include "client-module/volume/strays.h"
 
 #include <sys/param.h>
 
@@ -80,7 +81,12 @@ int volume_list(struct store *store, struct store_object *directory, uint64_t co
     unsigned rounds = 0;
     bool whole = false;
 
+    SCOPED(sweep_close) struct sweep sweep = {0};
+
+    if (cookie == 0 && view.version)
+        sweep_start(&sweep, view.object);
     TRY(fetch_current(&view, since_ns, &everything, small));
+    sweep_finish(&sweep, &view);
     while (!out->at_end && out->count - before < WINDOW_ENTRIES) {
         uint64_t generation = view.version->generation;
         struct dir_bucket bucket;

@@ -8,6 +8,7 @@
 #include <limits.h>
 
 enum {
+    GONE_LEVELS_MAX = 64,
     PROBE_OPS = 4,
     PROBES_PER_CALL = NFS_CALL_OPS_MAX / PROBE_OPS,
 };
@@ -157,11 +158,36 @@ int lookup_since(struct object *directory, const char *name, int64_t since_ns,
     return lookup(directory, name, since_ns, true, out);
 }
 
+/*
+ * The server says that a directory has gone. Its names count as absent only once an ancestor's
+ * sealed entries agree, or a server could hide them at will.
+ */
+static int confirm_gone(struct object *directory, unsigned levels)
+{
+    char name[256];
+    AUTO(object_release) struct object *parent = levels ? object_parent(directory, name) : NULL;
+    struct store_found found;
+    int result = parent ? lookup_since(parent, name, clock_now_ns(), &found) : -ESTALE;
+
+    if (result == -ESTALE && parent)
+        return confirm_gone(parent, levels - 1);
+    TRY(result);
+    object_release(object_of(found.object));
+    return found.object == &directory->base ? -ESTALE : -ENOENT;
+}
+
 int volume_lookup(struct store *store, struct store_object *directory, const char *name,
                   enum store_age age, struct store_found *out)
 {
-    return lookup(object_of(directory), name, volume_since(volume_of(store), age),
-                  age != STORE_AGE_CACHED, out);
+    struct volume *volume = volume_of(store);
+    int64_t start_ns = clock_now_ns();
+    int result =
+        lookup(object_of(directory), name, volume_since(volume, age), age != STORE_AGE_CACHED, out);
+
+    /* Where asking costs next to nothing, another client's new file need not wait for actimeo. */
+    if (result == -ENOENT && age == STORE_AGE_RECENT && volume_is_near(volume))
+        result = lookup_since(object_of(directory), name, start_ns, out);
+    return result == -ESTALE ? confirm_gone(object_of(directory), GONE_LEVELS_MAX) : result;
 }
 
 struct preload_call {

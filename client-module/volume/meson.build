@@ -15,6 +15,7 @@ volume = declare_dependency(
     'read.c',
     'resize.c',
     'spill.c',
+    'strays.c',
     'tree.c',
     'turn.c',
     'txn.c',

@@ -7,6 +7,10 @@
 #include <sys/param.h>
 #include <utlist.h>
 
+enum {
+    NEAR_ROUND_TRIP_MS = 10,
+};
+
 int64_t volume_since(const struct volume *volume, enum store_age age)
 {
     int64_t doubt_ns = volume->store.doubt_ns;
@@ -15,6 +19,19 @@ int64_t volume_since(const struct volume *volume, enum store_age age)
     if (age == STORE_AGE_ANY)
         return INT64_MIN;
     return age == STORE_AGE_NOW ? now_ns : MAX(now_ns - volume->actimeo_ns, doubt_ns);
+}
+
+void volume_time_call(struct volume *volume, int64_t sent_ns)
+{
+    if (clock_now_ns() - sent_ns < NEAR_ROUND_TRIP_MS * NS_PER_MS)
+        volume->slow_calls = 0;
+    else if (volume_is_near(volume))
+        volume->slow_calls++;
+}
+
+bool volume_is_near(const struct volume *volume)
+{
+    return volume->slow_calls < NEAR_CALLS;
 }
 
 static struct object *search(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
@@ -187,6 +204,18 @@ struct nfs_fh object_handle(struct object *object)
     return object->fh;
 }
 
+struct object *object_parent(struct object *object, char name[256])
+{
+    WITH_LOCK(&object->volume->lock);
+    struct object *parent = object->name ? search(object->volume, object->parent_id) : NULL;
+
+    if (parent) {
+        parent->references++;
+        (void)snprintf(name, 256, "%s", object->name);
+    }
+    return parent;
+}
+
 void object_set_name(struct object *object, const struct object *parent, const char *name)
 {
     WITH_LOCK(&object->volume->lock);
@@ -231,6 +260,7 @@ void object_attr(struct object *object, const struct version *version, struct st
     if (object->is_directory)
         out->stat.st_size = (off_t)(MAX(version->blocks, 1) * BLOCK_BYTES);
     out->mine = object->mine;
+    out->guarded = object->guarded;
     out->outside_edits = object->outside_edits;
     out->expires_ns = object->confirmed_ns + object->volume->actimeo_ns;
     if (version->generation != object->generation)

@@ -5,6 +5,10 @@
 #include "client-module/volume/cache.h"
 #include "client-module/volume/version.h"
 
+enum {
+    NEAR_CALLS = 64
+};
+
 struct volume {
     struct store store;
     const struct keyring *keyring;
@@ -12,6 +16,7 @@ struct volume {
     const char *principal;
     uint64_t writer_id;
     int64_t actimeo_ns;
+    _Atomic int slow_calls; /* timed in a row; see volume_is_near */
     struct cache cache;
 
     pthread_mutex_t lock; /* guards what follows, and every object; never held across I/O */
@@ -27,6 +32,7 @@ struct object {
     struct volume *volume;       /* constant */
     uint8_t id[OBJECT_ID_BYTES]; /* constant */
     bool is_directory;           /* constant */
+    _Atomic bool guarded;        /* as of the last OPEN */
     bool mine;
     bool alarmed;
     struct nfs_fh fh;
@@ -39,10 +45,11 @@ struct object {
     int64_t seen_ns;      /* when the generation last rose */
     int64_t confirmed_ns; /* when the latest request that confirmed it was sent */
     uint64_t outside_edits;
+    int64_t swept_ns; /* strays.h */
 
     struct turn *turns; /* turn.h */
 
-    /* Where it was last found, for messages only. */
+    /* Where it was last found. */
     uint8_t parent_id[OBJECT_ID_BYTES];
     char *name;
 
@@ -62,6 +69,10 @@ static inline struct object *object_of(struct store_object *object)
 
 /* The earliest confirmation that satisfies the age. */
 int64_t volume_since(const struct volume *volume, enum store_age age);
+/* Notes how long a call that has just finished took. */
+void volume_time_call(struct volume *volume, int64_t sent_ns);
+/* Whether one of the last few round trips cost next to nothing. */
+bool volume_is_near(const struct volume *volume);
 /* Frees every object. */
 void volume_forget_objects(struct volume *volume);
 
@@ -75,6 +86,8 @@ void object_release(struct object *object);
 DEFINE_AUTO(struct object, object_release)
 
 struct nfs_fh object_handle(struct object *object);
+/* A reference to the directory where it was last found, and its name there. NULL if unknown. */
+struct object *object_parent(struct object *object, char name[256]);
 void object_set_name(struct object *object, const struct object *parent, const char *name);
 
 /* A reference to its version if that was confirmed at since_ns or later, or NULL. */

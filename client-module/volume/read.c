@@ -2,6 +2,7 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/fetch.h"
+#include "format/stage.h"
 
 #include <sys/param.h>
 
@@ -10,23 +11,38 @@ enum {
     SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
 };
 
+static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blocks)
+{
+    SCOPED(fetch_close) struct fetch fetch;
+    struct span guard = {0};
+    int result;
+
+    fetch_init(&fetch, view, false);
+    fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, blocks});
+    TRY(fetch_build(&fetch));
+    nfs_open_current(fetch.call, open, &fetch.fh);
+    nfs_getxattr(fetch.call, KEY_GUARD, &guard);
+    TRY(fetch_run(&fetch));
+    if (fetch.call_result != -ENODATA)
+        TRY(fetch.call_result);
+    view->object->guarded = guard.size && guard.data[0];
+    result = fetch_absorb(&fetch);
+    return result == -EIO ? 0 : result; /* a damaged block is for the read to report */
+}
+
 int volume_open_file(struct store *store, struct store_object *object, struct nfs_open *open,
                      bool will_read)
 {
     SCOPED(view_close) struct view view = view_of(object_of(object));
-    SCOPED(fetch_close) struct fetch fetch;
-    int result;
 
     (void)store;
-    fetch_init(&fetch, &view, false);
-    if (will_read && view.version && view.version->blocks <= SMALL_FILE_BLOCKS)
-        fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, view.version->blocks});
-    TRY(fetch_build(&fetch));
-    nfs_open_current(fetch.call, open, &fetch.fh);
-    TRY(fetch_run(&fetch));
-    TRY(fetch.call_result);
-    result = fetch_absorb(&fetch);
-    return result == -EIO ? 0 : result; /* a damaged block is for the read to report */
+    if (will_read && view.version && view.version->blocks <= SMALL_FILE_BLOCKS) {
+        int result = open_and_fetch(&view, open, view.version->blocks);
+
+        if (result != -EACCES) /* which may be for only some of the blocks */
+            return result;
+    }
+    return open_and_fetch(&view, open, 0);
 }
 
 struct reading {
@@ -83,7 +99,10 @@ int volume_read(struct store *store, struct store_object *object, uint64_t offse
     (void)store;
     reading.out = out;
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
-    result = assemble(&view, NULL, &reading);
+    /* Only the server knows whether a hole may be read as zeros. */
+    result = view.object->guarded && reading.first < view.version->blocks
+                 ? -EAGAIN
+                 : assemble(&view, NULL, &reading);
     for (unsigned rounds = 0; result == -EAGAIN;) {
         TRY(fetch_round(view.object, &rounds));
         result = read_from_server(&view, rounds > 1, &reading);
@@ -120,9 +139,13 @@ static int seek_stretch(struct object *object, bool data, uint64_t *block, uint6
     int result;
 
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
-    if (!data && view.version->live_blocks >= view.version->blocks)
-        *block = view.version->blocks; /* lseek(2) lets a file have no holes but its end */
-    result = skip_to(&view, data, block);
+    /* lseek(2) lets a file have no holes but its end. A denied block must not pass for one. */
+    if (object->guarded || view.version->live_blocks >= view.version->blocks) {
+        *block = data ? *block : view.version->blocks;
+        result = 0;
+    } else {
+        result = skip_to(&view, data, block);
+    }
     if (result == -EAGAIN) {
         TRY(fetch_current(&view, INT64_MIN,
                           &(struct want){WANT_ENTRIES, *block, data ? 1 : SEEK_AHEAD_BLOCKS}, 1));

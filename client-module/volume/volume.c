@@ -82,6 +82,7 @@ static int volume_new(struct nfs_client *client, const struct keyring *keyring,
         return -ENOMEM;
     volume->store =
         (struct store){.ops = &volume_ops, .client = client, .size_max = BLOCKS_MAX * BLOCK_BYTES};
+    volume->slow_calls = NEAR_CALLS;
     volume->keyring = keyring;
     volume->facts = keyring_facts(keyring);
     volume->principal = nfs_client_principal(client);
@@ -275,6 +276,7 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     nfs_getfh(call, &fh);
     nfs_getxattr(call, KEY_HEADER, &header);
     result = nfs_call_run(call);
+    volume_time_call(volume_of(store), sent_ns);
     if (result == 0)
         result = adopt_root(volume_of(store), header, &fh, sent_ns);
     if (result == -ENODATA)

@@ -1,0 +1,83 @@
+#include "client-module/volume/strays.h"
+
+#include "client-module/volume/directory.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "format/stage.h"
+
+enum {
+    SWEEP_INTERVAL_S = 60,
+    POSITION_DIGITS = 16,
+};
+
+static bool claim_sweep(struct object *directory)
+{
+    int64_t now_ns = clock_now_ns();
+    WITH_LOCK(&directory->volume->lock);
+
+    if (directory->swept_ns && now_ns - directory->swept_ns < SWEEP_INTERVAL_S * NS_PER_S)
+        return false;
+    directory->swept_ns = now_ns;
+    return true;
+}
+
+void sweep_start(struct sweep *sweep, struct object *directory)
+{
+    struct nfs_fh fh = object_handle(directory);
+
+    sweep->call = claim_sweep(directory) ? nfs_call_new(directory->volume->store.client, 0) : NULL;
+    if (!sweep->call)
+        return;
+    nfs_putfh(sweep->call, &fh);
+    nfs_getxattr(sweep->call, KEY_HEADER, &sweep->header_before);
+    nfs_readdir(sweep->call, 0, &sweep->stored);
+    nfs_getxattr(sweep->call, KEY_HEADER, &sweep->header_after);
+    nfs_call_send(sweep->call);
+}
+
+void sweep_close(struct sweep *sweep)
+{
+    if (sweep->call)
+        nfs_call_free(TAKE(sweep->call));
+}
+
+/* False when in doubt. */
+static bool is_stray(struct view *view, const char *name)
+{
+    const size_t digits = (size_t)2 * NAME_HASH_BYTES;
+    char leading[POSITION_DIGITS + 1] = "";
+    struct bucket_reader entries;
+    struct dir_bucket bucket;
+    struct dir_entry entry;
+    uint64_t position;
+
+    if (strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) == 0)
+        return false;
+    if (strspn(name, "0123456789abcdef") != digits || name[digits])
+        return true;
+    memcpy(leading, name, POSITION_DIGITS);
+    position = strtoull(leading, NULL, 16);
+    if (directory_locate(view, position, &bucket) < 0 || bucket_open(bucket.block, &entries) < 0)
+        return false;
+    while (bucket_next(&entries, &entry) > 0)
+        if (entry.position == position)
+            return false;
+    return true;
+}
+
+void sweep_finish(struct sweep *sweep, struct view *view)
+{
+    struct nfs_entry entry;
+    char path[1024];
+
+    if (!sweep->call || nfs_call_wait(sweep->call) < 0 ||
+        !span_equal(sweep->header_before, view->version->stored) ||
+        !span_equal(sweep->header_after, view->version->stored))
+        return;
+    for (size_t i = 0; i < sweep->stored.count && nfs_entries_next(&sweep->stored, &entry) == 0;
+         i++)
+        if (is_stray(view, entry.name))
+            log_warning("%s/: the server keeps \"%s\" here, which is not part of the volume; ask "
+                        "its administrator to move it out",
+                        object_path(view->object, path, sizeof path), entry.name);
+}
