@@ -90,6 +90,8 @@ def test_rsync_keeps_everything_in_and_out(mounted, scratch):
     os.chown(source / "sparse", 1234, 5678)
     os.chmod(source / "sparse", 0o6750)
     run("setfacl", "-m", "u:4242:rw,d:g:4343:rx", source / "folder")
+    for path in source.rglob("*"):  # rsync leaves a time alone if it is within the same second
+        os.utime(path, ns=(0, 1_234_567_890_123_456_789), follow_symlinks=False)
 
     run("rsync", "-aHAXS", f"{source}/", mounted / "copy")
     mounted.remount()

@@ -136,7 +136,7 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
         !change.xattr_count) {
         int result = writeback_change(file, &change);
 
-        if (result != -EBADF)
+        if (result != -EBUSY)
             return result;
     }
     return attributes_change(mount, node, &change);

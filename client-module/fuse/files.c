@@ -1,6 +1,7 @@
 /* Requests that open and close regular files. */
 #include "client-module/fuse/requests.h"
 
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/readahead.h"
@@ -220,6 +221,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
+    interrupts_await_abandoned(mount_of(request));
     handle_close(handle_of(info));
     reply_result(request, 0);
 }

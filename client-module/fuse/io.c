@@ -1,6 +1,7 @@
 /* Requests on open regular files. */
 #include "client-module/fuse/requests.h"
 
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/permit.h"
@@ -15,13 +16,21 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 {
     struct handle *handle = handle_of(info);
     bool uncached = info->flags & O_DIRECT;
-    int result = readahead_read(request, handle, offset, size, uncached);
+    int result = locks_check(handle);
 
     (void)id;
+    if (result == 0)
+        result = readahead_read(request, handle, offset, size, uncached);
     if (result == -EACCES && uncached)
         result = readahead_read_permitted(request, handle, offset, size);
     if (result < 0)
         reply_result(request, result);
+}
+
+static int pending_error(struct handle *handle)
+{
+    TRY(writeback_error(handle));
+    return locks_check(handle);
 }
 
 /* The kernel clears set-id bits itself only for writes that pass through its cache. */
@@ -57,7 +66,7 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     if (offset + data.size > mount->store->size_max)
         return -EFBIG;
     if (!info->writepage)
-        TRY(writeback_error(handle));
+        TRY(pending_error(handle));
     if (direct)
         TRY(clear_set_id(request, file));
     /* A write that may well be refused must fail alone, and at once. */
@@ -92,7 +101,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
     (void)id;
     if (handle->access & W_OK) {
         writeback_flush(handle->file);
-        written = writeback_error(handle);
+        written = pending_error(handle);
     }
     unlocked = locks_close(handle, info->lock_owner);
     reply_result(request, written < 0 ? written : unlocked);
@@ -101,7 +110,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
     int synced = writeback_sync(handle_of(info)->file);
-    int written = writeback_error(handle_of(info));
+    int written = pending_error(handle_of(info));
 
     (void)id;
     (void)data_only;

@@ -1,6 +1,7 @@
 /* Requests on open directories. An offset is the store's cookie, or 1 and 2 for "." and "..". */
 #include "client-module/fuse/requests.h"
 
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 
@@ -68,6 +69,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
+    interrupts_await_abandoned(mount_of(request));
     listing_free(mount_of(request), pointer_of(info->fh));
     reply_result(request, 0);
 }

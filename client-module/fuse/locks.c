@@ -99,13 +99,18 @@ static void on_interrupt(fuse_req_t request, void *mount)
     locks_wake(mount);
 }
 
+static int compare_due(const struct lock_wait *a, const struct lock_wait *b)
+{
+    return (a->due_ns > b->due_ns) - (a->due_ns < b->due_ns);
+}
+
 static void schedule(struct mount *mount, struct lock_wait *wait)
 {
     WITH_LOCK(&mount->lock);
 
     wait->due_ns = clock_now_ns() + wait->pause_ns;
     wait->pause_ns = MIN(2 * wait->pause_ns, POLL_MS_MAX * NS_PER_MS);
-    DL_APPEND(mount->lock_waits, wait);
+    DL_INSERT_INORDER(mount->lock_waits, wait, compare_due);
     pthread_cond_signal(&mount->locker.wake);
 }
 
@@ -155,8 +160,6 @@ void *locks_run(void *argument)
         struct lock_wait *first = mount->lock_waits;
         bool stopping = mount->locker.stopping;
 
-        for (struct lock_wait *wait = first; wait; wait = wait->next)
-            first = wait->due_ns < first->due_ns ? wait : first;
         if (!first) {
             pthread_cond_wait(&mount->locker.wake, &mount->lock);
         } else if (!stopping && first->due_ns > clock_now_ns()) {
@@ -203,6 +206,13 @@ static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
     range->l_len = lock.last >= FCNTL_LAST_BYTE ? 0 : (off_t)(lock.last - lock.first + 1);
     range->l_pid = 0; /* the holder may be on another machine */
     fuse_reply_lock(request, range);
+}
+
+int locks_check(struct handle *handle)
+{
+    struct nfs_open *flock_open = handle->flock_open;
+
+    return nfs_lock_lost(handle->open) || (flock_open && nfs_lock_lost(flock_open)) ? -EIO : 0;
 }
 
 int locks_close(struct handle *handle, uint64_t owner)

@@ -1,5 +1,6 @@
 #include "client-module/fuse/mount.h"
 
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/requests.h"
@@ -15,7 +16,7 @@
 #include <sys/param.h>
 
 enum {
-    WORKERS_MAX = 128,
+    WORKERS_MAX = 2048, /* one is held by each request that waits out an outage */
     WORKERS_IDLE = 16,
     POOL_THREADS = 32,
     BACKGROUND_REQUESTS = 64,
@@ -125,6 +126,7 @@ static int set_up(struct mount *mount, const struct mount_settings *settings)
     TRY(pool_new(POOL_THREADS, &mount->readers));
     TRY(make_session(mount, settings));
     TRY(helper_start(mount, &mount->notifier, notify_run));
+    TRY(helper_start(mount, &mount->interrupter, interrupts_run));
     TRY(helper_start(mount, &mount->flusher, writeback_run));
     return helper_start(mount, &mount->locker, locks_run);
 }
@@ -145,8 +147,10 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .node_limit = MAX(settings->cache_bytes / NODE_BYTES, NODES_MIN),
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .room = PTHREAD_COND_INITIALIZER,
+            .none_abandoned = PTHREAD_COND_INITIALIZER,
             .notifier.wake = PTHREAD_COND_INITIALIZER,
             .flusher.wake = PTHREAD_COND_INITIALIZER,
+            .interrupter.wake = PTHREAD_COND_INITIALIZER,
             .locker.wake = PTHREAD_COND_INITIALIZER,
         };
         result = set_up(mount, settings);
@@ -162,6 +166,9 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             "FUSE refused to mount %s%s%s; check that you may write to it and to /dev/fuse%s",
             settings->mount_point, *libfuse_said ? ": " : "", libfuse_said,
             settings->allow_other ? ", and that /etc/fuse.conf has user_allow_other" : "");
+    result = interrupts_attach(mount);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot start the mount: %s; try again", strerror(-result));
     *out = TAKE(mount);
     return 0;
 }
@@ -243,6 +250,7 @@ void mount_free(struct mount *mount)
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);
     helper_stop(mount, &mount->flusher);
+    helper_stop(mount, &mount->interrupter);
     mount->locker.stopping = true;
     locks_run(mount); /* refuses those who began to wait after the locker had stopped */
     if (mount->session)

@@ -121,8 +121,18 @@ void node_release(struct mount *mount, struct node *node, uint64_t count)
     if (node == mount->root)
         return;
     node->references -= count;
-    if (node->references == 0)
+    if (node->references == 0 && !mount->abandoned) /* which may still be using it */
         node_free(mount, node);
+}
+
+void node_sweep(struct mount *mount)
+{
+    struct node *node;
+    struct node *next;
+
+    DL_FOREACH_SAFE (mount->nodes, node, next)
+        if (node->references == 0 && node != mount->root)
+            node_free(mount, node);
 }
 
 void node_release_all(struct mount *mount)

@@ -9,6 +9,8 @@ fuse_ino_t node_id(const struct mount *mount, const struct node *node);
 /* Gives the root its node, which lasts as long as the mount. */
 MUST_CHECK int node_make_root(struct mount *mount);
 void node_release(struct mount *mount, struct node *node, uint64_t count);
+/* With the mount's lock: frees the nodes that were kept only for abandoned requests. */
+void node_sweep(struct mount *mount);
 /* Frees every node, once the kernel has gone. */
 void node_release_all(struct mount *mount);
 /* Records that a rename has moved the object. */

@@ -115,7 +115,7 @@ void *notify_run(void *argument)
     while (!mount->notifier.stopping) {
         if (mount->outdated)
             drop_pages(mount, mount->outdated);
-        else if (mount->prunable_count > mount->node_limit)
+        else if (mount->prunable && mount->prunable_count > mount->node_limit)
             prune(mount, mount->prunable);
         else
             pthread_cond_wait(&mount->notifier.wake, &mount->lock);

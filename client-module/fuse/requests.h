@@ -28,5 +28,7 @@ void files_close_all(struct mount *mount);
 /* locks.c: the thread that waits for locks, and what close(2) does to an owner's locks. */
 void *locks_run(void *argument);
 MUST_CHECK int locks_close(struct handle *handle, uint64_t owner);
+/* -EIO once a lock that was taken through the handle has been lost with the server's state. */
+MUST_CHECK int locks_check(struct handle *handle);
 /* Tells the waiters that a lock may have come free. */
 void locks_wake(struct mount *mount);

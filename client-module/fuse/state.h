@@ -45,6 +45,10 @@ struct mount {
     struct helper notifier;
     struct helper flusher;
     struct helper locker;
+    struct helper interrupter;
+    struct working *working; /* interrupts.c; the newest first */
+    unsigned abandoned;
+    pthread_cond_t none_abandoned;
 };
 
 /* An inode that the kernel knows. Its address is its FUSE node id. */
@@ -91,7 +95,7 @@ struct handle {
     int access; /* R_OK, W_OK or both */
     bool direct;
     uint64_t reported_error_serial;
-    struct nfs_open *flock_open; /* set once flock(2) has been used */
+    struct nfs_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;
 
     /* readahead.c */

@@ -1,6 +1,7 @@
 #include "client-module/fuse/writeback.h"
 
 #include "client-module/fuse/batch.h"
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/readahead.h"
@@ -129,18 +130,22 @@ static void run_batch(struct job *job)
     start_closed_batches(file);
 }
 
-/* With the file's lock, which it may let go of to wait. */
+/* The functions from here to writeback_write need the file's lock held. */
+
+static unsigned count_batches(const struct file *file)
+{
+    const struct batch *batch;
+    unsigned count;
+
+    DL_COUNT(file->batches, batch, count);
+    return count;
+}
+
 static int need_open_batch(struct file *file, struct batch **out)
 {
-    while (!(*out = open_batch(file))) {
-        struct batch *batch;
-        unsigned count;
+    struct batch *batch = open_batch(file);
 
-        DL_COUNT(file->batches, batch, count);
-        if (count >= BATCHES_PER_FILE) {
-            pthread_cond_wait(&file->changed, &file->lock);
-            continue;
-        }
+    if (!batch) {
         batch = calloc(1, sizeof *batch);
         if (!batch)
             return -ENOMEM;
@@ -151,10 +156,11 @@ static int need_open_batch(struct file *file, struct batch **out)
         batch->write.object = file->node->object;
         DL_APPEND(file->batches, batch);
     }
+    *out = batch;
     return 0;
 }
 
-/* With the file's lock. A mapped page may have been dirtied before the time was set. */
+/* A mapped page may have been dirtied before the time was set. */
 static struct store_change note_write(struct file *file, bool mapped)
 {
     file->local_edits++;
@@ -171,6 +177,9 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
     wait_for_room(file->mount);
     WITH_LOCK(&file->lock);
 
+    while (count_batches(file) >= BATCHES_PER_FILE)
+        pthread_cond_wait(&file->changed, &file->lock);
+    TRY(interrupts_commit(file->mount));
     do {
         size_t capacity;
 
@@ -203,16 +212,11 @@ int writeback_change(struct file *file, const struct store_change *change)
     struct batch *batch;
     WITH_LOCK(&file->lock);
 
-    if (!is_open_to_write(file))
-        return -EBADF;
+    if (!is_open_to_write(file) || count_batches(file) > BATCHES_PER_FILE)
+        return -EBUSY;
     TRY(need_open_batch(file, &batch));
     change_merge(&batch->write.change, change);
     file->times_pinned |= (change->fields & STORE_MTIME) != 0;
-    if (!is_open_to_write(file)) { /* the last writer left while this waited */
-        close_batch(file);
-        while (file->batches)
-            pthread_cond_wait(&file->changed, &file->lock);
-    }
     return 0;
 }
 
@@ -241,6 +245,7 @@ int writeback_write_through(struct file *file, uint64_t offset, struct span data
         WITH_LOCK(&file->lock);
 
         flush_locked(file);
+        TRY(interrupts_commit(file->mount));
         write.change = note_write(file, mapped);
         TRY(store->ops->write_enqueue(store, &write));
     }
@@ -303,6 +308,7 @@ int writeback_error(struct handle *handle)
 
     if (handle->reported_error_serial == file->error_serial)
         return 0;
+    TRY(interrupts_commit(file->mount)); /* or nobody would hear of it */
     handle->reported_error_serial = file->error_serial;
     return file->error;
 }

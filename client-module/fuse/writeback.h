@@ -12,8 +12,10 @@ MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span d
 /* Writes behind all that is queued, and waits. A failure is the caller's alone. */
 MUST_CHECK int writeback_write_through(struct file *file, uint64_t offset, struct span data,
                                        bool append, bool mapped);
-/* Queues a change, which has no size, behind the bytes. -EBADF if nobody has the file open to
- * write. */
+/*
+ * Queues a change, which has no size, behind the bytes. -EBUSY if the queue is full, or if nobody
+ * has the file open to write, since no close would then flush it.
+ */
 MUST_CHECK int writeback_change(struct file *file, const struct store_change *change);
 
 /* Waits until everything queued so far has been written, or has failed. */

@@ -1,5 +1,6 @@
 #include "client-module/volume/cache.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 struct page *page_new(size_t size)
@@ -35,6 +36,7 @@ static struct page *search(struct cache *cache, const struct page_key *key)
 
 static void evict(struct cache *cache, struct page *page)
 {
+    assert(page == cache->table || page->hh.prev);
     HASH_DEL(cache->table, page);
     DL_DELETE(cache->order, page);
     cache->bytes -= sizeof *page + page->size;

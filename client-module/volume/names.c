@@ -247,7 +247,7 @@ static int confirm_both(struct txn *txn, struct link *from, struct link *to)
     result = link_confirm(to, txn);
     TRY(result == -EEXIST ? -EAGAIN : result);
     result = directory_find(source, from->name.position, from->name.text, &entry);
-    if (result == 0 && memcmp(entry.id, from->object->id, OBJECT_ID_BYTES) == 0)
+    if (result == 0 && from->object && memcmp(entry.id, from->object->id, OBJECT_ID_BYTES) == 0)
         return 0;
     return result == 0 || result == -ENOENT ? -EAGAIN : result;
 }

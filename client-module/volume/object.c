@@ -282,9 +282,9 @@ const char *object_path(struct object *object, char *buffer, size_t capacity)
 
     *start = '\0';
     while (!object || memcmp(object->id, volume->facts.root_id, OBJECT_ID_BYTES) != 0) {
-        size_t size = object && object->name ? strlen(object->name) : capacity;
+        size_t size = object && object->name ? strlen(object->name) : 0;
 
-        if (size + sizeof "..." > (size_t)(start - buffer))
+        if (!size || size + sizeof "..." > (size_t)(start - buffer))
             return memset(start - 3, '.', 3);
         start -= size + 1;
         start[0] = '/';

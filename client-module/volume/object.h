@@ -14,7 +14,7 @@ struct volume {
     const struct keyring *keyring;
     struct volume_facts facts;
     const char *principal;
-    uint64_t writer_id;
+    _Atomic uint64_t writer_id;
     int64_t actimeo_ns;
     _Atomic int slow_calls; /* timed in a row; see volume_is_near */
     struct cache cache;

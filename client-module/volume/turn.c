@@ -1,5 +1,6 @@
 #include "client-module/volume/turn.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 static struct turn *first_unsent(const struct object *object)
@@ -55,6 +56,7 @@ void turn_leave(struct turn *turn, int result)
          behind = behind->next)
         if (behind->is_write)
             behind->inherited_error = result;
+    assert(turn->object->turns == turn);
     DL_DELETE(turn->object->turns, turn);
     forget_proposal(turn);
     pthread_cond_destroy(&turn->wake);

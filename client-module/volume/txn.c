@@ -207,7 +207,7 @@ static int was_applied(const struct edit *edit)
     TRY(fetch_current(&view, clock_now_ns(), NULL, 0));
     version_header(view.version, &header);
     for (unsigned i = 0; i < header.writer_count; i++) {
-        if (header.writers[i].id == edit->volume->writer_id)
+        if (header.writers[i].id == edit->header.writers[0].id)
             return header.writers[i].generation >= generation;
         if (header.writers[i].generation <= generation)
             return 0;
@@ -253,8 +253,12 @@ int txn_run(struct txn *txn, unsigned commit_ops)
     result = nfs_call_wait(txn->call);
     turn_wait_first(turn);
     if (result < 0 && nfs_call_succeeded(txn->call) < commit_ops) {
-        int applied = nfs_call_repeated(txn->call) && !turn->doomed ? was_applied(txn->edits) : 0;
+        bool in_doubt = nfs_call_repeated(txn->call) && !turn->doomed && result != -ETIMEDOUT;
+        int applied = in_doubt ? was_applied(txn->edits) : 0;
 
+        /* It may yet be applied, and must then be taken for another client's work. */
+        if (applied < 0 || result == -ETIMEDOUT)
+            turn->object->volume->writer_id++;
         if (applied <= 0)
             return applied < 0 ? applied : explain_refusal(txn, result);
     }

@@ -77,6 +77,7 @@ static int volume_new(struct nfs_client *client, const struct keyring *keyring,
                       const struct store_settings *settings, struct store **out)
 {
     AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);
+    uint64_t writer_id;
 
     if (!volume)
         return -ENOMEM;
@@ -90,7 +91,8 @@ static int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->version_limit_bytes = settings->cache_bytes / 4;
     cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
     pthread_mutex_init(&volume->lock, NULL);
-    TRY(random_fill(&volume->writer_id, sizeof volume->writer_id));
+    TRY(random_fill(&writer_id, sizeof writer_id));
+    volume->writer_id = writer_id;
     *out = &TAKE(volume)->store;
     return 0;
 }
@@ -189,7 +191,7 @@ static bool is_stored(struct nfs_client *client, const char *name, const struct 
 {
     AUTO_FREE uint8_t *record = NULL;
     struct fault ignored;
-    size_t size;
+    size_t size = 0;
 
     return volume_fetch_record(client, name, &record, &size, &ignored) == 0 &&
            span_equal(span_of(record, size), span_of(made->record, made->record_size));

@@ -1,0 +1,192 @@
+#include "client-module/fuse/interrupts.h"
+
+#include "client-module/fuse/node.h"
+#include "client-module/fuse/signals.h"
+#include "common/clock.h"
+
+#include <linux/fuse.h>
+#include <utlist.h>
+
+enum {
+    TICK_MS = 200,
+    /* Many programs do not expect EINTR from a file, so a slow server alone is given longer. */
+    PATIENCE_MS = 5000,
+    PATIENCE_IN_OUTAGE_MS = 500,
+};
+
+/* A request that has had no reply from its handler. */
+struct working {
+    uint64_t unique;
+    pid_t thread;
+    bool repeatable;
+    bool abandoned;
+    int64_t started_ns;
+    int64_t checked_ns;
+    struct working *prev, *next;
+};
+
+static _Thread_local uint64_t own_unique;
+
+static bool is_repeatable(uint32_t opcode)
+{
+    static const uint32_t opcodes[] = {
+        FUSE_LOOKUP, FUSE_GETATTR,  FUSE_READLINK,  FUSE_OPEN,    FUSE_READ,    FUSE_WRITE,
+        FUSE_STATFS, FUSE_FSYNC,    FUSE_FSYNCDIR,  FUSE_OPENDIR, FUSE_READDIR, FUSE_READDIRPLUS,
+        FUSE_ACCESS, FUSE_GETXATTR, FUSE_LISTXATTR, FUSE_GETLK,   FUSE_LSEEK,
+    };
+
+    for (size_t i = 0; i < COUNT_OF(opcodes); i++)
+        if (opcodes[i] == opcode)
+            return true;
+    return false;
+}
+
+/* Nobody waits for a release or for what the kernel sends of itself; the rest get no reply. */
+static bool has_waiter(const struct fuse_in_header *header)
+{
+    return header->pid && header->opcode != FUSE_RELEASE && header->opcode != FUSE_RELEASEDIR &&
+           header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
+           header->opcode != FUSE_INTERRUPT;
+}
+
+static struct working *find(struct mount *mount, uint64_t unique)
+{
+    struct working *working;
+
+    DL_SEARCH_SCALAR(mount->working, working, unique, unique);
+    return working;
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argument)
+{
+    struct mount *mount = argument;
+    const struct fuse_in_header *header = buffer;
+    ssize_t size = read(fd, buffer, capacity);
+    struct working *working;
+
+    if (size < (ssize_t)sizeof *header)
+        return size;
+    own_unique = header->unique;
+    working = has_waiter(header) ? malloc(sizeof *working) : NULL;
+    if (!working)
+        return size;
+    *working = (struct working){
+        .unique = header->unique,
+        .thread = (pid_t)header->pid,
+        .repeatable = is_repeatable(header->opcode),
+        .started_ns = clock_now_ns(),
+    };
+    WITH_LOCK(&mount->lock);
+
+    DL_PREPEND(mount->working, working);
+    return size;
+}
+
+/* Returns whether the request had been abandoned. */
+static bool retire(struct mount *mount, uint64_t unique)
+{
+    WITH_LOCK(&mount->lock);
+    AUTO_FREE struct working *working = find(mount, unique);
+
+    if (!working)
+        return false;
+    DL_DELETE(mount->working, working);
+    if (working->abandoned && --mount->abandoned == 0) {
+        node_sweep(mount);
+        pthread_cond_broadcast(&mount->none_abandoned);
+    }
+    return working->abandoned;
+}
+
+static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *mount)
+{
+    const struct fuse_out_header *header = pieces[0].iov_base;
+
+    if (header->unique && retire(mount, header->unique)) {
+        errno = ENOENT; /* as from the kernel, for a request that it no longer waits for */
+        return -1;
+    }
+    return writev(fd, pieces, count);
+}
+
+int interrupts_attach(struct mount *mount)
+{
+    const struct fuse_custom_io io = {.read = read_request, .writev = write_reply};
+
+    return fuse_session_custom_io(mount->session, &io, fuse_session_fd(mount->session));
+}
+
+int interrupts_commit(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+    struct working *working = find(mount, own_unique);
+
+    if (!working)
+        return 0;
+    working->repeatable = false;
+    return working->abandoned ? -EINTR : 0;
+}
+
+void interrupts_await_abandoned(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    while (mount->abandoned)
+        pthread_cond_wait(&mount->none_abandoned, &mount->lock);
+}
+
+/* The oldest request that is slow, and has not been looked at in this tick. */
+static struct working *next_to_check(struct mount *mount, int64_t tick_ns)
+{
+    struct working *oldest = NULL;
+
+    for (struct working *each = mount->working; each; each = each->next)
+        if (!each->abandoned && each->checked_ns != tick_ns &&
+            tick_ns - each->started_ns >= TICK_MS * NS_PER_MS)
+            oldest = each;
+    return oldest;
+}
+
+/* With the lock, which it lets go of meanwhile. */
+static void check(struct mount *mount, struct working *working, int64_t tick_ns)
+{
+    struct fuse_out_header reply = {sizeof reply, -EINTR, working->unique};
+    pid_t thread = working->thread;
+    struct nfs_status status;
+    enum signalled signalled;
+
+    working->checked_ns = tick_ns;
+    pthread_mutex_unlock(&mount->lock);
+    signalled = signals_of(thread);
+    nfs_client_status(mount->store->client, &status);
+    pthread_mutex_lock(&mount->lock);
+
+    working = find(mount, reply.unique);
+    if (!working || signalled == SIGNALLED_NOT)
+        return;
+    if (signalled == SIGNALLED_CAUGHT &&
+        (!working->repeatable ||
+         tick_ns - working->started_ns <
+             (status.connected ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
+        return;
+    working->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
+    mount->abandoned += working->abandoned;
+}
+
+void *interrupts_run(void *argument)
+{
+    struct mount *mount = argument;
+    WITH_LOCK(&mount->lock);
+
+    while (!mount->interrupter.stopping) {
+        int64_t tick_ns = clock_now_ns();
+        struct working *working;
+
+        while ((working = next_to_check(mount, tick_ns)))
+            check(mount, working, tick_ns);
+        if (!mount->interrupter.stopping)
+            cond_wait_until(&mount->interrupter.wake, &mount->lock,
+                            clock_now_ns() + TICK_MS * NS_PER_MS);
+    }
+    return NULL;
+}
