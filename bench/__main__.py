@@ -1,14 +1,18 @@
 """Compare rtnfs with NFS over krb5p and sys, on a private server on loopback."""
 
 import argparse
+import json
 import os
 import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
-from bench import report
+from bench import report, scale
 from bench.processes import BenchError
 from bench.rig import TARGETS, Rig
 from bench.workloads import MIB, Sample, sequential
@@ -31,6 +35,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--runs", type=positive, metavar="N", help="this many runs of each")
     add("--size", type=positive, metavar="MIB", default=1024, help="of the file (default 1024)")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
+    add(
+        "--scale",
+        type=positive,
+        nargs="?",
+        const=1_000_000,
+        metavar="FILES",
+        help="instead, time large directories and walk this many files (default a million)",
+    )
     return parser.parse_args()
 
 
@@ -51,18 +63,33 @@ def interrupt(*_: object) -> None:
     raise BenchError("interrupted")
 
 
-def measure(parent: Path, size: int, runs: int, samples: list[Sample]) -> None:
-    """Add to samples. Each round starts with another target, so none always goes first."""
+@contextmanager
+def serving(parent: Path) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory(prefix="rtnfs-bench-", dir=parent.resolve()) as folder:
         rig = Rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), Path(folder))
         with rig.serving():
-            for number in range(runs):
-                first = number % len(TARGETS)
-                for target in TARGETS[first:] + TARGETS[:first]:
-                    for sample in sequential(rig, target, size):
-                        samples.append(sample)
-                        speed = f"{sample.work} on {target.name}: {sample.mb_per_s:.0f} MB/s"
-                        print(f"run {number + 1} of {runs}, {speed}", file=sys.stderr)
+            yield rig
+
+
+def measure(parent: Path, size: int, runs: int, samples: list[Sample]) -> None:
+    """Add to samples. Each round starts with another target, so none always goes first."""
+    with serving(parent) as rig:
+        for number in range(runs):
+            first = number % len(TARGETS)
+            for target in TARGETS[first:] + TARGETS[:first]:
+                for sample in sequential(rig, target, size):
+                    samples.append(sample)
+                    speed = f"{sample.work} on {target.name}: {sample.mb_per_s:.0f} MB/s"
+                    print(f"run {number + 1} of {runs}, {speed}", file=sys.stderr)
+
+
+def benchmark_scale(arguments: argparse.Namespace) -> None:
+    scale.check_space(arguments.dir, arguments.scale)
+    with serving(arguments.dir) as rig:
+        result = scale.measure(rig, arguments.scale)
+        print(result.table(), flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
 
 
 def benchmark(arguments: argparse.Namespace) -> None:
@@ -71,8 +98,6 @@ def benchmark(arguments: argparse.Namespace) -> None:
     samples: list[Sample] = []
     complete = False
     check_space(arguments.dir, size)
-    if arguments.json:
-        arguments.json.open("a").close()  # a bad path should fail now, not after the work
     try:
         measure(arguments.dir, size, runs, samples)
         complete = True
@@ -87,7 +112,10 @@ def main() -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
     try:
-        benchmark(parse_arguments())
+        arguments = parse_arguments()
+        if arguments.json:
+            arguments.json.open("a").close()  # a bad path should fail now, not after the work
+        (benchmark_scale if arguments.scale else benchmark)(arguments)
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
