@@ -2,8 +2,8 @@
 
 #include "cli/control.h"
 #include "cli/journal.h"
+#include "cli/relay.h"
 #include "client-module/plain/plain.h"
-#include "client-module/volume/volume.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -111,18 +111,6 @@ static int sync_mount(void *context)
     return mount_sync(daemon->mount);
 }
 
-static int unlock(struct share *share, struct keyring **out, struct fault *fault)
-{
-    AUTO_SECRET struct secret *passphrase = NULL;
-    AUTO_FREE uint8_t *record = NULL;
-    size_t size;
-
-    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
-    TRY(passphrase_read(share->passphrase, false, &passphrase, fault));
-    return keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase,
-                          out, fault);
-}
-
 static int open_store(struct daemon *daemon, struct fault *fault)
 {
     struct share *share = daemon->share;
@@ -133,14 +121,13 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
     if (daemon->options->plain)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
-    TRY(unlock(share, &daemon->keyring, fault));
-    return volume_open(share->client, share_volume_name(share), daemon->keyring, &settings,
-                       &daemon->store, fault);
+    return share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault);
 }
 
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
-    struct control_handlers handlers = {report_status, sync_mount, daemon};
+    struct control_handlers handlers = {report_status, sync_mount,
+                                        daemon->options->plain ? NULL : relay_policy, daemon};
     struct mount_entry entry;
     int result;
 

@@ -59,6 +59,13 @@ const char *share_volume_name(const struct share *share)
     return share->path + 1;
 }
 
+uint16_t share_nfs_port(const struct share *share)
+{
+    if (share->nfs.port)
+        return share->nfs.port;
+    return share->profile_path ? share->profile.nfs_port : NFS_PORT;
+}
+
 /* Key schedules and file contents lie outside the locked memory, so no dump may be taken at all. */
 static int guard_process(struct fault *fault)
 {
@@ -79,11 +86,29 @@ int share_connect(struct share *share, struct fault *fault)
         settings.profile = &share->profile;
     }
     settings.host = share->host;
-    if (!settings.port)
-        settings.port = settings.profile ? share->profile.nfs_port : NFS_PORT;
+    settings.port = share_nfs_port(share);
     if (!settings.connections)
         settings.connections = 1;
     return nfs_client_new(&settings, &share->client, fault);
+}
+
+static int unlock(struct share *share, struct keyring **out, struct fault *fault)
+{
+    AUTO_SECRET struct secret *passphrase = NULL;
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size;
+
+    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
+    TRY(passphrase_read(share->passphrase, false, &passphrase, fault));
+    return keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase,
+                          out, fault);
+}
+
+int share_open_volume(struct share *share, const struct store_settings *settings,
+                      struct keyring **keyring, struct store **out, struct fault *fault)
+{
+    TRY(unlock(share, keyring, fault));
+    return volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault);
 }
 
 void share_clear(struct share *share)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/nfs/client.h"
+#include "client-module/volume/volume.h"
 #include "keymgmt/passphrase.h"
 #include "rpcsec_gss/profile.h"
 
@@ -37,7 +38,12 @@ struct share {
 /* Checks what the command line gave. A volume's path is one name; a plain export's may be more. */
 MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
 const char *share_volume_name(const struct share *share);
+uint16_t share_nfs_port(const struct share *share);
 
 /* Also readies the process to hold keys and to lose connections. Makes threads, so fork first. */
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);
+/* Asks for the passphrase. The caller frees the store, and then the keyring even after a failure.
+ */
+MUST_CHECK int share_open_volume(struct share *share, const struct store_settings *settings,
+                                 struct keyring **keyring, struct store **out, struct fault *fault);
 void share_clear(struct share *share);

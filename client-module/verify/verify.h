@@ -1,0 +1,32 @@
+/*
+ * Reads everything in a store, on several threads. The store does the checking: -EIO is damage.
+ * Memory grows with the depth of the tree and with hard links that are only partly met, and not
+ * with the size of a file or directory. Others may change the store meanwhile.
+ */
+#pragma once
+
+#include "client-module/store/store.h"
+
+enum verify_finding {
+    VERIFY_DAMAGED,
+    VERIFY_DENIED, /* the caller may not read all of it, so it is not known to be sound */
+};
+
+struct verify_totals {
+    uint64_t directories;
+    uint64_t files; /* all other objects, each once however many names it has */
+    uint64_t bytes;
+    uint64_t damaged;
+    uint64_t denied;
+};
+
+/* Called from any thread, one call at a time. A path starts with a slash, and is raw bytes. */
+struct verify_observer {
+    void (*found)(void *context, enum verify_finding finding, const char *path);
+    void (*progress)(void *context, const struct verify_totals *totals); /* may be NULL */
+    void *context;
+};
+
+/* Findings are not failures. -ETIMEDOUT and the like end the walk, with the totals so far. */
+MUST_CHECK int verify_store(struct store *store, struct verify_observer observer,
+                            struct verify_totals *out);
