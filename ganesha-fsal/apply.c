@@ -1,113 +1,226 @@
 /*
- * Applies a transaction, all or none:
+ * Applies a transaction, all or none. docs/crashes.md says why the order is this:
  *
- * 1. Whatever needs space and can be undone: growth, holes to be filled, headers and modes.
- * 2. The change of a name, which is the last step that can be refused.
- * 3. Whatever destroys the old state: overwriting, punching and cutting.
+ * 1. What needs space and nobody sees: growth, holes to be filled, and a new object in the nursery.
+ * 2. The record, and its sync.
+ * 3. Headers and the change of a name, which can still be refused and undone.
+ * 4. What destroys the old state: overwriting, punching, cutting and modes.
  */
+#include "common/text.h"
 #include "ganesha-fsal/create.h"
 #include "ganesha-fsal/edits.h"
+#include "ganesha-fsal/journal/journal.h"
 
-/* How far one existing object has got. */
-struct progress {
-    const struct staged *object;
-    struct below_file file;
-    bool header_replaced;
-    bool mode_touched;
-    struct facts old_directory;
+/* From here on, a sync of the body costs less than writing the blocks twice. */
+enum {
+    DIRECT_BYTES_MIN = 256 * 1024
 };
 
-static uint64_t size_allowed(const struct staged *object)
+struct work {
+    struct transaction *transaction;
+    struct name_change *change;
+    struct journal *journal;
+    struct below_file files[TRANSACTION_OBJECTS_MAX];
+    unsigned headers_replaced;
+    struct unborn unborn;
+    struct journal_entry entry;
+    struct redo redo;
+    struct wire_handle hints[REDO_OBJECTS_MAX][2];
+};
+
+static void work_close(struct work *work)
 {
-    return layout_body_bytes(object->header.blocks, object->header.spill_bytes);
+    for (size_t i = 0; i < COUNT_OF(work->files); i++)
+        below_close(&work->files[i]);
+    unborn_release(&work->unborn);
 }
 
-static int set_modes(const struct staged *object, mode_t body_mode, mode_t directory_mode)
+/* Readers would find the object damaged. They wait instead, for a recovery that finishes it. */
+static void require(int result, const struct handle *body)
 {
-    TRY(below_set_mode(object->body, body_mode));
-    return object->directory ? below_set_mode(object->directory, directory_mode) : 0;
+    if (result < 0 && result != -ESTALE)
+        LogFatal(COMPONENT_FSAL,
+                 "cannot finish the update of inode %" PRIu64
+                 ": %s; check the export's disk, and start the server again to finish it",
+                 body->base.fileid, strerror(-result));
 }
 
-static int prepare(struct progress *progress)
+static int prepare(struct work *work)
 {
-    const struct staged *object = progress->object;
+    const struct transaction *transaction = work->transaction;
 
-    if (object->edit_count || object->facts.size > size_allowed(object))
-        TRY(below_open(object->body, &progress->file));
-    TRY(edits_prepare(object, &progress->file));
-    TRY(below_xattr_set(object->body, KEY_HEADER, object->stage.header, SETXATTR4_REPLACE));
-    progress->header_replaced = true;
-    if (!(object->stage.flags & STAGE_SET_MODE))
-        return 0;
-    if (object->directory)
-        TRY(below_facts(object->directory, &progress->old_directory));
-    progress->mode_touched = true;
-    return set_modes(object, mode_for_body(object->stage.mode, object->directory != NULL),
-                     mode_for_directory(object->stage.mode));
+    for (unsigned i = 0; i < transaction->object_count; i++) {
+        const struct staged *object = transaction->objects[i];
+
+        if (object->edit_count || edits_cut(object))
+            TRY(below_open(object->body, &work->files[i]));
+        TRY(edits_prepare(object, &work->files[i]));
+    }
+    return transaction->created ? unborn_make(transaction, work->change, &work->unborn) : 0;
 }
 
-static int undo(const struct progress *progress)
+/* No header refers to any of this, so a failure only wastes space. */
+static void unprepare(struct work *work)
 {
-    const struct staged *object = progress->object;
-    /* First, since it frees space. The rest matters more, and is tried whatever happens. */
-    int result = progress->file.state ? below_truncate(&progress->file, object->facts.size) : 0;
+    for (unsigned i = 0; i < work->transaction->object_count; i++) {
+        const struct staged *object = work->transaction->objects[i];
 
-    if (progress->header_replaced)
-        TRY(below_xattr_set(object->body, KEY_HEADER,
-                            span_of(object->old_bytes.bytes, object->old_bytes.size),
-                            SETXATTR4_REPLACE));
-    if (progress->mode_touched)
-        TRY(set_modes(object, object->facts.mode, progress->old_directory.mode));
-    return result;
+        if (work->files[i].state && below_truncate(&work->files[i], object->facts.size) < 0)
+            LogWarn(COMPONENT_FSAL, "cannot cut inode %" PRIu64 " back to its size",
+                    object->body->base.fileid);
+    }
+    unborn_discard(&work->unborn, work->change);
 }
 
-static int finish(const struct progress *progress, const struct name_change *change)
+static int describe_object(struct work *work, const struct staged *object, struct handle *body,
+                           struct handle *directory)
 {
-    const struct staged *object = progress->object;
+    struct wire_handle *hints = work->hints[work->redo.object_count];
+    const bool direct = edits_growth_bytes(object) >= DIRECT_BYTES_MIN;
 
-    TRY(edits_overwrite(object, &progress->file));
-    if (object->facts.size > size_allowed(object))
-        TRY(below_truncate(&progress->file, size_allowed(object)));
-    /*
-     * The FSAL below cannot sync a directory. A journal commits in order, so a COMMIT of the body
-     * covers the name if the body's inode changed after it.
-     */
-    if (handle_same(object->body, change->from.body) || handle_same(object->body, change->to.body))
-        return below_touch(object->body);
+    TRY(below_wire(body, &hints[0]));
+    if (directory)
+        TRY(below_wire(directory, &hints[1]));
+    if (direct)
+        work->entry.bodies[work->entry.body_count++] = body;
+    work->redo.objects[work->redo.object_count++] = (struct redo_object){
+        .header = object->stage.header,
+        .old_header = span_of(object->old_bytes.bytes, object->old_bytes.size),
+        .body = wire_span(&hints[0]),
+        .directory = wire_span(&hints[1]),
+        .sets_mode = (object->stage.flags & (STAGE_SET_MODE | STAGE_CREATE)) == STAGE_SET_MODE,
+        .mode = object->stage.mode,
+        .direct_from = direct ? edits_boundary(object) : REDO_ALL_LOGGED,
+        .edit_count = object->edit_count,
+        .edits = object->edits,
+    };
     return 0;
 }
 
-static int change_name(const struct transaction *transaction, struct name_change *change)
+static int describe_existing(struct work *work, unsigned i)
 {
+    const struct staged *object = work->transaction->objects[i];
+    const struct name_change *change = work->change;
+    struct handle *directory = object->directory;
+
+    if (handle_same(object->body, change->from.body)) {
+        work->redo.from = i;
+        directory = change->from.object;
+    }
+    if (handle_same(object->body, change->to.body)) {
+        work->redo.to = i;
+        directory = change->to.object;
+    }
+    if (change->kind == NAME_LINK && handle_same(object->body, change->subject.body))
+        work->redo.subject = i;
+    return describe_object(work, object, object->body, directory);
+}
+
+static int submit(struct work *work)
+{
+    const struct transaction *transaction = work->transaction;
+    const struct name_change *change = work->change;
+    const char *from_name = transaction->created ? work->unborn.name : change->from_name;
+    struct redo *redo = &work->redo;
+
+    redo->kind = change->kind;
+    redo->from = redo->to = redo->subject = REDO_NOBODY;
+    TRY(text_format(redo->from_name, sizeof redo->from_name, "%s", from_name ? from_name : ""));
+    TRY(text_format(redo->to_name, sizeof redo->to_name, "%s",
+                    change->to_name ? change->to_name : ""));
+    for (unsigned i = 0; i < transaction->object_count; i++)
+        TRY(describe_existing(work, i));
+    if (transaction->created) {
+        /* Recovery could make the object again, but not with the handle that the client has. */
+        work->entry.inodes = true;
+        redo->subject = redo->object_count;
+        TRY(describe_object(work, transaction->created, work->unborn.body, NULL));
+    }
+    return journal_submit(work->journal, &work->entry, redo);
+}
+
+static int publish(struct work *work)
+{
+    struct transaction *transaction = work->transaction;
+
+    if (transaction->link.joined)
+        TRY(chain_await_turn(&transaction->link));
+    for (; work->headers_replaced < transaction->object_count; work->headers_replaced++) {
+        const struct staged *object = transaction->objects[work->headers_replaced];
+
+        TRY(below_xattr_set(object->body, KEY_HEADER, object->stage.header, SETXATTR4_REPLACE));
+    }
     if (transaction->created)
-        return create_object(transaction, change);
-    return change->kind == NAME_NONE ? 0 : names_apply(change);
+        return unborn_deliver(&work->unborn, work->change);
+    return work->change->kind == NAME_NONE ? 0 : names_apply(work->change);
+}
+
+static int revoke_record(struct work *work)
+{
+    for (unsigned i = 0; i < work->headers_replaced; i++) {
+        const struct staged *object = work->transaction->objects[i];
+
+        require(below_xattr_set(object->body, KEY_HEADER,
+                                span_of(object->old_bytes.bytes, object->old_bytes.size),
+                                SETXATTR4_REPLACE),
+                object->body);
+    }
+    TRY(journal_revoke(work->journal, &work->entry));
+    /* Only now, since a replay would need it. In a chain, others may have grown the body since. */
+    if (!work->transaction->link.joined)
+        unprepare(work);
+    return 0;
+}
+
+static int finish(const struct staged *object, const struct below_file *file)
+{
+    TRY(edits_overwrite(object, file));
+    if (edits_cut(object))
+        TRY(below_truncate(file, body_bytes_allowed(&object->header)));
+    if (!(object->stage.flags & STAGE_SET_MODE))
+        return 0;
+    return modes_set(object->body, object->directory != NULL, object->directory,
+                     object->stage.mode);
+}
+
+static int apply_logged(struct work *work)
+{
+    struct transaction *transaction = work->transaction;
+    const int logged = journal_await(work->journal, &work->entry);
+    const int result = logged < 0 ? logged : publish(work);
+
+    if (result < 0) {
+        if (transaction->link.joined)
+            chain_doom(&transaction->link);
+        if (logged == 0)
+            TRY(revoke_record(work));
+        return result;
+    }
+    for (unsigned i = 0; i < transaction->object_count; i++)
+        require(finish(transaction->objects[i], &work->files[i]), transaction->objects[i]->body);
+    journal_applied(work->journal);
+    return 0;
 }
 
 int transaction_apply(struct transaction *transaction, struct name_change *change)
 {
-    struct progress all[TRANSACTION_OBJECTS_MAX] = {0};
-    unsigned begun = 0;
-    int result = 0;
+    SCOPED(work_close)
+    struct work work = {.transaction = transaction, .change = change, .journal = journal_current()};
 
-    for (; result == 0 && begun < transaction->object_count; begun++) {
-        all[begun].object = transaction->objects[begun];
-        result = prepare(&all[begun]);
-    }
+    TRY(journal_check(work.journal));
+    int result = prepare(&work);
     if (result == 0)
-        result = change_name(transaction, change);
-
-    const bool refused = result < 0;
-    for (struct progress *each = all; each < all + begun; each++) {
-        int failure = refused ? undo(each) : finish(each, change);
-
-        if (failure < 0) {
-            LogCrit(COMPONENT_FSAL,
-                    "inode %" PRIu64 " may be half updated: %s; check the export's file system",
-                    each->object->body->base.fileid, strerror(-failure));
-            result = -EIO;
-        }
-        below_close(&each->file);
+        result = submit(&work);
+    if (result < 0) {
+        unprepare(&work);
+        return result;
     }
+    if (transaction->link.joined) {
+        chain_logged(&transaction->link, transaction->objects[0]->stage.header);
+        pipeline_reached(&transaction->objects[0]->version);
+    }
+    result = apply_logged(&work);
+    if (result < 0)
+        unborn_close(&work.unborn, change);
     return result;
 }

@@ -29,11 +29,6 @@ int below_set_mode(struct handle *handle, mode_t mode)
     return set_attrs(handle, NULL, (struct fsal_attrlist){.valid_mask = ATTR_MODE, .mode = mode});
 }
 
-int below_touch(struct handle *handle)
-{
-    return set_attrs(handle, NULL, (struct fsal_attrlist){.valid_mask = ATTR_MTIME_SERVER});
-}
-
 int below_sync(struct handle *handle)
 {
     return result_of(CALL_BELOW(handle, commit2, 0, 0));
@@ -53,6 +48,53 @@ int below_lookup(struct handle *directory, const char *name, struct fsal_attrlis
     struct fsal_obj_handle *sub = NULL;
 
     return wrap(CALL_BELOW(directory, lookup, name, &sub, attrs), &sub, out);
+}
+
+int below_lookup_if_present(struct handle *directory, const char *name, struct handle **out)
+{
+    int result = below_lookup(directory, name, NULL, out);
+
+    return result == -ENOENT ? 0 : result;
+}
+
+struct visit {
+    struct fsal_export *export;
+    struct handle *directory;
+    below_visitor *visitor;
+    void *argument;
+    int result;
+};
+
+static enum fsal_dir_result visit_entry(const char *name, struct fsal_obj_handle *sub,
+                                        struct fsal_attrlist *attrs, void *argument,
+                                        fsal_cookie_t cookie)
+{
+    struct visit *visit = argument;
+    SCOPED(below_leave) __attribute__((unused)) struct fsal_export *below = op_ctx->fsal_export;
+
+    (void)attrs, (void)cookie;
+    op_ctx->fsal_export = visit->export;
+    AUTO(handle_release) struct handle *entry = handle_new(sub);
+    visit->result = visit->visitor(visit->directory, name, entry, visit->argument);
+    return visit->result ? DIR_TERMINATE : DIR_CONTINUE;
+}
+
+int below_list(struct handle *directory, below_visitor *visit, void *argument)
+{
+    struct visit state = {op_ctx->fsal_export, directory, visit, argument, 0};
+    bool at_end = false;
+
+    TRY(result_of(CALL_BELOW(directory, readdir, NULL, &state, visit_entry, ATTR_TYPE, &at_end)));
+    return state.result;
+}
+
+int below_wire(struct handle *handle, struct wire_handle *out)
+{
+    struct gsh_buffdesc wire = {out->bytes, sizeof out->bytes};
+
+    TRY(result_of(CALL_BELOW(handle, handle_to_wire, FSAL_DIGEST_NFSV4, &wire)));
+    out->size = wire.len;
+    return 0;
 }
 
 int below_find(struct span wire, struct handle **out)

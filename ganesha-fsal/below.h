@@ -19,13 +19,32 @@ MUST_CHECK int below_facts(struct handle *handle, struct facts *out);
 MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
                             fsal_accessflags_t wanted);
 MUST_CHECK int below_set_mode(struct handle *handle, mode_t mode);
-MUST_CHECK int below_touch(struct handle *handle);
 MUST_CHECK int below_sync(struct handle *handle);
 
 /* attrs may be NULL. */
 MUST_CHECK int below_lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
                             struct handle **out);
-/* From the bytes that handle_to_wire gave. */
+/* Leaves *out NULL if there is no such name. */
+MUST_CHECK int below_lookup_if_present(struct handle *directory, const char *name,
+                                       struct handle **out);
+
+/* A result other than zero ends the listing, and is returned. The entry is borrowed. */
+typedef int below_visitor(struct handle *directory, const char *name, struct handle *entry,
+                          void *argument);
+MUST_CHECK int below_list(struct handle *directory, below_visitor *visit, void *argument);
+
+struct wire_handle {
+    size_t size;
+    char bytes[NFS4_FHSIZE];
+};
+
+static inline struct span wire_span(const struct wire_handle *wire)
+{
+    return span_of(wire->bytes, wire->size);
+}
+
+MUST_CHECK int below_wire(struct handle *handle, struct wire_handle *out);
+/* From the bytes that below_wire gave. */
 MUST_CHECK int below_find(struct span wire, struct handle **out);
 /* Leaves the file open through the state, or closed if there is none. */
 MUST_CHECK int below_create(struct handle *directory, const char *name, mode_t mode,

@@ -1,10 +1,22 @@
 /* Gives a transaction its turn: waits for it, locks, and compares the headers. */
 #include "format/digest.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/edits.h"
+#include "ganesha-fsal/journal/journal.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
 
-static void lock_all(const struct transaction *transaction, const struct name_change *change,
+/* Locked to move a directory, so that such moves are logged in the order in which they are made. */
+static const struct inode_key tree_shape = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+
+/* Whether a successor can be checked, and claim its space, before this one is applied. */
+static bool can_chain(const struct transaction *transaction, const struct name_change *change)
+{
+    return !transaction->alone && change->kind == NAME_NONE && transaction->object_count == 1 &&
+           !(transaction->objects[0]->stage.flags & STAGE_SET_MODE) &&
+           !edits_punch(transaction->objects[0]);
+}
+
+static void lock_all(struct transaction *transaction, const struct name_change *change,
                      struct lock_set *locks)
 {
     const struct handle *others[] = {change->from.object, change->to.object, change->victim.object,
@@ -15,7 +27,18 @@ static void lock_all(const struct transaction *transaction, const struct name_ch
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (others[i])
             lock_set_add(locks, handle_key(others[i]));
-    lock_set_take(locks, true);
+    if (names_moves_directory(change))
+        lock_set_add(locks, tree_shape);
+    const bool chained = can_chain(transaction, change);
+    lock_set_take(locks, chained ? LOCK_CHAINED : LOCK_ALONE);
+    if (chained)
+        chain_join(&transaction->link, transaction->objects[0]->version.key);
+}
+
+static void unlock_all(struct transaction *transaction, struct lock_set *locks)
+{
+    chain_leave(&transaction->link);
+    lock_set_release(locks);
 }
 
 static const struct staged *find_reserved(const struct transaction *transaction,
@@ -31,14 +54,23 @@ static const struct staged *find_reserved(const struct transaction *transaction,
     return NULL;
 }
 
+/* The stored header, or the one that will be when the chain has been applied. */
+static int latest_header(const struct transaction *transaction, struct staged *object)
+{
+    int result =
+        transaction->link.joined ? chain_pending_header(&transaction->link, &object->old_bytes) : 0;
+
+    return result ? result : below_xattr_get(object->body, KEY_HEADER, &object->old_bytes);
+}
+
 /* -EINPROGRESS if the expected header may still come. */
-static int compare_header(struct staged *object)
+static int compare_header(const struct transaction *transaction, struct staged *object)
 {
     struct xattr_value *stored = &object->old_bytes;
     uint8_t digest[DIGEST_BYTES];
     struct span sealed;
 
-    int result = below_xattr_get(object->body, KEY_HEADER, stored);
+    int result = latest_header(transaction, object);
     if (result < 0)
         return result == -ENODATA ? -ECONFLICT : result;
     TRY(digest_of(span_of(stored->bytes, stored->size), digest));
@@ -60,7 +92,7 @@ static int compare_headers(const struct transaction *transaction, const struct n
 
     for (unsigned i = 0; i < transaction->object_count; i++) {
         struct staged *object = transaction->objects[i];
-        int result = compare_header(object);
+        int result = compare_header(transaction, object);
 
         if (result == -EINPROGRESS) {
             *awaited = (struct version){object->version.key, object->header.generation - 1, {0}};
@@ -108,29 +140,58 @@ static void update_reservations(const struct transaction *transaction, int resul
         reserve(transaction);
 }
 
+static bool frees_space(const struct transaction *transaction, const struct name_change *change)
+{
+    for (unsigned i = 0; i < transaction->object_count && !transaction->created; i++) {
+        const struct staged *object = transaction->objects[i];
+
+        if (edits_cut(object) || edits_punch(object) ||
+            object->header.blocks < object->old_header.blocks)
+            return true;
+    }
+    return change->victim.object != NULL;
+}
+
+/* Deleting can take some space before it gives any, and must work on a full disk. */
+static int apply_with_spare(struct transaction *transaction, struct name_change *change)
+{
+    struct disk *disk = journal_disk(journal_current());
+    const bool frees = frees_space(transaction, change);
+
+    if (!frees)
+        disk_fill_spare(disk);
+    int result = transaction_apply(transaction, change);
+    if (result != -ENOSPC || !frees)
+        return result;
+    disk_borrow_spare(disk);
+    result = transaction_apply(transaction, change);
+    disk_return_spare(disk);
+    return result;
+}
+
 static int check_and_apply(struct transaction *transaction, struct name_change *change)
 {
     TRY(names_confirm(change));
     TRY(transaction_check_stored(transaction, change));
-    int result = transaction_apply(transaction, change);
+    if (transaction->created || change->kind == NAME_LINK)
+        TRY(names_check_absent(change->to.object, change->to_name));
+    int result = apply_with_spare(transaction, change);
     /* While they are still locked, so that no READ meets a new body with its old size. */
     for (unsigned i = 0; i < transaction->object_count; i++)
         handle_invalidate(transaction->objects[i]->body, FSAL_UP_INVALIDATE_ATTRS);
     return result;
 }
 
-/* -EINPROGRESS after a wait, for which it lets go of the locks. */
+/* -EINPROGRESS to be called again. It lets go of the locks in order to wait. */
 static int take_turn(struct transaction *transaction, struct name_change *change,
-                     int64_t deadline_ns)
+                     struct lock_set *locks, int64_t deadline_ns)
 {
-    SCOPED(lock_set_release) struct lock_set locks = {0};
     struct pipeline_waiter waiter;
     struct version awaited;
 
-    lock_all(transaction, change, &locks);
     const struct staged *reserved = find_reserved(transaction, change);
     if (reserved) {
-        lock_set_release(&locks);
+        unlock_all(transaction, locks);
         reservation_wait(transaction->claimant, reserved->version.key, transaction->patience_ns);
         return -EINPROGRESS;
     }
@@ -138,10 +199,15 @@ static int take_turn(struct transaction *transaction, struct name_change *change
     int result = compare_headers(transaction, change, &awaited);
     if (result == -EINPROGRESS) {
         pipeline_join(&waiter, &awaited);
-        lock_set_release(&locks);
+        unlock_all(transaction, locks);
         if (pipeline_wait(&waiter, deadline_ns))
             return -EINPROGRESS;
         result = -ECONFLICT;
+    }
+    /* A cut would take with it whatever a successor had written beyond the end. */
+    if (result == 0 && transaction->link.joined && frees_space(transaction, change)) {
+        transaction->alone = true;
+        return -EINPROGRESS;
     }
     if (result == 0)
         result = check_and_apply(transaction, change);
@@ -166,18 +232,6 @@ static void invalidate_others(const struct transaction *transaction,
         handle_invalidate(change->victim.body, FSAL_UP_INVALIDATE_ATTRS | FSAL_UP_INVALIDATE_CLOSE);
 }
 
-static int sync_all(const struct transaction *transaction)
-{
-    for (unsigned i = 0; i < transaction->object_count; i++) {
-        int result = below_sync(transaction->objects[i]->body);
-
-        /* The transaction may have removed it. */
-        if (result < 0 && result != -ESTALE)
-            return -EIO;
-    }
-    return 0;
-}
-
 int transaction_commit(struct name_change *change)
 {
     const int64_t deadline_ns = clock_now_ns() + PIPELINE_WAIT_NS;
@@ -188,25 +242,26 @@ int transaction_commit(struct name_change *change)
     transaction->committed = true;
     TRY(names_resolve(change));
     TRY(transaction_check_form(transaction, change));
-    do
-        result = take_turn(transaction, change, deadline_ns);
-    while (result == -EINPROGRESS);
+    do {
+        struct lock_set locks = {0};
+
+        lock_all(transaction, change, &locks);
+        result = take_turn(transaction, change, &locks, deadline_ns);
+        unlock_all(transaction, &locks);
+    } while (result == -EINPROGRESS);
     invalidate_others(transaction, change);
     TRY(result);
 
     transaction->applied = true;
     for (unsigned i = 0; i < transaction->object_count; i++)
-        pipeline_applied(&transaction->objects[i]->version);
-    return transaction->durable ? sync_all(transaction) : 0;
+        pipeline_reached(&transaction->objects[i]->version);
+    return 0;
 }
 
 int transaction_commit_creation(struct name_change *change, struct fsal_obj_handle **out)
 {
     int result = transaction_commit(change);
 
-    /* A failing disk can stop a transaction after its creation. Ganesha then frees the state. */
-    if (result < 0 && change->new_object && change->open_state)
-        CALL_BELOW(change->new_object, close2, change->open_state);
     *out = result < 0 ? NULL : &TAKE(change->new_object)->base;
     return result;
 }

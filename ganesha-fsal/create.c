@@ -1,28 +1,66 @@
 #include "ganesha-fsal/create.h"
 
+#include "common/files.h"
+#include "common/text.h"
 #include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/reserved.h"
 
 /* The mode of the volume's own directory decides who can reach its record. */
 #define RECORD_MODE 0644
+/* Objects are made with their owners' credentials, so that quotas count. */
+#define NURSERY_MODE 01733
 
-struct pieces {
-    struct handle *object;
-    struct handle *directory_body;
-    struct handle *record;
-};
-
-mode_t mode_for_directory(uint32_t staged)
+static mode_t mode_for_directory(uint32_t staged)
 {
     return staged | S_IRWXU;
 }
 
-mode_t mode_for_body(uint32_t staged, bool of_directory)
+static mode_t mode_for_body(uint32_t staged, bool of_directory)
 {
     return of_directory ? mode_for_directory(staged) & ACCESSPERMS : staged | S_IRUSR | S_IWUSR;
 }
 
-static int fill_body(const struct staged *object, struct handle *body, bool durable)
+int modes_set(struct handle *body, bool of_directory, struct handle *directory, uint32_t staged)
+{
+    TRY(below_set_mode(body, mode_for_body(staged, of_directory)));
+    return directory ? below_set_mode(directory, mode_for_directory(staged)) : 0;
+}
+
+int nursery_open(struct handle *root, struct handle **out)
+{
+    TRY(below_lookup_if_present(root, NURSERY_NAME, out));
+    if (!*out)
+        TRY(below_mkdir(root, NURSERY_NAME, NURSERY_MODE, out));
+    return below_set_mode(*out, NURSERY_MODE);
+}
+
+struct handle *nursery_current(void)
+{
+    return container_of(op_ctx->fsal_export, struct rtp_export, base)->nursery;
+}
+
+static int remove_file(struct handle *directory, const char *name, struct handle *entry,
+                       void *unused)
+{
+    (void)unused;
+    return below_unlink(directory, name, entry);
+}
+
+static int remove_unborn(struct handle *nursery, const char *name, struct handle *entry,
+                         void *unused)
+{
+    if (handle_is_directory(entry))
+        TRY(below_list(entry, remove_file, unused));
+    return below_unlink(nursery, name, entry);
+}
+
+int nursery_sweep(void)
+{
+    return below_list(nursery_current(), remove_unborn, NULL);
+}
+
+/* The header comes last, and so tells recovery that the rest is there. */
+static int fill_body(const struct staged *object, struct handle *body)
 {
     SCOPED(below_close) struct below_file file = {0};
 
@@ -30,8 +68,7 @@ static int fill_body(const struct staged *object, struct handle *body, bool dura
         TRY(below_open(body, &file));
         TRY(edits_prepare(object, &file));
     }
-    TRY(below_xattr_set(body, KEY_HEADER, object->stage.header, SETXATTR4_CREATE));
-    return durable ? below_sync(body) : 0;
+    return below_xattr_set(body, KEY_HEADER, object->stage.header, SETXATTR4_CREATE);
 }
 
 static int make_reserved(struct handle *directory, const char *name, mode_t mode,
@@ -41,63 +78,75 @@ static int make_reserved(struct handle *directory, const char *name, mode_t mode
     return reserved_mark(directory, name, *out);
 }
 
-static int make_record(const struct transaction *transaction, struct pieces *made)
+static int make_record(const struct transaction *transaction, struct handle *directory)
 {
+    AUTO(handle_release) struct handle *record = NULL;
     SCOPED(below_close) struct below_file file = {0};
 
-    TRY(make_reserved(made->object, VOLUME_RECORD_NAME, RECORD_MODE, &made->record));
-    TRY(below_open(made->record, &file));
+    TRY(make_reserved(directory, VOLUME_RECORD_NAME, RECORD_MODE, &record));
+    TRY(below_open(record, &file));
     TRY(below_write(&file, 0, span_of(transaction->record, transaction->record_size)));
-    return below_sync(made->record);
+    return below_sync(record);
 }
 
-static int make(const struct transaction *transaction, const struct name_change *change,
-                struct pieces *made)
+static int make_directory(const struct transaction *transaction, struct unborn *out)
 {
-    const struct staged *object = transaction->created;
-    const uint32_t mode = object->stage.mode;
+    const uint32_t mode = transaction->created->stage.mode;
 
-    if (change->kind == NAME_CREATE_FILE) {
-        TRY(below_create(change->to.object, change->to_name, mode_for_body(mode, false),
-                         change->open_state, change->open_flags, &made->object));
-        return fill_body(object, made->object, transaction->durable);
-    }
-    TRY(below_mkdir(change->to.object, change->to_name, mode_for_directory(mode), &made->object));
-    TRY(make_reserved(made->object, DIRECTORY_BODY_NAME, mode_for_body(mode, true),
-                      &made->directory_body));
-    if (transaction->record)
-        TRY(make_record(transaction, made));
-    return fill_body(object, made->directory_body, transaction->durable || transaction->record);
+    TRY(below_mkdir(nursery_current(), out->name, mode_for_directory(mode), &out->object));
+    TRY(make_reserved(out->object, DIRECTORY_BODY_NAME, mode_for_body(mode, true), &out->body));
+    return transaction->record ? make_record(transaction, out->object) : 0;
 }
 
-static int unmake(const struct name_change *change, const struct pieces *made)
+static int make_file(const struct staged *object, const struct name_change *change,
+                     struct unborn *out)
 {
-    if (!made->object)
-        return 0;
-    if (change->open_state)
-        CALL_BELOW(made->object, close2, change->open_state);
-    if (made->record)
-        TRY(below_unlink(made->object, VOLUME_RECORD_NAME, made->record));
-    if (made->directory_body)
-        TRY(below_unlink(made->object, DIRECTORY_BODY_NAME, made->directory_body));
-    return below_unlink(change->to.object, change->to_name, made->object);
+    TRY(below_create(nursery_current(), out->name, mode_for_body(object->stage.mode, false),
+                     change->open_state, change->open_flags, &out->object));
+    out->open = change->open_state != NULL;
+    out->body = handle_hold(out->object);
+    return 0;
 }
 
-int create_object(const struct transaction *transaction, struct name_change *change)
+int unborn_make(const struct transaction *transaction, const struct name_change *change,
+                struct unborn *out)
 {
-    struct pieces made = {0};
-    int result = make(transaction, change, &made);
+    uint64_t number;
 
-    if (result == 0 && change->new_attrs)
-        result = result_of(CALL_BELOW(made.object, getattrs, change->new_attrs));
-    if (result == 0)
-        change->new_object = TAKE(made.object);
-    else if (unmake(change, &made) < 0)
-        LogCrit(COMPONENT_FSAL,
-                "cannot remove the half-made inode %" PRIu64 "; check the export's file system",
-                made.object->base.fileid);
-    handle_release(made.object);
-    handle_release(made.directory_body);
-    handle_release(made.record);
-    return result;
+    TRY(random_fill(&number, sizeof number));
+    text_hex(&number, sizeof number, out->name);
+    TRY(change->kind == NAME_CREATE_FILE ? make_file(transaction->created, change, out)
+                                         : make_directory(transaction, out));
+    TRY(fill_body(transaction->created, out->body));
+    /* Now, while a failure can still refuse the transaction. */
+    return change->new_attrs ? result_of(CALL_BELOW(out->object, getattrs, change->new_attrs)) : 0;
+}
+
+int unborn_deliver(struct unborn *unborn, struct name_change *change)
+{
+    TRY(below_rename(unborn->object, nursery_current(), unborn->name, change->to.object,
+                     change->to_name));
+    change->new_object = TAKE(unborn->object);
+    return 0;
+}
+
+void unborn_close(struct unborn *unborn, const struct name_change *change)
+{
+    if (unborn->open)
+        CALL_BELOW(unborn->object, close2, change->open_state);
+    unborn->open = false;
+}
+
+void unborn_discard(struct unborn *unborn, const struct name_change *change)
+{
+    unborn_close(unborn, change);
+    if (unborn->object && remove_unborn(nursery_current(), unborn->name, unborn->object, NULL) < 0)
+        LogWarn(COMPONENT_FSAL, "cannot remove " NURSERY_NAME "/%s; the next start will",
+                unborn->name);
+}
+
+void unborn_release(struct unborn *unborn)
+{
+    handle_release(unborn->object);
+    handle_release(unborn->body);
 }

@@ -1,11 +1,35 @@
-/* Makes a transaction's new object. Its parent is locked, so nobody sees it half made. */
+/*
+ * A transaction's new object is made whole in the nursery, a directory that clients never see, and
+ * moved into place once its record is durable. So a crash leaves nothing half made anywhere else.
+ */
 #pragma once
 
 #include "ganesha-fsal/transaction.h"
 
-/* The server's copy of a staged mode. */
-mode_t mode_for_directory(uint32_t staged);
-mode_t mode_for_body(uint32_t staged, bool of_directory);
+/* Gives the server's copy of a staged mode to a body, and to its directory unless that is NULL. */
+MUST_CHECK int modes_set(struct handle *body, bool of_directory, struct handle *directory,
+                         uint32_t staged);
 
-/* Sets change->new_object, or leaves nothing behind. */
-MUST_CHECK int create_object(const struct transaction *transaction, struct name_change *change);
+/* Finds the nursery, or makes it. */
+MUST_CHECK int nursery_open(struct handle *root, struct handle **out);
+/* That of op_ctx's export. */
+struct handle *nursery_current(void);
+/* Removes what a crash has left in it. The log must be empty. */
+MUST_CHECK int nursery_sweep(void);
+
+/* Starts zeroed. The handles are references, or NULL. */
+struct unborn {
+    char name[24];
+    struct handle *object;
+    struct handle *body;
+    bool open; /* through the change's state */
+};
+
+MUST_CHECK int unborn_make(const struct transaction *transaction, const struct name_change *change,
+                           struct unborn *out);
+/* Gives it its name, and sets change->new_object. */
+MUST_CHECK int unborn_deliver(struct unborn *unborn, struct name_change *change);
+/* After a failure, when Ganesha will free the change's state. The second also removes it. */
+void unborn_close(struct unborn *unborn, const struct name_change *change);
+void unborn_discard(struct unborn *unborn, const struct name_change *change);
+void unborn_release(struct unborn *unborn);

@@ -1,20 +1,36 @@
 #include "ganesha-fsal/edits.h"
 
-static uint64_t boundary_of(const struct staged *object)
+uint64_t body_bytes_allowed(const struct header *header)
+{
+    return layout_body_bytes(header->blocks, header->spill_bytes);
+}
+
+uint64_t edits_boundary(const struct staged *object)
 {
     return layout_blocks_for(object->facts.size) * BLOCK_BYTES;
 }
 
-/* The part of an edit that lies between two offsets, which may be empty. */
-static struct edit clip(struct edit edit, uint64_t from, uint64_t to)
+uint64_t edits_growth_bytes(const struct staged *object)
 {
-    uint64_t start = MAX(edit.offset, from);
-    uint64_t end = MIN(edit.offset + edit.length, to);
+    uint64_t bytes = 0;
 
-    if (start >= end)
-        return (struct edit){.kind = edit.kind};
-    return (struct edit){edit.kind, start, end - start,
-                         edit.data ? edit.data + (start - edit.offset) : NULL};
+    for (unsigned i = 0; i < object->edit_count; i++)
+        if (object->edits[i].kind == EDIT_WRITE)
+            bytes += edit_clip(object->edits[i], edits_boundary(object), UINT64_MAX).length;
+    return bytes;
+}
+
+bool edits_cut(const struct staged *object)
+{
+    return object->facts.size > body_bytes_allowed(&object->header);
+}
+
+bool edits_punch(const struct staged *object)
+{
+    for (unsigned i = 0; i < object->edit_count; i++)
+        if (object->edits[i].kind == EDIT_DEALLOCATE)
+            return true;
+    return false;
 }
 
 static int perform(const struct below_file *file, struct edit edit)
@@ -39,11 +55,11 @@ static int claim_space(const struct below_file *file, struct edit edit)
 
 int edits_prepare(const struct staged *object, const struct below_file *file)
 {
-    const uint64_t boundary = boundary_of(object);
+    const uint64_t boundary = edits_boundary(object);
 
     for (unsigned i = 0; i < object->edit_count; i++) {
-        TRY(perform(file, clip(object->edits[i], boundary, UINT64_MAX)));
-        TRY(claim_space(file, clip(object->edits[i], 0, boundary)));
+        TRY(perform(file, edit_clip(object->edits[i], boundary, UINT64_MAX)));
+        TRY(claim_space(file, edit_clip(object->edits[i], 0, boundary)));
     }
     return 0;
 }
@@ -58,15 +74,23 @@ static int punch_around(const struct below_file *file, struct edit hole, const s
         struct edit first = {.offset = hole_end};
 
         for (const struct edit *each = later; each < end; each++) {
-            struct edit overlap = clip(*each, at, hole_end);
+            struct edit overlap = edit_clip(*each, at, hole_end);
 
             if (each->kind == EDIT_WRITE && overlap.length && overlap.offset < first.offset)
                 first = overlap;
         }
-        TRY(perform(file, clip(hole, at, first.offset)));
+        TRY(perform(file, edit_clip(hole, at, first.offset)));
         at = first.offset + first.length;
     }
     return 0;
+}
+
+/* The tree says where the holes are. Stopping over mere space would tear the object. */
+static void warn_of_space(const struct below_file *file, int result)
+{
+    if (result < 0)
+        LogWarn(COMPONENT_FSAL, "cannot free or allocate space in inode %" PRIu64 ": %s",
+                file->handle->base.fileid, strerror(-result));
 }
 
 int edits_overwrite(const struct staged *object, const struct below_file *file)
@@ -75,7 +99,7 @@ int edits_overwrite(const struct staged *object, const struct below_file *file)
     bool punched = false;
 
     for (const struct edit *each = object->edits; each < end; each++) {
-        struct edit edit = clip(*each, 0, boundary_of(object));
+        struct edit edit = edit_clip(*each, 0, edits_boundary(object));
         int result = 0;
 
         if (edit.kind == EDIT_WRITE) {
@@ -86,10 +110,20 @@ int edits_overwrite(const struct staged *object, const struct below_file *file)
         } else if (punched) {
             result = perform(file, edit);
         }
-        /* The tree says where the holes are. Stopping over mere space would tear the object. */
-        if (result < 0)
-            LogWarn(COMPONENT_FSAL, "cannot free or allocate space in inode %" PRIu64 ": %s",
-                    file->handle->base.fileid, strerror(-result));
+        warn_of_space(file, result);
+    }
+    return 0;
+}
+
+int edits_redo(const struct edit *edits, unsigned count, uint64_t end,
+               const struct below_file *file)
+{
+    for (unsigned i = 0; i < count; i++) {
+        int result = perform(file, edit_clip(edits[i], 0, end));
+
+        if (edits[i].kind == EDIT_WRITE)
+            TRY(result);
+        warn_of_space(file, result);
     }
     return 0;
 }

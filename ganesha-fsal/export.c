@@ -2,7 +2,10 @@
 
 #include "format/header.h"
 #include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/create.h"
+#include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/request.h"
+#include "ganesha-fsal/reserved.h"
 
 #define PROBE_KEY "rtnfs.probe"
 
@@ -17,11 +20,17 @@ static void rtp_release(struct fsal_export *export)
 {
     struct fsal_export *sub = export->sub_export;
     struct fsal_module *sub_module = sub->fsal;
+    struct rtp_export *own = container_of(export, struct rtp_export, base);
+    struct fsal_export *current = op_ctx->fsal_export;
 
+    journal_close(own->journal);
+    op_ctx->fsal_export = export;
+    handle_release(own->nursery);
+    op_ctx->fsal_export = current;
     sub->exp_ops.release(sub);
     fsal_put(sub_module);
     free_export_ops(export);
-    gsh_free(container_of(export, struct rtp_export, base));
+    gsh_free(own);
 }
 
 static void rtp_prepare_unexport(struct fsal_export *export)
@@ -123,9 +132,26 @@ static int probe_xattrs(struct handle *root)
     return result == -EDQUOT || (result == -ENOSPC && is_nearly_full(root)) ? 0 : result;
 }
 
-/* Fatal, because Ganesha would otherwise carry on without the export and look healthy. */
-static void inspect_root(struct rtp_export *export)
+static int recover_export(struct rtp_export *export, struct handle *root, const char *journal,
+                          struct fault *fault)
 {
+    AUTO_FREE char *folder = realpath(journal, NULL);
+    int result = nursery_open(root, &export->nursery);
+
+    if (result == 0) {
+        TRY(journal_open(folder ? folder : journal, root, &export->journal, fault));
+        result = nursery_sweep();
+    }
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot prepare %s/" NURSERY_NAME ": %s; check its disk",
+                    CTX_FULLPATH(op_ctx), strerror(-result));
+    return 0;
+}
+
+/* Fatal, because Ganesha would otherwise carry on without the export and look healthy. */
+static void open_root(struct rtp_export *export, const char *journal)
+{
+    struct fault fault;
     const char *path = CTX_FULLPATH(op_ctx);
     struct fsal_obj_handle *found = NULL;
     int result = result_of(rtp_lookup_path(&export->base, path, &found, NULL));
@@ -143,6 +169,8 @@ static void inspect_root(struct rtp_export *export)
                  "the export %s cannot hold a user xattr of %d bytes: %s; "
                  "move it to a file system that can, such as ext4 with 4 KiB blocks or XFS",
                  path, HEADER_BYTES_MAX, strerror(-result));
+    else if (recover_export(export, root, journal, &fault) < 0)
+        LogFatal(COMPONENT_FSAL, "%s", fault.text);
 }
 
 static struct config_item sub_items[] = {
@@ -171,32 +199,36 @@ static struct config_block own_block = {
                            .commit = noop_conf_commit}},
 };
 
-/* Gives a reference to the FSAL below, and its block of the configuration. */
-static struct fsal_module *find_sub_module(void *block, struct config_error_type *errors,
-                                           void **sub_block)
+static void settings_clear(struct settings *settings)
 {
-    struct settings settings = {0};
-    int failed = load_config_from_node(block, &own_block, &settings, true, errors);
-    struct fsal_module *sub = !failed && settings.sub.name ? lookup_fsal(settings.sub.name) : NULL;
+    gsh_free(settings->sub.name);
+    gsh_free(settings->journal);
+}
+
+/* Reads the export's block, and gives a reference to the FSAL below. */
+static struct fsal_module *find_sub_module(void *block, struct config_error_type *errors,
+                                           struct settings *settings)
+{
+    int failed = load_config_from_node(block, &own_block, settings, true, errors);
+    struct fsal_module *sub =
+        !failed && settings->sub.name ? lookup_fsal(settings->sub.name) : NULL;
 
     if (!sub)
-        LogCrit(COMPONENT_FSAL, "FSAL RTP has no FSAL below it; "
-                                "write FSAL { Name = RTP; FSAL { Name = VFS; } }");
-    gsh_free(settings.sub.name);
-    gsh_free(settings.journal);
-    *sub_block = settings.sub.fsal_node;
+        LogCrit(COMPONENT_FSAL,
+                "FSAL RTP lacks its log or the FSAL below it; "
+                "write FSAL { Name = RTP; Journal = \"FOLDER\"; FSAL { Name = VFS; } }");
     return sub;
 }
 
 fsal_status_t export_create(struct fsal_module *module, void *block,
                             struct config_error_type *errors, const struct fsal_up_vector *up)
 {
-    void *sub_block;
-    struct fsal_module *sub = find_sub_module(block, errors, &sub_block);
+    SCOPED(settings_clear) struct settings settings = {0};
+    struct fsal_module *sub = find_sub_module(block, errors, &settings);
 
     if (!sub)
         return status_of(-EINVAL);
-    fsal_status_t status = sub->m_ops.create_export(sub, sub_block, errors, up);
+    fsal_status_t status = sub->m_ops.create_export(sub, settings.sub.fsal_node, errors, up);
     /* Parsing the block took another reference, which is the one that the export keeps. */
     fsal_put(sub);
     if (FSAL_IS_ERROR(status))
@@ -211,7 +243,7 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
     op_ctx->fsal_export = &export->base;
 
     inherit_features(&module->fs_info, &sub->fs_info);
-    inspect_root(export);
+    open_root(export, settings.journal);
     request_restrict_export(export->base.export_id);
     return status;
 }
@@ -220,15 +252,16 @@ fsal_status_t export_update(struct fsal_module *module, void *block,
                             struct config_error_type *errors, struct fsal_export *original,
                             struct fsal_module *above)
 {
-    void *sub_block;
+    SCOPED(settings_clear) struct settings settings = {0};
     fsal_status_t status = update_export(module, block, errors, original, above);
 
     if (FSAL_IS_ERROR(status))
         return status;
-    struct fsal_module *sub = find_sub_module(block, errors, &sub_block);
+    struct fsal_module *sub = find_sub_module(block, errors, &settings);
     if (!sub)
         return status_of(-EINVAL);
-    status = sub->m_ops.update_export(sub, sub_block, errors, original->sub_export, module);
+    status =
+        sub->m_ops.update_export(sub, settings.sub.fsal_node, errors, original->sub_export, module);
     /* Both the look-up's reference and the parser's: the export has its own already. */
     fsal_put(sub);
     fsal_put(sub);

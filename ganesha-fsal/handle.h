@@ -10,6 +10,7 @@ struct rtp_export {
     struct fsal_export base;
     struct inode_key root;
     struct journal *journal;
+    struct handle *nursery; /* a reference */
 };
 
 /* Counted, because a transaction may outlast MDCACHE's interest in its objects. */

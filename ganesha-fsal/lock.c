@@ -27,7 +27,8 @@ bool inode_key_equal(struct inode_key a, struct inode_key b)
 static bool is_blocked(const struct bucket *bucket, const struct lock_claim *claim)
 {
     for (const struct lock_claim *older = bucket->claims; older != claim; older = older->next)
-        if (inode_key_equal(older->key, claim->key) && (older->exclusive || claim->exclusive))
+        if (inode_key_equal(older->key, claim->key) &&
+            (older->mode != claim->mode || claim->mode == LOCK_ALONE))
             return true;
     return false;
 }
@@ -68,12 +69,12 @@ void lock_set_add(struct lock_set *set, struct inode_key key)
     set->claims[set->count++].key = key;
 }
 
-void lock_set_take(struct lock_set *set, bool exclusive)
+void lock_set_take(struct lock_set *set, enum lock_mode mode)
 {
     /* Everybody takes them in the same order, so no two sets wait for each other. */
     qsort(set->claims, set->count, sizeof *set->claims, compare_claims);
     for (unsigned i = 0; i < set->count; i++) {
-        set->claims[i].exclusive = exclusive;
+        set->claims[i].mode = mode;
         claim_take(&set->claims[i]);
     }
 }
@@ -81,7 +82,7 @@ void lock_set_take(struct lock_set *set, bool exclusive)
 void lock_set_share(struct lock_set *set, struct inode_key key)
 {
     lock_set_add(set, key);
-    lock_set_take(set, false);
+    lock_set_take(set, LOCK_READING);
 }
 
 void lock_set_release(struct lock_set *set)

@@ -11,7 +11,14 @@
 #include <stdint.h>
 
 enum {
-    LOCK_SET_MAX = 8 /* four bodies, two parents, and a replaced directory with its body */
+    /* Four bodies, two parents, a replaced directory with its body, and the shape of the tree. */
+    LOCK_SET_MAX = 9
+};
+
+enum lock_mode {
+    LOCK_READING, /* shared with other readers */
+    LOCK_CHAINED, /* shared with the other writers in a chain (journal/chain.h) */
+    LOCK_ALONE,
 };
 
 struct inode_key {
@@ -24,7 +31,7 @@ bool inode_key_equal(struct inode_key a, struct inode_key b);
 
 struct lock_claim {
     struct inode_key key;
-    bool exclusive;
+    enum lock_mode mode;
     struct lock_claim *prev, *next;
 };
 
@@ -36,7 +43,7 @@ struct lock_set {
 
 /* Adds a key, unless it is there already. */
 void lock_set_add(struct lock_set *set, struct inode_key key);
-void lock_set_take(struct lock_set *set, bool exclusive);
+void lock_set_take(struct lock_set *set, enum lock_mode mode);
 /* The two steps above, for one reader's lock. */
 void lock_set_share(struct lock_set *set, struct inode_key key);
 /* Leaves the set empty. Does nothing to an empty one. */

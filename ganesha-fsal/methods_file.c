@@ -110,7 +110,8 @@ static int stage_write(struct handle *file, struct fsal_io_arg *io)
     /* Ganesha cuts a WRITE down to MaxWrite, and the commit would go ahead without the rest. */
     if (edit.length != request_operation(request)->nfs_argop4_u.opwrite.data.data_len)
         return -EINVAL;
-    TRY(transaction_add_edit(file, edit, io->fsal_stable));
+    TRY(transaction_add_edit(file, edit));
+    io->fsal_stable = true;
     io->io_amount = edit.length;
     return 0;
 }
@@ -128,7 +129,7 @@ static fsal_status_t rtp_fallocate(struct fsal_obj_handle *file, struct state_t 
     struct edit edit = {allocate ? EDIT_ALLOCATE : EDIT_DEALLOCATE, offset, length, NULL};
 
     (void)state;
-    return status_of(transaction_add_edit(handle_of(file), edit, false));
+    return status_of(transaction_add_edit(handle_of(file), edit));
 }
 
 static fsal_status_t rtp_seek(struct fsal_obj_handle *file, struct state_t *state,
@@ -138,13 +139,11 @@ static fsal_status_t rtp_seek(struct fsal_obj_handle *file, struct state_t *stat
     return status_of(-ENOTSUP);
 }
 
-/* Always the whole file, since the header is part of what must be durable. */
+/* Every transaction is durable before its reply. */
 static fsal_status_t rtp_commit(struct fsal_obj_handle *file, off_t offset, size_t length)
 {
-    int result = request_admit();
-
-    (void)offset, (void)length;
-    return status_of(result < 0 ? result : below_sync(handle_of(file)));
+    (void)file, (void)offset, (void)length;
+    return status_of(request_admit());
 }
 
 static fsal_status_t rtp_lock(struct fsal_obj_handle *file, struct state_t *state, void *owner,

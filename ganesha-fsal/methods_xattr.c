@@ -1,4 +1,5 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
+#include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/methods.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction.h"
@@ -40,6 +41,7 @@ static int check_change(struct handle *object, const char *key)
     if (is_ours(key))
         return -EPERM;
     TRY(request_may_write());
+    TRY(journal_check(journal_current()));
     return check_access(object, FSAL_W_OK);
 }
 
@@ -96,7 +98,7 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
     TRY(check_change(object, key));
     TRY(below_xattr_set(object, key, value, option));
     handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
-    return 0;
+    return journal_sync_xattrs(journal_current());
 }
 
 static fsal_status_t rtp_setxattr(struct fsal_obj_handle *object, setxattr_option4 option,
@@ -114,7 +116,7 @@ static int remove_value(struct handle *object, const xattrkey4 *name)
     TRY(check_change(object, key));
     TRY(below_xattr_remove(object, key));
     handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
-    return 0;
+    return journal_sync_xattrs(journal_current());
 }
 
 static fsal_status_t rtp_removexattr(struct fsal_obj_handle *object, xattrkey4 *name)

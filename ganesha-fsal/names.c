@@ -20,14 +20,6 @@ bool names_moves_directory(const struct name_change *change)
            !handle_same(change->from.object, change->to.object);
 }
 
-/* Leaves *out NULL if there is no such name. */
-static int lookup_if_present(struct handle *directory, const char *name, struct handle **out)
-{
-    int result = below_lookup(directory, name, NULL, out);
-
-    return result == -ENOENT ? 0 : result;
-}
-
 /* -ESTALE for a party that has gone means that the directory has changed under the client. */
 static int find_body(struct party *party)
 {
@@ -41,7 +33,7 @@ static int find_body(struct party *party)
 int names_resolve(struct name_change *change)
 {
     if (change->kind == NAME_RENAME)
-        TRY(lookup_if_present(change->to.object, change->to_name, &change->victim.object));
+        TRY(below_lookup_if_present(change->to.object, change->to_name, &change->victim.object));
     TRY(find_body(&change->from));
     TRY(find_body(&change->to));
     TRY(find_body(&change->subject));
@@ -52,7 +44,7 @@ static int confirm(struct handle *directory, const char *name, const struct hand
 {
     AUTO(handle_release) struct handle *found = NULL;
 
-    TRY(lookup_if_present(directory, name, &found));
+    TRY(below_lookup_if_present(directory, name, &found));
     return found == expected || handle_same(found, expected) ? 0 : -ECONFLICT;
 }
 
@@ -66,25 +58,25 @@ int names_confirm(const struct name_change *change)
     return confirm(change->to.object, change->to_name, change->victim.object);
 }
 
-static enum fsal_dir_result note_entry(const char *name, struct fsal_obj_handle *sub,
-                                       struct fsal_attrlist *attrs, void *argument,
-                                       fsal_cookie_t cookie)
+int names_check_absent(struct handle *directory, const char *name)
 {
-    bool *occupied = argument;
+    int result = confirm(directory, name, NULL);
 
-    (void)attrs, (void)cookie;
-    sub->obj_ops->release(sub);
-    *occupied |= strcmp(name, DIRECTORY_BODY_NAME) != 0 && strcmp(name, PARKED_BODY_NAME) != 0;
-    return *occupied ? DIR_TERMINATE : DIR_CONTINUE;
+    return result == -ECONFLICT ? -EEXIST : result;
+}
+
+static int refuse_child(struct handle *directory, const char *name, struct handle *entry,
+                        void *unused)
+{
+    (void)directory, (void)entry, (void)unused;
+    return strcmp(name, DIRECTORY_BODY_NAME) == 0 || strcmp(name, PARKED_BODY_NAME) == 0
+               ? 0
+               : -ENOTEMPTY;
 }
 
 int names_check_empty(struct handle *directory)
 {
-    bool occupied = false;
-    bool at_end = false;
-
-    TRY(result_of(CALL_BELOW(directory, readdir, NULL, &occupied, note_entry, ATTR_TYPE, &at_end)));
-    return occupied ? -ENOTEMPTY : 0;
+    return below_list(directory, refuse_child, NULL);
 }
 
 static int change_name(const struct name_change *change)
@@ -104,10 +96,10 @@ static int park_body(struct handle *directory, struct handle *parent, struct han
     AUTO(handle_release) struct handle *left_by_crash = NULL;
     AS_SERVER;
 
-    TRY(lookup_if_present(directory, PARKED_BODY_NAME, &left_by_crash));
+    TRY(below_lookup_if_present(directory, PARKED_BODY_NAME, &left_by_crash));
     if (left_by_crash)
         TRY(below_unlink(directory, PARKED_BODY_NAME, left_by_crash));
-    TRY(lookup_if_present(directory, DIRECTORY_BODY_NAME, body));
+    TRY(below_lookup_if_present(directory, DIRECTORY_BODY_NAME, body));
     return *body ? below_rename(*body, directory, DIRECTORY_BODY_NAME, parent, PARKED_BODY_NAME)
                  : 0;
 }
@@ -139,4 +131,19 @@ int names_apply(const struct name_change *change)
     if (body)
         unpark_body(change->victim.object, parent, body, result == 0);
     return result;
+}
+
+int names_settle_parked(struct handle *parent, struct handle *victim)
+{
+    AUTO(handle_release) struct handle *parked = NULL;
+
+    TRY(below_lookup_if_present(parent, PARKED_BODY_NAME, &parked));
+    if (!parked)
+        return 0;
+    int result =
+        handle_is_directory(victim) ? names_check_absent(victim, DIRECTORY_BODY_NAME) : -EEXIST;
+    if (result == -EEXIST)
+        return below_unlink(parent, PARKED_BODY_NAME, parked);
+    TRY(result);
+    return below_rename(parked, parent, PARKED_BODY_NAME, victim, DIRECTORY_BODY_NAME);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ganesha-fsal/below.h"
+#include "ganesha-fsal/journal/redo.h"
 
 /* An object that takes part in the change. Both are references, or NULL. */
 struct party {
@@ -10,14 +11,7 @@ struct party {
 };
 
 struct name_change {
-    enum name_change_kind {
-        NAME_NONE,
-        NAME_CREATE_FILE,
-        NAME_CREATE_DIRECTORY,
-        NAME_LINK,
-        NAME_REMOVE,
-        NAME_RENAME,
-    } kind;
+    enum name_change_kind kind;
     struct party from; /* the directory that loses from_name */
     struct party to;   /* the directory that gains to_name */
     const char *from_name;
@@ -40,7 +34,11 @@ bool names_moves_directory(const struct name_change *change);
 MUST_CHECK int names_resolve(struct name_change *change);
 /* With the directories locked: -ECONFLICT if the names no longer lead to the same objects. */
 MUST_CHECK int names_confirm(const struct name_change *change);
+/* -EEXIST if the directory has this name. */
+MUST_CHECK int names_check_absent(struct handle *directory, const char *name);
 /* -ENOTEMPTY if the directory holds anything but its body. */
 MUST_CHECK int names_check_empty(struct handle *directory);
 /* Links, removes or renames. A failure leaves everything as it was. */
 MUST_CHECK int names_apply(const struct name_change *change);
+/* After a crash: gives a parked body back to the victim, or removes it if that is NULL. */
+MUST_CHECK int names_settle_parked(struct handle *parent, struct handle *victim);

@@ -45,7 +45,7 @@ bool pipeline_wait(struct pipeline_waiter *waiter, int64_t deadline_ns)
     return waiter->outcome == PIPELINE_REACHED;
 }
 
-void pipeline_applied(const struct version *version)
+void pipeline_reached(const struct version *version)
 {
     struct pipeline_waiter *waiter;
     WITH_LOCK(&mutex);

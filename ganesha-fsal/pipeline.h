@@ -1,4 +1,4 @@
-/* Holds a pipelined transaction until the one before it has been applied or refused. */
+/* Holds a pipelined transaction until the one before it has been logged or refused. */
 #pragma once
 
 #include "format/sizes.h"
@@ -29,5 +29,5 @@ void pipeline_join(struct pipeline_waiter *waiter, const struct version *awaited
 /* True once the body has reached that generation; false if the header was refused or is late. */
 bool pipeline_wait(struct pipeline_waiter *waiter, int64_t deadline_ns);
 
-void pipeline_applied(const struct version *version);
+void pipeline_reached(const struct version *version);
 void pipeline_refused(const struct version *version);

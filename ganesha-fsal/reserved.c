@@ -9,27 +9,21 @@ bool reserved_is_name(const char *name)
            reserved_is_hidden(name);
 }
 
-bool reserved_is_unborn(const char *name)
-{
-    return strncmp(name, UNBORN_PREFIX, strlen(UNBORN_PREFIX)) == 0;
-}
-
 bool reserved_is_hidden(const char *name)
 {
-    return strcmp(name, PARKED_BODY_NAME) == 0 || reserved_is_unborn(name);
+    return strcmp(name, PARKED_BODY_NAME) == 0 || strcmp(name, NURSERY_NAME) == 0;
 }
 
 int reserved_mark(struct handle *directory, const char *name, struct handle *file)
 {
-    char bytes[NFS4_FHSIZE];
-    struct gsh_buffdesc wire = {bytes, sizeof bytes};
+    struct wire_handle wire;
     struct xattr_value mark;
 
-    TRY(result_of(CALL_BELOW(directory, handle_to_wire, FSAL_DIGEST_NFSV4, &wire)));
+    TRY(below_wire(directory, &wire));
     if (below_xattr_get(file, name, &mark) == 0 &&
-        span_equal(span_of(mark.bytes, mark.size), span_of(bytes, wire.len)))
+        span_equal(span_of(mark.bytes, mark.size), wire_span(&wire)))
         return 0;
-    return below_xattr_set(file, name, span_of(bytes, wire.len), SETXATTR4_EITHER);
+    return below_xattr_set(file, name, wire_span(&wire), SETXATTR4_EITHER);
 }
 
 int reserved_check(struct handle *file, const char *name)

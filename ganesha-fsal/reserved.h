@@ -10,11 +10,10 @@
 
 /* Where a directory's body waits, in the parent, until the directory has gone. */
 #define PARKED_BODY_NAME "rtnfs.parked"
-/* How the names begin under which new objects are made, in the export's root. */
-#define UNBORN_PREFIX "rtnfs.new."
+/* Where new objects are made, in the export's root. */
+#define NURSERY_NAME "rtnfs.new"
 
 bool reserved_is_name(const char *name);
-bool reserved_is_unborn(const char *name);
 /* The reserved names that clients never see. */
 bool reserved_is_hidden(const char *name);
 

@@ -139,7 +139,7 @@ int transaction_add_record(struct handle *target, struct span piece)
     return 0;
 }
 
-int transaction_add_edit(struct handle *target, struct edit edit, bool durable)
+int transaction_add_edit(struct handle *target, struct edit edit)
 {
     struct transaction *transaction;
 
@@ -156,6 +156,5 @@ int transaction_add_edit(struct handle *target, struct edit edit, bool durable)
         return -EINVAL;
     transaction->edits[transaction->edit_count++] = edit;
     last->edit_count++;
-    transaction->durable |= durable;
     return 0;
 }

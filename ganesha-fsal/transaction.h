@@ -7,25 +7,11 @@
 #include "format/header.h"
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/journal/chain.h"
 #include "ganesha-fsal/names.h"
 #include "ganesha-fsal/pipeline.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reservation.h"
-
-enum {
-    TRANSACTION_EDITS_MAX = 100 /* Ganesha's limit on the operations in a COMPOUND */
-};
-
-struct edit {
-    enum edit_kind {
-        EDIT_WRITE,
-        EDIT_ALLOCATE,
-        EDIT_DEALLOCATE
-    } kind;
-    uint64_t offset;
-    uint64_t length;
-    const uint8_t *data; /* borrowed from the COMPOUND's arguments */
-};
 
 struct staged {
     struct handle *body;      /* for a new object, its parent's body or the export's root */
@@ -33,7 +19,7 @@ struct staged {
     struct stage stage;       /* its header is borrowed from the COMPOUND's arguments */
     struct header header;
     struct version version;
-    struct edit *edits;
+    struct edit *edits; /* as is their data */
     unsigned edit_count;
 
     /* What is stored, as read under the lock. Not for a new object. */
@@ -46,10 +32,10 @@ struct transaction {
     const char *principal;
     struct claimant claimant;
     int64_t patience_ns; /* when it stops waiting for others' reservations */
-    bool durable;        /* a WRITE asked for stable storage */
     bool alone;          /* set it if the checks read a body, which a predecessor may yet change */
     bool committed;      /* whatever the result was */
     bool applied;
+    struct chain_link link; /* joined while it shares its body's lock */
 
     struct staged *objects[TRANSACTION_OBJECTS_MAX]; /* those that exist already */
     unsigned object_count;
@@ -63,7 +49,7 @@ struct transaction {
 /* These add to the current request's transaction. The first two begin one if need be. */
 MUST_CHECK int transaction_stage(struct handle *target, struct span value);
 MUST_CHECK int transaction_add_record(struct handle *target, struct span piece);
-MUST_CHECK int transaction_add_edit(struct handle *target, struct edit edit, bool durable);
+MUST_CHECK int transaction_add_edit(struct handle *target, struct edit edit);
 /* The current request's transaction, or -EPERM if none is open. */
 MUST_CHECK int transaction_current(struct transaction **out);
 /* Among the objects that exist already. NULL if the body is NULL or not staged. */
@@ -82,5 +68,5 @@ MUST_CHECK int transaction_check_form(const struct transaction *transaction,
 /* The others. Everything is locked, and each stored header is the expected one. */
 MUST_CHECK int transaction_check_stored(const struct transaction *transaction,
                                         const struct name_change *change);
-/* Everything is locked and checked. */
+/* Everything is locked and checked. It is durable on return. */
 MUST_CHECK int transaction_apply(struct transaction *transaction, struct name_change *change);

@@ -1,0 +1,60 @@
+/*
+ * The objects that the log names, and where each is now. An object is known by the volume, id and
+ * principal in its header, so renames and links do not matter. Handles are only hints.
+ */
+#pragma once
+
+#include "common/fault.h"
+#include "format/header.h"
+#include "ganesha-fsal/below.h"
+#include "ganesha-fsal/journal/redo.h"
+
+#include <uthash.h>
+
+struct identity {
+    uint8_t volume_id[VOLUME_ID_BYTES];
+    uint8_t object_id[OBJECT_ID_BYTES];
+    char principal[256];
+};
+
+struct known {
+    struct identity identity;
+    uint64_t logged_generation; /* the highest */
+    uint64_t stored_generation; /* when recovery began; 0 if it was not found */
+    struct wire_handle body;    /* these two are set only by a search */
+    struct wire_handle directory;
+    uint64_t dead_from; /* for the caller; starts as UINT64_MAX */
+    UT_hash_handle hh;
+};
+
+/* Starts zeroed. */
+struct census {
+    struct known *all;
+    bool searched;
+};
+
+void census_clear(struct census *census);
+/* Enters the object, and tries its hint if that is wanted. */
+MUST_CHECK int census_add(struct census *census, const struct redo_object *object, bool try_hint);
+/* Whether any hint has led to its object. */
+bool census_found_any(const struct census *census);
+/* Finds the objects by reading every header in the export. Hints count for nothing after this. */
+MUST_CHECK int census_search(struct census *census, struct handle *root, struct fault *fault);
+
+/* One object of one record. */
+struct located {
+    struct known *known;
+    struct header header;       /* the record's */
+    struct handle *body;        /* NULL if the object has gone */
+    struct handle *directory;   /* NULL if that has gone, or is not wanted */
+    uint64_t stored_generation; /* now */
+    bool stored_is_old;         /* the stored header is the one that the record replaces */
+};
+
+/* Fills `known` and `header` alone, for an object that has been entered. */
+MUST_CHECK int census_look_up(const struct census *census, const struct redo_object *object,
+                              struct located *out);
+/* Fills it all. *out starts zeroed, and needs located_release even after a failure. */
+MUST_CHECK int census_locate(const struct census *census, const struct redo_object *object,
+                             struct located *out);
+void located_release(struct located *located);

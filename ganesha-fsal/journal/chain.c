@@ -1,0 +1,97 @@
+#include "ganesha-fsal/journal/chain.h"
+
+#include <utlist.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct chain_link *links; /* under mutex, as is all in them: of every body, oldest first */
+
+static struct chain_link *link_before(const struct chain_link *link)
+{
+    struct chain_link *found = NULL;
+
+    for (struct chain_link *each = links; each != link; each = each->next)
+        if (inode_key_equal(each->key, link->key))
+            found = each;
+    return found;
+}
+
+static struct chain_link *link_after(const struct chain_link *link)
+{
+    struct chain_link *found = link->next;
+
+    while (found && !inode_key_equal(found->key, link->key))
+        found = found->next;
+    return found;
+}
+
+static void wake_next(const struct chain_link *link)
+{
+    struct chain_link *next = link_after(link);
+
+    if (next)
+        pthread_cond_signal(&next->changed);
+}
+
+void chain_join(struct chain_link *link, struct inode_key key)
+{
+    WITH_LOCK(&mutex);
+
+    *link = (struct chain_link){.joined = true, .key = key, .changed = PTHREAD_COND_INITIALIZER};
+    DL_APPEND(links, link);
+    for (const struct chain_link *before = link_before(link); before && !before->header.size;
+         before = link_before(link))
+        pthread_cond_wait(&link->changed, &mutex);
+}
+
+int chain_pending_header(const struct chain_link *link, struct xattr_value *out)
+{
+    WITH_LOCK(&mutex);
+    const struct chain_link *before = link_before(link);
+
+    if (!before)
+        return 0;
+    if (before->doomed)
+        return -ECONFLICT;
+    memcpy(out->bytes, before->header.data, before->header.size);
+    out->size = before->header.size;
+    return 1;
+}
+
+void chain_logged(struct chain_link *link, struct span header)
+{
+    WITH_LOCK(&mutex);
+
+    link->header = header;
+    wake_next(link);
+}
+
+int chain_await_turn(struct chain_link *link)
+{
+    WITH_LOCK(&mutex);
+
+    while (!link->doomed && link_before(link))
+        pthread_cond_wait(&link->changed, &mutex);
+    return link->doomed ? -ECONFLICT : 0;
+}
+
+void chain_doom(struct chain_link *link)
+{
+    WITH_LOCK(&mutex);
+
+    for (; link; link = link_after(link)) {
+        link->doomed = true;
+        pthread_cond_signal(&link->changed);
+    }
+}
+
+void chain_leave(struct chain_link *link)
+{
+    if (!link->joined)
+        return;
+    WITH_LOCK(&mutex);
+
+    wake_next(link);
+    DL_DELETE(links, link);
+    pthread_cond_destroy(&link->changed);
+    link->joined = false;
+}

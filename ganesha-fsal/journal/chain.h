@@ -1,0 +1,30 @@
+/*
+ * The transactions on one body that hold its lock together, so as to share a sync. One at a time is
+ * checked and logged, against the header of the one before. Then they are applied in that order.
+ */
+#pragma once
+
+#include "ganesha-fsal/below_xattr.h"
+
+/* Starts zeroed, and must not move once it has joined. */
+struct chain_link {
+    bool joined;
+    struct inode_key key;
+    struct span header; /* the new one, once it is logged */
+    bool doomed;
+    pthread_cond_t changed;
+    struct chain_link *prev, *next;
+};
+
+/* Waits until all that joined earlier are logged or gone. Hold the body's LOCK_CHAINED. */
+void chain_join(struct chain_link *link, struct inode_key key);
+/* 1 with the header of the link before, 0 if there is none, or -ECONFLICT if that was refused. */
+MUST_CHECK int chain_pending_header(const struct chain_link *link, struct xattr_value *out);
+/* Lets the next be checked. The header must outlive the link. */
+void chain_logged(struct chain_link *link, struct span header);
+/* Waits until those before have been applied. -ECONFLICT if one was refused. */
+MUST_CHECK int chain_await_turn(struct chain_link *link);
+/* This one is refused, and so are all that were logged behind it. */
+void chain_doom(struct chain_link *link);
+/* Accepts a link that has not joined. */
+void chain_leave(struct chain_link *link);

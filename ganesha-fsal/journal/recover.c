@@ -1,0 +1,141 @@
+#include "ganesha-fsal/journal/recover.h"
+
+#include "ganesha-fsal/journal/logfile.h"
+#include "ganesha-fsal/journal/replay.h"
+
+#include <utlist.h>
+
+struct step {
+    struct span record;
+    uint64_t dead_from[REDO_OBJECTS_MAX];
+    struct step *prev, *next;
+};
+
+struct plan {
+    struct step *steps;
+    int count;
+    struct census census;
+};
+
+static void plan_close(struct plan *plan)
+{
+    struct step *step, *next;
+
+    DL_FOREACH_SAFE (plan->steps, step, next)
+        gsh_free(step);
+    census_clear(&plan->census);
+}
+
+static int add_step(struct plan *plan, struct span record, bool try_hints)
+{
+    struct step *step = gsh_calloc(1, sizeof *step);
+    struct redo redo;
+
+    step->record = record;
+    DL_APPEND(plan->steps, step);
+    plan->count++;
+    TRY(redo_decode(record, &redo));
+    for (unsigned i = 0; i < redo.object_count; i++)
+        TRY(census_add(&plan->census, &redo.objects[i], try_hints));
+    return 0;
+}
+
+/* With -EBADMSG, the scan's offset is at or just after the damage. */
+static int read_log(const struct recovery *recovery, struct plan *plan, struct log_scan *scan)
+{
+    struct wire_handle root;
+    struct log_head head;
+    struct span record;
+    int result;
+
+    TRY(log_head_decode(recovery->file, &head));
+    TRY(below_wire(recovery->root, &root));
+    /* A copy's hints could lead to the original's files. */
+    const bool try_hints = span_equal(head.root, wire_span(&root));
+
+    *scan = log_scan_of(recovery->file, &head);
+    while ((result = log_scan_next(scan, &record)) > 0)
+        TRY(add_step(plan, record, try_hints));
+    return result;
+}
+
+static int read_log_or_explain(const struct recovery *recovery, struct plan *plan,
+                               struct fault *fault)
+{
+    struct log_scan scan = {0};
+    int result = read_log(recovery, plan, &scan);
+
+    if (result == -EPROTONOSUPPORT)
+        return FAIL(fault, FAULT_OTHER,
+                    "the log %s/" LOG_NAME " is from a later version of rtnfs; start the server "
+                    "with that one",
+                    recovery->folder);
+    if (result == -EBADMSG)
+        return FAIL(fault, FAULT_OTHER,
+                    "the log %s/" LOG_NAME " is damaged near byte %zu, and nothing has been "
+                    "changed; restore the server's folder from a backup, or move the log away to "
+                    "give up its transactions and then run `rtnfs verify` on each volume",
+                    recovery->folder, scan.offset);
+    return result;
+}
+
+/*
+ * Going backwards, finds from which offset a later record has made each body's bytes dead. Blocks
+ * that bypassed the log may lie there now, and space that a cut gave up may be somebody else's.
+ */
+static int find_dead_places(struct plan *plan, struct step *step)
+{
+    struct redo redo;
+
+    TRY(redo_decode(step->record, &redo));
+    for (unsigned i = 0; i < redo.object_count; i++) {
+        struct located object;
+
+        TRY(census_look_up(&plan->census, &redo.objects[i], &object));
+        struct known *known = object.known;
+        step->dead_from[i] = known->dead_from;
+        known->dead_from = MIN(known->dead_from, redo.objects[i].direct_from);
+        /* Only a record that can no longer be refused is sure to cut. */
+        if (redo.kind == NAME_NONE && redo.object_count == 1 &&
+            known->stored_generation >= object.header.generation)
+            known->dead_from = MIN(known->dead_from, body_bytes_allowed(&object.header));
+    }
+    return 0;
+}
+
+static int replay_all(const struct recovery *recovery, struct plan *plan)
+{
+    for (struct step *step = plan->steps; step; step = step->next) {
+        struct redo redo;
+
+        TRY(redo_decode(step->record, &redo));
+        TRY(replay(recovery, &plan->census, &redo, step->dead_from));
+    }
+    return 0;
+}
+
+int recover(const struct recovery *recovery, struct fault *fault)
+{
+    SCOPED(plan_close) struct plan plan = {0};
+
+    TRY(read_log_or_explain(recovery, &plan, fault));
+    if (!plan.steps)
+        return 0;
+    if (!census_found_any(&plan.census)) {
+        LogEvent(COMPONENT_FSAL, "searching the export for the objects in its log");
+        TRY(census_search(&plan.census, recovery->root, fault));
+    }
+    struct step *step = plan.steps;
+    do {
+        step = step->prev;
+        TRY(find_dead_places(&plan, step));
+    } while (step != plan.steps);
+
+    if (disk_is_nearly_full(recovery->disk)) {
+        disk_borrow_spare(recovery->disk);
+        disk_return_spare(recovery->disk);
+    }
+    TRY(replay_all(recovery, &plan));
+    LogEvent(COMPONENT_FSAL, "recovered %d transactions from the log", plan.count);
+    return plan.count;
+}

@@ -1,0 +1,67 @@
+/* A record in the log: all that it takes to finish one transaction (docs/crashes.md). */
+#pragma once
+
+#include "format/stage.h"
+
+enum {
+    TRANSACTION_EDITS_MAX = 100,                    /* Ganesha's limit on a COMPOUND's operations */
+    REDO_OBJECTS_MAX = TRANSACTION_OBJECTS_MAX + 1, /* a new object comes last */
+    REDO_NOBODY = 0xff,
+};
+
+#define REDO_ALL_LOGGED UINT64_MAX
+
+/* The values of both enums are stored. */
+struct edit {
+    enum edit_kind {
+        EDIT_WRITE,
+        EDIT_ALLOCATE,
+        EDIT_DEALLOCATE
+    } kind;
+    uint64_t offset;
+    uint64_t length;
+    const uint8_t *data; /* borrowed */
+};
+
+enum name_change_kind {
+    NAME_NONE,
+    NAME_CREATE_FILE,
+    NAME_CREATE_DIRECTORY,
+    NAME_LINK,
+    NAME_REMOVE,
+    NAME_RENAME,
+};
+
+/* The part of an edit that lies between two offsets, which may be empty. */
+struct edit edit_clip(struct edit edit, uint64_t from, uint64_t to);
+bool name_change_creates(enum name_change_kind kind);
+
+struct redo_object {
+    struct span header;     /* whose volume, id and principal name the object */
+    struct span old_header; /* empty for a new object */
+    struct span body;       /* handles, as hints */
+    struct span directory;  /* empty unless its names or its mode change */
+    bool sets_mode;
+    uint16_t mode;
+    uint64_t direct_from; /* edits from this offset on bypassed the log; or REDO_ALL_LOGGED */
+    uint8_t edit_count;
+    const struct edit *edits;
+};
+
+struct redo {
+    uint8_t object_count;
+    struct redo_object objects[REDO_OBJECTS_MAX];
+    enum name_change_kind kind;
+    /* Places in objects, or REDO_NOBODY. A new volume's `to` is nobody. */
+    uint8_t from, to, subject;
+    char from_name[256]; /* for a creation, the name in the nursery */
+    char to_name[256];
+    struct edit decoded_edits[TRANSACTION_EDITS_MAX];
+};
+
+/* At least as much as redo_encode writes. */
+size_t redo_room(const struct redo *redo);
+/* Leaves out whatever bypassed the log. */
+void redo_encode(struct writer *out, const struct redo *redo);
+/* *out borrows from the record, and must not move. */
+MUST_CHECK int redo_decode(struct span record, struct redo *out);
