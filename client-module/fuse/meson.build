@@ -24,3 +24,5 @@ fuse_mount = declare_dependency(
   ),
   dependencies: [libfuse, nfs, store],
 )
+
+test('batch', executable('batch_test', 'batch_test.c', dependencies: [fuse_mount, cmocka]))

@@ -27,3 +27,5 @@ volume = declare_dependency(
   ),
   dependencies: [format, keymgmt, nfs, store],
 )
+
+test('volume', executable('parsers_test', 'parsers_test.c', dependencies: [volume, cmocka]))

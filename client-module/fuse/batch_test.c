@@ -1,0 +1,82 @@
+#include "client-module/fuse/batch.h"
+#include "common/testing.h"
+
+#include <string.h>
+
+enum {
+    FILE_BYTES = 3000
+};
+
+static uint32_t next_random(uint32_t *seed, uint32_t limit)
+{
+    *seed = *seed * 1664525 + 1013904223;
+    return (*seed >> 8) % limit;
+}
+
+/* Applies the batch to an image of the file, checking that no byte is in two extents. */
+static void apply(struct batch *batch, uint8_t *image)
+{
+    struct store_write write = batch_write(batch);
+    bool written[FILE_BYTES] = {0};
+
+    for (const struct store_extent *each = write.extents; each < write.extents + write.extent_count;
+         each++) {
+        for (size_t i = 0; i < each->data.size; i++) {
+            assert_false(written[each->offset + i]);
+            written[each->offset + i] = true;
+            image[each->offset + i] = each->data.data[i];
+        }
+    }
+    free(batch->buffer);
+    *batch = (struct batch){0};
+}
+
+static void batches_hold_exactly_the_bytes_written(void **state)
+{
+    uint8_t expected[FILE_BYTES] = {0};
+    uint8_t image[FILE_BYTES] = {0};
+    struct batch batch = {0};
+    unsigned batches = 0;
+    uint32_t seed = 1;
+
+    (void)state;
+    for (unsigned step = 1; step < 20000; step++) {
+        size_t size = 1 + next_random(&seed, step % 7 ? 20 : 400);
+        size_t offset = next_random(&seed, FILE_BYTES - size);
+        struct span data = span_of(memset(expected + offset, (int)step, size), size);
+
+        if (batch_add(&batch, offset, data, false) == -E2BIG) {
+            apply(&batch, image);
+            batches++;
+            assert_ok(batch_add(&batch, offset, data, false));
+        }
+        assert_true(batch_overlaps(&batch, offset + size - 1, 1));
+    }
+    apply(&batch, image);
+    assert_memory_equal(image, expected, FILE_BYTES);
+    assert_in_range(batches, 20000 / (2 * STORE_EXTENTS_MAX), 20000 / 4);
+}
+
+static void appends_stay_whole_and_apart_from_other_writes(void **state)
+{
+    static const uint8_t large[STORE_IO_BYTES_MAX];
+    struct batch batch = {0};
+
+    (void)state;
+    assert_ok(batch_add(&batch, 10, span_of_text("one"), true));
+    assert_ok(batch_add(&batch, 10, span_of_text("two"), true));
+    assert_int_equal(batch_add(&batch, 16, span_of_text("x"), false), -E2BIG);
+    assert_int_equal(batch_add(&batch, 16, span_of(large, sizeof large), true), -E2BIG);
+    assert_true(span_equal(batch_write(&batch).extents[0].data, span_of_text("onetwo")));
+    free(batch.buffer);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(batches_hold_exactly_the_bytes_written),
+        cmocka_unit_test(appends_stay_whole_and_apart_from_other_writes),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

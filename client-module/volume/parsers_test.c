@@ -1,0 +1,90 @@
+#include "client-module/volume/bucket.h"
+#include "client-module/volume/extensions.h"
+#include "common/testing.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static struct dir_entry entry_numbered(unsigned number)
+{
+    struct dir_entry entry = {.position = number * UINT64_C(0x9e3779b97f4a7c15), .type = S_IFREG};
+
+    snprintf(entry.name, sizeof entry.name, "name %u", number);
+    return entry;
+}
+
+static void a_full_bucket_splits_by_the_next_bit(void **state)
+{
+    uint8_t halves[2][BLOCK_BYTES] = {0};
+    struct dir_entry entry = entry_numbered(0);
+    struct dir_entry found;
+    unsigned count = 0;
+
+    (void)state;
+    while (bucket_insert(halves[0], &entry) == 0)
+        entry = entry_numbered(++count);
+    assert_in_range(count, 100, 130);
+    assert_ok(bucket_split(halves[0], halves[1]));
+    for (unsigned i = 0; i < count; i++) {
+        entry = entry_numbered(i);
+        uint64_t half = bucket_index(entry.position, 1);
+
+        assert_int_equal(bucket_find(halves[!half], entry.name, &found), -ENOENT);
+        assert_ok(bucket_find(halves[half], entry.name, &found));
+        assert_int_equal(found.position, entry.position);
+        assert_ok(bucket_remove(halves[half], entry.name));
+    }
+    for (int half = 0; half < 2; half++) {
+        assert_int_equal(halves[half][0], 1);
+        assert_true(bytes_are_zero(halves[half] + 1, BLOCK_BYTES - 1));
+    }
+}
+
+static void a_bucket_with_an_illegal_name_or_count_is_refused(void **state)
+{
+    const char *const names[] = {"", ".", "..", "a/b"};
+    struct dir_entry entry = entry_numbered(1);
+    uint8_t block[BLOCK_BYTES];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        memset(block, 0, sizeof block);
+        snprintf(entry.name, sizeof entry.name, "%s", names[i]);
+        assert_ok(bucket_insert(block, &entry));
+        assert_int_equal(bucket_find(block, "x", &entry), -EBADMSG);
+    }
+    memset(block, 1, sizeof block); /* 257 entries, which cannot fit */
+    assert_int_equal(bucket_find(block, "x", &entry), -EBADMSG);
+    block[0] = BUCKET_DEPTH_MAX + 1;
+    assert_int_equal(bucket_find(block, "\1", &entry), -EBADMSG);
+}
+
+static void unknown_extensions_are_kept_unless_critical(void **state)
+{
+    const struct store_xattr xattr = {.name = "user.a", .value = span_of_text("b")};
+    const struct span optional = span_of("\x00\x09\0\0\0\2hi", 8);
+    uint8_t bytes[64];
+    struct writer out = writer_of(bytes, sizeof bytes);
+    struct span value;
+
+    (void)state;
+    assert_int_equal(extensions_check(span_of("\x80\x09\0\0\0\0", 6)), -EPROTONOSUPPORT);
+    assert_int_equal(extensions_check(span_of("\x80\x01\0\0\0\1\0", 7)), -EBADMSG);
+    assert_ok(extensions_set_xattr(optional, &xattr, &out));
+    assert_memory_equal(bytes, optional.data, optional.size);
+    assert_ok(extensions_xattr(writer_span(&out), "user.a", &value));
+    assert_true(span_equal(value, xattr.value));
+    for (size_t size = optional.size + 1; size <= out.size; size++)
+        assert_int_equal(extensions_check(span_of(bytes, size)), size < out.size ? -EBADMSG : 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_full_bucket_splits_by_the_next_bit),
+        cmocka_unit_test(a_bucket_with_an_illegal_name_or_count_is_refused),
+        cmocka_unit_test(unknown_extensions_are_kept_unless_critical),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
