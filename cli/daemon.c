@@ -2,7 +2,6 @@
 
 #include "cli/control.h"
 #include "cli/journal.h"
-#include "cli/relay.h"
 #include "client-module/plain/plain.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -126,8 +125,7 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
-    struct control_handlers handlers = {report_status, sync_mount,
-                                        daemon->options->plain ? NULL : relay_policy, daemon};
+    struct control_handlers handlers = {report_status, sync_mount, daemon};
     struct mount_entry entry;
     int result;
 
