@@ -10,6 +10,8 @@
 
 enum {
     CONNECTIONS_MAX = 16,
+    TIMEO_MIN = 10,
+    TIMEO_MAX = 36000,
     ACTIMEO_SECONDS_MAX = 86400,
     CACHE_MIB_DEFAULT = 64,
     CACHE_MIB_MIN = 8,
@@ -20,7 +22,8 @@ const char mount_options_help[] =
     "Mount options, separated by commas:\n"
     "  port=N                 the NFS port (the profile's, or 2049)\n"
     "  ro, rw                 read-only, or not (rw)\n"
-    "  hard                   wait for a server that is away (always)\n"
+    "  hard, soft             wait for a server that is away, or fail with ETIMEDOUT (hard)\n"
+    "  timeo=TENTHS           how long soft waits, in tenths of a second (250)\n"
     "  nconnect=N             TCP connections, 1 to 16 (1)\n"
     "  actimeo=SECONDS        how long names and attributes are cached (1)\n"
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
@@ -77,6 +80,15 @@ static int set_connections(struct mount_options *options, const char *value)
     return 0;
 }
 
+static int set_timeo(struct mount_options *options, const char *value)
+{
+    uint64_t tenths;
+
+    TRY(text_number(value, TIMEO_MIN, TIMEO_MAX, &tenths));
+    options->nfs->timeout_ns = (int64_t)tenths * NS_PER_S / 10;
+    return 0;
+}
+
 static int set_actimeo(struct mount_options *options, const char *value)
 {
     char *end;
@@ -112,6 +124,7 @@ static const struct {
     {"port", set_port, "a number from 1 to 65535"},
     {"sec", set_security, "krb5rt, or with plain krb5p or sys"},
     {"nconnect", set_connections, "a number from 1 to 16"},
+    {"timeo", set_timeo, "tenths of a second, from 10 to 36000"},
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},
     {"cache", set_cache, "a size from 8M to 1T, such as 256M"},
 };
@@ -124,9 +137,10 @@ static bool set_flag(struct mount_options *options, const char *word)
         const char *off;
         bool *flag;
     } flags[] = {
-        {"ro", "rw", &mount->read_only},  {"dev", "nodev", &mount->dev},
-        {"suid", "nosuid", &mount->suid}, {"noexec", "exec", &mount->noexec},
-        {"plain", NULL, &options->plain}, {"allow_other", NULL, &mount->allow_other},
+        {"ro", "rw", &mount->read_only},       {"dev", "nodev", &mount->dev},
+        {"suid", "nosuid", &mount->suid},      {"noexec", "exec", &mount->noexec},
+        {"plain", NULL, &options->plain},      {"allow_other", NULL, &mount->allow_other},
+        {"soft", "hard", &options->nfs->soft},
     };
 
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
@@ -137,7 +151,7 @@ static bool set_flag(struct mount_options *options, const char *word)
             return true;
         }
     }
-    return strcmp(word, "hard") == 0;
+    return false;
 }
 
 static bool names_setting(const char *word, const char *name)
@@ -151,9 +165,9 @@ static int parse_word(struct mount_options *options, const char *word, struct fa
 {
     const char *equals = strchr(word, '=');
 
-    if (options->port_only && !names_setting(word, "port"))
+    if (options->port_only && !names_setting(word, "port") && !names_setting(word, "timeo"))
         return FAIL(fault, FAULT_USAGE,
-                    "unknown option '%.200s'; this command takes only -o port=N", word);
+                    "unknown option '%.200s'; this command takes only -o port=N and timeo=N", word);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!names_setting(word, settings[i].name))
             continue;

@@ -5,7 +5,7 @@
 #include "client-module/nfs/client.h"
 
 struct mount_options {
-    struct nfs_settings *nfs; /* receives port, sec and nconnect */
+    struct nfs_settings *nfs; /* receives port, sec, nconnect, soft and timeo */
     bool port_only;           /* for a command that mounts nothing */
     bool plain;
     int64_t actimeo_ns;

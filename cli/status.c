@@ -19,6 +19,7 @@ static const struct row {
     {"principal", .title = "Principal"},
     {"ticket_expiry", .title = "Ticket expires", .is_time = true},
     {"connected", .title = "Connected"},
+    {"silent_seconds", .title = "Silent seconds"},
     {"reconnects", .title = "Reconnects"},
     {"unwritten_bytes", .title = "Unwritten bytes"},
     {"open_files", .title = "Open files"},

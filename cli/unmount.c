@@ -12,20 +12,18 @@
 
 enum {
     CHECK_EVERY_MS = 500,
-    /* With the server lost or silent for so many checks, stop waiting for it. */
+    /* With the server lost or silent for so long, stop waiting for it. */
     CHECKS_DISCONNECTED_MAX = 4,
-    CHECKS_SILENT_MAX = 120,
-    CHECKS_SILENT_FORCED_MAX = 10,
+    SILENT_SECONDS_MAX = 10,
+    SILENT_SECONDS_FORCED_MAX = 3,
     EXIT_WAIT_MS = 30000,
     EXIT_WAIT_FORCED_MS = 2000,
 };
 
 /* Tells a sync that is slow from one that is stuck. */
 struct watch {
-    unsigned silent_max;
-    unsigned silent;
+    json_int_t silent_seconds_max;
     unsigned disconnected;
-    json_int_t bytes_received;
 };
 
 static json_int_t count_in(const json_t *object, const char *key)
@@ -36,15 +34,12 @@ static json_int_t count_in(const json_t *object, const char *key)
 static int check_progress(const struct mount_entry *mount, struct watch *watch, struct fault *fault)
 {
     AUTO(json_decref) json_t *status = NULL;
-    json_int_t received;
 
     TRY(control_status(mount, &status, fault));
-    received = count_in(status, "bytes_received");
-    watch->silent = received == watch->bytes_received ? watch->silent + 1 : 0;
-    watch->bytes_received = received;
     watch->disconnected =
         json_is_true(json_object_get(status, "connected")) ? 0 : watch->disconnected + 1;
-    if (watch->disconnected < CHECKS_DISCONNECTED_MAX && watch->silent < watch->silent_max)
+    if (watch->disconnected < CHECKS_DISCONNECTED_MAX &&
+        count_in(status, "silent_seconds") < watch->silent_seconds_max)
         return 0;
     return FAIL(fault, FAULT_UNREACHABLE,
                 "the server does not answer, and '%.500s' has %lld bytes unwritten; wait for the "
@@ -55,7 +50,8 @@ static int check_progress(const struct mount_entry *mount, struct watch *watch, 
 static int await_sync(const struct mount_entry *mount, int connection, bool force,
                       struct fault *fault)
 {
-    struct watch watch = {.silent_max = force ? CHECKS_SILENT_FORCED_MAX : CHECKS_SILENT_MAX};
+    struct watch watch = {.silent_seconds_max =
+                              force ? SILENT_SECONDS_FORCED_MAX : SILENT_SECONDS_MAX};
     AUTO(json_decref) json_t *reply = NULL;
     int result;
 
@@ -64,7 +60,7 @@ static int await_sync(const struct mount_entry *mount, int connection, bool forc
     if (result == 0)
         result = -(int)count_in(reply, "errno");
     if (result < 0)
-        return FAIL(fault, FAULT_OTHER,
+        return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
                     "cannot write out what '%.500s' holds: %s; see 'rtnfs status', or give it up "
                     "with --force",
                     mount->path, strerror(-result));

@@ -123,7 +123,7 @@ int command_verify(int argc, char **argv, struct fault *fault)
     struct mount_options options = {.nfs = &share.nfs, .port_only = true};
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&share),
-        {"options", 'o', "port=N", "the NFS port (the profile's, or 2049)",
+        {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
          .parse = mount_options_parse, .context = &options},
         {0},
     };

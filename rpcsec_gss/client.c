@@ -117,6 +117,8 @@ static void break_locked(struct rpc_client *client, int error)
                   "lost the connection to %s: %s; check the server and the network", client->peer,
                   stream_error(error));
     shutdown(client->fd, SHUT_RDWR);
+    if (client->sent)
+        stream_discard(client->fd);
     pthread_cond_broadcast(&client->room);
 }
 
@@ -456,4 +458,9 @@ void rpc_client_status(struct rpc_client *client, struct rpc_status *out, struct
     *out = client->status;
     if (fault && out->broken)
         *fault = client->fault;
+}
+
+bool rpc_client_is_moving(const struct rpc_client *client, int64_t within_ns)
+{
+    return stream_is_moving(client->fd, within_ns);
 }

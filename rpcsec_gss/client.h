@@ -50,7 +50,10 @@ MUST_CHECK int rpc_client_new(const struct rpc_settings *settings, struct rpc_cl
 void rpc_client_free(struct rpc_client *client);
 DEFINE_AUTO(struct rpc_client, rpc_client_free)
 
-/* Breaks the client, which releases every thread that is sending or waiting. Does not block. */
+/*
+ * Breaks the client, which releases every thread that is sending or waiting. Does not block.
+ * What has not left this machine yet never will.
+ */
 void rpc_client_break(struct rpc_client *client);
 
 struct rpc_status {
@@ -65,6 +68,9 @@ struct rpc_status {
 
 /* Never waits for the network. fault may be NULL; it is set only if the client is broken. */
 void rpc_client_status(struct rpc_client *client, struct rpc_status *out, struct fault *fault);
+
+/* Whether part of a message has crossed the network within that time. Does not block. */
+bool rpc_client_is_moving(const struct rpc_client *client, int64_t within_ns);
 
 struct rpc_call;
 

@@ -4,6 +4,7 @@
 #include "rpcsec_gss/initiator.h"
 #include "rpcsec_gss/login.h"
 
+#include <gssapi/gssapi_ext.h>
 #include <gssapi/gssapi_krb5.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,7 +13,8 @@
 #define KINIT "run 'kinit', or give --profile"
 
 struct credentials {
-    const struct profile *profile;
+    const struct profile *profile; /* NULL, or points to the next field */
+    struct profile for_service;    /* borrows the keytab */
     char host[256];
     char principal[256];
     gss_name_t own_name; /* without a profile */
@@ -72,48 +74,84 @@ static int acquire_default(struct credentials *credentials, gss_cred_id_t *out, 
     return 0;
 }
 
-/* Renews from half of the ticket's life on. Until its end, a KDC that is down does no harm. */
-static int acquire_own(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
+/* From half of the ticket's life on. */
+static int renew_if_due(struct credentials *credentials, struct fault *fault)
 {
     time_t now = time(NULL);
+    int64_t lifetime_s;
+
+    if (now < credentials->renew_at)
+        return 0;
+    TRY(login_run(credentials->kerberos, credentials->profile, credentials->host,
+                  credentials->cache, &lifetime_s, fault));
+    credentials->renew_at = now + lifetime_s / 2;
+    credentials->expiry = now + lifetime_s;
+    return 0;
+}
+
+/*
+ * Near a ticket's end GSS tries to get another by itself, with the machine's client keytab and a
+ * KDC that it looks for in DNS. An empty keytab stops it before it asks anyone.
+ */
+static int import_ticket(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
+{
+    gss_OID_set_desc mechanisms = {1, (gss_OID)gss_mech_krb5};
+    char cache[128];
+    gss_key_value_element_desc places[] = {{"ccache", cache}, {"client_keytab", "MEMORY:empty"}};
+    gss_key_value_set_desc store = {COUNT_OF(places), places};
     OM_uint32 minor;
     OM_uint32 major;
 
-    if (now >= credentials->renew_at) {
-        struct fault failure;
-        int64_t lifetime_s;
-
-        if (login_run(credentials->kerberos, credentials->profile, credentials->host,
-                      credentials->cache, &lifetime_s, &failure) == 0) {
-            credentials->renew_at = now + lifetime_s / 2;
-            credentials->expiry = now + lifetime_s;
-        } else if (time(NULL) >= credentials->expiry) {
-            *fault = failure;
-            return -ECANCELED;
-        }
-    }
-    major = gss_krb5_import_cred(&minor, credentials->cache, NULL, NULL, out);
+    snprintf(cache, sizeof cache, "MEMORY:%s",
+             krb5_cc_get_name(credentials->kerberos, credentials->cache));
+    major = gss_acquire_cred_from(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, &mechanisms,
+                                  GSS_C_INITIATE, &store, out, NULL, NULL);
     return major ? gss_fault(fault, "cannot use the ticket", major, minor, "check krb5.conf") : 0;
 }
 
-static int use_default(struct credentials *credentials, struct fault *fault)
+/* Until the ticket's end, a KDC that is down does no harm. */
+static int acquire_own(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
+{
+    struct fault failure;
+
+    if (renew_if_due(credentials, &failure) < 0 && time(NULL) >= credentials->expiry) {
+        *fault = failure;
+        return -ECANCELED;
+    }
+    return import_ticket(credentials, out, fault);
+}
+
+int credentials_refresh(struct credentials *credentials, struct fault *fault)
+{
+    WITH_LOCK(&credentials->lock);
+
+    return credentials->profile ? renew_if_due(credentials, fault) : 0;
+}
+
+static int use_default(struct credentials *credentials, const char *name, struct fault *fault)
 {
     SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
-    char service[sizeof credentials->host + 4];
+    char service[2 * sizeof credentials->host];
     OM_uint32 minor;
 
     TRY(acquire_default(credentials, &credential, fault));
     if (gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL) ||
         name_display(credentials->own_name, credentials->principal) < 0)
         return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has no usable name; " KINIT);
-    snprintf(service, sizeof service, "nfs@%s", credentials->host);
+    snprintf(service, sizeof service, "%s@%s", name ? name : "nfs", credentials->host);
     return import_name(service, GSS_C_NT_HOSTBASED_SERVICE, &credentials->service, fault);
 }
 
-static int use_profile(struct credentials *credentials, struct fault *fault)
+static int use_profile(struct credentials *credentials, const struct profile *given,
+                       const char *name, struct fault *fault)
 {
-    const struct profile *profile = credentials->profile;
+    struct profile *profile = &credentials->for_service;
 
+    *profile = *given;
+    credentials->profile = profile;
+    if (name && text_format(profile->service, sizeof profile->service, "%s%s", name,
+                            given->service + strcspn(given->service, "/@")) < 0)
+        return FAIL(fault, FAULT_OTHER, "the profile's service has too long a name; reissue it");
     memcpy(credentials->principal, profile->principal, sizeof credentials->principal);
     if (login_context_new(&credentials->kerberos) < 0 ||
         krb5_cc_new_unique(credentials->kerberos, "MEMORY", NULL, &credentials->cache))
@@ -125,14 +163,21 @@ static int use_profile(struct credentials *credentials, struct fault *fault)
 int credentials_new(const struct profile *profile, const char *host, struct credentials **out,
                     struct fault *fault)
 {
+    return credentials_new_for(NULL, profile, host, out, fault);
+}
+
+int credentials_new_for(const char *service, const struct profile *profile, const char *host,
+                        struct credentials **out, struct fault *fault)
+{
     AUTO(credentials_free) struct credentials *credentials = malloc(sizeof *credentials);
 
     if (!credentials)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
-    *credentials = (struct credentials){.profile = profile, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *credentials = (struct credentials){.lock = PTHREAD_MUTEX_INITIALIZER};
     if (text_format(credentials->host, sizeof credentials->host, "%s", host) < 0)
         return FAIL(fault, FAULT_USAGE, "the host name is too long; use 255 bytes at most");
-    TRY(profile ? use_profile(credentials, fault) : use_default(credentials, fault));
+    TRY(profile ? use_profile(credentials, profile, service, fault)
+                : use_default(credentials, service, fault));
     *out = TAKE(credentials);
     return 0;
 }

@@ -14,8 +14,14 @@ struct credentials;
  */
 MUST_CHECK int credentials_new(const struct profile *profile, const char *host,
                                struct credentials **out, struct fault *fault);
+/* The same for another service than "nfs" on that server. */
+MUST_CHECK int credentials_new_for(const char *service, const struct profile *profile,
+                                   const char *host, struct credentials **out, struct fault *fault);
 void credentials_free(struct credentials *credentials);
 DEFINE_AUTO(struct credentials, credentials_free)
+
+/* Gets a new ticket now if one is due. Fails if the KDC does, even while the old one is good. */
+MUST_CHECK int credentials_refresh(struct credentials *credentials, struct fault *fault);
 
 /* As "name@REALM". */
 const char *credentials_principal(const struct credentials *credentials);

@@ -60,7 +60,7 @@ const char *login_remedy(int32_t code, const char *fallback)
     case KRB5KRB_AP_ERR_SKEW:
     case KRB5KRB_AP_ERR_TKT_NYV:
     case KRB5_KDCREP_SKEW:
-        return "set the clocks of this machine, the server and the KDC";
+        return "that is clock skew, so set the clocks of this machine, the server and the KDC";
     case KRB5_KDC_UNREACH:
     case KRB5_REALM_CANT_RESOLVE:
         return "start the KDC, or correct its address in krb5.conf";

@@ -87,6 +87,23 @@ int stream_connect(const char *host, uint16_t port)
     return result;
 }
 
+void stream_discard(int fd)
+{
+    (void)!connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+}
+
+/* A stopped server's kernel acknowledges too, but not for long while more is on its way. */
+bool stream_is_moving(int fd, int64_t within_ns)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) || info.tcpi_state != TCP_ESTABLISHED)
+        return false;
+    return info.tcpi_last_data_recv * NS_PER_MS < within_ns ||
+           (info.tcpi_unacked > 1 && info.tcpi_last_ack_recv * NS_PER_MS < within_ns);
+}
+
 const char *stream_error(int error)
 {
     return error == -ENXIO ? "the name does not resolve" : strerror(-error);

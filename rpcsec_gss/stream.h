@@ -19,3 +19,8 @@ MUST_CHECK int stream_send(int fd, struct iovec *pieces, size_t count);
 MUST_CHECK int stream_receive(int fd, void *buffer, size_t size, int64_t deadline_ns);
 /* -EMSGSIZE beyond RPC_MESSAGE_MAX. out starts empty, and needs clearing even on failure. */
 MUST_CHECK int stream_receive_record(int fd, int64_t deadline_ns, struct bytes *out);
+
+/* Resets the connection, and drops what the kernel would otherwise go on trying to deliver. */
+void stream_discard(int fd);
+/* Whether bytes have arrived within that time, or a long message has got further on its way. */
+bool stream_is_moving(int fd, int64_t within_ns);

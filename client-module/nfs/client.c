@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #define DRAIN_TIMEOUT_NS (5 * NS_PER_S)
+#define LEAVING_TIMEOUT_NS (10 * NS_PER_S)
 
 enum {
     WORKERS_MAX = 4,
@@ -34,6 +35,8 @@ static struct nfs_client *allocate(const struct nfs_settings *settings)
         .security = rpc_security_of(settings->security),
     };
     client->link_count = MIN(MAX(settings->connections, 1), NFS_LINKS_MAX);
+    client->soft = settings->soft;
+    client->timeout_ns = settings->timeout_ns ? settings->timeout_ns : NFS_SILENCE_NS;
     client->renewal_interval_ns = NS_PER_S;
     pthread_mutex_init(&client->lock, NULL);
     pthread_mutex_init(&client->state.lock, NULL);
@@ -93,11 +96,15 @@ static void drain_and_stop(struct nfs_client *client)
     int64_t deadline = clock_now_ns() + DRAIN_TIMEOUT_NS;
     WITH_LOCK(&client->lock);
 
-    while (client->detached && client_is_connected(client) &&
+    while (client->detached && client_is_connected(client) && !client->giving_up &&
            cond_wait_until(&client->drained, &client->lock, deadline))
         continue;
     client->stopping = true;
     dispatch_expire(client);
+    /* Neither the keeper nor the farewell is to wait for a server that has been given up. */
+    for (unsigned i = 0; i < client->link_count && client->giving_up; i++)
+        if (client->links[i])
+            rpc_client_break(client->links[i]->rpc);
     pthread_cond_signal(&client->wake_dispatcher);
     pthread_cond_signal(&client->wake_keeper);
     while (client->detached)
@@ -132,7 +139,9 @@ void nfs_client_set_patient(struct nfs_client *client, bool patient)
 {
     WITH_LOCK(&client->lock);
 
-    client->giving_up = !patient && !client_is_connected(client);
+    if (!patient)
+        client->timeout_ns = MIN(client->timeout_ns, LEAVING_TIMEOUT_NS);
+    client->giving_up = !patient && (client->giving_up || !client_is_connected(client));
     client->patient = patient;
     dispatch_expire(client);
 }
@@ -153,6 +162,8 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
     WITH_LOCK(&client->lock);
 
     *out = client->totals;
+    out->in_trouble = client->in_trouble;
+    out->silent_ns = client->in_flight ? clock_now_ns() - client->quiet_since_ns : 0;
     LL_FOREACH (client->retired, link)
         add_traffic(link, out);
     for (unsigned i = 0; i < client->link_count; i++) {
@@ -162,7 +173,6 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
             continue;
         status = add_traffic(client->links[i], out);
         out->connected |= !status.broken && client->phase == SESSION_READY;
-        if (!out->ticket_expiry || status.expiry < out->ticket_expiry)
-            out->ticket_expiry = status.expiry;
+        out->ticket_expiry = MIN(out->ticket_expiry, status.expiry);
     }
 }

@@ -16,6 +16,8 @@ struct nfs_settings {
     enum nfs_security security;
     const struct profile *profile; /* rpcsec_gss/profile.h; NULL for the ticket from kinit */
     unsigned connections;          /* nconnect; at least 1 */
+    bool soft;                     /* never wait for ever, even when patient */
+    int64_t timeout_ns;            /* how long a call that may give up bears silence; 0 for 25 s */
 };
 
 struct nfs_client;
@@ -34,13 +36,16 @@ DEFINE_AUTO(struct nfs_client, nfs_client_free)
 const char *nfs_client_principal(const struct nfs_client *client);
 
 /*
- * A new client gives up on a lost server after a bounded time, with -ETIMEDOUT. A patient one
- * waits and reconnects for ever. Turning patience off also releases calls that are waiting.
+ * A new client gives up on a lost server after its time-out, for good, with -ETIMEDOUT. A patient
+ * one reconnects for ever, and unless it is soft its calls wait for that. Turning patience off
+ * also releases calls that are waiting, within ten seconds if the server is silent.
  */
 void nfs_client_set_patient(struct nfs_client *client, bool patient);
 
 struct nfs_status {
     bool connected;
+    bool in_trouble;   /* last_fault has not been put right */
+    int64_t silent_ns; /* for which calls have waited with no sign of the server */
     uint64_t calls;
     uint64_t bytes_sent;
     uint64_t bytes_received;

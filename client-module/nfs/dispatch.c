@@ -30,8 +30,14 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
     return count;
 }
 
+/*
+ * A spoiled slot may belong to a call that was given up and is still on its way. Nothing new starts
+ * until the session has been replaced, so that it cannot be executed after a later call.
+ */
 static int free_slot(const struct nfs_client *client)
 {
+    if (client->phase == SESSION_READY && client_count_slots(client, SLOT_SPOILED))
+        return NFS_NO_SLOT;
     for (unsigned i = 0; i < client->slot_target; i++)
         if (client->slots[i].state == SLOT_FREE)
             return (int)i;
@@ -222,18 +228,19 @@ static int64_t deadline_of(const struct nfs_call *call)
 {
     const struct nfs_client *client = call->client;
     bool is_recovery = call->flags & NFS_CALL_RECOVERY;
+    int64_t timeout_ns = is_recovery ? NFS_SILENCE_NS : client->timeout_ns;
 
     if (client->stopping)
         return 0;
     if (is_recovery && call->phase == CALL_QUEUED &&
         (client->phase == SESSION_NONE || !client_has_link(client)))
         return 0;
-    if (!is_recovery && (client->patient || call->flags & NFS_CALL_DETACHED))
+    if (!is_recovery && ((client->patient && !client->soft) || call->flags & NFS_CALL_DETACHED))
         return INT64_MAX;
     if (!is_recovery && client->giving_up)
         return 0;
-    return MIN(MAX(call->started_ns, client->heard_ns) + NFS_SILENCE_NS,
-               call->started_ns + CALL_LIFETIME_NS);
+    return MIN(MAX(call->started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
+               call->started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
 }
 
 /* A call in flight ends with its connection. The other calls on that one are replayed. */
@@ -248,6 +255,23 @@ static void abandon(struct nfs_call *call, int error)
     }
 }
 
+/* One who is leaving must not wait out the time-out again for each call that is still to come. */
+static void time_out(struct nfs_call *call)
+{
+    struct nfs_client *client = call->client;
+    struct fault fault;
+
+    if (!(call->flags & NFS_CALL_RECOVERY) && !client->stopping) {
+        client->giving_up |= !client->patient;
+        fault_set(&fault, FAULT_UNREACHABLE,
+                  "%s did not answer in time; check the server and network, or raise timeo=",
+                  client->settings.host);
+        if (!client->in_trouble)
+            client_note_fault(client, &fault);
+    }
+    abandon(call, -ETIMEDOUT);
+}
+
 static void expire_list(struct nfs_call *list, int64_t now)
 {
     struct nfs_call *call;
@@ -255,7 +279,7 @@ static void expire_list(struct nfs_call *list, int64_t now)
 
     DL_FOREACH_SAFE (list, call, following) {
         if (deadline_of(call) <= now)
-            abandon(call, -ETIMEDOUT);
+            time_out(call);
         else
             pthread_cond_signal(&call->changed);
     }
@@ -285,7 +309,7 @@ static int await_finish(struct nfs_client *client, struct nfs_call *call)
         } else if (call->abandoned || deadline == INT64_MAX) {
             pthread_cond_wait(&call->changed, &client->lock);
         } else if (deadline <= clock_now_ns()) {
-            abandon(call, -ETIMEDOUT);
+            time_out(call);
         } else {
             cond_wait_until(&call->changed, &client->lock, deadline);
         }

@@ -65,6 +65,7 @@ struct nfs_client {
     pthread_t dispatcher, keeper;
     bool has_dispatcher, has_keeper;
     unsigned link_count;
+    bool soft;
     struct nfs_identity identity;
     struct nfs_state state;
 
@@ -74,7 +75,8 @@ struct nfs_client {
     pthread_cond_t drained; /* the last detached call has finished */
     bool stopping;
     bool patient;
-    bool giving_up; /* calls fail at once, until the server is heard again */
+    bool giving_up; /* calls fail at once, and nothing is mended */
+    int64_t timeout_ns;
     bool dispatching_ordered;
     bool renewal_wanted; /* at once */
     bool in_trouble;     /* the last fault has not been put right */
@@ -100,8 +102,9 @@ struct nfs_client {
     int64_t renewed_ns;
     int64_t heard_ns;       /* when the server last took a sequence id */
     int64_t served_ns;      /* the same, leaving out the keeper's calls */
+    int64_t moved_ns;       /* when bytes of a call or its reply were last seen to move */
     int64_t answered_ns;    /* when the latest call that has had a reply was sent */
-    int64_t quiet_since_ns; /* from when calls have been in flight with no reply */
+    int64_t quiet_since_ns; /* from when calls have been in flight with no sign of life */
 
     struct nfs_status totals; /* its bytes are those of links that have been freed */
     int64_t fault_ns;

@@ -44,12 +44,15 @@ static void retire(struct nfs_client *client, unsigned index)
 static int connect_link(struct nfs_client *client, unsigned index, struct fault *fault)
 {
     AUTO_FREE struct nfs_link *link = calloc(1, sizeof *link);
+    struct rpc_status status;
 
     if (!link)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some");
     TRY(rpc_client_new(&client->settings, &link->rpc, fault));
+    rpc_client_status(link->rpc, &status, NULL);
 
     WITH_LOCK(&client->lock);
+    client->totals.ticket_expiry = status.expiry;
     client->totals.reconnects += client->epoch && !client->links[index];
     retire(client, index);
     client->links[index] = TAKE(link);
@@ -109,6 +112,17 @@ int keeper_mend(struct nfs_client *client, struct fault *fault)
     return error;
 }
 
+/* On a slow link, one message can take longer than any time-out. */
+static void notice_movement(struct nfs_client *client)
+{
+    for (unsigned i = 0; i < client->link_count; i++) {
+        const struct nfs_link *link = client->links[i];
+
+        if (link && link->users && rpc_client_is_moving(link->rpc, 2 * TICK_NS))
+            client->moved_ns = client->quiet_since_ns = clock_now_ns();
+    }
+}
+
 /*
  * TCP notices a dead host, but not a server that has stopped with its connections open, or one
  * that has dropped a call and answers those sent long after it. The oldest call is the first.
@@ -135,6 +149,7 @@ static bool inspect(struct nfs_client *client)
     bool link_missing = false;
     WITH_LOCK(&client->lock);
 
+    notice_movement(client);
     break_if_silent(client);
     for (unsigned i = 0; i < client->link_count; i++) {
         struct rpc_status status = {0};
@@ -160,10 +175,20 @@ static void report(struct nfs_client *client, const struct fault *fault)
 {
     WITH_LOCK(&client->lock);
 
-    if (fault)
+    if (fault) {
         client_note_fault(client, fault);
-    else
-        client->in_trouble = false;
+        return;
+    }
+    if (client->in_trouble && client->patient)
+        log_info("%s is answering again", client->settings.host);
+    client->in_trouble = false;
+}
+
+static bool has_given_up(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    return client->giving_up;
 }
 
 static void mend(struct keeper *keeper)
@@ -173,7 +198,7 @@ static void mend(struct keeper *keeper)
 
     if (clock_now_ns() < keeper->mended_ns + keeper->pause_ns)
         return;
-    if (keeper_mend(client, &fault) < 0)
+    if (!has_given_up(client) && keeper_mend(client, &fault) < 0)
         report(client, &fault);
     keeper->mended_ns = clock_now_ns();
     keeper->pause_ns = MIN(MAX(2 * keeper->pause_ns, RETRY_FIRST_NS), RETRY_MAX_NS);
@@ -198,23 +223,28 @@ static void replace_ageing_links(struct keeper *keeper)
         rpc_client_status(client->links[i]->rpc, &status, NULL);
         if (!status.replace_at || time(NULL) < status.replace_at)
             continue;
-        error = connect_link(client, i, &fault);
+        /* A new link would do no good with the old ticket, and would hide what is wrong. */
+        error = credentials_refresh(client->settings.credentials, &fault);
+        if (!error)
+            error = connect_link(client, i, &fault);
         keeper->replaced_ns = clock_now_ns();
         report(client, error ? &fault : NULL);
     }
 }
 
-static void notice_recovery(struct keeper *keeper)
+static bool has_served_since(struct nfs_client *client, int64_t since_ns)
 {
-    struct nfs_client *client = keeper->client;
     WITH_LOCK(&client->lock);
 
-    if (!keeper->pause_ns || !client_is_connected(client) || client->served_ns < keeper->mended_ns)
+    return client_is_connected(client) && client->served_ns >= since_ns;
+}
+
+static void notice_recovery(struct keeper *keeper)
+{
+    if (!keeper->pause_ns || !has_served_since(keeper->client, keeper->mended_ns))
         return;
     keeper->pause_ns = 0;
-    if (client->in_trouble && client->patient)
-        log_info("%s is answering again", client->settings.host);
-    client->in_trouble = false;
+    report(keeper->client, NULL);
 }
 
 /* Returns false when it is time to stop. */

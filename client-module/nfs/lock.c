@@ -93,23 +93,6 @@ static struct nfs_locker *add_locker(struct locked_file *file, struct nfs_open *
     return locker;
 }
 
-static void drop_if_empty(struct locked_file *file, struct nfs_locker *locker)
-{
-    struct nfs_state *state = file->state;
-
-    if (locker->ranges.count)
-        return;
-    pthread_mutex_lock(&state->recovery);
-    pthread_mutex_lock(&state->lock);
-    DL_DELETE(state->lockers, locker);
-    DL_DELETE2(file->lockers, locker, file_prev, file_next);
-    pthread_mutex_unlock(&state->lock);
-    pthread_mutex_unlock(&state->recovery);
-    open_release(locker->anchor);
-    free(locker->ranges.items);
-    free(locker);
-}
-
 /* A length of all ones reaches past any end of the file. */
 static nfs4_range wire_range(uint64_t first, uint64_t last)
 {
@@ -213,6 +196,60 @@ static int compose_unlock(struct nfs_call *call, void *context)
     return 0;
 }
 
+/* If the reply with the locker's stateid never came, only the same LOCK again can fetch it. */
+static void add_full_unlock(struct nfs_call *call, const struct nfs_locker *locker)
+{
+    WITH_LOCK(&call->client->state.lock);
+    const struct nfs_grant *opened = &locker->anchor->grant;
+    nfs4_lock_args again = lock_arguments(locker, opened->epoch, &locker->doubted, opened->stateid);
+    nfs4_locku_args args = {
+        .type = WRITE_LT,
+        .stateid = again.locker.is_new ? NFS_CURRENT_STATEID : locker->grant.stateid,
+        .range = wire_range(0, LAST_BYTE),
+    };
+
+    call->only_in_epoch = opened->epoch;
+    nfs_putfh(call, &locker->anchor->fh);
+    if (again.locker.is_new)
+        compound_add(call, (struct nfs_op){OP_LOCK, .decode = decode_unused_stateid},
+                     XDR_OF(nfs4_lock_args), &again);
+    compound_add(call, (struct nfs_op){OP_LOCKU, .decode = decode_unused_stateid},
+                 XDR_OF(nfs4_locku_args), &args);
+    compound_add(call, (struct nfs_op){.opcode = OP_FREE_STATEID}, XDR_OF(nfs4_stateid),
+                 &args.stateid);
+}
+
+/* Or else the server would keep others out, for as long as this mount renews its lease. */
+static void unlock_later(const struct nfs_locker *locker)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(locker->anchor->client, 0);
+
+    if (!call)
+        return;
+    add_full_unlock(call, locker);
+    if (dispatch_detached(call))
+        call = NULL;
+}
+
+static void drop_if_empty(struct locked_file *file, struct nfs_locker *locker)
+{
+    struct nfs_state *state = file->state;
+
+    if (locker->ranges.count)
+        return;
+    if (locker->in_doubt)
+        unlock_later(locker);
+    pthread_mutex_lock(&state->recovery);
+    pthread_mutex_lock(&state->lock);
+    DL_DELETE(state->lockers, locker);
+    DL_DELETE2(file->lockers, locker, file_prev, file_next);
+    pthread_mutex_unlock(&state->lock);
+    pthread_mutex_unlock(&state->recovery);
+    open_release(locker->anchor);
+    free(locker->ranges.items);
+    free(locker);
+}
+
 static int reserve(struct nfs_state *state, const struct request *request)
 {
     WITH_LOCK(&state->lock);
@@ -235,6 +272,21 @@ static int note_revocation(struct nfs_state *state, const struct request *reques
     return unlocking ? 0 : -EIO;
 }
 
+/* The last unlock counts as done, since unlock_later will see to it. */
+static void note_doubt(struct nfs_state *state, const struct request *request)
+{
+    struct nfs_locker *locker = request->locker;
+    const struct lock_range *range = &request->range;
+    WITH_LOCK(&state->recovery);
+
+    pthread_mutex_lock(&state->lock);
+    locker->in_doubt = true;
+    locker->doubted = *range;
+    if (range->type == F_UNLCK && lock_ranges_within(&locker->ranges, range->first, range->last))
+        lock_ranges_set(&locker->ranges, *range);
+    pthread_mutex_unlock(&state->lock);
+}
+
 static int change(struct nfs_client *client, struct request *request)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(client, NFS_CALL_ONCE);
@@ -248,6 +300,8 @@ static int change(struct nfs_client *client, struct request *request)
     call->context = request;
     error = nfs_call_run(call);
     status = call->outcome.status;
+    if (error == -ETIMEDOUT && (request->range.type == F_UNLCK || nfs_call_repeated(call)))
+        note_doubt(&client->state, request);
     if (status == NFS4ERR_BAD_STATEID || status == NFS4ERR_STALE_STATEID ||
         status == NFS4ERR_ADMIN_REVOKED)
         return note_revocation(&client->state, request);

@@ -98,7 +98,7 @@ void nfs_open_getfh(struct nfs_call *call, struct nfs_open *open, struct nfs_fh 
                  NULL, NULL);
 }
 
-static int decode_close(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply)
+int decode_unused_stateid(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply)
 {
     nfs4_stateid useless;
 
@@ -111,8 +111,8 @@ static void add_close(struct nfs_call *call, nfs4_stateid stateid)
 {
     nfs4_close_args args = {.stateid = stateid};
 
-    compound_add(call, (struct nfs_op){OP_CLOSE, .decode = decode_close}, XDR_OF(nfs4_close_args),
-                 &args);
+    compound_add(call, (struct nfs_op){OP_CLOSE, .decode = decode_unused_stateid},
+                 XDR_OF(nfs4_close_args), &args);
 }
 
 void nfs_close_current(struct nfs_call *call)

@@ -91,15 +91,17 @@ static int exchange_id(struct nfs_client *client)
     return error;
 }
 
-static void destroy_session(struct nfs_client *client)
+/* Fails only if the server did not answer, since one that refuses does not have the session. */
+static int destroy_session(struct nfs_client *client, int64_t timeout_ns)
 {
     struct lone_op op = {OP_DESTROY_SESSION, XDR_OF(nfs4_sessionid),
                          .arguments = client->sessionid};
+    int error = client->identity.has_session ? run_lone(client, &op, timeout_ns) : 0;
 
-    /* If this fails, the session goes with the lease. */
-    if (client->identity.has_session)
-        run_lone(client, &op, FAREWELL_TIMEOUT_NS);
+    if (error == RPC_BROKEN || error == -ETIMEDOUT)
+        return error;
     client->identity.has_session = false;
+    return 0;
 }
 
 static void adopt_session(struct nfs_client *client, const nfs4_create_session_result *result)
@@ -184,7 +186,7 @@ static int establish(struct nfs_client *client)
 {
     disown_revoked_state(client);
     TRY(exchange_id(client));
-    destroy_session(client);
+    TRY(destroy_session(client, EXCHANGE_TIMEOUT_NS));
     TRY(create_session(client));
     TRY(state_reclaim(client));
     TRY(complete_reclaim(client));
@@ -207,7 +209,8 @@ int session_establish(struct nfs_client *client, struct fault *fault)
         return FAIL(fault, FAULT_UNREACHABLE,
                     "%s stopped answering while an NFS session was being made; check the server",
                     host);
-    if (error == -EACCES || error == -EPERM)
+    if (error == -EACCES || error == -EPERM ||
+        (error == -EPROTO && client->settings.security == RPC_SEC_SYS))
         return FAIL(fault, FAULT_DENIED,
                     "%s refuses this user or security flavour; check sec= and the server's users",
                     host);
@@ -221,8 +224,7 @@ void session_end(struct nfs_client *client)
     struct lone_op op = {OP_DESTROY_CLIENTID, XDR_OF(uint64_t),
                          .arguments = &client->identity.clientid};
 
-    if (!client->identity.has_session)
-        return;
-    destroy_session(client);
-    run_lone(client, &op, FAREWELL_TIMEOUT_NS);
+    /* If these fail, the state goes with the lease. */
+    if (client->identity.has_session && destroy_session(client, FAREWELL_TIMEOUT_NS) == 0)
+        run_lone(client, &op, FAREWELL_TIMEOUT_NS);
 }

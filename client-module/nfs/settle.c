@@ -20,7 +20,7 @@ void call_release_slot(struct nfs_call *call)
     if (call->slot == NFS_NO_SLOT)
         return;
     client->slots[call->slot].state = call->reply_lost ? SLOT_SPOILED : SLOT_FREE;
-    if (call->reply_lost)
+    if (client_count_slots(client, SLOT_SPOILED))
         pthread_cond_signal(&client->wake_keeper);
     call->repeated |= call->reply_lost;
     call->reply_lost = false;
@@ -188,7 +188,6 @@ static void advance_slot(struct nfs_call *call)
     call->reply_lost = false;
     call_release_slot(call);
     client->heard_ns = client->quiet_since_ns;
-    client->giving_up = false;
     if (!(call->flags & NFS_CALL_RECOVERY))
         client->served_ns = client->heard_ns;
     if (call->outcome.sequenced)

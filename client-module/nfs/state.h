@@ -38,6 +38,8 @@ struct nfs_locker {
     uint64_t owner;
     uint64_t number; /* names the lock-owner */
     struct nfs_open *anchor;
+    bool in_doubt;             /* a change was given up, so the server may hold more than ranges */
+    struct lock_range doubted; /* that change */
     /* Under nfs_state.lock. */
     struct nfs_grant grant;
     struct lock_ranges ranges;
@@ -63,6 +65,7 @@ nfs4_owner state_owner(uint64_t number);
 void state_grant(struct nfs_grant *grant, const struct nfs_call *call, nfs4_stateid stateid);
 /* Adds an OPEN of the current file, which the open already knows. */
 void open_add(struct nfs_call *call, struct nfs_open *open, int access, nfs4_claim_kind claim);
+int decode_unused_stateid(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply);
 /* Closes it with the last reference. */
 void open_release(struct nfs_open *open);
 
