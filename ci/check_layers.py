@@ -17,6 +17,8 @@ LAYERS = {
     "format": "",
     "keymgmt": "format",
     "rpcsec_gss": "",
+    "policy": "format rpcsec_gss",
+    "policy/daemon": "format rpcsec_gss policy",
     "client-module/nfs": "rpcsec_gss",
     "client-module/store": "rpcsec_gss client-module/nfs",
     "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
@@ -25,11 +27,12 @@ LAYERS = {
     "client-module/fuse": "client-module/store",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
-    "ganesha-fsal": "format keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
+    "ganesha-fsal": "format policy keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
     "cli/server/process.h": "",
-    "cli": "format keymgmt rpcsec_gss client-module/nfs client-module/store client-module/plain "
+    "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store client-module/plain "
     "client-module/volume client-module/verify client-module/fuse cli/server/process.h",
-    "cli/server": "rpcsec_gss/profile.h cli/command.h cli/options.h cli/server/process.h",
+    "cli/server": "rpcsec_gss/profile.h policy/protocol.h "
+    "cli/command.h cli/options.h cli/server/process.h",
 }
 
 # Libraries whose headers only some folders may include.
@@ -40,7 +43,7 @@ LIBRARIES = {
     "openssl/": "format keymgmt rpcsec_gss",
 }
 
-SERVER_LIBRARIES = ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so")
+SERVER_LIBRARIES = ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so", "policy/rtnfs-policyd")
 KEY_CODE = "keymgmt/libkeymgmt.a"
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 

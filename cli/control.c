@@ -21,26 +21,33 @@
 #define NAME_PREFIX "rtnfs/%u:%u/"
 
 enum {
-    SYNCS_MAX = 16,
+    ERRANDS_MAX = 128,
     SEARCHES_MAX = 3,
-    REQUEST_BYTES_MAX = 64,
     REPLY_BYTES_MAX = 128 * 1024,
     REQUEST_WAIT_MS = 1000,
     ACCEPT_RETRY_MS = 100,
 };
 
+/* Requests of one kind that wait for the server, and are served in turn. */
+struct queue {
+    struct pool *pool;
+    atomic_uint length;
+};
+
 struct control {
     int listener;
     pthread_t thread;
-    struct pool *pool;
     struct control_handlers handlers;
-    atomic_uint syncs;
+    struct queue syncs;
+    struct queue relays;
 };
 
-struct sync_job {
+struct errand {
     struct job job;
-    struct control *control;
+    const struct control_handlers *handlers;
+    struct queue *queue;
     int connection;
+    char request[];
 };
 
 DEFINE_AUTO(FILE, fclose)
@@ -96,44 +103,54 @@ static void answer_errno(int connection, int result)
     answer(connection, json_pack("{si}", "errno", -result));
 }
 
-static void run_sync(struct job *job)
+static void run_errand(struct job *job)
 {
-    AUTO_FREE struct sync_job *sync = (struct sync_job *)job;
-    AUTO_CLOSE int connection = sync->connection;
-    struct control *control = sync->control;
+    AUTO_FREE struct errand *errand = (struct errand *)job;
+    AUTO_CLOSE int connection = errand->connection;
+    const struct control_handlers *handlers = errand->handlers;
 
-    answer_errno(connection, control->handlers.sync(control->handlers.context));
-    control->syncs--;
+    if (strcmp(errand->request, CONTROL_SYNC) == 0)
+        answer_errno(connection, handlers->sync(handlers->context));
+    else
+        answer(connection,
+               handlers->policy(handlers->context,
+                                span_of_text(errand->request + strlen(CONTROL_POLICY))));
+    errand->queue->length--;
 }
 
-/* On another thread, so that status still answers while a sync waits for the server. */
-static int start_sync(struct control *control, int connection)
+/* On another thread, so that status still answers while this waits for the server. */
+static int start_errand(struct control *control, struct queue *queue, int connection,
+                        const char *request)
 {
-    struct sync_job *sync = control->syncs < SYNCS_MAX ? malloc(sizeof *sync) : NULL;
+    const size_t size = strlen(request) + 1;
+    struct errand *errand = queue->length < ERRANDS_MAX ? malloc(sizeof *errand + size) : NULL;
 
-    if (!sync)
+    if (!errand)
         return -EAGAIN;
-    *sync = (struct sync_job){.job.run = run_sync, .control = control, .connection = connection};
-    control->syncs++;
-    pool_submit(control->pool, &sync->job);
+    *errand = (struct errand){{.run = run_errand}, &control->handlers, queue, connection};
+    memcpy(errand->request, request, size);
+    queue->length++;
+    pool_submit(queue->pool, &errand->job);
     return 0;
 }
 
 static void serve_one(struct control *control, int accepted)
 {
     AUTO_CLOSE int connection = accepted;
-    char request[REQUEST_BYTES_MAX + 1] = "";
+    char request[CONTROL_REQUEST_BYTES_MAX + 1] = "";
     int result = -EOPNOTSUPP;
 
     if (!peer_is_trusted(connection, geteuid()) ||
-        receive(connection, REQUEST_WAIT_MS, request, REQUEST_BYTES_MAX) < 0)
+        receive(connection, REQUEST_WAIT_MS, request, CONTROL_REQUEST_BYTES_MAX) < 0)
         return;
     if (strcmp(request, CONTROL_STATUS) == 0) {
         answer(connection, control->handlers.status(control->handlers.context));
         return;
     }
     if (strcmp(request, CONTROL_SYNC) == 0)
-        result = start_sync(control, connection);
+        result = start_errand(control, &control->syncs, connection, request);
+    if (control->handlers.policy && strncmp(request, CONTROL_POLICY, strlen(CONTROL_POLICY)) == 0)
+        result = start_errand(control, &control->relays, connection, request);
     if (result < 0)
         answer_errno(connection, result);
     else
@@ -156,6 +173,13 @@ static void *serve(void *argument)
     }
 }
 
+static void free_pools(struct control *control)
+{
+    pool_free(control->syncs.pool);
+    if (control->relays.pool)
+        pool_free(control->relays.pool);
+}
+
 int control_new(dev_t device, struct control_handlers handlers, struct control **out)
 {
     AUTO_FREE struct control *control = calloc(1, sizeof *control);
@@ -170,10 +194,12 @@ int control_new(dev_t device, struct control_handlers handlers, struct control *
         return -errno;
     control->listener = listener;
     control->handlers = handlers;
-    TRY(pool_new(1, &control->pool));
-    result = thread_start(&control->thread, serve, control);
+    TRY(pool_new(1, &control->syncs.pool));
+    result = pool_new(1, &control->relays.pool);
+    if (result == 0)
+        result = thread_start(&control->thread, serve, control);
     if (result < 0) {
-        pool_free(control->pool);
+        free_pools(control);
         return result;
     }
     listener = -1;
@@ -186,7 +212,7 @@ void control_free(struct control *control)
     shutdown(control->listener, SHUT_RDWR);
     pthread_join(control->thread, NULL);
     close(control->listener);
-    pool_free(control->pool);
+    free_pools(control);
     free(control);
 }
 
@@ -261,11 +287,11 @@ int control_receive(int connection, int timeout_ms, json_t **reply)
     return *reply ? 0 : -EBADMSG;
 }
 
-int control_status(const struct mount_entry *mount, json_t **reply, struct fault *fault)
+int control_ask(const struct mount_entry *mount, const char *request, int timeout_ms,
+                json_t **reply, struct fault *fault)
 {
-    AUTO_CLOSE int connection = control_send(mount, CONTROL_STATUS);
-    int result =
-        connection < 0 ? connection : control_receive(connection, CONTROL_PATIENCE_MS, reply);
+    AUTO_CLOSE int connection = control_send(mount, request);
+    int result = connection < 0 ? connection : control_receive(connection, timeout_ms, reply);
 
     if (result == -ESRCH)
         return FAIL(fault, FAULT_OTHER,
@@ -281,4 +307,9 @@ int control_status(const struct mount_entry *mount, json_t **reply, struct fault
         return FAIL(fault, FAULT_OTHER, "cannot ask the daemon of '%.500s': %s; try again",
                     mount->path, strerror(-result));
     return 0;
+}
+
+int control_status(const struct mount_entry *mount, json_t **reply, struct fault *fault)
+{
+    return control_ask(mount, CONTROL_STATUS, CONTROL_PATIENCE_MS, reply, fault);
 }

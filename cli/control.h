@@ -1,24 +1,28 @@
 /*
  * The local socket on which a mount's daemon takes requests. Its abstract name comes from the
- * mount's device number, so finding it needs no environment. A connection carries one word, and
+ * mount's device number, so finding it needs no environment. A connection carries one request, and
  * one JSON object back. Each side checks the other's uid.
  */
 #pragma once
 
 #include "cli/mount_table.h"
-
-#include <jansson.h>
+#include "common/buffer.h"
+#include "common/json.h"
 
 #define CONTROL_STATUS "status"
-#define CONTROL_SYNC "sync" /* the reply has "errno", which is zero for success */
+#define CONTROL_SYNC "sync"      /* the reply has "errno", which is zero for success */
+#define CONTROL_POLICY "policy " /* followed by a request for the policy service */
 
-DEFINE_AUTO(json_t, json_decref)
+enum {
+    CONTROL_REQUEST_BYTES_MAX = 32 * 1024
+};
 
 /* The daemon's side. */
 
 struct control_handlers {
     json_t *(*status)(void *context); /* must not block */
     int (*sync)(void *context);
+    json_t *(*policy)(void *context, struct span request); /* may be NULL */
     void *context;
 };
 
@@ -43,5 +47,7 @@ pid_t control_peer(int connection);
 /* -ETIMEDOUT leaves the connection usable. -ESRCH if the daemon has gone. */
 MUST_CHECK int control_receive(int connection, int timeout_ms, json_t **reply);
 
-/* A whole status request, with a fault for a daemon that is dead or silent. */
+/* A whole request, with a fault for a daemon that is dead or silent. */
+MUST_CHECK int control_ask(const struct mount_entry *mount, const char *request, int timeout_ms,
+                           json_t **reply, struct fault *fault);
 MUST_CHECK int control_status(const struct mount_entry *mount, json_t **reply, struct fault *fault);

@@ -2,7 +2,9 @@
 
 #include "cli/control.h"
 #include "cli/journal.h"
+#include "cli/relay.h"
 #include "client-module/plain/plain.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -62,7 +64,7 @@ static json_t *last_error_of(const struct nfs_status *nfs)
     char logged[sizeof nfs->last_fault.text];
 
     journal_last_error(logged, sizeof logged);
-    if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || !*logged))
+    if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || nfs->in_trouble || !*logged))
         return json_of_text(nfs->last_fault.text);
     return json_of_text(logged);
 }
@@ -89,6 +91,7 @@ static json_t *report_status(void *context)
         {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
         {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
         {"connected", json_boolean(nfs.connected)},
+        {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
         {"reconnects", json_of_count(nfs.reconnects)},
         {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
         {"open_files", json_of_count(mount.open_files)},
@@ -101,6 +104,13 @@ static json_t *report_status(void *context)
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
     return status;
+}
+
+static json_t *relay_policy(void *context, struct span request)
+{
+    const struct daemon *daemon = context;
+
+    return relay_serve(daemon->share, request);
 }
 
 static int sync_mount(void *context)
@@ -125,7 +135,8 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
-    struct control_handlers handlers = {report_status, sync_mount, daemon};
+    struct control_handlers handlers = {report_status, sync_mount,
+                                        daemon->options->plain ? NULL : relay_policy, daemon};
     struct mount_entry entry;
     int result;
 

@@ -13,6 +13,8 @@ static const struct command commands[] = {
     {"unmount", "write everything out and unmount", command_unmount},
     {"status", "show the state of a mount", command_status},
     {"verify", "read and check a whole volume", command_verify},
+    {"acl", "say who may read and write each block of a file", command_acl},
+    {"group", "manage the groups that ACLs name", command_group},
     {"server", "set up and run a server", command_server},
     {0},
 };

@@ -161,6 +161,32 @@ int mount_table_look_up(const char *path, struct mount_entry *out, struct fault 
     return 0;
 }
 
+static int require_own(const struct mount_entry *mount, const char *path, struct fault *fault)
+{
+    if (geteuid() != 0 && geteuid() != mount->owner)
+        return FAIL(fault, FAULT_DENIED,
+                    "'%.500s' was mounted by user %u; run this as that user or as root", path,
+                    mount->owner);
+    return 0;
+}
+
+int mount_table_find_holder(const char *path, dev_t device, struct mount_entry *out,
+                            struct fault *fault)
+{
+    AUTO(mnt_unref_table) struct libmnt_table *mounts = mnt_new_table_from_file(TABLE_PATH);
+    struct libmnt_fs *mount =
+        mounts ? mnt_table_find_devno(mounts, device, MNT_ITER_BACKWARD) : NULL;
+
+    if (!mount || !is_rtnfs(mount))
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' is not inside an rtnfs mount; 'findmnt -t fuse.rtnfs' lists them",
+                    path);
+    *out = (struct mount_entry){
+        .mounted = true, .is_rtnfs = true, .device = device, .owner = owner_of(mount)};
+    TRY(text_format(out->path, sizeof out->path, "%s", mnt_fs_get_target(mount)));
+    return require_own(out, out->path, fault);
+}
+
 int mount_table_find_own(const char *path, struct mount_entry *out, struct fault *fault)
 {
     TRY(mount_table_look_up(path, out, fault));
@@ -168,11 +194,7 @@ int mount_table_find_own(const char *path, struct mount_entry *out, struct fault
         return FAIL(fault, FAULT_OTHER,
                     "'%.500s' is not an rtnfs mount point; 'findmnt -t fuse.rtnfs' lists them",
                     path);
-    if (geteuid() != 0 && geteuid() != out->owner)
-        return FAIL(fault, FAULT_DENIED,
-                    "'%.500s' was mounted by user %u; run this as that user or as root", path,
-                    out->owner);
-    return 0;
+    return require_own(out, path, fault);
 }
 
 int mount_table_require_free(const char *path, struct mount_entry *out, struct fault *fault)

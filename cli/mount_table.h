@@ -25,3 +25,6 @@ MUST_CHECK int mount_table_require_free(const char *path, struct mount_entry *ou
                                         struct fault *fault);
 /* Fails unless path is an rtnfs mount of the caller's. Root may have anyone's. */
 MUST_CHECK int mount_table_find_own(const char *path, struct mount_entry *out, struct fault *fault);
+/* The same for the mount that holds a path, whose st_dev is given. */
+MUST_CHECK int mount_table_find_holder(const char *path, dev_t device, struct mount_entry *out,
+                                       struct fault *fault);

@@ -103,7 +103,8 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
 {
     struct getopt_tables tables = {0};
     bool seen[OPTIONS_MAX] = {0};
-    size_t wanted = count_words(usage->arguments);
+    size_t wanted = count_words(usage->arguments) - (usage->more != NULL);
+    size_t room = usage->more ? (size_t)argc : wanted;
     size_t given = 0;
 
     build_tables(usage->options, &tables);
@@ -120,7 +121,7 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
         if (code == ':')
             return refuse(usage, "missing value for option", word, fault);
         if (code == ARGUMENT_CODE) {
-            if (given == wanted)
+            if (given == room)
                 return refuse(usage, "unexpected argument", word, fault);
             arguments[given++] = word;
             continue;
@@ -132,13 +133,15 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
         seen[index] = true;
         TRY(apply(usage, &usage->options[index], word, fault));
     }
-    while (optind < argc && given < wanted)
+    while (optind < argc && given < room)
         arguments[given++] = argv[optind++];
     if (optind < argc)
         return refuse(usage, "unexpected argument", argv[optind], fault);
     if (given < wanted)
         return FAIL(fault, FAULT_USAGE, "missing argument; use 'rtnfs %s %s'", usage->command,
                     usage->arguments);
+    if (usage->more)
+        *usage->more = given - wanted;
     return 0;
 }
 
@@ -146,7 +149,7 @@ static int print_commands(const char *group, const struct command *commands)
 {
     printf("Usage: %s COMMAND [ARGUMENTS]\n\nCommands:\n", group);
     for (const struct command *command = commands; command->name; command++)
-        printf("  %-10s %s\n", command->name, command->summary);
+        printf("  %-14s %s\n", command->name, command->summary);
     printf("\n'%s COMMAND --help' describes each.\n", group);
     return OPTIONS_HELPED;
 }

@@ -5,6 +5,7 @@
 #include "common/fault.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Exactly one of flag, text and parse is set. */
 struct option_spec {
@@ -24,6 +25,8 @@ struct usage {
     const char *summary;               /* what the command does */
     const struct option_spec *options; /* may be NULL */
     const char *details;               /* more for --help; may be NULL */
+    /* If set, the last word stands for any number of arguments, up to argc. Gives that number. */
+    size_t *more;
 };
 
 /*

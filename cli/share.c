@@ -59,6 +59,13 @@ const char *share_volume_name(const struct share *share)
     return share->path + 1;
 }
 
+uint16_t share_nfs_port(const struct share *share)
+{
+    if (share->nfs.port)
+        return share->nfs.port;
+    return share->profile_path ? share->profile.nfs_port : NFS_PORT;
+}
+
 /* Key schedules and file contents lie outside the locked memory, so no dump may be taken at all. */
 static int guard_process(struct fault *fault)
 {
@@ -79,8 +86,7 @@ int share_connect(struct share *share, struct fault *fault)
         settings.profile = &share->profile;
     }
     settings.host = share->host;
-    if (!settings.port)
-        settings.port = settings.profile ? share->profile.nfs_port : NFS_PORT;
+    settings.port = share_nfs_port(share);
     if (!settings.connections)
         settings.connections = 1;
     return nfs_client_new(&settings, &share->client, fault);

@@ -38,6 +38,7 @@ struct share {
 /* Checks what the command line gave. A volume's path is one name; a plain export's may be more. */
 MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
 const char *share_volume_name(const struct share *share);
+uint16_t share_nfs_port(const struct share *share);
 
 /* Also readies the process to hold keys and to lose connections. Makes threads, so fork first. */
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);

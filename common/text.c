@@ -4,16 +4,29 @@
 #include <stdio.h>
 #include <string.h>
 
+static const char hex_digits[] = "0123456789abcdef";
+
 void text_hex(const void *data, size_t size, char *out)
 {
-    static const char digits[] = "0123456789abcdef";
     const uint8_t *bytes = data;
 
     for (size_t i = 0; i < size; i++) {
-        *out++ = digits[bytes[i] >> 4];
-        *out++ = digits[bytes[i] & 15];
+        *out++ = hex_digits[bytes[i] >> 4];
+        *out++ = hex_digits[bytes[i] & 15];
     }
     *out = '\0';
+}
+
+int text_unhex(const char *text, void *out, size_t size)
+{
+    uint8_t *bytes = out;
+
+    if (strspn(text, hex_digits) != 2 * size || text[2 * size])
+        return -EINVAL;
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (strchr(hex_digits, text[2 * i]) - hex_digits) << 4 |
+                   (strchr(hex_digits, text[2 * i + 1]) - hex_digits);
+    return 0;
 }
 
 /* The length of the printable UTF-8 character at text (RFC 3629 section 4), or zero. */

@@ -5,6 +5,8 @@
 
 /* Writes 2 * size lower-case digits and a NUL. */
 void text_hex(const void *data, size_t size, char *out);
+/* The reverse. -EINVAL unless the text is exactly that. */
+MUST_CHECK int text_unhex(const char *text, void *out, size_t size);
 
 /* Copies text as valid UTF-8 on one line: other bytes become \xNN. Cuts it to fit. */
 void text_escape(const char *text, char *out, size_t capacity);

@@ -47,6 +47,21 @@ struct place layout_end(uint64_t blocks)
     return (struct place){blocks ? layout_place(0, blocks - 1).at + 1 : 0};
 }
 
+uint64_t layout_blocks_before(struct place place, uint64_t blocks)
+{
+    uint64_t low = 0;
+
+    for (uint64_t high = blocks; low < high;) {
+        uint64_t middle = low + (high - low) / 2;
+
+        if (layout_place(0, middle).at < place.at)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 uint64_t layout_body_bytes(uint64_t blocks, uint32_t spill_bytes)
 {
     return (layout_end(blocks).at + layout_blocks_for(spill_bytes)) * BLOCK_BYTES;

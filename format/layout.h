@@ -40,5 +40,7 @@ unsigned layout_top_count(uint64_t blocks);
 struct place layout_place(unsigned level, uint64_t index);
 /* Just past the last block, where the spill begins. */
 struct place layout_end(uint64_t blocks);
+/* How many of a body's blocks lie before a place. */
+uint64_t layout_blocks_before(struct place place, uint64_t blocks);
 /* The most that a body may hold. It is shorter when it ends in holes. */
 uint64_t layout_body_bytes(uint64_t blocks, uint32_t spill_bytes);

@@ -16,7 +16,7 @@ from support.commands import BUILD, RTNFS, refusal, rtnfs, run
 from support.server import kill_and_wait
 from support.waiting import wait_until
 
-STOPPED = {"nfs": None, "kdc": None}
+STOPPED = {"nfs": None, "kdc": None, "policy": None}
 
 
 def listening(pids):

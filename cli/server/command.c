@@ -4,6 +4,8 @@
 #include "cli/options.h"
 #include "cli/server/create.h"
 #include "cli/server/daemons.h"
+#include "cli/server/policy.h"
+#include "cli/server/realm.h"
 #include "cli/server/users.h"
 #include "common/text.h"
 
@@ -39,14 +41,14 @@ static int server_init(int argc, char **argv, struct fault *fault)
     const struct option_spec options[] = {
         {"listen", 0, "ADDR", "a numeric address, or 0.0.0.0 for all (default 127.0.0.1)",
          .text = &listen},
-        {"port", 0, "N", "NFS listens on N and the KDC on N+1 (default 2049)", .text = &port},
+        {"port", 0, "N", "NFS takes N, the KDC N+1 and policy N+2 (default 2049)", .text = &port},
         {"plain", 0, NULL, "also export /plain, with no encryption, for comparison",
          .flag = &settings.plain},
         {0},
     };
-    const struct usage usage = {"server init", "DIR",
-                                "Writes a Kerberos realm and an export into a new or empty folder.",
-                                options, "The settings can be changed later in DIR/server.conf."};
+    const struct usage usage = {
+        "server init", "DIR", "Writes a Kerberos realm and an export into a new or empty folder.",
+        options, .details = "The settings can be changed later in DIR/server.conf."};
 
     TRY(begin(&usage, argc, argv, &path, fault));
     if (listen)
@@ -104,7 +106,8 @@ static int server_status(int argc, char **argv, struct fault *fault)
         {0},
     };
     const struct usage usage = {"server status", "DIR", "Shows which daemons are running.", options,
-                                "Without --json, the exit code is 5 unless all of them are."};
+                                .details =
+                                    "Without --json, the exit code is 5 unless all of them are."};
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
@@ -146,7 +149,24 @@ static int server_add_user(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE, "the user needs a profile; add --profile FILE");
     TRY(make_absolute(profile, profile_path, fault));
     TRY(open_to_change(&folder, arguments[0], fault));
-    return user_add(&folder, arguments[1], profile_path, reissue, fault);
+    TRY(user_add(&folder, arguments[1], profile_path, reissue, fault));
+    return policy_prepare(fault);
+}
+
+static int server_backup_policy(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "server backup-policy", "DIR FILE",
+        .summary = "Copies all block ACLs and groups to a new file, even while the server runs."};
+    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    char path[PATH_MAX];
+
+    TRY(begin(&usage, argc, argv, arguments, fault));
+    TRY(make_absolute(arguments[1], path, fault));
+    TRY(open_to_change(&folder, arguments[0], fault));
+    TRY(realm_configure(&folder, fault));
+    return policy_back_up(path, fault);
 }
 
 int command_server(int argc, char **argv, struct fault *fault)
@@ -158,6 +178,7 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"status", "show which daemons are running", server_status},
         {"run", "run it in the foreground", server_run},
         {"add-user", "add a user and write their profile", server_add_user},
+        {"backup-policy", "copy the block ACLs and groups", server_backup_policy},
         {0},
     };
 

@@ -1,6 +1,7 @@
 #include "cli/server/daemons.h"
 
 #include "cli/server/ganesha.h"
+#include "cli/server/policy.h"
 #include "cli/server/probe.h"
 #include "cli/server/realm.h"
 #include "common/clock.h"
@@ -32,6 +33,7 @@ static const struct daemon {
     int (*probe)(const struct folder *, struct fault *);
 } daemons[] = {
     {"kdc", PORT_KDC, kdc_launch, probe_kdc},
+    {"policy", PORT_POLICY, policy_launch, probe_policy},
     {"nfs", PORT_NFS, ganesha_launch, probe_nfs},
 };
 
@@ -160,6 +162,7 @@ static int start_all(const struct folder *folder, bool attached, struct children
         (void)!truncate("journal/spare", 0);
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
+    TRY(policy_prepare(fault));
     for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++)
         result = start_one(folder, &daemons[i], attached, &children->of[i], fault);
     if (result < 0)

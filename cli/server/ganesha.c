@@ -1,5 +1,6 @@
 #include "cli/server/ganesha.h"
 
+#include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/users.h"
 #include "common/clock.h"
@@ -8,7 +9,6 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -55,34 +55,19 @@ static int link_plugin(const char *name, const char *target, struct fault *fault
     return 0;
 }
 
-static int link_library(const char *bin, const struct library *library, struct fault *fault)
-{
-    const char *const places[] = {library->built_in, "../lib/rtnfs"};
-    char path[PATH_MAX];
-
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (text_format(path, sizeof path, "%s/%s/%s", bin, places[i], library->name) == 0 &&
-            access(path, R_OK) == 0)
-            return link_plugin(library->name, path, fault);
-    return FAIL(fault, FAULT_OTHER, "%s is missing from %s/%s; build or install rtnfs again",
-                library->name, bin, places[1]);
-}
-
 static int link_plugins(struct fault *fault)
 {
     static const char vfs[] = GANESHA_PLUGINS "/libfsalvfs.so";
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    const char *bin;
+    char path[PATH_MAX];
 
-    if (!self)
-        return FAIL(fault, FAULT_OTHER, "cannot find the rtnfs executable; mount /proc");
     if (access(vfs, R_OK))
         return FAIL(fault, FAULT_OTHER,
                     "%s is not installed; run `apt-get install nfs-ganesha-vfs`", vfs);
     TRY(folder_make(PLUGINS, 0700, fault));
-    bin = dirname(self);
-    for (size_t i = 0; i < COUNT_OF(libraries); i++)
-        TRY(link_library(bin, &libraries[i], fault));
+    for (size_t i = 0; i < COUNT_OF(libraries); i++) {
+        TRY(installed_find(libraries[i].name, libraries[i].built_in, path, fault));
+        TRY(link_plugin(libraries[i].name, path, fault));
+    }
     return link_plugin("libfsalvfs.so", vfs, fault);
 }
 
@@ -257,6 +242,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
     const char *const environment[] = {
         REALM_ENVIRONMENT,
         users,
+        "RTNFS_POLICY=" POLICY_FOLDER,
         "LD_PRELOAD=" PRELOAD_FIRST PLUGINS "/librtnfs-hook.so " PLUGINS "/librtnfs-bind.so",
         /* Or else malloc maps, faults in and unmaps the buffer of every large request. */
         "MALLOC_MMAP_THRESHOLD_=16777216",

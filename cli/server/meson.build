@@ -28,6 +28,7 @@ server_commands = declare_dependency(
     'daemons.c',
     'folder.c',
     'ganesha.c',
+    'policy.c',
     'probe.c',
     'process.c',
     'realm.c',

@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "policy/protocol.h"
 
 #include <netdb.h>
 #include <stdio.h>
@@ -134,6 +135,22 @@ int probe_kdc(const struct folder *folder, struct fault *fault)
     (void)fault;
     TRY(exchange(folder, PORT_KDC, span_of(reserved_length, sizeof reserved_length), reply, &in));
     return reader_u8(&in, &tag) == 0 && tag == KRB_ERROR_TAG ? 0 : -EAGAIN;
+}
+
+/* A call with no credential is refused, but only by a service that has opened its database. */
+int probe_policy(const struct folder *folder, struct fault *fault)
+{
+    const uint32_t call[11] = {0x80000000 | 40, 1, 0, 2, POLICY_PROGRAM, POLICY_VERSION};
+    uint8_t buffer[MESSAGE_MAX];
+    struct writer out = writer_of(buffer, sizeof buffer);
+    struct reader in;
+    uint32_t xid;
+
+    (void)fault;
+    for (size_t i = 0; i < COUNT_OF(call); i++)
+        writer_u32(&out, call[i]);
+    TRY(exchange(folder, PORT_POLICY, writer_span(&out), buffer, &in));
+    return reader_u32(&in, &xid) == 0 && xid == call[1] ? 0 : -EAGAIN;
 }
 
 enum {

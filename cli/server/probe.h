@@ -12,4 +12,5 @@ MUST_CHECK int probe_bound_address(const struct folder *folder, enum port_offset
 
 /* These return -EAGAIN, and leave the fault alone, while the daemon does not answer. */
 MUST_CHECK int probe_kdc(const struct folder *folder, struct fault *fault);
+MUST_CHECK int probe_policy(const struct folder *folder, struct fault *fault);
 MUST_CHECK int probe_nfs(const struct folder *folder, struct fault *fault);

@@ -5,7 +5,7 @@
 #include "common/text.h"
 
 #include <fcntl.h>
-#include <limits.h>
+#include <libgen.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -20,12 +20,30 @@ enum {
     EXIT_NOT_RUN = 127
 };
 
+int installed_find(const char *name, const char *built_in, char out[PATH_MAX], struct fault *fault)
+{
+    const char *const places[] = {built_in, "../lib/rtnfs"};
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    const char *bin = self ? dirname(self) : NULL;
+
+    if (!bin)
+        return FAIL(fault, FAULT_OTHER, "cannot find the rtnfs executable; mount /proc");
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (text_format(out, PATH_MAX, "%s/%s/%s", bin, places[i], name) == 0 &&
+            access(out, R_OK) == 0)
+            return 0;
+    return FAIL(fault, FAULT_OTHER, "%s is missing from %s/%s; build or install rtnfs again", name,
+                bin, places[1]);
+}
+
 /* PATH is no guide: under su and cron it lacks sbin, where the KDC lives. */
 static int locate(const char *name, const char *package, char out[PATH_MAX], struct fault *fault)
 {
     static const char *const places[] = {"/usr/sbin", "/usr/bin", "/usr/local/sbin",
                                          "/usr/local/bin"};
 
+    if (*name == '/')
+        return text_format(out, PATH_MAX, "%s", name);
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (text_format(out, PATH_MAX, "%s/%s", places[i], name) == 0 && access(out, X_OK) == 0)
             return 0;

@@ -7,12 +7,13 @@
 #include "common/cleanup.h"
 #include "common/fault.h"
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
 struct program {
     const char *package;            /* the Debian package that has it */
-    const char *const *arguments;   /* ends with NULL; the first is a bare name */
+    const char *const *arguments;   /* ends with NULL; the first is a bare name or absolute */
     const char *const *environment; /* NAME=VALUE, added to ours; ends with NULL */
 };
 
@@ -26,6 +27,10 @@ struct process {
     {                                                                                              \
         .pidfd = -1                                                                                \
     }
+
+/* One of rtnfs's own files. built_in is where it lies in a build tree, seen from the executable. */
+MUST_CHECK int installed_find(const char *name, const char *built_in, char out[PATH_MAX],
+                              struct fault *fault);
 
 /* Fails with the package to install. */
 MUST_CHECK int program_require(const char *name, const char *package, struct fault *fault);

@@ -78,7 +78,7 @@ static int kadmin(const char *const words[4], struct fault *fault)
     return program_run(&(struct program){"krb5-admin-server", arguments, environment}, "", fault);
 }
 
-static int export_new_keys(const char *principal, const char *keytab, struct fault *fault)
+int realm_export_keys(const char *principal, const char *keytab, struct fault *fault)
 {
     struct fault absent;
 
@@ -116,7 +116,7 @@ int realm_create(const struct folder *folder, struct fault *fault)
     TRY(folder_write(NAME_FILE, fault, "RTNFS-%08X\n", suffix));
     TRY(realm_configure(folder, fault));
     TRY(create_database(fault));
-    return export_new_keys("nfs/" REALM_HOST, REALM_KEYTAB, fault);
+    return realm_export_keys("nfs/" REALM_HOST, REALM_KEYTAB, fault);
 }
 
 static int take_keytab(struct profile *out, struct fault *fault)
@@ -140,7 +140,7 @@ int realm_issue(const struct folder *folder, const char *user, struct profile *o
     out->kdc_port = folder->settings.port + PORT_KDC;
     out->policy_port = folder->settings.port + PORT_POLICY;
     TRY(realm_configure(folder, fault));
-    TRY(export_new_keys(out->principal, NEW_KEYTAB, fault));
+    TRY(realm_export_keys(out->principal, NEW_KEYTAB, fault));
     return take_keytab(out, fault);
 }
 

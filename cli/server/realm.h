@@ -17,6 +17,9 @@
 
 MUST_CHECK int realm_create(const struct folder *folder, struct fault *fault);
 
+/* Gives a principal new keys, making it if need be, and writes them to a new keytab. */
+MUST_CHECK int realm_export_keys(const char *principal, const char *keytab, struct fault *fault);
+
 /* Gives the user new keys, which makes any older profile useless. The name must be valid. */
 MUST_CHECK int realm_issue(const struct folder *folder, const char *user, struct profile *out,
                            struct fault *fault);

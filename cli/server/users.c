@@ -7,14 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Above the ranges of login accounts, subuids and systemd's containers, and below 2^31. */
-enum {
-    FIRST_ID = 1900000000,
-    LAST_ID = 1999999999
-};
 enum {
     USER_NAME_MAX = 64,
-    TABLE_MAX = 4 << 20,
     ROW_MAX = 256
 };
 
@@ -40,7 +34,7 @@ struct survey {
 
 static struct survey survey_table(const char *table, const char *name)
 {
-    struct survey survey = {.next_id = FIRST_ID};
+    struct survey survey = {.next_id = USER_FIRST_ID};
     size_t name_size = strlen(name);
 
     for (const char *word = table; *(word += strspn(word, " \t\r\n"));) {
@@ -51,7 +45,7 @@ static struct survey survey_table(const char *table, const char *name)
         if (strncmp(word, name, name_size) == 0 && word[name_size] == '@')
             survey.found = true;
         if (text_format(digits, sizeof digits, "%.*s", (int)size, word) == 0 &&
-            text_number(digits, survey.next_id, LAST_ID, &id) == 0)
+            text_number(digits, survey.next_id, USER_LAST_ID, &id) == 0)
             survey.next_id = id + 1;
         word += size;
     }
@@ -82,7 +76,7 @@ int user_add(const struct folder *folder, const char *name, const char *profile_
     size_t size;
     int result;
 
-    TRY(folder_read(USERS_FILE, TABLE_MAX, &table, fault));
+    TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, &table, fault));
     size = strlen(table);
     survey = survey_table(table, name);
     if (survey.found && !reissue)
@@ -91,7 +85,7 @@ int user_add(const struct folder *folder, const char *name, const char *profile_
     if (!survey.found && reissue)
         return FAIL(fault, FAULT_OTHER, "there is no user %s; to add one, leave out --reissue",
                     name);
-    if (!reissue && (size > TABLE_MAX - ROW_MAX || survey.next_id > LAST_ID))
+    if (!reissue && (size > USER_TABLE_BYTES_MAX - ROW_MAX || survey.next_id > USER_LAST_ID))
         return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
     TRY(check_destination(profile_path, reissue, fault));
     TRY(realm_issue(folder, name, &profile, fault));

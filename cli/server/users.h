@@ -5,6 +5,13 @@
 
 #define USERS_FILE "users"
 
+enum {
+    /* Above the ranges of login accounts, subuids and systemd's containers, and below 2^31. */
+    USER_FIRST_ID = 1900000000,
+    USER_LAST_ID = 1999999999,
+    USER_TABLE_BYTES_MAX = 4 << 20,
+};
+
 MUST_CHECK int user_check_name(const char *name, struct fault *fault);
 
 /*

@@ -1,4 +1,4 @@
-"""A real KDC and Ganesha, run by `rtnfs server`."""
+"""A real KDC, policy service and Ganesha, run by `rtnfs server`."""
 
 import json
 import os
@@ -70,7 +70,7 @@ class Server:
         self.kdc_port = self.port + 1
         self.users = {}
         self._expected = {}
-        self._log_checked = 0
+        self._log_checked = {"nfs": 0, "policy": 0}
         rtnfs("server", "init", self.dir, "--port", self.port, *options)
 
     @property
@@ -98,7 +98,7 @@ class Server:
         path.write_text(text)
 
     def pids(self):
-        """Map "nfs" and "kdc" to a pid, or to None."""
+        """Map "nfs", "kdc" and "policy" to a pid, or to None."""
         return json.loads(rtnfs("server", "status", self.dir, "--json").stdout)["pids"]
 
     def start(self, env=None):
@@ -124,13 +124,16 @@ class Server:
 
     def check(self):
         """Fail on a new sanitizer report or a dead daemon, leaving the server fit for more."""
-        log = self.log()
-        news, self._log_checked = log[self._log_checked :], len(log)
+        news = ""
+        for daemon, checked in self._log_checked.items():
+            log = self.log(daemon)
+            news += log[checked:]
+            self._log_checked[daemon] = len(log)
         alive = self.pids() if self._expected else {}
         dead = [name for name, pid in self._expected.items() if alive[name] != pid]
         if dead:
             self.start()
-        assert_no_report(news, "Ganesha")
+        assert_no_report(news, "the server")
         assert not dead, f"the server's {dead} died:\n{news[-4000:]}"
 
     def close(self):

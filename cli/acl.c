@@ -1,0 +1,307 @@
+/* rtnfs acl: who owns, reads and writes each block of a file. */
+#include "cli/acl_print.h"
+#include "cli/acl_words.h"
+#include "cli/command.h"
+#include "cli/options.h"
+#include "cli/relay.h"
+#include "client-module/store/store.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "policy/json.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <time.h>
+
+enum takes {
+    TAKES_RANGE = 1,
+    TAKES_UNTIL = 2,
+    TAKES_JSON = 4,
+    TAKES_MANY = 8, /* any number of arguments after PATH */
+};
+
+/* One run of a subcommand. */
+struct acl_command {
+    const char **arguments; /* PATH first */
+    size_t more;            /* with TAKES_MANY, how many follow it */
+    bool as_json;
+    json_t *request;
+
+    struct file_identity file;
+    uint64_t blocks;
+    mode_t mode;
+    json_t *reply;
+};
+
+static void acl_command_clear(struct acl_command *command)
+{
+    free(command->arguments);
+    json_decref(command->request);
+    json_decref(command->reply);
+}
+
+static int add_range(json_t *request, const char *blocks, const char *bytes, struct fault *fault)
+{
+    struct block_range range;
+
+    if (blocks && bytes)
+        return FAIL(fault, FAULT_USAGE, "both --blocks and --bytes are given; choose one");
+    if (!blocks && !bytes)
+        return 0;
+    TRY(blocks ? words_blocks(blocks, &range, fault) : words_bytes(bytes, &range, fault));
+    json_t *pair = json_pack("[II]", (json_int_t)range.first, (json_int_t)range.last);
+    return json_object_set_new(request, "blocks", pair) ? -ENOMEM : 0;
+}
+
+static int add_until(json_t *request, const char *text, struct fault *fault)
+{
+    int64_t until;
+
+    if (!text)
+        return 0;
+    TRY(words_time(text, time(NULL), &until, fault));
+    return json_object_set_new(request, "until", json_integer(until)) ? -ENOMEM : 0;
+}
+
+static int parse(struct acl_command *command, struct usage usage, unsigned takes, int argc,
+                 char **argv, struct fault *fault)
+{
+    const char *blocks = NULL;
+    const char *bytes = NULL;
+    const char *until = NULL;
+    struct option_spec specs[5] = {0};
+    struct option_spec *next = specs;
+
+    if (takes & TAKES_RANGE) {
+        *next++ = (struct option_spec){"blocks", 0, "A-B", "these 4 KiB blocks, counted from 0",
+                                       .text = &blocks};
+        *next++ = (struct option_spec){"bytes", 0, "A-B", "these bytes, which must be whole blocks",
+                                       .text = &bytes};
+        usage.details = "A range includes both ends. Without one, the whole file is meant, however "
+                        "it grows.\nWHO is a user or @GROUP. RIGHT is read, or write, which "
+                        "includes read.";
+    }
+    if (takes & TAKES_UNTIL)
+        *next++ = (struct option_spec){
+            "until", 0, "TIME", "when the entries expire: 2031-05-30T17:00+02:00, or 90m, 3d",
+            .text = &until};
+    if (takes & TAKES_JSON)
+        *next++ = (struct option_spec){"json", .help = "print one JSON object",
+                                       .flag = &command->as_json};
+    usage.options = specs;
+    usage.more = takes & TAKES_MANY ? &command->more : NULL;
+    command->arguments = calloc(argc + 2, sizeof *command->arguments);
+    command->request = json_pack("{ss}", "op", argv[0]);
+    if (!command->arguments || !command->request)
+        return -ENOMEM;
+    TRY(options_parse(&usage, argc, argv, command->arguments, fault));
+    TRY(add_range(command->request, blocks, bytes, fault));
+    return add_until(command->request, until, fault);
+}
+
+static int decode_identity(struct span value, struct acl_command *command)
+{
+    struct reader in = reader_of(value);
+    struct file_identity *file = &command->file;
+
+    TRY(reader_copy(&in, file->volume_id, VOLUME_ID_BYTES));
+    TRY(reader_copy(&in, file->object_id, OBJECT_ID_BYTES));
+    TRY(reader_u64(&in, &command->blocks));
+    return text_format(file->principal, sizeof file->principal, "%.*s", (int)in.rest.size,
+                       (const char *)in.rest.data);
+}
+
+static int fail_to_reach(const char *path, struct fault *fault)
+{
+    return FAIL(fault, errno == EACCES ? FAULT_DENIED : FAULT_OTHER,
+                "cannot reach '%.500s': %s; check the path", path, strerror(errno));
+}
+
+static int identify(struct acl_command *command, struct mount_entry *mount, struct fault *fault)
+{
+    const char *path = command->arguments[0];
+    uint8_t value[IDENTITY_BYTES_MAX + sizeof command->blocks];
+    struct stat status;
+
+    if (stat(path, &status))
+        return fail_to_reach(path, fault);
+    TRY(mount_table_find_holder(path, status.st_dev, mount, fault));
+    if (!S_ISREG(status.st_mode))
+        return FAIL(fault, FAULT_OTHER, "'%.500s' is %s; only regular files take rules", path,
+                    S_ISDIR(status.st_mode) ? "a directory" : "a special file");
+    command->mode = status.st_mode;
+    ssize_t size = getxattr(path, STORE_IDENTITY_XATTR, value, sizeof value);
+    if (size < 0 && (errno == ENODATA || errno == ENOTSUP))
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' is on a plain mount; only files in an encrypted volume take rules",
+                    path);
+    return size < 0 ? fail_to_reach(path, fault) : decode_identity(span_of(value, size), command);
+}
+
+static int ask(struct acl_command *command, struct fault *fault)
+{
+    struct mount_entry mount;
+
+    TRY(identify(command, &mount, fault));
+    if (json_object_set_new(command->request, "file", json_of_identity(&command->file)) ||
+        json_object_set_new(command->request, "length", json_integer((json_int_t)command->blocks)))
+        return -ENOMEM;
+    return relay_ask(&mount, command->request, &command->reply, fault);
+}
+
+static int ask_with_entries(struct acl_command *command, const char *default_right,
+                            struct fault *fault)
+{
+    json_t *entries = json_array();
+
+    if (json_object_set_new(command->request, "entries", entries))
+        return -ENOMEM;
+    if (default_right && !command->more)
+        return FAIL(fault, FAULT_USAGE, "missing argument; name a user or a @group after PATH");
+    for (size_t i = 1; i <= command->more; i++)
+        TRY(words_entry(command->arguments[i], default_right, entries, fault));
+    return ask(command, fault);
+}
+
+static int ask_about_someone(struct acl_command *command, struct fault *fault)
+{
+    if (json_object_set_new(command->request, "who", json_string(command->arguments[1])))
+        return FAIL(fault, FAULT_USAGE, "the name is not UTF-8 text; check it");
+    return ask(command, fault);
+}
+
+static int acl_set(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "acl set", "PATH [WHO:RIGHT...]",
+        .summary =
+            "Replaces the ACL of blocks that you own. With no entries, only you have access."};
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
+    if (!command.more && json_object_get(command.request, "until"))
+        return FAIL(fault, FAULT_USAGE, "--until ends entries, and there are none; leave it out");
+    return ask_with_entries(&command, NULL, fault);
+}
+
+static int acl_grant(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {"acl grant", "PATH WHO[:RIGHT]...",
+                                .summary =
+                                    "Adds to the ACL of blocks that you own, which then no "
+                                    "longer follow the mode bits.\nThe default right is read."};
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
+    return ask_with_entries(&command, "read", fault);
+}
+
+static int acl_revoke(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {"acl revoke", "PATH WHO[:RIGHT]...",
+                                .summary = "Takes entries out of the ACL of blocks that you own. "
+                                           "WHO:write leaves them read."};
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
+    if (json_object_get(command.request, "until"))
+        return FAIL(fault, FAULT_USAGE,
+                    "a revocation is at once and for good; to end a right later, grant it again "
+                    "with --until");
+    TRY(ask_with_entries(&command, "read", fault));
+    const json_t *by_mode = json_object_get(command.reply, "by_mode");
+    if (by_mode)
+        log_warning("block %lld has no ACL, so the mode bits still decide there; to override them, "
+                    "use 'rtnfs acl set'",
+                    json_integer_value(by_mode));
+    return 0;
+}
+
+static int run_bare(struct usage usage, int argc, char **argv, struct fault *fault)
+{
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_RANGE, argc, argv, fault));
+    return command.arguments[1] ? ask_about_someone(&command, fault) : ask(&command, fault);
+}
+
+static int acl_clear(int argc, char **argv, struct fault *fault)
+{
+    return run_bare(
+        (struct usage){"acl clear", "PATH",
+                       .summary = "Makes blocks that you own follow the mode bits again."},
+        argc, argv, fault);
+}
+
+static int acl_give(int argc, char **argv, struct fault *fault)
+{
+    return run_bare((struct usage){"acl give", "PATH WHO",
+                                   .summary = "Offers your blocks to a user, who owns them once "
+                                              "they accept.\nTo withdraw an offer, name yourself."},
+                    argc, argv, fault);
+}
+
+static int acl_accept(int argc, char **argv, struct fault *fault)
+{
+    return run_bare((struct usage){"acl accept", "PATH",
+                                   .summary = "Takes over blocks that are on offer to you. Without "
+                                              "a range, it takes all of those."},
+                    argc, argv, fault);
+}
+
+static int print(const struct acl_command *command, const json_t *result,
+                 void (*as_text)(const json_t *))
+{
+    if (!result)
+        return -EBADMSG;
+    (command->as_json ? relay_print_json : as_text)(result);
+    return 0;
+}
+
+static int acl_show(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {"acl show", "PATH", .summary = "Lists the rules of a file."};
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_JSON, argc, argv, fault));
+    TRY(ask(&command, fault));
+    AUTO(json_decref)
+    json_t *shown = json_pack("{sosssIsO}", "file", json_of_identity(&command.file), "owner",
+                              command.file.principal, "blocks", (json_int_t)command.blocks, "rules",
+                              json_object_get(command.reply, "items"));
+    return print(&command, shown, acl_print_rules);
+}
+
+static int acl_explain(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "acl explain", "PATH WHO",
+        .summary = "Says what WHO may do with each block, and which rule decides it."};
+    SCOPED(acl_command_clear) struct acl_command command = {0};
+
+    TRY(parse(&command, usage, TAKES_RANGE | TAKES_JSON, argc, argv, fault));
+    TRY(ask_about_someone(&command, fault));
+    AUTO(json_decref)
+    json_t *explained = json_pack("{sOsO}", "who", json_object_get(command.reply, "who"), "ranges",
+                                  json_object_get(command.reply, "items"));
+    acl_apply_mode(explained, command.file.principal, command.mode);
+    return print(&command, explained, acl_print_decisions);
+}
+
+int command_acl(int argc, char **argv, struct fault *fault)
+{
+    static const struct command commands[] = {
+        {"set", "replace the ACL of some blocks", acl_set},
+        {"grant", "add to it", acl_grant},
+        {"revoke", "take from it", acl_revoke},
+        {"clear", "go back to the mode bits", acl_clear},
+        {"show", "list a file's rules", acl_show},
+        {"explain", "say what someone may do, and why", acl_explain},
+        {"give", "offer blocks to a new owner", acl_give},
+        {"accept", "become the owner of offered blocks", acl_accept},
+        {0},
+    };
+
+    return options_dispatch("rtnfs acl", commands, argc, argv, fault);
+}

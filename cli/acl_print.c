@@ -1,0 +1,128 @@
+#include "cli/acl_print.h"
+
+#include "cli/relay.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool field_is(const json_t *object, const char *key, const char *text)
+{
+    const char *value = json_string_value(json_object_get(object, key));
+
+    return value && strcmp(value, text) == 0;
+}
+
+static void print_field(const char *before, const json_t *object, const char *key)
+{
+    fputs(before, stdout);
+    relay_print_name(json_object_get(object, key));
+}
+
+static void print_blocks(const json_t *item)
+{
+    const json_t *last = json_object_get(item, "last");
+
+    printf("blocks %lld-", json_integer_value(json_object_get(item, "first")));
+    if (json_is_integer(last))
+        printf("%lld", json_integer_value(last));
+    else
+        fputs("end", stdout);
+}
+
+static void print_entry(const json_t *entry)
+{
+    print_field("", entry, "who");
+    print_field(":", entry, "right");
+    if (json_is_string(json_object_get(entry, "until")))
+        print_field(json_is_true(json_object_get(entry, "expired")) ? " expired " : " until ",
+                    entry, "until");
+}
+
+static void print_acl(const json_t *acl)
+{
+    if (!json_array_size(acl))
+        fputs(json_is_array(acl) ? "owner only" : "mode bits", stdout);
+    for (size_t i = 0; i < json_array_size(acl); i++) {
+        fputs(i ? ", " : "", stdout);
+        print_entry(json_array_get(acl, i));
+    }
+}
+
+void acl_print_rules(const json_t *shown)
+{
+    const json_t *rules = json_object_get(shown, "rules");
+
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        const json_t *rule = json_array_get(rules, i);
+
+        print_blocks(rule);
+        print_field(": owner ", rule, "owner");
+        if (json_is_string(json_object_get(rule, "offered_to")))
+            print_field(", offered to ", rule, "offered_to");
+        fputs("; ", stdout);
+        print_acl(json_object_get(rule, "acl"));
+        putchar('\n');
+    }
+    print_field(json_array_size(rules) ? "other blocks: owner " : "no rules: owner ", shown,
+                "owner");
+    puts("; mode bits");
+}
+
+/* On the server, the creator's bits are always open, and each user has a group of their own. */
+void acl_apply_mode(json_t *explained, const char *creator, mode_t mode)
+{
+    const json_t *ranges = json_object_get(explained, "ranges");
+    const mode_t bits = field_is(explained, "who", creator) ? S_IRWXO : mode;
+    const char *right = bits & S_IROTH ? "read" : "none";
+
+    if (bits & S_IWOTH)
+        right = bits & S_IROTH ? "write" : "write only";
+    for (size_t i = 0; i < json_array_size(ranges); i++)
+        if (field_is(json_array_get(ranges, i), "reason", "mode"))
+            json_object_set_new(json_array_get(ranges, i), "right", json_string(right));
+    json_object_set_new(explained, "mode", json_sprintf("%04o", mode & ALLPERMS));
+}
+
+static void print_reason(const json_t *explained, const json_t *range)
+{
+    const json_t *rule = json_object_get(range, "rule");
+
+    if (field_is(range, "reason", "mode")) {
+        print_field("by the mode bits ", explained, "mode");
+        fputs(", since there is no ACL", stdout);
+        return;
+    }
+    if (field_is(range, "reason", "owner")) {
+        fputs("as the owner", stdout);
+        return;
+    }
+    if (field_is(range, "reason", "entry")) {
+        fputs("by ", stdout);
+        print_entry(json_object_get(range, "entry"));
+    } else {
+        fputs("with no live entry", stdout);
+    }
+    fputs(" in the rule for ", stdout);
+    print_blocks(rule);
+    if (!field_is(range, "reason", "entry")) {
+        fputs(" (", stdout);
+        print_acl(json_object_get(rule, "acl"));
+        putchar(')');
+    }
+}
+
+void acl_print_decisions(const json_t *explained)
+{
+    const json_t *ranges = json_object_get(explained, "ranges");
+
+    for (size_t i = 0; i < json_array_size(ranges); i++) {
+        const json_t *range = json_array_get(ranges, i);
+
+        print_blocks(range);
+        print_field(": ", range, "right");
+        fputs(", ", stdout);
+        print_reason(explained, range);
+        putchar('\n');
+    }
+}

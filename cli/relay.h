@@ -1,0 +1,19 @@
+/* Requests to the policy service, which a mount's daemon makes with the mount's credentials. */
+#pragma once
+
+#include "cli/control.h"
+#include "cli/share.h"
+
+/* The daemon's side. Blocks for a bounded time, and returns a reply even for a failure. */
+json_t *relay_serve(const struct share *share, struct span request);
+
+/*
+ * The command's side. Makes the request, again for each further page, and gives one reply with all
+ * the items. The request may be NULL, which means that a name in it was not text.
+ */
+MUST_CHECK int relay_ask(const struct mount_entry *mount, json_t *request, json_t **reply,
+                         struct fault *fault);
+
+void relay_print_json(const json_t *value);
+/* Prints a name from a reply, which stays on one line whatever it holds. */
+void relay_print_name(const json_t *name);

@@ -1,0 +1,117 @@
+#include "cli/server/policy.h"
+
+#include "cli/server/realm.h"
+#include "cli/server/users.h"
+#include "common/files.h"
+#include "common/text.h"
+#include "policy/protocol.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* The service can read its folder, and change nothing but its state. */
+#define STATE POLICY_FOLDER "/" POLICY_STATE
+#define KEYTAB POLICY_FOLDER "/keytab"
+#define NEW_KEYTAB "run/policy.keytab"
+
+enum {
+    SERVICE_ID = USER_FIRST_ID - 1
+};
+
+static int fail_to_prepare(const char *path, int error, struct fault *fault)
+{
+    return FAIL(fault, FAULT_OTHER, "cannot prepare the server's %s: %s; check its disk", path,
+                strerror(error));
+}
+
+/* A key of its own, since whoever has Ganesha's can pass for any user there. */
+static int make_key(struct fault *fault)
+{
+    if (access(KEYTAB, F_OK)) {
+        TRY(realm_export_keys(POLICY_SERVICE_NAME "/" REALM_HOST, NEW_KEYTAB, fault));
+        if (rename(NEW_KEYTAB, KEYTAB))
+            return fail_to_prepare(KEYTAB, errno, fault);
+    }
+    return chown(KEYTAB, 0, SERVICE_ID) || chmod(KEYTAB, 0640)
+               ? fail_to_prepare(KEYTAB, errno, fault)
+               : 0;
+}
+
+static int copy_users(struct fault *fault)
+{
+    static const char copy[] = POLICY_FOLDER "/" USERS_FILE;
+    AUTO_FREE char *table = NULL;
+    AUTO_FREE char *old = NULL;
+    struct fault absent;
+
+    TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, &table, fault));
+    if (folder_read(copy, USER_TABLE_BYTES_MAX, &old, &absent) == 0 && strcmp(old, table) == 0)
+        return 0;
+    int result = file_replace(copy, span_of_text(table), 0644);
+    return result < 0 ? fail_to_prepare(copy, -result, fault) : 0;
+}
+
+int policy_prepare(struct fault *fault)
+{
+    TRY(folder_make(POLICY_FOLDER, 0750, fault));
+    TRY(folder_make(STATE, 0700, fault));
+    if (chown(POLICY_FOLDER, 0, SERVICE_ID) || chown(STATE, SERVICE_ID, SERVICE_ID))
+        return fail_to_prepare(POLICY_FOLDER, errno, fault);
+    TRY(make_key(fault));
+    return copy_users(fault);
+}
+
+/* What root has put there, such as a restored database. The service is not running. */
+static int hand_over(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)place;
+    if (status->st_uid != 0 || (type != FTW_D && (type != FTW_F || status->st_nlink > 1)))
+        return 0;
+    return lchown(path, SERVICE_ID, SERVICE_ID);
+}
+
+static int find_program(char out[PATH_MAX], struct fault *fault)
+{
+    return installed_find("rtnfs-policyd", "../policy", out, fault);
+}
+
+int policy_launch(const struct folder *folder, bool attached, struct process *out,
+                  struct fault *fault)
+{
+    static const char *const environment[] = {
+        "KRB5_CONFIG=/dev/null",  "KRB5_KTNAME=keytab",        "KRB5RCACHEDIR=" POLICY_STATE,
+        "KRB5CCNAME=MEMORY:none", "GSS_MECH_CONFIG=/dev/null", NULL,
+    };
+    char program[PATH_MAX];
+    char port[8];
+    const char *const arguments[] = {program, "serve", POLICY_FOLDER, folder->settings.listen,
+                                     port,    NULL};
+
+    TRY(find_program(program, fault));
+    TRY(text_format(port, sizeof port, "%u", folder->settings.port + PORT_POLICY));
+    if (nftw(STATE, hand_over, 8, FTW_PHYS | FTW_MOUNT))
+        return fail_to_prepare(STATE, errno, fault);
+    return process_start("policy", &(struct program){"rtnfs", arguments, environment}, attached,
+                         out, fault);
+}
+
+int policy_back_up(const char *path, struct fault *fault)
+{
+    char program[PATH_MAX];
+    const char *const arguments[] = {program, "backup", POLICY_FOLDER, path, NULL};
+
+    TRY(find_program(program, fault));
+    TRY(policy_prepare(fault));
+    AUTO_CLOSE int claimed = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (claimed < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot create %s: %s; name a new file", path,
+                    strerror(errno));
+    int result =
+        program_run(&(struct program){"rtnfs", arguments, (const char *const[]){NULL}}, "", fault);
+    if (result < 0)
+        unlink(path);
+    return result;
+}

@@ -1,0 +1,16 @@
+/* The policy service's folder, and running rtnfs-policyd in it. */
+#pragma once
+
+#include "cli/server/folder.h"
+#include "cli/server/process.h"
+
+#define POLICY_FOLDER "policy"
+
+/* Makes whatever is missing, and gives the service the present table of users. */
+MUST_CHECK int policy_prepare(struct fault *fault);
+
+MUST_CHECK int policy_launch(const struct folder *folder, bool attached, struct process *out,
+                             struct fault *fault);
+
+/* Copies the rules and groups to a new file, whether or not the service is running. */
+MUST_CHECK int policy_back_up(const char *path, struct fault *fault);

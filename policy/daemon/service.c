@@ -1,0 +1,88 @@
+#include "policy/daemon/service.h"
+
+#include "policy/daemon/change.h"
+#include "policy/daemon/groups.h"
+#include "policy/daemon/report.h"
+#include "policy/daemon/users.h"
+
+#include <string.h>
+#include <time.h>
+
+static const struct operation {
+    const char *name;
+    int (*run)(struct call *call);
+} operations[] = {
+    {"set", change_set},      {"grant", change_grant},        {"revoke", change_revoke},
+    {"clear", change_clear},  {"give", change_give},          {"accept", change_accept},
+    {"show", report_show},    {"explain", report_explain},    {"group-create", group_create},
+    {"group-add", group_add}, {"group-remove", group_remove}, {"group-show", group_show},
+};
+
+int64_t service_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec;
+}
+
+int call_malformed(const struct call *call)
+{
+    return FAIL(call->fault, FAULT_USAGE,
+                "the policy service does not understand this request; use the server's version "
+                "of rtnfs");
+}
+
+int call_record(const struct call *call)
+{
+    return audit_change(call->caller, call->operation, json_pack("{sO}", "request", call->request));
+}
+
+int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)
+{
+    *page_bytes += json_dumpb(item, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY) + 1;
+    if (json_array_append_new(json_object_get(call->reply, "items"), item))
+        return -ENOMEM;
+    return *page_bytes >= PAGE_BYTES;
+}
+
+static int dispatch(struct call *call)
+{
+    if (!users_has(call->caller))
+        return FAIL(call->fault, FAULT_DENIED,
+                    "%s is not a user of this server; run 'rtnfs server add-user'", call->caller);
+    for (size_t i = 0; call->operation && i < COUNT_OF(operations); i++)
+        if (strcmp(call->operation, operations[i].name) == 0)
+            return operations[i].run(call);
+    return call_malformed(call);
+}
+
+json_t *service_execute(struct policy_service *service, const char *caller, struct span request)
+{
+    AUTO(json_decref)
+    json_t *parsed =
+        json_loadb((const char *)request.data, request.size, JSON_REJECT_DUPLICATES, NULL);
+    AUTO(json_decref) json_t *reply = json_pack("{s[]}", "items");
+    struct fault fault = {0};
+    struct call call = {
+        .service = service,
+        .caller = caller,
+        .operation = json_string_value(json_object_get(parsed, "op")),
+        .request = parsed,
+        .reply = reply,
+        .now = service_now(),
+        .fault = &fault,
+    };
+    int result = reply ? dispatch(&call) : -ENOMEM;
+
+    if (result >= 0)
+        return TAKE(reply);
+    if (fault.kind == FAULT_NONE)
+        fault_set(&fault, FAULT_OTHER,
+                  "the policy service failed: %s; see the server's log/policy.log",
+                  strerror(-result));
+    if (fault.kind == FAULT_DENIED)
+        audit_denial(&service->audit, caller, call.operation,
+                     json_pack("{sO*}", "request", parsed));
+    return json_of_fault(&fault);
+}

@@ -1,0 +1,43 @@
+# The guard's end, which needs neither Kerberos nor JSON.
+policy_oracle_needs = [common, format, threads]
+policy_oracle = declare_dependency(
+  link_with: static_library(
+    'policy_oracle',
+    'identity.c',
+    'oracle.c',
+    'query.c',
+    'rights.c',
+    dependencies: policy_oracle_needs,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: policy_oracle_needs,
+)
+
+jansson = dependency('jansson')
+policy_client_needs = [rpcsec_gss, jansson]
+policy_client = declare_dependency(
+  link_with: static_library('policy_client', 'client.c', 'json.c', dependencies: policy_client_needs),
+  dependencies: policy_client_needs,
+)
+
+executable(
+  'rtnfs-policyd',
+  'daemon/acl.c',
+  'daemon/answer_call.c',
+  'daemon/answer_query.c',
+  'daemon/audit.c',
+  'daemon/change.c',
+  'daemon/database.c',
+  'daemon/files.c',
+  'daemon/groups.c',
+  'daemon/main.c',
+  'daemon/notices.c',
+  'daemon/report.c',
+  'daemon/serve.c',
+  'daemon/service.c',
+  'daemon/users.c',
+  'json.c',
+  dependencies: [acceptor, policy_oracle, jansson, dependency('sqlite3')],
+  install: true,
+  install_dir: 'lib/rtnfs',
+)

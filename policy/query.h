@@ -1,0 +1,37 @@
+/*
+ * The guard's questions to the service in `folder`, over its local socket. Thread-safe. Each
+ * blocks for a bounded time, and fails if the service is down or silent.
+ */
+#pragma once
+
+#include "policy/identity.h"
+#include "policy/protocol.h"
+#include "policy/rights.h"
+
+/* Never waits. Returns a socket of the given type, or a negative errno. */
+MUST_CHECK int query_connect(const char *folder, const char *name, int type);
+
+MUST_CHECK int query_rights(const char *folder, const struct file_identity *file,
+                            const char *principal, struct rights **out);
+
+/* Has a refusal written to the audit log, without waiting for that. */
+void query_report_denial(const char *folder, const struct file_identity *file,
+                         const char *principal, const char *action, uint64_t block);
+
+/*
+ * A file's rules end in two steps. It is doomed, durably, before it loses its last name. Once the
+ * guard has seen what became of it, the rules are ended or spared. The token is how the guard
+ * finds the file again.
+ */
+struct doomed {
+    struct file_key key;
+    struct span token;
+};
+
+typedef void doomed_visitor(const struct doomed *doomed, void *argument);
+
+MUST_CHECK int query_doom(const char *folder, const struct file_identity *file,
+                          const char *principal, struct span token);
+/* Visits some of the doomed files, chosen at random if there are many. Returns how many. */
+MUST_CHECK int query_doomed(const char *folder, doomed_visitor *visit, void *argument);
+MUST_CHECK int query_settle(const char *folder, const struct doomed *doomed, bool gone);
