@@ -1,4 +1,5 @@
 /* The rules under "What the server checks" in docs/transactions.md. Nothing changes here. */
+#include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction.h"
 #include "keymgmt/record.h"
@@ -102,11 +103,15 @@ static int check_succession(const struct header *old, const struct header *new)
     return 0;
 }
 
-static int check_rights(const struct staged *object, const struct name_change *change)
+static int check_rights(struct transaction *transaction, const struct staged *object,
+                        const struct name_change *change)
 {
     bool changes_name = handle_same(object->body, change->subject.body) ||
                         handle_same(object->body, change->victim.body);
+    int by_rules = guard_check_update(transaction, object);
 
+    if (by_rules)
+        return by_rules;
     if ((object->stage.flags & STAGE_SET_MODE) && object->facts.owner != op_ctx->creds.caller_uid)
         return -EPERM;
     if (changes_name && !object->edit_count &&
@@ -153,8 +158,7 @@ static int check_subject(const struct name_change *change)
     return result == -EACCES ? -EPERM : result;
 }
 
-int transaction_check_stored(const struct transaction *transaction,
-                             const struct name_change *change)
+int transaction_check_stored(struct transaction *transaction, const struct name_change *change)
 {
     struct handle *victim = change->victim.object;
 
@@ -164,11 +168,13 @@ int transaction_check_stored(const struct transaction *transaction,
         TRY(check_succession(&object->old_header, &object->header));
         if (!same_volume(&object->header, &transaction->objects[0]->header))
             return -EXDEV;
-        TRY(check_rights(object, change));
+        TRY(check_rights(transaction, object, change));
     }
     TRY(check_directory(change->from.object,
                         change->kind == NAME_REMOVE ? victim : change->subject.object));
     TRY(check_directory(change->to.object, victim));
     TRY(check_subject(change));
-    return handle_is_directory(victim) ? names_check_empty(victim) : 0;
+    if (handle_is_directory(victim))
+        TRY(names_check_empty(victim));
+    return guard_check_names(transaction, change);
 }

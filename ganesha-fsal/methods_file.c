@@ -67,11 +67,12 @@ static fsal_status_t rtp_close(struct fsal_obj_handle *file)
 }
 
 /* Keeps a guessed handle from reading files that are no part of any volume. */
-static int check_readable(struct handle *file)
+static int check_readable(struct handle *file, struct guard_subject *subject)
 {
     struct xattr_value header;
     int result = below_xattr_get(file, KEY_HEADER, &header);
 
+    guard_subject_of(span_of(header.bytes, result < 0 ? 0 : header.size), subject);
     if (result == -ENODATA)
         result = reserved_check(file, VOLUME_RECORD_NAME);
     return result == -ENODATA ? -EPERM : result;
@@ -87,9 +88,9 @@ static int read_file(struct handle *file, bool bypass, struct fsal_io_arg *io)
         return -ENOTSUP;
     if (!request->snapshot.count) {
         lock_set_share(&lock, handle_key(file));
-        TRY(check_readable(file));
+        TRY(check_readable(file, &request->subject));
     }
-    int result = result_of(below_read(file, bypass, io));
+    int result = guard_read(file, request, &request->subject, bypass, io);
     if (!request_read_follows(request))
         lock_set_release(&request->snapshot);
     return result;

@@ -56,7 +56,19 @@ static int get_header(struct handle *object, struct xattr_value *out)
     int result = below_xattr_get(body, KEY_HEADER, out);
     if (result < 0 || body != object || !request_read_follows(request))
         lock_set_release(&request->snapshot);
+    else
+        guard_subject_of(span_of(out->bytes, out->size), &request->subject);
     return result;
+}
+
+static int get_guard(struct handle *object, struct xattr_value *out)
+{
+    struct request *request;
+
+    TRY(request_current(&request));
+    out->bytes[0] = guard_has_rules(object, request);
+    out->size = 1;
+    return 0;
 }
 
 static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_value *out)
@@ -66,6 +78,8 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
     TRY(key_of(name, &key));
     if (strcmp(key, KEY_HEADER) == 0)
         return get_header(object, out);
+    if (strcmp(key, KEY_GUARD) == 0)
+        return get_guard(object, out);
     TRY(check_access(object, FSAL_R_OK));
     return is_ours(key) ? -ENODATA : below_xattr_get(object, key, out);
 }

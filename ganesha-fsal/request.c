@@ -20,7 +20,13 @@ void request_restrict_export(uint16_t export_id)
 
 int request_admit(void)
 {
-    return !op_ctx->caller_addr || hook->request(op_ctx) ? 0 : -EACCES;
+    if (!op_ctx->caller_addr)
+        return 0;
+    if (!hook->request(op_ctx))
+        return -EACCES;
+    /* No client gets at a file without coming here first. */
+    guard_install();
+    return 0;
 }
 
 static void request_free(void *state)
@@ -33,6 +39,7 @@ static void request_free(void *state)
     init_op_context_simple(&context, request->export, request->own_export);
     if (request->transaction)
         transaction_free(request->transaction);
+    guard_sweep();
     release_op_context();
     gsh_free(request);
 }

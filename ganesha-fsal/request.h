@@ -1,7 +1,7 @@
 /* The COMPOUND that the current thread executes, as the hook reports it. */
 #pragma once
 
-#include "ganesha-fsal/handle.h"
+#include "ganesha-fsal/guard/guard.h"
 
 struct transaction;
 
@@ -9,6 +9,9 @@ struct transaction;
 struct request {
     const char *principal;
     struct lock_set snapshot;        /* held from a header's GETXATTR to the last READ after it */
+    struct guard_subject subject;    /* from the snapshot's header */
+    struct inquiry *inquiry;         /* set while the guard passes a question through MDCACHE */
+    bool mode_overruled;             /* the guard has let an operation past MDCACHE's check */
     struct transaction *transaction; /* NULL until something is staged */
     struct hook_request *hooked;
     struct gsh_export *export; /* a reference */

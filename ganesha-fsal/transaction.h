@@ -66,7 +66,7 @@ MUST_CHECK int transaction_commit_creation(struct name_change *change,
 MUST_CHECK int transaction_check_form(const struct transaction *transaction,
                                       const struct name_change *change);
 /* The others. Everything is locked, and each stored header is the expected one. */
-MUST_CHECK int transaction_check_stored(const struct transaction *transaction,
+MUST_CHECK int transaction_check_stored(struct transaction *transaction,
                                         const struct name_change *change);
 /* Everything is locked and checked. It is durable on return. */
 MUST_CHECK int transaction_apply(struct transaction *transaction, struct name_change *change);

@@ -1,0 +1,7 @@
+/* Rules end with their file: after its last name has gone, and its last user has closed it. */
+#pragma once
+
+#include "ganesha-fsal/guard/standing.h"
+
+/* Call with the body locked, before it loses a name. -EACCES if the service does not take note. */
+MUST_CHECK int ending_announce(struct handle *body, const struct standing *standing);

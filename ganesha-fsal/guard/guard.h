@@ -1,0 +1,45 @@
+/* The guard: block ACLs, as the rest of FSAL_RTP sees them (docs/acls.md). */
+#pragma once
+
+#include "format/header.h"
+#include "ganesha-fsal/below.h"
+#include "policy/identity.h"
+
+struct inquiry;
+struct name_change;
+struct request;
+struct staged;
+struct transaction;
+
+/* What the guard needs of a header. Zeroed, it stands for a file that can have no rules. */
+struct guard_subject {
+    struct file_identity identity;
+    uint64_t blocks;
+    uint32_t spill_bytes;
+};
+
+void guard_subject_of(struct span stored_header, struct guard_subject *out);
+
+/* Makes MDCACHE ask the guard. Cheap to repeat. op_ctx must be a client's. */
+void guard_install(void);
+
+/* For KEY_GUARD. Also answers the request's inquiry, if it has one. Needs no lock. */
+bool guard_has_rules(struct handle *object, const struct request *request);
+
+/* Reads, unless that would cover a forbidden block. The body is locked. */
+MUST_CHECK int guard_read(struct handle *body, const struct request *request,
+                          const struct guard_subject *subject, bool bypass, struct fsal_io_arg *io);
+
+/* For these, everything is locked, and each stored header is the expected one. */
+
+/*
+ * Returns 1 if the object's rules allow its update, and 0 if it has none. -EINPROGRESS if it has
+ * marked the transaction to be tried again alone.
+ */
+MUST_CHECK int guard_check_update(struct transaction *transaction, const struct staged *object);
+/* Must be the last check, since it tells the service of a file that is about to lose a name. */
+MUST_CHECK int guard_check_names(const struct transaction *transaction,
+                                 const struct name_change *change);
+
+/* Ends the rules of files that have gone, if it is time to look. Hold no lock. */
+void guard_sweep(void);

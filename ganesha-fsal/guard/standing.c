@@ -1,0 +1,159 @@
+#include "ganesha-fsal/guard/standing.h"
+
+#include "common/clock.h"
+#include "format/stage.h"
+#include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/reserved.h"
+#include "policy/oracle.h"
+#include "policy/query.h"
+
+#define COMPLAINT_GAP_NS (10 * NS_PER_S)
+
+/* Constant while the module is loaded. */
+static const char *folder;
+static struct oracle *oracle;
+
+MODULE_INIT static void start(void)
+{
+    folder = getenv("RTNFS_POLICY");
+    if (folder && oracle_new(folder, &oracle) < 0)
+        abort();
+}
+
+MODULE_FINI static void stop(void)
+{
+    if (oracle)
+        oracle_free(oracle);
+}
+
+const char *standing_folder(void)
+{
+    return folder;
+}
+
+void subject_of_header(const struct header *header, struct guard_subject *out)
+{
+    memcpy(out->identity.volume_id, header->volume_id, VOLUME_ID_BYTES);
+    memcpy(out->identity.object_id, header->object_id, OBJECT_ID_BYTES);
+    memcpy(out->identity.principal, header->principal, sizeof header->principal);
+    out->blocks = header->blocks;
+    out->spill_bytes = header->spill_bytes;
+}
+
+/* No client can store a header that does not decode, so none can shed rules that way. */
+void guard_subject_of(struct span stored_header, struct guard_subject *out)
+{
+    struct header header;
+    struct span sealed;
+
+    *out = (struct guard_subject){0};
+    if (header_decode(stored_header, &header, &sealed) == 0)
+        subject_of_header(&header, out);
+}
+
+int subject_of_body(struct handle *body, struct guard_subject *out)
+{
+    struct xattr_value stored;
+    int result = below_xattr_get(body, KEY_HEADER, &stored);
+
+    guard_subject_of(span_of(stored.bytes, result < 0 ? 0 : stored.size), out);
+    return result == -ENODATA ? 0 : result;
+}
+
+static bool may_have_rules(const struct guard_subject *subject)
+{
+    return oracle && *subject->identity.principal;
+}
+
+/* The service cannot tell a directory's id from a file's, so it is here that they take no rules. */
+static bool is_directory_body(struct handle *body)
+{
+    return reserved_check(body, DIRECTORY_BODY_NAME) == 0;
+}
+
+bool subject_is_marked(struct handle *body, const struct guard_subject *subject)
+{
+    return may_have_rules(subject) && oracle_is_marked(oracle, &subject->identity) &&
+           !is_directory_body(body);
+}
+
+static void complain(int error)
+{
+    static _Atomic int64_t next_ns;
+    const int64_t now_ns = clock_now_ns();
+
+    if (now_ns < next_ns)
+        return;
+    next_ns = now_ns + COMPLAINT_GAP_NS;
+    LogWarn(COMPONENT_FSAL,
+            "files with rules are refused, since the policy service does not answer: %s; "
+            "run `rtnfs server start`",
+            strerror(-error));
+}
+
+static int ask_mode(struct handle *body, struct standing *standing)
+{
+    struct facts facts;
+
+    standing->by_mode = RIGHT_READ | RIGHT_WRITE;
+    if (strcmp(standing->principal, standing->subject->identity.principal) == 0)
+        return 0;
+    TRY(below_facts(body, &facts));
+    if (below_access(body, &facts, FSAL_R_OK) < 0)
+        standing->by_mode &= ~RIGHT_READ;
+    if (below_access(body, &facts, FSAL_W_OK) < 0)
+        standing->by_mode &= ~RIGHT_WRITE;
+    return 0;
+}
+
+int standing_find(struct handle *body, const struct guard_subject *subject, const char *principal,
+                  struct standing *out)
+{
+    AUTO(rights_release) struct rights *rights = NULL;
+    int result =
+        may_have_rules(subject) ? oracle_rights(oracle, &subject->identity, principal, &rights) : 0;
+
+    if ((result == 0 && !rights) || is_directory_body(body))
+        return 0;
+    if (result < 0) {
+        complain(result);
+        return -EACCES;
+    }
+    *out = (struct standing){subject, principal, .rights = TAKE(rights)};
+    return ask_mode(body, out);
+}
+
+void standing_clear(struct standing *standing)
+{
+    if (standing->rights)
+        rights_release(standing->rights);
+}
+
+unsigned standing_anywhere(const struct standing *standing)
+{
+    return rights_anywhere(standing->rights, standing->by_mode, standing->subject->blocks);
+}
+
+int standing_deny(const struct standing *standing, const char *action, uint64_t block)
+{
+    query_report_denial(folder, &standing->subject->identity, standing->principal, action, block);
+    return -EACCES;
+}
+
+int standing_require(const struct standing *standing, enum right wanted, uint64_t first,
+                     uint64_t end, const char *action)
+{
+    const uint64_t reach = rights_reach(standing->rights, standing->by_mode, wanted, first, end);
+
+    return reach < end ? standing_deny(standing, action, reach) : 0;
+}
+
+/*
+ * Others' ranges count even past the end. A creator can make a second, shorter file with the same
+ * identity, and must not end the first one's rules by deleting it.
+ */
+int standing_require_all(const struct standing *standing, const char *action)
+{
+    TRY(standing_require(standing, RIGHT_OWN, 0, MAX(standing->subject->blocks, 1), action));
+    return standing->rights->summary.rival ? standing_deny(standing, action, NO_BLOCK) : 0;
+}
