@@ -129,9 +129,10 @@ def test_what_was_read_ahead_yields_to_a_later_write(mounted):
         os.pwrite(file.fileno(), b"new", 3 * MIB + 1)
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 3 * MIB, MIB, os.POSIX_FADV_DONTNEED)
-        assert file.read(2 * MIB)[MIB : MIB + 5] == NOISE[3 * MIB :][:1] + b"new" + NOISE[
-            3 * MIB + 4 :
-        ][:1]
+        assert (
+            file.read(2 * MIB)[MIB : MIB + 5]
+            == NOISE[3 * MIB :][:1] + b"new" + NOISE[3 * MIB + 4 :][:1]
+        )
 
 
 def extents(fd):

@@ -214,6 +214,29 @@ def test_buffered_data_never_lands_late(as_user):
     as_user(write, read)
 
 
+def test_a_mapped_write_after_a_time_was_set_moves_it(as_user):
+    def step():
+        with open("file", "w+b", buffering=0) as file:
+            file.write(b"....")
+            with mmap.mmap(file.fileno(), 4) as view:
+                view[:2] = b"ab"
+                os.utime("file", ns=(1, 1))
+                view[2:] = b"cd"
+                view.flush()
+        assert os.stat("file").st_mtime_ns > LONG_AGO_NS
+
+    as_user(step)
+
+
+@pytest.mark.parametrize("how", ["a", "r+"])
+def test_writing_takes_away_capabilities(mounted, how):
+    (mounted / "program").touch()
+    os.setxattr(mounted / "program", "security.capability", struct.pack("<5I", 2 << 24, 1, 0, 0, 0))
+    with open(mounted / "program", how) as file:
+        file.write("changed")
+    assert os.listxattr(mounted / "program") == []
+
+
 def test_times_never_move_on_their_own(as_user, users_mount):
     note = users_mount.account.home / "times"
 
@@ -482,3 +505,15 @@ def test_a_failed_write_behind_is_reported_by_the_next_call(mounted, call):
     if call != "close":
         os.close(fd)
     assert (mounted / "file").read_bytes() == b"kept"
+
+
+def test_what_is_queued_behind_a_failed_write_fails_too(server, volume, mount, make_proxy):
+    proxy = make_proxy(server)
+    mounted = mount(volume, via=proxy, options="actimeo=60")
+    fd = os.open(mounted / "file", os.O_WRONLY | os.O_CREAT)
+    proxy.pause()
+    os.pwrite(fd, mmap.mmap(-1, 2**20), 2**50)
+    os.pwrite(fd, b"behind", 0)
+    proxy.resume()
+    assert error_of(os.close, fd) == "EFBIG"
+    assert (mounted / "file").read_bytes() == b""

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import random
 import signal
 import sqlite3
 import struct
@@ -108,7 +109,7 @@ def test_appends_from_several_mounts_lose_nothing(volume, mount):
     mounts = [mount(volume) for _ in range(3)]
 
     def line(number, i):
-        return b"%d %d %s\n" % (number, i, b"x" * (i * 997 % 9000))
+        return b"%d %d %s\n" % (number, i, b"".join(b"%d," % n for n in range(i * 997 % 5000)))
 
     def append(number, mounted):
         for first in range(0, 200, 10):
@@ -122,6 +123,37 @@ def test_appends_from_several_mounts_lose_nothing(volume, mount):
     for number in range(3):
         own = [each for each in lines if each.startswith(b"%d " % number)]
         assert own == [line(number, i) for i in range(200)]
+
+
+def test_an_append_that_is_placed_again_keeps_its_bytes(pair):
+    data = random.Random(10).randbytes(10_000)
+    (pair[0] / "log").write_bytes(b"a" * 100)
+    with open(pair[0] / "log", "ab", buffering=0) as late:
+        with open(appears(pair[1] / "log"), "ab") as early:
+            early.write(b"b" * 50)
+        late.write(data)
+    assert (pair[1] / "log").read_bytes() == b"a" * 100 + b"b" * 50 + data
+
+
+@pytest.mark.tsan
+@pytest.mark.parametrize("reading", ["rb", "a+b"])
+def test_a_reader_that_follows_an_appender_sees_no_zeros(mounted, reading):
+    def append(file):
+        for _ in range(5000):
+            file.write(b"z" * 100)
+
+    with (
+        open(mounted / "log", "ab", buffering=0) as writer,
+        open(mounted / "log", reading, buffering=0) as reader,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        appended = pool.submit(append, writer)
+        seen = 0
+        while seen < 500_000 and not (appended.done() and appended.exception()):
+            data = os.pread(reader.fileno(), 65536, seen)
+            assert data.strip(b"z") == b""
+            seen += len(data)
+        appended.result()
 
 
 @pytest.mark.tsan
@@ -209,7 +241,8 @@ def test_a_directory_that_another_client_filled_is_not_removed(volume, mount):
     assert error_of(os.rmdir, one / "folder") == "ENOTEMPTY"
     (two / "folder/child").unlink()
     (one / "folder").rmdir()
-    assert error_of(os.mkdir, two / "folder/new") == "ENOENT"
+    assert error_of(os.mkdir, two / "folder/new") in ("ESTALE", "ENOENT")
+    assert error_of(open, two / "folder/new", "w") == "ENOENT"
 
 
 def try_range(file, kind, start, length):
@@ -224,7 +257,9 @@ def try_flock(file, kind):
 def opened(pair, cleanup):
     """One file, open on each of two mounts."""
     (pair[0] / "file").write_bytes(b"." * 100)
-    return [cleanup.enter_context(open(appears(each / "file"), "r+b", buffering=0)) for each in pair]
+    return [
+        cleanup.enter_context(open(appears(each / "file"), "r+b", buffering=0)) for each in pair
+    ]
 
 
 def test_fcntl_locks_exclude_another_client(pair, opened):
@@ -290,7 +325,9 @@ def is_waiting_for_a_lock(process):
 
 def test_waiting_for_a_lock_can_be_interrupted_and_blocks_nobody(pair, opened, cleanup):
     fcntl.lockf(opened[0], fcntl.LOCK_EX)
-    waiters = [subprocess.Popen([sys.executable, "-c", WAITER, pair[1] / "file"]) for _ in range(12)]
+    waiters = [
+        subprocess.Popen([sys.executable, "-c", WAITER, pair[1] / "file"]) for _ in range(12)
+    ]
     for waiter in waiters:
         cleanup.callback(waiter.kill)
         wait_until(lambda waiter=waiter: is_waiting_for_a_lock(waiter))

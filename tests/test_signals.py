@@ -5,6 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -49,15 +52,14 @@ def outage(server, volume, mount, make_proxy, cleanup):
 
 
 def waits_for_fuse(child):
-    """Whether it sleeps in one request for as long as two looks take."""
-
-    def look():
-        with open(f"/proc/{child.pid}/wchan") as wchan, open(f"/proc/{child.pid}/io") as io:
-            return "request_wait_answer" in wchan.read() and io.read()
-
-    first = look()
-    subprocess.run(["true"], check=True)
-    return first and first == look()
+    """Whether it stays asleep in one request, which no answer from the daemon's cache takes."""
+    looks = []
+    for _ in range(2):
+        status = Path(f"/proc/{child.pid}/status").read_text()
+        looks.append(status[status.index("voluntary_ctxt_switches") :])
+        time.sleep(0.05)
+    asleep_in = Path(f"/proc/{child.pid}/wchan").read_text()
+    return looks[0] == looks[1] and asleep_in == "request_wait_answer"
 
 
 @pytest.mark.tsan
@@ -89,6 +91,34 @@ def test_an_interrupted_append_that_is_tried_again_lands_once(outage):
     outage.end()
     assert child.wait(60) == 0
     assert (outage.mount / "file").read_bytes() == b"".join(bytes([i]) * 2**19 for i in range(80))
+
+
+def test_a_killed_open_leaves_no_old_pages(outage, volume, mount):
+    (outage.mount / "cached").write_text("old")
+    assert (outage.mount / "cached").read_text() == "old"
+    with open(mount(volume) / "cached", "r+") as file:
+        file.write("new")
+    child = outage("os.open('cached', os.O_RDONLY)")
+    child.kill()
+    child.wait(10)
+    outage.end()
+    wait_until(lambda: outage.mount.status()["connected"])
+    wait_until(lambda: outage.mount.status()["open_files"] == 0)
+    assert (outage.mount / "cached").read_text() == "new"
+
+
+@pytest.mark.parametrize("buffered", ["os.write(fd, b'first')", "pass"])
+def test_a_killed_truncate_does_not_land_over_a_later_write(outage, buffered):
+    with open(outage.mount / "file", "wb", buffering=0) as survivor:
+        child = outage(f"{buffered}; os.ftruncate(fd, 0)")
+        child.kill()
+        child.wait(10)
+        with ThreadPoolExecutor(1) as pool:
+            written = pool.submit(survivor.write, b"second")
+            outage.end()
+            assert written.result() == 6
+    outage.mount.remount()
+    assert (outage.mount / "file").read_bytes() == b"second"
 
 
 def test_a_lock_lost_with_the_lease_gives_eio_on_its_descriptor(

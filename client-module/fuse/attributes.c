@@ -2,6 +2,7 @@
 #include "client-module/fuse/requests.h"
 
 #include "client-module/fuse/acl.h"
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/writeback.h"
@@ -30,6 +31,7 @@ int attributes_change(struct mount *mount, struct node *node, const struct store
 
     if (file)
         writeback_flush(file);
+    TRY(interrupts_begin_change(mount));
     result = mount->store->ops->change(mount->store, node->object, change);
     if (file && (change->fields & STORE_SIZE))
         writeback_edited(file);
@@ -131,11 +133,17 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
         change.mode |= attr.stat.st_mode & S_ISVTX;
     if (change.fields & STORE_MODE)
         TRY(follow_mode(mount->store, node, &change, &acl));
+    /* Dropping mapped pages writes them back first, so they cannot move the time later. */
+    if (file && (valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_SIZE) &&
+        file_is_cached_for(file, R_OK | W_OK))
+        fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
     /* Archivers set attributes before they close, so these can share the data's round trip. */
     if (file && attr.mine && !file->guarded && !(change.fields & STORE_SIZE) &&
         !change.xattr_count) {
-        int result = writeback_change(file, &change);
+        int result;
 
+        TRY(interrupts_begin_change(mount));
+        result = writeback_change(file, &change);
         if (result != -EBUSY)
             return result;
     }

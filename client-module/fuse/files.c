@@ -3,6 +3,7 @@
 
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
+#include "client-module/fuse/notify.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/writeback.h"
@@ -54,9 +55,11 @@ static struct handle *handle_new(struct mount *mount, int flags)
     if (!handle)
         return NULL;
     handle->access = access_of(flags);
-    /* Through the page cache an append would be split at page boundaries, and lose its place. */
-    handle->direct = (flags & O_APPEND && handle->access & W_OK) ||
-                     (handle->access == W_OK && mount->direct_is_coherent);
+    /*
+     * Through the page cache an append would be split at page boundaries, and lose its place. What
+     * is only written is faster without it.
+     */
+    handle->direct = handle->access == W_OK || ((flags & O_APPEND) && (handle->access & W_OK));
     handle->open = nfs_open_new(mount->store->client, handle->access);
     return handle->open ? TAKE(handle) : NULL;
 }
@@ -76,10 +79,8 @@ static int handle_attach(struct handle *handle, struct mount *mount, struct node
     DL_APPEND(file->handles, handle);
     pthread_mutex_unlock(&file->lock);
 
-    pthread_mutex_lock(&mount->lock);
-    info->keep_cache = node->cached_edits == attr->outside_edits && !attr->guarded;
-    node->cached_edits = attr->outside_edits;
-    pthread_mutex_unlock(&mount->lock);
+    notify_now_if_edited(mount, node, attr->outside_edits);
+    info->keep_cache = !attr->guarded; /* a right may have been taken away */
     info->direct_io = handle->direct;
     info->fh = (uintptr_t)handle;
     return 0;
@@ -115,8 +116,6 @@ static int open_node(struct mount *mount, struct node *node, struct fuse_file_in
     TRY(check_still_named(mount, node, &attr));
     TRY(permit_attr(mount, &attr, info->flags & OPEN_FOR_EXEC ? X_OK : wanted));
     TRY(handle_attach(handle, mount, node, &attr, info));
-    if (!info->keep_cache) /* a negative offset drops the attributes alone, and cannot block */
-        fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), -1, 0);
     handle = NULL;
     return 0;
 }

@@ -19,6 +19,7 @@ struct working {
     uint64_t unique;
     pid_t thread;
     bool repeatable;
+    bool committed;
     bool abandoned;
     int64_t started_ns;
     int64_t checked_ns;
@@ -91,11 +92,12 @@ static bool retire(struct mount *mount, uint64_t unique)
     if (!working)
         return false;
     DL_DELETE(mount->working, working);
-    if (working->abandoned && --mount->abandoned == 0) {
+    if (!working->abandoned)
+        return false;
+    if (--mount->abandoned == 0)
         node_sweep(mount);
-        pthread_cond_broadcast(&mount->none_abandoned);
-    }
-    return working->abandoned;
+    pthread_cond_broadcast(&mount->abandoned_changed);
+    return true;
 }
 
 static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *mount)
@@ -123,8 +125,36 @@ int interrupts_commit(struct mount *mount)
 
     if (!working)
         return 0;
-    working->repeatable = false;
-    return working->abandoned ? -EINTR : 0;
+    if (working->abandoned)
+        return -EINTR;
+    working->committed = true;
+    return 0;
+}
+
+static bool must_await_change(const struct mount *mount)
+{
+    bool found = false;
+
+    for (const struct working *each = mount->working; each; each = each->next) {
+        if (each->abandoned && each->unique == own_unique)
+            return false;
+        found |= each->abandoned && each->committed;
+    }
+    return found;
+}
+
+void interrupts_await_changes(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    while (mount->abandoned && must_await_change(mount))
+        pthread_cond_wait(&mount->abandoned_changed, &mount->lock);
+}
+
+int interrupts_begin_change(struct mount *mount)
+{
+    interrupts_await_changes(mount);
+    return interrupts_commit(mount);
 }
 
 void interrupts_await_abandoned(struct mount *mount)
@@ -132,7 +162,7 @@ void interrupts_await_abandoned(struct mount *mount)
     WITH_LOCK(&mount->lock);
 
     while (mount->abandoned)
-        pthread_cond_wait(&mount->none_abandoned, &mount->lock);
+        pthread_cond_wait(&mount->abandoned_changed, &mount->lock);
 }
 
 /* The oldest request that is slow, and has not been looked at in this tick. */
@@ -165,12 +195,13 @@ static void check(struct mount *mount, struct working *working, int64_t tick_ns)
     if (!working || signalled == SIGNALLED_NOT)
         return;
     if (signalled == SIGNALLED_CAUGHT &&
-        (!working->repeatable ||
+        (!working->repeatable || working->committed ||
          tick_ns - working->started_ns <
              (status.connected ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
         return;
     working->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
     mount->abandoned += working->abandoned;
+    pthread_cond_broadcast(&mount->abandoned_changed);
 }
 
 void *interrupts_run(void *argument)

@@ -20,5 +20,10 @@ void *interrupts_run(void *argument);
  */
 MUST_CHECK int interrupts_commit(struct mount *mount);
 
+/* Waits for abandoned changes to finish, so that none lands over a later one. Hold no lock. */
+void interrupts_await_changes(struct mount *mount);
+/* That, and then interrupts_commit. Every change to the store comes after both. */
+MUST_CHECK int interrupts_begin_change(struct mount *mount);
+
 /* The kernel may release a handle that an abandoned request still uses, so releasing waits here. */
 void interrupts_await_abandoned(struct mount *mount);

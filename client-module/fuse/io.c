@@ -33,23 +33,32 @@ static int pending_error(struct handle *handle)
     return locks_check(handle);
 }
 
-/* The kernel clears set-id bits itself only for writes that pass through its cache. */
-static int clear_set_id(fuse_req_t request, struct file *file)
+/* The kernel drops set-id bits and capabilities itself only for writes through its cache. */
+static int drop_privileges(fuse_req_t request, struct file *file)
 {
+    struct mount *mount = file->mount;
     struct store_change change = store_change_now(STORE_MODE | STORE_CTIME);
+    AUTO_FREE uint8_t *capabilities = NULL;
     struct store_attr attr;
+    size_t size;
 
-    if (caller_is_root(request))
+    TRY(node_attr(mount, file->node, STORE_AGE_ANY, &attr));
+    change.mode = attr.stat.st_mode & ALLPERMS;
+    if (!caller_is_root(request)) {
+        change.mode &= ~S_ISUID;
+        if ((change.mode & S_ISGID) &&
+            ((change.mode & S_IXGRP) || !caller_in_group(request, attr.stat.st_gid)))
+            change.mode &= ~S_ISGID;
+    }
+    if (mount->store->ops->getxattr(mount->store, file->node->object, STORE_AGE_ANY,
+                                    CAPABILITY_XATTR, &capabilities, &size) == 0)
+        change.xattrs[change.xattr_count++] =
+            (struct store_xattr){.name = CAPABILITY_XATTR, .remove = true};
+    if (change.mode == (attr.stat.st_mode & ALLPERMS) && !change.xattr_count)
         return 0;
-    TRY(node_attr(file->mount, file->node, STORE_AGE_ANY, &attr));
-    change.mode = attr.stat.st_mode & ALLPERMS & ~S_ISUID;
-    if ((change.mode & S_ISGID) &&
-        ((change.mode & S_IXGRP) || !caller_in_group(request, attr.stat.st_gid)))
-        change.mode &= ~S_ISGID;
-    if (change.mode == (attr.stat.st_mode & ALLPERMS))
-        return 0;
-    TRY(attributes_change(file->mount, file->node, &change));
-    fuse_lowlevel_notify_inval_inode(file->mount->session, node_id(file->mount, file->node), -1, 0);
+    TRY(attributes_change(mount, file->node, &change));
+    /* A negative offset drops the attributes alone. */
+    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, file->node), -1, 0);
     return 0;
 }
 
@@ -67,15 +76,17 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
         return -EFBIG;
     if (!info->writepage)
         TRY(pending_error(handle));
+    if (!info->writepage) /* which an abandoned change may itself be waiting for */
+        interrupts_await_changes(mount);
     if (direct)
-        TRY(clear_set_id(request, file));
+        TRY(drop_privileges(request, file));
     /* A write that may well be refused must fail alone, and at once. */
     through = file->guarded || (flags & (O_DIRECT | O_DSYNC)) ||
               (offset + data.size > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX);
-    TRY((through ? writeback_write_through : writeback_write)(file, offset, data, flags & O_APPEND,
-                                                              info->writepage));
-    if (direct && !mount->direct_is_coherent)
-        notify_pages_wrong(mount, file->node);
+    TRY((through ? writeback_write_through : writeback_write)(file, offset, data,
+                                                              flags & O_APPEND));
+    if (direct)
+        notify_written_directly(file, offset, data.size);
     /* The kernel follows only cached writes with an fsync. */
     return direct && (flags & O_DSYNC) ? writeback_sync(file) : 0;
 }
@@ -127,6 +138,7 @@ static int allocate(struct file *file, int mode, uint64_t offset, uint64_t lengt
     if (!(mode & FALLOC_FL_PUNCH_HOLE) && offset + length > store->size_max)
         return -EFBIG;
     writeback_flush(file);
+    TRY(interrupts_begin_change(file->mount));
     result = store->ops->fallocate(store, file->node->object, mode, offset, length);
     writeback_edited(file);
     return result;

@@ -22,7 +22,6 @@ enum {
     BACKGROUND_REQUESTS = 64,
     NODE_BYTES = 1024, /* roughly, with the store's object */
     NODES_MIN = 1024,
-    PROTOCOL_WITH_COHERENT_DIRECT_IO = 39,
     SIGNAL_WAKE = SIGUSR2,
 };
 
@@ -67,7 +66,6 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
     connection->max_background = BACKGROUND_REQUESTS;
     connection->congestion_threshold = BACKGROUND_REQUESTS * 3 / 4;
     connection->time_gran = 1;
-    mount->direct_is_coherent = connection->proto_minor >= PROTOCOL_WITH_COHERENT_DIRECT_IO;
 }
 
 /* While mounting, libfuse's complaint goes into the fault rather than the log. */
@@ -147,7 +145,7 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .node_limit = MAX(settings->cache_bytes / NODE_BYTES, NODES_MIN),
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .room = PTHREAD_COND_INITIALIZER,
-            .none_abandoned = PTHREAD_COND_INITIALIZER,
+            .abandoned_changed = PTHREAD_COND_INITIALIZER,
             .notifier.wake = PTHREAD_COND_INITIALIZER,
             .flusher.wake = PTHREAD_COND_INITIALIZER,
             .interrupter.wake = PTHREAD_COND_INITIALIZER,

@@ -2,6 +2,7 @@
 #include "client-module/fuse/requests.h"
 
 #include "client-module/fuse/acl.h"
+#include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/writeback.h"
@@ -122,6 +123,7 @@ int names_make(fuse_req_t request, struct node *parent, const char *name, mode_t
     }
     if (!S_ISLNK(what.type))
         TRY(inherit_acl(request, parent, &what, &inherited));
+    TRY(interrupts_begin_change(mount));
     TRY(mount->store->ops->create(mount->store, parent->object, name, &what, &found));
     return node_entry(mount, parent, name, &found, out);
 }
@@ -163,6 +165,7 @@ static int make_link(struct mount *mount, struct node *node, struct node *parent
 
     TRY(permit(mount, parent, W_OK | X_OK));
     writeback_flush_object(mount, node->object);
+    TRY(interrupts_begin_change(mount));
     TRY(store->ops->link(store, node->object, parent->object, name));
     TRY(node_attr(mount, parent, STORE_AGE_ANY, &directory));
     found.name_expires_ns = directory.expires_ns;
@@ -210,6 +213,7 @@ static int remove_name(struct mount *mount, struct node *parent, const char *nam
     TRY(permit(mount, parent, W_OK | X_OK));
     SCOPED(child_clear) struct child child = settle_child(mount, parent, name);
 
+    TRY(interrupts_begin_change(mount));
     return child.store->ops->remove(child.store, parent->object, name, is_directory);
 }
 
@@ -240,6 +244,7 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
     /* A directory's ".." changes when it moves to another parent. */
     if (moved.found.object && from != to && S_ISDIR(moved.found.attr.stat.st_mode))
         TRY(permit_attr(mount, &moved.found.attr, W_OK));
+    TRY(interrupts_begin_change(mount));
     TRY(replaced.store->ops->rename(mount->store, from->object, from_name, to->object, to_name,
                                     !(flags & RENAME_NOREPLACE)));
     if (moved.found.object)

@@ -53,14 +53,15 @@ static void set_place(struct mount *mount, struct node *node, struct node *paren
 
 /* Takes over the object's reference if it succeeds. */
 static struct node *node_new(struct mount *mount, struct store_object *object,
-                             const struct stat *stat)
+                             const struct store_attr *attr)
 {
     struct node *node = calloc(1, sizeof *node);
 
     if (node) {
         node->object = object;
-        node->is_directory = S_ISDIR(stat->st_mode);
-        node->inode_number = stat->st_ino;
+        node->is_directory = S_ISDIR(attr->stat.st_mode);
+        node->inode_number = attr->stat.st_ino;
+        node->cached_edits = attr->outside_edits;
         node->twin = object->user;
         object->user = node;
         DL_APPEND(mount->nodes, node);
@@ -74,7 +75,7 @@ int node_make_root(struct mount *mount)
     struct store_attr attr;
 
     TRY(store->ops->getattr(store, store->root, STORE_AGE_ANY, &attr));
-    mount->root = node_new(mount, store->root, &attr.stat);
+    mount->root = node_new(mount, store->root, &attr);
     if (!mount->root)
         return -ENOMEM;
     store->ops->hold(store, store->root);
@@ -88,7 +89,7 @@ static struct node *node_attach(struct mount *mount, struct node *parent, const 
 {
     WITH_LOCK(&mount->lock);
     struct node *known = find_node(mount, found->object, parent, name);
-    struct node *node = known ? known : node_new(mount, found->object, &found->attr.stat);
+    struct node *node = known ? known : node_new(mount, found->object, &found->attr);
 
     if (known || !node)
         mount->store->ops->release(mount->store, found->object);
@@ -260,6 +261,16 @@ void file_release(struct file *file)
     pthread_cond_destroy(&file->changed);
     free(file);
     node_release(mount, node, 1);
+}
+
+bool file_is_cached_for(struct file *file, int access)
+{
+    WITH_LOCK(&file->lock);
+
+    for (const struct handle *handle = file->handles; handle; handle = handle->next)
+        if (!handle->direct && (handle->access & access) == access)
+            return true;
+    return false;
 }
 
 static struct file *hold_next_file(struct mount *mount, const struct file *after)

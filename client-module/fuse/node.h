@@ -33,5 +33,7 @@ struct file *file_get(struct mount *mount, struct node *node, bool make);
 struct file *file_of_object(struct mount *mount, struct store_object *object);
 void file_release(struct file *file);
 DEFINE_AUTO(struct file, file_release)
+/* Whether some handle with all of this access goes through the kernel's page cache. */
+bool file_is_cached_for(struct file *file, int access);
 /* Visits each open file, with no lock held. */
 void file_each(struct mount *mount, void (*visit)(struct file *, void *), void *context);

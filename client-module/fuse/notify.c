@@ -53,26 +53,47 @@ void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_e
         list_outdated(mount, node);
 }
 
+static void doubt_pages(struct node *node)
+{
+    node->cached_edits = EDITS_UNKNOWN;
+    node->cache_doubts++;
+}
+
 void notify_pages_wrong(struct mount *mount, struct node *node)
 {
     WITH_LOCK(&mount->lock);
 
-    node->cached_edits = EDITS_UNKNOWN;
+    doubt_pages(node);
     list_outdated(mount, node);
+}
+
+void notify_written_directly(struct file *file, uint64_t offset, size_t size)
+{
+    struct mount *mount = file->mount;
+
+    if (!file_is_cached_for(file, R_OK)) {
+        WITH_LOCK(&mount->lock);
+
+        doubt_pages(file->node);
+    }
+    if (file_is_cached_for(file, R_OK)) /* asked again, for an open that came in between */
+        fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, file->node), (off_t)offset,
+                                         (off_t)size);
 }
 
 void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
 {
-    {
-        WITH_LOCK(&mount->lock);
-
-        if (node->cached_edits == outside_edits && outside_edits != EDITS_UNKNOWN)
-            return;
-    }
-    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+    uint64_t doubts;
     WITH_LOCK(&mount->lock);
 
-    node->cached_edits = outside_edits;
+    if (node->cached_edits == outside_edits && outside_edits != EDITS_UNKNOWN)
+        return;
+    doubts = node->cache_doubts;
+    pthread_mutex_unlock(&mount->lock);
+    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+    pthread_mutex_lock(&mount->lock);
+    if (node->cache_doubts == doubts)
+        node->cached_edits = outside_edits;
 }
 
 /* Called with the lock, which it lets go of meanwhile. */

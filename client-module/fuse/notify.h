@@ -18,6 +18,12 @@ void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outsi
 /* Has them dropped soon in any case. */
 void notify_pages_wrong(struct mount *mount, struct node *node);
 
+/*
+ * After a write that went round the page cache, which only the newest kernels fully make up for.
+ * Drops the range at once if anyone could be reading it, and otherwise at the next open.
+ */
+void notify_written_directly(struct file *file, uint64_t offset, size_t size);
+
 /* These two need the mount's lock held. */
 void notify_looked_up(struct mount *mount, struct node *node);
 void notify_forget(struct mount *mount, struct node *node);

@@ -221,15 +221,13 @@ int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, s
     struct file *file = handle->file;
     struct store *store = file->mount->store;
     SCOPED(cover_clear) struct cover cover = {0};
-    struct unwritten unwritten;
+    uint64_t unwritten_end = writeback_clear_range(file, offset, size);
     struct store_attr attr;
     uint64_t end;
 
-    writeback_flush_range(file, offset, size);
-    writeback_unwritten(file, &unwritten);
     TRY(store->ops->getattr(store, file->node->object, uncached ? STORE_AGE_NOW : STORE_AGE_ANY,
                             &attr));
-    end = MIN(offset + size, MAX((uint64_t)attr.stat.st_size, unwritten.end));
+    end = MIN(offset + size, MAX((uint64_t)attr.stat.st_size, unwritten_end));
     if (!uncached && offset < end) {
         WITH_LOCK(&file->lock);
         uint64_t stamp = attr.outside_edits + file->local_edits;
@@ -239,7 +237,7 @@ int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, s
         find_cover(handle, offset, end, &cover);
     }
     if (!cover.count)
-        return reply_from_store(request, file, offset, size, unwritten.end);
+        return reply_from_store(request, file, offset, size, unwritten_end);
     reply_from_cover(request, &cover, offset, end);
     return 0;
 }

@@ -3,6 +3,8 @@
 
 #include "client-module/fuse/state.h"
 
+#define CAPABILITY_XATTR "security.capability"
+
 void names_register(struct fuse_lowlevel_ops *ops);
 void attributes_register(struct fuse_lowlevel_ops *ops);
 void xattrs_register(struct fuse_lowlevel_ops *ops);

@@ -25,8 +25,7 @@ struct mount {
     struct node *root;
     uid_t uid;
     gid_t gid;
-    bool kernel_checks;      /* default_permissions is on */
-    bool direct_is_coherent; /* the kernel drops the cached pages that a direct write covers */
+    bool kernel_checks; /* default_permissions is on */
     size_t node_limit;
     struct pool *writers;
     struct pool *readers;
@@ -48,7 +47,7 @@ struct mount {
     struct helper interrupter;
     struct working *working; /* interrupts.c; the newest first */
     unsigned abandoned;
-    pthread_cond_t none_abandoned;
+    pthread_cond_t abandoned_changed;
 };
 
 /* An inode that the kernel knows. Its address is its FUSE node id. */
@@ -58,6 +57,7 @@ struct node {
     uint64_t references;         /* the kernel's lookups, and ours */
     struct file *file;           /* while it is open */
     uint64_t cached_edits;       /* outside_edits when the kernel's pages were last right */
+    uint64_t cache_doubts;       /* rises whenever those pages are found wrong for another reason */
     bool is_directory;           /* constant */
     bool told_stale;
     fuse_ino_t parent; /* where it was last looked up */
@@ -83,7 +83,6 @@ struct file {
     struct batch *batches; /* writeback.c; oldest first */
     uint64_t batch_serial;
     uint64_t local_edits; /* rises with every change to the contents through this mount */
-    bool times_pinned;    /* the modification time was set after the last write(2) */
     int error;            /* of the last write that failed behind the program's back */
     uint64_t error_serial;
 };

@@ -47,6 +47,14 @@ static void log_failure(struct file *file, int result)
 
 /* The functions from here to run_batch need the file's lock held. */
 
+static void discard(struct batch *batch)
+{
+    DL_DELETE(batch->file->batches, batch);
+    count_dirty(batch->file->mount, 0, batch->capacity);
+    free(batch->buffer);
+    free(batch);
+}
+
 static void finish(struct batch *batch, int result)
 {
     struct file *file = batch->file;
@@ -58,11 +66,14 @@ static void finish(struct batch *batch, int result)
         file->guarded |= result == -EACCES;
         file->error_serial++;
         notify_pages_wrong(file->mount, file->node);
+        /* What follows would leave zeros in its place. The store stops those that it has. */
+        for (struct batch *later = batch->next, *next; later; later = next) {
+            next = later->next;
+            if (later->state != BATCH_RUNNING)
+                discard(later);
+        }
     }
-    DL_DELETE(file->batches, batch);
-    count_dirty(file->mount, 0, batch->capacity);
-    free(batch->buffer);
-    free(batch);
+    discard(batch);
     pthread_cond_broadcast(&file->changed);
 }
 
@@ -81,10 +92,8 @@ static bool overlaps_earlier(const struct batch *batch)
 static void start_closed_batches(struct file *file)
 {
     struct store *store = file->mount->store;
-    struct batch *batch;
-    struct batch *next;
 
-    DL_FOREACH_SAFE (file->batches, batch, next) {
+    for (struct batch *batch = file->batches; batch; batch = batch->next) {
         int result;
 
         if (batch->state == BATCH_RUNNING)
@@ -94,10 +103,11 @@ static void start_closed_batches(struct file *file)
         batch->state = BATCH_RUNNING;
         batch->sent = batch_write(batch);
         result = store->ops->write_enqueue(store, &batch->sent);
-        if (result < 0)
+        if (result < 0) {
             finish(batch, result);
-        else
-            pool_submit(file->mount->writers, &batch->job);
+            return;
+        }
+        pool_submit(file->mount->writers, &batch->job);
     }
 }
 
@@ -160,15 +170,13 @@ static int need_open_batch(struct file *file, struct batch **out)
     return 0;
 }
 
-/* A mapped page may have been dirtied before the time was set. */
-static struct store_change note_write(struct file *file, bool mapped)
+static struct store_change note_write(struct file *file)
 {
     file->local_edits++;
-    file->times_pinned &= mapped;
-    return store_change_now(file->times_pinned ? STORE_CTIME : STORE_MTIME | STORE_CTIME);
+    return store_change_now(STORE_MTIME | STORE_CTIME);
 }
 
-int writeback_write(struct file *file, uint64_t offset, struct span data, bool append, bool mapped)
+int writeback_write(struct file *file, uint64_t offset, struct span data, bool append)
 {
     struct store_change change;
     struct batch *batch;
@@ -192,7 +200,7 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
             close_batch(file);
     } while (result == -E2BIG);
     TRY(result);
-    change = note_write(file, mapped);
+    change = note_write(file);
     change_merge(&batch->write.change, &change);
     if (batch->used == STORE_IO_BYTES_MAX)
         close_batch(file);
@@ -216,7 +224,6 @@ int writeback_change(struct file *file, const struct store_change *change)
         return -EBUSY;
     TRY(need_open_batch(file, &batch));
     change_merge(&batch->write.change, change);
-    file->times_pinned |= (change->fields & STORE_MTIME) != 0;
     return 0;
 }
 
@@ -229,8 +236,7 @@ static void flush_locked(struct file *file)
         pthread_cond_wait(&file->changed, &file->lock);
 }
 
-int writeback_write_through(struct file *file, uint64_t offset, struct span data, bool append,
-                            bool mapped)
+int writeback_write_through(struct file *file, uint64_t offset, struct span data, bool append)
 {
     struct store *store = file->mount->store;
     struct store_write write = {
@@ -246,7 +252,7 @@ int writeback_write_through(struct file *file, uint64_t offset, struct span data
 
         flush_locked(file);
         TRY(interrupts_commit(file->mount));
-        write.change = note_write(file, mapped);
+        write.change = note_write(file);
         TRY(store->ops->write_enqueue(store, &write));
     }
     result = store->ops->write(store, &write);
@@ -269,16 +275,19 @@ void writeback_flush_object(struct mount *mount, struct store_object *object)
         writeback_flush(file);
 }
 
-void writeback_flush_range(struct file *file, uint64_t offset, uint64_t size)
+uint64_t writeback_clear_range(struct file *file, uint64_t offset, uint64_t size)
 {
+    uint64_t end = 0;
     WITH_LOCK(&file->lock);
 
     for (const struct batch *batch = file->batches; batch; batch = batch->next) {
         if (batch->write.append || batch_overlaps(batch, offset, size)) {
             flush_locked(file);
-            return;
+            return 0;
         }
+        end = MAX(end, batch_end(batch));
     }
+    return end;
 }
 
 int writeback_sync(struct file *file)
@@ -287,9 +296,11 @@ int writeback_sync(struct file *file)
 
     {
         WITH_LOCK(&file->lock);
+        uint64_t error_serial = file->error_serial;
 
         flush_locked(file);
-        file->times_pinned = false; /* the kernel has written back its mapped pages */
+        if (file->error_serial != error_serial)
+            return file->error;
     }
     return store->ops->sync(store, file->node->object);
 }

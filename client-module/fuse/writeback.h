@@ -6,12 +6,11 @@
 
 #include "client-module/fuse/state.h"
 
-/* mapped is set for pages that the kernel writes back from a shared mapping. May wait for room. */
-MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span data, bool append,
-                               bool mapped);
+/* May wait for room. */
+MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span data, bool append);
 /* Writes behind all that is queued, and waits. A failure is the caller's alone. */
 MUST_CHECK int writeback_write_through(struct file *file, uint64_t offset, struct span data,
-                                       bool append, bool mapped);
+                                       bool append);
 /*
  * Queues a change, which has no size, behind the bytes. -EBUSY if the queue is full, or if nobody
  * has the file open to write, since no close would then flush it.
@@ -22,8 +21,11 @@ MUST_CHECK int writeback_change(struct file *file, const struct store_change *ch
 void writeback_flush(struct file *file);
 /* The same for an object, if it is open. */
 void writeback_flush_object(struct mount *mount, struct store_object *object);
-/* Flushes if anything queued could lie in this range. */
-void writeback_flush_range(struct file *file, uint64_t offset, uint64_t size);
+/*
+ * Flushes if anything queued could lie in this range. Returns where the bytes that are still queued
+ * end, or zero: they all lie outside the range, so before that the store's end is only a hole.
+ */
+uint64_t writeback_clear_range(struct file *file, uint64_t offset, uint64_t size);
 /* Flushes, and then makes the file durable. */
 MUST_CHECK int writeback_sync(struct file *file);
 /* After changing the contents in the store directly. */

@@ -48,7 +48,7 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
 {
     AUTO(file_release) struct file *file = file_get(mount, node, false);
     /* The kernel asks for this one before every write, which must not wait for the server. */
-    bool before_write = file && strcmp(name, "security.capability") == 0;
+    bool before_write = file && strcmp(name, CAPABILITY_XATTR) == 0;
 
     if (strcmp(name, STORE_IDENTITY_XATTR) == 0)
         writeback_flush_object(mount, node->object);

@@ -41,7 +41,7 @@ int volume_access(struct store *store, struct store_object *object, int wanted)
         return -ENOMEM;
     nfs_putfh(call, &fh);
     nfs_access(call, wanted, &granted);
-    TRY(nfs_call_run(call));
+    TRY(fetch_result(nfs_call_run(call)));
     return (granted & wanted) == wanted ? 0 : -EACCES;
 }
 

@@ -18,7 +18,8 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring,
     AUTO_FREE uint8_t *stored = NULL;
     uint8_t(*entries)[ENTRY_BYTES];
 
-    if (run->first == first && run->count == count && run->key.index == key->index &&
+    if (run->first == first && run->count == count && run->plain == plain &&
+        run->key.index == key->index &&
         memcmp(run->key.wrapped, key->wrapped, WRAPPED_KEY_BYTES) == 0)
         return 0;
     block_run_clear(run);
@@ -30,7 +31,7 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring,
     entries = (void *)(stored + count * BLOCK_BYTES);
     TRY(keyring_block_cipher(keyring, key->epoch, key->wrapped, key->index, &cipher));
     TRY(block_seal(cipher, first, count, plain, stored, entries));
-    *run = (struct block_run){first, count, *key, TAKE(stored), entries};
+    *run = (struct block_run){first, count, plain, *key, TAKE(stored), entries};
     return 0;
 }
 

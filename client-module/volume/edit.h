@@ -47,12 +47,13 @@ struct edit {
 struct block_run {
     uint64_t first;
     size_t count;
+    const uint8_t *plain;
     struct header_key key;
     uint8_t *stored;
     uint8_t (*entries)[ENTRY_BYTES];
 };
 
-/* Does nothing if the run already holds these blocks under this key. */
+/* Does nothing if the run already holds this plaintext, at this place and under this key. */
 MUST_CHECK int block_run_seal(struct block_run *run, const struct keyring *keyring,
                               const struct header_key *key, uint64_t first, size_t count,
                               const uint8_t *plain);

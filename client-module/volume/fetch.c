@@ -148,6 +148,17 @@ int fetch_build(struct fetch *fetch)
     return 0;
 }
 
+int fetch_result(int result)
+{
+    static const int refusals[] = {0,      EACCES, EPERM,  EROFS, ESTALE, ETIMEDOUT,
+                                   ENOMEM, ENOSPC, EDQUOT, EFBIG, EMLINK, EINVAL};
+
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (result == -refusals[i])
+            return result;
+    return -EIO;
+}
+
 /*
  * A directory that is being removed looks like one that has lost its body. Calling both stale
  * sends the caller back to the parent, whose signed entries tell them apart.
@@ -157,7 +168,7 @@ static int explain_failure(struct object *object, int result)
     struct volume *volume = object->volume;
 
     if (result != -ESTALE && result != -ENOENT && result != -ENODATA)
-        return result;
+        return fetch_result(result);
     if (&object->base == volume->store.root || (result == -ENODATA && !object->is_directory))
         return object_alarm(object, NULL, "its header is missing from the server");
     volume->store.doubt_ns = clock_now_ns();

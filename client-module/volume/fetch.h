@@ -25,6 +25,12 @@ MUST_CHECK int fetch_current(struct view *view, int64_t since_ns, const struct w
 /* Brings what is wanted for the view's own version. -EAGAIN if the server has moved on from it. */
 MUST_CHECK int fetch_missing(struct view *view, const struct want *wants, size_t count);
 
+/*
+ * What to make of a call's result. A server may refuse, but an error such as ENOENT or ENXIO would
+ * tell a program something about the data, so those become -EIO.
+ */
+MUST_CHECK int fetch_result(int result);
+
 /* Counts the rounds of a loop that a busy or dishonest server could prolong: -EIO in the end. */
 MUST_CHECK int fetch_round(struct object *object, unsigned *rounds);
 

@@ -8,7 +8,6 @@
 #include <limits.h>
 
 enum {
-    GONE_LEVELS_MAX = 64,
     PROBE_OPS = 4,
     PROBES_PER_CALL = NFS_CALL_OPS_MAX / PROBE_OPS,
 };
@@ -113,7 +112,7 @@ static int ask_server(struct search *search, struct store_found *out)
         result = adopt_probe(view->object, &entry, &probe, fetch.asked.sent_ns, out);
     if (result == -ENOENT || result == -ENODATA || result == -ESTALE)
         return judge_mismatch(search, result);
-    return object_refuse(view->object, entry.name, result, "header");
+    return fetch_result(object_refuse(view->object, entry.name, result, "header"));
 }
 
 static int search_child(struct search *search, int64_t since_ns, bool may_ask,
@@ -158,24 +157,6 @@ int lookup_since(struct object *directory, const char *name, int64_t since_ns,
     return lookup(directory, name, since_ns, true, out);
 }
 
-/*
- * The server says that a directory has gone. Its names count as absent only once an ancestor's
- * sealed entries agree, or a server could hide them at will.
- */
-static int confirm_gone(struct object *directory, unsigned levels)
-{
-    char name[256];
-    AUTO(object_release) struct object *parent = levels ? object_parent(directory, name) : NULL;
-    struct store_found found;
-    int result = parent ? lookup_since(parent, name, clock_now_ns(), &found) : -ESTALE;
-
-    if (result == -ESTALE && parent)
-        return confirm_gone(parent, levels - 1);
-    TRY(result);
-    object_release(object_of(found.object));
-    return found.object == &directory->base ? -ESTALE : -ENOENT;
-}
-
 int volume_lookup(struct store *store, struct store_object *directory, const char *name,
                   enum store_age age, struct store_found *out)
 {
@@ -187,7 +168,7 @@ int volume_lookup(struct store *store, struct store_object *directory, const cha
     /* Where asking costs next to nothing, another client's new file need not wait for actimeo. */
     if (result == -ENOENT && age == STORE_AGE_RECENT && volume_is_near(volume))
         result = lookup_since(object_of(directory), name, start_ns, out);
-    return result == -ESTALE ? confirm_gone(object_of(directory), GONE_LEVELS_MAX) : result;
+    return result;
 }
 
 struct preload_call {

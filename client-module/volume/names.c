@@ -85,10 +85,14 @@ static int find_created(struct txn *txn, const struct link *link, const struct s
                         struct store_found *out)
 {
     struct store *store = &link->directory->volume->store;
-    int result;
+    int result = lookup_since(link->directory, link->name.text, txn->sent_ns, out);
 
-    TRY(lookup_since(link->directory, link->name.text, txn->sent_ns, out));
-    result = what->open ? volume_open_file(store, out->object, what->open, false) : 0;
+    txn->retry->settled = true;
+    TRY(result == -ENOENT ? -ESTALE : result);
+    if (memcmp(object_of(out->object)->id, txn->created.header.object_id, OBJECT_ID_BYTES) != 0)
+        result = -ESTALE; /* another client has already replaced it */
+    else if (what->open)
+        result = volume_open_file(store, out->object, what->open, false);
     if (result < 0)
         object_release(object_of(out->object));
     return result;

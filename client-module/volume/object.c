@@ -204,18 +204,6 @@ struct nfs_fh object_handle(struct object *object)
     return object->fh;
 }
 
-struct object *object_parent(struct object *object, char name[256])
-{
-    WITH_LOCK(&object->volume->lock);
-    struct object *parent = object->name ? search(object->volume, object->parent_id) : NULL;
-
-    if (parent) {
-        parent->references++;
-        (void)snprintf(name, 256, "%s", object->name);
-    }
-    return parent;
-}
-
 void object_set_name(struct object *object, const struct object *parent, const char *name)
 {
     WITH_LOCK(&object->volume->lock);

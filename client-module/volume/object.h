@@ -49,7 +49,7 @@ struct object {
 
     struct turn *turns; /* turn.h */
 
-    /* Where it was last found. */
+    /* Where it was last found, for messages only. */
     uint8_t parent_id[OBJECT_ID_BYTES];
     char *name;
 
@@ -86,8 +86,6 @@ void object_release(struct object *object);
 DEFINE_AUTO(struct object, object_release)
 
 struct nfs_fh object_handle(struct object *object);
-/* A reference to the directory where it was last found, and its name there. NULL if unknown. */
-struct object *object_parent(struct object *object, char name[256]);
 void object_set_name(struct object *object, const struct object *parent, const char *name);
 
 /* A reference to its version if that was confirmed at since_ns or later, or NULL. */

@@ -24,7 +24,7 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
     nfs_getxattr(fetch.call, KEY_GUARD, &guard);
     TRY(fetch_run(&fetch));
     if (fetch.call_result != -ENODATA)
-        TRY(fetch.call_result);
+        TRY(fetch.call_result == -ENOENT ? -ESTALE : fetch_result(fetch.call_result));
     view->object->guarded = guard.size && guard.data[0];
     result = fetch_absorb(&fetch);
     return result == -EIO ? 0 : result; /* a damaged block is for the read to report */

@@ -20,7 +20,7 @@ bool retry_again(struct retry *retry, struct object *object, int *result)
 {
     bool doubtful = retry->rounds == 0 && (is_about_names(*result) || *result == -ENODATA);
 
-    if (*result != -EAGAIN && !doubtful)
+    if (retry->settled || (*result != -EAGAIN && !doubtful))
         return false;
     retry->since_ns = clock_now_ns();
     *result = fetch_round(object, &retry->rounds);
@@ -224,16 +224,17 @@ static int was_applied(const struct edit *edit)
  */
 static int explain_refusal(struct txn *txn, int result)
 {
-    uint64_t state = 0;
+    uint8_t state[DIGEST_BYTES] = {0};
 
     if (result == NFS_CONFLICT)
         return -EAGAIN;
     if (!is_about_names(result))
-        return result;
+        return fetch_result(result);
     for (size_t i = 0; i < txn->count; i++)
-        state += txn->views[i].version ? txn->views[i].version->generation : 0;
-    if (state != txn->retry->refused_state) {
-        txn->retry->refused_state = state;
+        for (size_t at = 0; txn->views[i].version && at < DIGEST_BYTES; at++)
+            state[at] ^= txn->views[i].version->digest[at];
+    if (memcmp(state, txn->retry->refused_state, DIGEST_BYTES) != 0) {
+        memcpy(txn->retry->refused_state, state, DIGEST_BYTES);
         return -EAGAIN;
     }
     if (result == -ENOTEMPTY || result == -ESTALE)

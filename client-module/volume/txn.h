@@ -9,7 +9,8 @@
 struct retry {
     int64_t since_ns; /* how fresh the next attempt's reading must be */
     unsigned rounds;
-    uint64_t refused_state; /* the sum of generations on which the server last refused a name */
+    bool settled;                        /* it has been applied, whatever has gone wrong since */
+    uint8_t refused_state[DIGEST_BYTES]; /* stands for the headers when a name was last refused */
 };
 
 /* The first attempt trusts the cache, since the server checks what it was built on. */

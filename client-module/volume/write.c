@@ -189,5 +189,5 @@ int volume_sync(struct store *store, struct store_object *object)
         nfs_lookup(fetch.call, DIRECTORY_BODY_NAME);
     nfs_commit(fetch.call);
     TRY(fetch_run(&fetch));
-    return fetch.call_result;
+    return fetch_result(fetch.call_result);
 }

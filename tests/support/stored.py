@@ -124,7 +124,9 @@ class StoredObject:
     def _extensions(self):
         padded = self._padded
         if self.spill_size:
-            spill = self.stored(place(0, self.blocks - 1) + 1 if self.blocks else 0, self.spill_size)
+            spill = self.stored(
+                place(0, self.blocks - 1) + 1 if self.blocks else 0, self.spill_size
+            )
             assert keys.sha256(spill) == self.spill_digest
             epoch, era = struct.unpack(">II", spill[:8])
             padded = self.keys.open_seal(epoch, self.id, era, spill[:8], spill[8:], "spill")
