@@ -145,20 +145,17 @@ def test_files_dropped_into_the_stored_tree_are_hidden_and_logged(volume, furnis
     assert any(strays[1] in line for line in complaints)
 
 
-def test_a_server_cannot_pass_data_off_as_a_hole_by_its_choice_of_error(
-    private_server, make_volume, mount, cleanup
+def test_a_server_cannot_make_names_look_absent_by_its_choice_of_error(
+    private_server, make_volume, mount
 ):
     mounted = mount(make_volume(server=private_server))
-    with open(mounted / "sparse", "wb") as file:
-        file.seek(2**20)
-        file.write(b"data")
+    (mounted / "present").touch()
     mounted.remount()
-    file = cleanup.enter_context(open(mounted / "sparse", "rb"))
-    command = ["strace", "-fo", os.devnull, "-e", "trace=preadv", "-e", "inject=preadv:error=ENXIO"]
-    command += ["-p", str(private_server.pids()["nfs"])]
+    command = ["strace", "-fo", os.devnull, "-e", "trace=preadv"]
+    command += ["-e", "inject=preadv:error=ENOTDIR", "-p", str(private_server.pids()["nfs"])]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
         assert "attached" in tracer.stderr.readline()
-        outcome = error_of(os.lseek, file.fileno(), 0, os.SEEK_DATA)
+        outcome = error_of(os.stat, mounted / "present")
         tracer.terminate()
     assert outcome == "EIO"
-    assert os.lseek(file.fileno(), 0, os.SEEK_DATA) == 2**20
+    assert (mounted / "present").exists()

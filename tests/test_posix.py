@@ -515,5 +515,6 @@ def test_what_is_queued_behind_a_failed_write_fails_too(server, volume, mount, m
     os.pwrite(fd, mmap.mmap(-1, 2**20), 2**50)
     os.pwrite(fd, b"behind", 0)
     proxy.resume()
+    wait_until(lambda: "buffered write failed" in mounted.log())
     assert error_of(os.close, fd) == "EFBIG"
     assert (mounted / "file").read_bytes() == b""
