@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import report, scale
+from bench import acl, report, scale
 from bench.processes import BenchError
 from bench.rig import TARGETS, Rig
 from bench.workloads import MIB, Sample, sequential
@@ -43,7 +43,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILES",
         help="instead, time large directories and walk this many files (default a million)",
     )
+    add("--acl", action="store_true", help="instead, measure what block ACLs cost")
     return parser.parse_args()
+
+
+def runs_of(arguments: argparse.Namespace) -> int:
+    return int(arguments.runs or (QUICK_RUNS if arguments.quick else FULL_RUNS))
 
 
 def check_space(folder: Path, size: int) -> None:
@@ -92,9 +97,19 @@ def benchmark_scale(arguments: argparse.Namespace) -> None:
         arguments.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
 
 
+def benchmark_acl(arguments: argparse.Namespace) -> None:
+    size = arguments.size * MIB
+    check_space(arguments.dir, size)
+    with serving(arguments.dir) as rig:
+        result = acl.measure(rig, size, runs_of(arguments))
+        print(result.table(), flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
+
+
 def benchmark(arguments: argparse.Namespace) -> None:
     size = arguments.size * MIB
-    runs = arguments.runs or (QUICK_RUNS if arguments.quick else FULL_RUNS)
+    runs = runs_of(arguments)
     samples: list[Sample] = []
     complete = False
     check_space(arguments.dir, size)
@@ -115,7 +130,10 @@ def main() -> int:
         arguments = parse_arguments()
         if arguments.json:
             arguments.json.open("a").close()  # a bad path should fail now, not after the work
-        (benchmark_scale if arguments.scale else benchmark)(arguments)
+        if arguments.acl:
+            benchmark_acl(arguments)
+        else:
+            (benchmark_scale if arguments.scale else benchmark)(arguments)
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1

@@ -14,6 +14,7 @@ from pathlib import Path
 from bench.processes import Word, daemon, run
 
 HOST = "127.0.0.1"
+USER = "bench"
 
 
 @dataclass(frozen=True)
@@ -63,33 +64,40 @@ class Rig:
     """A server with one user and one volume, all inside `folder`."""
 
     def __init__(self, rtnfs: Path, folder: Path) -> None:
-        self._rtnfs = rtnfs
+        self.rtnfs = rtnfs
         self._folder = folder
-        self._server = folder / "server"
-        self._profile: list[Word] = ["--profile", folder / "profile"]
+        self.server = folder / "server"
         self._key: list[Word] = ["--passfile", folder / "passphrase"]
         self.server_pid = 0
+
+    def _profile(self, user: str) -> list[Word]:
+        return ["--profile", self._folder / f"{user}.profile"]
+
+    def add_user(self, name: str) -> str:
+        """Return their principal."""
+        run(self.rtnfs, "server", "add-user", self.server, name, *self._profile(name))
+        return (self.server / "users").read_text().splitlines()[-1].split()[0]
 
     @contextmanager
     def serving(self) -> Iterator[None]:
         log = self._folder / "server.log"
         (self._folder / "passphrase").write_text(secrets.token_hex())
         os.environ["XDG_STATE_HOME"] = str(self._folder / "state")
-        run(self._rtnfs, "server", "init", self._server, "--plain", "--port", _free_ports())
-        run(self._rtnfs, "server", "add-user", self._server, "bench", *self._profile)
-        command = (self._rtnfs, "server", "run", self._server)
+        run(self.rtnfs, "server", "init", self.server, "--plain", "--port", _free_ports())
+        self.add_user(USER)
+        command = (self.rtnfs, "server", "run", self.server)
         with daemon(*command, log=log, ready=lambda: "rtnfs: serving" in log.read_text()):
-            status = run(self._rtnfs, "server", "status", self._server, "--json")
+            status = run(self.rtnfs, "server", "status", self.server, "--json")
             self.server_pid = json.loads(status)["pids"]["nfs"]
-            run(self._rtnfs, "init", f"{HOST}:/{RTNFS.share}", *self._profile, *self._key)
+            run(self.rtnfs, "init", f"{HOST}:/{RTNFS.share}", *self._profile(USER), *self._key)
             yield
 
     @contextmanager
-    def mounted(self, target: Target) -> Iterator[Mount]:
+    def mounted(self, target: Target, user: str = USER) -> Iterator[Mount]:
         """Give a new mount, and so one with empty caches."""
         path = Path(tempfile.mkdtemp(prefix="mnt", dir=self._folder))
-        command = [self._rtnfs, "mount", f"{HOST}:/{target.share}", path, "--foreground"]
-        arguments = self._profile + (["-o", target.options] if target.options else self._key)
+        command = [self.rtnfs, "mount", f"{HOST}:/{target.share}", path, "--foreground"]
+        arguments = self._profile(user) + (["-o", target.options] if target.options else self._key)
         log = path.with_suffix(".log")
         with ExitStack() as stack:
             stack.callback(_detach, path)
@@ -97,11 +105,11 @@ class Rig:
                 daemon(*map(str, command + arguments), log=log, ready=lambda: _is_mounted(path))
             )
             yield Mount(path, pid)
-            run(self._rtnfs, "unmount", path)
+            run(self.rtnfs, "unmount", path)
 
     def drop_server_cache(self, target: Target) -> None:
         """Drop this target's files from the page cache, and leave the rest of the machine's."""
-        for path in (self._server / target.stored).rglob("*"):
+        for path in (self.server / target.stored).rglob("*"):
             if path.is_file():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())

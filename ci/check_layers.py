@@ -43,7 +43,11 @@ LIBRARIES = {
     "openssl/": "format keymgmt rpcsec_gss",
 }
 
-SERVER_LIBRARIES = ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so", "policy/rtnfs-policyd")
+SERVER_LIBRARIES = (
+    "ganesha-fsal/libfsalrtp.so",
+    "ganesha-fsal/hook/librtnfs-hook.so",
+    "policy/rtnfs-policyd",
+)
 KEY_CODE = "keymgmt/libkeymgmt.a"
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 

@@ -41,3 +41,6 @@ executable(
   install: true,
   install_dir: 'lib/rtnfs',
 )
+
+executable('decision_bench', 'decision_bench.c', dependencies: policy_oracle)
+test('rights', executable('rights_test', 'rights_test.c', dependencies: [policy_oracle, cmocka]))

@@ -31,10 +31,12 @@ static const struct daemon {
     enum port_offset port;
     int (*launch)(const struct folder *, bool attached, struct process *, struct fault *);
     int (*probe)(const struct folder *, struct fault *);
+    const char *last_words; /* what its log has before a fatal message, with cause and remedy */
+    bool dispensable;       /* the others are of use without it */
 } daemons[] = {
-    {"kdc", PORT_KDC, kdc_launch, probe_kdc},
-    {"policy", PORT_POLICY, policy_launch, probe_policy},
-    {"nfs", PORT_NFS, ganesha_launch, probe_nfs},
+    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false},
+    {"policy", PORT_POLICY, policy_launch, probe_policy, "rtnfs: ", true},
+    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false},
 };
 
 enum {
@@ -111,16 +113,16 @@ static off_t log_size(const char *path)
     return stat(path, &status) ? 0 : status.st_size;
 }
 
-/* Quotes what Ganesha has logged as fatal since the offset, which has a cause and a remedy. */
+/* Quotes what the daemon has logged as fatal since the offset. */
 static int fail_to_start(const struct folder *folder, const struct daemon *daemon, const char *log,
                          off_t since, struct fault *fault)
 {
-    static const char mark[] = ":FSAL :FATAL :";
+    const char *mark = daemon->last_words;
     AUTO_CLOSE int fd = open(log, O_RDONLY | O_CLOEXEC);
     char text[8192] = "";
     ssize_t size =
         pread(fd, text, sizeof text - 1, MAX(since, log_size(log) - (off_t)sizeof text + 1));
-    const char *found = size > 0 ? strstr(text, mark) : NULL;
+    const char *found = size > 0 && mark ? strstr(text, mark) : NULL;
 
     if (!found)
         return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/%s",
@@ -154,6 +156,7 @@ static int start_one(const struct folder *folder, const struct daemon *daemon, b
 static int start_all(const struct folder *folder, bool attached, struct children *children,
                      struct fault *fault)
 {
+    struct fault missing = {0};
     struct statvfs disk;
     int result = 0;
 
@@ -163,10 +166,18 @@ static int start_all(const struct folder *folder, bool attached, struct children
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
-    for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++)
+    for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++) {
         result = start_one(folder, &daemons[i], attached, &children->of[i], fault);
+        if (result < 0 && daemons[i].dispensable && !attached) {
+            missing = *fault;
+            result = process_stop(&children->of[i], fault);
+        }
+    }
     if (result < 0)
         children_stop(children);
+    else if (missing.kind != FAULT_NONE)
+        return FAIL(fault, missing.kind,
+                    "the server runs, but refuses files that have rules: %.900s", missing.text);
     return result;
 }
 

@@ -37,8 +37,9 @@ static int check_update(struct transaction *transaction, const struct standing *
     TRY(check_length(standing, blocks));
     if (!(standing_anywhere(standing) & RIGHT_WRITE))
         return standing_deny(standing, "write header", NO_BLOCK);
-    /* With the right to every block, there is nobody else's to protect. */
-    if (rights_reach(standing->rights, standing->by_mode, RIGHT_WRITE, 0, blocks) == blocks)
+    /* Whoever truncates owns it all, and whoever may write anywhere can harm nobody else. */
+    if (blocks < standing->subject->blocks ||
+        rights_reach(standing->rights, standing->by_mode, RIGHT_WRITE, 0, BLOCKS_MAX) == BLOCKS_MAX)
         return 0;
     for (unsigned i = 0; i < object->edit_count; i++)
         TRY(check_edit(standing, &object->edits[i], blocks));
