@@ -21,7 +21,7 @@
 enum {
     HEADER_XATTR_SIZE = 3584,
     EXPORT_PATH_MAX = 1000, /* Ganesha's log lines and name buffers cut a longer one */
-    MAX_IO_SIZE = 4 << 20,
+    MAX_IO_SIZE = (4 << 20) - (64 << 10), /* with its call, it must fit a record of 4 MiB */
 };
 
 /* Our libraries, and where each lies in a build tree, seen from the rtnfs executable. */
@@ -209,6 +209,7 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "  Enable_NLM = false;\n"
                         "  Enable_RQUOTA = false;\n"
                         "  Clustered = false;\n"
+                        "  RPC_Max_Connections = 4096;\n"
                         "  Plugins_Dir = \"" PLUGINS "\";\n"
                         "}\n"
                         "NFS_KRB5 {\n"

@@ -32,7 +32,7 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
 
 /*
  * A spoiled slot may belong to a call that was given up and is still on its way. Nothing new starts
- * until the session has been replaced, so that it cannot be executed after a later call.
+ * until the keeper has fenced it off, so that it cannot be executed after a later call.
  */
 static int free_slot(const struct nfs_client *client)
 {

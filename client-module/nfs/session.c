@@ -91,16 +91,50 @@ static int exchange_id(struct nfs_client *client)
     return error;
 }
 
-/* Fails only if the server did not answer, since one that refuses does not have the session. */
+/* For an operation where any answer will do. */
+static int tell(struct nfs_client *client, struct lone_op *lone, int64_t timeout_ns)
+{
+    int error = run_lone(client, lone, timeout_ns);
+
+    return error == RPC_BROKEN || error == -ETIMEDOUT ? error : 0;
+}
+
+/* If this is refused, the session goes with the lease. */
 static int destroy_session(struct nfs_client *client, int64_t timeout_ns)
 {
     struct lone_op op = {OP_DESTROY_SESSION, XDR_OF(nfs4_sessionid),
                          .arguments = client->sessionid};
-    int error = client->identity.has_session ? run_lone(client, &op, timeout_ns) : 0;
 
-    if (error == RPC_BROKEN || error == -ETIMEDOUT)
-        return error;
+    if (client->identity.has_session)
+        TRY(tell(client, &op, timeout_ns));
     client->identity.has_session = false;
+    return 0;
+}
+
+/* The sequence id that a spoiled slot's call would still be taken with, or zero. */
+static uint32_t doubtful_sequenceid(struct nfs_client *client, unsigned slot)
+{
+    WITH_LOCK(&client->lock);
+
+    return client->slots[slot].state == SLOT_SPOILED ? client->slots[slot].sequenceid + 1 : 0;
+}
+
+/*
+ * A call that was given up may still arrive. Using up its sequence id makes the server take it for
+ * a retry. DESTROY_SESSION is not enough: it is refused on a connection that is new to the session.
+ */
+static int fence_spoiled_slots(struct nfs_client *client)
+{
+    for (unsigned i = 0; i < client->slot_count && client->identity.has_session; i++) {
+        nfs4_sequence_args args = {.sequenceid = doubtful_sequenceid(client, i),
+                                   .slot = i,
+                                   .highest_slot = client->slot_count - 1};
+        struct lone_op op = {OP_SEQUENCE, XDR_OF(nfs4_sequence_args), .arguments = &args};
+
+        memcpy(args.sessionid, client->sessionid, sizeof args.sessionid);
+        if (args.sequenceid)
+            TRY(tell(client, &op, EXCHANGE_TIMEOUT_NS));
+    }
     return 0;
 }
 
@@ -186,6 +220,7 @@ static int establish(struct nfs_client *client)
 {
     disown_revoked_state(client);
     TRY(exchange_id(client));
+    TRY(fence_spoiled_slots(client));
     TRY(destroy_session(client, EXCHANGE_TIMEOUT_NS));
     TRY(create_session(client));
     TRY(state_reclaim(client));

@@ -17,6 +17,28 @@ void access_restrict_export(uint16_t export_id)
     restricted[export_id] = true;
 }
 
+static bool has_ordinary_export;
+
+/* Export 0 is the pseudo root. */
+static void find_ordinary_export(void)
+{
+    for (unsigned id = 1; id <= UINT16_MAX && !has_ordinary_export; id++) {
+        struct gsh_export *export = restricted[id] ? NULL : get_gsh_export(id);
+
+        has_ordinary_export = export;
+        if (export)
+            put_gsh_export(export);
+    }
+}
+
+bool access_has_ordinary_export(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, find_ordinary_export);
+    return has_ordinary_export;
+}
+
 /*
  * Loading the ids first bypasses Ganesha's own mapping, which makes root of any host/ principal,
  * and its cache, which would keep a removed user.

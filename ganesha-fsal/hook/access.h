@@ -7,3 +7,5 @@ void access_restrict_export(uint16_t export_id);
 
 /* Completes the results of SECINFO and SECINFO_NO_NAME for restricted exports. */
 void access_advertise(COMPOUND4res *results);
+/* Whether any export, as of the first call, takes other flavours than rt-privacy. */
+bool access_has_ordinary_export(void);

@@ -6,7 +6,7 @@ bool is_nfs4(const struct svc_req *req)
            req->rq_msg.cb_vers == NFS_V4;
 }
 
-static bool is_compound(const struct svc_req *req)
+bool is_compound(const struct svc_req *req)
 {
     return is_nfs4(req) && req->rq_msg.cb_proc == NFSPROC4_COMPOUND;
 }

@@ -9,6 +9,7 @@ static inline nfs_request_t *nfs_request_of(struct svc_req *req)
 }
 
 bool is_nfs4(const struct svc_req *req);
+bool is_compound(const struct svc_req *req);
 
 /* After decoding: keeps a reply out of Ganesha's caches if it could not be sent from there. */
 void compound_limit_caching(struct svc_req *req, bool rt_privacy);

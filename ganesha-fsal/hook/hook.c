@@ -6,6 +6,7 @@
 #include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
+#include "ganesha-fsal/hook/sessions.h"
 
 EXPORTED const struct hook rtnfs_hook = {
     .version = HOOK_VERSION,
@@ -34,7 +35,7 @@ static bool decode_stock(struct svc_req *req)
     if (!SVCAUTH_CHECKSUM(req))
         return false;
     compound_limit_caching(req, false);
-    return true;
+    return sessions_admit(req);
 }
 
 /* Stands in for another flavour's authenticator until then, to see the decoded arguments. */
@@ -63,8 +64,10 @@ EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
 {
     COMPOUND4res *results = compound_results(req);
 
-    if (results)
+    if (results) {
         access_advertise(results);
+        sessions_note_reply(results);
+    }
     if (service_owns(req) && !service_seal(req))
         return svcerr_systemerr(req);
     return NEXT(svc_sendreply)(req);

@@ -1,30 +1,86 @@
 /*
- * Limits on a record, for every flavour. ntirpc allocates whatever a record mark announces before
- * it authenticates anything, and holds a worker thread until the mark's four bytes have come. So
- * the hook reads the marks for it. ntirpc reads each connection from one thread at a time.
+ * Stands between ntirpc and its sockets, for every flavour. ntirpc allocates whatever a record mark
+ * announces before it authenticates anything, holds a worker thread until the mark's four bytes
+ * have come, and queues replies without end. So the hook reads the marks for it, and counts what
+ * comes and goes. ntirpc reads each connection from one thread at a time.
  */
 #include "ganesha-fsal/compat.h"
 
-#include "common/clock.h"
+#include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/outbox.h"
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"
 
 enum {
-    DESCRIPTORS_MAX = 65536,
     FRAGMENTS_MAX = 1024,
-    RECORD_TIMEOUT_S = 300,
+    FRAGMENT_OVERHEAD_BYTES = 256, /* ntirpc's record of one */
+    IPV6_SITE_BYTES = 8,
 };
 
-/* The record that is arriving on each descriptor. */
+/* The record that is arriving on each connection. */
 static struct record {
-    int64_t started_ns;
     uint32_t size;
     uint16_t fragments;
     bool last; /* the fragment now arriving ends it */
     uint8_t mark_size;
     uint8_t mark[4];
-} records[DESCRIPTORS_MAX];
+} records[CONNECTION_FD_LIMIT];
+
+/* ntirpc closes the connection when it reads nothing, and does not log that. */
+static ssize_t receive_mark(int fd, struct record *record, void *out)
+{
+    ssize_t got = NEXT(recv)(fd, record->mark + record->mark_size,
+                             sizeof record->mark - record->mark_size, MSG_DONTWAIT);
+    uint32_t mark;
+    uint32_t size;
+
+    if (got <= 0)
+        return got;
+    record->mark_size += got;
+    if (record->mark_size < sizeof record->mark) {
+        errno = EAGAIN;
+        return -1;
+    }
+    record->mark_size = 0;
+    memcpy(&mark, record->mark, sizeof mark);
+    if (record->last)
+        *record = (struct record){0};
+    record->last = ntohl(mark) & LAST_FRAGMENT;
+    size = ntohl(mark) & ~LAST_FRAGMENT;
+    record->size += size;
+    if (!size || record->size > RPC_MESSAGE_MAX || ++record->fragments > FRAGMENTS_MAX)
+        return 0;
+    connection_receive(fd, FRAGMENT_OVERHEAD_BYTES + size, record->fragments == 1);
+    memcpy(out, &mark, sizeof mark);
+    return sizeof mark;
+}
+
+EXPORTED ssize_t recv(int fd, void *buf, size_t n, int flags)
+{
+    if (!connection_exists(fd))
+        return NEXT(recv)(fd, buf, n, flags);
+    if (connection_is_dropped(fd))
+        return 0;
+    if (flags == MSG_WAITALL && n == sizeof records->mark)
+        return receive_mark(fd, &records[fd], buf);
+    return NEXT(recv)(fd, buf, n, flags);
+}
+
+/* ntirpc offers one whole reply at a time. */
+EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    size_t size = 0;
+
+    if (!connection_exists(fd))
+        return NEXT(sendmsg)(fd, message, flags);
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        size += message->msg_iov[i].iov_len;
+    connection_answer(fd, size);
+    outbox_send(fd, message, size);
+    errno = 0; /* ntirpc looks at it even after a success */
+    return (ssize_t)size;
+}
 
 static bool is_nfs_connection(int fd)
 {
@@ -37,59 +93,37 @@ static bool is_nfs_connection(int fd)
            ntohs(((struct sockaddr_in *)&address)->sin_port) == nfs_param.core_param.port[P_NFS];
 }
 
-/* ntirpc closes the connection on any error but EAGAIN. */
-static ssize_t fail(int error)
+/* One IPv6 host can use any address of its network. */
+static struct span origin_of(const sockaddr_t *peer)
 {
-    errno = error;
-    return -1;
-}
+    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)peer)->sin6_addr;
 
-static bool is_overdue(const struct record *record)
-{
-    return record->started_ns && clock_now_ns() - record->started_ns > RECORD_TIMEOUT_S * NS_PER_S;
-}
-
-static ssize_t receive_mark(int fd, struct record *record, void *out)
-{
-    ssize_t got = NEXT(recv)(fd, record->mark + record->mark_size,
-                             sizeof record->mark - record->mark_size, MSG_DONTWAIT);
-    uint32_t mark;
-
-    if (got <= 0)
-        return got;
-    record->mark_size += got;
-    if (record->mark_size < sizeof record->mark)
-        return fail(EAGAIN);
-    record->mark_size = 0;
-    memcpy(&mark, record->mark, sizeof mark);
-    mark = ntohl(mark);
-    if (record->last || !record->fragments)
-        *record = (struct record){.started_ns = clock_now_ns()};
-    record->last = mark & LAST_FRAGMENT;
-    record->size += mark & ~LAST_FRAGMENT;
-    if (record->size > RPC_MESSAGE_MAX || ++record->fragments > FRAGMENTS_MAX)
-        return fail(EMSGSIZE);
-    mark = htonl(mark);
-    memcpy(out, &mark, sizeof mark);
-    return sizeof mark;
-}
-
-EXPORTED ssize_t recv(int fd, void *buf, size_t n, int flags)
-{
-    bool tracked = fd >= 0 && fd < DESCRIPTORS_MAX;
-
-    if (flags == MSG_WAITALL && n == 4 && is_nfs_connection(fd))
-        return tracked ? receive_mark(fd, &records[fd], buf) : fail(EMFILE);
-    if (flags == MSG_DONTWAIT && tracked && is_overdue(&records[fd]) && is_nfs_connection(fd))
-        return fail(ETIMEDOUT);
-    return NEXT(recv)(fd, buf, n, flags);
+    if (peer->ss_family != AF_INET6)
+        return span_of(&((const struct sockaddr_in *)peer)->sin_addr, sizeof(struct in_addr));
+    return span_of(ipv6, IN6_IS_ADDR_V4MAPPED(ipv6) ? sizeof *ipv6 : IPV6_SITE_BYTES);
 }
 
 EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
 {
     int accepted = NEXT(accept)(fd, addr, addr_len);
+    sockaddr_t peer = {0};
+    socklen_t size = sizeof peer;
 
-    if (accepted >= 0 && accepted < DESCRIPTORS_MAX)
+    if (accepted < 0 || !is_nfs_connection(accepted))
+        return accepted;
+    if (accepted < CONNECTION_FD_LIMIT)
         records[accepted] = (struct record){0};
+    getpeername(accepted, (struct sockaddr *)&peer, &size);
+    /* ntirpc's own limit would refuse the newcomer, and also counts those it has yet to close. */
+    connection_open(accepted, origin_of(&peer), nfs_param.core_param.rpc.max_connections / 4 * 3);
     return accepted;
+}
+
+EXPORTED int close(int fd)
+{
+    if (connection_exists(fd)) {
+        outbox_clear(fd);
+        connection_close(fd);
+    }
+    return NEXT(close)(fd);
 }

@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/sessions.h"
 #include "ganesha-fsal/hook/streams.h"
 #include "ganesha-fsal/hook/users.h"
 #include "rpcsec_gss/acceptor.h"
@@ -25,6 +26,7 @@ struct request {
 };
 
 static struct acceptor *acceptor;
+static struct svc_auth_ops operations;
 
 /* Ganesha's internal contexts look just like a request's, so only a table can tell them apart. */
 static pthread_mutex_t live_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -46,6 +48,7 @@ static void *admit(const char *principal, gss_ctx_id_t gss)
     data->sec.svc = RPCSEC_GSS_SVC_PRIVACY;
     data->cname = (gss_buffer_desc){strlen(principal), gsh_strdup(principal)};
     data->auth = gsh_calloc(1, sizeof *data->auth);
+    data->auth->svc_ah_ops = &operations;
     data->auth->svc_ah_private = data;
     return data;
 }
@@ -130,7 +133,7 @@ static bool decode_arguments(struct svc_req *req)
                        req->rq_xdrs->x_public, req->rq_msg.rm_xdr.where))
         return false;
     compound_limit_caching(req, true);
-    return true;
+    return sessions_admit(req);
 }
 
 bool service_seal(struct svc_req *req)
@@ -183,6 +186,11 @@ static struct svc_auth_ops operations = {
 bool service_owns(const struct svc_req *req)
 {
     return req->rq_auth && req->rq_auth->svc_ah_ops == &operations;
+}
+
+bool service_made(const struct svc_rpc_gss_data *context)
+{
+    return context && context->auth && context->auth->svc_ah_ops == &operations;
 }
 
 bool service_is_wanted(const struct svc_req *req)

@@ -18,3 +18,7 @@ bool service_seal(struct svc_req *req);
 struct hook_request *service_request(const struct req_op_context *context);
 uint32_t service_opcode(const struct hook_request *shared, unsigned ahead);
 uint32_t service_position(const struct hook_request *shared);
+
+struct svc_rpc_gss_data;
+/* Whether Ganesha's record of a GSS context is that of an rt-privacy one. */
+bool service_made(const struct svc_rpc_gss_data *context);

@@ -342,11 +342,15 @@ class Client:
         parts = (id_and_sequence, u32(0), channel, channel, u32(0x40000000, 1, 0))
         (self._session,) = self._alone(Op(43, parts, lambda r: (r.take(16), r.rest())[0])).results
 
+    def destroy(self):
+        """End the session and the client id. Return the status of each."""
+        ops = (Op(44, (self._session,)), Op(57, (self._client_id,)))
+        return [self._alone(op).status for op in ops]
+
     def close(self):
         """End the session, if the server is still there, so that no restart waits for it."""
         try:
-            self._alone(Op(44, (self._session,)))
-            self._alone(Op(57, (self._client_id,)))
+            self.destroy()
         except OSError:
             pass
         finally:

@@ -1,0 +1,188 @@
+"""The server keeps to the limits in docs/protocol.md, and a mount keeps working meanwhile."""
+
+import os
+import random
+import re
+import resource
+import select
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from support import wire, workloads
+from support.commands import refusal
+from support.rpc import LAST_FRAGMENT, Connection, NotExecuted, Payload, u32
+from support.waiting import wait_until
+from support.workloads import Workload
+
+MIB = 1 << 20
+STRANGERS_GROWTH_MAX = 256 * MIB
+STRANGERS_PER_ADDRESS = 256
+STRANGER_LIFETIME_S = 30
+NFS4ERR_STALE_CLIENTID, NFS4ERR_BADSESSION = 10022, 10052
+
+
+def memory_of(pid, field):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])
+
+
+def sockets_of(pid):
+    count = 0
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            count += os.readlink(link).startswith("socket:")
+    return count
+
+
+def is_closed(connection):
+    watch = select.poll()
+    watch.register(connection, select.POLLRDHUP)
+    return bool(watch.poll(0))
+
+
+def record(message):
+    return u32(LAST_FRAGMENT | len(message)) + message
+
+
+@pytest.fixture
+def closed_server(make_server):
+    """A server with no ordinary export, as one that faces the internet."""
+    server = make_server(options=())
+    server.add_user("alice")
+    server.start()
+    return server
+
+
+@pytest.fixture
+def connect(cleanup):
+    """connect(server, number) comes from one of several loopback addresses."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    def make(server, number=0):
+        source = (f"127.0.0.{2 + number % 8}", 0)
+        return cleanup.enter_context(
+            socket.create_connection((server.host, server.port), 20, source)
+        )
+
+    return make
+
+
+def sample_calls(server, cleanup):
+    """Give well-formed calls of every flavour, to be spoiled."""
+    ops = [*wire.walk("rtnfs"), wire.getattrs(), wire.write(0, Payload(bytes(100))), wire.readdir()]
+    calls = []
+    for sec in ("sys", "krb5p", "krb5rt"):
+        connection = Connection(server.host, server.port, sec, server.users["alice"].profile)
+        cleanup.callback(connection.close)
+        calls += [connection.encode(wire.encode_compound(ops, minor)) for minor in (0, 2)]
+        calls += [connection.encode(procedure=0), connection.encode_init(bytes(range(200)))]
+    return [bytes(call) for call in calls]
+
+
+def malformed(chance, samples):
+    message = bytearray(chance.choice(samples))
+    kind = chance.randrange(6)
+    if kind == 0:
+        return chance.randbytes(chance.randrange(1, 2000))
+    if kind == 1:
+        return record(chance.randbytes(chance.randrange(1, 2000)))
+    if kind == 2:
+        return record(message[: chance.randrange(1, len(message))])
+    for _ in range(chance.randrange(1, 4)):
+        at = chance.randrange(0, len(message), 4)
+        message[at : at + 4] = u32(chance.choice([0, 1, 2, 3, 400, 1 << 20, 2**31, 2**32 - 1]))
+    return record(message)
+
+
+def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
+    closed_server, make_volume, mount, connect, cleanup, scratch, long
+):
+    chance = random.Random(5)
+    pid = closed_server.pids()["nfs"]
+    volume = make_volume(server=closed_server)
+    mounted = mount(volume)
+    samples = sample_calls(closed_server, cleanup)
+    copier = Workload(workloads.copy, mounted, scratch / "rounds", 0.05)
+    cleanup.callback(copier.kill)
+    copier.await_round()
+    memory, sockets = memory_of(pid, "VmHWM"), sockets_of(pid)
+
+    openings = [
+        b"",  # idle
+        b"\x80\0",  # half a record mark
+        u32(LAST_FRAGMENT | 1000),  # a record that comes a byte at a time
+        u32(LAST_FRAGMENT | 4 * MIB) + bytes(4 * MIB - 1000),  # the same, nearly full
+        record(samples[2]) * 30_000,  # calls whose replies are never read
+    ]
+    kinds = chance.choices(openings, [30, 10, 40, 19, 1], k=1000)
+    crowd = [connect(closed_server, number) for number in range(len(kinds))]
+    for member, opening in zip(crowd, kinds, strict=True):
+        with suppress(ConnectionError):
+            member.sendall(opening)
+    copier.await_round()
+    assert sum(not is_closed(member) for member in crowd) > 750
+
+    for number in range(50_000 if long else 500):
+        with connect(closed_server, number) as stranger, suppress(ConnectionError):
+            stranger.sendall(malformed(chance, samples))
+            stranger.shutdown(socket.SHUT_WR)
+            stranger.recv(1)
+        if kinds[number % 1000] in openings[2:4]:
+            with suppress(ConnectionError):
+                crowd[number % 1000].send(b"\0")
+        if number % 250 == 0:
+            copier.await_round()
+    assert mount(volume).path.joinpath("copy").is_dir()
+    copier.stop()
+    assert mounted.status()["reconnects"] == 0
+
+    growth = memory_of(pid, "VmHWM") - memory
+    print(f"grew by {growth // MIB} MiB from {memory // MIB}; log of {len(closed_server.log())}")
+    assert growth < STRANGERS_GROWTH_MAX
+    if long:
+        wait_until(lambda: all(map(is_closed, crowd)), STRANGER_LIFETIME_S + 5)
+    for member in crowd:
+        member.close()
+    wait_until(lambda: sockets_of(pid) <= sockets + 1, what="the server to close its ends")
+
+
+def test_one_address_displaces_only_its_own_connections(server, connect):
+    neighbour = connect(server, 1)
+    crowd = [connect(server, 0) for _ in range(STRANGERS_PER_ADDRESS + 20)]
+    wait_until(lambda: sum(map(is_closed, crowd)) == 20)
+    assert not is_closed(neighbour)
+
+
+def test_a_user_who_reads_no_replies_is_cut_off(server):
+    pid = server.pids()["nfs"]
+    name = f"large{random.randbytes(8).hex()}"
+    (server.plain / name).write_bytes(bytes(MIB))
+    with wire.Client(server, sec="sys") as client:
+        sockets = sockets_of(pid)
+        ops = [wire.putfh(client.handle(f"plain/{name}")), wire.read(0, MIB)]
+        with suppress(ConnectionError):
+            for _ in range(400):
+                client.rpc.send(client.rpc.encode(wire.encode_compound(ops, 0)))
+        wait_until(lambda: sockets_of(pid) < sockets, what="the server to close its end")
+
+
+def test_a_server_with_no_ordinary_export_keeps_nothing_for_a_stranger(closed_server, scratch):
+    with pytest.raises(NotExecuted):
+        wire.Client(closed_server, sec="sys")
+    share, port = f"{closed_server.host}:/plain", closed_server.port
+    line = refusal("mount", share, scratch, "-o", f"plain,sec=sys,port={port}", code=7)
+    assert "check sec=" in line
+
+
+@pytest.mark.parametrize(("user", "sec"), [("bob", "krb5rt"), ("alice", "sys")])
+def test_a_session_is_for_the_principal_who_made_it(server, user, sec):
+    with wire.Client(server) as owner, wire.Client(server, user, sec) as other:
+        own, owner.rpc = owner.rpc, other.rpc
+        assert owner.status(wire.putrootfh()) == NFS4ERR_BADSESSION
+        assert owner.destroy() == [NFS4ERR_BADSESSION, NFS4ERR_STALE_CLIENTID]
+        owner.rpc = own
+        owner.run(wire.putrootfh())
