@@ -29,8 +29,9 @@ LAYERS = {
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
     "ganesha-fsal": "format policy keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
     "cli/server/process.h": "",
-    "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store client-module/plain "
-    "client-module/volume client-module/verify client-module/fuse cli/server/process.h",
+    "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
+    "client-module/plain client-module/volume client-module/verify client-module/fuse "
+    "cli/server/process.h",
     "cli/server": "rpcsec_gss/profile.h policy/protocol.h "
     "cli/command.h cli/options.h cli/server/process.h",
 }

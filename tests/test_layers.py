@@ -28,6 +28,7 @@ def test_include_against_the_order(scratch, source, header):
 
 def test_key_code_in_the_server(scratch):
     (scratch / "keymgmt").symlink_to(BUILD / "keymgmt")
+    (scratch / "policy").symlink_to(BUILD / "policy")
     (scratch / "ganesha-fsal" / "hook").mkdir(parents=True)
     shutil.copy(BUILD / "ganesha-fsal" / "libfsalrtp.so", scratch / "ganesha-fsal")
     spoiled = "ganesha-fsal/hook/librtnfs-hook.so"
@@ -35,3 +36,4 @@ def test_key_code_in_the_server(scratch):
     complaints = run(*CHECK, scratch, scratch, code=1).stderr
     assert "librtnfs-hook.so links secret_new" in complaints
     assert "libfsalrtp.so" not in complaints
+    assert "rtnfs-policyd" not in complaints

@@ -39,7 +39,8 @@ def create_through_nfs(server, name, code=0):
 
 def test_listens_only_where_asked(server):
     nfs, kdc = f"127.0.0.1:{server.port}", f"127.0.0.1:{server.kdc_port}"
-    assert listening(server.pids()) == {("tcp", nfs), ("tcp", kdc), ("udp", kdc)}
+    policy = f"127.0.0.1:{server.port + 2}"
+    assert listening(server.pids()) == {("tcp", nfs), ("tcp", kdc), ("udp", kdc), ("tcp", policy)}
 
 
 @pytest.mark.parametrize(
@@ -113,17 +114,17 @@ def test_plain_is_exported_only_on_request(make_server):
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize(("dead", "other"), [("nfs", "kdc"), ("kdc", "nfs")])
+@pytest.mark.parametrize(("dead", "other"), [("nfs", "kdc"), ("kdc", "nfs"), ("policy", "nfs")])
 def test_start_restarts_only_what_has_died(private_server, dead, other):
     before = private_server.pids()
     private_server.start()
     assert private_server.pids() == before
     private_server.kill(dead)
-    assert private_server.pids() == {dead: None, other: before[other]}
+    assert private_server.pids() == before | {dead: None}
     assert f"{dead}: stopped" in rtnfs("server", "status", private_server.dir, code=5).stdout
     private_server.start()
     assert private_server.pids()[other] == before[other]
-    assert rtnfs("server", "status", private_server.dir).stdout.count("running") == 2
+    assert rtnfs("server", "status", private_server.dir).stdout.count("running") == 3
 
 
 def test_concurrent_starts_make_one_server(make_server):
