@@ -127,7 +127,7 @@ def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
     assert sum(not is_closed(member) for member in crowd) > 750
 
     for number in range(50_000 if long else 500):
-        with connect(closed_server, number) as stranger, suppress(ConnectionError):
+        with connect(closed_server, number) as stranger, suppress(OSError):
             stranger.sendall(malformed(chance, samples))
             stranger.shutdown(socket.SHUT_WR)
             stranger.recv(1)

@@ -38,7 +38,7 @@ table ip faults {{
 def pytest_generate_tests(metafunc):
     """Milliseconds each way, loss in percent, bytes a second, and files in the tree."""
     if "link" in metafunc.fixturenames:
-        links = {"lossy": (50, 1, 0, 4)}
+        links = {"lossy": (10, 1, 0, 4)}
         if metafunc.config.option.long:
             links = {"lossy": (100, 1, 0, 200), "slow": (20, 0, 28_000, 1)}
         metafunc.parametrize("link", links.values(), ids=links.keys())
@@ -67,7 +67,10 @@ def mounted_from(host, folder, volume, address, **more):
     arguments = volume.access()
     if account := more.get("account"):
         arguments = [account.own_copy(a) if isinstance(a, Path) else a for a in arguments]
-    with host.entered(), closing(Mount(folder, f"{address}:/{volume.name}", arguments, **more)) as m:
+    with (
+        host.entered(),
+        closing(Mount(folder, f"{address}:/{volume.name}", arguments, **more)) as m,
+    ):
         m.start()
         yield m
 

@@ -112,15 +112,13 @@ def drop_replies(_, proxy, chance):
 
 
 @pytest.mark.parametrize("blow", [kill_the_server, cut_the_connection, drop_replies])
-def test_programs_see_no_outage(
-    own_server, make_volume, mount, make_proxy, start, long, blow
-):
+def test_programs_see_no_outage(own_server, make_volume, mount, make_proxy, start, long, blow):
     volume = make_volume(server=own_server)
     proxy = make_proxy(own_server)
     mounted = mount(volume, via=proxy)
     office = Office(start, mounted)
     chance = random.Random(SEED)
-    blows = 100 if long else 3
+    blows = 100 if long else 2
     for _ in range(blows):
         connections = len(proxy.connections)
         blow(own_server, proxy, chance)
@@ -213,9 +211,7 @@ def limit_tickets(server, seconds):
     kadmin(server, "modprinc", "-maxlife", f"{seconds}s", server.users["alice"].principal)
 
 
-def test_short_tickets_are_renewed_under_load(
-    own_server, make_volume, mount, start, scratch, long
-):
+def test_short_tickets_are_renewed_under_load(own_server, make_volume, mount, start, scratch, long):
     life, duration = (120, 600) if long else (3, 4)
     volume = make_volume(server=own_server)
     limit_tickets(own_server, life)

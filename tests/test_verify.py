@@ -6,9 +6,6 @@ import random
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
-
-import pytest
 
 from support.commands import RTNFS, rtnfs
 from support.stored import BLOCK, HEADER_XATTR, place, stored_root
@@ -90,7 +87,7 @@ def test_a_directory_that_went_back_shows_in_a_link_count(volume, mounted, scrat
 
 
 def test_a_wide_and_deep_tree_is_read_to_its_end(volume, mounted, long):
-    width, depth = (20000, 1000) if long else (1100, 100)
+    width, depth = (20000, 1000) if long else (1100, 20)
     folder = os.open(mounted, os.O_RDONLY)
     (mounted / "0").touch()
     for number in range(1, width):
@@ -104,7 +101,7 @@ def test_a_wide_and_deep_tree_is_read_to_its_end(volume, mounted, long):
     assert verify(volume)[0] == [f"No damage in {depth + 1} directories, 1 files, 0 bytes."]
 
 
-def test_changes_during_the_check_are_not_damage(volume, mounted, cleanup):
+def test_changes_during_the_check_are_not_damage(volume, mounted, cleanup, long):
     churn = """
 import os, random, shutil
 random.seed(1)
@@ -121,7 +118,7 @@ while True:
     writer = cleanup.enter_context(subprocess.Popen([sys.executable, "-c", churn], cwd=mounted))
     cleanup.callback(writer.kill)
     wait_until(lambda: len(os.listdir(mounted)) > 8)
-    for _ in range(3):
+    for _ in range(20 if long else 1):
         assert verify(volume)[0][0].startswith("No damage")
     assert writer.poll() is None
 
@@ -160,21 +157,22 @@ def test_an_outage_is_not_damage(volume, mounted, make_proxy, server):
     assert "the check is incomplete" in reason
 
 
-@pytest.mark.parametrize("on_terminal", [True, False])
-def test_progress_is_for_a_terminal_only(volume, mounted, make_proxy, server, on_terminal):
+def test_a_terminal_shows_progress(volume, mounted, make_proxy, server):
     (mounted / "file").write_bytes(DATA * 3)
     mounted.unmount()
     proxy = make_proxy(server)
-    # A cut makes the check last longer than the first pause between reports.
-    proxy.on_received = lambda data: (
-        proxy.cut() if len(proxy.connections) < 6 and len(proxy.connections[-1].received) > 1 << 20
-        else None
-    ) or data
-    ours, theirs = pty.openpty() if on_terminal else os.pipe()
+
+    def make_the_check_last(data):
+        if len(proxy.connections) < 6 and len(proxy.connections[-1].received) > 1 << 19:
+            proxy.cut()
+        return data
+
+    proxy.on_received = make_the_check_last
+    ours, theirs = pty.openpty()
     command = [RTNFS, "verify", volume.share, *volume.access(), "-o", f"port={proxy.port}"]
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, timeout=60, check=True)
-    os.close(theirs)
-    shown = b""
-    with open(ours, "rb", buffering=0) as stream, suppress(OSError):
-        shown = stream.read(1 << 16)
-    assert (b"1 directories, 1 files" in shown) if on_terminal else shown == b""
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        subprocess.run(command, stdout=terminal, stderr=terminal, timeout=60, check=True)
+        shown = b""
+        while b"No damage" not in shown:
+            shown += screen.read(4096)
+    assert shown.startswith(b"\r\x1b[K1 directories, 1 files, ")

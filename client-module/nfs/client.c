@@ -36,7 +36,7 @@ static struct nfs_client *allocate(const struct nfs_settings *settings)
     };
     client->link_count = MIN(MAX(settings->connections, 1), NFS_LINKS_MAX);
     client->soft = settings->soft;
-    client->timeout_ns = settings->timeout_ns ? settings->timeout_ns : NFS_SILENCE_NS;
+    client->timeout_ns = settings->timeout_ns ? settings->timeout_ns : NFS_TIMEOUT_NS;
     client->renewal_interval_ns = NS_PER_S;
     pthread_mutex_init(&client->lock, NULL);
     pthread_mutex_init(&client->state.lock, NULL);

@@ -228,7 +228,7 @@ static int64_t deadline_of(const struct nfs_call *call)
 {
     const struct nfs_client *client = call->client;
     bool is_recovery = call->flags & NFS_CALL_RECOVERY;
-    int64_t timeout_ns = is_recovery ? NFS_SILENCE_NS : client->timeout_ns;
+    int64_t timeout_ns = is_recovery ? NFS_TIMEOUT_NS : client->timeout_ns;
 
     if (client->stopping)
         return 0;

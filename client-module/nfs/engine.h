@@ -16,8 +16,8 @@
 #include "client-module/nfs/state.h"
 #include "common/clock.h"
 
-/* How long a server may say nothing before it counts as lost. */
-#define NFS_SILENCE_NS (25 * NS_PER_S)
+/* How long a call that may give up bears silence, unless the settings say otherwise. */
+#define NFS_TIMEOUT_NS (25 * NS_PER_S)
 
 enum {
     NFS_SLOTS_MAX = 64,

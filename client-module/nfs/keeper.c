@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #define TICK_NS (500 * NS_PER_MS)
+#define SILENCE_NS (20 * NS_PER_S) /* with the wait for a renewal, under 30 seconds */
 #define OVERTAKEN_NS (60 * NS_PER_S)
 #define RETRY_FIRST_NS (25 * NS_PER_MS)
 #define RETRY_MAX_NS (2 * NS_PER_S)
@@ -132,7 +133,7 @@ static void break_if_silent(struct nfs_client *client)
     struct nfs_call *call;
     struct fault fault;
 
-    if (!client->in_flight || (clock_now_ns() - client->quiet_since_ns < NFS_SILENCE_NS &&
+    if (!client->in_flight || (clock_now_ns() - client->quiet_since_ns < SILENCE_NS &&
                                client->answered_ns - client->in_flight->sent_ns < OVERTAKEN_NS))
         return;
     client->quiet_since_ns = clock_now_ns();
