@@ -1,6 +1,5 @@
 """Exports that are full, unfit or restricted."""
 
-import errno
 import os
 import re
 import signal
@@ -9,6 +8,7 @@ import pytest
 
 from support import wire
 from support.commands import run
+from support.disk import fill
 from support.transactions import (
     BLOCK,
     COMMIT,
@@ -44,16 +44,6 @@ def ext4_image(folder, block_size):
     image = folder / "image"
     run("mkfs.ext4", "-q", "-b", block_size, "-m", "0", image, "16M")
     return ["-o", "loop", image]
-
-
-def fill(path, spare_blocks):
-    with open(path, "wb", buffering=0) as filler:
-        for size in (1 << 18, BLOCK):
-            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
-                while True:
-                    os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), size)
-        filler.truncate(filler.seek(0, os.SEEK_END) - spare_blocks * BLOCK)
-        os.fsync(filler.fileno())
 
 
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4"])

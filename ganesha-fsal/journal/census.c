@@ -5,19 +5,25 @@
 
 #include <utlist.h>
 
-static struct identity identity_of(const struct header *header)
+static struct identity identity_of(const struct census *census, const struct header *header,
+                                   struct span hint)
 {
     struct identity identity = {0};
 
     memcpy(identity.volume_id, header->volume_id, VOLUME_ID_BYTES);
     memcpy(identity.object_id, header->object_id, OBJECT_ID_BYTES);
     memcpy(identity.principal, header->principal, strlen(header->principal));
+    if (!census->searched && hint.size) {
+        identity.hint.size = MIN(hint.size, sizeof identity.hint.bytes);
+        memcpy(identity.hint.bytes, hint.data, identity.hint.size);
+    }
     return identity;
 }
 
-static struct known *find(const struct census *census, const struct header *header)
+static struct known *find(const struct census *census, const struct header *header,
+                          struct span hint)
 {
-    const struct identity identity = identity_of(header);
+    const struct identity identity = identity_of(census, header, hint);
     struct known *found;
 
     HASH_FIND(hh, census->all, &identity, sizeof identity, found);
@@ -73,7 +79,7 @@ int census_look_up(const struct census *census, const struct redo_object *object
                    struct located *out)
 {
     TRY(decode(object->header, &out->header));
-    out->known = find(census, &out->header);
+    out->known = find(census, &out->header, object->body);
     return out->known ? 0 : -ENOENT;
 }
 
@@ -87,7 +93,7 @@ int census_locate(const struct census *census, const struct redo_object *object,
     TRY(census_look_up(census, object, out));
     TRY(follow(census->searched ? wire_span(&out->known->body) : object->body, &body));
     int result = body ? read_header(body, &bytes, &stored) : 0;
-    if (result <= 0 || find(census, &stored) != out->known)
+    if (result <= 0 || find(census, &stored, object->body) != out->known)
         return MIN(result, 0);
     out->body = TAKE(body);
     out->stored_generation = stored.generation;
@@ -104,15 +110,16 @@ void located_release(struct located *located)
     handle_release(TAKE(located->directory));
 }
 
-int census_add(struct census *census, const struct redo_object *object, bool try_hint)
+int census_add(struct census *census, const struct redo_object *object)
 {
     SCOPED(located_release) struct located located = {0};
 
     TRY(decode(object->header, &located.header));
-    struct known *known = find(census, &located.header);
+    struct known *known = find(census, &located.header, object->body);
     if (!known) {
         known = gsh_malloc(sizeof *known);
-        *known = (struct known){identity_of(&located.header), .dead_from = UINT64_MAX};
+        *known = (struct known){identity_of(census, &located.header, object->body),
+                                .dead_from = UINT64_MAX};
         HASH_ADD(hh, census->all, identity, sizeof known->identity, known);
         if (!known->hh.tbl) {
             gsh_free(known);
@@ -120,7 +127,7 @@ int census_add(struct census *census, const struct redo_object *object, bool try
         }
     }
     known->logged_generation = MAX(known->logged_generation, located.header.generation);
-    if (!try_hint || known->stored_generation)
+    if (census->searched || known->stored_generation)
         return 0;
     TRY(census_locate(census, object, &located));
     known->stored_generation = located.stored_generation;
@@ -176,7 +183,7 @@ static int note_entry(struct handle *directory, const char *name, struct handle 
     if (handle_is_directory(entry))
         return note_directory(search, entry);
     int result = read_header(entry, &bytes, &header);
-    struct known *known = result > 0 ? find(search->census, &header) : NULL;
+    struct known *known = result > 0 ? find(search->census, &header, span_of(NULL, 0)) : NULL;
     if (!known)
         return MIN(result, 0);
     TRY(below_wire(entry, &wire));
@@ -195,7 +202,6 @@ int census_search(struct census *census, struct handle *root, struct fault *faul
 {
     SCOPED(search_close) struct search search = {census, fault, NULL};
 
-    census->searched = true;
     TRY(note_directory(&search, root));
     while (search.unread) {
         AUTO(handle_release) struct handle *directory = NULL;

@@ -15,6 +15,7 @@ struct identity {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint8_t object_id[OBJECT_ID_BYTES];
     char principal[256];
+    struct wire_handle hint; /* empty in a search; or else tells a volume from a copy beside it */
 };
 
 struct known {
@@ -27,18 +28,18 @@ struct known {
     UT_hash_handle hh;
 };
 
-/* Starts zeroed. */
+/* Starts zeroed, apart from `searched`. */
 struct census {
     struct known *all;
-    bool searched;
+    bool searched; /* hints count for nothing */
 };
 
 void census_clear(struct census *census);
-/* Enters the object, and tries its hint if that is wanted. */
-MUST_CHECK int census_add(struct census *census, const struct redo_object *object, bool try_hint);
+/* Enters the object, and tries its hint if hints count. */
+MUST_CHECK int census_add(struct census *census, const struct redo_object *object);
 /* Whether any hint has led to its object. */
 bool census_found_any(const struct census *census);
-/* Finds the objects by reading every header in the export. Hints count for nothing after this. */
+/* Finds the objects by reading every header in the export. */
 MUST_CHECK int census_search(struct census *census, struct handle *root, struct fault *fault);
 
 /* One object of one record. */

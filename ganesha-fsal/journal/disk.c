@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdint.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -11,11 +11,11 @@ enum {
     NEARLY_FULL_BYTES = 1024 * 1024,
 };
 
-static bool has_room(const struct disk *disk, uint64_t bytes)
+static off_t room_of(const struct disk *disk)
 {
     struct statfs facts;
 
-    return fstatfs(disk->export_fd, &facts) == 0 && facts.f_bavail * facts.f_bsize >= bytes;
+    return fstatfs(disk->export_fd, &facts) ? 0 : (off_t)facts.f_bavail * facts.f_bsize;
 }
 
 int disk_open(struct disk *disk, const char *export_path, int journal_folder)
@@ -33,12 +33,7 @@ int disk_open(struct disk *disk, const char *export_path, int journal_folder)
         return 0;
     disk->one_commit = facts.f_type == EXT4_SUPER_MAGIC || facts.f_type == XFS_SUPER_MAGIC;
     disk->spare_fd = openat(journal_folder, "spare", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (disk->spare_fd < 0)
-        return errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
-    /* Ganesha has files of its own to write before a client can come to delete anything. */
-    if (has_room(disk, SPARE_BYTES + NEARLY_FULL_BYTES))
-        disk_fill_spare(disk);
-    return 0;
+    return disk->spare_fd >= 0 || errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
 }
 
 void disk_close(struct disk *disk)
@@ -64,7 +59,7 @@ int disk_sync_log(const struct disk *disk, int log_fd, bool inodes)
 
 bool disk_is_nearly_full(const struct disk *disk)
 {
-    return !has_room(disk, NEARLY_FULL_BYTES);
+    return room_of(disk) < NEARLY_FULL_BYTES;
 }
 
 void disk_borrow_spare(struct disk *disk)
@@ -89,4 +84,12 @@ void disk_fill_spare(struct disk *disk)
 
     if (disk->spare_fd >= 0 && !disk->spare_whole && !disk->borrowers)
         disk->spare_whole = fallocate(disk->spare_fd, 0, 0, SPARE_BYTES) == 0;
+}
+
+void disk_start_spare(struct disk *disk)
+{
+    const off_t bytes = MIN(room_of(disk) - NEARLY_FULL_BYTES, SPARE_BYTES);
+
+    if (disk->spare_fd >= 0 && bytes > 0)
+        disk->spare_whole = fallocate(disk->spare_fd, 0, 0, bytes) == 0 && bytes == SPARE_BYTES;
 }

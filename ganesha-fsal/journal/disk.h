@@ -33,3 +33,5 @@ void disk_borrow_spare(struct disk *disk);
 void disk_return_spare(struct disk *disk);
 /* Takes back as much as it can, ahead of a write that could use it up. */
 void disk_fill_spare(struct disk *disk);
+/* The same when opening, but leaves Ganesha the room that it needs in order to take a client. */
+void disk_start_spare(struct disk *disk);

@@ -245,6 +245,7 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
 
     int count = recover(&recovery, fault);
     TRY(count);
+    disk_start_spare(&journal->disk);
     /* A new salt even for an empty log, which may end in a torn frame. */
     return count ? empty_log(journal) : logfile_reset(&journal->log, wire_span(&journal->root));
 }

@@ -12,6 +12,7 @@ struct step {
 };
 
 struct plan {
+    struct log_head head;
     struct step *steps;
     int count;
     struct census census;
@@ -26,7 +27,36 @@ static void plan_close(struct plan *plan)
     census_clear(&plan->census);
 }
 
-static int add_step(struct plan *plan, struct span record, bool try_hints)
+static int take_census(struct plan *plan, bool searched)
+{
+    census_clear(&plan->census);
+    plan->census.searched = searched;
+    for (const struct step *step = plan->steps; step; step = step->next) {
+        struct redo redo;
+
+        TRY(redo_decode(step->record, &redo));
+        for (unsigned i = 0; i < redo.object_count; i++)
+            TRY(census_add(&plan->census, &redo.objects[i]));
+    }
+    return 0;
+}
+
+static int find_objects(const struct recovery *recovery, struct plan *plan, struct fault *fault)
+{
+    struct wire_handle root;
+
+    TRY(below_wire(recovery->root, &root));
+    /* A copy's hints could lead to the original's files. */
+    if (span_equal(plan->head.root, wire_span(&root)))
+        TRY(take_census(plan, false));
+    if (census_found_any(&plan->census))
+        return 0;
+    LogEvent(COMPONENT_FSAL, "searching the export for the objects in its log");
+    TRY(take_census(plan, true));
+    return census_search(&plan->census, recovery->root, fault);
+}
+
+static int add_step(struct plan *plan, struct span record)
 {
     struct step *step = gsh_calloc(1, sizeof *step);
     struct redo redo;
@@ -34,28 +64,19 @@ static int add_step(struct plan *plan, struct span record, bool try_hints)
     step->record = record;
     DL_APPEND(plan->steps, step);
     plan->count++;
-    TRY(redo_decode(record, &redo));
-    for (unsigned i = 0; i < redo.object_count; i++)
-        TRY(census_add(&plan->census, &redo.objects[i], try_hints));
-    return 0;
+    return redo_decode(record, &redo);
 }
 
 /* With -EBADMSG, the scan's offset is at or just after the damage. */
 static int read_log(const struct recovery *recovery, struct plan *plan, struct log_scan *scan)
 {
-    struct wire_handle root;
-    struct log_head head;
     struct span record;
     int result;
 
-    TRY(log_head_decode(recovery->file, &head));
-    TRY(below_wire(recovery->root, &root));
-    /* A copy's hints could lead to the original's files. */
-    const bool try_hints = span_equal(head.root, wire_span(&root));
-
-    *scan = log_scan_of(recovery->file, &head);
+    TRY(log_head_decode(recovery->file, &plan->head));
+    *scan = log_scan_of(recovery->file, &plan->head);
     while ((result = log_scan_next(scan, &record)) > 0)
-        TRY(add_step(plan, record, try_hints));
+        TRY(add_step(plan, record));
     return result;
 }
 
@@ -121,21 +142,17 @@ int recover(const struct recovery *recovery, struct fault *fault)
     TRY(read_log_or_explain(recovery, &plan, fault));
     if (!plan.steps)
         return 0;
-    if (!census_found_any(&plan.census)) {
-        LogEvent(COMPONENT_FSAL, "searching the export for the objects in its log");
-        TRY(census_search(&plan.census, recovery->root, fault));
-    }
+    TRY(find_objects(recovery, &plan, fault));
     struct step *step = plan.steps;
     do {
         step = step->prev;
         TRY(find_dead_places(&plan, step));
     } while (step != plan.steps);
 
-    if (disk_is_nearly_full(recovery->disk)) {
-        disk_borrow_spare(recovery->disk);
-        disk_return_spare(recovery->disk);
-    }
-    TRY(replay_all(recovery, &plan));
+    disk_borrow_spare(recovery->disk);
+    int result = replay_all(recovery, &plan);
+    disk_return_spare(recovery->disk);
+    TRY(result);
     LogEvent(COMPONENT_FSAL, "recovered %d transactions from the log", plan.count);
     return plan.count;
 }

@@ -1,0 +1,118 @@
+"""A server on a disk of its own, whose power can be cut, and strace on its Ganesha."""
+
+import errno
+import fcntl
+import os
+import re
+import select
+import shutil
+import signal
+import struct
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.commands import run
+from support.server import Server
+from support.waiting import wait_until
+
+BLOCK = 4096
+SYNCS = "fsync,fdatasync,syncfs"
+EXT4_IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
+
+
+def fill(path, spare_blocks=0):
+    """Take all but some blocks of the disk with a new file."""
+    with open(path, "wb", buffering=0) as filler:
+        for size in (1 << 18, BLOCK):
+            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+                while True:
+                    os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), size)
+        filler.truncate(filler.seek(0, os.SEEK_END) - spare_blocks * BLOCK)
+        os.fsync(filler.fileno())
+
+
+class DiskServer(Server):
+    """A running Server with the user alice, whose whole folder is on ext4 on a loop device."""
+
+    def __init__(self, home, size="256M"):
+        self.image, self.disk = home / "image", home / "disk"
+        self.disk.mkdir()
+        run("mkfs.ext4", "-q", "-b", BLOCK, "-m", "0", self.image, size)
+        self._mount()
+        try:
+            super().__init__(home, "disk/server", options=())
+            self.configure(lease=2)
+            self.add_user("alice")
+            self.start()
+        except BaseException:
+            run("umount", "--lazy", self.disk)
+            raise
+        self.sync()
+
+    def _mount(self):
+        run("mount", "-o", "loop", self.image, self.disk)
+
+    def sync(self):
+        run("sync", "--file-system", self.disk)
+
+    def cut_power(self):
+        """Lose all that is not yet on the disk, and leave the server stopped."""
+        fd, pidfd = os.open(self.disk, os.O_RDONLY), os.pidfd_open(self._expected.pop("nfs"))
+        try:
+            # First, or it would answer with the errors of a disk that has gone.
+            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            fcntl.ioctl(fd, EXT4_IOC_SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
+            assert select.select([pidfd], [], [], 20)[0], "Ganesha does not die"
+        finally:
+            os.close(fd)
+            os.close(pidfd)
+        for daemon in [name for name, pid in self._expected.items() if pid]:
+            self.kill(daemon)
+        run("umount", self.disk)
+        # Another test's mount namespace may keep the dead file system, and so its device.
+        if run("losetup", "--associated", self.image).stdout:
+            run("cp", "--sparse=always", self.image, self.home / "copy")
+            (self.home / "copy").replace(self.image)
+        self._mount()
+
+    def await_crash(self):
+        """Wait for a Ganesha that has been killed by other means."""
+        del self._expected["nfs"]
+        wait_until(lambda: not self.pids()["nfs"], what="Ganesha to end")
+
+    def forget_clients(self):
+        """Spare the next start its grace period, for clients that will not be back."""
+        shutil.rmtree(self.dir / "recovery", ignore_errors=True)
+
+    def recovered(self):
+        """Give the number of transactions that each recovery so far has found."""
+        return [int(count) for count in re.findall(r"recovered (\d+) transactions", self.log())]
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            run("umount", "--lazy", self.disk)
+
+    @contextmanager
+    def traced(self, calls, inject=None):
+        """Run strace on these system calls of Ganesha's. Afterwards the list names those made."""
+        pid, output, made = self._expected["nfs"], self.home / "strace", []
+        command = ["strace", "-qqf", "-o", output, "-p", str(pid), f"--trace={calls}"]
+        tracer = subprocess.Popen([*command, *([f"--inject={calls}:{inject}"] if inject else [])])
+
+        def attached():
+            threads = Path(f"/proc/{pid}/task").glob("*/status")
+            return all(f"TracerPid:\t{tracer.pid}\n" in each.read_text() for each in threads)
+
+        try:
+            wait_until(attached, what="strace to attach")
+            yield made
+        finally:
+            # Asked more gently, it can hang over a process that is dying.
+            tracer.kill()
+            tracer.wait(20)
+        made += re.findall(r"(?m)^\d+ +(\w+)\(", output.read_text())
