@@ -54,7 +54,7 @@ int words_blocks(const char *text, struct block_range *out, struct fault *fault)
 
 int words_bytes(const char *text, struct block_range *out, struct fault *fault)
 {
-    struct block_range bytes;
+    struct block_range bytes = {0};
 
     TRY(parse_range(text, "bytes", BLOCKS_MAX * BLOCK_BYTES - 1, &bytes, fault));
     const uint64_t first = MIN((bytes.first + BLOCK_BYTES / 2) / BLOCK_BYTES, BLOCKS_MAX - 1);

@@ -5,6 +5,7 @@ import os
 import re
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -225,6 +226,21 @@ def test_a_grantee_writes_through_every_change_of_the_tree(team):
     assert alice.rights(0, 1, 15, 16, 40_000_000) == "wwwww"
     assert alice.read(2048) == alice.read(4000) == bytes(BLOCK)
     assert os.getxattr(alice.path, "user.spilled") == bytes(9000)
+
+
+def test_grantees_write_side_by_side(team):
+    alice, bob, carol = team.file(blocks=120)
+    alice.acl("set", "bob:write", blocks="0-59")
+    alice.acl("set", "carol:write", blocks="60-119")
+
+    def fill(person, blocks):
+        with person.path.open("r+b", buffering=0) as file:
+            for block in blocks:
+                os.pwrite(file.fileno(), pattern(-block), block * BLOCK)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, (bob, carol), (range(60), range(60, 120))))
+    assert alice.path.read_bytes() == b"".join(pattern(-block) for block in range(120))
 
 
 def test_access_succeeds_if_any_block_would(team):

@@ -241,6 +241,17 @@ def test_run_fails_when_a_daemon_dies(foreground):
     assert server.pids() == STOPPED
 
 
+def test_run_revives_the_policy_service(foreground):
+    server, process = foreground
+    before = server.pids()
+    kill_and_wait(before["policy"])
+    wait_until(lambda: server.pids()["policy"] not in (None, before["policy"]))
+    assert server.pids()["nfs"] == before["nfs"]
+    process.terminate()
+    assert process.wait() == 0
+    assert server.pids() == STOPPED
+
+
 def test_daemons_do_not_outlive_a_killed_run(foreground):
     server, process = foreground
     process.kill()

@@ -213,6 +213,21 @@ static int await_end(const struct children *children, const sigset_t *signals, i
     }
 }
 
+/* Files without rules must not suffer for a crash of the policy service. */
+static bool revive(const struct folder *folder, const struct daemon *daemon, struct process *child)
+{
+    struct fault fault = {0};
+
+    if (!daemon->dispensable)
+        return false;
+    log_warning("the %s daemon died; starting it again", daemon->name);
+    process_close(child);
+    if (start_one(folder, daemon, true, child, &fault) == 0)
+        return true;
+    log_error("%s", fault.text);
+    return false;
+}
+
 int daemons_run(const struct folder *folder, struct fault *fault)
 {
     static const int awaited[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
@@ -229,7 +244,9 @@ int daemons_run(const struct folder *folder, struct fault *fault)
     folder_unlock(folder);
     log_info("serving %s on %s, port %u", folder->path, folder->settings.listen,
              folder->settings.port);
-    ended = await_end(&children, &signals, &status);
+    do
+        ended = await_end(&children, &signals, &status);
+    while (ended >= 0 && status != 0 && revive(folder, &daemons[ended], &children.of[ended]));
     children_stop(&children);
     if (ended >= 0 && status != 0)
         return FAIL(fault, FAULT_OTHER, "the %s daemon died; see %s/log/%s.log, and start again",
