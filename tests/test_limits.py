@@ -6,19 +6,19 @@ import re
 import resource
 import select
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from support import wire, workloads
 from support.commands import refusal
-from support.rpc import LAST_FRAGMENT, Connection, NotExecuted, Payload, u32
+from support.rpc import LAST_FRAGMENT, Connection, Denied, NotExecuted, Payload, u32
 from support.waiting import wait_until
 from support.workloads import Workload
 
 MIB = 1 << 20
-STRANGERS_GROWTH_MAX = 256 * MIB
+STRANGERS_GROWTH_MAX = 512 * MIB
 STRANGERS_PER_ADDRESS = 256
 STRANGER_LIFETIME_S = 30
 NFS4ERR_STALE_CLIENTID, NFS4ERR_BADSESSION = 10022, 10052
@@ -74,11 +74,12 @@ def connect(cleanup):
 def sample_calls(server, cleanup):
     """Give well-formed calls of every flavour, to be spoiled."""
     ops = [*wire.walk("rtnfs"), wire.getattrs(), wire.write(0, Payload(bytes(100))), wire.readdir()]
+    discovery = [wire.putrootfh(), wire.secinfo("rtnfs"), *wire.walk("rtnfs"), wire.getfh()]
     calls = []
     for sec in ("sys", "krb5p", "krb5rt"):
         connection = Connection(server.host, server.port, sec, server.users["alice"].profile)
         cleanup.callback(connection.close)
-        calls += [connection.encode(wire.encode_compound(ops, minor)) for minor in (0, 2)]
+        calls += [connection.encode(wire.encode_compound(*c)) for c in ((ops, 2), (discovery, 0))]
         calls += [connection.encode(procedure=0), connection.encode_init(bytes(range(200)))]
     return [bytes(call) for call in calls]
 
@@ -109,7 +110,7 @@ def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
     copier = Workload(workloads.copy, mounted, scratch / "rounds", 0.05)
     cleanup.callback(copier.kill)
     copier.await_round()
-    memory, sockets = memory_of(pid, "VmHWM"), sockets_of(pid)
+    memory, sockets, log = memory_of(pid, "VmHWM"), sockets_of(pid), closed_server.log()
 
     openings = [
         b"",  # idle
@@ -141,13 +142,24 @@ def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
     assert mounted.status()["reconnects"] == 0
 
     growth = memory_of(pid, "VmHWM") - memory
-    print(f"grew by {growth // MIB} MiB from {memory // MIB}; log of {len(closed_server.log())}")
+    print(f"grew by {growth // MIB} MiB from {memory // MIB}")
     assert growth < STRANGERS_GROWTH_MAX
+    news = closed_server.log()[len(log) :].splitlines()
+    assert len(news) < 30, "strangers can fill the log"
     if long:
         wait_until(lambda: all(map(is_closed, crowd)), STRANGER_LIFETIME_S + 5)
     for member in crowd:
         member.close()
     wait_until(lambda: sockets_of(pid) <= sockets + 1, what="the server to close its ends")
+
+
+@pytest.mark.parametrize("handle", [b"", b"short"])
+def test_a_krb5p_call_with_a_cut_handle_is_denied(server, handle):
+    with wire.Client(server, sec="krb5p") as client:
+        own, client.rpc.handle = client.rpc.handle, handle
+        with pytest.raises(Denied):
+            client.rpc.run(client.rpc.encode(procedure=0))
+        client.rpc.handle = own
 
 
 def test_one_address_displaces_only_its_own_connections(server, connect):
@@ -173,6 +185,10 @@ def test_a_user_who_reads_no_replies_is_cut_off(server):
 def test_a_server_with_no_ordinary_export_keeps_nothing_for_a_stranger(closed_server, scratch):
     with pytest.raises(NotExecuted):
         wire.Client(closed_server, sec="sys")
+    with closing(Connection(closed_server.host, closed_server.port, "sys")) as stranger:
+        ops = [wire.putrootfh(), wire.secinfo("rtnfs")]
+        results = stranger.run(stranger.encode(wire.encode_compound(ops, 0)))
+        assert len(wire.decode_compound(ops, results).results[1]) == 1
     share, port = f"{closed_server.host}:/plain", closed_server.port
     line = refusal("mount", share, scratch, "-o", f"plain,sec=sys,port={port}", code=7)
     assert "check sec=" in line

@@ -9,8 +9,6 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import pytest
-
 from support.commands import rtnfs, run
 from support.mount import Mount, Volume
 from support.network import Host

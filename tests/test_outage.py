@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
@@ -14,11 +13,12 @@ import pytest
 
 from support import workloads
 from support.commands import rtnfs, run
-from support.rpc import read_profile
+from support.rpc import read_profile, write_kerberos_files
 from support.waiting import wait_until
 from support.workloads import Workload, files_of, is_locked, line_of, read_tree
 
 SEED = 5
+SERVICE_KEYTAB = "kdc/nfs.keytab"
 
 
 def verify(volume):
@@ -232,6 +232,22 @@ def test_short_tickets_are_renewed_under_load(own_server, make_volume, mount, st
     assert "Sending request" not in trace
 
 
+def test_a_new_ticket_from_kinit_is_picked_up(own_server, make_volume, mount_share, scratch):
+    volume, service = make_volume(server=own_server), f"nfs/{own_server.host}"
+    kadmin(own_server, "addprinc", "-randkey", service)
+    kadmin(own_server, "ktadd", "-k", SERVICE_KEYTAB, service)
+    profile = own_server.users["alice"].profile
+    settings, keytab = write_kerberos_files(profile, own_server.host, scratch)
+    env = {"KRB5_CONFIG": settings, "KRB5CCNAME": scratch / "tickets"}
+    run("kinit", "-kt", keytab, "-l", "4s", "alice", env=env)
+    arguments = ["--passfile", volume.passfile]
+    mounted = mount_share(volume.share, arguments, f"port={own_server.port}", env=env)
+    assert mounted.status()["ticket_expiry"] < time.time() + 5
+    run("kinit", "-kt", keytab, "-l", "1h", "alice", env=env)
+    wait_until(lambda: mounted.status()["ticket_expiry"] > time.time() + 3000)
+    (mounted / "file").write_bytes(b"data")
+
+
 def stop_the_kdc(server, _):
     server.kill("kdc")
     return server.start
@@ -258,8 +274,7 @@ def skew_the_clock(server, cleanup):
 def change_the_service_key(server, _):
     service = read_profile(server.users["alice"].profile)["service"]
     kadmin(server, "cpw", "-randkey", service)
-    (keytab,) = re.findall(r'KeytabPath = "(.*)"', (server.dir / "run/ganesha.conf").read_text())
-    return lambda: kadmin(server, "ktadd", "-norandkey", "-k", keytab, service)
+    return lambda: kadmin(server, "ktadd", "-norandkey", "-k", SERVICE_KEYTAB, service)
 
 
 def test_trouble_with_kerberos_is_named_and_outlasted(

@@ -226,6 +226,8 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "  UseGetpwnam = false;\n"
                         "  Only_Numeric_Owners = true;\n"
                         "}\n"
+                        "# Or else every malformed record from a stranger would be logged.\n"
+                        "LOG { COMPONENTS { TIRPC = FATAL; } }\n"
                         "MDCACHE { Dir_Chunk = 0; }\n"
                         "%s%s",
                         settings->listen, settings->port + PORT_NFS, settings->lease_s,

@@ -20,7 +20,7 @@ enum {
     STRANGERS_MAX = 1024,
     STRANGERS_PER_ADDRESS = 256,
     CONNECTIONS_PER_PRINCIPAL = 256,
-    STRANGERS_BYTES_MAX = 64 << 20, /* for all of them together */
+    STRANGERS_BYTES_MAX = 32 << 20, /* for all of them together */
     USER_BYTES_MAX = 256 << 20,     /* for one connection; twice what a full session can hold */
     STRANGER_ANSWERS_BYTES_MAX = 256 << 10, /* or they could fill the kernel's buffers */
     SWEEP_MS = 1000,

@@ -7,6 +7,9 @@
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/sessions.h"
+#include "rpcsec_gss/message.h"
+
+#include <rpc/gss_internal.h>
 
 EXPORTED const struct hook rtnfs_hook = {
     .version = HOOK_VERSION,
@@ -48,12 +51,26 @@ static void watch_decoding(struct svc_req *req)
     req->rq_auth = &watcher;
 }
 
+/* ntirpc reads a context's handle without looking at its length, and crashes on an empty one. */
+static bool is_safe_for_ntirpc(const struct opaque_auth *given)
+{
+    struct gss_credential credential;
+
+    if (given->oa_flavor != RPCSEC_GSS)
+        return true;
+    return gss_credential_decode(span_of(given->oa_body, given->oa_length), &credential) == 0 &&
+           (credential.control == CONTROL_INIT ||
+            credential.handle.size == sizeof(gss_union_ctx_id_desc));
+}
+
 EXPORTED enum auth_stat svc_auth_authenticate(struct svc_req *req, bool *no_dispatch)
 {
     enum auth_stat status;
 
     if (service_is_wanted(req))
         return service_authenticate(req, no_dispatch);
+    if (!is_safe_for_ntirpc(&req->rq_msg.cb_cred))
+        return AUTH_BADCRED;
     status = NEXT(svc_auth_authenticate)(req, no_dispatch);
     if (status == AUTH_OK && !*no_dispatch)
         watch_decoding(req);

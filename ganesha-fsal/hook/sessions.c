@@ -70,6 +70,13 @@ static void hide_foreign_id(nfs_argop4 *op, const struct svc_req *req)
         memset(place, 0, sizeof id);
 }
 
+/* Enough to learn which flavour an export wants. None of these leaves anything behind. */
+static bool is_for_discovery(nfs_opnum4 opcode)
+{
+    return opcode == NFS4_OP_PUTROOTFH || opcode == NFS4_OP_LOOKUP || opcode == NFS4_OP_GETFH ||
+           opcode == NFS4_OP_SECINFO;
+}
+
 bool sessions_admit(struct svc_req *req)
 {
     const COMPOUND4args *arguments = &nfs_request_of(req)->arg_nfs.arg_compound4;
@@ -83,8 +90,7 @@ bool sessions_admit(struct svc_req *req)
     for (u_int i = 0; is_compound(req) && i < arguments->argarray.argarray_len; i++) {
         nfs_argop4 *op = &arguments->argarray.argarray_val[i];
 
-        /* A client id takes memory and disk, and makes the next grace period wait for it. */
-        if (!is_welcome && (op->argop == NFS4_OP_EXCHANGE_ID || op->argop == NFS4_OP_SETCLIENTID))
+        if (!is_welcome && !is_for_discovery(op->argop))
             return false;
         hide_foreign_id(op, req);
     }
