@@ -116,7 +116,8 @@ def test_recovery_is_idempotent_and_a_clean_stop_empties_the_log(server, crash):
         server.stop()
         # The export's probe is the first, so this ends the recovery part-way.
         dying = ["--trace=fsetxattr", "--inject=fsetxattr:signal=KILL:when=4"]
-        run("strace", "-qqf", *dying, RTNFS, "server", "start", server.dir, code=1)
+        traceable = {"ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0"}
+        run("strace", "-qqf", *dying, RTNFS, "server", "start", server.dir, code=1, env=traceable)
         assert log.read_bytes() == unrecovered
     for _ in range(2):
         log.write_bytes(unrecovered)

@@ -49,9 +49,9 @@ struct redo_object {
 };
 
 struct redo {
-    uint8_t object_count;
     struct redo_object objects[REDO_OBJECTS_MAX];
     enum name_change_kind kind;
+    uint8_t object_count;
     /* Places in objects, or REDO_NOBODY. A new volume's `to` is nobody. */
     uint8_t from, to, subject;
     char from_name[256]; /* for a creation, the name in the nursery */
