@@ -196,6 +196,15 @@ def private_server(make_server):
 
 
 @pytest.fixture
+def closed_server(make_server):
+    """This test's alone, as for the internet: no /plain, the default lease, and only alice."""
+    server = make_server(options=())
+    server.add_user("alice")
+    server.start()
+    return server
+
+
+@pytest.fixture
 def make_volume(server, new_folder, cleanup):
     """make_volume(*init_options, user="alice", server=server) gives a new Volume."""
 

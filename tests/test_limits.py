@@ -6,6 +6,7 @@ import re
 import resource
 import select
 import socket
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -21,6 +22,8 @@ MIB = 1 << 20
 STRANGERS_GROWTH_MAX = 512 * MIB
 STRANGERS_PER_ADDRESS = 256
 STRANGER_LIFETIME_S = 30
+CONNECTIONS_PER_PRINCIPAL = 256
+USER_SILENCE_S = 300
 NFS4ERR_STALE_CLIENTID, NFS4ERR_BADSESSION = 10022, 10052
 
 
@@ -45,15 +48,6 @@ def is_closed(connection):
 
 def record(message):
     return u32(LAST_FRAGMENT | len(message)) + message
-
-
-@pytest.fixture
-def closed_server(make_server):
-    """A server with no ordinary export, as one that faces the internet."""
-    server = make_server(options=())
-    server.add_user("alice")
-    server.start()
-    return server
 
 
 @pytest.fixture
@@ -143,9 +137,11 @@ def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
 
     growth = memory_of(pid, "VmHWM") - memory
     print(f"grew by {growth // MIB} MiB from {memory // MIB}")
-    assert growth < STRANGERS_GROWTH_MAX
+    # ASan keeps 256 MiB of what has been freed, and pads and shadows the rest.
+    is_sanitized = "libasan" in Path(f"/proc/{pid}/maps").read_text()
+    assert growth < STRANGERS_GROWTH_MAX * (3 if is_sanitized else 1)
     news = closed_server.log()[len(log) :].splitlines()
-    assert len(news) < 30, "strangers can fill the log"
+    assert len(news) < 10, "strangers can fill the log"
     if long:
         wait_until(lambda: all(map(is_closed, crowd)), STRANGER_LIFETIME_S + 5)
     for member in crowd:
@@ -167,6 +163,30 @@ def test_one_address_displaces_only_its_own_connections(server, connect):
     crowd = [connect(server, 0) for _ in range(STRANGERS_PER_ADDRESS + 20)]
     wait_until(lambda: sum(map(is_closed, crowd)) == 20)
     assert not is_closed(neighbour)
+
+
+def test_a_user_has_only_so_many_connections_and_so_much_time(closed_server, connect, long):
+    own = []
+    with wire.Client(closed_server) as client:
+        for number in range(CONNECTIONS_PER_PRINCIPAL + 2):
+            first, client.rpc.socket = client.rpc.socket, connect(closed_server, number)
+            own.append(first)
+            client.rpc.run(client.rpc.encode(procedure=0))
+        wait_until(lambda: all(map(is_closed, own[:3])))
+        assert not any(map(is_closed, own[3:]))
+    if long:
+        idle, slow = own[-2:]
+        began = time.monotonic()
+        slow.sendall(u32(LAST_FRAGMENT | MIB))
+
+        def trickle():
+            with suppress(ConnectionError):
+                slow.send(b"\0")
+            return is_closed(slow) and is_closed(idle)
+
+        wait_until(trickle, USER_SILENCE_S + 10)
+        assert time.monotonic() - began > USER_SILENCE_S - 10
+    own[0].close()
 
 
 def test_a_user_who_reads_no_replies_is_cut_off(server):

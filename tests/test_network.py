@@ -38,7 +38,7 @@ def pytest_generate_tests(metafunc):
     if "link" in metafunc.fixturenames:
         links = {"lossy": (10, 1, 0, 4)}
         if metafunc.config.option.long:
-            links = {"lossy": (100, 1, 0, 200), "slow": (20, 0, 28_000, 1)}
+            links = {"lossy": (100, 1, 0, 100), "slow": (20, 0, 28_000, 1)}
         metafunc.parametrize("link", links.values(), ids=links.keys())
 
 

@@ -26,15 +26,6 @@ def verify(volume):
 
 
 @pytest.fixture
-def own_server(make_server):
-    """With the default lease, and no ordinary export."""
-    server = make_server(options=())
-    server.add_user("alice")
-    server.start()
-    return server
-
-
-@pytest.fixture
 def start(cleanup, new_folder):
     def make(program, folder, pause=0):
         workload = Workload(program, folder, new_folder("work") / "rounds", pause)
@@ -112,16 +103,16 @@ def drop_replies(_, proxy, chance):
 
 
 @pytest.mark.parametrize("blow", [kill_the_server, cut_the_connection, drop_replies])
-def test_programs_see_no_outage(own_server, make_volume, mount, make_proxy, start, long, blow):
-    volume = make_volume(server=own_server)
-    proxy = make_proxy(own_server)
+def test_programs_see_no_outage(closed_server, make_volume, mount, make_proxy, start, long, blow):
+    volume = make_volume(server=closed_server)
+    proxy = make_proxy(closed_server)
     mounted = mount(volume, via=proxy)
     office = Office(start, mounted)
     chance = random.Random(SEED)
     blows = 100 if long else 2
     for _ in range(blows):
         connections = len(proxy.connections)
-        blow(own_server, proxy, chance)
+        blow(closed_server, proxy, chance)
         wait_until(lambda before=connections: len(proxy.connections) > before)
         office.await_work()
         proxy.clear()
@@ -211,10 +202,12 @@ def limit_tickets(server, seconds):
     kadmin(server, "modprinc", "-maxlife", f"{seconds}s", server.users["alice"].principal)
 
 
-def test_short_tickets_are_renewed_under_load(own_server, make_volume, mount, start, scratch, long):
+def test_short_tickets_are_renewed_under_load(
+    closed_server, make_volume, mount, start, scratch, long
+):
     life, duration = (120, 600) if long else (3, 4)
-    volume = make_volume(server=own_server)
-    limit_tickets(own_server, life)
+    volume = make_volume(server=closed_server)
+    limit_tickets(closed_server, life)
     mounted = mount(volume, env={"KRB5_TRACE": scratch / "trace"})
     volume.passfile.rename(scratch / "away")
     first_expiry = mounted.status()["ticket_expiry"]
@@ -232,16 +225,16 @@ def test_short_tickets_are_renewed_under_load(own_server, make_volume, mount, st
     assert "Sending request" not in trace
 
 
-def test_a_new_ticket_from_kinit_is_picked_up(own_server, make_volume, mount_share, scratch):
-    volume, service = make_volume(server=own_server), f"nfs/{own_server.host}"
-    kadmin(own_server, "addprinc", "-randkey", service)
-    kadmin(own_server, "ktadd", "-k", SERVICE_KEYTAB, service)
-    profile = own_server.users["alice"].profile
-    settings, keytab = write_kerberos_files(profile, own_server.host, scratch)
+def test_a_new_ticket_from_kinit_is_picked_up(closed_server, make_volume, mount_share, scratch):
+    volume, service = make_volume(server=closed_server), f"nfs/{closed_server.host}"
+    kadmin(closed_server, "addprinc", "-randkey", service)
+    kadmin(closed_server, "ktadd", "-k", SERVICE_KEYTAB, service)
+    profile = closed_server.users["alice"].profile
+    settings, keytab = write_kerberos_files(profile, closed_server.host, scratch)
     env = {"KRB5_CONFIG": settings, "KRB5CCNAME": scratch / "tickets"}
     run("kinit", "-kt", keytab, "-l", "4s", "alice", env=env)
     arguments = ["--passfile", volume.passfile]
-    mounted = mount_share(volume.share, arguments, f"port={own_server.port}", env=env)
+    mounted = mount_share(volume.share, arguments, f"port={closed_server.port}", env=env)
     assert mounted.status()["ticket_expiry"] < time.time() + 5
     run("kinit", "-kt", keytab, "-l", "1h", "alice", env=env)
     wait_until(lambda: mounted.status()["ticket_expiry"] > time.time() + 3000)
@@ -278,10 +271,10 @@ def change_the_service_key(server, _):
 
 
 def test_trouble_with_kerberos_is_named_and_outlasted(
-    own_server, make_volume, mount, start, cleanup, long
+    closed_server, make_volume, mount, start, cleanup, long
 ):
-    volume = make_volume(server=own_server)
-    limit_tickets(own_server, 2)
+    volume = make_volume(server=closed_server)
+    limit_tickets(closed_server, 2)
     mounted = mount(volume)
     appender = start(workloads.append, mounted, 0.05)
     for cause, name in (
@@ -290,11 +283,11 @@ def test_trouble_with_kerberos_is_named_and_outlasted(
         (change_the_service_key, "service key"),
     ):
         if long:  # The server honours a context for as long past its end as clocks may differ.
-            settings = own_server.dir / "run" / "krb5.conf"
+            settings = closed_server.dir / "run" / "krb5.conf"
             settings.write_text(settings.read_text() + "[libdefaults]\nclockskew = 2\n")
             expiry = mounted.status()["ticket_expiry"]
             wait_until(lambda old=expiry: mounted.status()["ticket_expiry"] > old + 1)
-        put_right = cause(own_server, cleanup)
+        put_right = cause(closed_server, cleanup)
         wait_until(lambda name=name: name in (mounted.status()["last_error"] or ""), what=name)
         assert name in mounted.log()
         if long:

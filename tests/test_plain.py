@@ -292,7 +292,9 @@ def test_a_lock_that_went_with_the_lease_is_not_retaken(private_server, mount_pl
     assert error_of(lock, held, fcntl.F_WRLCK) == errno.EIO
     assert obstacle(other) == fcntl.F_UNLCK
     assert "no longer holds a file lock" in here.log()
-    lock(open_fd(here / "file"), fcntl.F_WRLCK)
+    fresh = open_fd(here / "file")
+    os.dup2(fresh, held)  # unlike close, this does not report the loss once more
+    lock(fresh, fcntl.F_WRLCK)
     assert obstacle(other) == fcntl.F_WRLCK
 
 

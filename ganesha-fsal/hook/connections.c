@@ -115,14 +115,14 @@ static void limit_owner(struct group *group, struct span owner, unsigned max)
     DL_FOREACH (group->members, member)
         if (span_equal(span_of(member->owner, member->owner_size), owner) && !count++)
             oldest = member;
-    if (count > max)
+    if (oldest && count > max)
         drop(oldest);
 }
 
 /* The largest go first, so a handshake, which is small, survives a flood. */
 static void limit_strangers_bytes(void)
 {
-    while (strangers.bytes > STRANGERS_BYTES_MAX) {
+    while (strangers.members && strangers.bytes > STRANGERS_BYTES_MAX) {
         struct connection *largest = strangers.members;
         struct connection *member;
 

@@ -9,6 +9,7 @@
 #include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/outbox.h"
+#include "ganesha-fsal/hook/sessions.h"
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"
 
@@ -58,13 +59,18 @@ static ssize_t receive_mark(int fd, struct record *record, void *out)
 
 EXPORTED ssize_t recv(int fd, void *buf, size_t n, int flags)
 {
+    ssize_t got;
+
     if (!connection_exists(fd))
         return NEXT(recv)(fd, buf, n, flags);
     if (connection_is_dropped(fd))
         return 0;
     if (flags == MSG_WAITALL && n == sizeof records->mark)
         return receive_mark(fd, &records[fd], buf);
-    return NEXT(recv)(fd, buf, n, flags);
+    got = NEXT(recv)(fd, buf, n, flags);
+    if (got > 0 && (size_t)got < n)
+        sessions_note_arrival(fd);
+    return got;
 }
 
 /* ntirpc offers one whole reply at a time. */
@@ -111,8 +117,10 @@ EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
 
     if (accepted < 0 || !is_nfs_connection(accepted))
         return accepted;
-    if (accepted < CONNECTION_FD_LIMIT)
+    if (accepted < CONNECTION_FD_LIMIT) {
         records[accepted] = (struct record){0};
+        sessions_note_connection(accepted);
+    }
     getpeername(accepted, (struct sockaddr *)&peer, &size);
     /* ntirpc's own limit would refuse the newcomer, and also counts those it has yet to close. */
     connection_open(accepted, origin_of(&peer), nfs_param.core_param.rpc.max_connections / 4 * 3);

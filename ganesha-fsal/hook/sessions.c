@@ -12,30 +12,68 @@ static struct span principal_of(const struct svc_rpc_gss_data *context)
     return span_of(context->cname.value, context->cname.length);
 }
 
+/* The client id that each connection used last, or zero. */
+static _Atomic clientid4 client_ids[CONNECTION_FD_LIMIT];
+
+/* A confirmed client's record, which cannot go while this is held. */
+struct held_client {
+    nfs_client_id_t *record; /* NULL if there is none */
+    struct hash_latch latch;
+    bool latched;
+};
+
+static void hold_client(clientid4 id, struct held_client *out)
+{
+    struct gsh_buffdesc key = {&id, sizeof id};
+    struct gsh_buffdesc value;
+    hash_error_t found =
+        hashtable_getlatch(ht_confirmed_client_id, &key, &value, false, &out->latch);
+
+    out->record = found == HASHTABLE_SUCCESS ? value.addr : NULL;
+    out->latched = out->record || found == HASHTABLE_ERROR_NO_SUCH_KEY;
+}
+
+static void release_client(struct held_client *held)
+{
+    if (held->latched)
+        hashtable_releaselatched(ht_confirmed_client_id, &held->latch);
+}
+
 /*
  * Only a client id that was made under rt-privacy is bound. The kernel's client shares its own
  * among all of a machine's users.
  */
 static bool belongs_to_another(clientid4 id, const struct svc_req *req)
 {
-    struct gsh_buffdesc key = {&id, sizeof id};
-    struct gsh_buffdesc value;
-    struct hash_latch latch;
-    hash_error_t found = hashtable_getlatch(ht_confirmed_client_id, &key, &value, false, &latch);
-    bool is_foreign = false;
+    SCOPED(release_client) struct held_client held;
+    const struct svc_rpc_gss_data *maker;
 
-    if (found == HASHTABLE_SUCCESS) {
-        const nfs_client_cred_t *maker = &((const nfs_client_id_t *)value.addr)->cid_credential;
-        const struct svc_rpc_gss_data *context = maker->auth_union.auth_gss.gd;
+    hold_client(id, &held);
+    if (!held.record || held.record->cid_credential.flavor != RPCSEC_GSS)
+        return false;
+    maker = held.record->cid_credential.auth_union.auth_gss.gd;
+    if (!service_made(maker))
+        return false;
+    return !service_owns(req) ||
+           !span_equal(principal_of(maker), principal_of(SVCAUTH_PRIVATE(req->rq_auth)));
+}
 
-        is_foreign =
-            maker->flavor == RPCSEC_GSS && service_made(context) &&
-            !(service_owns(req) &&
-              span_equal(principal_of(context), principal_of(SVCAUTH_PRIVATE(req->rq_auth))));
-    }
-    if (found == HASHTABLE_SUCCESS || found == HASHTABLE_ERROR_NO_SUCH_KEY)
-        hashtable_releaselatched(ht_confirmed_client_id, &latch);
-    return is_foreign;
+void sessions_note_arrival(int fd)
+{
+    SCOPED(release_client) struct held_client held = {0};
+
+    if (client_ids[fd])
+        hold_client(client_ids[fd], &held);
+    /* Waiting could go against Ganesha's lock order, and more bytes will come. */
+    if (!held.record || pthread_mutex_trylock(&held.record->cid_mutex))
+        return;
+    held.record->cid_last_renew = time(NULL);
+    pthread_mutex_unlock(&held.record->cid_mutex);
+}
+
+void sessions_note_connection(int fd)
+{
+    client_ids[fd] = 0;
 }
 
 /* Where the operation names a client id. Ganesha's session ids begin with theirs. */
@@ -58,7 +96,7 @@ static void *client_id_in(nfs_argop4 *op)
 }
 
 /* Ganesha's ids can be guessed, and it lets anyone use them. Another's is made one that is not. */
-static void hide_foreign_id(nfs_argop4 *op, const struct svc_req *req)
+static void vet_client_id(nfs_argop4 *op, const struct svc_req *req)
 {
     void *place = client_id_in(op);
     clientid4 id;
@@ -68,32 +106,34 @@ static void hide_foreign_id(nfs_argop4 *op, const struct svc_req *req)
     memcpy(&id, place, sizeof id);
     if (belongs_to_another(id, req))
         memset(place, 0, sizeof id);
+    else if (connection_exists(req->rq_xprt->xp_fd))
+        client_ids[req->rq_xprt->xp_fd] = id;
 }
 
-/* Enough to learn which flavour an export wants. None of these leaves anything behind. */
-static bool is_for_discovery(nfs_opnum4 opcode)
+/* Enough to learn which flavour an export wants. It leaves nothing behind, even in the log. */
+static bool is_discovery(const COMPOUND4args *arguments)
 {
-    return opcode == NFS4_OP_PUTROOTFH || opcode == NFS4_OP_LOOKUP || opcode == NFS4_OP_GETFH ||
-           opcode == NFS4_OP_SECINFO;
+    for (u_int i = 0; i < arguments->argarray.argarray_len; i++) {
+        nfs_opnum4 opcode = arguments->argarray.argarray_val[i].argop;
+
+        if (opcode != NFS4_OP_PUTROOTFH && opcode != NFS4_OP_LOOKUP && opcode != NFS4_OP_GETFH &&
+            opcode != NFS4_OP_SECINFO)
+            return false;
+    }
+    return arguments->minorversion == 0 && arguments->argarray.argarray_len;
 }
 
 bool sessions_admit(struct svc_req *req)
 {
     const COMPOUND4args *arguments = &nfs_request_of(req)->arg_nfs.arg_compound4;
     bool has_ticket = req->rq_msg.cb_cred.oa_flavor == RPCSEC_GSS;
-    bool is_welcome = has_ticket || access_has_ordinary_export();
 
-    if (is_welcome)
-        connection_trust(req->rq_xprt->xp_fd, has_ticket
-                                                  ? principal_of(SVCAUTH_PRIVATE(req->rq_auth))
-                                                  : span_of_text(""));
-    for (u_int i = 0; is_compound(req) && i < arguments->argarray.argarray_len; i++) {
-        nfs_argop4 *op = &arguments->argarray.argarray_val[i];
-
-        if (!is_welcome && !is_for_discovery(op->argop))
-            return false;
-        hide_foreign_id(op, req);
-    }
+    if (!has_ticket && !access_has_ordinary_export())
+        return !is_compound(req) || is_discovery(arguments);
+    connection_trust(req->rq_xprt->xp_fd,
+                     has_ticket ? principal_of(SVCAUTH_PRIVATE(req->rq_auth)) : span_of_text(""));
+    for (u_int i = 0; is_compound(req) && i < arguments->argarray.argarray_len; i++)
+        vet_client_id(&arguments->argarray.argarray_val[i], req);
     return true;
 }
 
