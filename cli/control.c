@@ -141,6 +141,7 @@ static void serve_one(struct control *control, int accepted)
     int result = -EOPNOTSUPP;
 
     if (!peer_is_trusted(connection, geteuid()) ||
+        !control->handlers.is_attached(control->handlers.context) ||
         receive(connection, REQUEST_WAIT_MS, request, CONTROL_REQUEST_BYTES_MAX) < 0)
         return;
     if (strcmp(request, CONTROL_STATUS) == 0) {

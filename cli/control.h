@@ -23,6 +23,7 @@ struct control_handlers {
     json_t *(*status)(void *context); /* must not block */
     int (*sync)(void *context);
     json_t *(*policy)(void *context, struct span request); /* may be NULL */
+    bool (*is_attached)(void *context); /* if not, the device number may be another mount's now */
     void *context;
 };
 

@@ -120,6 +120,13 @@ static int sync_mount(void *context)
     return mount_sync(daemon->mount);
 }
 
+static bool is_attached(void *context)
+{
+    const struct daemon *daemon = context;
+
+    return mount_is_attached(daemon->mount);
+}
+
 static int open_store(struct daemon *daemon, struct fault *fault)
 {
     struct share *share = daemon->share;
@@ -136,7 +143,8 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
     struct control_handlers handlers = {report_status, sync_mount,
-                                        daemon->options->plain ? NULL : relay_policy, daemon};
+                                        daemon->options->plain ? NULL : relay_policy, is_attached,
+                                        daemon};
     struct mount_entry entry;
     int result;
 

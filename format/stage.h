@@ -16,6 +16,7 @@
 
 enum {
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
+    GUARD_RANGES_MAX = 32,       /* writable ranges in the value of KEY_GUARD */
     RECORD_PIECE_BYTES_MAX = 8000,
 };
 

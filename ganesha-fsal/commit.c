@@ -1,6 +1,7 @@
 /* Gives a transaction its turn: waits for it, locks, and compares the headers. */
 #include "format/digest.h"
 #include "ganesha-fsal/edits.h"
+#include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/journal/journal.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
@@ -32,7 +33,7 @@ static void lock_all(struct transaction *transaction, const struct name_change *
     const bool chained = can_chain(transaction, change);
     lock_set_take(locks, chained ? LOCK_CHAINED : LOCK_ALONE);
     if (chained)
-        chain_join(&transaction->link, transaction->objects[0]->version.key);
+        chain_join(&transaction->link, transaction->objects[0]);
 }
 
 static void unlock_all(struct transaction *transaction, struct lock_set *locks)
@@ -124,7 +125,8 @@ static void reserve(const struct transaction *transaction)
         struct handle *body = transaction->objects[i]->body;
         struct facts facts;
 
-        if (below_facts(body, &facts) == 0 && below_access(body, &facts, FSAL_W_OK) == 0)
+        if ((below_facts(body, &facts) == 0 && below_access(body, &facts, FSAL_W_OK) == 0) ||
+            guard_may_write_somewhere(body, transaction->principal))
             keys[count++] = handle_key(body);
     }
     reservation_make(transaction->claimant, keys, count);

@@ -66,8 +66,9 @@ static int get_guard(struct handle *object, struct xattr_value *out)
     struct request *request;
 
     TRY(request_current(&request));
-    out->bytes[0] = guard_has_rules(object, request);
-    out->size = 1;
+    struct writer value = writer_of(out->bytes, sizeof out->bytes);
+    guard_describe(object, request, &value);
+    out->size = value.size;
     return 0;
 }
 

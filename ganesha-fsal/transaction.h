@@ -32,7 +32,7 @@ struct transaction {
     const char *principal;
     struct claimant claimant;
     int64_t patience_ns; /* when it stops waiting for others' reservations */
-    bool alone;          /* set it if the checks read a body, which a predecessor may yet change */
+    bool alone;          /* it may not join a chain */
     bool committed;      /* whatever the result was */
     bool applied;
     struct chain_link link; /* joined while it shares its body's lock */

@@ -121,6 +121,15 @@ uint64_t rights_reach(const struct rights *rights, unsigned by_mode, enum right 
     return end;
 }
 
+uint64_t rights_next(const struct rights *rights, unsigned by_mode, enum right wanted,
+                     uint64_t first)
+{
+    for (size_t i = find_run(rights, first); i < rights->count; i++)
+        if (resolve(rights->runs[i] % RIGHT_COMBINATIONS, by_mode) & wanted)
+            return MAX(first, first_of(rights->runs[i]));
+    return BLOCKS_MAX;
+}
+
 unsigned rights_anywhere(const struct rights *rights, unsigned by_mode, uint64_t blocks)
 {
     unsigned all = 0;

@@ -41,5 +41,8 @@ DEFINE_AUTO(struct rights, rights_release)
 /* The first block from `first` up to `end` that lacks the right, or `end` if none does. */
 uint64_t rights_reach(const struct rights *rights, unsigned by_mode, enum right wanted,
                       uint64_t first, uint64_t end);
+/* The first block from `first` on that has the right, or BLOCKS_MAX if none does. */
+uint64_t rights_next(const struct rights *rights, unsigned by_mode, enum right wanted,
+                     uint64_t first);
 /* Every right held on some block. The mode counts only for the blocks that the file has. */
 unsigned rights_anywhere(const struct rights *rights, unsigned by_mode, uint64_t blocks);

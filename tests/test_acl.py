@@ -211,6 +211,36 @@ def test_an_open_descriptor_loses_its_rights(team, ending):
     assert alice.read(0) == b"early" + pattern(0)[5:]
 
 
+def test_a_stream_is_written_up_to_the_edge_and_refused_there(team):
+    alice, bob, _ = team.file(blocks=5000)
+    alice.acl("set", "bob:write", blocks="10-4009")
+    data = os.urandom(4000 * BLOCK)
+    with bob.path.open("r+b", buffering=0) as file:
+        file.seek(10 * BLOCK)
+        for at in range(0, len(data), 50 * BLOCK):
+            assert file.write(data[at : at + 50 * BLOCK]) == 50 * BLOCK
+        assert not succeeds(file.write, b"over the edge")
+        os.fsync(file.fileno())
+    assert alice.path.read_bytes()[9 * BLOCK : 4011 * BLOCK] == pattern(9) + data + pattern(4010)
+
+
+def test_a_stream_that_is_revoked_stops_with_an_error(team):
+    alice, bob, _ = team.file(blocks=3)
+    alice.acl("set", "bob:write")
+    with bob.path.open("r+b", buffering=0) as file, ThreadPoolExecutor(1) as pool:
+
+        def stream():
+            while succeeds(file.write, b"s" * 2**17):
+                assert file.tell() < 2**32
+
+        streaming = pool.submit(stream)
+        wait_until(lambda: file.tell() > 2**23)
+        alice.acl("revoke", "bob")
+        streaming.result()
+        succeeds(os.fsync, file.fileno())
+    assert alice.path.read_bytes().strip(b"s") == b""
+
+
 def test_a_grantee_writes_through_every_change_of_the_tree(team):
     """The guard compares trees here, and must accept all that an honest client sends."""
     alice, bob, _ = team.file(blocks=3)

@@ -7,6 +7,11 @@
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/writeback.h"
+#include "common/clock.h"
+
+enum {
+    RUN_GAP_MS = 50
+};
 
 /* Further out than this, a write may exceed what the server's file system can hold. */
 #define SURE_SIZE_BYTES (UINT64_C(1) << 40)
@@ -62,6 +67,31 @@ static int drop_privileges(fuse_req_t request, struct file *file)
     return 0;
 }
 
+/*
+ * To a file with block ACLs, only a stream that is well under way is buffered, and only within what
+ * could be written at open. Any other write hears of a refusal itself.
+ */
+static bool is_permitted_stream(struct handle *handle, uint64_t offset, size_t size)
+{
+    struct file *file = handle->file;
+    struct store *store = file->mount->store;
+    WITH_LOCK(&file->lock);
+
+    if (offset != handle->run_end || clock_now_ns() - handle->run_ns > RUN_GAP_MS * NS_PER_MS)
+        handle->run_start = offset;
+    handle->run_end = UINT64_MAX; /* until this write has succeeded */
+    return offset - handle->run_start >= STORE_IO_BYTES_MAX && store->ops->was_writable &&
+           store->ops->was_writable(store, file->node->object, offset, size);
+}
+
+static void extend_run(struct handle *handle, uint64_t end)
+{
+    WITH_LOCK(&handle->file->lock);
+
+    handle->run_end = end;
+    handle->run_ns = clock_now_ns();
+}
+
 static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, uint64_t offset,
                        struct span data)
 {
@@ -81,10 +111,13 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     if (direct)
         TRY(drop_privileges(request, file));
     /* A write that may well be refused must fail alone, and at once. */
-    through = file->guarded || (flags & (O_DIRECT | O_DSYNC)) ||
+    through = (file->guarded && !is_permitted_stream(handle, offset, data.size)) ||
+              (flags & (O_DIRECT | O_DSYNC)) ||
               (offset + data.size > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX);
     TRY((through ? writeback_write_through : writeback_write)(file, offset, data,
                                                               flags & O_APPEND));
+    if (file->guarded)
+        extend_run(handle, offset + data.size);
     if (direct)
         notify_written_directly(file, offset, data.size);
     /* The kernel follows only cached writes with an fsync. */

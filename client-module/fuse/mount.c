@@ -10,6 +10,7 @@
 #include "common/text.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -281,6 +282,13 @@ int mount_sync(struct mount *mount)
     file_each(mount, sync_file, &result);
     TRY(result);
     return mount->store->ops->sync(mount->store, mount->store->root);
+}
+
+bool mount_is_attached(struct mount *mount)
+{
+    struct pollfd device = {.fd = fuse_session_fd(mount->session)};
+
+    return poll(&device, 1, 0) == 0; /* only an error can be reported */
 }
 
 static void count_file(struct file *file, void *argument)

@@ -26,6 +26,9 @@ DEFINE_AUTO(struct mount, mount_free)
 /* Writes out what is buffered, and syncs the open files and the root. Thread-safe; blocks. */
 MUST_CHECK int mount_sync(struct mount *mount);
 
+/* False once the kernel has let go, though the daemon may still be writing. Never blocks. */
+bool mount_is_attached(struct mount *mount);
+
 struct mount_status {
     uint64_t unwritten_bytes;
     uint64_t open_files;

@@ -74,7 +74,7 @@ struct file {
     struct mount *mount;  /* constant */
     struct node *node;    /* constant */
     unsigned references;  /* mount's lock */
-    _Atomic bool guarded; /* the server may deny any block, so no write is buffered */
+    _Atomic bool guarded; /* the server may deny any block, so few writes are buffered */
     struct file *prev, *next;
 
     pthread_mutex_t lock; /* guards what follows, and its handles */
@@ -96,6 +96,11 @@ struct handle {
     uint64_t reported_error_serial;
     struct nfs_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;
+
+    /* io.c: the run of writes, each soon after the last and just past it, that ends here */
+    uint64_t run_start;
+    uint64_t run_end;
+    int64_t run_ns;
 
     /* readahead.c */
     struct chunk *chunks;

@@ -172,6 +172,12 @@ struct store_ops {
      */
     int (*write_enqueue)(struct store *store, struct store_write *write);
     int (*write)(struct store *store, struct store_write *write);
+    /*
+     * For a guarded object: whether these bytes could be written when it was opened. Never blocks.
+     * NULL in a store that has no guarded objects.
+     */
+    bool (*was_writable)(struct store *store, struct store_object *object, uint64_t offset,
+                         size_t size);
     /* Makes what has been written durable. */
     int (*sync)(struct store *store, struct store_object *object);
     /* mode is 0, FALLOC_FL_KEEP_SIZE, or that with FALLOC_FL_PUNCH_HOLE. */

@@ -8,6 +8,7 @@ volume = declare_dependency(
     'edit.c',
     'extensions.c',
     'fetch.c',
+    'guard.c',
     'listing.c',
     'lookup.c',
     'names.c',

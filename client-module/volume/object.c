@@ -66,6 +66,8 @@ static void free_if_unused(struct object *object)
     if (object->references || object->version)
         return;
     HASH_DEL(object->volume->objects, object);
+    if (object->writable)
+        page_release(object->writable);
     free(object->name);
     free(object);
 }

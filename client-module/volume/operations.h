@@ -48,6 +48,11 @@ MUST_CHECK int volume_read(struct store *store, struct store_object *object, uin
 MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int whence,
                            uint64_t offset, uint64_t *out);
 
+/* guard.c: takes in the value of KEY_GUARD. */
+void guard_remember(struct object *object, struct span value);
+bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,
+                         size_t size);
+
 /* write.c */
 MUST_CHECK int volume_write_enqueue(struct store *store, struct store_write *write);
 MUST_CHECK int volume_write(struct store *store, struct store_write *write);

@@ -25,7 +25,7 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
     TRY(fetch_run(&fetch));
     if (fetch.call_result != -ENODATA)
         TRY(fetch.call_result == -ENOENT ? -ESTALE : fetch_result(fetch.call_result));
-    view->object->guarded = guard.size && guard.data[0];
+    guard_remember(view->object, guard);
     result = fetch_absorb(&fetch);
     return result == -EIO ? 0 : result; /* a damaged block is for the read to report */
 }

@@ -68,6 +68,7 @@ static const struct store_ops volume_ops = {
     .read = volume_read,
     .write_enqueue = volume_write_enqueue,
     .write = volume_write,
+    .was_writable = volume_was_writable,
     .sync = volume_sync,
     .fallocate = volume_fallocate,
     .seek = volume_seek,

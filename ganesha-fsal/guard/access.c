@@ -55,16 +55,45 @@ static void answer(struct handle *file, const struct guard_subject *subject, con
         (void)!standing_deny(&standing, "open", NO_BLOCK);
 }
 
-bool guard_has_rules(struct handle *object, const struct request *request)
+/* Only a hint, so there is none while the service is down. */
+static void list_writable(struct handle *file, const struct guard_subject *subject,
+                          const char *principal, struct writer *out)
+{
+    SCOPED(standing_clear) struct standing standing = {0};
+    uint64_t limit = BLOCKS_MAX;
+    uint64_t end = 0;
+
+    if (standing_find(file, subject, principal, &standing) < 0 || !standing.rights)
+        return;
+    if (strcmp(principal, subject->identity.principal) != 0)
+        limit = MIN(limit, MAX(subject->blocks, standing.rights->summary.rules_end));
+    for (unsigned i = 0; i < GUARD_RANGES_MAX && end < limit; i++) {
+        uint64_t first = rights_next(standing.rights, standing.by_mode, RIGHT_WRITE, end);
+
+        if (first >= limit)
+            return;
+        end = rights_reach(standing.rights, standing.by_mode, RIGHT_WRITE, first, limit);
+        writer_u64(out, first);
+        writer_u64(out, end);
+    }
+}
+
+void guard_describe(struct handle *object, const struct request *request, struct writer *out)
 {
     struct guard_subject subject;
 
-    if (object->base.type != REGULAR_FILE || subject_of_body(object, &subject) < 0)
-        return false;
-    if (!request->inquiry)
-        return subject_is_marked(object, &subject);
-    answer(object, &subject, request->principal, request->inquiry);
-    return request->inquiry->has_rules;
+    if (object->base.type != REGULAR_FILE || subject_of_body(object, &subject) < 0) {
+        writer_u8(out, 0);
+    } else if (request->inquiry) {
+        answer(object, &subject, request->principal, request->inquiry);
+        writer_u8(out, request->inquiry->has_rules);
+    } else {
+        const bool marked = subject_is_marked(object, &subject);
+
+        writer_u8(out, marked);
+        if (marked)
+            list_writable(object, &subject, request->principal, out);
+    }
 }
 
 static void inquire(struct fsal_obj_handle *cached, struct request *request,

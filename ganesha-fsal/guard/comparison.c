@@ -11,6 +11,7 @@ enum {
 struct comparison {
     const struct standing *standing;
     const struct staged *object;
+    const struct chain_link *link; /* NULL outside a chain */
     unsigned old_height;
     unsigned pages;
     uint64_t added[KEY_INDEXES]; /* leaf entries, by the key that they name */
@@ -24,16 +25,20 @@ static bool is_hole(const uint8_t *entry)
     return entry && bytes_are_zero(entry, ENTRY_BYTES);
 }
 
-static int read_stored(const struct staged *object, struct place place, uint8_t page[BLOCK_BYTES])
+/* What a place holds once the transactions ahead in the chain are applied. */
+static int read_stored(const struct comparison *comparison, struct place place,
+                       uint8_t page[BLOCK_BYTES])
 {
     union {
         struct fsal_io_arg io;
         char room[sizeof(struct fsal_io_arg) + sizeof(struct iovec)];
     } one = {.io = {.offset = place.at * BLOCK_BYTES, .iov_count = 1}};
 
+    if (comparison->link && chain_pending_page(comparison->link, place.at * BLOCK_BYTES, page))
+        return 0;
     memset(page, 0, BLOCK_BYTES);
     one.io.iov[0] = (struct iovec){page, BLOCK_BYTES};
-    return result_of(below_read(object->body, true, &one.io));
+    return result_of(below_read(comparison->object->body, true, &one.io));
 }
 
 /* The last edit that changes any bytes from one place up to another, or NULL. */
@@ -51,12 +56,13 @@ static const struct edit *last_edit(const struct staged *object, struct place fi
 }
 
 /* What a place will hold once the edits are made. */
-static int read_staged(const struct staged *object, struct place place, uint8_t page[BLOCK_BYTES])
+static int read_staged(const struct comparison *comparison, struct place place,
+                       uint8_t page[BLOCK_BYTES])
 {
-    const struct edit *edit = last_edit(object, place, (struct place){place.at + 1});
+    const struct edit *edit = last_edit(comparison->object, place, (struct place){place.at + 1});
 
     if (!edit)
-        return read_stored(object, place, page);
+        return read_stored(comparison, place, page);
     if (edit->kind == EDIT_WRITE)
         memcpy(page, edit->data + (place.at * BLOCK_BYTES - edit->offset), BLOCK_BYTES);
     else
@@ -83,7 +89,7 @@ static int load_old(const struct comparison *comparison, unsigned level, uint64_
     const struct staged *object = comparison->object;
 
     if (entry && !is_hole(entry)) {
-        TRY(read_stored(object, layout_place(level, index), page));
+        TRY(read_stored(comparison, layout_place(level, index), page));
         return verify(page, entry) < 0 ? -EIO : 0;
     }
     memset(page, 0, BLOCK_BYTES);
@@ -99,7 +105,7 @@ static int load_new(const struct comparison *comparison, unsigned level, uint64_
         memset(page, 0, BLOCK_BYTES);
         return 0;
     }
-    TRY(read_staged(comparison->object, layout_place(level, index), page));
+    TRY(read_staged(comparison, layout_place(level, index), page));
     if (verify(page, entry) < 0)
         return standing_deny(comparison->standing, "write tree",
                              index << (PAGE_ENTRY_BITS * level));
@@ -210,9 +216,10 @@ static bool keys_are_sound(const struct comparison *comparison)
     return header->suite == comparison->object->old_header.suite;
 }
 
-int comparison_check(const struct standing *standing, const struct staged *object)
+int comparison_check(const struct standing *standing, const struct staged *object,
+                     const struct chain_link *link)
 {
-    struct comparison comparison = {standing, object,
+    struct comparison comparison = {standing, object, link,
                                     .old_height = layout_height(object->old_header.blocks)};
 
     TRY(compare_trees(&comparison));

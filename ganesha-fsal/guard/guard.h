@@ -23,20 +23,21 @@ void guard_subject_of(struct span stored_header, struct guard_subject *out);
 /* Makes MDCACHE ask the guard. Cheap to repeat. op_ctx must be a client's. */
 void guard_install(void);
 
-/* For KEY_GUARD. Also answers the request's inquiry, if it has one. Needs no lock. */
-bool guard_has_rules(struct handle *object, const struct request *request);
+/* The value of KEY_GUARD. Also answers the request's inquiry, if it has one. Needs no lock. */
+void guard_describe(struct handle *object, const struct request *request, struct writer *out);
 
 /* Reads, unless that would cover a forbidden block. The body is locked. */
 MUST_CHECK int guard_read(struct handle *body, const struct request *request,
                           const struct guard_subject *subject, bool bypass, struct fsal_io_arg *io);
 
+/* Whether the file has rules that let the principal write some block. */
+bool guard_may_write_somewhere(struct handle *body, const char *principal);
+
 /* For these, everything is locked, and each stored header is the expected one. */
 
-/*
- * Returns 1 if the object's rules allow its update, and 0 if it has none. -EINPROGRESS if it has
- * marked the transaction to be tried again alone.
- */
-MUST_CHECK int guard_check_update(struct transaction *transaction, const struct staged *object);
+/* Returns 1 if the object's rules allow its update, and 0 if it has none. */
+MUST_CHECK int guard_check_update(const struct transaction *transaction,
+                                  const struct staged *object);
 /* Must be the last check, since it tells the service of a file that is about to lose a name. */
 MUST_CHECK int guard_check_names(const struct transaction *transaction,
                                  const struct name_change *change);

@@ -27,7 +27,7 @@ static int check_edit(const struct standing *standing, const struct edit *edit, 
                             layout_blocks_before(end, blocks), actions[edit->kind]);
 }
 
-static int check_update(struct transaction *transaction, const struct standing *standing,
+static int check_update(const struct transaction *transaction, const struct standing *standing,
                         const struct staged *object)
 {
     const uint64_t blocks = object->header.blocks;
@@ -43,15 +43,24 @@ static int check_update(struct transaction *transaction, const struct standing *
         return 0;
     for (unsigned i = 0; i < object->edit_count; i++)
         TRY(check_edit(standing, &object->edits[i], blocks));
-    /* In a chain, the stored pages may be those of an earlier header. */
-    if (transaction->link.joined) {
-        transaction->alone = true;
-        return -EINPROGRESS;
-    }
-    return comparison_check(standing, object);
+
+    const struct chain_link *link = transaction->link.joined ? &transaction->link : NULL;
+    int result = comparison_check(standing, object, link);
+    /* The pages of a predecessor that was refused meanwhile are gone, and match nothing. */
+    return result < 0 && link && chain_is_doomed(link) ? -ECONFLICT : result;
 }
 
-int guard_check_update(struct transaction *transaction, const struct staged *object)
+bool guard_may_write_somewhere(struct handle *body, const char *principal)
+{
+    SCOPED(standing_clear) struct standing standing = {0};
+    struct guard_subject subject;
+
+    return subject_of_body(body, &subject) == 0 &&
+           standing_find(body, &subject, principal, &standing) == 0 && standing.rights &&
+           (standing_anywhere(&standing) & RIGHT_WRITE);
+}
+
+int guard_check_update(const struct transaction *transaction, const struct staged *object)
 {
     SCOPED(standing_clear) struct standing standing = {0};
     struct guard_subject subject;

@@ -1,5 +1,7 @@
 #include "ganesha-fsal/journal/chain.h"
 
+#include "ganesha-fsal/transaction.h"
+
 #include <utlist.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -32,11 +34,14 @@ static void wake_next(const struct chain_link *link)
         pthread_cond_signal(&next->changed);
 }
 
-void chain_join(struct chain_link *link, struct inode_key key)
+void chain_join(struct chain_link *link, const struct staged *object)
 {
     WITH_LOCK(&mutex);
 
-    *link = (struct chain_link){.joined = true, .key = key, .changed = PTHREAD_COND_INITIALIZER};
+    *link = (struct chain_link){.joined = true,
+                                .key = object->version.key,
+                                .object = object,
+                                .changed = PTHREAD_COND_INITIALIZER};
     DL_APPEND(links, link);
     for (const struct chain_link *before = link_before(link); before && !before->header.size;
          before = link_before(link))
@@ -55,6 +60,32 @@ int chain_pending_header(const struct chain_link *link, struct xattr_value *out)
     memcpy(out->bytes, before->header.data, before->header.size);
     out->size = before->header.size;
     return 1;
+}
+
+/* A transaction in a chain neither punches nor cuts, so only its WRITEs matter. */
+bool chain_pending_page(const struct chain_link *link, uint64_t offset, uint8_t *page)
+{
+    WITH_LOCK(&mutex);
+
+    while ((link = link_before(link))) {
+        for (unsigned i = link->object->edit_count; i-- > 0;) {
+            const struct edit *edit = &link->object->edits[i];
+
+            if (edit->kind == EDIT_WRITE && offset >= edit->offset &&
+                offset - edit->offset < edit->length) {
+                memcpy(page, edit->data + (offset - edit->offset), BLOCK_BYTES);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+bool chain_is_doomed(const struct chain_link *link)
+{
+    WITH_LOCK(&mutex);
+
+    return link->doomed;
 }
 
 void chain_logged(struct chain_link *link, struct span header)

@@ -1,7 +1,7 @@
 """A second implementation of docs/keys.md, which shares no code with the product.
 
-    keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
-    plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)
+keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
+plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)
 """
 
 import hashlib

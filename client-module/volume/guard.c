@@ -1,0 +1,36 @@
+/* What the server has said of a file's block ACLs. It only steers buffering, so it needs no trust.
+ */
+#include "client-module/volume/operations.h"
+
+#include "format/stage.h"
+
+#include <sys/param.h>
+
+void guard_remember(struct object *object, struct span value)
+{
+    size_t size = value.size ? MIN(value.size - 1, 2 * sizeof(uint64_t) * GUARD_RANGES_MAX) : 0;
+    struct page *ranges = size ? page_new(size) : NULL;
+    WITH_LOCK(&object->volume->lock);
+
+    if (ranges)
+        memcpy(ranges->data, value.data + 1, size);
+    if (object->writable)
+        page_release(object->writable);
+    object->writable = ranges;
+    object->guarded = value.size && value.data[0];
+}
+
+bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,
+                         size_t size)
+{
+    WITH_LOCK(&volume_of(store)->lock);
+    const struct page *ranges = object_of(object)->writable;
+    struct reader in = reader_of(ranges ? span_of(ranges->data, ranges->size) : span_of(NULL, 0));
+    uint64_t first;
+    uint64_t end;
+
+    while (reader_u64(&in, &first) == 0 && reader_u64(&in, &end) == 0)
+        if (first <= offset / BLOCK_BYTES && layout_blocks_for(offset + size) <= end)
+            return true;
+    return false;
+}
