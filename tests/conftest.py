@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 
 from support.account import Account, force_unmount
-from support.commands import RTNFS
+from support.commands import RTNFS, run
 from support.mount import Mount, Volume
 from support.proxy import Proxy
 from support.server import Server
@@ -109,7 +109,7 @@ def scratch_root():
         patch.setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
         yield root
     force_unmount(root)
-    shutil.rmtree(root)
+    run("rm", "-rf", "--one-file-system", root)  # shutil fails on a tree a thousand deep
 
 
 @pytest.fixture(autouse=True)
