@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/param.h>
 #include <utlist.h>
@@ -49,6 +50,7 @@ static void log_failure(struct file *file, int result)
 
 static void discard(struct batch *batch)
 {
+    assert(batch != batch->file->batches || batch->next || batch->prev == batch);
     DL_DELETE(batch->file->batches, batch);
     count_dirty(batch->file->mount, 0, batch->capacity);
     free(batch->buffer);

@@ -45,7 +45,7 @@ static void evict(struct cache *cache, struct page *page)
 
 static void trim(struct cache *cache, size_t limit_bytes)
 {
-    while (cache->table && cache->bytes > limit_bytes)
+    while (cache->table && cache->order && cache->bytes > limit_bytes)
         evict(cache, cache->order);
 }
 

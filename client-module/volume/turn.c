@@ -56,7 +56,7 @@ void turn_leave(struct turn *turn, int result)
          behind = behind->next)
         if (behind->is_write)
             behind->inherited_error = result;
-    assert(turn->object->turns == turn);
+    assert(turn->object->turns == turn && (turn->next || turn->prev == turn));
     DL_DELETE(turn->object->turns, turn);
     forget_proposal(turn);
     pthread_cond_destroy(&turn->wake);
