@@ -69,8 +69,7 @@ def _grant(principal: str, number: int) -> str:
 
 
 def _write(path: Path, size: int, piece: bytes) -> None:
-    flags = os.O_WRONLY | (os.O_DSYNC if path.name == "synced" else 0)
-    with open(os.open(path, flags), "wb", buffering=0) as file:
+    with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
         for _ in range(size // MIB):
             file.write(piece)
         os.fsync(file.fileno())
@@ -83,21 +82,12 @@ def _read(path: Path, size: int, piece: bytes) -> None:
 
 
 def _streams(rig: Rig, guest: str, size: int, runs: int) -> dict[str, dict[str, list[float]]]:
-    """The guest may write only within the rules, so the guard compares trees for each update.
-
-    The file with no rules that is written with O_DSYNC tells waiting from the guard's own work.
-    """
-    cases = [
-        ("no rules", "free", USER),
-        ("O_DSYNC", "synced", USER),
-        ("owner", "ruled", USER),
-        ("guest", "ruled", GUEST),
-    ]
+    """The guest may write only within the rules, so the guard compares trees for each update."""
+    cases = [("no rules", "free", USER), ("owner", "ruled", USER), ("guest", "ruled", GUEST)]
     speeds: dict[str, dict[str, list[float]]] = {"write": {}, "read": {}}
     width = max(size // BLOCK // STREAM_RULES, 1) + 1
     with rig.mounted(RTNFS) as mount:
         (mount.path / "free").touch()
-        (mount.path / "synced").touch()
         _make_rules(
             rig, mount.path / "ruled", [_grant(guest, n) for n in range(STREAM_RULES)], width
         )

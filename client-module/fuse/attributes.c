@@ -38,6 +38,21 @@ int attributes_change(struct mount *mount, struct node *node, const struct store
     return result;
 }
 
+/* Archivers set attributes before they close, so these can share the data's round trip. */
+int attributes_change_soon(struct mount *mount, struct node *node, const struct store_attr *attr,
+                           const struct store_change *change)
+{
+    AUTO(file_release) struct file *file = file_get(mount, node, false);
+    int result = -EBUSY;
+
+    if (file && attr->mine && !file->guarded && !(change->fields & STORE_SIZE) &&
+        !change->xattr_count) {
+        TRY(interrupts_begin_change(mount));
+        result = writeback_change(file, change);
+    }
+    return result == -EBUSY ? attributes_change(mount, node, change) : result;
+}
+
 static struct store_change change_of(const struct stat *wanted, int valid)
 {
     static const struct {
@@ -137,17 +152,7 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
     if (file && (valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_SIZE) &&
         file_is_cached_for(file, R_OK | W_OK))
         fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
-    /* Archivers set attributes before they close, so these can share the data's round trip. */
-    if (file && attr.mine && !file->guarded && !(change.fields & STORE_SIZE) &&
-        !change.xattr_count) {
-        int result;
-
-        TRY(interrupts_begin_change(mount));
-        result = writeback_change(file, &change);
-        if (result != -EBUSY)
-            return result;
-    }
-    return attributes_change(mount, node, &change);
+    return attributes_change_soon(mount, node, &attr, &change);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int valid,

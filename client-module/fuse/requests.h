@@ -23,6 +23,11 @@ MUST_CHECK int names_lookup(struct mount *mount, struct node *parent, const char
 MUST_CHECK int attributes_change(struct mount *mount, struct node *node,
                                  const struct store_change *change);
 
+/* The same, or else buffers it if the server will not refuse it and a close will send it. */
+MUST_CHECK int attributes_change_soon(struct mount *mount, struct node *node,
+                                      const struct store_attr *attr,
+                                      const struct store_change *change);
+
 /* Close what the kernel never released. */
 void listing_close_all(struct mount *mount);
 void files_close_all(struct mount *mount);

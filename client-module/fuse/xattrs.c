@@ -101,29 +101,43 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t room)
 }
 
 /* An access ACL sets the mode, and is not kept if the mode says it all. */
-static int interpret_acl(fuse_req_t request, struct node *node, struct store_change *change)
+static int interpret_acl(fuse_req_t request, const struct stat *stat, struct store_change *change)
 {
     struct store_xattr *xattr = change->xattrs;
-    struct store_attr attr;
     bool minimal;
     mode_t mode;
 
-    TRY(node_attr(mount_of(request), node, STORE_AGE_RECENT, &attr));
-    if (permit_applies(mount_of(request)) && !attr.mine)
-        return -EPERM;
-    xattr->flags = 0;
-    if (xattr->remove)
-        return 0;
     TRY(acl_mode(xattr->value, &mode, &minimal));
     if (strcmp(xattr->name, ACL_DEFAULT_NAME) == 0)
-        return S_ISDIR(attr.stat.st_mode) ? 0 : -EACCES;
+        return S_ISDIR(stat->st_mode) ? 0 : -EACCES;
     xattr->remove = minimal;
     change->fields |= STORE_MODE;
-    change->mode = (attr.stat.st_mode & (S_ISUID | S_ISGID | S_ISVTX)) | mode;
+    change->mode = (stat->st_mode & (S_ISUID | S_ISGID | S_ISVTX)) | mode;
     if ((change->mode & S_ISGID) && !caller_is_root(request) &&
-        !caller_in_group(request, attr.stat.st_gid))
+        !caller_in_group(request, stat->st_gid))
         change->mode &= ~S_ISGID;
     return 0;
+}
+
+static int change_acl(fuse_req_t request, struct node *node, struct store_change *change)
+{
+    struct mount *mount = mount_of(request);
+    struct store_xattr *xattr = change->xattrs;
+    AUTO_FREE uint8_t *old = NULL;
+    struct store_attr attr;
+    size_t size;
+
+    TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
+    if (permit_applies(mount) && !attr.mine)
+        return -EPERM;
+    xattr->flags = 0;
+    if (!xattr->remove)
+        TRY(interpret_acl(request, &attr.stat, change));
+    /* cp -a sets every file's mode this way. */
+    if (xattr->remove && mount->store->ops->getxattr(mount->store, node->object, STORE_AGE_ANY,
+                                                     xattr->name, &old, &size) == -ENODATA)
+        change->xattr_count = 0;
+    return attributes_change_soon(mount, node, &attr, change);
 }
 
 static int change_xattr(fuse_req_t request, fuse_ino_t id, struct store_xattr xattr)
@@ -135,8 +149,8 @@ static int change_xattr(fuse_req_t request, fuse_ino_t id, struct store_xattr xa
     change.xattrs[change.xattr_count++] = xattr;
     TRY(check_name(xattr.name));
     if (is_acl(xattr.name))
-        TRY(interpret_acl(request, node, &change));
-    else if (has_prefix(xattr.name, "user."))
+        return change_acl(request, node, &change);
+    if (has_prefix(xattr.name, "user."))
         TRY(permit(mount, node, W_OK));
     return attributes_change(mount, node, &change);
 }
