@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 enum {
     CONNECT_TIMEOUT_S = 10
@@ -87,9 +88,14 @@ int stream_connect(const char *host, uint16_t port)
     return result;
 }
 
+/*
+ * Safe beside a send or a receive. It goes round the C library because ThreadSanitizer takes every
+ * connect() for the making of a descriptor, and so for a race with them.
+ */
 void stream_discard(int fd)
 {
-    (void)!connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    (void)!syscall(SYS_connect, fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                   sizeof(struct sockaddr));
 }
 
 /* A stopped server's kernel acknowledges too, but not for long while more is on its way. */
