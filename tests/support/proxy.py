@@ -60,8 +60,8 @@ class Proxy:
             connection.received.clear()
 
     def cut(self):
-        """Break every open connection."""
-        for connection in self.connections:
+        """Break every connection that is open now, and none that the client makes in its place."""
+        for connection in list(self.connections):
             connection.cut()
 
     def pause(self):
