@@ -22,8 +22,16 @@ LAYERS = {
     "client-module/nfs": "rpcsec_gss",
     "client-module/store": "rpcsec_gss client-module/nfs",
     "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
-    "client-module/volume": "format keymgmt rpcsec_gss client-module/nfs client-module/store",
+    "client-module/ledger": "format keymgmt",
+    "client-module/volume": "format keymgmt rpcsec_gss client-module/nfs client-module/store "
+    "client-module/ledger",
     "client-module/verify": "client-module/store",
+    "client-module/repair": "format keymgmt client-module/nfs client-module/store "
+    "client-module/ledger client-module/volume client-module/verify",
+    "client-module/offline": "format keymgmt client-module/store client-module/ledger "
+    "client-module/volume",
+    "client-module/rekey": "format keymgmt client-module/nfs client-module/store "
+    "client-module/volume",
     "client-module/fuse": "client-module/store",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
@@ -31,6 +39,7 @@ LAYERS = {
     "cli/server/process.h": "",
     "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
+    "client-module/ledger client-module/repair client-module/offline client-module/rekey "
     "cli/server/process.h",
     "cli/server": "rpcsec_gss/profile.h policy/protocol.h "
     "cli/command.h cli/options.h cli/server/process.h",
@@ -83,7 +92,7 @@ def check_includes(checkout: Path) -> Iterator[str]:
         name = source.relative_to(checkout).as_posix()
         layer = layer_of(name)
         if layer is None:
-            if not name.startswith("tests/"):
+            if not name.startswith(("tests/", "fuzz/", "bench/")):
                 yield f"{name} is in no layer; add its folder to LAYERS"
             continue
         for bracket, header in INCLUDE.findall(source.read_text()):

@@ -24,9 +24,9 @@ volume = declare_dependency(
     'view.c',
     'volume.c',
     'write.c',
-    dependencies: [format, keymgmt, nfs, store],
+    dependencies: [format, keymgmt, ledger, nfs, store],
   ),
-  dependencies: [format, keymgmt, nfs, store],
+  dependencies: [format, keymgmt, ledger, nfs, store],
 )
 
 test('volume', executable('parsers_test', 'parsers_test.c', dependencies: [volume, cmocka]))

@@ -1,0 +1,1 @@
+key_commands = files('identity.c', 'key.c')

@@ -1,0 +1,1 @@
+ledger = declare_dependency()

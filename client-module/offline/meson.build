@@ -1,0 +1,1 @@
+offline = declare_dependency()

@@ -1,0 +1,1 @@
+rekey = declare_dependency()

@@ -1,0 +1,1 @@
+repair = declare_dependency()
