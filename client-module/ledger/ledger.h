@@ -1,0 +1,45 @@
+/*
+ * This machine's memory of a volume: the newest state seen of each object, and of the record
+ * (docs/ledger.md). Processes share it. Thread-safe, and blocks on the local disk.
+ * A function with no fault logs its failure, and ledger_trouble repeats it.
+ */
+#pragma once
+
+#include "client-module/ledger/entry.h"
+#include "common/fault.h"
+
+struct ledger;
+
+/* Makes the ledger if there is none. Never replaces one that is damaged. */
+MUST_CHECK int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out,
+                           struct fault *fault);
+void ledger_close(struct ledger *ledger);
+DEFINE_AUTO(struct ledger, ledger_close)
+
+const char *ledger_folder(const struct ledger *ledger);
+/* The failure that lasts, or FAULT_NONE. Never blocks. */
+struct fault ledger_trouble(struct ledger *ledger);
+
+/* Gives generation zero for an unknown object. -EIO if the ledger cannot be read. */
+MUST_CHECK int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES],
+                             struct ledger_entry *out);
+/*
+ * Keeps the state if it is newer than the one in *held, which is what the ledger had until now.
+ * own_writer is the caller's id in headers. -EIO if the ledger cannot be read; one that cannot be
+ * written is only trouble.
+ */
+MUST_CHECK int ledger_note(struct ledger *ledger, const struct ledger_entry *seen,
+                           uint64_t own_writer, struct ledger_entry *held);
+/* For an object whose last name was removed without a new header, as a damaged one's is. */
+void ledger_note_gone(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES]);
+
+/* A walk of the whole volume meets each object that is recalled or noted through this handle. */
+MUST_CHECK int ledger_walk_begin(struct ledger *ledger, struct fault *fault);
+/*
+ * Only after a walk that reached everything. Takes the objects that it did not meet for deleted,
+ * and counts them.
+ */
+MUST_CHECK int ledger_walk_end(struct ledger *ledger, uint64_t *forgotten, struct fault *fault);
+
+/* Leaves out those that are gone. */
+MUST_CHECK int ledger_count(struct ledger *ledger, uint64_t *objects, struct fault *fault);

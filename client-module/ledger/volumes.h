@@ -1,0 +1,32 @@
+/*
+ * Which volume a share held, and the newest record seen of it. These block on the local disk.
+ * `share` is any text that is the same each time for one share, such as HOST:PORT:/NAME.
+ * `record` is as the server gave it. Only its signed part is compared.
+ */
+#pragma once
+
+#include "client-module/ledger/ledger.h"
+
+/* Returns 1 with the id, or 0 if the share is new to this machine. */
+MUST_CHECK int ledger_recall_share(const char *share, uint8_t volume_id[VOLUME_ID_BYTES],
+                                   struct fault *fault);
+
+/*
+ * Before unlocking. FAULT_INTEGRITY if the share held another volume, or if the record is older
+ * than one seen before or does not follow from it. Notes nothing. A NULL share skips the first
+ * test. A record that does not verify passes, for keyring_unlock to explain.
+ */
+MUST_CHECK int ledger_check_volume(const char *share, struct span record, struct fault *fault);
+/*
+ * After unlocking, creating a volume, or storing a record. Notes the record unless a later one is
+ * known, and that the share holds this volume now. FAULT_INTEGRITY if the record is of a fork.
+ */
+MUST_CHECK int ledger_note_volume(const char *share, struct span record, struct fault *fault);
+
+/*
+ * For a running mount: checks and notes. FAULT_INTEGRITY for a fork, or if the serial is below
+ * since_serial, which ledger_record_serial gave before the record was asked for.
+ */
+MUST_CHECK int ledger_record_serial(struct ledger *ledger, uint64_t *out, struct fault *fault);
+MUST_CHECK int ledger_note_record(struct ledger *ledger, struct span record, uint64_t since_serial,
+                                  struct fault *fault);
