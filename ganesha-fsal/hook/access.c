@@ -17,6 +17,11 @@ void access_restrict_export(uint16_t export_id)
     restricted[export_id] = true;
 }
 
+bool access_is_restricted(uint16_t export_id)
+{
+    return restricted[export_id];
+}
+
 static bool has_ordinary_export;
 
 /* Export 0 is the pseudo root. */

@@ -4,6 +4,7 @@
 #include "ganesha-fsal/compat.h"
 
 void access_restrict_export(uint16_t export_id);
+bool access_is_restricted(uint16_t export_id);
 
 /* Completes the results of SECINFO and SECINFO_NO_NAME for restricted exports. */
 void access_advertise(COMPOUND4res *results);
