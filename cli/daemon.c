@@ -133,6 +133,7 @@ static int open_store(struct daemon *daemon, struct fault *fault)
     struct store_settings settings = {
         .actimeo_ns = daemon->options->actimeo_ns,
         .cache_bytes = daemon->options->cache_bytes / 2,
+        .no_ledger = daemon->options->no_ledger,
     };
 
     if (daemon->options->plain)

@@ -29,6 +29,7 @@ const char mount_options_help[] =
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
+    "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
 
 static const char *const security_names[] = {
@@ -140,7 +141,7 @@ static bool set_flag(struct mount_options *options, const char *word)
         {"ro", "rw", &mount->read_only},       {"dev", "nodev", &mount->dev},
         {"suid", "nosuid", &mount->suid},      {"noexec", "exec", &mount->noexec},
         {"plain", NULL, &options->plain},      {"allow_other", NULL, &mount->allow_other},
-        {"soft", "hard", &options->nfs->soft},
+        {"soft", "hard", &options->nfs->soft}, {"noledger", "ledger", &options->no_ledger},
     };
 
     for (size_t i = 0; i < COUNT_OF(flags); i++) {

@@ -8,6 +8,7 @@ struct mount_options {
     struct nfs_settings *nfs; /* receives port, sec, nconnect, soft and timeo */
     bool port_only;           /* for a command that mounts nothing */
     bool plain;
+    bool no_ledger;
     int64_t actimeo_ns;
     uint64_t cache_bytes;
     struct mount_settings mount; /* its flags */

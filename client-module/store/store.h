@@ -34,6 +34,7 @@ enum store_age {
 struct store_settings {
     int64_t actimeo_ns;
     size_t cache_bytes;
+    bool no_ledger; /* a volume neither consults nor keeps this machine's ledger */
 };
 
 /* The first member of an implementation's own object. */
@@ -53,6 +54,8 @@ struct store_found {
     struct store_object *object;
     struct store_attr attr;
     int64_t name_expires_ns; /* also set with -ENOENT, for the name's absence */
+    /* With -EIO: the name exists, but what it leads to has failed verification. */
+    mode_t damaged_type;
 };
 
 enum store_field {
