@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,22 +24,6 @@ static struct {
     char last_error[1024]; /* lock */
 } journal = {.waiting_file = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The XDG Base Directory Specification has relative paths ignored. */
-static int state_directory(char out[PATH_MAX])
-{
-    const char *state = getenv("XDG_STATE_HOME");
-    const char *home = getenv("HOME");
-
-    if (state && *state == '/')
-        return text_format(out, PATH_MAX, "%s/rtnfs", state);
-    if (!home || *home != '/') {
-        const struct passwd *user = getpwuid(geteuid());
-
-        home = user ? user->pw_dir : NULL;
-    }
-    return home ? text_format(out, PATH_MAX, "%s/.local/state/rtnfs", home) : -ENOENT;
-}
-
 static int open_file(void)
 {
     int file = open(journal.path, O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
@@ -53,7 +36,7 @@ static int create_file(const char *mount_point, char directory[PATH_MAX])
     uint8_t digest[DIGEST_BYTES];
     char name[2 * NAME_DIGEST_BYTES + 1];
 
-    TRY(state_directory(directory));
+    TRY(state_folder(directory));
     TRY(directory_make_all(directory, 0700));
     TRY(digest_of(span_of_text(mount_point), digest));
     text_hex(digest, NAME_DIGEST_BYTES, name);
@@ -63,7 +46,7 @@ static int create_file(const char *mount_point, char directory[PATH_MAX])
 
 int journal_open(const char *mount_point, struct fault *fault)
 {
-    char directory[PATH_MAX] = "~/.local/state/rtnfs";
+    char directory[PATH_MAX] = STATE_FOLDER_USUAL;
 
     journal.waiting_file = create_file(mount_point, directory);
     if (journal.waiting_file < 0)

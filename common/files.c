@@ -4,7 +4,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
-#include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -77,6 +77,30 @@ int directory_make_all(const char *path, mode_t mode)
         *slash = '/';
     }
     return 0;
+}
+
+/* The XDG Base Directory Specification has relative paths ignored. */
+int state_folder(char out[PATH_MAX])
+{
+    const char *state = getenv("XDG_STATE_HOME");
+    const char *home = getenv("HOME");
+
+    if (state && *state == '/')
+        return text_format(out, PATH_MAX, "%s/rtnfs", state);
+    if (!home || *home != '/') {
+        const struct passwd *user = getpwuid(geteuid());
+
+        home = user ? user->pw_dir : NULL;
+    }
+    return home ? text_format(out, PATH_MAX, "%s/.local/state/rtnfs", home) : -ENOENT;
+}
+
+int state_path(const char *subfolder, const char *name, char out[PATH_MAX])
+{
+    char folder[PATH_MAX];
+
+    TRY(state_folder(folder));
+    return text_format(out, PATH_MAX, "%s/%s/%s", folder, subfolder, name);
 }
 
 int random_fill(void *buffer, size_t size)

@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 
+#include <limits.h>
 #include <sys/types.h>
 
 /* Reads to the end of input. -EFBIG if there is more than capacity. */
@@ -14,6 +15,13 @@ MUST_CHECK int file_replace(const char *path, struct span data, mode_t mode);
 
 /* Like mkdir -p. */
 MUST_CHECK int directory_make_all(const char *path, mode_t mode);
+
+#define STATE_FOLDER_USUAL "~/.local/state/rtnfs"
+
+/* $XDG_STATE_HOME/rtnfs or the usual place, which need not exist. */
+MUST_CHECK int state_folder(char out[PATH_MAX]);
+/* The same for a name in one of its subfolders. */
+MUST_CHECK int state_path(const char *subfolder, const char *name, char out[PATH_MAX]);
 
 /* From the kernel's generator. */
 MUST_CHECK int random_fill(void *buffer, size_t size);

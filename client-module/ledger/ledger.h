@@ -8,6 +8,8 @@
 #include "client-module/ledger/entry.h"
 #include "common/fault.h"
 
+#define LEDGER_REMEDY "if it was restored from a backup on purpose, run 'rtnfs ledger accept'"
+
 struct ledger;
 
 /* Makes the ledger if there is none. Never replaces one that is damaged. */
@@ -41,5 +43,11 @@ MUST_CHECK int ledger_walk_begin(struct ledger *ledger, struct fault *fault);
  */
 MUST_CHECK int ledger_walk_end(struct ledger *ledger, uint64_t *forgotten, struct fault *fault);
 
-/* Leaves out those that are gone. */
-MUST_CHECK int ledger_count(struct ledger *ledger, uint64_t *objects, struct fault *fault);
+/* Ends a walk, changes nothing, and counts the objects that it did not meet. */
+MUST_CHECK int ledger_walk_unmet(struct ledger *ledger, uint64_t *out, struct fault *fault);
+
+/* Fails if the ledger is open elsewhere, and then keeps others out until it is closed. */
+MUST_CHECK int ledger_claim(struct ledger *ledger, struct fault *fault);
+/* After ledger_claim and a walk: takes these states, and drops the objects that were not met. */
+MUST_CHECK int ledger_walk_accept(struct ledger *ledger, const struct ledger_entry *entries,
+                                  size_t count, struct fault *fault);

@@ -1,1 +1,16 @@
-ledger = declare_dependency()
+ledger = declare_dependency(
+  link_with: static_library(
+    'ledger',
+    'cell.c',
+    'entry.c',
+    'export.c',
+    'ledger.c',
+    'recent.c',
+    'records.c',
+    'tables.c',
+    'volumes.c',
+    'walk.c',
+    dependencies: [format, keymgmt, dependency('sqlite3')],
+  ),
+  dependencies: [format, keymgmt],
+)

@@ -30,3 +30,16 @@ MUST_CHECK int ledger_note_volume(const char *share, struct span record, struct 
 MUST_CHECK int ledger_record_serial(struct ledger *ledger, uint64_t *out, struct fault *fault);
 MUST_CHECK int ledger_note_record(struct ledger *ledger, struct span record, uint64_t since_serial,
                                   struct fault *fault);
+
+struct ledger_record_order {
+    enum ledger_order order; /* of the record given, to the one held */
+    uint64_t serial;
+    uint64_t held_serial;
+};
+
+/* Compares, and notes nothing. */
+MUST_CHECK int ledger_weigh_record(struct ledger *ledger, struct span record,
+                                   struct ledger_record_order *out, struct fault *fault);
+/* Takes the record in place of the one held, and its volume as the share's. */
+MUST_CHECK int ledger_accept_volume(struct ledger *ledger, const char *share, struct span record,
+                                    struct fault *fault);

@@ -1,0 +1,33 @@
+/* What the ledger's own files share. */
+#pragma once
+
+#include "client-module/ledger/ledger.h"
+#include "client-module/ledger/tables.h"
+
+#include <limits.h>
+
+struct ledger {
+    uint8_t volume_id[VOLUME_ID_BYTES]; /* constant */
+    char folder[PATH_MAX];              /* constant */
+    int recent;                         /* constant */
+
+    pthread_mutex_t turn; /* taken before RECENT_TURN; guards the next three */
+    struct tables *tables;
+    bool walking;
+    int64_t next_fold_ns; /* after one has failed */
+
+    pthread_mutex_t trouble_lock; /* never held across I/O */
+    struct fault trouble;
+};
+
+typedef int ledger_work(struct ledger *ledger, void *argument);
+
+/* Runs the work in the ledger's turn. */
+MUST_CHECK int ledger_in_turn(struct ledger *ledger, ledger_work *work, void *argument);
+/* In turn, moves the recent entries to the tables and runs the work, as one transaction. */
+MUST_CHECK int ledger_transact(struct ledger *ledger, ledger_work *work, void *argument);
+
+/* Puts a failure of those into words. Passes on success, and what FAIL has already explained. */
+MUST_CHECK int ledger_explain(const char *folder, int result, struct fault *fault);
+/* The folder of a volume's ledger, which need not exist. */
+MUST_CHECK int ledger_locate(const uint8_t volume_id[VOLUME_ID_BYTES], char out[PATH_MAX]);

@@ -1,0 +1,326 @@
+#include "client-module/ledger/tables.h"
+
+#include "client-module/ledger/cell.h"
+#include "common/files.h"
+
+#include <sqlite3.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    SCHEMA_VERSION = 1,
+    BUSY_MS = 10000,
+    CHECKED_BYTES_MAX = 16 << 20, /* damage to a larger file is found when it is reached */
+};
+
+/* Ids are random, so each new entry dirties a page of its own. Small pages make that cheap. */
+static const char schema[] =
+    "PRAGMA page_size = 1024; PRAGMA auto_vacuum = FULL; PRAGMA user_version = 1;"
+    "CREATE TABLE volume (id BLOB NOT NULL, serial INTEGER NOT NULL, record BLOB);"
+    "CREATE TABLE objects (id BLOB PRIMARY KEY, cell BLOB NOT NULL, gone INTEGER) WITHOUT ROWID;"
+    "CREATE INDEX departures ON objects (gone) WHERE gone NOT NULL;";
+
+enum statement {
+    VERSION,
+    CHECK,
+    ADD_VOLUME,
+    GET_VOLUME,
+    PUT_RECORD,
+    GET,
+    PUT,
+    DELETE,
+    TRIM,
+    EACH,
+    EACH_UNMET,
+    UNMARK,
+    STATEMENT_COUNT,
+};
+
+static const char *const texts[STATEMENT_COUNT] = {
+    [VERSION] = "PRAGMA user_version",
+    [CHECK] = "SELECT quick_check = 'ok' FROM pragma_quick_check",
+    [ADD_VOLUME] = "INSERT INTO volume VALUES (?1, 0, NULL)",
+    [GET_VOLUME] = "SELECT id, serial, record FROM volume",
+    [PUT_RECORD] = "UPDATE volume SET record = ?1, serial = ?3",
+    [GET] = "SELECT id, cell FROM objects WHERE id = ?1",
+    [PUT] = ("REPLACE INTO objects VALUES (?1, ?2, CASE WHEN ?3 THEN "
+             "(SELECT ifnull(max(gone), 0) + 1 FROM objects WHERE gone NOT NULL) END)"),
+    [DELETE] = "DELETE FROM objects WHERE id = ?1",
+    [TRIM] = ("DELETE FROM objects WHERE gone <= (SELECT gone FROM objects WHERE gone NOT NULL "
+              "ORDER BY gone DESC LIMIT 1 OFFSET ?3)"),
+    [EACH] = "SELECT id, cell FROM objects",
+    [EACH_UNMET] = "SELECT id, cell FROM marks",
+    [UNMARK] = "DELETE FROM marks WHERE id = ?1",
+};
+
+/* For ?1, ?2 and ?3. A statement takes those that it names. */
+struct parameters {
+    struct span first;
+    struct span second;
+    int64_t third;
+};
+
+struct tables {
+    sqlite3 *connection;
+    sqlite3_stmt *prepared[STATEMENT_COUNT];
+};
+
+DEFINE_AUTO(sqlite3_stmt, sqlite3_reset)
+DEFINE_AUTO(void, sqlite3_free)
+
+/* Returns 1 for a row. The statements are sound, so a plain error means a spoilt schema. */
+static int translate(const struct tables *tables, int code)
+{
+    int error = sqlite3_system_errno(tables->connection);
+
+    switch (code) {
+    case SQLITE_OK:
+    case SQLITE_DONE:
+        return 0;
+    case SQLITE_ROW:
+        return 1;
+    case SQLITE_ERROR:
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+        return -EBADMSG;
+    case SQLITE_FULL:
+        return -ENOSPC;
+    case SQLITE_READONLY:
+        return -EROFS;
+    case SQLITE_BUSY:
+        return -EBUSY;
+    case SQLITE_NOMEM:
+        return -ENOMEM;
+    default:
+        return error > 0 ? -error : -EIO;
+    }
+}
+
+static int execute(struct tables *tables, const char *sql)
+{
+    return translate(tables, sqlite3_exec(tables->connection, sql, NULL, NULL, NULL));
+}
+
+/* Takes the first step. */
+static int query(struct tables *tables, enum statement which, struct parameters with,
+                 sqlite3_stmt **out)
+{
+    sqlite3_stmt **statement = &tables->prepared[which];
+    int count;
+
+    if (!*statement)
+        TRY(translate(tables,
+                      sqlite3_prepare_v2(tables->connection, texts[which], -1, statement, NULL)));
+    *out = *statement;
+    count = sqlite3_bind_parameter_count(*out);
+    if (count >= 1)
+        sqlite3_bind_blob64(*out, 1, with.first.data, with.first.size, SQLITE_STATIC);
+    if (count >= 2)
+        sqlite3_bind_blob64(*out, 2, with.second.data, with.second.size, SQLITE_STATIC);
+    if (count >= 3)
+        sqlite3_bind_int64(*out, 3, with.third);
+    return translate(tables, sqlite3_step(*out));
+}
+
+static int run(struct tables *tables, enum statement which, struct parameters with)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *statement = NULL;
+
+    return query(tables, which, with, &statement);
+}
+
+static int query_one(struct tables *tables, enum statement which, sqlite3_stmt **out)
+{
+    int found = query(tables, which, (struct parameters){0}, out);
+
+    return found == 0 ? -EBADMSG : found;
+}
+
+static int query_number(struct tables *tables, enum statement which, int *out)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+
+    TRY(query_one(tables, which, &row));
+    *out = sqlite3_column_int(row, 0);
+    return 0;
+}
+
+static struct parameters with_id(const uint8_t id[OBJECT_ID_BYTES])
+{
+    return (struct parameters){.first = span_of(id, OBJECT_ID_BYTES)};
+}
+
+static struct span column(sqlite3_stmt *row, int index)
+{
+    const void *data = sqlite3_column_blob(row, index);
+
+    return span_of(data, sqlite3_column_bytes(row, index));
+}
+
+static int connect_to(const char *path, struct tables **out)
+{
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+    struct tables *tables = *out = calloc(1, sizeof *tables);
+    int code;
+
+    if (!tables)
+        return -ENOMEM;
+    code = sqlite3_open_v2(path, &tables->connection, flags, NULL);
+    TRY(translate(tables, code));
+    return translate(tables, sqlite3_busy_timeout(tables->connection, BUSY_MS));
+}
+
+/* Built in memory and put in place whole, so that a short or empty file can only be damage. */
+static int create(const char *path, struct span volume_id)
+{
+    AUTO(tables_close) struct tables *tables = NULL;
+    AUTO(sqlite3_free) void *image = NULL;
+    sqlite3_int64 size;
+
+    TRY(connect_to(":memory:", &tables));
+    TRY(execute(tables, schema));
+    TRY(run(tables, ADD_VOLUME, (struct parameters){.first = volume_id}));
+    image = sqlite3_serialize(tables->connection, "main", &size, 0);
+    return image ? file_replace(path, span_of(image, size), 0600) : -ENOMEM;
+}
+
+static int check(struct tables *tables, struct span volume_id, off_t size)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    int version;
+    int is_sound = true;
+
+    TRY(query_number(tables, VERSION, &version));
+    if (version != SCHEMA_VERSION)
+        return version > SCHEMA_VERSION ? -EPROTONOSUPPORT : -EBADMSG;
+    if (size <= CHECKED_BYTES_MAX)
+        TRY(query_number(tables, CHECK, &is_sound));
+    if (!is_sound)
+        return -EBADMSG;
+    TRY(query_one(tables, GET_VOLUME, &row));
+    return span_equal(column(row, 0), volume_id) ? 0 : -EXDEV;
+}
+
+int tables_open(const char *path, const uint8_t volume_id[VOLUME_ID_BYTES], struct tables **out)
+{
+    AUTO(tables_close) struct tables *tables = NULL;
+    struct span id = span_of(volume_id, VOLUME_ID_BYTES);
+    struct stat file = {0};
+
+    if (stat(path, &file) < 0)
+        TRY(errno == ENOENT ? create(path, id) : -errno);
+    TRY(connect_to(path, &tables));
+    TRY(check(tables, id, file.st_size));
+    TRY(execute(tables, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                        "PRAGMA journal_size_limit = 1048576"));
+    *out = TAKE(tables);
+    return 0;
+}
+
+void tables_close(struct tables *tables)
+{
+    for (size_t i = 0; i < STATEMENT_COUNT; i++)
+        sqlite3_finalize(tables->prepared[i]);
+    sqlite3_close(tables->connection);
+    free(tables);
+}
+
+int tables_begin(struct tables *tables)
+{
+    return execute(tables, "BEGIN IMMEDIATE");
+}
+
+int tables_end(struct tables *tables, int result)
+{
+    if (result >= 0)
+        result = run(tables, TRIM, (struct parameters){.third = TABLES_GONE_MAX});
+    if (result >= 0)
+        result = execute(tables, "COMMIT");
+    if (result < 0 && !sqlite3_get_autocommit(tables->connection))
+        (void)execute(tables, "ROLLBACK");
+    return result;
+}
+
+static int entry_of_row(sqlite3_stmt *row, struct ledger_entry *out)
+{
+    TRY(cell_unpack(column(row, 1), out));
+    return span_equal(column(row, 0), span_of(out->id, OBJECT_ID_BYTES)) ? 0 : -EBADMSG;
+}
+
+int tables_get(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES], struct ledger_entry *out)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    int found = query(tables, GET, with_id(id), &row);
+
+    *out = (struct ledger_entry){0};
+    return found > 0 ? entry_of_row(row, out) : found;
+}
+
+int tables_put(struct tables *tables, const struct ledger_entry *entry)
+{
+    struct parameters with = with_id(entry->id);
+    uint8_t cell[CELL_BYTES_MAX];
+    int size = cell_pack(entry, cell);
+
+    TRY(size);
+    with.second = span_of(cell, size);
+    with.third = entry->flags & LEDGER_GONE;
+    return run(tables, PUT, with);
+}
+
+int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES])
+{
+    return run(tables, DELETE, with_id(id));
+}
+
+int tables_each(struct tables *tables, enum tables_set set,
+                int (*visit)(void *, const struct ledger_entry *), void *context)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    struct ledger_entry entry;
+    int found;
+
+    if (set == TABLES_UNMET)
+        TRY(execute(tables, "DELETE FROM marks WHERE cell IS NOT "
+                            "(SELECT cell FROM objects WHERE objects.id = marks.id)"));
+    found = query(tables, set == TABLES_ALL ? EACH : EACH_UNMET, (struct parameters){0}, &row);
+    for (; found > 0; found = translate(tables, sqlite3_step(row))) {
+        TRY(entry_of_row(row, &entry));
+        TRY(visit(context, &entry));
+    }
+    return found;
+}
+
+int tables_mark_all(struct tables *tables)
+{
+    return execute(tables, "CREATE TEMP TABLE IF NOT EXISTS marks (id BLOB PRIMARY KEY, cell BLOB)"
+                           "  WITHOUT ROWID;"
+                           "DELETE FROM marks; INSERT INTO marks SELECT id, cell FROM objects");
+}
+
+int tables_unmark(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES])
+{
+    return run(tables, UNMARK, with_id(id));
+}
+
+int tables_get_record(struct tables *tables, uint64_t *serial, uint8_t **record, size_t *size)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    struct span bytes;
+
+    TRY(query_one(tables, GET_VOLUME, &row));
+    bytes = column(row, 2);
+    *record = malloc(bytes.size + 1);
+    if (!*record)
+        return -ENOMEM;
+    if (bytes.size)
+        memcpy(*record, bytes.data, bytes.size);
+    *size = bytes.size;
+    *serial = sqlite3_column_int64(row, 1);
+    return 0;
+}
+
+int tables_put_record(struct tables *tables, uint64_t serial, struct span record)
+{
+    return run(tables, PUT_RECORD, (struct parameters){.first = record, .third = (int64_t)serial});
+}

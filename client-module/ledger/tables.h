@@ -1,0 +1,46 @@
+/*
+ * The ledger's SQLite database. For one thread at a time, which holds RECENT_TURN.
+ * -EBADMSG means damage, -EPROTONOSUPPORT a later format, and -EXDEV another volume's database.
+ */
+#pragma once
+
+#include "client-module/ledger/entry.h"
+
+enum {
+    TABLES_GONE_MAX = 4096 /* entries kept for objects that are gone */
+};
+
+struct tables;
+
+/* Creates the file if there is none. */
+MUST_CHECK int tables_open(const char *path, const uint8_t volume_id[VOLUME_ID_BYTES],
+                           struct tables **out);
+void tables_close(struct tables *tables);
+DEFINE_AUTO(struct tables, tables_close)
+
+MUST_CHECK int tables_begin(struct tables *tables);
+/* Commits durably, unless result is a failure. Returns what came of it. */
+MUST_CHECK int tables_end(struct tables *tables, int result);
+
+/* Gives generation zero for an unknown object. */
+MUST_CHECK int tables_get(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
+                          struct ledger_entry *out);
+MUST_CHECK int tables_put(struct tables *tables, const struct ledger_entry *entry);
+MUST_CHECK int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES]);
+
+enum tables_set {
+    TABLES_ALL,
+    TABLES_UNMET, /* marked, and neither unmarked nor changed since */
+};
+
+/* While it visits TABLES_UNMET, the visitor may put or delete the entry. */
+MUST_CHECK int tables_each(struct tables *tables, enum tables_set set,
+                           int (*visit)(void *, const struct ledger_entry *), void *context);
+/* Marks belong to this connection. */
+MUST_CHECK int tables_mark_all(struct tables *tables);
+MUST_CHECK int tables_unmark(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES]);
+
+/* Gives serial zero and no bytes if there is no record. The caller frees *record. */
+MUST_CHECK int tables_get_record(struct tables *tables, uint64_t *serial, uint8_t **record,
+                                 size_t *size);
+MUST_CHECK int tables_put_record(struct tables *tables, uint64_t serial, struct span record);
