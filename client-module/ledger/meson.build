@@ -3,7 +3,6 @@ ledger = declare_dependency(
     'ledger',
     'cell.c',
     'entry.c',
-    'export.c',
     'ledger.c',
     'recent.c',
     'records.c',

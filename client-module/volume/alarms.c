@@ -1,0 +1,1 @@
+#include "client-module/volume/alarms.h"

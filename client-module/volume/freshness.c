@@ -1,0 +1,1 @@
+#include "client-module/volume/freshness.h"

@@ -1,0 +1,18 @@
+/* Holds the server's replies against the ledger. These block, so no lock may be held. */
+#pragma once
+
+#include "client-module/ledger/entry.h"
+#include "client-module/volume/object.h"
+
+struct ledger_entry freshness_entry(const struct version *version);
+
+/*
+ * Notes the version, and gives the generation that the ledger had until now. That may have come
+ * from another mount after the request left. REFUSED_FORK if the two are of different histories.
+ */
+MUST_CHECK int freshness_note(struct volume *volume, const struct version *version,
+                              uint64_t *held_generation);
+
+/* Asks for the header of the same object again. -ESTALE if that is no longer there. */
+MUST_CHECK int freshness_ask_again(struct volume *volume, const struct version *version,
+                                   const struct nfs_fh *fh, struct version **out);
