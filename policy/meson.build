@@ -20,24 +20,33 @@ policy_client = declare_dependency(
   dependencies: policy_client_needs,
 )
 
+policy_service_needs = [acceptor, policy_oracle, jansson, dependency('sqlite3')]
+policy_service = declare_dependency(
+  link_with: static_library(
+    'policy_service',
+    'daemon/acl.c',
+    'daemon/answer_call.c',
+    'daemon/answer_query.c',
+    'daemon/audit.c',
+    'daemon/change.c',
+    'daemon/database.c',
+    'daemon/files.c',
+    'daemon/groups.c',
+    'daemon/notices.c',
+    'daemon/report.c',
+    'daemon/serve.c',
+    'daemon/service.c',
+    'daemon/users.c',
+    'json.c',
+    dependencies: policy_service_needs,
+  ),
+  dependencies: policy_service_needs,
+)
+
 executable(
   'rtnfs-policyd',
-  'daemon/acl.c',
-  'daemon/answer_call.c',
-  'daemon/answer_query.c',
-  'daemon/audit.c',
-  'daemon/change.c',
-  'daemon/database.c',
-  'daemon/files.c',
-  'daemon/groups.c',
   'daemon/main.c',
-  'daemon/notices.c',
-  'daemon/report.c',
-  'daemon/serve.c',
-  'daemon/service.c',
-  'daemon/users.c',
-  'json.c',
-  dependencies: [acceptor, policy_oracle, jansson, dependency('sqlite3')],
+  dependencies: policy_service,
   install: true,
   install_dir: 'lib/rtnfs',
 )
