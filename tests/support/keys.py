@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from argon2.low_level import Type, hash_secret_raw
+from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -30,6 +31,22 @@ class WrongKey(Exception):
     """No slot opens with what was typed."""
 
 
+class Damaged(Exception):
+    """Stored bytes break a rule of the format, or are not authentic."""
+
+
+class Newer(Exception):
+    """Stored bytes are of a later version, or need a feature that the pages do not describe."""
+
+
+NOT_AUTHENTIC = (Damaged, InvalidSignature, InvalidTag, InvalidUnwrap)
+
+
+def require(condition, what):
+    if not condition:
+        raise Damaged(what)
+
+
 def sha256(data):
     return hashlib.sha256(data).digest()
 
@@ -38,28 +55,39 @@ def derive(volume_id, secret, label, context=b""):
     return HKDF(SHA256(), 32, volume_id, label.encode() + b"\0" + context).derive(secret)
 
 
-def _public(private_key):
+def public_key(private_key):
     return private_key.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)
 
 
-class _Reader(io.BytesIO):
-    def fields(self, layout):
-        return struct.unpack(f">{layout}", self.read(struct.calcsize(f">{layout}")))
+class Fields(io.BytesIO):
+    """Big-endian fields, in the notation of `struct`."""
 
-    def field(self, layout):
-        return self.fields(layout)[0]
+    def take(self, layout):
+        size = struct.calcsize(f">{layout}")
+        data = self.read(size)
+        require(len(data) == size, "a field is cut short")
+        values = struct.unpack(f">{layout}", data)
+        return values if len(values) > 1 else values[0]
 
     def counted(self, length_layout):
-        return self.field(f"{self.field(length_layout)}s")
+        return self.take(f"{self.take(length_layout)}s")
+
+    def name(self):
+        name = self.counted("B")
+        require(0 not in name, "a name holds NUL")
+        return name
+
+    def text(self):
+        return self.name().decode(errors="surrogateescape")
 
 
 class Slot:
-    def __init__(self, reader):
-        self.name = reader.counted("B").decode()
-        self.principal = reader.counted("B").decode()
-        self.kind, self.admin, self.created = reader.fields("BBQ")
-        self.public_key, self.ephemeral_key, self.epoch_key = reader.fields("32s32s40s")
-        self.admin_key = reader.field("40s") if self.admin else None
+    def __init__(self, fields):
+        self.name, self.principal = fields.text(), fields.text()
+        self.kind, self.admin, self.created = fields.take("BBQ")
+        require(self.admin <= 1, "a slot has unknown flags")
+        self.public_key, self.ephemeral_key, self.epoch_key = fields.take("32s32s40s")
+        self.admin_key = fields.take("40s") if self.admin else None
         self.protected_key = None
 
 
@@ -67,24 +95,27 @@ class Record:
     """A volume record whose signatures hold. `signed_size` is where its signature starts."""
 
     def __init__(self, stored):
-        reader = _Reader(stored)
-        assert reader.fields("8sHI") == (b"RTNFSVOL", 1, 0)
-        self.optional_features, self.suite, self.serial = reader.fields("IBQ")
-        self.root_id, self.epoch, self.min_epoch = reader.fields("16sII")
-        admins, self.admin = reader.fields("H32s")
+        fields = Fields(stored)
+        require(fields.take("8s") == b"RTNFSVOL", "this is no volume record")
+        if fields.take("HI") != (1, 0):
+            raise Newer("the volume record")
+        self.optional_features, self.suite, self.serial = fields.take("IBQ")
+        self.root_id, self.epoch, self.min_epoch = fields.take("16sII")
+        require(1 <= self.min_epoch <= self.epoch <= 8192, "the epochs are out of range")
+        admins, self.admin = fields.take("H32s")
         self.volume_id = sha256(self.admin)
         for position in range(1, admins):
-            successor, signature = reader.fields("32s64s")
+            successor, signature = fields.take("32s64s")
             label = b"rtnfs admin successor\0"
             self._verify(signature, label + self.volume_id + position.to_bytes(2) + successor)
             self.admin = successor
-        self.older_keys = [reader.field("40s") for _ in range(self.epoch - 1)]
-        self.slots = [Slot(reader) for _ in range(reader.field("H"))]
-        self.signed_size = reader.tell()
-        self._verify(reader.field("64s"), stored[: self.signed_size])
+        self.older_keys = [fields.take("40s") for _ in range(self.epoch - 1)]
+        self.slots = [Slot(fields) for _ in range(fields.take("H"))]
+        self.signed_size = fields.tell()
+        self._verify(fields.take("64s"), stored[: self.signed_size])
         for slot in self.slots:
-            slot.protected_key = reader.counted("I")
-        assert reader.read() == b""
+            slot.protected_key = fields.counted("I")
+        require(not fields.read(), "the record has trailing bytes")
 
     def _verify(self, signature, message):
         Ed25519PublicKey.from_public_bytes(self.admin).verify(signature, message)
@@ -96,6 +127,7 @@ class Keys:
 
     record: Record
     slot: Slot
+    private_key: bytes
     epoch_keys: dict
     admin_key: Ed25519PrivateKey | None
 
@@ -103,17 +135,35 @@ class Keys:
     def suite(self):
         return self.record.suite
 
-    def _derive(self, epoch, label, context=b""):
-        return derive(self.record.volume_id, self.epoch_keys[epoch], label, context)
+    def _epoch_key(self, epoch):
+        require(epoch in self.epoch_keys, f"the record has no epoch {epoch}")
+        return self.epoch_keys[epoch]
 
     def unwrap(self, epoch, wrapped):
         """Give the data key or name key that a header holds."""
-        return aes_key_unwrap(self._derive(epoch, "rtnfs object keys"), wrapped)
+        return aes_key_unwrap(object_kek(self.record.volume_id, self._epoch_key(epoch)), wrapped)
 
     def open_seal(self, epoch, object_id, era, associated, sealed, purpose="header"):
         """Open a seal whose purpose is "header" or "spill"."""
-        key = self._derive(epoch, f"rtnfs {purpose}", object_id + era.to_bytes(4))
-        return AESGCM(key).decrypt(sealed[:12], sealed[12:], associated)
+        key = seal_key(self.record.volume_id, self._epoch_key(epoch), purpose, object_id, era)
+        return open_seal(key, associated, sealed)
+
+
+def object_kek(volume_id, epoch_key):
+    return derive(volume_id, epoch_key, "rtnfs object keys")
+
+
+def seal_key(volume_id, epoch_key, purpose, object_id, era):
+    return derive(volume_id, epoch_key, f"rtnfs {purpose}", object_id + era.to_bytes(4))
+
+
+def open_seal(key, associated, sealed):
+    require(len(sealed) >= 28, "a seal is cut short")
+    return AESGCM(key).decrypt(sealed[:12], sealed[12:], associated)
+
+
+def older_epoch_key(volume_id, epoch_key, wrapped):
+    return aes_key_unwrap(derive(volume_id, epoch_key, "rtnfs older epoch"), wrapped)
 
 
 def recovery_bytes(typed):
@@ -125,48 +175,77 @@ def recovery_bytes(typed):
     return code[:20] if sha256(code[:20])[:4] == code[20:] else None
 
 
+def identity_bytes(text):
+    """Give the private key in the text of an identity file, or None if it holds none."""
+    found = re.search(r"(?im)^[\s\ufeff]*AGE-SECRET-KEY-1([02-9AC-HJ-NP-Z]{58})\s*$", text)
+    if not found:
+        return None
+    number = 0
+    for digit in found[1][:-6].lower():  # Bech32, whose last six digits are a checksum
+        number = number << 5 | "qpzry9x8gf2tvdw0s3jn54khce6mua7l".index(digit)
+    return (number >> 4).to_bytes(32)
+
+
 def _guard(slot, typed):
     """Give the input and the label from which the key that guards this slot is derived."""
-    if slot.kind == PASSPHRASE_SLOT:
-        memory, passes, lanes, salt, _ = struct.unpack(">III16s40s", slot.protected_key)
-        password = unicodedata.normalize("NFC", typed).encode()
-        stretched = hash_secret_raw(password, salt, passes, memory, lanes, 32, Type.ID, 0x13)
-        return stretched, "rtnfs passphrase"
-    return recovery_bytes(typed), "rtnfs recovery"
+    if slot.kind == RECOVERY_SLOT:
+        return recovery_bytes(typed), "rtnfs recovery"
+    memory, passes, lanes, salt, _ = Fields(slot.protected_key).take("III16s40s")
+    require(1 <= passes <= 8 and 1 <= lanes <= 8 and 8 * lanes <= memory <= 262144, "Argon2's cost")
+    password = unicodedata.normalize("NFC", typed).encode()
+    stretched = hash_secret_raw(password, salt, passes, memory, lanes, 32, Type.ID, 0x13)
+    return stretched, "rtnfs passphrase"
 
 
-def _open_slot(record, slot, typed):
-    volume_id = record.volume_id
-    guard = derive(volume_id, *_guard(slot, typed), slot.public_key)
-    private = X25519PrivateKey.from_private_bytes(aes_key_unwrap(guard, slot.protected_key[-40:]))
-    assert _public(private) == slot.public_key
-    shared = private.exchange(X25519PublicKey.from_public_bytes(slot.ephemeral_key))
-
-    def granted(label, wrapped):
-        kek = derive(volume_id, shared, label, slot.ephemeral_key + slot.public_key)
-        return aes_key_unwrap(kek, wrapped)
-
-    epoch_keys = {record.epoch: granted("rtnfs slot epoch key", slot.epoch_key)}
-    for epoch in range(record.epoch - 1, 0, -1):
-        kek = derive(volume_id, epoch_keys[epoch + 1], "rtnfs older epoch")
-        epoch_keys[epoch] = aes_key_unwrap(kek, record.older_keys[epoch - 1])
-    admin = None
-    if slot.admin:
-        seed = granted("rtnfs slot admin key", slot.admin_key)
-        admin = Ed25519PrivateKey.from_private_bytes(seed)
-        assert _public(admin) == record.admin
-    return Keys(record, slot, epoch_keys, admin)
-
-
-def unlock(stored, typed):
-    """Open the bytes of a record with a passphrase or recovery key. Give its Keys."""
-    record = Record(stored)
+def private_keys(record, typed):
+    """Yield the X25519 private keys that a passphrase, a recovery key or an identity leads to."""
+    if identity := identity_bytes(typed):
+        yield identity
+        return
     kind = RECOVERY_SLOT if recovery_bytes(typed) else PASSPHRASE_SLOT
     for slot in record.slots:
         if slot.kind == kind:
-            with suppress(InvalidUnwrap):
-                return _open_slot(record, slot, typed)
+            with suppress(InvalidUnwrap, Damaged):
+                guard = derive(record.volume_id, *_guard(slot, typed), slot.public_key)
+                yield aes_key_unwrap(guard, slot.protected_key[-40:])
+
+
+def granted_key(volume_id, slot, private, what):
+    """Give a slot's "epoch" or "admin" key. Raises InvalidUnwrap for another's private key."""
+    ephemeral = X25519PublicKey.from_public_bytes(slot.ephemeral_key)
+    shared = X25519PrivateKey.from_private_bytes(private).exchange(ephemeral)
+    kek = derive(volume_id, shared, f"rtnfs slot {what} key", slot.ephemeral_key + slot.public_key)
+    return aes_key_unwrap(kek, getattr(slot, f"{what}_key"))
+
+
+def _open_slot(record, slot, private):
+    volume_id = record.volume_id
+    epoch_keys = {record.epoch: granted_key(volume_id, slot, private, "epoch")}
+    for epoch in range(record.epoch - 1, 0, -1):
+        wrapped = record.older_keys[epoch - 1]
+        epoch_keys[epoch] = older_epoch_key(volume_id, epoch_keys[epoch + 1], wrapped)
+    admin = None
+    if slot.admin:
+        admin = Ed25519PrivateKey.from_private_bytes(granted_key(volume_id, slot, private, "admin"))
+        require(public_key(admin) == record.admin, "a slot holds another admin key")
+    return Keys(record, slot, private, epoch_keys, admin)
+
+
+def open_record(record, candidates):
+    """Give the Keys of the first of these X25519 private keys that has a slot."""
+    for private in candidates:
+        public = public_key(X25519PrivateKey.from_private_bytes(private))
+        for slot in record.slots:
+            if slot.public_key == public:
+                return _open_slot(record, slot, private)
     raise WrongKey
+
+
+def unlock(stored, typed, volume_id=None):
+    """Open the bytes of a record with a passphrase, a recovery key or an identity file's text."""
+    record = Record(stored)
+    require(volume_id in (None, record.volume_id), "this is another volume")
+    return open_record(record, private_keys(record, typed))
 
 
 def hash_name(name_key, name):
@@ -184,7 +263,8 @@ def block_nonce(entry, stored):
 
 def open_block(suite, data_key, index, entry, stored):
     """Decrypt a stored block, given its 32-byte entry. Raises InvalidTag if either is wrong."""
-    assert entry[29:] == struct.pack(">BH", 0, 4096)
+    if entry[29:] != struct.pack(">BH", 0, 4096):
+        raise Newer("a block's codec")
     cipher = AESGCM(cipher_key(suite, data_key))
     associated = index.to_bytes(8) + entry[28:]
     return cipher.decrypt(block_nonce(entry, stored), stored + entry[12:28], associated)

@@ -1,19 +1,19 @@
 """A reader of stored volumes, written from docs/format.md. It shares no code with the product."""
 
-import io
 import os
 import stat
-import struct
 from collections import namedtuple
+from functools import cache
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import keys
-from support.mount import PASSPHRASE
+from support.keys import Fields, Newer, require
 
 BLOCK = 4096
 HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
+TARGET_TAG, XATTR_TAG = 0x8001, 0x8002
 
 DataKey = namedtuple("DataKey", "epoch uses live wrapped")
 
@@ -28,53 +28,118 @@ def place(level, index):
     return block + sum(block // 128**n + (block >= anchor(n, 0)) for n in range(1, 6)) - level
 
 
-class _Fields(io.BytesIO):
-    def take(self, layout):
-        values = struct.unpack(f">{layout}", self.read(struct.calcsize(f">{layout}")))
-        return values if len(values) > 1 else values[0]
+def extension_list(padded):
+    """Give the tag and value of each of the padded extensions."""
+    if not padded:
+        return []
+    outer = Fields(padded)
+    listed = outer.counted("I")
+    require(not any(outer.read()), "the extensions' padding is not zero")
+    fields, found = Fields(listed), []
+    while fields.tell() < len(listed):
+        found.append((fields.take("H"), fields.counted("I")))
+    return found
 
-    def name(self):
-        return self.read(self.take("B"))
 
+class ClearObject:
+    """What needs no key of the object at `path` on the server. Its header is on the file `body`."""
 
-class StoredObject:
-    """One object, at `path` on the server. Its header is on the file `body`."""
-
-    def __init__(self, volume_keys, path):
-        self.keys = volume_keys
+    def __init__(self, path):
         self.path = path
         self.body = path / "rtnfs.dir" if path.is_dir() else path
         self.header = os.getxattr(self.body, HEADER_XATTR)
-        fields = _Fields(self.header)
+        fields = Fields(self.header)
         self._read_clear(fields)
         self._sealed_at = fields.tell()
-        clear = self.header[: self._sealed_at]
-        era = self.generation >> 28
-        self._plain = self.keys.open_seal(self.epoch, self.id, era, clear, fields.read())
-        self._read_sealed(self._plain)
+        self.clear, self.sealed = self.header[: self._sealed_at], fields.read()
 
     def _read_clear(self, fields):
-        assert fields.take("4sHII") == (b"RTNO", 1, 0, BLOCK)
+        require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
+        if fields.take("HII") != (1, 0, BLOCK):
+            raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
-        self.principal = fields.name().decode()
+        self.principal = fields.text()
         self.generation, self.blocks, self.spill_size = fields.take("QQI")
-        self.spill_digest = fields.read(32 if self.spill_size else 0)
+        require(self.blocks <= 2**39 and self.spill_size <= 262144, "a length is out of range")
+        self.spill_digest = fields.take("32s") if self.spill_size else b""
         self.data_keys = {}
         for _ in range(fields.take("B")):
             index, *key = fields.take("BIQQ40s")
             self.data_keys[index] = DataKey(*key)
         self.writers = [fields.take("QQ") for _ in range(fields.take("B"))]
         self.height = next(h for h in range(6) if self.blocks <= 16 * 128**h)
-        self.top = [fields.read(32) for _ in range(-(-self.blocks // 128**self.height))]
+        self.top = [fields.take("32s") for _ in range(-(-self.blocks // 128**self.height))]
 
-    def _read_sealed(self, plain):
-        fields = _Fields(plain)
+    def stored(self, at, size=BLOCK):
+        with self.body.open("rb") as body:
+            return os.pread(body.fileno(), size, at * BLOCK)
+
+    def overwrite(self, offset, data):
+        """Change the body behind the server's back."""
+        with self.body.open("r+b") as body:
+            os.pwrite(body.fileno(), data, offset)
+
+    def _page(self, level, index, digest):
+        page = self.stored(place(level, index))
+        require(keys.sha256(page) == digest, f"page {index} of level {level}")
+        return [page[at : at + 32] for at in range(0, BLOCK, 32)]
+
+    def entry(self, index, level=0):
+        """Give an item's entry, verifying the pages above it."""
+        if level == self.height:
+            return self.top[index]
+        digest = self.entry(index // 128, level + 1)
+        return HOLE if digest == HOLE else self._page(level + 1, index // 128, digest)[index % 128]
+
+    def _leaves(self, level, first, entries):
+        for index, entry in enumerate(entries, first):
+            if entry == HOLE:
+                continue
+            require(index * 128**level < self.blocks, "an entry lies past the end")
+            if level:
+                yield from self._leaves(level - 1, index * 128, self._page(level, index, entry))
+            else:
+                yield index, entry
+
+    def leaves(self):
+        """Yield the index and entry of each block that is not a hole."""
+        return self._leaves(self.height, 0, self.top)
+
+    def spill(self):
+        """Give the spill's epoch, era, associated data and seal."""
+        spill = self.stored(place(0, self.blocks - 1) + 1 if self.blocks else 0, self.spill_size)
+        require(keys.sha256(spill) == self.spill_digest, "the spill")
+        return *Fields(spill).take("II"), spill[:8], spill[8:]
+
+
+class Meta:
+    """The sealed part of a header."""
+
+    def __init__(self, plain):
+        fields = Fields(plain)
         self.mode, self.uid, self.gid, self.links, *self.device, self.size = fields.take("6IQ")
         times = [fields.take("qI") for _ in range(3)]
         self.atime_ns, self.mtime_ns, self.ctime_ns = (s * 10**9 + ns for s, ns in times)
+        self.wrapped_name_key = fields.take("40s") if stat.S_ISDIR(self.mode) else None
+        self.padded = fields.read()
+
+
+class StoredObject(ClearObject, Meta):
+    """An object whose header is authentic."""
+
+    def __init__(self, volume_keys, path):
+        ClearObject.__init__(self, path)
+        self.keys = volume_keys
+        record = volume_keys.record
+        require((self.volume_id, self.suite) == (record.volume_id, record.suite), "another volume")
+        era = self.generation >> 28
+        self._plain = self.keys.open_seal(self.epoch, self.id, era, self.clear, self.sealed)
+        Meta.__init__(self, self._plain)
+        self._unwrap = cache(self.keys.unwrap)
         if stat.S_ISDIR(self.mode):
-            self.name_key = self.keys.unwrap(self.epoch, fields.read(40))
-        self._padded = fields.read()
+            self.name_key = self._unwrap(self.epoch, self.wrapped_name_key)
+        if stat.S_ISREG(self.mode):
+            require(self.blocks == -(-self.size // BLOCK), "the size and the length differ")
 
     def with_uses(self, uses):
         """Give this header sealed again, as if its first data key had been used so often."""
@@ -87,85 +152,92 @@ class StoredObject:
         nonce = os.urandom(12)
         return bytes(clear) + nonce + AESGCM(key).encrypt(nonce, self._plain, bytes(clear))
 
-    def stored(self, at, size=BLOCK):
-        with self.body.open("rb") as body:
-            return os.pread(body.fileno(), size, at * BLOCK)
-
-    def overwrite(self, offset, data):
-        """Change the body behind the server's back."""
-        with self.body.open("r+b") as body:
-            os.pwrite(body.fileno(), data, offset)
-
-    def entry(self, index, level=0):
-        """Give an item's entry, verifying the pages above it."""
-        if level == self.height:
-            return self.top[index]
-        digest = self.entry(index // 128, level + 1)
-        if digest == HOLE:
-            return HOLE
-        page = self.stored(place(level + 1, index // 128))
-        assert keys.sha256(page) == digest
-        return page[index % 128 * 32 :][:32]
-
     def data_key(self, entry):
+        require(entry[28] in self.data_keys, "a block names no key")
         key = self.data_keys[entry[28]]
-        return self.keys.unwrap(key.epoch, key.wrapped)
+        return self._unwrap(key.epoch, key.wrapped)
+
+    def open_block(self, index, entry):
+        stored = self.stored(place(0, index))
+        require(len(stored) == BLOCK, f"block {index} is missing")
+        return keys.open_block(self.suite, self.data_key(entry), index, entry, stored)
 
     def block(self, index):
         entry = self.entry(index)
-        if entry == HOLE:
-            return bytes(BLOCK)
-        stored = self.stored(place(0, index))
-        return keys.open_block(self.suite, self.data_key(entry), index, entry, stored)
+        return bytes(BLOCK) if entry == HOLE else self.open_block(index, entry)
 
     def contents(self):
         return b"".join(map(self.block, range(self.blocks)))[: self.size]
 
-    def _extensions(self):
-        padded = self._padded
+    def extensions(self):
+        padded = self.padded
         if self.spill_size:
-            spill = self.stored(
-                place(0, self.blocks - 1) + 1 if self.blocks else 0, self.spill_size
-            )
-            assert keys.sha256(spill) == self.spill_digest
-            epoch, era = struct.unpack(">II", spill[:8])
-            padded = self.keys.open_seal(epoch, self.id, era, spill[:8], spill[8:], "spill")
-        fields = _Fields(padded)
-        end = 4 + fields.take("I") if padded else 0
-        while fields.tell() < end:
-            tag, size = fields.take("HI")
-            yield tag, _Fields(fields.read(size))
+            epoch, era, associated, sealed = self.spill()
+            padded = self.keys.open_seal(epoch, self.id, era, associated, sealed, "spill")
+        found = extension_list(padded)
+        if any(tag & 0x8000 and tag not in (TARGET_TAG, XATTR_TAG) for tag, _ in found):
+            raise Newer("a critical extension")
+        return found
 
     def target(self):
-        return next(value.read() for tag, value in self._extensions() if tag == 0x8001)
+        targets = [value for tag, value in self.extensions() if tag == TARGET_TAG]
+        require(targets, "a link has no target")
+        return targets[0]
 
     def xattrs(self):
-        return {v.name().decode(): v.read() for tag, v in self._extensions() if tag == 0x8002}
+        values = (Fields(value) for tag, value in self.extensions() if tag == XATTR_TAG)
+        return {value.text(): value.read() for value in values}
+
+    def listing(self):
+        """Map each name in a directory, as bytes, to its object id and type."""
+        found = {}
+        for index, entry in self.leaves():
+            bucket = Fields(self.open_block(index, entry))
+            depth, count = bucket.take("BH")
+            for _ in range(count):
+                position, object_id, kind = bucket.take("Q16sB")
+                name = bucket.name()
+                require(name not in (b"", b".", b"..") and b"/" not in name, "a name is illegal")
+                require(position.to_bytes(8) == keys.hash_name(self.name_key, name)[:8], "position")
+                require(int(f"{position:064b}"[:depth][::-1] or "0", 2) == index, "wrong bucket")
+                found[name] = object_id, kind
+        require(len(found) == self.size, "a directory's size is not its number of entries")
+        return found
 
     def entries(self):
         """Map each name in a directory, as bytes, to its object id."""
-        found = {}
-        for index in range(self.blocks):
-            bucket = _Fields(self.block(index))
-            depth, count = bucket.take("BH")
-            for _ in range(count):
-                position, object_id, _type = bucket.take("Q16sB")
-                assert int(f"0{position:064b}"[1 : depth + 1][::-1] or "0", 2) == index
-                found[bucket.name()] = object_id
-        assert len(found) == self.size
-        return found
+        return {name: object_id for name, (object_id, _) in self.listing().items()}
 
     def stored_path(self, name):
         return self.path / keys.hash_name(self.name_key, os.fsencode(name)).hex()
 
-    def __truediv__(self, name):
+    def child(self, name, object_id, kind):
         child = StoredObject(self.keys, self.stored_path(name))
-        assert child.id == self.entries()[os.fsencode(name)]
+        require((child.id, child.mode >> 12) == (object_id, kind), "another object")
         return child
+
+    def __truediv__(self, name):
+        return self.child(name, *self.listing()[os.fsencode(name)])
+
+
+def open_root(volume_keys, path):
+    root = StoredObject(volume_keys, path)
+    require(root.id == volume_keys.record.root_id and stat.S_ISDIR(root.mode), "another root")
+    return root
 
 
 def stored_root(volume):
-    """Give the root StoredObject of a Volume, as it is on the server's disk now."""
-    if not hasattr(volume, "keys"):
-        volume.keys = keys.unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
+    """Give the root StoredObject of a Volume, as it is on the server's disk now.
+
+    Its passfile is used once. After that, the slot that it opened follows a changed record.
+    """
+    stored = (volume.stored / "rtnfs.volume").read_bytes()
+    known = getattr(volume, "keys", None)
+    try:
+        volume.keys = keys.open_record(keys.Record(stored), [known.private_key] if known else [])
+    except keys.WrongKey:
+        volume.keys = keys.unlock(stored, volume.passfile.read_text().rstrip("\n"))
+    except (*keys.NOT_AUTHENTIC, Newer):
+        if not known:
+            raise
     return StoredObject(volume.keys, volume.stored)

@@ -1,0 +1,119 @@
+"""Turn a copy of a stored volume into plain files, using no code of rtnfs.
+
+It follows docs/format.md and docs/keys.md, and needs python3-cryptography and python3-argon2.
+It stops at the first damage, where `rtnfs decrypt` would carry on.
+"""
+
+import argparse
+import os
+import resource
+import stat
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from support import keys
+from support.stored import BLOCK, open_root
+
+OTHER, WRONG_KEY, DAMAGED = 1, 3, 6
+
+
+@contextmanager
+def short_path(directory):
+    """Give another path to a directory, so that paths do not grow with the depth."""
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield Path(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
+
+
+def set_attributes(stored, path):
+    if os.geteuid() == 0:
+        os.lchown(path, stored.uid, stored.gid)
+    # An ACL can take away the right to set the others.
+    for name, value in sorted(stored.xattrs().items(), key=lambda x: x[0].startswith("system.")):
+        os.setxattr(path, name, value, follow_symlinks=False)
+    if not stat.S_ISLNK(stored.mode):
+        os.chmod(path, stat.S_IMODE(stored.mode))
+    os.utime(path, ns=(stored.atime_ns, stored.mtime_ns), follow_symlinks=False)
+
+
+class Extraction:
+    """`names` is the way to the object in hand."""
+
+    def __init__(self):
+        self.names = []
+        self._linked = {}
+
+    def _file(self, stored, path):
+        with path.open("xb") as file:
+            for index, entry in stored.leaves():
+                file.seek(index * BLOCK)
+                file.write(stored.open_block(index, entry))
+            file.truncate(stored.size)
+
+    def _object(self, stored, path):
+        if stored.id in self._linked:
+            fd = self._linked[stored.id]
+            # Only with a descriptor does Python call linkat, which can follow the link in /proc.
+            os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd, follow_symlinks=True)
+            return
+        if stat.S_ISDIR(stored.mode):
+            self.directory(stored, path)
+            return
+        if stat.S_ISREG(stored.mode):
+            self._file(stored, path)
+        elif stat.S_ISLNK(stored.mode):
+            os.symlink(stored.target(), path)
+        else:
+            os.mknod(path, stat.S_IFMT(stored.mode) | 0o600, os.makedev(*stored.device))
+        set_attributes(stored, path)
+        if stored.links > 1:
+            self._linked[stored.id] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+
+    def directory(self, stored, path):
+        path.mkdir()
+        with short_path(stored.path) as stored.path, short_path(path) as inside:
+            for name, entry in stored.listing().items():
+                self.names.append(os.fsdecode(name))
+                self._object(stored.child(name, *entry), inside / self.names[-1])
+                self.names.pop()
+        set_attributes(stored, path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stored", type=Path, help="the folder that holds rtnfs.volume")
+    parser.add_argument("destination", type=Path, help="a folder to make")
+    key = parser.add_mutually_exclusive_group(required=True)
+    key.add_argument("--passfile", dest="key", type=Path, help="a passphrase or recovery key")
+    key.add_argument("--identity", dest="key", type=Path, help="an age identity file")
+    parser.add_argument("--volume-id", type=bytes.fromhex, help="refuse any other volume")
+    options = parser.parse_args()
+    os.umask(0o077)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    sys.setrecursionlimit(1_000_000)
+    extraction = Extraction()
+    try:
+        typed = options.key.read_text("utf-8-sig").removesuffix("\n")
+        record = (options.stored / "rtnfs.volume").read_bytes()
+        root = open_root(keys.unlock(record, typed, options.volume_id), options.stored.resolve())
+        extraction.directory(root, options.destination)
+    except keys.WrongKey:
+        code, why = WRONG_KEY, "this key opens no slot"
+    except keys.NOT_AUTHENTIC as error:
+        code, why = DAMAGED, f"damaged: {error!r}"
+    except keys.Newer as error:
+        code, why = OTHER, f"{error} is of a later format"
+    except OSError as error:
+        code, why = OTHER, error
+    else:
+        return 0
+    print(f"reader: {'/' + '/'.join(extraction.names)!r}: {why}", file=sys.stderr)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
