@@ -28,20 +28,21 @@ LAYERS = {
     "client-module/verify": "client-module/store",
     "client-module/repair": "format keymgmt client-module/nfs client-module/store "
     "client-module/ledger client-module/volume client-module/verify",
-    "client-module/offline": "format keymgmt client-module/store client-module/ledger "
-    "client-module/volume",
     "client-module/rekey": "format keymgmt client-module/nfs client-module/store "
     "client-module/volume",
     "client-module/fuse": "client-module/store",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
     "ganesha-fsal": "format policy keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
+    "client-module/offline": "format keymgmt client-module/store client-module/ledger "
+    "client-module/volume ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "cli/server/process.h": "",
     "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
     "client-module/ledger client-module/repair client-module/offline client-module/rekey "
     "cli/server/process.h",
-    "cli/server": "rpcsec_gss/profile.h policy/protocol.h "
+    "cli/server": "format/sizes.h rpcsec_gss/profile.h policy/protocol.h "
+    "ganesha-fsal/journal/gate.h "
     "cli/command.h cli/options.h cli/server/process.h",
 }
 

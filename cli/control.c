@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <poll.h>
-#include <stdatomic.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,26 +27,40 @@ enum {
     ACCEPT_RETRY_MS = 100,
 };
 
-/* Requests of one kind that wait for the server, and are served in turn. */
-struct queue {
-    struct pool *pool;
-    atomic_uint length;
+enum errand_kind {
+    ERRAND_SYNC,
+    ERRAND_POLICY,
+    ERRAND_TASK,
+    ERRAND_LOCK,
+    ERRAND_UNLOCK,
+    ERRAND_KINDS
+};
+
+/* Requests that wait for the server. Each kind has threads of its own, so none holds up another. */
+static const struct {
+    const char *prefix;
+    unsigned threads;
+} kinds[ERRAND_KINDS] = {
+    [ERRAND_SYNC] = {CONTROL_SYNC, 1},     [ERRAND_POLICY] = {CONTROL_POLICY, 1},
+    [ERRAND_TASK] = {CONTROL_TASK, 4},     [ERRAND_LOCK] = {CONTROL_LOCK, 1},
+    [ERRAND_UNLOCK] = {CONTROL_UNLOCK, 1},
 };
 
 struct control {
     int listener;
     pthread_t thread;
     struct control_handlers handlers;
-    struct queue syncs;
-    struct queue relays;
+    struct pool *pools[ERRAND_KINDS]; /* each is made by the thread, when first needed */
+    atomic_uint lengths[ERRAND_KINDS];
+    atomic_bool closing;
 };
 
 struct errand {
     struct job job;
-    const struct control_handlers *handlers;
-    struct queue *queue;
+    struct control *control;
+    enum errand_kind kind;
     int connection;
-    char request[];
+    char argument[];
 };
 
 DEFINE_AUTO(FILE, fclose)
@@ -77,7 +90,7 @@ static bool peer_is_trusted(int connection, uid_t owner)
     return uid == owner || uid == 0;
 }
 
-static ssize_t receive(int connection, int timeout_ms, void *buffer, size_t capacity)
+ssize_t control_read(int connection, int timeout_ms, void *buffer, size_t capacity)
 {
     struct pollfd wanted = {.fd = connection, .events = POLLIN};
 
@@ -103,34 +116,63 @@ static void answer_errno(int connection, int result)
     answer(connection, json_pack("{si}", "errno", -result));
 }
 
+static void answer_fault(int connection, int result, const struct fault *fault)
+{
+    json_t *text = result < 0 && fault->kind != FAULT_NONE ? json_string(fault->text) : NULL;
+
+    if (text)
+        answer(connection, json_pack("{so si}", "fault", text, "exit", (int)fault->kind));
+    else
+        answer_errno(connection, result);
+}
+
 static void run_errand(struct job *job)
 {
     AUTO_FREE struct errand *errand = (struct errand *)job;
     AUTO_CLOSE int connection = errand->connection;
-    const struct control_handlers *handlers = errand->handlers;
+    const struct control_handlers *handlers = &errand->control->handlers;
+    struct span argument = span_of_text(errand->argument);
+    struct fault fault = {0};
 
-    if (strcmp(errand->request, CONTROL_SYNC) == 0)
+    if (errand->kind == ERRAND_SYNC)
         answer_errno(connection, handlers->sync(handlers->context));
+    else if (errand->kind == ERRAND_POLICY)
+        answer(connection, handlers->policy(handlers->context, argument));
+    else if (errand->kind == ERRAND_TASK)
+        handlers->task(handlers->context, argument, connection, &errand->control->closing);
+    else if (errand->kind == ERRAND_LOCK)
+        answer_fault(connection, handlers->lock(handlers->context, &fault), &fault);
     else
-        answer(connection,
-               handlers->policy(handlers->context,
-                                span_of_text(errand->request + strlen(CONTROL_POLICY))));
-    errand->queue->length--;
+        answer_fault(connection, handlers->unlock(handlers->context, connection, &fault), &fault);
+    errand->control->lengths[errand->kind]--;
 }
 
 /* On another thread, so that status still answers while this waits for the server. */
-static int start_errand(struct control *control, struct queue *queue, int connection,
-                        const char *request)
+static int start_errand(struct control *control, int connection, const char *request)
 {
-    const size_t size = strlen(request) + 1;
-    struct errand *errand = queue->length < ERRANDS_MAX ? malloc(sizeof *errand + size) : NULL;
+    const struct control_handlers *handlers = &control->handlers;
+    const bool offered[ERRAND_KINDS] = {handlers->sync, handlers->policy, handlers->task,
+                                        handlers->lock, handlers->unlock};
+    enum errand_kind kind = 0;
+    struct errand *errand;
 
+    while (kind < ERRAND_KINDS &&
+           strncmp(request, kinds[kind].prefix, strlen(kinds[kind].prefix)) != 0)
+        kind++;
+    if (kind == ERRAND_KINDS || !offered[kind])
+        return -EOPNOTSUPP;
+    if (!control->pools[kind])
+        TRY(pool_new(kinds[kind].threads, &control->pools[kind]));
+    request += strlen(kinds[kind].prefix);
+
+    const size_t size = strlen(request) + 1;
+    errand = control->lengths[kind] < ERRANDS_MAX ? malloc(sizeof *errand + size) : NULL;
     if (!errand)
         return -EAGAIN;
-    *errand = (struct errand){{.run = run_errand}, &control->handlers, queue, connection};
-    memcpy(errand->request, request, size);
-    queue->length++;
-    pool_submit(queue->pool, &errand->job);
+    *errand = (struct errand){{.run = run_errand}, control, kind, connection};
+    memcpy(errand->argument, request, size);
+    control->lengths[kind]++;
+    pool_submit(control->pools[kind], &errand->job);
     return 0;
 }
 
@@ -138,20 +180,17 @@ static void serve_one(struct control *control, int accepted)
 {
     AUTO_CLOSE int connection = accepted;
     char request[CONTROL_REQUEST_BYTES_MAX + 1] = "";
-    int result = -EOPNOTSUPP;
+    int result;
 
     if (!peer_is_trusted(connection, geteuid()) ||
         !control->handlers.is_attached(control->handlers.context) ||
-        receive(connection, REQUEST_WAIT_MS, request, CONTROL_REQUEST_BYTES_MAX) < 0)
+        control_read(connection, REQUEST_WAIT_MS, request, CONTROL_REQUEST_BYTES_MAX) < 0)
         return;
     if (strcmp(request, CONTROL_STATUS) == 0) {
         answer(connection, control->handlers.status(control->handlers.context));
         return;
     }
-    if (strcmp(request, CONTROL_SYNC) == 0)
-        result = start_errand(control, &control->syncs, connection, request);
-    if (control->handlers.policy && strncmp(request, CONTROL_POLICY, strlen(CONTROL_POLICY)) == 0)
-        result = start_errand(control, &control->relays, connection, request);
+    result = start_errand(control, connection, request);
     if (result < 0)
         answer_errno(connection, result);
     else
@@ -174,20 +213,12 @@ static void *serve(void *argument)
     }
 }
 
-static void free_pools(struct control *control)
-{
-    pool_free(control->syncs.pool);
-    if (control->relays.pool)
-        pool_free(control->relays.pool);
-}
-
 int control_new(dev_t device, struct control_handlers handlers, struct control **out)
 {
     AUTO_FREE struct control *control = calloc(1, sizeof *control);
     AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     struct sockaddr_un address;
     socklen_t size = address_of(device, clock_now_ns(), &address);
-    int result;
 
     if (!control)
         return -ENOMEM;
@@ -195,14 +226,7 @@ int control_new(dev_t device, struct control_handlers handlers, struct control *
         return -errno;
     control->listener = listener;
     control->handlers = handlers;
-    TRY(pool_new(1, &control->syncs.pool));
-    result = pool_new(1, &control->relays.pool);
-    if (result == 0)
-        result = thread_start(&control->thread, serve, control);
-    if (result < 0) {
-        free_pools(control);
-        return result;
-    }
+    TRY(thread_start(&control->thread, serve, control));
     listener = -1;
     *out = TAKE(control);
     return 0;
@@ -210,10 +234,13 @@ int control_new(dev_t device, struct control_handlers handlers, struct control *
 
 void control_free(struct control *control)
 {
+    control->closing = true;
     shutdown(control->listener, SHUT_RDWR);
     pthread_join(control->thread, NULL);
     close(control->listener);
-    free_pools(control);
+    for (size_t i = 0; i < ERRAND_KINDS; i++)
+        if (control->pools[i])
+            pool_free(control->pools[i]);
     free(control);
 }
 
@@ -280,7 +307,7 @@ pid_t control_peer(int connection)
 int control_receive(int connection, int timeout_ms, json_t **reply)
 {
     AUTO_FREE char *text = malloc(REPLY_BYTES_MAX);
-    ssize_t size = text ? receive(connection, timeout_ms, text, REPLY_BYTES_MAX) : -ENOMEM;
+    ssize_t size = text ? control_read(connection, timeout_ms, text, REPLY_BYTES_MAX) : -ENOMEM;
 
     if (size < 0)
         return (int)size;

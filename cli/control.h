@@ -9,9 +9,14 @@
 #include "common/buffer.h"
 #include "common/json.h"
 
+#include <stdatomic.h>
+
 #define CONTROL_STATUS "status"
 #define CONTROL_SYNC "sync"      /* the reply has "errno", which is zero for success */
 #define CONTROL_POLICY "policy " /* followed by a request for the policy service */
+#define CONTROL_TASK "task "     /* followed by a JSON object; any number of replies */
+#define CONTROL_LOCK "lock"      /* these two reply with "errno", or with "fault" and "exit" */
+#define CONTROL_UNLOCK "unlock"  /* the next message is the credential */
 
 enum {
     CONTROL_REQUEST_BYTES_MAX = 32 * 1024
@@ -23,6 +28,11 @@ struct control_handlers {
     json_t *(*status)(void *context); /* must not block */
     int (*sync)(void *context);
     json_t *(*policy)(void *context, struct span request); /* may be NULL */
+    /* May be NULL. Answers on the connection itself, and returns soon once *closing is set. */
+    void (*task)(void *context, struct span request, int connection, const atomic_bool *closing);
+    /* Both may be NULL. unlock receives its credential from the connection. */
+    int (*lock)(void *context, struct fault *fault);
+    int (*unlock)(void *context, int connection, struct fault *fault);
     bool (*is_attached)(void *context); /* if not, the device number may be another mount's now */
     void *context;
 };
@@ -34,6 +44,9 @@ MUST_CHECK int control_new(dev_t device, struct control_handlers handlers, struc
 /* Waits for the requests in progress. */
 void control_free(struct control *control);
 DEFINE_AUTO(struct control, control_free)
+
+/* Receives one message, of which what does not fit is lost. Returns its size. */
+MUST_CHECK ssize_t control_read(int connection, int timeout_ms, void *buffer, size_t capacity);
 
 /* The caller's side. */
 

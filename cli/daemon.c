@@ -143,9 +143,14 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
-    struct control_handlers handlers = {report_status, sync_mount,
-                                        daemon->options->plain ? NULL : relay_policy, is_attached,
-                                        daemon};
+    bool is_volume = !daemon->options->plain;
+    struct control_handlers handlers = {
+        .status = report_status,
+        .sync = sync_mount,
+        .policy = is_volume ? relay_policy : NULL,
+        .is_attached = is_attached,
+        .context = daemon,
+    };
     struct mount_entry entry;
     int result;
 

@@ -1,5 +1,6 @@
 subdir('keys')
 subdir('server')
+subdir('tasks')
 
 executable(
   'rtnfs',
@@ -27,6 +28,7 @@ executable(
   'unmount.c',
   'verify.c',
   key_commands,
+  task_sources,
   dependencies: [
     fuse_mount,
     keymgmt,
