@@ -4,6 +4,7 @@
 
 A test fails if any process prints a sanitizer report, if a daemon dies, or after 120 seconds;
 @pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much.
+./ci/test runs a test once, under ASan, unless one of the markers below says otherwise.
 """
 
 import faulthandler
@@ -11,6 +12,7 @@ import itertools
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -20,7 +22,7 @@ from pathlib import Path
 import pytest
 
 from support.account import Account, force_unmount
-from support.commands import RTNFS, run
+from support.commands import RTNFS, assert_no_report, run
 from support.mount import Mount, Volume
 from support.proxy import Proxy
 from support.server import Server
@@ -39,6 +41,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
+    config.addinivalue_line("markers", "unsanitized: run in the ordinary build, and not under ASan")
+    config.addinivalue_line("markers", "both_builds: run in the ordinary build, and under ASan")
 
 
 def pytest_sessionstart():
@@ -83,6 +87,16 @@ def long(request):
     return request.config.option.long
 
 
+def _take_reports(folder):
+    """Give and remove what sanitizers have written. Each file is named for its program and pid."""
+    text = ""
+    for path in list(folder.iterdir()):
+        text += f"{path.name}:\n{path.read_text(errors='backslashreplace')}\n"
+        path.unlink()
+    print(text, end="")
+    return text
+
+
 @pytest.fixture(scope="session")
 def scratch_root():
     """The session's folder, under $RTNFS_SCRATCH or /var/tmp, which Ganesha must be able to export.
@@ -105,11 +119,14 @@ def scratch_root():
         patch.setenv("XDG_STATE_HOME", str(root / "state"))
         # A daemon in the background has no standard error to report on.
         for name in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
-            patch.setenv(name, f"log_path={root}/reports/report:{os.environ.get(name, '')}")
+            options = f"log_path={root}/reports/report:log_exe_name=1"
+            patch.setenv(name, f"{options}:{os.environ.get(name, '')}")
         patch.setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
         yield root
     force_unmount(root)
+    reports = _take_reports(root / "reports")
     run("rm", "-rf", "--one-file-system", root)  # shutil fails on a tree a thousand deep
+    assert_no_report(reports, "a process that the tests shared")
 
 
 @pytest.fixture(autouse=True)
@@ -123,11 +140,7 @@ def scratch(scratch_root, monkeypatch):
     _rescues.clear()
     force_unmount(folder)
     shutil.rmtree(folder)
-    reports = []
-    for path in (scratch_root / "reports").iterdir():
-        reports.append(path.read_text(errors="backslashreplace"))
-        path.unlink()
-    assert not reports, "\n".join(reports)
+    assert_no_report(_take_reports(scratch_root / "reports"), "this test or a process it shares")
 
 
 @pytest.fixture
@@ -233,8 +246,10 @@ def make_account(cleanup, new_folder):
 
 
 @pytest.fixture
-def make_proxy(cleanup):
+def make_proxy(cleanup, monkeypatch):
     """make_proxy(server) gives a recording Proxy for its NFS port. Pass it to mount as `via`."""
+    # vfork stops the proxy's threads, while the child may need them to close a file on the mount.
+    monkeypatch.setattr(subprocess, "_USE_VFORK", False)
 
     def make(server):
         proxy = Proxy(server.host, server.port)
@@ -272,10 +287,14 @@ def mount_share(server, cleanup, new_folder):
 
 @pytest.fixture
 def mount(mount_share):
-    """mount(volume, user=its creator, options="", ...) gives a running Mount of a Volume."""
+    """mount(volume, user=its creator, options="", ...) gives a running Mount of a Volume.
 
-    def make(volume, user=None, **more):
-        return mount_share(volume.share, volume.access(user), **more)
+    It opens the volume as Volume.quick_access() does, or with by_passphrase=True as access() does.
+    """
+
+    def make(volume, user=None, *, by_passphrase=False, **more):
+        access = volume.access if by_passphrase else volume.quick_access
+        return mount_share(volume.share, access(user), **more)
 
     return make
 

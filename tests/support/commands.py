@@ -9,7 +9,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = (CHECKOUT / os.environ.get("RTNFS_BUILD", "build")).resolve()
 RTNFS = BUILD / "cli" / "rtnfs"
 
-SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: runtime error: ")
+SANITIZER_REPORT = re.compile(
+    r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|Sanitizer:? (CHECK failed|DEADLY)|: runtime error: "
+)
 
 
 def assert_no_report(text, source):

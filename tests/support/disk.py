@@ -10,7 +10,6 @@ import signal
 import struct
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -53,7 +52,8 @@ class DiskServer(Server):
         self.sync()
 
     def _mount(self):
-        run("mount", "-o", "loop", self.image, self.disk)
+        # Or else ext4 would save, every few seconds, what a test needs the cut to lose.
+        run("mount", "-o", "loop,commit=600", self.image, self.disk)
 
     def sync(self):
         run("sync", "--file-system", self.disk)
@@ -101,12 +101,16 @@ class DiskServer(Server):
     def traced(self, calls, inject=None):
         """Run strace on these system calls of Ganesha's. Afterwards the list names those made."""
         pid, output, made = self._expected["nfs"], self.home / "strace", []
-        command = ["strace", "-qqf", "-o", output, "-p", str(pid), f"--trace={calls}"]
-        tracer = subprocess.Popen([*command, *([f"--inject={calls}:{inject}"] if inject else [])])
+        command = ["strace", "--quiet=exit", "-fo", output, "-p", str(pid), f"--trace={calls}"]
+        command += [f"--inject={calls}:{inject}"] if inject else []
+        messages = self.home / "strace messages"
+        with messages.open("wb") as file:
+            tracer = subprocess.Popen(command, stderr=file)
 
         def attached():
-            threads = Path(f"/proc/{pid}/task").glob("*/status")
-            return all(f"TracerPid:\t{tracer.pid}\n" in each.read_text() for each in threads)
+            """strace says so once it has stopped every thread that it found."""
+            assert tracer.poll() is None, messages.read_text()
+            return f"Process {pid} attached" in messages.read_text()
 
         try:
             wait_until(attached, what="strace to attach")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 from support.account import force_unmount, fuse_mounts
 from support.commands import RTNFS, assert_no_report, rtnfs, run
@@ -16,7 +18,8 @@ PASSPHRASE = "correct horse battery staple"
 class Volume:
     """A new volume on `server`: its `name`, its `share`, and the folder where it is `stored`.
 
-    `passfile` holds its passphrase, `user` created it, and `output` is what init printed.
+    `passfile` holds its passphrase and `recovery_file` its `recovery_key`. `user` created it, and
+    `output` is what init printed.
     """
 
     def __init__(self, server, folder, user, options):
@@ -29,11 +32,24 @@ class Volume:
         self.passfile.touch(0o600)
         self.passfile.write_text(PASSPHRASE + "\n")
         self.output = rtnfs("init", self.share, *self.access(), *options).stdout
+        self.recovery_key = re.search(r"(?m)^Recovery key: (\S+)", self.output)[1]
+        self.recovery_file = folder / f"{self.name}.recovery"
+        self.recovery_file.touch(0o600)
+        self.recovery_file.write_text(self.recovery_key + "\n")
 
     def access(self, user=None):
         """Give the --profile and --passfile arguments for a command on this share."""
         profile = self.server.users[user or self.user].profile
         return ["--profile", profile, "--passfile", self.passfile]
+
+    def quick_access(self, user=None):
+        """Like access(), but with the recovery key, which takes no run of Argon2.
+
+        Once a test has put something else in `passfile`, that is used instead.
+        """
+        *arguments, passfile = self.access(user)
+        is_as_made = passfile.read_bytes() == f"{PASSPHRASE}\n".encode()
+        return [*arguments, self.recovery_file if is_as_made else passfile]
 
 
 class Mount:
@@ -93,9 +109,15 @@ class Mount:
         """Give all that this mount's daemons have written to standard error."""
         return self._log.read_text(errors="backslashreplace")
 
-    def _is_mounted(self):
-        with suppress(OSError):  # the daemon may have just ended
-            return self.path in fuse_mounts(self.pid)
+    def _is_ready(self):
+        """Whether it is mounted and has its control socket, which comes a moment later."""
+        with suppress(OSError):  # the daemon may have just ended, or closed a descriptor
+            if self.path in fuse_mounts(self.pid):
+                process = Path(f"/proc/{self.pid}")
+                sockets = (process / "net/unix").read_bytes()
+                listening = re.findall(rb" 00010000 \w+ \w+ +(\d+) @rtnfs/", sockets)
+                own = {os.readlink(link) for link in (process / "fd").iterdir()}
+                return any(f"socket:[{int(inode)}]" in own for inode in listening)
         return False
 
     def start(self):
@@ -108,7 +130,7 @@ class Mount:
                 stderr=log,
                 start_new_session=True,
             )
-        wait_until(lambda: self.process.poll() is not None or self._is_mounted(), 60, "the mount")
+        wait_until(lambda: self.process.poll() is not None or self._is_ready(), 60, "the mount")
         if (code := self.process.poll()) is not None:
             self.process = None
             raise AssertionError(f"rtnfs mount exited with {code}:\n{self.log()}")

@@ -12,8 +12,10 @@ class Connection:
         self.sent = bytearray()
         self.received = bytearray()
         self.sockets = (client, server)
+        self.is_cut = False
 
     def cut(self):
+        self.is_cut = True
         for end in self.sockets:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
@@ -37,6 +39,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._pumps = []
+        self._admitting = threading.Lock()
         self._acceptor = self._start(self._accept)
 
     @property
@@ -61,8 +64,9 @@ class Proxy:
 
     def cut(self):
         """Break every connection that is open now, and none that the client makes in its place."""
-        for connection in list(self.connections):
-            connection.cut()
+        with self._admitting:
+            for connection in self.connections:
+                connection.cut()
 
     def pause(self):
         """Hold all traffic until resume(), as a stalled network would."""
@@ -92,11 +96,14 @@ class Proxy:
     def _accept(self):
         with suppress(OSError):  # close() has shut the listener
             while True:
-                self._connect(self._listener.accept()[0])
+                client, _ = self._listener.accept()
+                with self._admitting:
+                    self._connect(client)
 
     def _connect(self, client):
         server = socket.socket()
         if self.refusing or server.connect_ex(self._target) != 0:
+            Connection(client, server).cut()  # a forked child may hold a copy
             client.close()
             server.close()
             return
@@ -111,6 +118,8 @@ class Proxy:
             while data := source.recv(1 << 20):
                 getattr(connection, direction).extend(data)
                 self._flowing.wait()
+                if connection.is_cut:  # what was left on it is not for a hook that is set later
+                    break
                 change = getattr(self, f"on_{direction}")
                 sink.sendall(change(data) if change else data)
         connection.cut()

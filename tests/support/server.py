@@ -1,5 +1,6 @@
 """A real KDC, policy service and Ganesha, run by `rtnfs server`."""
 
+import itertools
 import json
 import os
 import random
@@ -10,6 +11,7 @@ import socket
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from socket import SOCK_DGRAM, SOCK_STREAM
 
 from support.commands import assert_no_report, rtnfs
 
@@ -20,14 +22,16 @@ def reserve_ports():
     """Return the first of three free ports, and a socket that reserves them until it is closed.
 
     They lie below the kernel's own range, and the socket keeps other test processes off them.
+    They are free even of an earlier server's connections in TIME_WAIT.
     """
     while True:
         port = random.SystemRandom().randrange(20000, 30000, 4)
         claim = socket.socket(socket.AF_UNIX)
         try:
             claim.bind(f"\0rtnfs-ports-{port}")
-            for offset in range(3):
-                socket.create_server((HOST, port + offset)).close()
+            for offset, kind in itertools.product(range(3), (SOCK_STREAM, SOCK_DGRAM)):
+                with socket.socket(type=kind) as probe:
+                    probe.bind((HOST, port + offset))
         except OSError:
             claim.close()
         else:
