@@ -40,6 +40,7 @@ def mount_detached(server, scratch):
     return make
 
 
+@pytest.mark.both_builds
 def test_the_daemon_lets_go_of_everything(volume, scratch, server):
     point = scratch / "mnt"
     point.mkdir()
@@ -176,13 +177,13 @@ def test_a_signal_ends_a_daemon_that_is_waiting(mount_plain, make_proxy, server,
 
 def test_with_the_server_away(mount_plain, make_proxy, server, scratch, cleanup):
     proxy = make_proxy(server)
-    mount = mount_plain(via=proxy)
+    mount = mount_plain(via=proxy, options="actimeo=600")
     # In another process: a descriptor of ours would be flushed by every command that we start.
     writer = subprocess.Popen(
         ["dd", f"of={mount / scratch.name}", "bs=4096", "status=none"], stdin=subprocess.PIPE
     )
     cleanup.callback(writer.kill)
-    wait_until(lambda: mount.status()["open_files"])
+    wait_until(lambda: "pipe_read" in Path(f"/proc/{writer.pid}/wchan").read_text())
     proxy.refusing = True
     proxy.cut()
     writer.stdin.write(b"12345")

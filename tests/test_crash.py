@@ -76,7 +76,7 @@ class Trial:
     def check(self):
         for workload in self.workloads:
             workload.check()
-        rtnfs("verify", self.volume.share, *self.volume.access())
+        rtnfs("verify", self.volume.share, *self.volume.quick_access())
         assert "integrity" not in self.mount.log()
 
 
@@ -90,6 +90,7 @@ def make_trial(disk_server, make_volume, mount, scratch):
 
 
 @pytest.mark.parametrize("client_too", [False, True])
+@pytest.mark.both_builds
 def test_power_cuts_lose_nothing_acknowledged(make_trial, long, client_too):
     trial = make_trial(f"cut {client_too}")
     for _ in range(100 if long else 1 + client_too):

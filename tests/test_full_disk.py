@@ -1,6 +1,7 @@
 """A server whose disk, with the log on it, is full."""
 
 import os
+import random
 
 import pytest
 
@@ -11,7 +12,7 @@ from support.trees import error_of
 pytest_plugins = ["support.disk_fixtures"]
 
 KIB, MIB = 1 << 10, 1 << 20
-DATA = os.urandom(2 * MIB)
+DATA = random.Random(1).randbytes(2 * MIB)
 
 
 def write_synced(path, data=DATA, times=1):
@@ -63,7 +64,7 @@ def test_a_full_disk_can_be_read_and_emptied(make_disk_server, make_volume, moun
     assert sorted(os.listdir(mounted)) == ["cut", "kept", "new", "sparse"]
     for name, expected in [("cut", DATA[:5000]), ("kept", DATA), ("new", DATA)]:
         assert (mounted / name).read_bytes() == expected
-    rtnfs("verify", volume.share, *volume.access())
+    rtnfs("verify", volume.share, *volume.quick_access())
 
 
 def test_a_quota_reaches_the_writer(disk_server, make_volume, mount):
@@ -76,4 +77,4 @@ def test_a_quota_reaches_the_writer(disk_server, make_volume, mount):
         assert (error_of(file.write, DATA[:KIB]) or error_of(os.fsync, file)) == "EDQUOT"
     assert (mounted / "file").read_bytes() == DATA
     write_synced(mounted / "new")
-    rtnfs("verify", volume.share, *volume.access())
+    rtnfs("verify", volume.share, *volume.quick_access())

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import wire, workloads
-from support.commands import refusal
+from support.commands import refusal, run
 from support.rpc import LAST_FRAGMENT, Connection, Denied, NotExecuted, Payload, u32
 from support.waiting import wait_until
 from support.workloads import Workload
@@ -93,6 +93,7 @@ def malformed(chance, samples):
     return record(message)
 
 
+@pytest.mark.both_builds
 def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
     closed_server, make_volume, mount, connect, cleanup, scratch, long
 ):
@@ -194,12 +195,17 @@ def test_a_user_who_reads_no_replies_is_cut_off(server):
     name = f"large{random.randbytes(8).hex()}"
     (server.plain / name).write_bytes(bytes(MIB))
     with wire.Client(server, sec="sys") as client:
-        sockets = sockets_of(pid)
+        ends = f"sport = :{server.port} and dport = :{client.rpc.socket.getsockname()[1]}"
+
+        def is_held():
+            return f"pid={pid}," in run("ss", "-Htnp", ends).stdout
+
+        assert is_held()
         ops = [wire.putfh(client.handle(f"plain/{name}")), wire.read(0, MIB)]
         with suppress(ConnectionError):
             for _ in range(400):
                 client.rpc.send(client.rpc.encode(wire.encode_compound(ops, 0)))
-        wait_until(lambda: sockets_of(pid) < sockets, what="the server to close its end")
+        wait_until(lambda: not is_held(), what="the server to close its end")
 
 
 def test_a_server_with_no_ordinary_export_keeps_nothing_for_a_stranger(closed_server, scratch):

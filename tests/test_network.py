@@ -62,7 +62,7 @@ def on(host, function):
 
 @contextmanager
 def mounted_from(host, folder, volume, address, **more):
-    arguments = volume.access()
+    arguments = volume.quick_access()
     if account := more.get("account"):
         arguments = [account.own_copy(a) if isinstance(a, Path) else a for a in arguments]
     with (
@@ -150,7 +150,7 @@ def test_a_tree_crosses_a_bad_link_unchanged(cleanup, scratch, new_folder, link,
             mounted.remount()
             run("cp", "-a", mounted / "tree", scratch / "back", timeout=1000)
             assert mounted.status()["reconnects"] == 0
-        on(net.server, lambda: rtnfs("verify", volume.share, *volume.access()))
+        on(net.server, lambda: rtnfs("verify", volume.share, *volume.quick_access()))
     assert differences(snapshot(scratch / "back"), snapshot(scratch / "tree")) == []
     print(f"{time.monotonic() - began:.0f} s, with {net.lost()} packets lost")
     assert net.lost() or not (long and loss)

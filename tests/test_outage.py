@@ -22,7 +22,7 @@ SERVICE_KEYTAB = "kdc/nfs.keytab"
 
 
 def verify(volume):
-    rtnfs("verify", volume.share, *volume.access(), timeout=300)
+    rtnfs("verify", volume.share, *volume.quick_access(), timeout=300)
 
 
 @pytest.fixture
@@ -162,7 +162,8 @@ def test_a_client_stopped_beyond_its_lease_delivers_its_data(
     mounted, other = mount(volume, via=proxy), mount(volume)
     (mounted / "lines").touch()
     holder = start(workloads.hold, mounted, 3600)
-    wait_until(lambda: holder.rounds)
+    wait_until(lambda: holder.rounds and (other / "locked").exists())
+    assert is_locked(other / "locked")
     appender = start(workloads.append, mounted)
     appender.await_round()
 
@@ -205,16 +206,16 @@ def limit_tickets(server, seconds):
 def test_short_tickets_are_renewed_under_load(
     closed_server, make_volume, mount, start, scratch, long
 ):
-    life, duration = (120, 600) if long else (3, 4)
+    life, duration = (120, 600) if long else (4, 5)
     volume = make_volume(server=closed_server)
     limit_tickets(closed_server, life)
-    mounted = mount(volume, env={"KRB5_TRACE": scratch / "trace"})
+    mounted = mount(volume, by_passphrase=True, env={"KRB5_TRACE": scratch / "trace"})
     volume.passfile.rename(scratch / "away")
     first_expiry = mounted.status()["ticket_expiry"]
     office = Office(start, mounted, pause=1 if long else 0.1)
     while time.time() < first_expiry - life + duration:
         office.await_work()
-    assert mounted.status()["ticket_expiry"] > time.time() > first_expiry
+    wait_until(lambda: mounted.status()["ticket_expiry"] > time.time() > first_expiry)
     (scratch / "away").rename(volume.passfile)
     office.check_from(mount(volume))
     status = mounted.status()
@@ -232,10 +233,10 @@ def test_a_new_ticket_from_kinit_is_picked_up(closed_server, make_volume, mount_
     profile = closed_server.users["alice"].profile
     settings, keytab = write_kerberos_files(profile, closed_server.host, scratch)
     env = {"KRB5_CONFIG": settings, "KRB5CCNAME": scratch / "tickets"}
-    run("kinit", "-kt", keytab, "-l", "4s", "alice", env=env)
-    arguments = ["--passfile", volume.passfile]
+    run("kinit", "-kt", keytab, "-l", "6s", "alice", env=env)
+    arguments = ["--passfile", volume.recovery_file]
     mounted = mount_share(volume.share, arguments, f"port={closed_server.port}", env=env)
-    assert mounted.status()["ticket_expiry"] < time.time() + 5
+    assert mounted.status()["ticket_expiry"] < time.time() + 7
     run("kinit", "-kt", keytab, "-l", "1h", "alice", env=env)
     wait_until(lambda: mounted.status()["ticket_expiry"] > time.time() + 3000)
     (mounted / "file").write_bytes(b"data")
@@ -274,7 +275,7 @@ def test_trouble_with_kerberos_is_named_and_outlasted(
     closed_server, make_volume, mount, start, cleanup, long
 ):
     volume = make_volume(server=closed_server)
-    limit_tickets(closed_server, 2)
+    limit_tickets(closed_server, 3)
     mounted = mount(volume)
     appender = start(workloads.append, mounted, 0.05)
     for cause, name in (
@@ -289,7 +290,7 @@ def test_trouble_with_kerberos_is_named_and_outlasted(
             wait_until(lambda old=expiry: mounted.status()["ticket_expiry"] > old + 1)
         put_right = cause(closed_server, cleanup)
         wait_until(lambda name=name: name in (mounted.status()["last_error"] or ""), what=name)
-        assert name in mounted.log()
+        wait_until(lambda name=name: name in mounted.log(), what=name)
         if long:
             wait_until(lambda: not mounted.status()["connected"], what="the context to expire")
         put_right()

@@ -16,6 +16,11 @@ from support.trees import error_of
 from support.waiting import wait_until
 from support.workloads import is_locked
 
+# So that a buffered write never has to ask the server for attributes first.
+CACHED = "actimeo=600"
+# Two seconds, which the calls that must succeed have to stay well within.
+SOFT = f"soft,timeo=20,{CACHED}"
+
 
 def pytest_generate_tests(metafunc):
     """It takes many seconds to be sure that a server is silent."""
@@ -70,7 +75,7 @@ os.fsync(fd)
 
 
 def test_hard_waits_and_unmount_refuses_to_lose_data(volume, mount, proxy, strand, silently):
-    mounted = mount(volume, options="timeo=10", via=proxy)
+    mounted = mount(volume, options=f"timeo=10,{CACHED}", via=proxy)
     writer = strand(mounted, silently)
     began = time.monotonic()
     refusal = mounted.rtnfs("unmount", mounted, code=5).stderr
@@ -89,7 +94,7 @@ def test_hard_waits_and_unmount_refuses_to_lose_data(volume, mount, proxy, stran
 
 
 def test_force_says_what_it_gives_up(volume, mount, proxy, strand, silently):
-    mounted = mount(volume, via=proxy)
+    mounted = mount(volume, options=CACHED, via=proxy)
     writer = strand(mounted, silently)
     assert "1000 bytes unwritten" in mounted.rtnfs("unmount", mounted, "--force").stderr
     assert writer.wait(20) != 0
@@ -98,7 +103,7 @@ def test_force_says_what_it_gives_up(volume, mount, proxy, strand, silently):
 
 
 def test_a_signal_ends_the_daemon_without_the_server(volume, mount, proxy, strand, silently):
-    mounted = mount(volume, via=proxy)
+    mounted = mount(volume, options=CACHED, via=proxy)
     writer = strand(mounted, silently)
     began = time.monotonic()
     os.kill(mounted.pid, signal.SIGTERM)
@@ -109,7 +114,7 @@ def test_a_signal_ends_the_daemon_without_the_server(volume, mount, proxy, stran
 
 
 def test_soft_fails_and_then_works_again(volume, mount, proxy):
-    mounted = mount(volume, options="soft,timeo=10", via=proxy)
+    mounted = mount(volume, options=SOFT, via=proxy)
     with open(mounted / "file", "wb", buffering=0) as file:
         file.write(b"old")
         os.fsync(file.fileno())
@@ -123,7 +128,7 @@ def test_soft_fails_and_then_works_again(volume, mount, proxy):
 
 
 def test_a_call_that_was_given_up_never_overtakes_a_later_one(volume, mount, proxy, server):
-    mounted = mount(volume, options="soft,timeo=10", via=proxy)
+    mounted = mount(volume, options=SOFT, via=proxy)
     (mounted / "a").mkdir()
     held = []
     proxy.on_sent = lambda data: data if proxy.connections[1:] else held.append(data) or b""
@@ -139,7 +144,7 @@ def test_a_call_that_was_given_up_never_overtakes_a_later_one(volume, mount, pro
 @pytest.mark.parametrize("given_up", [fcntl.LOCK_EX, fcntl.LOCK_UN], ids=["lock", "unlock"])
 def test_a_lock_call_that_was_given_up_leaves_no_lock(mount_plain, proxy, given_up):
     name = f"lock{uuid.uuid4().hex}"
-    here, there = mount_plain(options="soft,timeo=10", via=proxy), mount_plain()
+    here, there = mount_plain(options=SOFT, via=proxy), mount_plain()
     with open(here / name, "wb") as file:
         if given_up == fcntl.LOCK_UN:
             fcntl.lockf(file, fcntl.LOCK_EX)

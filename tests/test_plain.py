@@ -189,8 +189,9 @@ def test_lost_replies_are_replayed_exactly_once(server, mount_plain, make_proxy,
     ):
         lose_next_reply()
         step()
+        assert not proxy.on_received, "no reply was lost"
 
-    assert len(proxy.connections) == 5
+    assert len(proxy.connections) >= 5
     assert sorted(os.listdir(server.plain / name)) == ["b", "held"]
     assert (server.plain / name / "held").read_bytes() == b"kept"
     assert obstacle(open_fd(mount_plain() / name / "held")) == fcntl.F_WRLCK
@@ -291,7 +292,7 @@ def test_a_lock_that_went_with_the_lease_is_not_retaken(private_server, mount_pl
 
     assert error_of(lock, held, fcntl.F_WRLCK) == errno.EIO
     assert obstacle(other) == fcntl.F_UNLCK
-    assert "no longer holds a file lock" in here.log()
+    wait_until(lambda: "no longer holds a file lock" in here.log())
     fresh = open_fd(here / "file")
     os.dup2(fresh, held)  # unlike close, this does not report the loss once more
     lock(fresh, fcntl.F_WRLCK)

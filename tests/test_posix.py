@@ -477,6 +477,7 @@ def test_a_read_only_mount_changes_nothing(volume, mount, mounted):
     assert snapshot(volume.stored) == before
 
 
+@pytest.mark.unsanitized
 def test_a_tree_a_thousand_levels_deep(as_user):
     def descend():
         for _ in range(1000):

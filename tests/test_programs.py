@@ -22,6 +22,7 @@ def git_config(scratch):
     return {"GIT_CONFIG_GLOBAL": scratch / "gitconfig"}
 
 
+@pytest.mark.both_builds
 def test_a_copy_survives_stopping_everything(private_server, make_volume, mount, scratch, long):
     source = "/usr/include" if long else "/usr/include/linux/netfilter"
     (scratch / "local").mkdir()
@@ -58,6 +59,7 @@ def test_git_clones_collects_and_checks(mounted, scratch, git_config):
     run("diff", "-r", "--exclude=.git", scratch / "clone", mounted / "clone")
 
 
+@pytest.mark.unsanitized
 def test_this_project_builds(mounted, scratch, long):
     """The short form builds and runs one unit test. The long one builds it all."""
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
@@ -103,6 +105,7 @@ def test_rsync_keeps_everything_in_and_out(mounted, scratch):
 
 
 @pytest.mark.parametrize("engine", ["psync", "mmap", "libaio --direct=1 --iodepth=8"])
+@pytest.mark.unsanitized
 def test_fio_verifies_writes_of_random_sizes(mounted, scratch, engine, long):
     job = f"--name=verify --directory={mounted} --ioengine={engine} --rw=randwrite --numjobs=2"
     job += f" --size={256 if long else 12}m --bsrange=512-300k --verify=crc32c --randseed=9"

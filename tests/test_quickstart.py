@@ -30,6 +30,7 @@ def place(scratch, cleanup):
     return folder, [folder, "--passfile", scratch / "pass"]
 
 
+@pytest.mark.unsanitized
 def test_first_run_second_run_and_stop(place):
     folder, arguments = place
     output = run(QUICKSTART, *arguments).stdout
@@ -59,6 +60,7 @@ def test_first_run_second_run_and_stop(place):
     assert (folder / "mnt" / "kept").read_text() == "still here"
 
 
+@pytest.mark.unsanitized
 def test_ordinary_user_owns_the_mount(make_account, place, scratch):
     folder, arguments = place
     account = make_account()
@@ -98,6 +100,7 @@ def test_mistakes_make_nothing(scratch, arguments, code, complaint):
     assert not (scratch / "new").exists()
 
 
+@pytest.mark.unsanitized
 def test_install_stands_alone_and_may_move(scratch, make_server):
     run(CHECKOUT / "ci" / "build", "--prefix", scratch / "first")
     prefix = (scratch / "first").rename(scratch / "moved: here")

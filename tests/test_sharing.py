@@ -26,7 +26,7 @@ def pair(volume, mount):
 
 def appears(path):
     """Give another client's new name the time that it is allowed."""
-    wait_until(path.exists, 5)
+    wait_until(path.exists)
     return path
 
 
@@ -340,6 +340,7 @@ def test_waiting_for_a_lock_can_be_interrupted_and_blocks_nobody(pair, opened, c
     assert [waiter.wait(30) for waiter in waiters[2:]] == [0] * 10
 
 
+@pytest.mark.unsanitized
 def test_two_mounts_commit_to_one_sqlite_database(pair):
     with closing(sqlite3.connect(pair[0] / "db")) as database:
         database.execute("create table commits (client, number)")

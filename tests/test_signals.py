@@ -23,17 +23,19 @@ fd = os.open("file", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 print("ready", flush=True)
 input()
 exec(sys.argv[2])
+print("going", flush=True)
+exec(sys.argv[3])
 """
 
 
 @pytest.fixture
 def outage(server, volume, mount, make_proxy, cleanup):
-    """outage(code) runs the code once the server is out of reach, and waits until it is stuck."""
+    """outage(code, first="") runs both without the server, and waits until `code` is stuck."""
     proxy = make_proxy(server)
     mounted = mount(volume, via=proxy, options="actimeo=60")
 
-    def start(code):
-        command = [sys.executable, "-c", PROGRAM, mounted, code]
+    def start(code, first=""):
+        command = [sys.executable, "-c", PROGRAM, mounted, first, code]
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         cleanup.enter_context(child)
         cleanup.callback(child.kill)
@@ -43,6 +45,7 @@ def outage(server, volume, mount, make_proxy, cleanup):
         proxy.cut()
         child.stdin.write("\n")
         child.stdin.flush()
+        assert child.stdout.readline() == "going\n"
         wait_until(lambda: waits_for_fuse(child))
         return child
 
@@ -110,7 +113,7 @@ def test_a_killed_open_leaves_no_old_pages(outage, volume, mount):
 @pytest.mark.parametrize("buffered", ["os.write(fd, b'first')", "pass"])
 def test_a_killed_truncate_does_not_land_over_a_later_write(outage, buffered):
     with open(outage.mount / "file", "wb", buffering=0) as survivor:
-        child = outage(f"{buffered}; os.ftruncate(fd, 0)")
+        child = outage("os.ftruncate(fd, 0)", first=buffered)
         child.kill()
         child.wait(10)
         with ThreadPoolExecutor(1) as pool:

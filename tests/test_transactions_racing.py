@@ -20,6 +20,7 @@ from support.transactions import (
     renaming,
     stage,
 )
+from support.waiting import within
 from support.wire import Status, getxattr, putfh, read, write
 
 pytest_plugins = ["support.transaction_fixtures"]
@@ -83,25 +84,31 @@ def test_a_pipeline_gives_up_on_a_predecessor_that_never_comes(alice, top):
 
 
 def test_a_reservation_lets_the_loser_go_first(alice, bob, top):
-    file = alice.make_file(top)
-    rival, retry = file.update(writer=2), file.update(writer=1)
-    assert alice.status(*file.stale_update(RESERVE, writer=1), COMMIT) == CONFLICT
-    assert alice.status(*file.stale_update(PIPELINED, writer=1), COMMIT) == CONFLICT
-    held = bob.send(*rival, COMMIT)
-    bob.run(putfh(file.body), getxattr("rtnfs"))
-    alice.run(*retry, COMMIT)
-    assert bob.wait(held).status == CONFLICT
-    assert file.header.writer == 1
+    def attempt():
+        file = alice.make_file(top)
+        rival, retry = file.update(writer=2), file.update(writer=1)
+        assert alice.status(*file.stale_update(RESERVE, writer=1), COMMIT) == CONFLICT
+        assert alice.status(*file.stale_update(PIPELINED, writer=1), COMMIT) == CONFLICT
+        held = bob.send(*rival, COMMIT)
+        bob.run(putfh(file.body), getxattr("rtnfs"))
+        alice.run(*retry, COMMIT)
+        assert bob.wait(held).status == CONFLICT
+        assert file.header.writer == 1
+
+    within(RESERVATION_S, attempt)
 
 
 def test_a_reservation_does_not_lock_its_holder_out_of_a_directory(alice, bob, top):
-    file = alice.make_file(top)
-    rival = [*top.update(writer=2), *bare_rename(top, file.name, top, new_name())]
-    assert alice.status(*top.stale_update(RESERVE), COMMIT) == CONFLICT
-    held = bob.send(*rival)
-    bob.run(putfh(top.body), getxattr("rtnfs"))
-    alice.run(putfh(top.handle), wire.lookup("rtnfs.dir"), top.update()[1], COMMIT)
-    assert bob.wait(held).status == CONFLICT
+    def attempt():
+        file = alice.make_file(top)
+        rival = [*top.update(writer=2), *bare_rename(top, file.name, top, new_name())]
+        assert alice.status(*top.stale_update(RESERVE), COMMIT) == CONFLICT
+        held = bob.send(*rival)
+        bob.run(putfh(top.body), getxattr("rtnfs"))
+        alice.run(putfh(top.handle), wire.lookup("rtnfs.dir"), top.update()[1], COMMIT)
+        assert bob.wait(held).status == CONFLICT
+
+    within(RESERVATION_S, attempt)
 
 
 def test_a_reservation_lapses_and_is_not_for_borrowed_ids(alice, bob, top):
@@ -112,10 +119,12 @@ def test_a_reservation_lapses_and_is_not_for_borrowed_ids(alice, bob, top):
 
 
 def test_a_reader_cannot_reserve(alice, bob, top):
-    file, start = alice.make_file(top, mode=0o644), time.monotonic()
-    assert bob.status(*file.stale_update(RESERVE, writer=2), COMMIT) == CONFLICT
-    alice.run(*file.update(), COMMIT)
-    assert time.monotonic() - start < RESERVATION_S
+    def attempt():
+        file = alice.make_file(top, mode=0o644)
+        assert bob.status(*file.stale_update(RESERVE, writer=2), COMMIT) == CONFLICT
+        alice.run(*file.update(), COMMIT)
+
+    within(RESERVATION_S, attempt)
 
 
 def test_readers_see_one_moment(alice, connect, top):
@@ -181,11 +190,13 @@ def test_compare_and_swap_loses_no_update(alice, connect, top):
 
 
 def test_nobody_sees_a_directory_half_made_or_half_removed(alice, bob, top):
-    file, name, finished = alice.make_file(top), new_name(), []
+    file, name, finished, outcomes = alice.make_file(top), new_name(), [], set()
 
     def churn():
         try:
-            for _ in range(150):
+            for number in range(5000):
+                if number >= 150 and outcomes >= {Status.OK, Status.NOENT}:
+                    break
                 alice.run(*alice.creation(top, name, blocks_of("a"), 0o777, directory=True))
                 assert alice.status(*renaming(top, file.name, top, name)) == Status.ISDIR
                 alice.run(*removal(top, name))
@@ -193,10 +204,9 @@ def test_nobody_sees_a_directory_half_made_or_half_removed(alice, bob, top):
             finished.append(True)
 
     def watch():
-        outcomes = set()
         while not finished:
             ops = [putfh(top.handle), wire.lookup(name), getxattr("rtnfs")]
-            outcomes |= {bob.wait(each).status for each in [bob.send(*ops) for _ in range(8)]}
-        return outcomes
+            outcomes.update([bob.wait(each).status for each in [bob.send(*ops) for _ in range(8)]])
 
-    assert in_parallel(churn, watch)[1] - {Status.STALE} == {Status.OK, Status.NOENT}
+    in_parallel(churn, watch)
+    assert outcomes - {Status.STALE} == {Status.OK, Status.NOENT}

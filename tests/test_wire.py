@@ -187,7 +187,7 @@ def test_one_principal_cannot_fill_the_table(server, client, connection):
 
 
 def test_a_bad_token_makes_no_context(connection):
-    call = connection.encode_init(os.urandom(200))
+    call = connection.encode_init(bytes(range(200)))
     connection.send(call)
     _, results = connection.accepted(call)
     assert results.opaque() == b"" and results.u32() >> 16

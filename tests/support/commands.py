@@ -10,7 +10,7 @@ BUILD = (CHECKOUT / os.environ.get("RTNFS_BUILD", "build")).resolve()
 RTNFS = BUILD / "cli" / "rtnfs"
 
 SANITIZER_REPORT = re.compile(
-    r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|Sanitizer:? (CHECK failed|DEADLY)|: runtime error: "
+    r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|Sanitizer:? (CHECK|DEADLY)|: runtime error: "
 )
 
 
