@@ -1,5 +1,6 @@
 #include "cli/share.h"
 
+#include "cli/keys/pin.h"
 #include "common/text.h"
 
 #include <signal.h>
@@ -39,8 +40,8 @@ static bool is_one_name(const char *name)
 
 int share_parse(struct share *share, bool is_volume, struct fault *fault)
 {
-    if (share->passphrase.file && share->passphrase.command)
-        return FAIL(fault, FAULT_USAGE, "both --passfile and --extpass are given; choose one");
+    TRY(passphrase_check_source(share->passphrase, fault));
+    TRY(pin_parse(share->volume_id, fault));
     if (split(share) < 0)
         return FAIL(fault, FAULT_USAGE,
                     "'%.300s' is not a share; write HOST:/NAME or [IPV6]:/NAME, and give a port "
@@ -67,7 +68,7 @@ uint16_t share_nfs_port(const struct share *share)
 }
 
 /* Key schedules and file contents lie outside the locked memory, so no dump may be taken at all. */
-static int guard_process(struct fault *fault)
+int share_guard_process(struct fault *fault)
 {
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || setrlimit(RLIMIT_CORE, &(struct rlimit){0}) ||
         prctl(PR_SET_DUMPABLE, 0))
@@ -80,7 +81,7 @@ int share_connect(struct share *share, struct fault *fault)
 {
     struct nfs_settings settings = share->nfs;
 
-    TRY(guard_process(fault));
+    TRY(share_guard_process(fault));
     if (share->profile_path) {
         TRY(profile_load(share->profile_path, &share->profile, fault));
         settings.profile = &share->profile;
@@ -96,12 +97,16 @@ static int unlock(struct share *share, struct keyring **out, struct fault *fault
 {
     AUTO_SECRET struct secret *passphrase = NULL;
     AUTO_FREE uint8_t *record = NULL;
+    struct record_summary summary;
     size_t size;
 
     TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
+    TRY(record_explain(record_verify(span_of(record, size), &summary), fault));
+    TRY(pin_check(share->volume_id, &summary, fault));
     TRY(passphrase_read(share->passphrase, false, &passphrase, fault));
-    return keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase,
-                          out, fault);
+    TRY(keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase, out,
+                       fault));
+    return share->volume_id ? 0 : pin_require(passphrase, fault);
 }
 
 int share_open_volume(struct share *share, const struct store_settings *settings,
@@ -109,6 +114,17 @@ int share_open_volume(struct share *share, const struct store_settings *settings
 {
     TRY(unlock(share, keyring, fault));
     return volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault);
+}
+
+int share_reopen(struct share *share, struct keyring *keyring, const struct secret *credential,
+                 struct fault *fault)
+{
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size;
+
+    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
+    return keyring_reopen(keyring, span_of(record, size), nfs_client_principal(share->client),
+                          credential, fault);
 }
 
 void share_clear(struct share *share)

@@ -13,6 +13,7 @@ struct share {
     const char *text;
     const char *profile_path;
     struct passphrase_source passphrase;
+    const char *volume_id;
     struct nfs_settings nfs; /* a port of zero means the default */
 
     /* From share_parse. */
@@ -28,11 +29,10 @@ struct share {
 #define SHARE_OPTIONS(share)                                                                       \
     {"profile", .value = "FILE", .text = &(share)->profile_path,                                   \
      .help = "reach the server with this profile, not the ticket from kinit"},                     \
-        {"passfile", .value = "FILE", .text = &(share)->passphrase.file,                           \
-         .help = "read the passphrase from this file"},                                            \
+        CREDENTIAL_OPTIONS(&(share)->passphrase),                                                  \
     {                                                                                              \
-        "extpass", .value = "COMMAND", .text = &(share)->passphrase.command,                       \
-                   .help = "read the passphrase from this shell command's output"                  \
+        "volume-id", .value = "ID", .text = &(share)->volume_id,                                   \
+                     .help = "refuse any other volume; an identity needs this the first time"      \
     }
 
 /* Checks what the command line gave. A volume's path is one name; a plain export's may be more. */
@@ -40,10 +40,15 @@ MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fa
 const char *share_volume_name(const struct share *share);
 uint16_t share_nfs_port(const struct share *share);
 
-/* Also readies the process to hold keys and to lose connections. Makes threads, so fork first. */
+/* Readies the process to hold keys and to lose connections. */
+MUST_CHECK int share_guard_process(struct fault *fault);
+/* Calls share_guard_process. Makes threads, so fork first. */
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);
 /* Asks for the passphrase. The caller frees the store, and then the keyring even after a failure.
  */
 MUST_CHECK int share_open_volume(struct share *share, const struct store_settings *settings,
                                  struct keyring **keyring, struct store **out, struct fault *fault);
+/* Unlocks the keyring again, from the record that the server has now. */
+MUST_CHECK int share_reopen(struct share *share, struct keyring *keyring,
+                            const struct secret *credential, struct fault *fault);
 void share_clear(struct share *share);

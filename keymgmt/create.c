@@ -3,25 +3,20 @@
 #include "common/text.h"
 #include "format/digest.h"
 #include "keymgmt/curve.h"
-#include "keymgmt/epochs.h"
-#include "keymgmt/primitive.h"
+#include "keymgmt/identity.h"
 #include "keymgmt/recovery.h"
+#include "keymgmt/ring.h"
+#include "keymgmt/signing.h"
 #include "keymgmt/slot.h"
 
 #include <string.h>
 #include <time.h>
 
-/* No user's name has an '@' in it. */
-#define RECOVERY_SLOT_NAME "@recovery"
-
-enum {
-    FIRST_RECORD_BYTES_MAX = 4096
-};
-
 struct first_keys {
     struct secret *admin;
     struct secret *epoch;
     struct secret *recovery;
+    struct secret *recovery_slot;
 };
 
 static void first_keys_clear(struct first_keys *keys)
@@ -29,15 +24,13 @@ static void first_keys_clear(struct first_keys *keys)
     secret_free(keys->admin);
     secret_free(keys->epoch);
     secret_free(keys->recovery);
+    secret_free(keys->recovery_slot);
 }
 
 static int fill_slot(struct record_slot *slot, const uint8_t *volume_id, const char *principal,
-                     const struct first_keys *keys, const struct secret *guard)
+                     const struct first_keys *keys, const struct secret *private_key,
+                     const struct secret *guard)
 {
-    AUTO_SECRET struct secret *private_key = secret_random(KEY_BYTES);
-
-    if (!private_key)
-        return -ENOMEM;
     TRY(text_format(slot->principal, sizeof slot->principal, "%s", principal));
     slot->admin = true;
     slot->created = time(NULL);
@@ -45,29 +38,21 @@ static int fill_slot(struct record_slot *slot, const uint8_t *volume_id, const c
     return slot_grant(slot, volume_id, keys->epoch, keys->admin);
 }
 
-static int sign_record(const struct record *record, const struct secret *admin_key,
-                       struct new_volume *made)
+static int open_made(struct new_volume *made, const struct secret *private_key)
 {
-    uint8_t signature[SIGNATURE_BYTES];
-    struct writer out;
+    AUTO(access_free) struct access *access = NULL;
 
-    made->record = malloc(FIRST_RECORD_BYTES_MAX);
-    if (!made->record)
-        return -ENOMEM;
-    out = writer_of(made->record, FIRST_RECORD_BYTES_MAX);
-    record_encode_signed(record, &out);
-    TRY(ed25519_sign(admin_key, writer_span(&out), signature));
-    writer_copy(&out, signature, sizeof signature);
-    record_encode_unsigned(record, &out);
-    made->record_size = out.size;
-    return writer_end(&out);
+    TRY(access_new(span_of(made->record, made->record_size), &access));
+    TRY(access_open(access, private_key));
+    return ring_new(&access, &made->keyring);
 }
 
-static int make_volume(enum suite suite, const char *principal, const struct secret *passphrase,
-                       struct new_volume *made)
+/* The passphrase is NULL for an identity. */
+static int make_volume(enum suite suite, const char *principal, const struct secret *private_key,
+                       const struct secret *passphrase, struct new_volume *made)
 {
     struct record_slot slots[] = {
-        {.kind = SLOT_PASSPHRASE},
+        {.kind = passphrase ? SLOT_PASSPHRASE : SLOT_IDENTITY},
         {.kind = SLOT_RECOVERY, .name = RECOVERY_SLOT_NAME},
     };
     struct record record = {
@@ -81,26 +66,36 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
     keys.admin = secret_random(KEY_BYTES);
     keys.epoch = secret_random(KEY_BYTES);
     keys.recovery = secret_random(RECOVERY_KEY_BYTES);
-    if (!keys.admin || !keys.epoch || !keys.recovery)
+    keys.recovery_slot = secret_random(KEY_BYTES);
+    if (!private_key || !keys.admin || !keys.epoch || !keys.recovery || !keys.recovery_slot)
         return -ENOMEM;
     TRY(ed25519_public(keys.admin, record.first_admin));
     TRY(digest_of(span_of(record.first_admin, PUBLIC_KEY_BYTES), volume_id));
     TRY(random_fill(record.summary.root_id, OBJECT_ID_BYTES));
     TRY(text_format(slots[0].name, sizeof slots[0].name, "%.*s", (int)strcspn(principal, "@"),
                     principal));
-    TRY(fill_slot(&slots[0], volume_id, principal, &keys, passphrase));
-    TRY(fill_slot(&slots[1], volume_id, principal, &keys, keys.recovery));
-    TRY(sign_record(&record, keys.admin, made));
+    TRY(fill_slot(&slots[0], volume_id, principal, &keys, private_key, passphrase));
+    TRY(fill_slot(&slots[1], volume_id, principal, &keys, keys.recovery_slot, keys.recovery));
+    TRY(signing_write(&record, keys.admin, &made->record, &made->record_size));
     TRY(recovery_format(keys.recovery, &made->recovery_key));
-    return keyring_from_epoch_key(&record, keys.epoch, &made->keyring);
+    return open_made(made, private_key);
 }
 
-int keyring_create(enum suite suite, const char *principal, const struct secret *passphrase,
+int keyring_create(enum suite suite, const char *principal, const struct secret *credential,
                    struct new_volume *out, struct fault *fault)
 {
+    bool is_identity = identity_resembles(secret_span(credential));
+    AUTO_SECRET struct secret *private_key = NULL;
     struct new_volume made = {0};
-    int result = make_volume(suite, principal, passphrase, &made);
+    int result;
 
+    if (is_identity) {
+        TRY(identity_parse(secret_span(credential), "the identity", &private_key, fault));
+        secret_shorten(private_key, KEY_BYTES);
+    } else {
+        private_key = secret_random(KEY_BYTES);
+    }
+    result = make_volume(suite, principal, private_key, is_identity ? NULL : credential, &made);
     if (result < 0) {
         new_volume_clear(&made);
         return FAIL(fault, FAULT_OTHER, "cannot make the volume's keys: %s; nothing was created",

@@ -40,3 +40,15 @@ int derive_and_unwrap(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_
     TRY(derive(from, kek));
     return key_unwrap(secret_bytes(kek), wrapped, key);
 }
+
+int derive_and_open(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_BYTES],
+                    struct secret **out)
+{
+    AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
+
+    if (!key)
+        return -ENOMEM;
+    TRY(derive_and_unwrap(from, wrapped, secret_bytes(key)));
+    *out = TAKE(key);
+    return 0;
+}

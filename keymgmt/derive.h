@@ -8,7 +8,12 @@
 #define LABEL_SLOT_EPOCH_KEY "rtnfs slot epoch key"
 #define LABEL_SLOT_ADMIN_KEY "rtnfs slot admin key"
 #define LABEL_OLDER_EPOCH "rtnfs older epoch"
+#define LABEL_FORMER_KEY "rtnfs former key"
+#define LABEL_PEER "rtnfs peer"
+#define LABEL_LEDGER "rtnfs ledger"
 #define LABEL_OBJECT_KEYS "rtnfs object keys"
+#define LABEL_LATER_DATA_KEY "rtnfs later data key"
+#define LABEL_SEALED_BLOCK "rtnfs sealed block"
 #define LABEL_HEADER "rtnfs header"
 #define LABEL_SPILL "rtnfs spill"
 
@@ -28,3 +33,6 @@ MUST_CHECK int derive_and_wrap(struct derivation from, const uint8_t key[KEY_BYT
                                uint8_t wrapped[WRAPPED_KEY_BYTES]);
 MUST_CHECK int derive_and_unwrap(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_BYTES],
                                  uint8_t key[KEY_BYTES]);
+/* The same, into a new secret. */
+MUST_CHECK int derive_and_open(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_BYTES],
+                               struct secret **out);

@@ -1,165 +1,220 @@
-#include "keymgmt/keyring.h"
-
+/* What a keyring does with its epoch keys. */
 #include "common/files.h"
 #include "keymgmt/derive.h"
-#include "keymgmt/epochs.h"
+#include "keymgmt/ring.h"
 
 #include <string.h>
 
-/* Contexts, kept ready for the epoch that was used last. Each use takes microseconds. */
-struct workspace {
-    pthread_mutex_t lock; /* guards the rest */
-    uint32_t epoch;       /* of hmac and kek, or zero */
-    EVP_MAC_CTX *hmac;    /* extracted from the epoch key */
-    struct secret *kek;   /* wraps object keys */
-    struct secret *key;   /* the one in use */
-    EVP_CIPHER_CTX *gcm;
+enum {
+    CACHED_KEYS = 256 /* one for each value of a wrapped key's first byte */
 };
 
-struct keyring {
-    struct volume_facts facts;
-    struct secret *epoch_keys; /* from epoch 1 up */
-    struct workspace *work;
+/* Unwrapping costs more than all the rest of a small read. */
+struct cached_key {
+    uint32_t epoch; /* zero if unused */
+    uint8_t wrapped[WRAPPED_KEY_BYTES];
+    uint8_t key[KEY_BYTES];
+};
+
+struct workspace {
+    uint32_t epoch;     /* of hmac and kek, or zero */
+    EVP_MAC_CTX *hmac;  /* extracted from the epoch key */
+    struct secret *kek; /* wraps object keys */
+    struct secret *key; /* the one in use */
+    struct secret *cache;
+    EVP_CIPHER_CTX *gcm;
 };
 
 struct name_hasher {
     EVP_MAC_CTX *hmac;
 };
 
-static uint8_t *key_of_epoch(const struct keyring *keyring, uint32_t epoch)
+void workspace_free(struct workspace *work)
 {
-    return secret_bytes(keyring->epoch_keys) + (size_t)(epoch - 1) * KEY_BYTES;
+    if (!work)
+        return;
+    EVP_MAC_CTX_free(work->hmac);
+    secret_free(work->kek);
+    secret_free(work->key);
+    secret_free(work->cache);
+    EVP_CIPHER_CTX_free(work->gcm);
+    free(work);
 }
+DEFINE_AUTO(struct workspace, workspace_free)
 
-static int unwrap_older_epochs(struct keyring *keyring, struct span older_keys)
+/* This and the other static functions below need the ring's lock. */
+static int ready_workspace(const struct keyring *keyring)
 {
-    for (uint32_t epoch = keyring->facts.epoch - 1; epoch > 0; epoch--) {
-        struct derivation from = {
-            .volume_id = keyring->facts.volume_id,
-            .input = span_of(key_of_epoch(keyring, epoch + 1), KEY_BYTES),
-            .label = LABEL_OLDER_EPOCH,
-        };
+    AUTO(workspace_free) struct workspace *work = NULL;
 
-        TRY(derive_and_unwrap(from, older_keys.data + (size_t)(epoch - 1) * WRAPPED_KEY_BYTES,
-                              key_of_epoch(keyring, epoch)));
-    }
-    return 0;
-}
-
-static int add_workspace(struct keyring *keyring)
-{
-    struct workspace *work = malloc(sizeof *work);
-
+    TRY(keyring_check(keyring));
+    if (keyring->work)
+        return 0;
+    work = malloc(sizeof *work);
     if (!work)
         return -ENOMEM;
     *work = (struct workspace){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .hmac = hmac_new(),
         .kek = secret_new(KEY_BYTES),
         .key = secret_new(KEY_BYTES),
+        .cache = secret_new(CACHED_KEYS * sizeof(struct cached_key)),
         .gcm = gcm_new(SUITE_AES256, NULL),
     };
-    keyring->work = work;
-    return work->hmac && work->kek && work->key && work->gcm ? 0 : -ENOMEM;
-}
-
-int keyring_from_epoch_key(const struct record *record, const struct secret *epoch_key,
-                           struct keyring **out)
-{
-    const struct record_summary *summary = &record->summary;
-    AUTO(keyring_free) struct keyring *keyring = calloc(1, sizeof *keyring);
-
-    if (!keyring)
+    if (!work->hmac || !work->kek || !work->key || !work->cache || !work->gcm)
         return -ENOMEM;
-    keyring->facts = (struct volume_facts){.suite = summary->suite, .epoch = summary->epoch};
-    memcpy(keyring->facts.volume_id, summary->volume_id, VOLUME_ID_BYTES);
-    memcpy(keyring->facts.root_id, summary->root_id, OBJECT_ID_BYTES);
-    keyring->epoch_keys = secret_new((size_t)summary->epoch * KEY_BYTES);
-    if (!keyring->epoch_keys)
-        return -ENOMEM;
-    memcpy(key_of_epoch(keyring, summary->epoch), secret_span(epoch_key).data, KEY_BYTES);
-    TRY(unwrap_older_epochs(keyring, record->older_keys));
-    TRY(add_workspace(keyring));
-    *out = TAKE(keyring);
+    ring_of(keyring)->work = TAKE(work);
     return 0;
 }
 
-void keyring_free(struct keyring *keyring)
-{
-    if (!keyring)
-        return;
-    if (keyring->work) {
-        EVP_MAC_CTX_free(keyring->work->hmac);
-        secret_free(keyring->work->kek);
-        secret_free(keyring->work->key);
-        EVP_CIPHER_CTX_free(keyring->work->gcm);
-        free(keyring->work);
-    }
-    secret_free(keyring->epoch_keys);
-    free(keyring);
-}
-
-struct volume_facts keyring_facts(const struct keyring *keyring)
-{
-    return keyring->facts;
-}
-
-/* This and the other static functions below need the workspace's lock. */
+/* keyring_catch_up has passed the epoch. */
 static int select_epoch(const struct keyring *keyring, uint32_t epoch)
 {
-    struct workspace *work = keyring->work;
+    const struct access *access = keyring->access;
+    struct workspace *work;
 
-    if (epoch == 0 || epoch > keyring->facts.epoch)
-        return -ENOKEY;
+    TRY(ready_workspace(keyring));
+    work = keyring->work;
     if (epoch == work->epoch)
         return 0;
     work->epoch = 0;
-    TRY(hkdf_extract(work->hmac, span_of(keyring->facts.volume_id, VOLUME_ID_BYTES),
-                     span_of(key_of_epoch(keyring, epoch), KEY_BYTES)));
+    TRY(hkdf_extract(work->hmac, span_of(access->record.summary.volume_id, VOLUME_ID_BYTES),
+                     access_epoch_key(access, epoch)));
     TRY(derive_more(work->hmac, LABEL_OBJECT_KEYS, (struct span){0}, secret_bytes(work->kek)));
     work->epoch = epoch;
     return 0;
 }
 
+static struct cached_key *cache_place(struct workspace *work, const uint8_t *wrapped)
+{
+    struct cached_key *cache = (void *)secret_bytes(work->cache);
+
+    return &cache[wrapped[0]];
+}
+
+static void cache_selected_key(struct workspace *work, const uint8_t *wrapped)
+{
+    struct cached_key *cached = cache_place(work, wrapped);
+
+    cached->epoch = work->epoch;
+    memcpy(cached->wrapped, wrapped, WRAPPED_KEY_BYTES);
+    memcpy(cached->key, secret_bytes(work->key), KEY_BYTES);
+}
+
 static int select_object_key(const struct keyring *keyring, uint32_t epoch, const uint8_t *wrapped)
 {
+    const struct cached_key *cached;
+    struct workspace *work;
+
+    TRY(ready_workspace(keyring));
+    work = keyring->work;
+    cached = cache_place(work, wrapped);
+    if (cached->epoch == epoch && memcmp(cached->wrapped, wrapped, WRAPPED_KEY_BYTES) == 0) {
+        memcpy(secret_bytes(work->key), cached->key, KEY_BYTES);
+        return 0;
+    }
     TRY(select_epoch(keyring, epoch));
-    return key_unwrap(secret_bytes(keyring->work->kek), wrapped, secret_bytes(keyring->work->key));
+    TRY(key_unwrap(secret_bytes(work->kek), wrapped, secret_bytes(work->key)));
+    cache_selected_key(work, wrapped);
+    return 0;
+}
+
+static int wrap_selected_key(struct workspace *work, uint8_t *wrapped)
+{
+    TRY(key_wrap(secret_bytes(work->kek), secret_bytes(work->key), wrapped));
+    cache_selected_key(work, wrapped);
+    return 0;
+}
+
+static int select_derived_key(const struct keyring *keyring, uint32_t epoch, const char *label,
+                              struct span context)
+{
+    TRY(select_epoch(keyring, epoch));
+    return derive_more(keyring->work->hmac, label, context, secret_bytes(keyring->work->key));
 }
 
 static int select_seal_key(const struct keyring *keyring, struct seal_scope scope)
 {
-    struct workspace *work = keyring->work;
     uint8_t buffer[OBJECT_ID_BYTES + 4];
     struct writer context = writer_of(buffer, sizeof buffer);
 
     writer_copy(&context, scope.object_id, OBJECT_ID_BYTES);
     writer_u32(&context, scope.era);
-    TRY(select_epoch(keyring, scope.epoch));
-    TRY(derive_more(work->hmac, scope.purpose == SEAL_HEADER ? LABEL_HEADER : LABEL_SPILL,
-                    writer_span(&context), secret_bytes(work->key)));
-    return gcm_set_key(work->gcm, secret_bytes(work->key));
+    TRY(select_derived_key(keyring, scope.epoch,
+                           scope.purpose == SEAL_HEADER ? LABEL_HEADER : LABEL_SPILL,
+                           writer_span(&context)));
+    return gcm_set_key(keyring->work->gcm, secret_bytes(keyring->work->key));
 }
 
 int keyring_new_key(const struct keyring *keyring, uint32_t epoch,
                     uint8_t wrapped[WRAPPED_KEY_BYTES])
 {
-    struct workspace *work = keyring->work;
-    WITH_LOCK(&work->lock);
+    TRY(keyring_catch_up(keyring, epoch));
 
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
     TRY(select_epoch(keyring, epoch));
-    TRY(random_fill(secret_bytes(work->key), KEY_BYTES));
-    return key_wrap(secret_bytes(work->kek), secret_bytes(work->key), wrapped);
+    TRY(random_fill(secret_bytes(keyring->work->key), KEY_BYTES));
+    return wrap_selected_key(keyring->work, wrapped);
+}
+
+int keyring_rewrap(const struct keyring *keyring, uint32_t epoch,
+                   const uint8_t wrapped[WRAPPED_KEY_BYTES], uint32_t new_epoch,
+                   uint8_t out[WRAPPED_KEY_BYTES])
+{
+    TRY(keyring_catch_up(keyring, epoch));
+    TRY(keyring_catch_up(keyring, new_epoch));
+
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
+    TRY(select_object_key(keyring, epoch, wrapped));
+    TRY(select_epoch(keyring, new_epoch));
+    return wrap_selected_key(keyring->work, out);
+}
+
+int keyring_authenticate(const struct keyring *keyring, uint32_t epoch, struct span message,
+                         uint8_t out[DIGEST_BYTES])
+{
+    TRY(keyring_catch_up(keyring, epoch));
+
+    SCRUB_STACK;
+    AUTO(EVP_MAC_CTX_free) EVP_MAC_CTX *hmac = hmac_new();
+    if (!hmac)
+        return -ENOMEM;
+
+    WITH_LOCK(&ring_of(keyring)->lock);
+    TRY(select_derived_key(keyring, epoch, LABEL_LEDGER, (struct span){0}));
+    TRY(hmac_set_key(hmac, secret_span(keyring->work->key)));
+    return hmac_of(hmac, message, out);
+}
+
+int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
+                     const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t step, struct secret **out)
+{
+    TRY(keyring_catch_up(keyring, epoch));
+    if (step)
+        TRY(keyring_catch_up(keyring, epoch + step));
+
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
+    TRY(select_object_key(keyring, epoch, wrapped));
+    if (step)
+        TRY(select_derived_key(keyring, epoch + step, LABEL_LATER_DATA_KEY,
+                               secret_span(keyring->work->key)));
+    *out = secret_copy(secret_span(keyring->work->key));
+    return *out ? 0 : -ENOMEM;
 }
 
 int keyring_block_cipher(const struct keyring *keyring, uint32_t epoch,
                          const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t key_index,
                          struct block_cipher **out)
 {
-    WITH_LOCK(&keyring->work->lock);
+    TRY(keyring_catch_up(keyring, epoch));
 
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
     TRY(select_object_key(keyring, epoch, wrapped));
-    return block_cipher_new(keyring->facts.suite, keyring->work->key, key_index, out);
+    return block_cipher_new(keyring->access->record.summary.suite, keyring->work->key, key_index,
+                            out);
 }
 
 int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
@@ -172,8 +227,10 @@ int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
     hasher->hmac = hmac_new();
     if (!hasher->hmac)
         return -ENOMEM;
+    TRY(keyring_catch_up(keyring, epoch));
 
-    WITH_LOCK(&keyring->work->lock);
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
     TRY(select_object_key(keyring, epoch, wrapped));
     TRY(hmac_set_key(hasher->hmac, secret_span(keyring->work->key)));
     *out = TAKE(hasher);
@@ -203,8 +260,10 @@ int keyring_seal(const struct keyring *keyring, struct seal_scope scope, struct 
     uint8_t *ciphertext = sealed + NONCE_BYTES;
 
     TRY(random_fill(sealed, NONCE_BYTES));
+    TRY(keyring_catch_up(keyring, scope.epoch));
 
-    WITH_LOCK(&keyring->work->lock);
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
     TRY(select_seal_key(keyring, scope));
     return gcm_seal(keyring->work->gcm, sealed, associated, plain, ciphertext,
                     ciphertext + plain.size);
@@ -214,18 +273,17 @@ int keyring_open(const struct keyring *keyring, struct seal_scope scope, struct 
                  struct span sealed, uint8_t *plain)
 {
     struct span ciphertext;
-    int result;
 
     if (sealed.size < SEAL_OVERHEAD_BYTES)
         return -EBADMSG;
     ciphertext = span_of(sealed.data + NONCE_BYTES, sealed.size - SEAL_OVERHEAD_BYTES);
-
-    WITH_LOCK(&keyring->work->lock);
-    result = select_seal_key(keyring, scope);
-    if (result == 0)
-        return gcm_open(keyring->work->gcm, sealed.data, associated, ciphertext,
-                        ciphertext.data + ciphertext.size, plain);
     if (ciphertext.size)
         memset(plain, 0, ciphertext.size);
-    return result;
+    TRY(keyring_catch_up(keyring, scope.epoch));
+
+    SCRUB_STACK;
+    WITH_LOCK(&ring_of(keyring)->lock);
+    TRY(select_seal_key(keyring, scope));
+    return gcm_open(keyring->work->gcm, sealed.data, associated, ciphertext,
+                    ciphertext.data + ciphertext.size, plain);
 }

@@ -1,10 +1,14 @@
 /*
  * The keys of an unlocked volume. Callers handle object keys only in wrapped form.
- * Thread-safe. An epoch whose key the ring lacks gives -ENOKEY; failed authentication, -EBADMSG.
+ * Thread-safe, also while the ring takes up a newer record or is locked.
+ *
+ * Whatever needs a key fails as keyring_check does, and with -EBADMSG if authentication fails or
+ * the epoch does not exist. For an epoch newer than the ring's it first calls keyring_catch_up.
  */
 #pragma once
 
 #include "keymgmt/block.h"
+#include "keymgmt/record.h"
 
 struct keyring;
 
@@ -12,7 +16,10 @@ struct volume_facts {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint8_t root_id[OBJECT_ID_BYTES];
     enum suite suite;
+    /* These rise when the ring takes up a record. */
+    uint64_t serial;
     uint32_t epoch; /* the current one; the first is 1 */
+    uint32_t min_epoch;
 };
 
 /* What making a volume yields. The caller frees all three. */
@@ -23,28 +30,69 @@ struct new_volume {
     size_t record_size;
 };
 
-/* Makes keys, ids and the first record, whose passphrase slot is named after the principal. */
+/* Makes keys, ids and the first record, whose first slot is named after the principal. */
 MUST_CHECK int keyring_create(enum suite suite, const char *principal,
-                              const struct secret *passphrase, struct new_volume *out,
+                              const struct secret *credential, struct new_volume *out,
                               struct fault *fault);
 void new_volume_clear(struct new_volume *made);
 
 /*
- * Verifies a record that came from the server, and opens it with a passphrase or a recovery key,
- * as typed. The principal's own slots are tried first.
+ * Verifies a record that came from the server, and opens it with a credential (passphrase.h). The
+ * principal, which may be NULL, says whose passphrase slots to try first.
  */
 MUST_CHECK int keyring_unlock(struct span record, const char *principal,
-                              const struct secret *passphrase, struct keyring **out,
+                              const struct secret *credential, struct keyring **out,
                               struct fault *fault);
 void keyring_free(struct keyring *keyring);
 DEFINE_AUTO(struct keyring, keyring_free)
 
+/* These two work while it is locked too. */
 struct volume_facts keyring_facts(const struct keyring *keyring);
+struct record_summary keyring_summary(const struct keyring *keyring);
+/* Zero, -ENOKEY while it is locked, or -EKEYREVOKED once its slot has gone. Takes no lock. */
+MUST_CHECK int keyring_check(const struct keyring *keyring);
+
+/* Wipes every key. Block ciphers and name hashers keep theirs until they are freed. */
+void keyring_lock(struct keyring *keyring);
+/* keyring_unlock into a ring that exists, from its record or a later one. A failure is harmless. */
+MUST_CHECK int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
+                              const struct secret *credential, struct fault *fault);
+
+/*
+ * Takes up a later record, and ignores an earlier one. -EBADMSG unless it descends from the ring's.
+ * If the ring's slot is gone, it wipes every key and returns -EKEYREVOKED.
+ */
+MUST_CHECK int keyring_update(struct keyring *keyring, struct span record);
+
+/* Puts a result of record_verify or keyring_update into words, unless it is zero. */
+MUST_CHECK int record_explain(int result, struct fault *fault);
+
+/* Fetches the record for keyring_update. Set it before threads use the ring. */
+typedef int keyring_refresher(struct keyring *keyring, void *context);
+void keyring_set_refresher(struct keyring *keyring, keyring_refresher *refresh, void *context);
+/* Calls the refresher, which blocks, unless the ring has this epoch. -EBADMSG if there is none. */
+MUST_CHECK int keyring_catch_up(const struct keyring *keyring, uint32_t epoch);
+
+/* Whether the ring knew at that time (clock.h) that the epoch was retired. */
+bool keyring_was_retired(const struct keyring *keyring, uint32_t epoch, int64_t when_ns);
 
 /* Draws a random 32-byte key and wraps it under the epoch. */
 MUST_CHECK int keyring_new_key(const struct keyring *keyring, uint32_t epoch,
                                uint8_t wrapped[WRAPPED_KEY_BYTES]);
 
+/* The same key under another epoch. out may be wrapped. */
+MUST_CHECK int keyring_rewrap(const struct keyring *keyring, uint32_t epoch,
+                              const uint8_t wrapped[WRAPPED_KEY_BYTES], uint32_t new_epoch,
+                              uint8_t out[WRAPPED_KEY_BYTES]);
+
+/* HMAC-SHA-256 of an exported ledger, under a key of the epoch. Compare it in constant time. */
+MUST_CHECK int keyring_authenticate(const struct keyring *keyring, uint32_t epoch,
+                                    struct span message, uint8_t out[DIGEST_BYTES]);
+
+/* A copy of an object's data key. With a step, the key that follows from it in epoch + step. */
+MUST_CHECK int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
+                                const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t step,
+                                struct secret **out);
 MUST_CHECK int keyring_block_cipher(const struct keyring *keyring, uint32_t epoch,
                                     const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t key_index,
                                     struct block_cipher **out);

@@ -226,7 +226,7 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     const uint8_t *id = record.summary.volume_id;
     uint8_t message[22 + VOLUME_ID_BYTES + 2 + PUBLIC_KEY_BYTES] = "rtnfs admin successor";
     uint8_t successor[PUBLIC_KEY_BYTES + SIGNATURE_BYTES];
-    uint8_t older[WRAPPED_KEY_BYTES];
+    struct past_epoch past = {0};
     uint8_t wrapped[WRAPPED_KEY_BYTES];
     struct fault fault;
 
@@ -243,16 +243,16 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     memcpy(message + 56, successor, PUBLIC_KEY_BYTES);
     assert_ok(ed25519_sign(first, span_of(message, sizeof message), successor + PUBLIC_KEY_BYTES));
     assert_ok(derive_and_wrap((struct derivation){id, secret_span(second), LABEL_OLDER_EPOCH, {0}},
-                              secret_bytes(first), older));
+                              secret_bytes(first), past.key));
     assert_ok(slot_grant(&slot, id, second, NULL));
     record.successors = span_of(successor, sizeof successor);
-    record.older_keys = span_of(older, sizeof older);
+    record.past = &past;
     record.summary.epoch = 2;
     after = unlock(sign(&record, second), NULL, OTHER_RECOVERY_KEY, &fault);
     assert_int_equal(keyring_name_hasher(after, 2, wrapped, &hasher), -EBADMSG);
     assert_ok(keyring_name_hasher(after, 1, wrapped, &hasher));
-    assert_int_equal(keyring_new_key(before, 2, wrapped), -ENOKEY);
-    assert_int_equal(keyring_new_key(before, 0, wrapped), -ENOKEY);
+    assert_int_equal(keyring_new_key(before, 2, wrapped), -EBADMSG);
+    assert_int_equal(keyring_new_key(before, 0, wrapped), -EBADMSG);
 
     assert_refused(sign(&record, first), OTHER_RECOVERY_KEY, FAULT_INTEGRITY, "forged");
     assert_ok(ed25519_sign(second, span_of(message, sizeof message), successor + PUBLIC_KEY_BYTES));
@@ -277,8 +277,7 @@ static void a_seal_opens_only_in_its_own_scope(void **state)
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         assert_ok(keyring_open(made.keyring, scope, clear, sealed, plain));
         assert_memory_equal(plain, "mode", 4);
-        assert_int_equal(keyring_open(made.keyring, others[i], clear, sealed, plain),
-                         others[i].epoch == 1 ? -EBADMSG : -ENOKEY);
+        assert_int_equal(keyring_open(made.keyring, others[i], clear, sealed, plain), -EBADMSG);
         assert_true(bytes_are_zero(plain, sizeof plain));
     }
     assert_int_equal(keyring_open(made.keyring, scope, span_of_text(""), sealed, plain), -EBADMSG);

@@ -1,7 +1,9 @@
 #include "keymgmt/passphrase.h"
 
 #include "common/files.h"
+#include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/identity.h"
 #include "keymgmt/prompt.h"
 #include "keymgmt/recovery.h"
 
@@ -10,18 +12,20 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistr.h>
 
 enum {
-    PASSPHRASE_BYTES_MAX = 2048, /* in UTF-8; a terminal cuts a line off at 4,095 */
-    INPUT_BYTES_MAX = 8192,      /* leaves room for UTF-16 and line ends */
+    PASSPHRASE_BYTES_MAX = 2048,            /* in UTF-8; a terminal cuts a line off at 4,095 */
+    INPUT_BYTES_MAX = CREDENTIAL_BYTES_MAX, /* leaves room for UTF-16 and line ends */
 };
 
 static int refuse_length(const char *origin, struct fault *fault)
 {
-    return FAIL(fault, FAULT_USAGE, "%s is too long; a passphrase has at most %d bytes", origin,
-                PASSPHRASE_BYTES_MAX);
+    return FAIL(fault, FAULT_USAGE,
+                "%s is too long; a passphrase has at most %d bytes, and an identity file %d",
+                origin, PASSPHRASE_BYTES_MAX, CREDENTIAL_BYTES_MAX);
 }
 
 static int out_of_memory(struct fault *fault)
@@ -81,8 +85,20 @@ static struct span without_blank_lines(struct span text)
     return span_of(text.data + start, end - start);
 }
 
+static int extract_identity(struct span text, const char *origin, struct secret **out,
+                            struct fault *fault)
+{
+    AUTO_SECRET struct secret *keys = NULL;
+
+    if (text.size > CREDENTIAL_BYTES_MAX)
+        return refuse_length(origin, fault);
+    TRY(identity_parse(text, origin, &keys, fault));
+    *out = secret_copy(text);
+    return *out ? 0 : out_of_memory(fault);
+}
+
 /* Guesses at nothing: a passphrase that was misread when it was set locks its owner out. */
-static int extract(struct secret *input, const char *origin, struct secret **out,
+static int extract(struct secret *input, const char *origin, bool is_identity, struct secret **out,
                    struct fault *fault)
 {
     AUTO_SECRET struct secret *converted = NULL;
@@ -90,7 +106,10 @@ static int extract(struct secret *input, const char *origin, struct secret **out
 
     if (is_utf16(secret_span(input)))
         converted = utf8_of_utf16(input);
-    text = without_blank_lines(text_without_bom(secret_span(converted ? converted : input)));
+    text = text_without_bom(secret_span(converted ? converted : input));
+    if (is_identity || identity_resembles(text))
+        return extract_identity(text, origin, out, fault);
+    text = without_blank_lines(text);
     if (text.size == 0)
         return FAIL(fault, FAULT_USAGE, "%s is empty; give a passphrase or recovery key", origin);
     if (u8_check(text.data, text.size) || memchr(text.data, '\0', text.size))
@@ -119,16 +138,22 @@ static int read_input(int fd, struct secret *input, const char *origin, struct f
     return 0;
 }
 
-static int from_file(const char *path, struct secret *input, struct secret **out,
+static int from_file(const char *path, bool is_identity, struct secret *input, struct secret **out,
                      struct fault *fault)
 {
     char origin[512];
     AUTO_CLOSE int fd = -1;
+    struct stat status;
 
-    (void)snprintf(origin, sizeof origin, "passphrase file '%.480s'", path);
+    (void)snprintf(origin, sizeof origin, "%s file '%.480s'",
+                   is_identity ? "identity" : "passphrase", path);
     fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     TRY(read_input(fd, input, origin, fault));
-    return extract(input, origin, out, fault);
+    TRY(extract(input, origin, is_identity, out, fault));
+    if (identity_resembles(secret_span(*out)) && fstat(fd, &status) == 0 &&
+        S_ISREG(status.st_mode) && (status.st_mode & (S_IRGRP | S_IROTH)))
+        log_warning("warning: others can read %s; run chmod 600 on it", origin);
+    return 0;
 }
 
 static int spawn_shell(const char *command, int output, pid_t *child)
@@ -185,7 +210,7 @@ static int from_command(const char *command, struct secret *input, struct secret
                     "the --extpass command failed with %s %d; run it alone to see why",
                     WIFEXITED(status) ? "exit code" : "signal",
                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
-    return extract(input, origin, out, fault);
+    return extract(input, origin, false, out, fault);
 }
 
 static int from_terminal(const char *question, struct secret **out, struct fault *fault)
@@ -202,7 +227,7 @@ static int from_terminal(const char *question, struct secret **out, struct fault
     if (result < 0)
         return FAIL(fault, FAULT_USAGE,
                     "no terminal to ask for the passphrase on; use --passfile or --extpass");
-    return extract(input, origin, out, fault);
+    return extract(input, origin, false, out, fault);
 }
 
 static int from_terminal_twice(struct secret **out, struct fault *fault)
@@ -218,17 +243,29 @@ static int from_terminal_twice(struct secret **out, struct fault *fault)
     return 0;
 }
 
+int passphrase_check_source(struct passphrase_source source, struct fault *fault)
+{
+    if ((source.file != NULL) + (source.command != NULL) + (source.identity != NULL) < 2)
+        return 0;
+    return FAIL(fault, FAULT_USAGE, "both %s and %s are given; choose one",
+                source.file ? "--passfile" : "--extpass",
+                source.identity ? "--identity" : "--extpass");
+}
+
 int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
                     struct fault *fault)
 {
+    SCRUB_DEEP_STACK;
     AUTO_SECRET struct secret *input = NULL;
 
-    if (!source.file && !source.command)
+    TRY(passphrase_check_source(source, fault));
+    if (!source.file && !source.command && !source.identity)
         return is_new ? from_terminal_twice(out, fault)
                       : from_terminal("Passphrase or recovery key: ", out, fault);
     input = secret_new(INPUT_BYTES_MAX);
     if (!input)
         return out_of_memory(fault);
-    return source.file ? from_file(source.file, input, out, fault)
-                       : from_command(source.command, input, out, fault);
+    if (source.command)
+        return from_command(source.command, input, out, fault);
+    return from_file(source.file ? source.file : source.identity, !source.file, input, out, fault);
 }

@@ -1,14 +1,36 @@
-/* Getting a passphrase or recovery key from a person. These block. */
+/*
+ * Getting a credential from a person. These block.
+ *
+ * A credential is text: a passphrase, a recovery key, or age identities, one to a line.
+ */
 #pragma once
 
 #include "keymgmt/secret.h"
 
-/* With neither set, the terminal is asked. With either, standard input is never read. */
-struct passphrase_source {
-    const char *file;    /* --passfile */
-    const char *command; /* --extpass, run by the shell */
+enum {
+    CREDENTIAL_BYTES_MAX = 8192
 };
 
+/* At most one is set. With none, the terminal is asked. Otherwise standard input is never read. */
+struct passphrase_source {
+    const char *file;     /* --passfile */
+    const char *command;  /* --extpass, run by the shell */
+    const char *identity; /* --identity */
+};
+
+/* Rows for a command's table of options. */
+#define CREDENTIAL_OPTIONS(source)                                                                 \
+    {"passfile", .value = "FILE", .text = &(source)->file,                                         \
+     .help = "read the passphrase or recovery key from this file"},                                \
+        {"extpass", .value = "COMMAND", .text = &(source)->command,                                \
+         .help = "read it, or an identity, from this shell command's output"},                     \
+    {                                                                                              \
+        "identity", .value = "FILE", .text = &(source)->identity,                                  \
+                    .help = "use this age identity file"                                           \
+    }
+
+/* Refuses a source with several set. */
+MUST_CHECK int passphrase_check_source(struct passphrase_source source, struct fault *fault);
 /* A prompt asks twice when is_new is set. */
 MUST_CHECK int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
                                struct fault *fault);

@@ -11,7 +11,6 @@
 
 enum {
     VERSION = 1,
-    SUCCESSOR_BYTES = PUBLIC_KEY_BYTES + SIGNATURE_BYTES,
     SLOT_FLAG_ADMIN = 1,
 };
 
@@ -32,25 +31,62 @@ static int check_signature(const uint8_t *signer, struct span message, const uin
     return -EBADMSG;
 }
 
-/* Follows the chain from the key that the volume id names to the one that signs today. */
-static int find_current_admin(const struct record *record, const uint8_t **out)
+void record_encode_succession(const uint8_t *volume_id, size_t position, const uint8_t *successor,
+                              struct writer *out)
 {
-    const uint8_t *admin = record->first_admin;
+    writer_copy(out, SUCCESSOR_LABEL, sizeof SUCCESSOR_LABEL);
+    writer_copy(out, volume_id, VOLUME_ID_BYTES);
+    writer_u16(out, position);
+    writer_copy(out, successor, PUBLIC_KEY_BYTES);
+}
 
-    for (size_t i = 0; i < record->successors.size / SUCCESSOR_BYTES; i++) {
-        const uint8_t *successor = record->successors.data + i * SUCCESSOR_BYTES;
+static const uint8_t *admin_at(const struct record *record, size_t position)
+{
+    return position ? record->successors.data + (position - 1) * SUCCESSOR_BYTES
+                    : record->first_admin;
+}
+
+/* Follows the chain from the key that the volume id names to the one that signs today. */
+static int check_chain(const struct record *record)
+{
+    for (size_t i = 1; i < record->summary.admins; i++) {
         uint8_t buffer[sizeof SUCCESSOR_LABEL + VOLUME_ID_BYTES + 2 + PUBLIC_KEY_BYTES];
         struct writer message = writer_of(buffer, sizeof buffer);
 
-        writer_copy(&message, SUCCESSOR_LABEL, sizeof SUCCESSOR_LABEL);
-        writer_copy(&message, record->summary.volume_id, VOLUME_ID_BYTES);
-        writer_u16(&message, i + 1);
-        writer_copy(&message, successor, PUBLIC_KEY_BYTES);
-        TRY(check_signature(admin, writer_span(&message), successor + PUBLIC_KEY_BYTES));
-        admin = successor;
+        record_encode_succession(record->summary.volume_id, i, admin_at(record, i), &message);
+        TRY(check_signature(admin_at(record, i - 1), writer_span(&message),
+                            admin_at(record, i) + PUBLIC_KEY_BYTES));
     }
-    *out = admin;
     return 0;
+}
+
+static void encode_past_epoch(const struct past_epoch *past, struct writer *out)
+{
+    writer_copy(out, past->key, WRAPPED_KEY_BYTES);
+    writer_name(out, past->name);
+    writer_name(out, past->principal);
+    writer_copy(out, past->public_key, PUBLIC_KEY_BYTES);
+    writer_u8(out, past->has_heir);
+    if (!past->has_heir)
+        return;
+    writer_copy(out, past->heir, PUBLIC_KEY_BYTES);
+    writer_copy(out, past->private_key, WRAPPED_KEY_BYTES);
+}
+
+static int decode_past_epoch(struct reader *in, struct past_epoch *past)
+{
+    uint8_t heirs;
+
+    TRY(reader_copy(in, past->key, WRAPPED_KEY_BYTES));
+    TRY(reader_name(in, past->name));
+    TRY(reader_name(in, past->principal));
+    TRY(reader_copy(in, past->public_key, PUBLIC_KEY_BYTES));
+    TRY(reader_u8(in, &heirs));
+    if (heirs != 1)
+        return heirs ? -EBADMSG : 0;
+    past->has_heir = true;
+    TRY(reader_copy(in, past->heir, PUBLIC_KEY_BYTES));
+    return reader_copy(in, past->private_key, WRAPPED_KEY_BYTES);
 }
 
 static void encode_slot(const struct record_slot *slot, struct writer *out)
@@ -99,7 +135,8 @@ void record_encode_signed(const struct record *record, struct writer *out)
     writer_u16(out, 1 + record->successors.size / SUCCESSOR_BYTES);
     writer_copy(out, record->first_admin, PUBLIC_KEY_BYTES);
     writer_copy(out, record->successors.data, record->successors.size);
-    writer_copy(out, record->older_keys.data, record->older_keys.size);
+    for (size_t i = 0; i + 1 < record->summary.epoch; i++)
+        encode_past_epoch(&record->past[i], out);
     writer_u16(out, record->slot_count);
     for (size_t i = 0; i < record->slot_count; i++)
         encode_slot(&record->slots[i], out);
@@ -147,13 +184,18 @@ static int decode_count(struct reader *in, size_t max, size_t *out)
 
 static int decode_keys(struct reader *in, struct record *record)
 {
-    size_t older_epochs = record->summary.epoch - 1;
     size_t count;
 
     TRY(decode_count(in, RECORD_ADMINS_MAX, &count));
     TRY(reader_copy(in, record->first_admin, PUBLIC_KEY_BYTES));
     TRY(reader_span(in, (count - 1) * SUCCESSOR_BYTES, &record->successors));
-    TRY(reader_span(in, older_epochs * WRAPPED_KEY_BYTES, &record->older_keys));
+    record->summary.admins = count;
+    memcpy(record->summary.admin_key, admin_at(record, count - 1), PUBLIC_KEY_BYTES);
+    record->past = calloc(record->summary.epoch, sizeof *record->past);
+    if (!record->past)
+        return -ENOMEM;
+    for (size_t i = 0; i + 1 < record->summary.epoch; i++)
+        TRY(decode_past_epoch(in, &record->past[i]));
     TRY(decode_count(in, RECORD_SLOTS_MAX, &count));
     record->slots = calloc(count, sizeof *record->slots);
     if (!record->slots)
@@ -189,7 +231,6 @@ int record_decode(struct span stored, struct record *out)
     struct reader in = reader_of(stored);
     struct span signed_part;
     struct span signature;
-    const uint8_t *admin;
 
     if (stored.size > RECORD_BYTES_MAX)
         return -EBADMSG;
@@ -201,17 +242,19 @@ int record_decode(struct span stored, struct record *out)
     TRY(decode_unsigned(&in, &record));
 
     TRY(digest_of(span_of(record.first_admin, PUBLIC_KEY_BYTES), record.summary.volume_id));
-    TRY(find_current_admin(&record, &admin));
-    TRY(check_signature(admin, signed_part, signature.data));
+    TRY(digest_of(signed_part, record.summary.digest));
+    TRY(check_chain(&record));
+    TRY(check_signature(record.summary.admin_key, signed_part, signature.data));
     if (record.summary.suite != SUITE_AES256 && record.summary.suite != SUITE_AES128)
         return -EPROTONOSUPPORT;
     *out = record;
-    record.slots = NULL;
+    record = (struct record){0};
     return 0;
 }
 
 void record_clear(struct record *record)
 {
+    free(record->past);
     free(record->slots);
     *record = (struct record){0};
 }
@@ -223,4 +266,47 @@ int record_verify(struct span stored, struct record_summary *out)
     TRY(record_decode(stored, &record));
     *out = record.summary;
     return 0;
+}
+
+struct record_slot *record_slot_named(const struct record *record, const char *name)
+{
+    for (size_t i = 0; i < record->slot_count; i++)
+        if (strcmp(record->slots[i].name, name) == 0)
+            return &record->slots[i];
+    return NULL;
+}
+
+struct record_slot *record_slot_with(const struct record *record, const uint8_t *public_key)
+{
+    for (size_t i = 0; i < record->slot_count; i++)
+        if (memcmp(record->slots[i].public_key, public_key, PUBLIC_KEY_BYTES) == 0)
+            return &record->slots[i];
+    return NULL;
+}
+
+const struct past_epoch *record_former_slot(const struct record *record, const uint8_t *public_key)
+{
+    for (size_t i = record->summary.epoch - 1; i > 0; i--)
+        if (memcmp(record->past[i - 1].public_key, public_key, PUBLIC_KEY_BYTES) == 0)
+            return &record->past[i - 1];
+    return NULL;
+}
+
+bool record_has_admin(const struct record *record, uint16_t admins, const uint8_t *admin_key)
+{
+    return admins > 0 && admins <= record->summary.admins &&
+           memcmp(admin_at(record, admins - 1), admin_key, PUBLIC_KEY_BYTES) == 0;
+}
+
+bool record_descends(const struct record *record, const struct record_summary *earlier)
+{
+    const struct record_summary *later = &record->summary;
+
+    if (later->serial <= earlier->serial)
+        return memcmp(later->digest, earlier->digest, DIGEST_BYTES) == 0;
+    return memcmp(later->volume_id, earlier->volume_id, VOLUME_ID_BYTES) == 0 &&
+           memcmp(later->root_id, earlier->root_id, OBJECT_ID_BYTES) == 0 &&
+           later->suite == earlier->suite && later->epoch >= earlier->epoch &&
+           later->min_epoch >= earlier->min_epoch &&
+           record_has_admin(record, earlier->admins, earlier->admin_key);
 }

@@ -5,7 +5,8 @@
 #include "format/sizes.h"
 
 enum {
-    RECORD_BYTES_MAX = 720000
+    RECORD_BYTES_MAX = 720000,
+    PUBLIC_KEY_BYTES = 32, /* Ed25519 and X25519 alike */
 };
 
 struct record_summary {
@@ -15,6 +16,9 @@ struct record_summary {
     uint8_t suite;
     uint32_t epoch;
     uint32_t min_epoch;
+    uint16_t admins;                     /* the length of the chain of admin keys */
+    uint8_t admin_key[PUBLIC_KEY_BYTES]; /* its last */
+    uint8_t digest[DIGEST_BYTES];        /* of the signed part */
 };
 
 /*
@@ -26,18 +30,23 @@ MUST_CHECK int record_verify(struct span stored, struct record_summary *out);
 /* The whole record, for those who make and open one. docs/keys.md gives the bytes. */
 
 enum {
-    PUBLIC_KEY_BYTES = 32, /* Ed25519 and X25519 alike */
     SIGNATURE_BYTES = 64,
+    SUCCESSOR_BYTES = PUBLIC_KEY_BYTES + SIGNATURE_BYTES,
+    RECORD_PREFIX_BYTES = 51, /* as far as the minimum epoch; differs with every serial */
     RECORD_ADMINS_MAX = 1024,
     RECORD_EPOCHS_MAX = 8192,
     RECORD_SLOTS_MAX = 2048,
     SLOT_PROTECTED_BYTES_MAX = 256,
 };
 
+/* No user's name has an '@' in it. */
+#define RECOVERY_SLOT_NAME "@recovery"
+
 /* What guards a slot's private key. Readers pass over kinds that they do not know. */
 enum slot_kind {
     SLOT_PASSPHRASE = 1,
     SLOT_RECOVERY = 2,
+    SLOT_IDENTITY = 3, /* its holder keeps the private key */
 };
 
 struct record_slot {
@@ -55,12 +64,23 @@ struct record_slot {
     size_t protected_size;
 };
 
+/* Every epoch ends because one slot was removed or given a new key pair. */
+struct past_epoch {
+    uint8_t key[WRAPPED_KEY_BYTES]; /* under the next epoch's */
+    char name[256];
+    char principal[256];
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+    bool has_heir;
+    uint8_t heir[PUBLIC_KEY_BYTES];
+    uint8_t private_key[WRAPPED_KEY_BYTES]; /* under the heir's */
+};
+
 struct record {
     struct record_summary summary;
     uint32_t optional_features;
     uint8_t first_admin[PUBLIC_KEY_BYTES];
-    struct span successors; /* for each later admin key: it, and its predecessor's signature */
-    struct span older_keys; /* for each earlier epoch: its key, wrapped under the next one's */
+    struct span successors;  /* for each later admin key: it, and its predecessor's signature */
+    struct past_epoch *past; /* from epoch 1 up to the one before the current */
     struct record_slot *slots;
     size_t slot_count;
 };
@@ -68,6 +88,20 @@ struct record {
 /* Checks all that record_verify does. *out borrows from stored, and needs record_clear. */
 MUST_CHECK int record_decode(struct span stored, struct record *out);
 void record_clear(struct record *record);
+
+/* These give NULL if there is none. The last gives the latest. */
+struct record_slot *record_slot_named(const struct record *record, const char *name);
+struct record_slot *record_slot_with(const struct record *record, const uint8_t *public_key);
+const struct past_epoch *record_former_slot(const struct record *record, const uint8_t *public_key);
+
+/* Whether the record's chain of admin keys continues one of this length and last key. */
+bool record_has_admin(const struct record *record, uint16_t admins, const uint8_t *admin_key);
+/* Whether it has the earlier one's signed part, or admins can have made it from that. */
+bool record_descends(const struct record *record, const struct record_summary *earlier);
+
+/* What an admin key signs to name the one at this position, from 1, of the chain. */
+void record_encode_succession(const uint8_t *volume_id, size_t position, const uint8_t *successor,
+                              struct writer *out);
 
 /* A record is its signed part, the signature of that, and its unsigned part. */
 void record_encode_signed(const struct record *record, struct writer *out);

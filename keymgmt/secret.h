@@ -24,3 +24,10 @@ struct span secret_span(const struct secret *secret);
 void secret_shorten(struct secret *secret, size_t size);
 /* In constant time. */
 bool secret_equal(const struct secret *a, const struct secret *b);
+
+/* Libraries leave keys in dead stack frames. These wipe below the caller's as its scope ends. */
+#define SCRUB_STACK SCOPED(secret_scrub_stack) __attribute__((unused)) size_t scrub_bytes_ = 4096
+/* For public-key and passphrase work. */
+#define SCRUB_DEEP_STACK                                                                           \
+    SCOPED(secret_scrub_stack) __attribute__((unused)) size_t scrub_bytes_ = 32768
+void secret_scrub_stack(const size_t *bytes);

@@ -29,6 +29,8 @@ int slot_protect(struct record_slot *slot, const uint8_t *volume_id,
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 
     TRY(x25519_public(private_key, slot->public_key));
+    if (slot->kind == SLOT_IDENTITY)
+        return 0;
     if (slot->kind == SLOT_PASSPHRASE) {
         struct stretch stretch;
 
@@ -106,18 +108,50 @@ int slot_grant(struct record_slot *slot, const uint8_t *volume_id, const struct 
     return slot->admin ? derive_and_wrap(from, secret_span(admin_key).data, slot->admin_key) : 0;
 }
 
+static int open_grant(const struct record_slot *slot, const uint8_t *volume_id,
+                      const struct secret *private_key, bool is_admin_key, struct secret **out)
+{
+    AUTO_SECRET struct secret *shared = NULL;
+    uint8_t context[2 * PUBLIC_KEY_BYTES];
+    struct derivation from;
+
+    TRY(x25519_shared(private_key, slot->ephemeral_key, &shared));
+    from = from_agreement(slot, volume_id, shared, context);
+    if (is_admin_key)
+        from.label = LABEL_SLOT_ADMIN_KEY;
+    return derive_and_open(from, is_admin_key ? slot->admin_key : slot->epoch_key, out);
+}
+
 int slot_epoch_key(const struct record_slot *slot, const uint8_t *volume_id,
                    const struct secret *private_key, struct secret **out)
 {
-    AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
-    AUTO_SECRET struct secret *shared = NULL;
-    uint8_t context[2 * PUBLIC_KEY_BYTES];
+    return open_grant(slot, volume_id, private_key, false, out);
+}
 
-    if (!key)
-        return -ENOMEM;
-    TRY(x25519_shared(private_key, slot->ephemeral_key, &shared));
-    TRY(derive_and_unwrap(from_agreement(slot, volume_id, shared, context), slot->epoch_key,
-                          secret_bytes(key)));
-    *out = TAKE(key);
-    return 0;
+int slot_admin_key(const struct record_slot *slot, const uint8_t *volume_id,
+                   const struct secret *private_key, struct secret **out)
+{
+    return open_grant(slot, volume_id, private_key, true, out);
+}
+
+static struct derivation from_heir(const struct past_epoch *past, const uint8_t *volume_id,
+                                   const struct secret *heir_key)
+{
+    return (struct derivation){volume_id, secret_span(heir_key), LABEL_FORMER_KEY,
+                               span_of(past->public_key, PUBLIC_KEY_BYTES)};
+}
+
+int slot_bequeath(struct past_epoch *past, const uint8_t *volume_id,
+                  const struct secret *private_key, const struct secret *heir_key)
+{
+    past->has_heir = true;
+    TRY(x25519_public(heir_key, past->heir));
+    return derive_and_wrap(from_heir(past, volume_id, heir_key), secret_span(private_key).data,
+                           past->private_key);
+}
+
+int slot_inherit(const struct past_epoch *past, const uint8_t *volume_id,
+                 const struct secret *heir_key, struct secret **private_key)
+{
+    return derive_and_open(from_heir(past, volume_id, heir_key), past->private_key, private_key);
 }

@@ -68,6 +68,7 @@ static int map_work_area(uint8_t **memory, size_t size)
         munmap(area, size);
         return ARGON2_MEMORY_ALLOCATION_ERROR;
     }
+    (void)madvise(area, size, MADV_HUGEPAGE); /* only saves time */
     *memory = area;
     return ARGON2_OK;
 }

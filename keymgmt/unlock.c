@@ -1,6 +1,8 @@
 /* Finds the slot that a person's secret opens. */
-#include "keymgmt/epochs.h"
+#include "keymgmt/curve.h"
+#include "keymgmt/identity.h"
 #include "keymgmt/recovery.h"
+#include "keymgmt/ring.h"
 #include "keymgmt/slot.h"
 
 #include <ctype.h>
@@ -12,32 +14,30 @@ enum {
 };
 
 struct search {
-    const struct record *record;
+    struct access *access;
     const char *principal;
-    struct keyring *found;
     const struct record_slot *damaged;
     bool gave_up;
 };
 
-static int open_slot(const struct record *record, const struct record_slot *slot,
-                     const struct secret *guard, struct keyring **out)
+static int open_slot(struct access *access, const struct record_slot *slot,
+                     const struct secret *guard)
 {
     AUTO_SECRET struct secret *private_key = NULL;
-    AUTO_SECRET struct secret *epoch_key = NULL;
 
-    TRY(slot_unprotect(slot, record->summary.volume_id, guard, &private_key));
-    TRY(slot_epoch_key(slot, record->summary.volume_id, private_key, &epoch_key));
-    return keyring_from_epoch_key(record, epoch_key, out);
+    TRY(slot_unprotect(slot, access->record.summary.volume_id, guard, &private_key));
+    return access_open(access, private_key);
 }
 
 /* Goes round the slots twice: for the principal's own, then for the others. */
 static int search_slots(struct search *search, enum slot_kind kind, const struct secret *guard)
 {
-    size_t count = search->record->slot_count;
+    const struct record *record = &search->access->record;
+    size_t count = record->slot_count;
     unsigned attempts = 0;
 
-    for (size_t i = 0; i < 2 * count && !search->found; i++) {
-        const struct record_slot *slot = &search->record->slots[i < count ? i : i - count];
+    for (size_t i = 0; i < 2 * count && !search->access->slot; i++) {
+        const struct record_slot *slot = &record->slots[i < count ? i : i - count];
         bool is_own = strcmp(slot->principal, search->principal) == 0;
         int result;
 
@@ -47,7 +47,7 @@ static int search_slots(struct search *search, enum slot_kind kind, const struct
             search->gave_up = true;
             break;
         }
-        result = open_slot(search->record, slot, guard, &search->found);
+        result = open_slot(search->access, slot, guard);
         if (result == -EBADMSG)
             search->damaged = slot;
         else if (result < 0 && result != -EKEYREJECTED && result != -EILSEQ)
@@ -56,9 +56,30 @@ static int search_slots(struct search *search, enum slot_kind kind, const struct
     return 0;
 }
 
+/* By name, or else by principal. */
+static bool find_former(const struct record *record, const char *name, const char *principal)
+{
+    for (size_t i = 0; i + 1 < record->summary.epoch; i++)
+        if (name ? strcmp(record->past[i].name, name) == 0
+                 : strcmp(record->past[i].principal, principal) == 0)
+            return true;
+    return false;
+}
+
+static bool was_removed(const struct record *record, const char *principal)
+{
+    for (size_t i = 0; i < record->slot_count; i++)
+        if (record->slots[i].kind != SLOT_RECOVERY &&
+            strcmp(record->slots[i].principal, principal) == 0)
+            return false;
+    return find_former(record, NULL, principal);
+}
+
 static int explain_refusal(const struct search *search, struct span typed, bool is_recovery_key,
                            struct fault *fault)
 {
+    const struct record *record = &search->access->record;
+
     if (!is_recovery_key && recovery_resembles(typed))
         return FAIL(fault, FAULT_WRONG_KEY,
                     "the recovery key has a typing mistake: its checksum does not match; compare "
@@ -68,10 +89,19 @@ static int explain_refusal(const struct search *search, struct span typed, bool 
                     "key slot '%s' of the volume record is damaged; use the volume's other "
                     "passphrase or recovery key, or restore " VOLUME_RECORD_NAME " from a backup",
                     search->damaged->name);
+    if (is_recovery_key && find_former(record, RECOVERY_SLOT_NAME, NULL))
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "wrong recovery key: it is correctly typed, but has been replaced or belongs "
+                    "to another volume; use the latest one");
     if (is_recovery_key)
         return FAIL(fault, FAULT_WRONG_KEY,
                     "wrong recovery key: it is correctly typed, but belongs to another volume; "
                     "check the share's name");
+    if (was_removed(record, search->principal))
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "wrong passphrase: the key slot of %s was removed from this volume; ask an "
+                    "admin to add you again",
+                    search->principal);
     if (search->gave_up)
         return FAIL(fault, FAULT_WRONG_KEY,
                     "wrong passphrase for the %d key slots tried; connect as the user whose "
@@ -90,10 +120,8 @@ static int fail_locally(int error, struct fault *fault)
                 strerror(-error));
 }
 
-static int decode(struct span stored, struct record *record, struct fault *fault)
+int record_explain(int result, struct fault *fault)
 {
-    int result = record_decode(stored, record);
-
     if (result == -EPROTONOSUPPORT)
         return FAIL(fault, FAULT_OTHER,
                     "the volume has a format or feature that this version lacks; upgrade rtnfs");
@@ -104,25 +132,90 @@ static int decode(struct span stored, struct record *record, struct fault *fault
     return result < 0 ? fail_locally(result, fault) : 0;
 }
 
-int keyring_unlock(struct span record, const char *principal, const struct secret *passphrase,
-                   struct keyring **out, struct fault *fault)
+static int refuse_identity(const struct record *record, const struct secret *private_key,
+                           struct fault *fault)
 {
-    SCOPED(record_clear) struct record decoded = {0};
+    char recipient[RECIPIENT_TEXT_BYTES];
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+    const struct past_epoch *past;
+
+    TRY(record_explain(x25519_public(private_key, public_key), fault));
+    past = record_former_slot(record, public_key);
+    if (past)
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "this identity has no key slot: its slot '%s' was removed from the volume; ask "
+                    "an admin to add you again",
+                    past->name);
+    recipient_format(public_key, recipient);
+    return FAIL(fault, FAULT_WRONG_KEY,
+                "this identity has no key slot in the volume; ask an admin to run 'rtnfs key add' "
+                "with --recipient %s",
+                recipient);
+}
+
+/* From the last to the first, which a refusal then names. */
+static int open_with_identity(struct access *access, struct span text, struct fault *fault)
+{
+    AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
+    AUTO_SECRET struct secret *keys = NULL;
+
+    if (!key)
+        return fail_locally(-ENOMEM, fault);
+    TRY(identity_parse(text, "the identity", &keys, fault));
+    for (size_t end = secret_span(keys).size; end > 0; end -= KEY_BYTES) {
+        int result;
+
+        memcpy(secret_bytes(key), secret_bytes(keys) + end - KEY_BYTES, KEY_BYTES);
+        result = access_open(access, key);
+        if (result != -EKEYREJECTED)
+            return record_explain(result, fault);
+    }
+    return refuse_identity(&access->record, key, fault);
+}
+
+static int open_access(struct access *access, const char *principal,
+                       const struct secret *credential, struct fault *fault)
+{
     AUTO_SECRET struct secret *recovery_key = NULL;
-    struct search search = {.record = &decoded, .principal = principal ? principal : ""};
+    struct search search = {.access = access, .principal = principal ? principal : ""};
+    struct span text = secret_span(credential);
     int result;
 
-    TRY(decode(record, &decoded, fault));
-    result = recovery_parse(secret_span(passphrase), &recovery_key);
+    if (identity_resembles(text))
+        return open_with_identity(access, text, fault);
+    result = recovery_parse(text, &recovery_key);
     if (result == 0)
         result = search_slots(&search, SLOT_RECOVERY, recovery_key);
-    /* A passphrase may look like anything, another volume's recovery key included. */
+    /* A passphrase may look like another volume's recovery key. */
     if (result == 0 || result == -EBADMSG)
-        result = search_slots(&search, SLOT_PASSPHRASE, passphrase);
+        result = search_slots(&search, SLOT_PASSPHRASE, credential);
     if (result < 0)
         return fail_locally(result, fault);
-    if (!search.found)
-        return explain_refusal(&search, secret_span(passphrase), recovery_key != NULL, fault);
-    *out = search.found;
+    return access->slot ? 0 : explain_refusal(&search, text, recovery_key != NULL, fault);
+}
+
+int keyring_unlock(struct span record, const char *principal, const struct secret *credential,
+                   struct keyring **out, struct fault *fault)
+{
+    SCRUB_DEEP_STACK;
+    AUTO(access_free) struct access *access = NULL;
+
+    TRY(record_explain(access_new(record, &access), fault));
+    TRY(open_access(access, principal, credential, fault));
+    return record_explain(ring_new(&access, out), fault);
+}
+
+int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
+                   const struct secret *credential, struct fault *fault)
+{
+    SCRUB_DEEP_STACK;
+    AUTO(access_free) struct access *access = NULL;
+
+    TRY(record_explain(access_new(record, &access), fault));
+    TRY(open_access(access, principal, credential, fault));
+    if (ring_reopen(keyring, &access) < 0)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the server's volume record does not follow from the one that is mounted; ask "
+                    "its administrator whether the volume was replaced or restored");
     return 0;
 }

@@ -1,1 +1,1 @@
-key_commands = files('identity.c', 'key.c')
+key_commands = files('identity.c', 'key.c', 'pin.c')

@@ -1,0 +1,46 @@
+/*
+ * The slots of a ring's record, and keys that one slot wraps for another. Thread-safe.
+ *
+ * The record keeps the public key of every slot that was removed or rotated, as a former slot. A
+ * rotated slot inherits its former private keys, so what was wrapped for them still opens. Others
+ * may know a former private key too, so nothing new should rest on a wrap that involves one.
+ */
+#pragma once
+
+#include "keymgmt/keyring.h"
+#include "keymgmt/record.h"
+
+struct peer {
+    char name[256];
+    char principal[256];
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+    bool former;
+    /* Zero for a former slot. */
+    uint8_t kind; /* enum slot_kind */
+    bool admin;
+    uint64_t created; /* seconds since 1970 */
+};
+
+/* The present slots. The caller frees *out. */
+MUST_CHECK int keyring_peers(const struct keyring *keyring, struct peer **out, size_t *count);
+/* The present or else the former slot with this public key. -ENOENT if there has been none. */
+MUST_CHECK int keyring_find_peer(const struct keyring *keyring,
+                                 const uint8_t public_key[PUBLIC_KEY_BYTES], struct peer *out);
+/* The slot that opened the ring. */
+MUST_CHECK int keyring_own_peer(const struct keyring *keyring, struct peer *out);
+/* Whether the ring has the private key: its own slot's, or one that it has inherited. */
+bool keyring_holds(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES]);
+
+/* The ends of a wrap, by public key. Only they can make it. The context, of any size, is bound. */
+struct peer_route {
+    const uint8_t *sender;
+    const uint8_t *receiver;
+    struct span context;
+};
+
+/* Wraps a 32-byte key. -EACCES unless the ring holds the sender. */
+MUST_CHECK int keyring_wrap_for(const struct keyring *keyring, struct peer_route route,
+                                const struct secret *key, uint8_t wrapped[WRAPPED_KEY_BYTES]);
+/* -EACCES unless the ring holds the receiver. block_cipher_new takes the result. */
+MUST_CHECK int keyring_unwrap_from(const struct keyring *keyring, struct peer_route route,
+                                   const uint8_t wrapped[WRAPPED_KEY_BYTES], struct secret **out);
