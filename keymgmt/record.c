@@ -194,8 +194,10 @@ static int decode_keys(struct reader *in, struct record *record)
     record->past = calloc(record->summary.epoch, sizeof *record->past);
     if (!record->past)
         return -ENOMEM;
+    record->older_keys = in->rest;
     for (size_t i = 0; i + 1 < record->summary.epoch; i++)
         TRY(decode_past_epoch(in, &record->past[i]));
+    record->older_keys.size -= in->rest.size;
     TRY(decode_count(in, RECORD_SLOTS_MAX, &count));
     record->slots = calloc(count, sizeof *record->slots);
     if (!record->slots)

@@ -80,6 +80,7 @@ struct record {
     uint32_t optional_features;
     uint8_t first_admin[PUBLIC_KEY_BYTES];
     struct span successors;  /* for each later admin key: it, and its predecessor's signature */
+    struct span older_keys;  /* the bytes from which past was decoded */
     struct past_epoch *past; /* from epoch 1 up to the one before the current */
     struct record_slot *slots;
     size_t slot_count;
