@@ -1,141 +1,144 @@
-"""Compare rtnfs with NFS over krb5p and sys, on a private server on loopback."""
+"""Run what the command line asks for, and report on it."""
 
-import argparse
+import importlib
 import json
 import os
 import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import acl, report, scale
-from bench.processes import BenchError
-from bench.rig import TARGETS, Rig
-from bench.workloads import MIB, Sample, sequential
-
-QUICK_RUNS, FULL_RUNS = 3, 7
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above zero")
-    return int(text)
+from bench import hosts, report, scale, systems
+from bench.options import Options, parse
+from bench.parts import PARTS, disk_needed
+from bench.processes import STOP_SIGNALS, BenchError, Word, interrupt
+from bench.results import Results, this_machine
+from bench.rig import Rig
+from bench.session import Session
+from bench.workloads import MIB
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./bench/run", description=__doc__)
-    add = parser.add_argument
-    add("--quick", action="store_true", help=f"{QUICK_RUNS} runs of each, not {FULL_RUNS}")
-    add("--json", type=Path, metavar="F", help="write every sample and the medians there")
-    add("--runs", type=positive, metavar="N", help="this many runs of each")
-    add("--size", type=positive, metavar="MIB", default=1024, help="of the file (default 1024)")
-    add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
-    add(
-        "--scale",
-        type=positive,
-        nargs="?",
-        const=1_000_000,
-        metavar="FILES",
-        help="instead, time large directories and walk this many files (default a million)",
-    )
-    add("--acl", action="store_true", help="instead, measure what block ACLs cost")
-    return parser.parse_args()
-
-
-def runs_of(arguments: argparse.Namespace) -> int:
-    return int(arguments.runs or (QUICK_RUNS if arguments.quick else FULL_RUNS))
-
-
-def check_space(folder: Path, size: int) -> None:
-    """Allow for two files, since a deleted one may not be freed before the next is written."""
-    needed, free = 2 * size + 256 * MIB, shutil.disk_usage(folder).free
-    if free < needed:
+def check_space(folder: Path, needed: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
         raise BenchError(
-            f"{folder} has {free // MIB} MiB free and {needed // MIB} are needed; "
+            f"there are {free // MIB} MiB free in {folder} and {needed // MIB} are needed; "
             "use --dir or a smaller --size"
         )
 
 
-def interrupt(*_: object) -> None:
-    """Unwind once. A second signal must not cut the cleaning short."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    raise BenchError("interrupted")
-
-
 @contextmanager
-def serving(parent: Path) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory(prefix="rtnfs-bench-", dir=parent.resolve()) as folder:
-        rig = Rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), Path(folder))
-        with rig.serving():
-            yield rig
-
-
-def measure(parent: Path, size: int, runs: int, samples: list[Sample]) -> None:
-    """Add to samples. Each round starts with another target, so none always goes first."""
-    with serving(parent) as rig:
-        for number in range(runs):
-            first = number % len(TARGETS)
-            for target in TARGETS[first:] + TARGETS[:first]:
-                for sample in sequential(rig, target, size):
-                    samples.append(sample)
-                    speed = f"{sample.work} on {target.name}: {sample.mb_per_s:.0f} MB/s"
-                    print(f"run {number + 1} of {runs}, {speed}", file=sys.stderr)
-
-
-def benchmark_scale(arguments: argparse.Namespace) -> None:
-    scale.check_space(arguments.dir, arguments.scale)
-    with serving(arguments.dir) as rig:
-        result = scale.measure(rig, arguments.scale)
-        print(result.table(), flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
-
-
-def benchmark_acl(arguments: argparse.Namespace) -> None:
-    size = arguments.size * MIB
-    check_space(arguments.dir, size)
-    with serving(arguments.dir) as rig:
-        result = acl.measure(rig, size, runs_of(arguments))
-        print(result.table(), flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
-
-
-def benchmark(arguments: argparse.Namespace) -> None:
-    size = arguments.size * MIB
-    runs = runs_of(arguments)
-    samples: list[Sample] = []
-    complete = False
-    check_space(arguments.dir, size)
+def new_rig(options: Options) -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="rtnfs-bench-", dir=options.dir))
     try:
-        measure(arguments.dir, size, runs, samples)
-        complete = True
+        yield Rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), folder)
     finally:
-        if arguments.json:
-            report.save(arguments.json, samples, size, complete=complete)
-        if samples:
-            print(report.table(samples))
+        # It must not go into a mount that is still there, which may be the user's own share.
+        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--one-file-system", folder)
+
+
+def run_side(options: Options) -> None:
+    if options.scale:
+        scale.check_space(options.dir, options.scale)
+    else:
+        check_space(options.dir, 2 * options.size + 256 * MIB)
+    with new_rig(options) as rig, rig.serving():
+        if options.scale:
+            result = scale.measure(rig, options.scale)
+        else:
+            result = importlib.import_module(f"bench.{options.side}").side(rig, options)
+        print(result.table(), flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(asdict(result), indent=2) + "\n")
+
+
+def existing_share(session: Session, share: str) -> systems.System:
+    options = session.options
+    given = {"--profile": options.profile, "--passfile": options.passfile}
+    arguments: list[Word] = ["-o", options.mount_options] if options.mount_options else []
+    for name, path in given.items():
+        arguments += [name, path] if path else []
+    system = systems.Share(session.rig, share, arguments)
+    with system.mounted(session.near) as mount:
+        check_space(mount.path, disk_needed(options))
+    return system
+
+
+def installed(options: Options, results: Results) -> list[str]:
+    for name in options.systems:
+        if missing := systems.missing_packages(name):
+            results.not_run[name] = f"install {' '.join(missing)}"
+            print(f"{name} is not run: {results.not_run[name]}", file=sys.stderr)
+    return [name for name in options.systems if name not in results.not_run]
+
+
+def measure(options: Options, results: Results) -> None:
+    if not options.share and not options.hosts:
+        check_space(options.dir, disk_needed(options))
+    with new_rig(options) as rig, ExitStack() as stack:
+        session = Session(rig, options, results, stack)
+        if options.hosts:
+            hosts.measure(session, hosts.read(options.hosts))
+            return
+        if options.share:
+            session.systems = [existing_share(session, options.share)]
+        else:
+            stack.enter_context(rig.serving())
+            names = installed(options, results)
+            session.systems = systems.start(rig, names, options.mount_options, stack)
+        for number, name in enumerate(options.parts, 1):
+            print(f"part {number} of {len(options.parts)}: {name}", file=sys.stderr)
+            began = time.monotonic()
+            PARTS[name].measure(session, name)
+            results.part_seconds[name] = round(time.monotonic() - began, 1)
+
+
+def show(options: Options, results: Results) -> None:
+    print(report.render(results, markdown=options.markdown), flush=True)
+    if options.plots:
+        importlib.import_module("bench.plots").draw(results, options.plots)  # slow to load
+
+
+def compare(options: Options) -> None:
+    results = Results(sys.argv[1:], this_machine())
+    try:
+        measure(options, results)
+        results.complete = True
+    finally:
+        if options.json and (results.samples or results.complete):
+            results.save(options.json)
+        if results.samples or results.complete:
+            show(options, results)
+    if results.failures:
+        raise BenchError(f"failures: {len(results.failures)}; the first: {results.failures[0]}")
 
 
 def main() -> int:
+    options = parse(
+        {name: part.summary for name, part in PARTS.items()},
+        quick=[name for name, part in PARTS.items() if part.quick],
+        local=[name for name, part in PARTS.items() if part.private],
+    )
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
     try:
-        arguments = parse_arguments()
-        if arguments.json:
-            arguments.json.open("a").close()  # a bad path should fail now, not after the work
-        if arguments.acl:
-            benchmark_acl(arguments)
+        # A bad path should fail now, not after the work.
+        if options.json:
+            options.json.open("a").close()
+        if options.plots:
+            options.plots.mkdir(parents=True, exist_ok=True)
+        if options.render:
+            show(options, Results.load(options.render))
+        elif options.side or options.scale:
+            run_side(options)
         else:
-            (benchmark_scale if arguments.scale else benchmark)(arguments)
-    except (BenchError, OSError) as error:
-        print(f"bench: {error}", file=sys.stderr)
+            compare(options)
+    except (BenchError, OSError, KeyboardInterrupt) as error:
+        print(f"bench: {str(error) or 'interrupted'}", file=sys.stderr)
         return 1
     return 0
 

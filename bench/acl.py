@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from bench.options import Options
 from bench.processes import BenchError, run
 from bench.rig import RTNFS, USER, Rig
 from bench.workloads import MIB
@@ -126,6 +127,6 @@ def _decisions(rig: Rig, guest: str, runs: int) -> dict[int, list[dict[str, floa
     return samples
 
 
-def measure(rig: Rig, size: int, runs: int) -> Result:
-    guest = rig.add_user(GUEST)
+def side(rig: Rig, options: Options) -> Result:
+    guest, size, runs = rig.add_user(GUEST), options.size, options.runs
     return Result(_streams(rig, guest, size, runs), _decisions(rig, guest, runs))

@@ -1,19 +1,21 @@
-"""A private server on loopback, and the ways of mounting it that are compared."""
+"""A private server, in a network of its own, and the ways of mounting it with our client."""
 
 import json
 import os
+import re
 import secrets
-import socket
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.processes import Word, daemon, run
+from bench import mounts
+from bench.link import LOOPBACK, Link
+from bench.mounts import Mount
+from bench.processes import Word, daemon, isolate_network, run
 
-HOST = "127.0.0.1"
+HOST = LOOPBACK.host
+KDC = f"{HOST}:2050"
 USER = "bench"
 
 
@@ -27,37 +29,18 @@ class Target:
     options: str | None  # None for an encrypted volume
 
 
-RTNFS = Target("rtnfs", "bench", "export/bench", None)
-KRB5P = Target("krb5p", "plain", "plain", "plain,sec=krb5p")
-SYS = Target("sys", "plain", "plain", "plain,sec=sys")
-TARGETS = (RTNFS, KRB5P, SYS)
+def _volume(name: str, share: str) -> Target:
+    return Target(name, share, f"export/{share}", None)
 
 
-@dataclass(frozen=True)
-class Mount:
-    path: Path
-    pid: int
+def _plain(name: str, security: str) -> Target:
+    return Target(name, f"plain/{name}", f"plain/{name}", f"plain,sec={security}")
 
 
-def _free_ports() -> int:
-    while True:
-        port = 30000 + 3 * secrets.randbelow(900)
-        try:
-            for offset in range(3):
-                socket.create_server((HOST, port + offset)).close()
-        except OSError:
-            continue
-        return port
-
-
-def _is_mounted(path: Path) -> bool:
-    command = ["findmnt", "--nocanonicalize", "--mountpoint", str(path)]
-    return subprocess.run(command, capture_output=True, check=False).returncode == 0
-
-
-def _detach(path: Path) -> None:
-    if _is_mounted(path):
-        run("umount", "--no-canonicalize", "--force", "--lazy", path)
+RTNFS = _volume("rtnfs", "bench")
+KRB5P = _plain("krb5p", "krb5p")
+SYS = _plain("sys", "sys")
+UNDER_GOCRYPTFS = _plain("stacked", "krb5p")
 
 
 class Rig:
@@ -65,52 +48,75 @@ class Rig:
 
     def __init__(self, rtnfs: Path, folder: Path) -> None:
         self.rtnfs = rtnfs
-        self._folder = folder
+        self.folder = folder
         self.server = folder / "server"
-        self._key: list[Word] = ["--passfile", folder / "passphrase"]
+        self.passfile = folder / "passphrase"
         self.server_pid = 0
+        self.server_pids: list[int] = []
 
     def _profile(self, user: str) -> list[Word]:
-        return ["--profile", self._folder / f"{user}.profile"]
+        return ["--profile", self.folder / f"{user}.profile"]
+
+    def access(self, user: str = USER) -> list[Word]:
+        """Give the options that a command on a volume needs."""
+        return [*self._profile(user), "--passfile", self.passfile]
 
     def add_user(self, name: str) -> str:
         """Return their principal."""
         run(self.rtnfs, "server", "add-user", self.server, name, *self._profile(name))
         return (self.server / "users").read_text().splitlines()[-1].split()[0]
 
+    def new_volume(self, name: str) -> Target:
+        shown = run(self.rtnfs, "init", f"{HOST}:/{name}", *self.access())
+        [key] = re.findall(r"Recovery key: (\S+)", shown)
+        (self.folder / f"{name}.recovery").write_text(key)
+        return _volume(name, name)
+
     @contextmanager
     def serving(self) -> Iterator[None]:
-        log = self._folder / "server.log"
-        (self._folder / "passphrase").write_text(secrets.token_hex())
-        os.environ["XDG_STATE_HOME"] = str(self._folder / "state")
-        run(self.rtnfs, "server", "init", self.server, "--plain", "--port", _free_ports())
+        """Call it before starting threads: the caller moves into the server's network."""
+        isolate_network()
+        log = self.folder / "server.log"
+        self.passfile.write_text(secrets.token_hex())
+        os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
+        run(self.rtnfs, "server", "init", self.server, "--plain", "--listen", "0.0.0.0")
+        for target in (KRB5P, SYS, UNDER_GOCRYPTFS):
+            (self.server / target.stored).mkdir(parents=True)
+            (self.server / target.stored).chmod(0o777)
         self.add_user(USER)
         command = (self.rtnfs, "server", "run", self.server)
         with daemon(*command, log=log, ready=lambda: "rtnfs: serving" in log.read_text()):
-            status = run(self.rtnfs, "server", "status", self.server, "--json")
-            self.server_pid = json.loads(status)["pids"]["nfs"]
-            run(self.rtnfs, "init", f"{HOST}:/{RTNFS.share}", *self._profile(USER), *self._key)
+            pids = json.loads(run(self.rtnfs, "server", "status", self.server, "--json"))["pids"]
+            self.server_pid, self.server_pids = pids["nfs"], list(pids.values())
+            self.new_volume(RTNFS.share)
             yield
 
-    @contextmanager
-    def mounted(self, target: Target, user: str = USER) -> Iterator[Mount]:
-        """Give a new mount, and so one with empty caches."""
-        path = Path(tempfile.mkdtemp(prefix="mnt", dir=self._folder))
-        command = [self.rtnfs, "mount", f"{HOST}:/{target.share}", path, "--foreground"]
-        arguments = self._profile(user) + (["-o", target.options] if target.options else self._key)
-        log = path.with_suffix(".log")
-        with ExitStack() as stack:
-            stack.callback(_detach, path)
-            pid = stack.enter_context(
-                daemon(*map(str, command + arguments), log=log, ready=lambda: _is_mounted(path))
-            )
-            yield Mount(path, pid)
-            run(self.rtnfs, "unmount", path)
+    def mounted(
+        self,
+        target: Target,
+        user: str = USER,
+        *,
+        options: str = "",
+        env: Mapping[str, str] | None = None,
+        link: Link = LOOPBACK,
+    ) -> AbstractContextManager[Mount]:
+        """Give a new mount, and so one with empty caches. The recovery key spares it Argon2."""
+        arguments = self._profile(user)
+        if not target.options:
+            recovery = self.folder / f"{target.share}.recovery"
+            arguments += ["--passfile", recovery if recovery.exists() else self.passfile]
+        for words in filter(None, (target.options, options)):
+            arguments += ["-o", words]
+        return self.mounted_share(f"{link.host}:/{target.share}", arguments, env or {}, link)
+
+    def mounted_share(
+        self, share: str, arguments: Sequence[Word], env: Mapping[str, str], link: Link
+    ) -> AbstractContextManager[Mount]:
+        path = mounts.mount_point(self.folder, "rtnfs")
+        rtnfs = [*link.enter, "env", *(f"{name}={value}" for name, value in env.items())]
+        rtnfs += [self.rtnfs]
+        command = [*rtnfs, "mount", share, path, "--foreground", *arguments]
+        return mounts.mounted(path, command, [*rtnfs, "unmount"])
 
     def drop_server_cache(self, target: Target) -> None:
-        """Drop this target's files from the page cache, and leave the rest of the machine's."""
-        for path in (self.server / target.stored).rglob("*"):
-            if path.is_file():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        mounts.drop_cache(self.server / target.stored)

@@ -1,89 +1,91 @@
-"""The work that is timed, as fio jobs."""
+"""Reading and writing with fio. Every 4 KiB holds its offset and a checksum."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from bench.processes import BenchError, CpuMeter, peak_resident_mib, run
-from bench.rig import Mount, Rig, Target
+from bench.processes import BenchError, Word, run
+from bench.results import Figures
 
 MIB = 1 << 20
 GIB = 1 << 30
-FILE = "sequential"
+BLOCK = 4096
+PERCENTILES = {"p50_ms": "50.000000", "p99_ms": "99.000000", "p999_ms": "99.900000"}
+
+Settings = Mapping[str, Word]
+Job = dict[str, Any]
+
+COMMON: Settings = {
+    "thread": 1,
+    "ioengine": "psync",
+    "bs": MIB,
+    "fallocate": "none",
+    "disk_util": 0,
+    "unique_filename": 0,
+    "verify_interval": BLOCK,
+    "verify_state_save": 0,
+}
+WRITING: Settings = {"verify": "crc32c", "do_verify": 0, "end_fsync": 1, "create_on_open": 1}
+READING: Settings = {"allow_file_create": 0}
+CHECKING: Settings = {**READING, "verify": "crc32c", "verify_fatal": 1}
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One timed run. The client's CPU time is that of the mount daemon and fio together."""
-
-    work: str
-    target: str
-    mb_per_s: float
-    client_cpu_s_per_gib: float
-    server_cpu_s_per_gib: float
-    client_peak_mib: float
+def job_file(path: Path, files: Sequence[Word], settings: Settings) -> Path:
+    """Write a job for each file."""
+    lines = ["[global]", *(f"{name}={value}" for name, value in {**COMMON, **settings}.items())]
+    for number, file in enumerate(files):
+        lines += [f"[job{number}]", f"filename={file}"]
+    path.write_text("\n".join(lines) + "\n")
+    return path
 
 
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    cpu_s: float
-
-
-def _fio(mount: Mount, direction: str, size: int, *options: str) -> Timing:
-    output = run(
-        "fio",
-        f"--name={direction}",
-        "--output-format=json",
-        "--thread",
-        "--filename=" + str(mount.path / FILE).replace(":", "\\:"),
-        f"--rw={direction}",
-        f"--size={size}",
-        f"--bs={MIB}",
-        "--ioengine=psync",
-        "--fallocate=none",
-        "--verify_state_save=0",
-        *options,
-    )
-    [job] = json.loads(output[output.index("{") :])["jobs"]
-    if job[direction]["io_bytes"] != size:
-        raise BenchError(f"fio could {direction} only {job[direction]['io_bytes']} of {size} bytes")
-    busy = (job["usr_cpu"] + job["sys_cpu"]) / 100
-    return Timing(max(job[direction]["runtime"], 1) / 1000, busy * job["job_runtime"] / 1000)
-
-
-def _measure(rig: Rig, target: Target, direction: str, size: int, *options: str) -> Sample:
-    with rig.mounted(target) as mount:
-        client, server = CpuMeter.on(mount.pid), CpuMeter.on(rig.server_pid)
-        timing = _fio(mount, direction, size, *options)
-        return Sample(
-            work=f"sequential {direction}",
-            target=target.name,
-            mb_per_s=size / timing.seconds / 1e6,
-            client_cpu_s_per_gib=(client.read() + timing.cpu_s) * GIB / size,
-            server_cpu_s_per_gib=server.read() * GIB / size,
-            client_peak_mib=peak_resident_mib(mount.pid),
-        )
-
-
-def check_contents(mount: Mount, size: int) -> None:
-    """Fail unless every request of the file holds the checksum and offset it was written with."""
+def run_fio(*arguments: Word, cwd: Path) -> dict[str, Any]:
+    output = run("fio", "--output-format=json", "--alloc-size=65536", *arguments, cwd=cwd)
     try:
-        if (found := (mount.path / FILE).stat().st_size) != size:
-            raise BenchError(f"the file has {found} bytes, not {size}")
-        _fio(mount, "read", size, "--readonly", "--verify=crc32c", "--verify_fatal=1")
+        return dict(json.JSONDecoder().raw_decode(output, output.index("{"))[0])
+    except ValueError as error:
+        raise BenchError(f"fio gave no results: {output.strip()[:200]!r}") from error
+
+
+def summarize(jobs: Sequence[Job], settings: Settings, clients: int = 1) -> Figures:
+    """The time is that of the slowest job. The jobs come client by client."""
+    direction = str(settings["rw"]).removeprefix("rand")
+    moved = [job[direction]["io_bytes"] for job in jobs]
+    seconds = [max(job[direction]["runtime"], 1) / 1000 for job in jobs]
+    if any(job["error"] for job in jobs):
+        raise BenchError(f"fio could not {direction}: error {max(job['error'] for job in jobs)}")
+    if min(moved) < (1 if "runtime" in settings else int(str(settings["size"]))):
+        raise BenchError(f"fio could {direction} only {min(moved)} of {settings['size']} bytes")
+    busy_s = sum((job["usr_cpu"] + job["sys_cpu"]) * job["job_runtime"] for job in jobs) / 1e5
+    figures = {"bytes": sum(moved), "seconds": max(seconds), "client_cpu_s": busy_s}
+    if len(jobs) == 1:
+        latencies = jobs[0][direction]["clat_ns"]["percentile"]
+        figures |= {name: latencies[key] / 1e6 for name, key in PERCENTILES.items()}
+    if clients > 1:
+        each = len(jobs) // clients
+        spans = [slice(first, first + each) for first in range(0, len(jobs), each)]
+        speeds = [sum(moved[span]) / max(seconds[span]) for span in spans]
+        figures["slowest_client"] = min(speeds) / (sum(speeds) / clients)
+    return figures
+
+
+def fio(folder: Path, files: Sequence[Path], settings: Settings, clients: int = 1) -> Figures:
+    """Work on all files at once. They lie below `folder`, whose own name fio is never told."""
+    with tempfile.NamedTemporaryFile(dir=folder, suffix=".fio") as job:
+        job_file(Path(job.name), [file.relative_to(folder) for file in files], settings)
+        return summarize(run_fio(job.name, cwd=folder)["jobs"], settings, clients)
+
+
+def read_back(
+    folder: Path, files: Sequence[Path], size: int, pattern: str = "read", clients: int = 1
+) -> Figures:
+    """Fail unless the files have their size, and each block what it was written with."""
+    try:
+        for file in files:
+            if (found := file.stat().st_size) != size:
+                raise BenchError(f"a file has {found} bytes, not {size}")
+        return fio(folder, files, {**CHECKING, "rw": pattern, "size": size}, clients)
     except (BenchError, OSError) as error:
         raise BenchError(f"the data does not read back: {error}") from error
-
-
-def sequential(rig: Rig, target: Target, size: int) -> Iterator[Sample]:
-    """Write a file with fsync inside the timing, and read it cold. Checking it is not timed."""
-    write = _measure(
-        rig, target, "write", size, "--end_fsync=1", "--verify=crc32c", "--do_verify=0"
-    )
-    rig.drop_server_cache(target)
-    read = _measure(rig, target, "read", size, "--readonly")
-    with rig.mounted(target) as mount:
-        check_contents(mount, size)
-        (mount.path / FILE).unlink()
-    yield from (write, read)

@@ -1,0 +1,48 @@
+"""What lies between a client and the server: loopback, or a line with a delay."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import delay_line
+from bench.processes import Word, daemon
+
+ROUND_TRIP_S = 0.040
+NEAR, FAR, OWN = "loopback", "40 ms", "own network"
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    host: str = ""  # the server's address, as the client sees it
+    device: str | None = None
+    enter: tuple[Word, ...] = ()  # put before a command, to run it on the client's side
+    counter: Path | None = None
+
+    def bytes_carried(self) -> int | None:
+        """Both directions together. Loopback receives what it sends, so that counts once."""
+        for line in Path("/proc/net/dev").read_text().splitlines():
+            name, _, counts = line.partition(":")
+            if name.strip() == self.device:
+                received, sent = counts.split()[0], counts.split()[8]
+                return int(sent) + (0 if self.device == "lo" else int(received))
+        return None
+
+    def round_trips(self) -> int | None:
+        return delay_line.COUNTER.unpack(self.counter.read_bytes())[0] if self.counter else None
+
+
+LOOPBACK = Link(NEAR, "127.0.0.1", "lo")
+
+
+@contextmanager
+def delayed(folder: Path, number: int) -> Iterator[Link]:
+    log, counter = folder / f"delay-line-{number}.log", folder / f"round-trips-{number}"
+    counter.write_bytes(delay_line.COUNTER.pack(0))
+    command = (sys.executable, "-BPm", delay_line.__name__, number, str(ROUND_TRIP_S / 2), counter)
+    with daemon(*command, log=log, ready=lambda: log.read_text() == "ready\n") as pid:
+        host = delay_line.address(number, delay_line.SERVER_END)
+        enter = ("nsenter", "--target", pid, "--net")
+        yield Link(FAR, host, delay_line.device(number), enter, counter)

@@ -1,0 +1,68 @@
+"""FUSE mounts that are gone afterwards, whatever happens."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.processes import Word, daemon, run
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: Path
+    pid: int
+    below: "Mount | None" = None  # what a stacked file system keeps its files in
+    finish: Callable[[], None] = lambda: None  # waits for what goes on after the last close
+
+    @property
+    def pids(self) -> list[int]:
+        return [self.pid, *(self.below.pids if self.below else [])]
+
+
+def _is_mounted(path: Path) -> bool:
+    escaped = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
+    return b" %s " % escaped in Path("/proc/self/mounts").read_bytes()
+
+
+def _detach(path: Path) -> None:
+    """This must work after an interrupt too, when `run` no longer does."""
+    if _is_mounted(path):
+        command = ["umount", "--no-canonicalize", "--force", "--lazy", str(path)]
+        subprocess.run(command, capture_output=True, check=False, start_new_session=True)
+
+
+def mount_point(folder: Path, name: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
+
+
+@contextmanager
+def mounted(
+    path: Path, command: Sequence[Word], unmount: Sequence[Word] = ("umount", "--no-canonicalize")
+) -> Iterator[Mount]:
+    """Run a file system's daemon in the foreground, for as long as the mount is needed."""
+    with ExitStack() as stack:
+        stack.callback(_detach, path)
+        log = path.with_suffix(".log")
+        pid = stack.enter_context(daemon(*command, log=log, ready=lambda: _is_mounted(path)))
+        stack.callback(_detach, path)  # a daemon may refuse to end while its mount is busy
+        os.stat(path)
+        yield Mount(path, pid)
+        run(*unmount, path)
+
+
+def stored_files(folder: Path) -> Iterator[Path]:
+    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def drop_cache(folder: Path) -> None:
+    """Sync these files and drop them from the page cache. Leave the rest of the machine's."""
+    for path in stored_files(folder):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,150 @@
+"""The command line, and the sizes that follow from it."""
+
+import argparse
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.systems import NEEDS
+from bench.workloads import MIB
+
+DESCRIPTION = """\
+Compare rtnfs with NFS over krb5p and sys, with gocryptfs over sshfs and over krb5p, and with
+rclone crypt over SFTP. The servers are private, in a network that nothing else can reach.
+docs/performance.md gives the method."""
+
+
+@dataclass(frozen=True)
+class Options:
+    parts: list[str]
+    systems: list[str]
+    quick: bool
+    runs: int
+    size: int  # of one stream on loopback, in bytes. The other sizes are fractions of it
+    files: int | None  # as given
+    counts: list[int]
+    mount_options: str
+    dir: Path
+    json: Path | None
+    plots: Path | None
+    markdown: bool
+    render: Path | None
+    side: str | None
+    scale: int | None
+    share: str | None
+    profile: Path | None
+    passfile: Path | None
+    hosts: Path | None
+    at: str | None
+
+    def fraction(self, numerator: int, denominator: int) -> int:
+        """Give this part of `size`, in whole MiB."""
+        return max(self.size * numerator // denominator // MIB, 1) * MIB
+
+    def file_count(self, numerator: int = 1, denominator: int = 1) -> int:
+        return max((self.files or (300 if self.quick else 900)) * numerator // denominator, 2)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above zero")
+    return int(text)
+
+
+def _counts(text: str) -> list[int]:
+    return sorted({positive(word.strip()) for word in text.split(",")})
+
+
+def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse_names(text: str) -> list[str]:
+        names = [word.strip() for word in text.split(",")]
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(known)}")
+        return list(dict.fromkeys(names))
+
+    return parse_names
+
+
+def side_benchmarks() -> dict[str, str]:
+    """Find the modules here that define side(rig, options), and what each says of itself."""
+    texts = {path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("*.py"))}
+    return {
+        name: text.partition("\n")[0].strip('"')
+        for name, text in texts.items()
+        if re.search(r"^def side\(", text, re.MULTILINE)
+    }
+
+
+def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
+    sides = side_benchmarks()
+    parser = argparse.ArgumentParser(
+        prog="./bench/run",
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="\n".join(
+            [
+                "parts, in the order in which they run:",
+                *(f"  {name:<14}{text}" for name, text in parts.items()),
+                f"\nsystems:\n  {', '.join(NEEDS)}\n\nside benchmarks:",
+                *(f"  {name:<14}{text}" for name, text in sides.items()),
+            ]
+        ),
+    )
+    add = parser.add_argument
+    add("--quick", action="store_true", help="the main parts at small sizes, in five minutes")
+    add("--parts", type=_some_of(parts), metavar="A,B", help="only these, in this order")
+    add("--systems", type=_some_of(NEEDS), metavar="A,B", default=list(NEEDS), help="only these")
+    add("--runs", type=positive, metavar="N", default=3, help="of each point (default 3)")
+    add("--size", type=positive, metavar="MIB", help="of one stream (512; with --quick 128)")
+    add("--files", type=positive, metavar="N", help="in the source tree (900; with --quick 300)")
+    add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,4,16)")
+    add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
+    add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", type=Path, metavar="F", help="write every sample there, as it arrives")
+    add("--plots", type=Path, metavar="DIR", help="draw plots there")
+    add("--markdown", action="store_true", help="print the tables as Markdown")
+
+    add = parser.add_argument_group("instead").add_mutually_exclusive_group().add_argument
+    add("--render", type=Path, metavar="F", help="measure nothing: report on a file from --json")
+    add("--share", metavar="HOST:/NAME", help="measure an existing share, from this machine")
+    add("--hosts", type=Path, metavar="F", help="run figures 2 to 5 on these fio servers")
+    add("--side", choices=sides, help="run a side benchmark")
+    add("--acl", dest="side", action="store_const", const="acl", help="the same as --side acl")
+    add(
+        "--scale",
+        type=positive,
+        nargs="?",
+        const=1_000_000,
+        metavar="FILES",
+        help="time large directories and walk this many files (default a million)",
+    )
+
+    add = parser.add_argument_group("with --share or --hosts").add_argument
+    add("--profile", type=Path, metavar="F", help="with --share: as for rtnfs mount")
+    add("--passfile", type=Path, metavar="F", help="with --share: as for rtnfs mount")
+    add("--at", metavar="PATH", help="with --hosts: where each of them has the share mounted")
+    return parser
+
+
+def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Options:
+    """`quick` names the parts of --quick, and `local` those that need the private server."""
+    parser = _parser(parts)
+    given = parser.parse_args()
+    if bool(given.hosts) != bool(given.at):
+        parser.error("--hosts and --at go together")
+    if (given.profile or given.passfile) and not given.share:
+        parser.error("--profile and --passfile need --share")
+    if given.share and not given.passfile and "plain" not in given.mount_options.split(","):
+        parser.error("--share needs --passfile, or -o plain")
+    if given.share and (refused := [part for part in given.parts or () if part in local]):
+        parser.error(f"{refused[0]} needs the private server; leave out --share")
+    usual = quick if given.quick else list(parts)
+    given.parts = given.parts or [part for part in usual if not (given.share and part in local)]
+    given.size = (given.size or (128 if given.quick else 512)) * MIB
+    given.counts = given.counts or [1, 4, 16]
+    given.dir = given.dir.resolve()
+    return Options(**vars(given))

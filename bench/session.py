@@ -1,0 +1,96 @@
+"""One run of the benchmark: whose turn it is, and what becomes of each sample."""
+
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from bench import link, report
+from bench.link import Link
+from bench.mounts import Mount
+from bench.options import Options
+from bench.processes import (
+    BenchError,
+    check_interrupt,
+    cpu_seconds,
+    family_total,
+    peak_resident_mib,
+)
+from bench.results import Figures, Point, Results, Sample
+from bench.rig import Rig
+from bench.systems import System
+
+Measured = Iterator[tuple[Point, Figures]]
+
+
+def new_name() -> str:
+    """Name a folder for one piece of work, so that it meets nothing that is already there."""
+    return f"rtnfs-bench-{secrets.token_hex(4)}"
+
+
+@contextmanager
+def metered(system: System, way: Link, mounts: Sequence[Mount]) -> Iterator[Figures]:
+    """Fill in what the block cost, leaving out whatever cannot be known here."""
+    daemons = [pid for mount in mounts for pid in mount.pids]
+
+    def read() -> dict[str, float | None]:
+        servers = system.server_pids
+        return {
+            "client_cpu_s": family_total(cpu_seconds, daemons),
+            "server_cpu_s": family_total(cpu_seconds, servers) if servers else None,
+            "wire_bytes": way.bytes_carried(),
+            "round_trips": way.round_trips(),
+        }
+
+    figures: Figures = {}
+    before = read()
+    yield figures
+    for name, after in read().items():
+        if after is not None:
+            figures[name] = figures.get(name, 0) + after - (before[name] or 0)
+    figures["peak_mib"] = max(family_total(peak_resident_mib, mount.pids) for mount in mounts)
+
+
+class Session:
+    def __init__(self, rig: Rig, options: Options, results: Results, stack: ExitStack) -> None:
+        self.rig, self.options, self.results = rig, options, results
+        self.systems: list[System] = []
+        self.near = Link(link.OWN) if options.share or options.hosts else link.LOOPBACK
+        self._stack = stack
+        self._far: dict[str, Link] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def folder(self) -> Path:
+        return self.rig.folder
+
+    def far(self, name: str) -> Link:
+        """Give the delayed link of the named system. Only the main thread may ask first."""
+        if name not in self._far:
+            self._far[name] = self._stack.enter_context(link.delayed(self.folder, len(self._far)))
+        return self._far[name]
+
+    def rounds(self) -> Iterator[list[System]]:
+        """Each round starts with another system, so that none always goes first."""
+        for number in range(self.options.runs):
+            print(f"run {number + 1} of {self.options.runs}", file=sys.stderr)
+            first = number % max(len(self.systems), 1)
+            yield self.systems[first:] + self.systems[:first]
+
+    def take(self, name: str, what: str, work: Callable[[], Measured]) -> None:
+        """Keep the samples of some work, but only if all of it succeeds, checks included."""
+        try:
+            samples = [Sample(point, name, figures) for point, figures in work()]
+            lines = [report.progress(sample) for sample in samples]
+        except (BenchError, OSError) as error:
+            check_interrupt()
+            samples, lines = [], [f"FAILED: {what} on {name}: {error}"]
+            self.results.failures.append(f"{what} on {name}: {error}")
+        with self._lock:
+            self.results.samples += samples
+            if self.options.json:
+                self.results.save(self.options.json)
+            for line in lines:
+                print(f"  {line}", file=sys.stderr)

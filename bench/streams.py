@@ -1,0 +1,132 @@
+"""Work on large files: one stream, many at once, and small requests at random."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bench.link import FAR, Link
+from bench.mounts import Mount, stored_files
+from bench.processes import run, together
+from bench.results import Figures, Point
+from bench.session import Measured, Session, metered, new_name
+from bench.systems import RCLONE, System
+from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back
+
+PATTERNS = {"sequential": "", "random": "rand"}
+FAR_READ_S = 4
+RANDOM_S = 2
+RANDOM_WRITES = 4096
+
+
+def _disk_bytes(system: System) -> int:
+    files = stored_files(system.stored) if system.stored else ()
+    return sum(path.stat().st_blocks * 512 for path in files)
+
+
+def _timed(
+    system: System, link: Link, mounts: Sequence[Mount], work: Callable[[], Figures]
+) -> Figures:
+    with metered(system, link, mounts) as figures:
+        figures |= work()
+    figures["mb_per_s"] = figures["bytes"] / figures["seconds"] / 1e6
+    return figures
+
+
+def _write(
+    session: Session, system: System, mounts: Sequence[Mount], files: list[Path], settings: Settings
+) -> Figures:
+    figures = fio(session.folder, files, {**WRITING, **settings}, len(mounts))
+    if system.name == RCLONE:  # its fsync does nothing, so wait for the upload and sync that
+        began = time.perf_counter()
+        for mount in mounts:
+            mount.finish()
+        system.drop_server_cache()
+        figures["seconds"] += time.perf_counter() - began
+    return figures
+
+
+def one_stream(session: Session, system: System, link: Link, part: str, size: int) -> Measured:
+    """Write a file, read it cold, and then check it without the clock."""
+    name, point = new_name(), Point(part, "sequential write", link.name, size)
+    disk_before = _disk_bytes(system)
+    with system.mounted(link, streaming=True) as mount:
+        settings: Settings = {"rw": "write", "size": size}
+        work = partial(_write, session, system, [mount], [mount.path / name], settings)
+        figures = _timed(system, link, [mount], work)
+    system.drop_server_cache()
+    if system.stored:
+        figures["disk_bytes"] = _disk_bytes(system) - disk_before
+    yield point, figures
+
+    settings = {**READING, "rw": "read", "size": size}
+    if link.name == FAR:
+        settings = {**settings, "runtime": FAR_READ_S}
+    with system.mounted(link) as mount:
+        work = partial(fio, session.folder, [mount.path / name], settings)
+        yield replace(point, work="sequential read"), _timed(system, link, [mount], work)
+    with system.mounted(session.near) as mount:
+        read_back(session.folder, [mount.path / name], size)
+        (mount.path / name).unlink()
+
+
+def many_streams(session: Session, system: System, point: Point) -> Measured:
+    """Give each process a file in a folder of its own. The timed read is also the check."""
+    name, link, prefix = new_name(), session.near, PATTERNS[point.work]
+    size = point.amount // point.processes
+
+    def files(mounts: Sequence[Mount]) -> list[Path]:
+        return [
+            mount.path / f"{name}-{client}" / str(process) / "data"
+            for client, mount in enumerate(mounts)
+            for process in range(point.processes // point.clients)
+        ]
+
+    clients = range(point.clients)
+    with together([system.mounted(link, c, streaming=not prefix) for c in clients]) as mounts:
+        for file in files(mounts):
+            file.parent.mkdir(parents=True)
+        settings: Settings = {"rw": f"{prefix}write", "size": size}
+        work = partial(_write, session, system, mounts, files(mounts), settings)
+        yield replace(point, work=f"{point.work} write"), _timed(system, link, mounts, work)
+    system.drop_server_cache()
+    with together([system.mounted(link, client) for client in clients]) as mounts:
+        work = partial(read_back, session.folder, files(mounts), size, f"{prefix}read", len(mounts))
+        yield replace(point, work=f"{point.work} read"), _timed(system, link, mounts, work)
+        run("rm", "-r", *{file.parents[1] for file in files(mounts)})
+
+
+def figure_points(part: str, total: int, clients: int, counts: Sequence[int]) -> list[Point]:
+    """Share the total among the processes, in whole requests. The link is left to the caller."""
+    return [
+        Point(part, pattern, "", max(total // MIB // n, 1) * MIB * n, clients, n)
+        for pattern in PATTERNS
+        for n in (count * clients for count in counts)
+    ]
+
+
+def small_requests(session: Session, system: System, link: Link, part: str, size: int) -> Measured:
+    """Read, then overwrite, 4 KiB at a time. No block is visited twice."""
+    name = new_name()
+    with system.mounted(session.near, streaming=True) as mount:
+        _write(session, system, [mount], [mount.path / name], {"rw": "write", "size": size})
+    settings: Settings = {"bs": BLOCK, "size": size, "runtime": RANDOM_S}
+    for direction in ("read", "write"):
+        system.drop_server_cache()
+        with system.mounted(link) as mount:
+            files = [mount.path / name]
+            if direction == "read":
+                reads: Settings = {**settings, **READING, "rw": "randread"}
+                work = partial(fio, session.folder, files, reads)
+            else:
+                amount = min(RANDOM_WRITES * BLOCK, size // 4)
+                writes: Settings = {**settings, "rw": "randwrite", "io_size": amount}
+                work = partial(_write, session, system, [mount], files, writes)
+            figures = _timed(system, link, [mount], work)
+        figures["operations"] = figures["bytes"] / BLOCK
+        figures["per_s"] = figures["operations"] / figures["seconds"]
+        yield Point(part, f"4 KiB random {direction}", link.name, size), figures
+    with system.mounted(session.near) as mount:
+        read_back(session.folder, [mount.path / name], size)
+        (mount.path / name).unlink()

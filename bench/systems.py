@@ -1,0 +1,202 @@
+"""The systems that are compared, each with the settings that suit it best."""
+
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bench import mounts
+from bench.link import LOOPBACK, Link
+from bench.mounts import Mount
+from bench.processes import Word, daemon, run, wait_until
+from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, Rig, Target
+
+OVER_SSHFS, OVER_KRB5P, RCLONE = "gocryptfs-sshfs", "gocryptfs-krb5p", "rclone"
+SSHD = "/usr/sbin/sshd"
+SSH_PORT = 2222
+UPLOAD_PATIENCE_S = 600
+
+# The programs that each system needs, and their Debian packages.
+NEEDS: dict[str, dict[str, str]] = {
+    RTNFS.name: {},
+    KRB5P.name: {},
+    SYS.name: {},
+    OVER_SSHFS: {"gocryptfs": "gocryptfs", "sshfs": "sshfs", SSHD: "openssh-server"},
+    OVER_KRB5P: {"gocryptfs": "gocryptfs"},
+    RCLONE: {"rclone": "rclone", SSHD: "openssh-server"},
+}
+
+
+def missing_packages(name: str) -> list[str]:
+    return [package for program, package in NEEDS[name].items() if not shutil.which(program)]
+
+
+class System(ABC):
+    name: str
+    stored: Path | None = None  # where the server keeps its files, if that is on this machine
+    server_pids: Sequence[int] = ()
+
+    @abstractmethod
+    def mounted(
+        self, link: Link, client: int = 0, *, streaming: bool = False
+    ) -> AbstractContextManager[Mount]:
+        """Give a new mount. `streaming` promises that files are written once, in order."""
+
+    def drop_server_cache(self) -> None:
+        if self.stored:
+            mounts.drop_cache(self.stored)
+
+
+def _state(rig: Rig, client: int) -> dict[str, str]:
+    return {"XDG_STATE_HOME": str(rig.folder / f"state-{client}")}
+
+
+class Nfs(System):
+    """Our client, on a volume or on the plain export."""
+
+    def __init__(self, rig: Rig, target: Target, options: str) -> None:
+        self._rig, self._target, self._options = rig, target, options
+        self.name, self.stored = target.name, rig.server / target.stored
+        self.server_pids = rig.server_pids
+
+    def mounted(
+        self, link: Link, client: int = 0, *, streaming: bool = False
+    ) -> AbstractContextManager[Mount]:
+        env = _state(self._rig, client)
+        return self._rig.mounted(self._target, options=self._options, env=env, link=link)
+
+
+class Share(System):
+    """Our client, on a server of the user's."""
+
+    name = "share"
+
+    def __init__(self, rig: Rig, share: str, arguments: Sequence[Word]) -> None:
+        self._rig, self._share, self._arguments = rig, share, arguments
+
+    def mounted(
+        self, link: Link, client: int = 0, *, streaming: bool = False
+    ) -> AbstractContextManager[Mount]:
+        env = _state(self._rig, client)
+        return self._rig.mounted_share(self._share, self._arguments, env, link)
+
+
+class Sftp:
+    """A private sshd, with its own keys, that serves SFTP alone. It needs the rig's network."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder = folder / "sftp"
+        self.folder.mkdir()
+        self.key, self.client_config = self.folder / "user", self.folder / "ssh_config"
+        host, config, log = (self.folder / name for name in ("host", "sshd_config", "sshd.log"))
+        for key in (host, self.key):
+            run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        (self.folder / "known").write_text("bench " + host.with_suffix(".pub").read_text())
+        config.write_text(
+            f'Port {SSH_PORT}\nListenAddress 0.0.0.0\nHostKey "{host}"\nPidFile none\n'
+            f'AuthorizedKeysFile "{self.key}.pub"\nAuthenticationMethods publickey\n'
+            "StrictModes no\nUsePAM no\nUseDNS no\nMaxStartups 1000\nDisableForwarding yes\n"
+            "Ciphers aes128-gcm@openssh.com\nKexAlgorithms curve25519-sha256@libssh.org\n"
+            "Subsystem sftp internal-sftp\nForceCommand internal-sftp\n"
+        )
+        self.client_config.write_text(
+            f'Port {SSH_PORT}\nIdentityFile "{self.key}"\nIdentitiesOnly yes\nIdentityAgent none\n'
+            f'HostKeyAlias bench\nUserKnownHostsFile "{self.folder}/known"\nBatchMode yes\n'
+            "UpdateHostKeys no\nCompression no\n"
+        )
+        Path("/run/sshd").mkdir(exist_ok=True)  # sshd insists on this empty folder
+        self.pid = stack.enter_context(
+            daemon(SSHD, "-De", "-f", config, log=log, ready=lambda: "listening" in log.read_text())
+        )
+
+
+class Sshfs(System):
+    name = "sshfs"
+
+    def __init__(self, sftp: Sftp) -> None:
+        self._sftp, self.stored, self.server_pids = sftp, sftp.folder / self.name, [sftp.pid]
+        self.stored.mkdir()
+
+    def mounted(
+        self, link: Link, client: int = 0, *, streaming: bool = False
+    ) -> AbstractContextManager[Mount]:
+        path = mounts.mount_point(self._sftp.folder, self.name)
+        remote = f"root@{link.host}:{self.stored}"
+        options = ["-f", "-F", self._sftp.client_config, "-o", "kernel_cache"]
+        return mounts.mounted(path, [*link.enter, "sshfs", remote, path, *map(str, options)])
+
+
+class Gocryptfs(System):
+    def __init__(self, name: str, rig: Rig, below: System) -> None:
+        self.name, self._rig, self._below = name, rig, below
+        self.stored, self.server_pids = below.stored, below.server_pids
+        with below.mounted(LOOPBACK) as mount:
+            run("gocryptfs", "-init", "-q", "-scryptn=10", "-passfile", rig.passfile, mount.path)
+
+    @contextmanager
+    def mounted(self, link: Link, client: int = 0, *, streaming: bool = False) -> Iterator[Mount]:
+        with self._below.mounted(link, client) as below:
+            path = mounts.mount_point(self._rig.folder, "gocryptfs")
+            command: list[Word] = ["gocryptfs", "-fg", "-q", "-noprealloc", "-kernel_cache"]
+            command += ["-passfile", self._rig.passfile, below.path, path]
+            with mounts.mounted(path, command) as mount:
+                yield replace(mount, below=below)
+
+
+def _is_uploaded(note: Path) -> bool:
+    try:
+        return re.search(rb'"Dirty":\s*false', note.read_bytes()) is not None
+    except FileNotFoundError:
+        return True
+
+
+class Rclone(System):
+    name = RCLONE
+
+    def __init__(self, rig: Rig, sftp: Sftp) -> None:
+        self._sftp, self.server_pids = sftp, [sftp.pid]
+        self.stored = self._remote = sftp.folder / self.name
+        self._remote.mkdir()
+        self._password = run("rclone", "obscure", rig.passfile.read_text()).strip()
+
+    def _finish(self, cache: Path) -> None:
+        """Its cache has a note on each file, which says whether the upload is still to come."""
+        for note in list(mounts.stored_files(cache / "vfsMeta")):
+            wait_until(partial(_is_uploaded, note), "an upload did not end", UPLOAD_PATIENCE_S)
+
+    @contextmanager
+    def mounted(self, link: Link, client: int = 0, *, streaming: bool = False) -> Iterator[Mount]:
+        path = mounts.mount_point(self._sftp.folder, self.name)
+        config, cache = path.with_suffix(".conf"), path.with_suffix(".cache")
+        config.write_text(
+            f"[server]\ntype = sftp\nhost = {link.host}\nport = {SSH_PORT}\nuser = root\n"
+            f"key_file = {self._sftp.key}\nshell_type = none\ndisable_hashcheck = true\n"
+            "chunk_size = 255Ki\n"
+            f"[secret]\ntype = crypt\nremote = server:{self._remote}\n"
+            f"password = {self._password}\n"
+        )
+        command: list[Word] = [*link.enter, "rclone", "mount", "secret:", path, "--config", config]
+        command += ["--cache-dir", cache, "--vfs-cache-mode", "off" if streaming else "writes"]
+        command += ["--vfs-write-back", "50ms", "--transfers", 16]
+        try:
+            with mounts.mounted(path, command) as mount:
+                yield replace(mount, finish=partial(self._finish, cache))
+        finally:
+            shutil.rmtree(cache, ignore_errors=True)
+
+
+def start(rig: Rig, names: Sequence[str], options: str, stack: ExitStack) -> list[System]:
+    """Set up the named systems, until `stack` ends."""
+    systems: list[System] = [Nfs(rig, t, options) for t in (RTNFS, KRB5P, SYS) if t.name in names]
+    sftp = Sftp(rig.folder, stack) if any(SSHD in NEEDS[name] for name in names) else None
+    if sftp and OVER_SSHFS in names:
+        systems.append(Gocryptfs(OVER_SSHFS, rig, Sshfs(sftp)))
+    if OVER_KRB5P in names:
+        systems.append(Gocryptfs(OVER_KRB5P, rig, Nfs(rig, UNDER_GOCRYPTFS, options)))
+    if sftp and RCLONE in names:
+        systems.append(Rclone(rig, sftp))
+    return systems

@@ -1,0 +1,134 @@
+"""The project's targets for speed, each beside what a run measured."""
+
+import operator
+from collections.abc import Iterator, Sequence
+
+from bench.results import Point, Results
+from bench.systems import NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
+
+OURS, KRB5P, SYS, BARE_TCP = "rtnfs", "krb5p", "sys", "bare TCP"
+PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
+STREAMS = ("sequential write", "sequential read")
+TESTS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
+
+Figure = float | None
+Row = tuple[str, Figure, str, float]  # the work, what was measured, and how it should compare
+
+
+def number(value: float) -> str:
+    """Give about three significant digits, and no exponent."""
+    size = abs(value)
+    return f"{value:,.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
+
+
+def rank(system: str) -> tuple[int, str]:
+    return (list(NEEDS).index(system) if system in NEEDS else len(NEEDS)), system
+
+
+def _ratio(top: Figure, bottom: Figure) -> Figure:
+    return top / bottom if top is not None and bottom else None
+
+
+def _least(figures: Sequence[Figure]) -> Figure:
+    """A figure over several needs all of them."""
+    known = [figure for figure in figures if figure is not None]
+    return min(known) if known and len(known) == len(figures) else None
+
+
+def _most(figures: Sequence[Figure]) -> Figure:
+    known = [figure for figure in figures if figure is not None]
+    return max(known) if known and len(known) == len(figures) else None
+
+
+class _Judge:
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def _get(self, part: str, work: str, figure: str = "mb_per_s", system: str = OURS) -> Figure:
+        points = self._results.points(part, work)
+        return self._results.median(points[0], system, figure) if points else None
+
+    def _against(self, system: str, part: str, work: str, figure: str = "mb_per_s") -> Figure:
+        return _ratio(self._get(part, work, figure), self._get(part, work, figure, system))
+
+    def streams(self) -> Iterator[Row]:
+        for work in STREAMS:
+            title = work.capitalize()
+            yield f"{title}, times krb5p", self._against(KRB5P, "stream", work), "≥", 4
+            peers = _least([self._against(peer, "stream", work) for peer in PEERS])
+            yield f"{title}, times the best other encrypted peer", peers, "≥", 2
+            yield f"{title}, times sys", self._against(SYS, "stream", work), "≥", 0.6
+            cpu = self._against(KRB5P, "stream", work, "server_cpu_s")
+            yield f"{title}, server CPU, times krb5p's", cpu, "≤", 1 / 6
+
+    def figures(self) -> Iterator[Row]:
+        def speed(point: Point, system: str = OURS) -> Figure:
+            return self._results.median(point, system, "mb_per_s")
+
+        for figure, part, direction in (
+            (2, "one-client", "write"),
+            (3, "six-clients", "write"),
+            (4, "one-client", "read"),
+            (5, "six-clients", "read"),
+        ):
+            points = [p for p in self._results.points(part) if p.work.endswith(direction)]
+            worst = _least([_ratio(speed(point), speed(point, KRB5P)) for point in points])
+            yield f"Figure {figure}, the worst point, times krb5p", worst, ">", 1
+        crowded = [point for point in self._results.points("six-clients") if point.processes == 96]
+        shares = [
+            _ratio(speed(point), _most([speed(p) for p in self._results.points(part, point.work)]))
+            for part, point in ((point.part, point) for point in crowded)
+        ]
+        yield "96 processes, times the best count on six clients, worst work", _least(shares), "≥", 0.8
+        slowest = _least([self._results.median(p, OURS, "slowest_client") for p in crowded])
+        yield "96 processes, slowest client, times the mean, worst work", slowest, "≥", 0.5
+
+    def small_requests(self) -> Iterator[Row]:
+        for work, bound in (("4 KiB random read", 1), ("4 KiB random write", 0.7)):
+            yield f"{work}, times krb5p", self._against(KRB5P, "random", work, "per_s"), "≥", bound
+
+    def far(self) -> Iterator[Row]:
+        for work in STREAMS:
+            limit = _least([self._get("far-stream", work, system=BARE_TCP), self._get("stream", work)])
+            share = _ratio(self._get("far-stream", work), limit)
+            yield f"{work.capitalize()} at 40 ms, times bare TCP or loopback", share, "≥", 0.8
+        for work, bound in (("untar", 2.3), ("rm -r", 1.2)):
+            trips, files = (self._get("far-tree", work, f) for f in ("round_trips", "operations"))
+            yield f"{work} at 40 ms, round trips per file", _ratio(trips, files), "≤", bound
+
+    def growth(self) -> Iterator[Row]:
+        for place, work, figure in (
+            ("on disk", STREAMS[0], "disk_bytes"),
+            ("on the wire, writing", STREAMS[0], "wire_bytes"),
+            ("on the wire, reading", STREAMS[1], "wire_bytes"),
+        ):
+            times = _ratio(self._get("stream", work, figure), self._get("stream", work, "bytes"))
+            yield f"Growth {place}, %", None if times is None else 100 * (times - 1), "≤", 2
+
+    def tenfold(self) -> Iterator[Row]:
+        def slowdown(work: str) -> Figure:
+            points = sorted(self._results.points("tenfold", work), key=lambda point: point.amount)
+            times = [self._results.median(point, OURS, "seconds") for point in points]
+            return _ratio(times[1], times[0]) if len(times) == 2 else None
+
+        for what, works in (("size", STREAMS), ("files", ("untar", "ls -lR", "git status", "rm -r"))):
+            worst = _most([slowdown(work) for work in works])
+            yield f"Ten times the {what}, times the time, worst work", worst, "≤", 12
+        points = self._results.points("tenfold")
+        peak = _most([v for p in points for v in self._results.values(p, OURS, "peak_mib")])
+        yield "Ten times the size or files, the daemon's peak, MiB", peak, "<", 300
+
+
+def judge(results: Results) -> list[list[str]]:
+    """Give a row for each target, or none at all if the run measured none."""
+    of = _Judge(results)
+    rows = [*of.streams(), *of.figures(), *of.small_requests(), *of.far(), *of.growth()]
+    rows += of.tenfold()
+    if all(figure is None for _, figure, _, _ in rows):
+        return []
+    return [
+        [work, f"{test} {bound:.3g}", "not run", ""]
+        if figure is None
+        else [work, f"{test} {bound:.3g}", number(figure), "yes" if TESTS[test](figure, bound) else "NO"]
+        for work, figure, test, bound in rows
+    ]
