@@ -10,20 +10,23 @@ import time
 from pathlib import Path
 from statistics import median
 
-import gssapi
+from gssapi.creds import Credentials
+from gssapi.names import Name
+from gssapi.raw.types import NameType
+from gssapi.sec_contexts import SecurityContext
 
 MESSAGE = os.urandom(1 << 20)
 REPEATS = 15
 
 
-def contexts(keytab: Path, realm: str) -> tuple[gssapi.SecurityContext, gssapi.SecurityContext]:
+def contexts(keytab: Path, realm: str) -> tuple[SecurityContext, SecurityContext]:
     """The NFS service is at both ends, so the session key has the type that clients get."""
-    name = gssapi.Name(f"nfs/rtnfs@{realm}", gssapi.NameType.kerberos_principal)
+    name = Name(f"nfs/rtnfs@{realm}", NameType.kerberos_principal)
     store: dict[bytes | str, bytes | str] = {"ccache": "MEMORY:bench"}
     store |= {"client_keytab": str(keytab), "keytab": str(keytab)}
-    own = gssapi.Credentials(name=name, usage="initiate", store=store)
-    client = gssapi.SecurityContext(name=name, creds=own, usage="initiate")
-    server = gssapi.SecurityContext(creds=gssapi.Credentials(usage="accept", store=store))
+    own = Credentials(name=name, usage="initiate", store=store)
+    client = SecurityContext(name=name, creds=own, usage="initiate")
+    server = SecurityContext(creds=Credentials(usage="accept", store=store))
     client.step(server.step(client.step()))
     return client, server
 

@@ -54,7 +54,8 @@ def _streams(session: Session, hosts: Sequence[str], point: Point) -> Measured:
     """Before it reads a file, fio drops it from that client's page cache."""
     name, prefix, size = new_name(), PATTERNS[point.work], point.amount // point.processes
     files = [f"{session.options.at}/{name}-{number}" for number in range(point.processes)]
-    for direction, settings in (("write", WRITING), ("read", {**CHECKING, "unlink": 1})):
+    reading: Settings = {**CHECKING, "unlink": 1}
+    for direction, settings in (("write", WRITING), ("read", reading)):
         figures = _fio(session, hosts, files, {**settings, "rw": prefix + direction, "size": size})
         yield replace(point, work=f"{point.work} {direction}", link=session.near.name), figures
 

@@ -129,13 +129,14 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
 def together(managers: Sequence[AbstractContextManager[Item]]) -> Iterator[list[Item]]:
     """Enter all at once, and leave all at once. Each keeps its thread, which its daemons need."""
     stacks = [ExitStack() for _ in managers]
+
+    def enter(number: int) -> Item:
+        return stacks[number].enter_context(managers[number])
+
     with ExitStack() as outer:
         threads = [outer.enter_context(ThreadPoolExecutor(1)) for _ in managers]
         try:
-            entering = [
-                thread.submit(stack.enter_context, manager)
-                for thread, stack, manager in zip(threads, stacks, managers, strict=True)
-            ]
+            entering = [thread.submit(enter, number) for number, thread in enumerate(threads)]
             yield [future.result() for future in entering]
         finally:
             leaving = [t.submit(stack.close) for t, stack in zip(threads, stacks, strict=True)]

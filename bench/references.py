@@ -27,7 +27,9 @@ def bare_tcp(link: Link, part: str, size: int) -> Measured:
         port = listener.getsockname()[1]
 
         def send() -> str:
-            return run(*link.enter, sys.executable, "-BPm", "bench.tcp_sender", link.host, port, size)
+            return run(
+                *link.enter, sys.executable, "-BPm", "bench.tcp_sender", link.host, port, size
+            )
 
         def receive() -> str:
             with listener.accept()[0] as connection:
@@ -54,8 +56,9 @@ def sys_read(session: Session, system: System, client: str, part: str, size: int
     path = file.relative_to(session.rig.server)
     with system.mounted(session.near) as mount:
         url = f"nfs://{session.near.host}/{path}?version=4"
+        command = ("nfs-cat", url) if client == LIBNFS else ("cat", str(mount.path / file.name))
         began = time.perf_counter()
-        run(*(("nfs-cat", url) if client == LIBNFS else ("cat", mount.path / file.name)), discard=True)
+        run(*command, discard=True)
         seconds = time.perf_counter() - began
     file.unlink()
     yield Point(part, "cat", NEAR, size), _speed(size, seconds)

@@ -102,7 +102,9 @@ def _detail(results: Results, part: str) -> list[Table]:
         for point in results.points(part):
             base, label = results.median(point, "krb5p", speed), ""
             for system in _systems(results, part):
-                runs = [s.figures for s in results.samples if (s.point, s.system) == (point, system)]
+                runs = [
+                    s.figures for s in results.samples if (s.point, s.system) == (point, system)
+                ]
                 if not runs or _speed_of(runs[0]) != speed:
                     continue
                 values = results.values(point, system, speed)
@@ -111,7 +113,9 @@ def _detail(results: Results, part: str) -> list[Table]:
                 row += [number(middle), _interval(values), f"{middle / base:.2f}" if base else ""]
                 rows.append(row + [_cell(column, runs) for column in columns.values()])
             if label and base:
-                rows += [["", name, "", NOT_RUN, *[""] * (len(columns) + 2)] for name in results.not_run]
+                rows += [
+                    ["", name, "", NOT_RUN, *[""] * (len(columns) + 2)] for name in results.not_run
+                ]
         if len(rows) > 1:
             tables.append(Table(f"{part}, {results.points(part)[0].link}", rows))
     return tables

@@ -29,7 +29,7 @@ def _timed(
     system: System, link: Link, mounts: Sequence[Mount], work: Callable[[], Figures]
 ) -> Figures:
     with metered(system, link, mounts) as figures:
-        figures |= work()
+        figures.update(work())
     figures["mb_per_s"] = figures["bytes"] / figures["seconds"] / 1e6
     return figures
 

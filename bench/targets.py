@@ -79,7 +79,12 @@ class _Judge:
             _ratio(speed(point), _most([speed(p) for p in self._results.points(part, point.work)]))
             for part, point in ((point.part, point) for point in crowded)
         ]
-        yield "96 processes, times the best count on six clients, worst work", _least(shares), "≥", 0.8
+        yield (
+            "96 processes, times the best count on six clients, worst work",
+            _least(shares),
+            "≥",
+            0.8,
+        )
         slowest = _least([self._results.median(p, OURS, "slowest_client") for p in crowded])
         yield "96 processes, slowest client, times the mean, worst work", slowest, "≥", 0.5
 
@@ -89,7 +94,9 @@ class _Judge:
 
     def far(self) -> Iterator[Row]:
         for work in STREAMS:
-            limit = _least([self._get("far-stream", work, system=BARE_TCP), self._get("stream", work)])
+            limit = _least(
+                [self._get("far-stream", work, system=BARE_TCP), self._get("stream", work)]
+            )
             share = _ratio(self._get("far-stream", work), limit)
             yield f"{work.capitalize()} at 40 ms, times bare TCP or loopback", share, "≥", 0.8
         for work, bound in (("untar", 2.3), ("rm -r", 1.2)):
@@ -111,7 +118,10 @@ class _Judge:
             times = [self._results.median(point, OURS, "seconds") for point in points]
             return _ratio(times[1], times[0]) if len(times) == 2 else None
 
-        for what, works in (("size", STREAMS), ("files", ("untar", "ls -lR", "git status", "rm -r"))):
+        for what, works in (
+            ("size", STREAMS),
+            ("files", ("untar", "ls -lR", "git status", "rm -r")),
+        ):
             worst = _most([slowdown(work) for work in works])
             yield f"Ten times the {what}, times the time, worst work", worst, "≤", 12
         points = self._results.points("tenfold")
@@ -129,6 +139,11 @@ def judge(results: Results) -> list[list[str]]:
     return [
         [work, f"{test} {bound:.3g}", "not run", ""]
         if figure is None
-        else [work, f"{test} {bound:.3g}", number(figure), "yes" if TESTS[test](figure, bound) else "NO"]
+        else [
+            work,
+            f"{test} {bound:.3g}",
+            number(figure),
+            "yes" if TESTS[test](figure, bound) else "NO",
+        ]
         for work, figure, test, bound in rows
     ]

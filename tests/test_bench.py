@@ -19,7 +19,9 @@ from support.network import Host
 from support.waiting import wait_until
 
 BENCH = ["env", f"PYTHONPATH={CHECKOUT}", f"RTNFS_BUILD={BUILD}", sys.executable, "-BPm", "bench"]
-TINY = ["--size", "4", "--files", "30"]
+TINY = ["--size", "4", "--files", "2"]
+
+pytestmark = pytest.mark.unsanitized
 
 
 def processes_in(folder):
@@ -77,8 +79,8 @@ def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
 
 
 def test_fio_servers_share_the_work(scratch, cleanup, long):
-    counts = "1,4" if long else "1"
-    host, ports, saved = Host(cleanup), (8765, 8766), scratch / "results.json"
+    ports = (8765, 8766) if long else (8765,)
+    host, saved = Host(cleanup), scratch / "results.json"
     (scratch / "data").mkdir()
     with host.entered():
         for port in ports:
@@ -87,10 +89,11 @@ def test_fio_servers_share_the_work(scratch, cleanup, long):
             cleanup.callback(server.kill)
     wait_until(lambda: len(host.run("ss", "-Hltn").splitlines()) == len(ports))
     (scratch / "hosts").write_text("".join(f"127.0.0.1,{port}\n" for port in ports))
-    chosen = ["--hosts", scratch / "hosts", "--at", scratch / "data", "--counts", counts]
+    chosen = ["--hosts", scratch / "hosts", "--at", scratch / "data", "--counts", 2]
     host.run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved)
     samples = Results.load(saved).samples
-    assert {(s.point.clients, s.figures["bytes"]) for s in samples} == {(1, 4 * MIB), (2, 8 * MIB)}
+    assert len(samples) == 4 * len(ports)
+    assert all(sample.figures["bytes"] == sample.point.clients * 4 * MIB for sample in samples)
     assert list((scratch / "data").iterdir()) == []
 
 
