@@ -1,9 +1,10 @@
 #include "client-module/volume/object.h"
 
+#include "client-module/ledger/ledger.h"
+#include "client-module/volume/freshness.h"
 #include "common/clock.h"
-#include "common/log.h"
+#include "common/files.h"
 
-#include <stdio.h>
 #include <sys/param.h>
 #include <utlist.h>
 
@@ -100,33 +101,51 @@ struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYT
     return object;
 }
 
-static struct object *object_new(struct volume *volume, const struct version *version)
+static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], bool is_directory)
 {
     AUTO_FREE struct object *object = calloc(1, sizeof *object);
 
     if (!object)
         return NULL;
     object->volume = volume;
-    memcpy(object->id, version->object_id, OBJECT_ID_BYTES);
-    object->is_directory = S_ISDIR(version->meta.stat.st_mode);
+    memcpy(object->id, id, OBJECT_ID_BYTES);
+    object->is_directory = is_directory;
     object->outside_edits = ++volume->outside_edits;
     HASH_ADD(hh, volume->objects, id, OBJECT_ID_BYTES, object);
     return object->hh.tbl ? TAKE(object) : NULL;
 }
 
-/* Returns why the version cannot be accepted, or NULL. */
-static const char *accept_locked(struct object *object, struct version *version, struct asked asked)
+struct object *object_stand_in(struct volume *volume, bool is_directory)
+{
+    uint8_t id[OBJECT_ID_BYTES];
+    struct object *object;
+
+    if (random_fill(id, sizeof id) < 0)
+        return NULL;
+    WITH_LOCK(&volume->lock);
+
+    object = object_new(volume, id, is_directory);
+    if (object) {
+        object->references = 1;
+        object->alarmed = true;
+    }
+    return object;
+}
+
+/* The version is in the ledger already, so nothing is shown that a crash could make it forget. */
+static int take_version(struct object *object, struct version *version, struct asked asked)
 {
     struct volume *volume = object->volume;
+    WITH_LOCK(&volume->lock);
     struct header header;
 
     if (version->generation < asked.generation)
-        return "the server returned an older state than this client has seen (a rollback)";
+        return REFUSED_ROLLBACK;
     if (version->generation < object->generation)
-        return NULL; /* overtaken by a later reply */
+        return 0; /* overtaken by a later reply */
     if (version->generation == object->generation) {
         if (memcmp(version->digest, object->digest, DIGEST_BYTES) != 0)
-            return "the server returned two different states of one generation (a rollback)";
+            return REFUSED_FORK;
     } else {
         version_header(version, &header);
         for (unsigned i = 0; i < header.writer_count; i++)
@@ -141,23 +160,35 @@ static const char *accept_locked(struct object *object, struct version *version,
     object->confirmed_ns = MAX(object->confirmed_ns, asked.sent_ns);
     set_version(object, version);
     trim(volume);
-    return NULL;
+    return 0;
+}
+
+static bool has_taken(struct object *object, const struct version *version)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return memcmp(version->digest, object->digest, DIGEST_BYTES) == 0;
+}
+
+static int accept_version(struct object *object, struct version *version, struct asked asked)
+{
+    uint64_t held;
+
+    TRY(asked.result);
+    if (version->generation >= asked.generation && !has_taken(object, version))
+        TRY(freshness_note(object->volume, version, &held));
+    return take_version(object, version, asked);
 }
 
 int object_accept(struct object *object, struct version *version, struct asked asked)
 {
-    const char *problem;
-
     if (memcmp(version->object_id, object->id, OBJECT_ID_BYTES) != 0)
         return object_alarm(object, NULL, "its header belongs to another object");
-    pthread_mutex_lock(&object->volume->lock);
-    problem = accept_locked(object, version, asked);
-    pthread_mutex_unlock(&object->volume->lock);
-    return problem ? object_alarm(object, NULL, problem) : 0;
+    return object_refuse(object, NULL, accept_version(object, version, asked), "header");
 }
 
-int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
-                 int64_t sent_ns, struct object **out)
+static int adopt_noted(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                       int64_t sent_ns, struct object **out)
 {
     AUTO(object_release) struct object *object = NULL;
     struct asked asked = {.sent_ns = sent_ns};
@@ -167,7 +198,7 @@ int object_adopt(struct volume *volume, struct version *version, const struct nf
 
         object = search(volume, version->object_id);
         if (!object)
-            object = object_new(volume, version);
+            object = object_new(volume, version->object_id, S_ISDIR(version->meta.stat.st_mode));
         if (!object)
             return -ENOMEM;
         object->references++;
@@ -176,9 +207,47 @@ int object_adopt(struct volume *volume, struct version *version, const struct nf
         if (object->seen_ns < sent_ns)
             asked.generation = object->generation;
     }
-    TRY(object_accept(object, version, asked));
+    TRY(take_version(object, version, asked));
     *out = TAKE(object);
     return 0;
+}
+
+int object_adopt_new(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                     int64_t sent_ns, struct object **out)
+{
+    uint64_t held;
+
+    TRY(freshness_note(volume, version, &held));
+    return adopt_noted(volume, version, fh, sent_ns, out);
+}
+
+static bool has_reached(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                        uint64_t generation)
+{
+    WITH_LOCK(&volume->lock);
+    const struct object *object = search(volume, id);
+
+    return object && object->version && object->generation >= generation;
+}
+
+/*
+ * The id was not known when the request left, so the ledger is read after the reply, and another
+ * mount may fairly have moved it on. A second request cannot have that excuse.
+ */
+int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                 int64_t sent_ns, struct object **out)
+{
+    AUTO(version_release) struct version *again = NULL;
+    uint64_t held;
+
+    TRY(freshness_note(volume, version, &held));
+    if (version->generation >= held || has_reached(volume, version->object_id, held))
+        return adopt_noted(volume, version, fh, sent_ns, out);
+    sent_ns = clock_now_ns();
+    TRY(freshness_ask_again(volume, version, fh, &again));
+    if (again->generation < held)
+        return REFUSED_ROLLBACK;
+    return object_adopt_new(volume, again, fh, sent_ns, out);
 }
 
 void object_hold(struct object *object)
@@ -259,9 +328,12 @@ void object_attr(struct object *object, const struct version *version, struct st
 
 struct asked object_ask(struct object *object)
 {
+    struct ledger *ledger = object->volume->ledger;
+    struct ledger_entry held = {0};
+    int result = ledger ? ledger_recall(ledger, object->id, &held) : 0;
     WITH_LOCK(&object->volume->lock);
 
-    return (struct asked){clock_now_ns(), object->generation};
+    return (struct asked){clock_now_ns(), MAX(object->generation, held.generation), result};
 }
 
 const char *object_path(struct object *object, char *buffer, size_t capacity)
@@ -282,37 +354,4 @@ const char *object_path(struct object *object, char *buffer, size_t capacity)
         object = search(volume, object->parent_id);
     }
     return start;
-}
-
-int object_alarm(struct object *object, const char *child, const char *why)
-{
-    char buffer[1024];
-    const char *path;
-
-    if (!child) {
-        WITH_LOCK(&object->volume->lock);
-
-        if (object->alarmed)
-            return -EIO;
-        object->alarmed = true;
-    }
-    path = object_path(object, buffer, sizeof buffer);
-    log_error("integrity: %s%s%s: %s; restore it from a backup", path, child || !*path ? "/" : "",
-              child ? child : "", why);
-    return -EIO;
-}
-
-int object_refuse(struct object *object, const char *child, int result, const char *what)
-{
-    char text[1024];
-
-    if (result == -EPROTONOSUPPORT) {
-        log_error("%s/%s: its %s is in a newer format; upgrade rtnfs",
-                  object_path(object, text, sizeof text), child ? child : "", what);
-        return -EIO;
-    }
-    if (result != -EBADMSG)
-        return result;
-    (void)snprintf(text, sizeof text, "its %s is damaged or was changed on the server", what);
-    return object_alarm(object, child, text);
 }

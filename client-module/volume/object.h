@@ -2,11 +2,19 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "client-module/volume/alarms.h"
 #include "client-module/volume/cache.h"
 #include "client-module/volume/version.h"
 
 enum {
     NEAR_CALLS = 64
+};
+
+/* Why an authentic version is refused. */
+enum {
+    REFUSED_ROLLBACK = -ENOTRECOVERABLE,
+    REFUSED_FORK = -ENOTUNIQ,
+    REFUSED_RETIRED = -EKEYEXPIRED,
 };
 
 struct volume {
@@ -18,6 +26,8 @@ struct volume {
     int64_t actimeo_ns;
     _Atomic int slow_calls; /* timed in a row; see volume_is_near */
     struct cache cache;
+    struct ledger *ledger; /* NULL with no_ledger; never used under the lock */
+    struct walk *walk;     /* walk.h */
 
     pthread_mutex_t lock; /* guards what follows, and every object; never held across I/O */
     struct object *objects;
@@ -25,6 +35,7 @@ struct volume {
     size_t version_bytes;
     size_t version_limit_bytes;
     uint64_t outside_edits;
+    struct alarms alarms;
 };
 
 struct object {
@@ -79,9 +90,20 @@ void volume_forget_objects(struct volume *volume);
 
 /* A reference to a known object, or NULL. */
 struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
-/* Finds or adds the object that a reply described, and accepts the version. */
+/*
+ * Finds or adds the object that a reply described, and accepts the version or, after another round
+ * trip, a later one. A refusal is the caller's to report, with object_refuse.
+ */
 MUST_CHECK int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
                             int64_t sent_ns, struct object **out);
+/* The same for an object that this mount has just created. */
+MUST_CHECK int object_adopt_new(struct volume *volume, struct version *version,
+                                const struct nfs_fh *fh, int64_t sent_ns, struct object **out);
+/*
+ * An object with a random id, no handle and no version, so that the kernel can be given the name of
+ * a damaged one and then delete it. NULL if out of memory.
+ */
+struct object *object_stand_in(struct volume *volume, bool is_directory);
 void object_hold(struct object *object);
 void object_release(struct object *object);
 DEFINE_AUTO(struct object, object_release)
@@ -98,18 +120,22 @@ uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES]);
 struct asked {
     int64_t sent_ns;
     uint64_t generation;
+    int result; /* of reading the ledger */
 };
 
+/* Reads the ledger. */
 struct asked object_ask(struct object *object);
 /* Takes in a version from the server. -EIO if it contradicts what was seen before. */
 MUST_CHECK int object_accept(struct object *object, struct version *version, struct asked asked);
 
 /*
- * Logs that an object, or with a name its child, failed verification, and returns -EIO.
- * object_refuse does so for -EBADMSG and -EPROTONOSUPPORT, and passes other results on.
+ * Raises an alarm for an object, or with a name its child, and returns -EIO. object_refuse does so
+ * if object_is_damage, also explains -EPROTONOSUPPORT, and passes other results on.
  */
 MUST_CHECK int object_alarm(struct object *object, const char *child, const char *why);
 MUST_CHECK int object_refuse(struct object *object, const char *child, int result,
                              const char *what);
+/* Whether the result is -EBADMSG or one of the refusals. */
+bool object_is_damage(int result);
 /* Like object_alarm's path: cut short at the front if it is too long. */
 const char *object_path(struct object *object, char *buffer, size_t capacity);

@@ -1,7 +1,9 @@
 #include "client-module/volume/volume.h"
 
+#include "client-module/volume/freshness.h"
 #include "client-module/volume/operations.h"
 #include "client-module/volume/txn.h"
+#include "client-module/volume/walk.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "keymgmt/record.h"
@@ -13,10 +15,14 @@ static void volume_free(struct store *store)
 {
     struct volume *volume = volume_of(store);
 
+    if (volume->walk)
+        walk_free(volume->walk);
     if (store->root)
         object_release(object_of(store->root));
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
+    if (volume->ledger)
+        ledger_close(volume->ledger);
     free(volume);
 }
 DEFINE_AUTO(struct store, volume_free)
@@ -94,6 +100,7 @@ static int volume_new(struct nfs_client *client, const struct keyring *keyring,
     pthread_mutex_init(&volume->lock, NULL);
     TRY(random_fill(&writer_id, sizeof writer_id));
     volume->writer_id = writer_id;
+    TRY(walk_new(&volume->walk));
     *out = &TAKE(volume)->store;
     return 0;
 }
@@ -263,39 +270,65 @@ static int adopt_root(struct volume *volume, struct span header, const struct nf
     return 0;
 }
 
-int volume_open(struct nfs_client *client, const char *name, const struct keyring *keyring,
-                const struct store_settings *settings, struct store **out, struct fault *fault)
+static int explain_root(const struct nfs_call *call, int result, const char *name, struct fault *fault)
 {
-    AUTO(volume_free) struct store *store = NULL;
-    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
-    int64_t sent_ns = clock_now_ns();
-    struct span header;
-    struct nfs_fh fh;
-    int result = call ? volume_new(client, keyring, settings, &store) : -ENOMEM;
-
-    if (result < 0)
-        return explain(NULL, result, name, fault);
-    nfs_lookup(call, name);
-    nfs_getfh(call, &fh);
-    nfs_getxattr(call, KEY_HEADER, &header);
-    result = nfs_call_run(call);
-    volume_time_call(volume_of(store), sent_ns);
-    if (result == 0)
-        result = adopt_root(volume_of(store), header, &fh, sent_ns);
+    if (result == REFUSED_ROLLBACK || result == REFUSED_FORK)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the root of volume %s is %s than this machine has seen (a rollback); " LEDGER_REMEDY,
+                    name, result == REFUSED_FORK ? "from another history" : "older");
     if (result == -ENODATA)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the root of volume %s has no header; if the volume was copied, copy it again "
                     "with its xattrs (cp -a, rsync -X, tar --xattrs)",
                     name);
-    if (result == -EBADMSG)
+    if (object_is_damage(result))
         return FAIL(fault, FAULT_INTEGRITY,
                     "the root of volume %s is damaged or was changed on the server; restore the "
                     "volume from a backup",
                     name);
     if (result == -EPROTONOSUPPORT)
         return FAIL(fault, FAULT_OTHER, "volume %s is in a newer format; upgrade rtnfs", name);
+    return explain(call, result, name, fault);
+}
+
+int volume_open(struct nfs_client *client, const char *name, const struct keyring *keyring,
+                const struct store_settings *settings, struct store **out, struct fault *fault)
+{
+    AUTO(volume_free) struct store *store = NULL;
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    int64_t sent_ns;
+    struct span header;
+    struct nfs_fh fh;
+    int result = call ? volume_new(client, keyring, settings, &store) : -ENOMEM;
+
     if (result < 0)
-        return explain(call, result, name, fault);
+        return explain(NULL, result, name, fault);
+    if (!settings->no_ledger)
+        TRY(ledger_open(volume_of(store)->facts.volume_id, &volume_of(store)->ledger, fault));
+    nfs_lookup(call, name);
+    nfs_getfh(call, &fh);
+    nfs_getxattr(call, KEY_HEADER, &header);
+    sent_ns = clock_now_ns();
+    result = nfs_call_run(call);
+    volume_time_call(volume_of(store), sent_ns);
+    if (result == 0)
+        result = adopt_root(volume_of(store), header, &fh, sent_ns);
+    if (result < 0)
+        return explain_root(call, result, name, fault);
     *out = TAKE(store);
+    return 0;
+}
+
+struct ledger *volume_ledger(struct store *store)
+{
+    return volume_of(store)->ledger;
+}
+
+int volume_state_of(struct store_object *object, struct ledger_entry *out)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+
+    TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    *out = freshness_entry(view.version);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* An encrypted volume as a store. These block. */
 #pragma once
 
+#include "client-module/ledger/ledger.h"
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 
@@ -14,7 +15,12 @@ MUST_CHECK int volume_create(struct nfs_client *client, const char *name,
 /* Fetches the unverified record, for keyring_unlock. The caller frees *record. */
 MUST_CHECK int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **record,
                                    size_t *size, struct fault *fault);
-/* The client and the keyring must outlive the store. */
+/* Opens the ledger too. The client and the keyring must outlive the store. */
 MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct keyring *keyring, const struct store_settings *settings,
                            struct store **out, struct fault *fault);
+
+/* NULL with no_ledger. */
+struct ledger *volume_ledger(struct store *store);
+/* What a ledger would hold of the object as it was last seen. */
+MUST_CHECK int volume_state_of(struct store_object *object, struct ledger_entry *out);
