@@ -1,11 +1,65 @@
 /* rtnfs status: what a mount's daemon says of itself. */
+#include "cli/status.h"
+
 #include "cli/command.h"
 #include "cli/control.h"
 #include "cli/options.h"
+#include "client-module/volume/alarms.h"
+#include "client-module/volume/volume.h"
 #include "common/text.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
+#include <unistr.h>
+
+enum {
+    ALARMS_SHOWN = 16 /* so that the worst of paths still fit the control socket's reply */
+};
+
+json_t *json_of_text(const char *text)
+{
+    char escaped[4 * PATH_MAX];
+
+    if (!*text)
+        return json_null();
+    if (!u8_check((const uint8_t *)text, strlen(text)))
+        return json_string(text);
+    text_escape(text, escaped, sizeof escaped);
+    return json_string(escaped);
+}
+
+/* An outage hides the rest while it lasts, since it is what fails now. */
+static const char *health_of(const struct alarms *alarms, const struct nfs_status *nfs)
+{
+    if (!nfs->connected || nfs->in_trouble)
+        return "outage";
+    return alarms->count ? alarm_kind_name(alarms->latest[0].kind) : "ok";
+}
+
+void status_add_integrity(json_t *status, struct store *volume, const struct nfs_status *nfs)
+{
+    struct ledger *ledger = volume ? volume_ledger(volume) : NULL;
+    struct fault trouble = ledger ? ledger_trouble(ledger) : (struct fault){0};
+    struct alarms alarms = {0};
+    json_t *list = json_array();
+
+    if (volume)
+        volume_alarms(volume, &alarms);
+    for (size_t i = 0; i < alarms.count && i < ALARMS_SHOWN; i++) {
+        const struct alarm *alarm = &alarms.latest[i];
+
+        json_array_append_new(list, json_pack("{sssososI}", "kind", alarm_kind_name(alarm->kind),
+                                              "path", json_of_text(alarm->path), "reason",
+                                              json_of_text(alarm->reason), "time",
+                                              (json_int_t)alarm->time));
+    }
+    json_object_set_new(status, "health", json_string(health_of(&alarms, nfs)));
+    json_object_set_new(status, "alarm_count", json_integer((json_int_t)alarms.raised));
+    json_object_set_new(status, "alarms", list);
+    json_object_set_new(status, "ledger", json_of_text(ledger ? ledger_folder(ledger) : ""));
+    json_object_set_new(status, "ledger_error", json_of_text(trouble.text));
+}
 
 static const struct row {
     const char *key;
@@ -18,6 +72,7 @@ static const struct row {
     {"security", .title = "Security"},
     {"principal", .title = "Principal"},
     {"ticket_expiry", .title = "Ticket expires", .is_time = true},
+    {"health", .title = "Health"},
     {"connected", .title = "Connected"},
     {"silent_seconds", .title = "Silent seconds"},
     {"reconnects", .title = "Reconnects"},
@@ -29,6 +84,9 @@ static const struct row {
     {"last_error", .title = "Last error"},
     {"pid", .title = "Process"},
     {"log", .title = "Log"},
+    {"ledger", .title = "Ledger"},
+    {"ledger_error", .title = "Ledger error"},
+    {"alarm_count", .title = "Alarms"},
 };
 
 static void print_row(const struct row *row, const json_t *value)
@@ -46,6 +104,21 @@ static void print_row(const struct row *row, const json_t *value)
     else if (json_is_integer(value))
         (void)snprintf(text, sizeof text, "%lld", json_integer_value(value));
     printf("%-16s %s\n", row->title, text);
+}
+
+static void print_alarm(json_t *alarm)
+{
+    char line[2 * ALARM_PATH_BYTES];
+    char escaped[4 * sizeof line];
+    const char *kind;
+    const char *path;
+    const char *reason;
+
+    if (json_unpack(alarm, "{ssssss}", "kind", &kind, "path", &path, "reason", &reason) < 0)
+        return;
+    (void)snprintf(line, sizeof line, "%-14s %s: %s", kind, path, reason);
+    text_escape(line, escaped, sizeof escaped);
+    printf("  %s\n", escaped);
 }
 
 int command_status(int argc, char **argv, struct fault *fault)
@@ -75,5 +148,7 @@ int command_status(int argc, char **argv, struct fault *fault)
     }
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         print_row(&rows[i], json_object_get(status, rows[i].key));
+    for (size_t i = 0; i < json_array_size(json_object_get(status, "alarms")); i++)
+        print_alarm(json_array_get(json_object_get(status, "alarms"), i));
     return 0;
 }

@@ -174,7 +174,8 @@ static int accept_version(struct object *object, struct version *version, struct
 {
     uint64_t held;
 
-    TRY(asked.result);
+    if (asked.generation == UINT64_MAX)
+        return -EIO;
     if (version->generation >= asked.generation && !has_taken(object, version))
         TRY(freshness_note(object->volume, version, &held));
     return take_version(object, version, asked);
@@ -330,10 +331,12 @@ struct asked object_ask(struct object *object)
 {
     struct ledger *ledger = object->volume->ledger;
     struct ledger_entry held = {0};
-    int result = ledger ? ledger_recall(ledger, object->id, &held) : 0;
+
+    if (ledger && ledger_recall(ledger, object->id, &held) < 0)
+        held.generation = UINT64_MAX;
     WITH_LOCK(&object->volume->lock);
 
-    return (struct asked){clock_now_ns(), MAX(object->generation, held.generation), result};
+    return (struct asked){clock_now_ns(), MAX(object->generation, held.generation)};
 }
 
 const char *object_path(struct object *object, char *buffer, size_t capacity)

@@ -80,7 +80,7 @@ static const struct store_ops volume_ops = {
     .seek = volume_seek,
 };
 
-static int volume_new(struct nfs_client *client, const struct keyring *keyring,
+int volume_new(struct nfs_client *client, const struct keyring *keyring,
                       const struct store_settings *settings, struct store **out)
 {
     AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);

@@ -15,6 +15,9 @@ MUST_CHECK int volume_create(struct nfs_client *client, const char *name,
 /* Fetches the unverified record, for keyring_unlock. The caller frees *record. */
 MUST_CHECK int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **record,
                                    size_t *size, struct fault *fault);
+/* A store with no root and no ledger, which has not touched the network. */
+MUST_CHECK int volume_new(struct nfs_client *client, const struct keyring *keyring,
+                          const struct store_settings *settings, struct store **out);
 /* Opens the ledger too. The client and the keyring must outlive the store. */
 MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct keyring *keyring, const struct store_settings *settings,

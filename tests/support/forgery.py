@@ -77,7 +77,9 @@ class Forgery(StoredObject):
         clear += struct.pack(">QQIB", generation, self.blocks, 0, len(self.data_keys))
         for index, key in self.data_keys.items():
             clear += struct.pack(">BIQQ40s", index % 256, *key)
-        clear += struct.pack(">BQQ", 1, 1, generation) + top
+        writers = [(1, generation), *(each for each in self.writers if each[0] != 1)][:8]
+        clear += bytes([len(writers)]) + b"".join(struct.pack(">QQ", *each) for each in writers)
+        clear += top
         plain = self._plain[:24] + self.size.to_bytes(8) + self._plain[32:]
         secret = self.keys.epoch_keys[self.epoch]
         key = keys.derive(self.volume_id, secret, "rtnfs header", self.id + bytes(4))
