@@ -1,40 +1,31 @@
 #include "client-module/ledger/export.h"
 
 #include "client-module/ledger/records.h"
-#include "common/files.h"
 #include "common/text.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-#define MAGIC "RTNFSLGR"
+#include <sys/param.h>
 
 enum {
     VERSION = 1,
-    MAGIC_BYTES = sizeof MAGIC - 1,
-    ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4 + OBJECT_ID_BYTES,
-    PLAIN_BYTES_MAX = LEDGER_EXPORT_BYTES_MAX - ENVELOPE_BYTES - SEAL_OVERHEAD_BYTES,
+    MAGIC_BYTES = sizeof LEDGER_EXPORT_MAGIC - 1,
+    ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4,
+    READ_BYTES = 1 << 16,
     IMPORT_BATCH = 20000, /* entries in one turn, for which the mounts wait */
 };
 
 struct envelope {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint32_t epoch;
-    uint8_t salt[OBJECT_ID_BYTES];
 };
-
-static struct seal_scope scope_of(const struct envelope *envelope)
-{
-    return (struct seal_scope){SEAL_LEDGER, envelope->epoch, envelope->salt, 0};
-}
 
 static void encode_envelope(struct writer *out, const struct envelope *envelope)
 {
-    writer_copy(out, MAGIC, MAGIC_BYTES);
+    writer_copy(out, LEDGER_EXPORT_MAGIC, MAGIC_BYTES);
     writer_u16(out, VERSION);
     writer_copy(out, envelope->volume_id, VOLUME_ID_BYTES);
     writer_u32(out, envelope->epoch);
-    writer_copy(out, envelope->salt, sizeof envelope->salt);
 }
 
 /* -ENOMSG if it is some other kind of file. */
@@ -43,96 +34,110 @@ static int decode_envelope(struct reader *in, struct envelope *out)
     struct span magic;
     uint16_t version;
 
-    if (reader_span(in, MAGIC_BYTES, &magic) < 0 || !span_equal(magic, span_of_text(MAGIC)))
+    if (reader_span(in, MAGIC_BYTES, &magic) < 0 || !span_equal(magic, span_of_text(LEDGER_EXPORT_MAGIC)))
         return -ENOMSG;
     TRY(reader_u16(in, &version));
     if (version > VERSION)
         return -EPROTONOSUPPORT;
     TRY(reader_copy(in, out->volume_id, VOLUME_ID_BYTES));
-    TRY(reader_u32(in, &out->epoch));
-    return reader_copy(in, out->salt, sizeof out->salt);
+    return reader_u32(in, &out->epoch);
 }
 
-struct body {
-    struct writer plain;
+static void writer_free(struct writer *out)
+{
+    free(out->data);
+}
+
+static int reserve(struct writer *out, size_t more)
+{
+    size_t capacity = 2 * (out->size + more);
+    uint8_t *data;
+
+    if (out->size + more > LEDGER_EXPORT_BYTES_MAX)
+        return -EFBIG;
+    if (out->size + more <= out->capacity)
+        return 0;
+    data = realloc(out->data, capacity);
+    if (!data)
+        return -ENOMEM;
+    out->data = data;
+    out->capacity = capacity;
+    return 0;
+}
+
+struct draft {
+    struct writer *out;
     uint64_t count;
 };
 
-static void body_clear(struct body *body)
-{
-    free(body->plain.data);
-}
-
-static int reserve(struct writer *plain, size_t more)
-{
-    size_t capacity = 2 * (plain->size + more);
-    uint8_t *data;
-
-    if (plain->size + more > PLAIN_BYTES_MAX)
-        return -EFBIG;
-    if (plain->size + more <= plain->capacity)
-        return 0;
-    data = realloc(plain->data, capacity);
-    if (!data)
-        return -ENOMEM;
-    plain->data = data;
-    plain->capacity = capacity;
-    return 0;
-}
-
 static int add_entry(void *context, const struct ledger_entry *entry)
 {
-    struct body *body = context;
+    struct draft *draft = context;
 
-    TRY(reserve(&body->plain, LEDGER_ENTRY_BYTES_MAX));
-    ledger_entry_encode(&body->plain, entry);
-    body->count += !(entry->flags & LEDGER_GONE);
+    TRY(reserve(draft->out, LEDGER_ENTRY_BYTES_MAX + DIGEST_BYTES + READ_BYTES));
+    ledger_entry_encode(draft->out, entry);
+    draft->count += !(entry->flags & LEDGER_GONE);
     return 0;
 }
 
-static int fill_body(struct ledger *ledger, void *argument)
+static int add_body(struct ledger *ledger, void *argument)
 {
     SCOPED(kept_record_clear) struct kept_record record;
-    struct body *body = argument;
+    struct draft *draft = argument;
 
     TRY(kept_record_load(ledger, &record));
-    TRY(reserve(&body->plain, sizeof(uint32_t) + record.size));
-    writer_opaque(&body->plain, span_of(record.bytes, record.size));
-    return tables_each(ledger->tables, TABLES_ALL, add_entry, body);
+    TRY(reserve(draft->out, sizeof(uint32_t) + record.size + DIGEST_BYTES));
+    writer_opaque(draft->out, span_of(record.bytes, record.size));
+    return tables_each(ledger->tables, TABLES_ALL, add_entry, draft);
 }
 
 int ledger_export(struct ledger *ledger, const struct keyring *keyring, uint8_t **file,
                   size_t *size, uint64_t *count, struct fault *fault)
 {
     struct envelope envelope = {.epoch = keyring_facts(keyring).epoch};
-    SCOPED(body_clear) struct body body = {0};
-    AUTO_FREE uint8_t *bytes = NULL;
-    int result = ledger_transact(ledger, fill_body, &body);
-    struct writer out;
+    SCOPED(writer_free) struct writer out = {0};
+    struct draft draft = {.out = &out};
+    uint8_t mac[DIGEST_BYTES];
+    int result;
 
+    memcpy(envelope.volume_id, ledger->volume_id, VOLUME_ID_BYTES);
+    TRY(reserve(&out, ENVELOPE_BYTES));
+    encode_envelope(&out, &envelope);
+    result = ledger_transact(ledger, add_body, &draft);
     if (result == -EFBIG)
         return FAIL(fault, FAULT_OTHER,
                     "the ledger is too large for an export of 1 GiB; copy its folder '%.500s'",
                     ledger->folder);
     TRY(ledger_explain(ledger->folder, result, fault));
-    *size = ENVELOPE_BYTES + body.plain.size + SEAL_OVERHEAD_BYTES;
-    *count = body.count;
-    bytes = malloc(*size);
-    if (!bytes)
-        return -ENOMEM;
-    memcpy(envelope.volume_id, ledger->volume_id, VOLUME_ID_BYTES);
-    TRY(random_fill(envelope.salt, sizeof envelope.salt));
-    out = writer_of(bytes, ENVELOPE_BYTES);
-    encode_envelope(&out, &envelope);
-    TRY(keyring_seal(keyring, scope_of(&envelope), writer_span(&out), writer_span(&body.plain),
-                     bytes + ENVELOPE_BYTES));
-    *file = TAKE(bytes);
+    TRY(keyring_authenticate(keyring, envelope.epoch, writer_span(&out), mac));
+    writer_copy(&out, mac, sizeof mac);
+    TRY(writer_end(&out));
+    *count = draft.count;
+    *size = out.size;
+    *file = TAKE(out.data);
     return 0;
 }
 
-int ledger_export_parse(struct span plain, struct ledger_export *out)
+int ledger_export_read(int fd, uint8_t **file, size_t *size)
 {
-    struct reader in = reader_of(plain);
+    SCOPED(writer_free) struct writer out = {0};
+    ssize_t got;
+
+    do {
+        TRY(reserve(&out, READ_BYTES));
+        got = TEMP_FAILURE_RETRY(read(fd, out.data + out.size, READ_BYTES));
+        if (got < 0)
+            return -errno;
+        out.size += got;
+    } while (got && memcmp(out.data, LEDGER_EXPORT_MAGIC, MIN(out.size, MAGIC_BYTES)) == 0);
+    *size = out.size;
+    *file = TAKE(out.data);
+    return 0;
+}
+
+int ledger_export_parse(struct span body, struct ledger_export *out)
+{
+    struct reader in = reader_of(body);
     struct ledger_entry entry;
 
     *out = (struct ledger_export){0};
@@ -145,25 +150,28 @@ int ledger_export_parse(struct span plain, struct ledger_export *out)
     return 0;
 }
 
-static int unseal(const struct keyring *keyring, struct span file, struct envelope *envelope,
-                  struct ledger_export *out)
+/* -ENOKEY for an epoch that the volume has not reached. */
+static int authenticate(const struct keyring *keyring, struct span file, struct envelope *envelope,
+                        struct span *body)
 {
+    struct volume_facts facts = keyring_facts(keyring);
     struct reader in = reader_of(file);
-    AUTO_FREE uint8_t *plain = NULL;
+    uint8_t mac[DIGEST_BYTES];
+    uint8_t difference = 0;
 
     TRY(decode_envelope(&in, envelope));
-    if (memcmp(envelope->volume_id, keyring_facts(keyring).volume_id, VOLUME_ID_BYTES) != 0)
+    if (memcmp(envelope->volume_id, facts.volume_id, VOLUME_ID_BYTES) != 0)
         return -EXDEV;
-    if (in.rest.size < SEAL_OVERHEAD_BYTES || file.size > LEDGER_EXPORT_BYTES_MAX)
+    if (envelope->epoch > facts.epoch)
+        return -ENOKEY;
+    if (in.rest.size < sizeof mac)
         return -EBADMSG;
-    plain = malloc(in.rest.size);
-    if (!plain)
-        return -ENOMEM;
-    TRY(keyring_open(keyring, scope_of(envelope), span_of(file.data, ENVELOPE_BYTES), in.rest,
-                     plain));
-    TRY(ledger_export_parse(span_of(plain, in.rest.size - SEAL_OVERHEAD_BYTES), out));
-    out->owned = TAKE(plain);
-    return 0;
+    TRY(reader_span(&in, in.rest.size - sizeof mac, body));
+    TRY(keyring_authenticate(keyring, envelope->epoch, span_of(file.data, file.size - sizeof mac),
+                             mac));
+    for (size_t i = 0; i < sizeof mac; i++) /* in constant time */
+        difference |= mac[i] ^ in.rest.data[i];
+    return difference ? -EBADMSG : 0;
 }
 
 int ledger_export_open(const struct keyring *keyring, struct span file, struct ledger_export *out,
@@ -171,10 +179,11 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
 {
     struct envelope envelope = {0};
     char id[2 * VOLUME_ID_BYTES + 1];
-    int result;
+    struct span body;
+    int result = authenticate(keyring, file, &envelope, &body);
 
-    *out = (struct ledger_export){0};
-    result = unseal(keyring, file, &envelope, out);
+    if (result == 0)
+        result = ledger_export_parse(body, out);
     switch (result) {
     case -ENOMSG:
         return FAIL(fault, FAULT_INTEGRITY,
@@ -199,11 +208,6 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
     default:
         return result;
     }
-}
-
-void ledger_export_clear(struct ledger_export *export)
-{
-    free(TAKE(export->owned));
 }
 
 struct merge {

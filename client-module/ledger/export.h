@@ -1,8 +1,10 @@
-/* A ledger as one sealed file, for another machine (docs/ledger.md). */
+/* A ledger as one authenticated file, for another machine (docs/ledger.md). */
 #pragma once
 
 #include "client-module/ledger/volumes.h"
 #include "keymgmt/keyring.h"
+
+#define LEDGER_EXPORT_MAGIC "RTNFSLGR"
 
 enum {
     LEDGER_EXPORT_BYTES_MAX = 1 << 30 /* some 14 million objects */
@@ -12,19 +14,19 @@ struct ledger_export {
     struct span record;  /* empty for none; not verified */
     struct span entries; /* for ledger_entry_decode, which will not fail */
     uint64_t count;      /* of the objects that are not gone */
-    uint8_t *owned;
 };
 
 /* The caller frees *file. */
 MUST_CHECK int ledger_export(struct ledger *ledger, const struct keyring *keyring, uint8_t **file,
                              size_t *size, uint64_t *count, struct fault *fault);
 
-/* Authenticates and parses a file. Pure. *out needs ledger_export_clear. */
+/* Reads to the end, but stops early in any other kind of file. The caller frees *file. */
+MUST_CHECK int ledger_export_read(int fd, uint8_t **file, size_t *size);
+/* Authenticates and parses a file, and borrows from it. */
 MUST_CHECK int ledger_export_open(const struct keyring *keyring, struct span file,
                                   struct ledger_export *out, struct fault *fault);
-/* Parses what the seal held, and borrows from it. Pure. -EBADMSG if it is malformed. */
-MUST_CHECK int ledger_export_parse(struct span plain, struct ledger_export *out);
-void ledger_export_clear(struct ledger_export *export);
+/* Parses the body alone, and borrows from it. -EBADMSG if it is malformed. */
+MUST_CHECK int ledger_export_parse(struct span body, struct ledger_export *out);
 
 struct ledger_import {
     uint64_t newer; /* objects of which the export knew more */

@@ -74,7 +74,7 @@ static int note_share(const char *share, const uint8_t id[VOLUME_ID_BYTES], stru
     return share ? ledger_explain(path, write_share(share, path, id), fault) : 0;
 }
 
-static int check_share(const char *share, const uint8_t id[VOLUME_ID_BYTES], struct fault *fault)
+int ledger_check_share(const char *share, const uint8_t id[VOLUME_ID_BYTES], struct fault *fault)
 {
     uint8_t held[VOLUME_ID_BYTES];
     char before[ID_DIGITS + 1];
@@ -125,7 +125,7 @@ int ledger_check_volume(const char *share, struct span record, struct fault *fau
     if (record_verify(record, &summary) < 0)
         return 0;
     if (share)
-        TRY(check_share(share, summary.volume_id, fault));
+        TRY(ledger_check_share(share, summary.volume_id, fault));
     /* Until it is unlocked the id is the server's word, and gets no folder. */
     if (ledger_locate(summary.volume_id, folder) == 0 && access(folder, F_OK) < 0 &&
         errno == ENOENT)
