@@ -1,4 +1,5 @@
-/* An entry as it lies on the local disk: with a checksum, so that damage is not taken for a fork. */
+/* An entry as it lies on the local disk: with a checksum, so that damage is not taken for a fork.
+ */
 #pragma once
 
 #include "client-module/ledger/entry.h"

@@ -34,7 +34,8 @@ static int decode_envelope(struct reader *in, struct envelope *out)
     struct span magic;
     uint16_t version;
 
-    if (reader_span(in, MAGIC_BYTES, &magic) < 0 || !span_equal(magic, span_of_text(LEDGER_EXPORT_MAGIC)))
+    if (reader_span(in, MAGIC_BYTES, &magic) < 0 ||
+        !span_equal(magic, span_of_text(LEDGER_EXPORT_MAGIC)))
         return -ENOMSG;
     TRY(reader_u16(in, &version));
     if (version > VERSION)

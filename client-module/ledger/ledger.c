@@ -21,8 +21,8 @@ int ledger_explain(const char *folder, int result, struct fault *fault)
                     "one, and bring that up to date with 'rtnfs ledger import'",
                     folder, result == -EXDEV ? "belongs to another volume" : "is damaged");
     if (result == -EPROTONOSUPPORT)
-        return FAIL(fault, FAULT_OTHER, "the ledger at '%.500s' is in a newer format; upgrade rtnfs",
-                    folder);
+        return FAIL(fault, FAULT_OTHER,
+                    "the ledger at '%.500s' is in a newer format; upgrade rtnfs", folder);
     if (result == -EBUSY)
         return FAIL(fault, FAULT_OTHER,
                     "another rtnfs process keeps the ledger at '%.500s' locked; let it finish, or "
@@ -289,8 +289,9 @@ int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES],
 int ledger_note(struct ledger *ledger, const struct ledger_entry *seen, uint64_t own_writer,
                 struct ledger_entry *held)
 {
-    return run_visit(ledger, note,
-               (struct visit){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
+    return run_visit(
+        ledger, note,
+        (struct visit){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
 }
 
 void ledger_note_gone(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES])

@@ -111,7 +111,8 @@ static int judge(struct ledger_record_order found, uint64_t since_serial, struct
     return FAIL(fault, FAULT_INTEGRITY,
                 "the server's volume record, number %" PRIu64 ", %s number %" PRIu64
                 ", which this machine has seen (a rollback); " LEDGER_REMEDY,
-                found.serial, found.order == LEDGER_FORKED ? "does not follow from" : "is older than",
+                found.serial,
+                found.order == LEDGER_FORKED ? "does not follow from" : "is older than",
                 found.held_serial);
 }
 

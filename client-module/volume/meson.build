@@ -1,6 +1,7 @@
 volume = declare_dependency(
   link_with: static_library(
     'volume',
+    'alarms.c',
     'attributes.c',
     'bucket.c',
     'cache.c',
@@ -8,6 +9,7 @@ volume = declare_dependency(
     'edit.c',
     'extensions.c',
     'fetch.c',
+    'freshness.c',
     'guard.c',
     'listing.c',
     'lookup.c',

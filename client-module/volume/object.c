@@ -101,7 +101,8 @@ struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYT
     return object;
 }
 
-static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], bool is_directory)
+static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                                 bool is_directory)
 {
     AUTO_FREE struct object *object = calloc(1, sizeof *object);
 

@@ -81,7 +81,7 @@ static const struct store_ops volume_ops = {
 };
 
 int volume_new(struct nfs_client *client, const struct keyring *keyring,
-                      const struct store_settings *settings, struct store **out)
+               const struct store_settings *settings, struct store **out)
 {
     AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);
     uint64_t writer_id;
@@ -270,12 +270,14 @@ static int adopt_root(struct volume *volume, struct span header, const struct nf
     return 0;
 }
 
-static int explain_root(const struct nfs_call *call, int result, const char *name, struct fault *fault)
+static int explain_root(const struct nfs_call *call, int result, const char *name,
+                        struct fault *fault)
 {
     if (result == REFUSED_ROLLBACK || result == REFUSED_FORK)
-        return FAIL(fault, FAULT_INTEGRITY,
-                    "the root of volume %s is %s than this machine has seen (a rollback); " LEDGER_REMEDY,
-                    name, result == REFUSED_FORK ? "from another history" : "older");
+        return FAIL(
+            fault, FAULT_INTEGRITY,
+            "the root of volume %s is %s than this machine has seen (a rollback); " LEDGER_REMEDY,
+            name, result == REFUSED_FORK ? "from another history" : "older");
     if (result == -ENODATA)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the root of volume %s has no header; if the volume was copied, copy it again "
