@@ -3,6 +3,7 @@ ledger = declare_dependency(
     'ledger',
     'cell.c',
     'entry.c',
+    'export.c',
     'ledger.c',
     'recent.c',
     'records.c',

@@ -20,12 +20,26 @@ struct ledger_entry freshness_entry(const struct version *version)
     return entry;
 }
 
-int freshness_note(struct volume *volume, const struct version *version, uint64_t *held_generation)
+/* Whoever was removed can still seal under a retired epoch, so only a known state may be. */
+static int check_epoch(struct volume *volume, const struct version *version, int64_t sent_ns)
+{
+    struct ledger_entry held = {0};
+
+    if (!keyring_was_retired(volume->keyring, version->epoch, sent_ns))
+        return 0;
+    if (volume->ledger)
+        TRY(ledger_recall(volume->ledger, version->object_id, &held));
+    return memcmp(held.digest, version->digest, DIGEST_BYTES) == 0 ? 0 : REFUSED_RETIRED;
+}
+
+int freshness_note(struct volume *volume, const struct version *version, int64_t sent_ns,
+                   uint64_t *held_generation)
 {
     struct ledger_entry seen;
     struct ledger_entry held;
 
     *held_generation = 0;
+    TRY(check_epoch(volume, version, sent_ns));
     if (!volume->ledger)
         return 0;
     seen = freshness_entry(version);

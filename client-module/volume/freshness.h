@@ -8,9 +8,10 @@ struct ledger_entry freshness_entry(const struct version *version);
 
 /*
  * Notes the version, and gives the generation that the ledger had until now. That may have come
- * from another mount after the request left. REFUSED_FORK if the two are of different histories.
+ * from another mount after the request left. REFUSED_FORK if the two are of different histories,
+ * and REFUSED_RETIRED for an epoch that was retired by then.
  */
-MUST_CHECK int freshness_note(struct volume *volume, const struct version *version,
+MUST_CHECK int freshness_note(struct volume *volume, const struct version *version, int64_t sent_ns,
                               uint64_t *held_generation);
 
 /* Asks for the header of the same object again. -ESTALE if that is no longer there. */

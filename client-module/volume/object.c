@@ -178,7 +178,7 @@ static int accept_version(struct object *object, struct version *version, struct
     if (asked.generation == UINT64_MAX)
         return -EIO;
     if (version->generation >= asked.generation && !has_taken(object, version))
-        TRY(freshness_note(object->volume, version, &held));
+        TRY(freshness_note(object->volume, version, asked.sent_ns, &held));
     return take_version(object, version, asked);
 }
 
@@ -219,7 +219,7 @@ int object_adopt_new(struct volume *volume, struct version *version, const struc
 {
     uint64_t held;
 
-    TRY(freshness_note(volume, version, &held));
+    TRY(freshness_note(volume, version, sent_ns, &held));
     return adopt_noted(volume, version, fh, sent_ns, out);
 }
 
@@ -242,7 +242,7 @@ int object_adopt(struct volume *volume, struct version *version, const struct nf
     AUTO(version_release) struct version *again = NULL;
     uint64_t held;
 
-    TRY(freshness_note(volume, version, &held));
+    TRY(freshness_note(volume, version, sent_ns, &held));
     if (version->generation >= held || has_reached(volume, version->object_id, held))
         return adopt_noted(volume, version, fh, sent_ns, out);
     sent_ns = clock_now_ns();
