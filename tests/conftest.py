@@ -40,6 +40,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
+    config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
     config.addinivalue_line("markers", "unsanitized: run in the ordinary build, and not under ASan")
     config.addinivalue_line("markers", "both_builds: run in the ordinary build, and under ASan")
@@ -260,7 +261,7 @@ def make_proxy(cleanup, monkeypatch):
 
 
 @pytest.fixture
-def mount_share(server, cleanup, new_folder):
+def mount_share(request, server, cleanup, new_folder):
     """mount_share(share, arguments, options="", via=None, **more) gives a running Mount.
 
     `mount` and `mount_plain` are built on it, and take its keywords too:
@@ -276,6 +277,7 @@ def mount_share(server, cleanup, new_folder):
             arguments = [account.own_copy(a) if isinstance(a, Path) else a for a in arguments]
         if options := ",".join(filter(None, [options, via and f"port={via.port}"])):
             arguments = [*arguments, "-o", options]
+        more.setdefault("may_alarm", bool(request.node.get_closest_marker("alarms")))
         mount = Mount(new_folder("mount"), share, arguments, **more)
         cleanup.callback(mount.close)
         _rescues.append(mount.kill)

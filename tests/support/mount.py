@@ -59,10 +59,13 @@ class Mount:
     ends badly, fails the test.
     """
 
-    def __init__(self, folder, share, arguments, account=None, state=None, env=None):
+    def __init__(
+        self, folder, share, arguments, account=None, state=None, env=None, may_alarm=False
+    ):
         self.path = folder / "mnt"
         self.state = state or folder / "state"
         self.account = account
+        self.may_alarm = may_alarm
         self.process = None
         self._folder = folder
         self._arguments = [share, self.path, "--foreground", *arguments]
