@@ -204,6 +204,7 @@ static int apply_logged(struct work *work)
 
 int transaction_apply(struct transaction *transaction, struct name_change *change)
 {
+    WITH_GATE(journal_gate(journal_current()));
     SCOPED(work_close)
     struct work work = {.transaction = transaction, .change = change, .journal = journal_current()};
 

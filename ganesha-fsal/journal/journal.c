@@ -9,6 +9,7 @@ struct journal {
     struct disk disk;
     struct wire_handle root;
     struct logfile log; /* the leader's alone */
+    struct gate gate;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -36,6 +37,11 @@ struct journal *journal_current(void)
 struct disk *journal_disk(struct journal *journal)
 {
     return &journal->disk;
+}
+
+struct gate *journal_gate(struct journal *journal)
+{
+    return &journal->gate;
 }
 
 int journal_check(struct journal *journal)
@@ -211,6 +217,17 @@ int journal_revoke(struct journal *journal, const struct journal_entry *entry)
     return journal->stopped ? -EIO : 0;
 }
 
+int journal_checkpoint(struct journal *journal)
+{
+    WITH_LOCK(&journal->mutex);
+
+    while (journal->led)
+        pthread_cond_wait(&journal->changed, &journal->mutex);
+    lead(journal, NULL);
+    pthread_cond_broadcast(&journal->changed);
+    return journal->stopped ? -EIO : 0;
+}
+
 int journal_sync_xattrs(struct journal *journal)
 {
     struct journal_entry entry = {.inodes = true};
@@ -237,6 +254,8 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
 
     TRY(below_wire(root, &journal->root));
     TRY(logfile_open(&journal->log, folder, wire_span(&journal->root), fault));
+    journal->gate.fd = journal->log.fd;
+    WITH_GATE(&journal->gate);
     TRY(disk_open(&journal->disk, CTX_FULLPATH(op_ctx), journal->log.folder));
     /* A server that was killed may have written a frame and not synced it. */
     TRY(disk_sync_log(&journal->disk, journal->log.fd, false));
@@ -247,7 +266,8 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
     TRY(count);
     disk_start_spare(&journal->disk);
     /* A new salt even for an empty log, which may end in a torn frame. */
-    return count ? empty_log(journal) : logfile_reset(&journal->log, wire_span(&journal->root));
+    TRY(count ? empty_log(journal) : logfile_reset(&journal->log, wire_span(&journal->root)));
+    return gate_announce(&journal->gate);
 }
 
 int journal_open(const char *folder, struct handle *root, struct journal **out, struct fault *fault)
@@ -257,6 +277,7 @@ int journal_open(const char *folder, struct handle *root, struct journal **out, 
     *journal = (struct journal){
         .disk = {.export_fd = -1, .spare_fd = -1},
         .log = {.folder = -1, .fd = -1},
+        .gate.mutex = PTHREAD_MUTEX_INITIALIZER,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .all_applied = PTHREAD_COND_INITIALIZER,

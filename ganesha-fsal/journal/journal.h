@@ -7,6 +7,7 @@
 #include "common/fault.h"
 #include "ganesha-fsal/below.h"
 #include "ganesha-fsal/journal/disk.h"
+#include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/redo.h"
 
 struct journal;
@@ -20,6 +21,8 @@ void journal_close(struct journal *journal);
 /* That of op_ctx's export. */
 struct journal *journal_current(void);
 struct disk *journal_disk(struct journal *journal);
+/* Whatever changes the export does so WITH_GATE. */
+struct gate *journal_gate(struct journal *journal);
 /* -EROFS once a sync has failed. */
 MUST_CHECK int journal_check(struct journal *journal);
 
@@ -51,5 +54,7 @@ void journal_applied(struct journal *journal);
 /* The transaction was refused and undone. Waits until no crash can bring it back; or -EIO. */
 MUST_CHECK int journal_revoke(struct journal *journal, const struct journal_entry *entry);
 
+/* Makes the whole export durable and empties the log; or -EIO. */
+MUST_CHECK int journal_checkpoint(struct journal *journal);
 /* Makes durable the xattrs that were changed outside a transaction. */
 MUST_CHECK int journal_sync_xattrs(struct journal *journal);

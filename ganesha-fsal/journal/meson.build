@@ -3,6 +3,7 @@ log_format = declare_dependency(
   link_with: static_library(
     'log_format',
     'frame.c',
+    'gate.c',
     'redo.c',
     dependencies: log_format_needs,
     gnu_symbol_visibility: 'hidden',
