@@ -25,6 +25,17 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  # The depth of the stack varies with its address, and so would the runs that follow it.
+  add_project_arguments(
+    '-fsanitize=fuzzer-no-link',
+    '-fno-sanitize-coverage=stack-depth',
+    '-fno-sanitize-recover=all',
+    '-Dclock_gettime=fuzz_clock_gettime',
+    language: 'c',
+  )
+endif
+
 root_include = include_directories('.')
 threads = dependency('threads')
 crypto = dependency('libcrypto')

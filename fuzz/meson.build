@@ -1,0 +1,76 @@
+# Every build compiles the targets, so that they keep up with the code. fuzz/run also links them.
+if ganesha_source == ''
+  subdir_done()
+endif
+
+# `needs` are dependencies. `substitutes` are the functions that a target's SUBSTITUTEs stand in for.
+fuzz_parts = {
+  'driver': {'needs': [common], 'substitutes': ['random_fill', 'time']},
+  'clear_seals': {'needs': [keymgmt], 'substitutes': ['gcm_open', 'gcm_seal']},
+  'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/streams.c')},
+  'kerberos': {'needs': [rpcsec_gss], 'substitutes': ['CRYPTO_memcmp']},
+  'keys': {'needs': [keymgmt]},
+  'nfs_replies': {'needs': [nfs, nfs4]},
+}
+fuzz_targets = {
+  'nfs': {
+    'parts': ['nfs_replies'],
+    'needs': [nfs, nfs4],
+    'substitutes': [
+      'compound_request',
+      'dispatch_detached',
+      'nfs_call_run',
+      'nfs_call_send',
+      'nfs_call_wait',
+      'rpc_call_send',
+      'rpc_call_wait',
+    ],
+  },
+  'object': {'parts': ['clear_seals', 'keys'], 'needs': [volume]},
+  'profile': {'needs': [profile], 'substitutes': ['file_replace']},
+  'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
+  'redo': {
+    'needs': [log_format],
+    'substitutes': ['XXH3_64bits', 'XXH3_64bits_digest', 'XXH3_64bits_withSeed'],
+  },
+  'rpc_client': {
+    'parts': ['kerberos'],
+    'needs': [rpcsec_gss],
+    'substitutes': [
+      'credentials_principal',
+      'initiator_finish',
+      'initiator_rejected',
+      'initiator_start',
+    ],
+  },
+  'rpc_server': {'parts': ['hook', 'kerberos'], 'needs': [acceptor]},
+}
+
+fuzz_units = {}
+foreach name, unit : fuzz_parts + fuzz_targets
+  wraps = []
+  foreach function : unit.get('substitutes', [])
+    wraps += '-Wl,--wrap=' + function
+  endforeach
+  fuzz_units += {
+    name: declare_dependency(
+      link_whole: static_library(
+        'fuzz_' + name,
+        name + '.c',
+        unit.get('sources', []),
+        dependencies: unit['needs'],
+        implicit_include_directories: false,
+      ),
+      link_args: wraps,
+      dependencies: unit['needs'],
+    ),
+  }
+endforeach
+
+foreach name, target : get_option('fuzz') ? fuzz_targets : {}
+  units = []
+  foreach unit : [name, 'driver'] + target.get('parts', [])
+    units += fuzz_units[unit]
+  endforeach
+  executable(name, dependencies: units, link_args: '-fsanitize=fuzzer')
+endforeach

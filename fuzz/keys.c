@@ -1,0 +1,40 @@
+#include "fuzz/keys.h"
+
+#include "fuzz/fuzz.h"
+#include "keymgmt/stretch.h"
+
+#include <argon2.h>
+#include <string.h>
+
+/* Stands in for the library's. A server must not be able to choose a cost beyond the caps. */
+int argon2id_ctx(argon2_context *context)
+{
+    REQUIRE(context->m_cost <= STRETCH_MEMORY_KIB_MAX && context->t_cost <= STRETCH_PASSES_MAX &&
+            context->lanes <= STRETCH_LANES_MAX);
+    memset(context->out, 0, context->outlen);
+    for (size_t i = 0; i < context->pwdlen; i++)
+        context->out[i % context->outlen] ^= context->pwd[i] ^ context->salt[i % context->saltlen];
+    return ARGON2_OK;
+}
+
+const struct secret *fuzz_passphrase(void)
+{
+    static struct secret *passphrase;
+    struct fault fault;
+
+    if (!passphrase) {
+        REQUIRE(secret_init(&fault) == 0);
+        passphrase = secret_copy(span_of_text("a passphrase for the fuzzer"));
+    }
+    return passphrase;
+}
+
+const struct new_volume *fuzz_volume(void)
+{
+    static struct new_volume made;
+    struct fault fault;
+
+    if (!made.keyring)
+        REQUIRE(keyring_create(SUITE_AES256, FUZZ_PRINCIPAL, fuzz_passphrase(), &made, &fault) == 0);
+    return &made;
+}

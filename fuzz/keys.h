@@ -1,0 +1,10 @@
+/* A volume's keys, made with no cost for the passphrase. */
+#pragma once
+
+#include "keymgmt/keyring.h"
+
+#define FUZZ_PRINCIPAL "alice@REALM"
+
+/* Both are made at the first call, and last. */
+const struct secret *fuzz_passphrase(void);
+const struct new_volume *fuzz_volume(void);

@@ -1,0 +1,249 @@
+/*
+ * The stored parts of an object, one at a time: headers, stages, spills, extensions and buckets.
+ * Input: a byte that says which, and then its bytes.
+ */
+#include "client-module/volume/bucket.h"
+#include "client-module/volume/extensions.h"
+#include "client-module/volume/spill.h"
+#include "format/digest.h"
+#include "format/stage.h"
+#include "fuzz/fuzz.h"
+#include "fuzz/keys.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#define XATTR_NAME "user.name"
+
+enum kind {
+    KIND_HEADER,
+    KIND_STAGE,
+    KIND_SPILL,
+    KIND_BUCKET,
+    KIND_COUNT
+};
+
+enum {
+    SEED_BYTES = 2 * BLOCK_BYTES
+};
+
+static const struct store_xattr an_xattr = {XATTR_NAME, .value = {(const uint8_t *)"value", 5}};
+
+static struct span with_xattr(struct span list, const struct store_xattr *xattr)
+{
+    struct writer out = scratch_writer(list.size + 512);
+
+    REQUIRE(extensions_set_xattr(list, xattr, &out) == 0);
+    REQUIRE(extensions_check(writer_span(&out)) == 0);
+    return scratch_copy(writer_span(&out));
+}
+
+/* For a list that has passed extensions_check. */
+static void use_extensions(struct span borrowed)
+{
+    const struct span list = scratch_copy(borrowed);
+    struct writer names = scratch_writer(list.size);
+    struct span value;
+
+    if (extensions_target(list, &value) == 0)
+        REQUIRE(value.size && value.size <= LINK_TARGET_BYTES_MAX &&
+                !memchr(value.data, 0, value.size));
+    extensions_xattr_names(list, &names);
+    REQUIRE(writer_end(&names) == 0);
+    for (size_t at = 0; at < names.size; at += strlen((const char *)names.data + at) + 1) {
+        REQUIRE(extensions_xattr(list, (const char *)names.data + at, &value) == 0);
+        touch(value);
+    }
+    REQUIRE(extensions_xattr(with_xattr(list, &an_xattr), XATTR_NAME, &value) == 0);
+    REQUIRE(span_equal(value, an_xattr.value));
+    REQUIRE(extensions_xattr(with_xattr(list, &(struct store_xattr){XATTR_NAME, .remove = true}),
+                             XATTR_NAME, &value) == -ENODATA);
+}
+
+static void check_layout(const struct header *header)
+{
+    const struct place end = layout_end(header->blocks);
+
+    REQUIRE(layout_top_count(header->blocks) <= TOP_ENTRIES);
+    REQUIRE(layout_blocks_before(end, header->blocks) == header->blocks);
+    REQUIRE(layout_body_bytes(header->blocks, header->spill_bytes) <= INT64_MAX);
+}
+
+static int try_header(struct span stored)
+{
+    const struct keyring *keyring = fuzz_volume()->keyring;
+    AUTO(version_release) struct version *version = NULL;
+    AUTO(version_release) struct version *again = NULL;
+    struct writer clear = scratch_writer(HEADER_BYTES_MAX);
+    struct header header;
+    struct span sealed;
+
+    TRY(header_decode(stored, &header, &sealed));
+    header_encode(&clear, &header);
+    REQUIRE(span_equal(writer_span(&clear), span_of(stored.data, stored.size - sealed.size)));
+    REQUIRE(header_same_body(&header, &header));
+    check_layout(&header);
+
+    TRY(version_open(keyring, stored, &version));
+    const size_t top_bytes = (size_t)layout_top_count(header.blocks) * ENTRY_BYTES;
+    REQUIRE(memcmp(version->top, header.top, top_bytes) == 0);
+    use_extensions(version->meta.extensions);
+    /* Padding the extensions afresh may make a full header too long. */
+    int result = version_seal(keyring, &header, &version->meta, &again);
+    REQUIRE(result == 0 || result == -EMSGSIZE);
+    TRY(result);
+    REQUIRE(span_equal(span_of(&again->meta.stat, sizeof again->meta.stat),
+                       span_of(&version->meta.stat, sizeof version->meta.stat)));
+    REQUIRE(span_equal(again->meta.extensions, version->meta.extensions));
+    return 0;
+}
+
+static int try_stage(struct span value)
+{
+    struct writer again = scratch_writer(value.size);
+    struct stage stage;
+
+    TRY(stage_decode(value, &stage));
+    stage_encode(&again, &stage);
+    REQUIRE(span_equal(writer_span(&again), value));
+    return 0;
+}
+
+static struct header new_header(void)
+{
+    const struct volume_facts facts = keyring_facts(fuzz_volume()->keyring);
+    struct header header = {
+        .suite = facts.suite,
+        .epoch = facts.epoch,
+        .principal = FUZZ_PRINCIPAL,
+        .generation = 1,
+        .key_count = 2,
+        .keys = {{.epoch = facts.epoch}, {.index = 1, .epoch = facts.epoch}},
+        .writer_count = 1,
+        .writers = {{1, 1}},
+    };
+
+    memcpy(header.volume_id, facts.volume_id, VOLUME_ID_BYTES);
+    return header;
+}
+
+static int try_spill(struct span stored)
+{
+    AUTO(page_release) struct page *padded = NULL;
+    struct header header = new_header();
+    struct span list;
+
+    header.spill_bytes = stored.size;
+    REQUIRE(digest_of(stored, header.spill_digest) == 0);
+    TRY(spill_open(fuzz_volume()->keyring, &header, stored, &padded));
+    REQUIRE(extensions_unpad(span_of(padded->data, padded->size), &list) == 0);
+    use_extensions(list);
+    return 0;
+}
+
+/* Given 0 or 1 as the half, also checks that a split has put each entry in the right one. */
+static int count_entries(const uint8_t *block, int half)
+{
+    struct bucket_reader bucket;
+    struct dir_entry entry;
+    int count = 0;
+    int result;
+
+    TRY(bucket_open(block, &bucket));
+    for (; (result = bucket_next(&bucket, &entry)) > 0; count++) {
+        REQUIRE(*entry.name && !strchr(entry.name, '/') && strcmp(entry.name, "..") != 0);
+        REQUIRE(!(entry.type & ~S_IFMT));
+        if (half >= 0)
+            REQUIRE(bucket_index(entry.position, bucket.depth) >> (bucket.depth - 1) ==
+                    (uint64_t)half);
+    }
+    return result < 0 ? result : count;
+}
+
+static int try_bucket(struct span start)
+{
+    const struct dir_entry added = {.type = S_IFREG, .name = "added"};
+    uint8_t *block = scratch(BLOCK_BYTES);
+    uint8_t *sibling = scratch(BLOCK_BYTES);
+    struct dir_entry found;
+
+    memcpy(block, start.data, MIN(start.size, BLOCK_BYTES));
+    int count = count_entries(block, -1);
+    int inserted = bucket_insert(block, &added);
+    REQUIRE(count < 0 ? inserted == count : inserted == 0 || inserted == -ENOSPC);
+    TRY(count);
+    if (inserted == 0) {
+        REQUIRE(count_entries(block, -1) == count + 1);
+        REQUIRE(bucket_find(block, added.name, &found) == 0);
+        REQUIRE(bucket_remove(block, added.name) == 0);
+    }
+    REQUIRE(count_entries(block, -1) == count);
+    if (block[0] == BUCKET_DEPTH_MAX)
+        return 0;
+    REQUIRE(bucket_split(block, sibling) == 0);
+    REQUIRE(count_entries(block, 0) + count_entries(sibling, 1) == count);
+    return 0;
+}
+
+int fuzz_one(struct span input)
+{
+    static int (*const tries[KIND_COUNT])(struct span) = {try_header, try_stage, try_spill,
+                                                          try_bucket};
+    struct reader in = reader_of(input);
+    const enum kind kind = take_u8(&in) % KIND_COUNT;
+
+    return tries[kind](in.rest);
+}
+
+static void seed_of(enum kind kind, struct span bytes)
+{
+    struct writer out = scratch_writer(SEED_BYTES);
+
+    writer_u8(&out, kind);
+    writer_copy(&out, bytes.data, bytes.size);
+    seed(&out);
+}
+
+static void seed_header(struct header header, mode_t type, uint64_t blocks, struct span list)
+{
+    const struct meta meta = {.stat = {.st_mode = type, .st_size = blocks * BLOCK_BYTES},
+                              .extensions = list};
+    AUTO(version_release) struct version *version = NULL;
+    struct writer stage = scratch_writer(SEED_BYTES);
+
+    header.blocks = blocks;
+    REQUIRE(version_seal(fuzz_volume()->keyring, &header, &meta, &version) == 0);
+    seed_of(KIND_HEADER, version->stored);
+    stage_encode(&stage, &(struct stage){STAGE_SET_MODE, 0644, .header = version->stored});
+    seed_of(KIND_STAGE, writer_span(&stage));
+}
+
+static void seed_buckets(void)
+{
+    uint8_t block[BLOCK_BYTES] = {0};
+    struct dir_entry entry = {.type = S_IFDIR, .name = "..a"};
+
+    REQUIRE(bucket_insert(block, &entry) == 0);
+    seed_of(KIND_BUCKET, span_of(block, 64));
+    memset(entry.name, 'n', sizeof entry.name - 1);
+    while (bucket_insert(block, &entry) == 0)
+        entry.position = ~entry.position;
+    seed_of(KIND_BUCKET, span_of(block, sizeof block));
+}
+
+void fuzz_prepare(void)
+{
+    AUTO(page_release) struct page *spill = NULL;
+    AUTO(page_release) struct page *padded = NULL;
+    struct writer target = scratch_writer(SEED_BYTES);
+    struct header header = new_header();
+
+    extensions_put_target(&target, "target");
+    const struct span list = with_xattr(writer_span(&target), &an_xattr);
+    seed_header(header, S_IFLNK, 0, list);
+    seed_header(header, S_IFDIR, 1, span_of_text(""));
+    REQUIRE(spill_seal(fuzz_volume()->keyring, &header, list, &spill, &padded) == 0);
+    seed_header(header, S_IFREG, 300, span_of_text(""));
+    seed_of(KIND_SPILL, span_of(spill->data, 128));
+    seed_buckets();
+}
