@@ -38,3 +38,21 @@ const struct new_volume *fuzz_volume(void)
         REQUIRE(keyring_create(SUITE_AES256, FUZZ_PRINCIPAL, fuzz_passphrase(), &made, &fault) == 0);
     return &made;
 }
+
+struct header fuzz_header(void)
+{
+    const struct volume_facts facts = keyring_facts(fuzz_volume()->keyring);
+    struct header header = {
+        .suite = facts.suite,
+        .epoch = facts.epoch,
+        .principal = FUZZ_PRINCIPAL,
+        .generation = 1,
+        .key_count = 1,
+        .keys = {{.epoch = facts.epoch}},
+        .writer_count = 1,
+        .writers = {{1, 1}},
+    };
+
+    memcpy(header.volume_id, facts.volume_id, VOLUME_ID_BYTES);
+    return header;
+}

@@ -7,12 +7,31 @@ endif
 fuzz_parts = {
   'driver': {'needs': [common], 'substitutes': ['random_fill', 'time']},
   'clear_seals': {'needs': [keymgmt], 'substitutes': ['gcm_open', 'gcm_seal']},
+  'forge': {'needs': [volume]},
   'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/streams.c')},
   'kerberos': {'needs': [rpcsec_gss], 'substitutes': ['CRYPTO_memcmp']},
   'keys': {'needs': [keymgmt]},
   'nfs_replies': {'needs': [nfs, nfs4]},
+  'policy_rig': {
+    'needs': [policy_service],
+    'substitutes': ['accept4', 'fdatasync', 'fsync', 'poll', 'sqlite3_open_v2'],
+  },
+  'server': {
+    'needs': [nfs4, volume],
+    'substitutes': [
+      'nfs_call_run',
+      'nfs_call_send',
+      'nfs_call_wait',
+      'nfs_getfh',
+      'nfs_getxattr',
+      'nfs_lookup',
+      'nfs_putfh',
+      'nfs_read',
+    ],
+  },
 }
 fuzz_targets = {
+  'ledger': {'parts': ['clear_seals', 'keys'], 'needs': [ledger]},
   'nfs': {
     'parts': ['nfs_replies'],
     'needs': [nfs, nfs4],
@@ -27,6 +46,7 @@ fuzz_targets = {
     ],
   },
   'object': {'parts': ['clear_seals', 'keys'], 'needs': [volume]},
+  'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
   'profile': {'needs': [profile], 'substitutes': ['file_replace']},
   'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
   'redo': {
@@ -44,6 +64,7 @@ fuzz_targets = {
     ],
   },
   'rpc_server': {'parts': ['hook', 'kerberos'], 'needs': [acceptor]},
+  'tree': {'parts': ['forge', 'keys', 'server'], 'needs': [volume]},
 }
 
 fuzz_units = {}

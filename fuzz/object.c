@@ -109,28 +109,10 @@ static int try_stage(struct span value)
     return 0;
 }
 
-static struct header new_header(void)
-{
-    const struct volume_facts facts = keyring_facts(fuzz_volume()->keyring);
-    struct header header = {
-        .suite = facts.suite,
-        .epoch = facts.epoch,
-        .principal = FUZZ_PRINCIPAL,
-        .generation = 1,
-        .key_count = 2,
-        .keys = {{.epoch = facts.epoch}, {.index = 1, .epoch = facts.epoch}},
-        .writer_count = 1,
-        .writers = {{1, 1}},
-    };
-
-    memcpy(header.volume_id, facts.volume_id, VOLUME_ID_BYTES);
-    return header;
-}
-
 static int try_spill(struct span stored)
 {
     AUTO(page_release) struct page *padded = NULL;
-    struct header header = new_header();
+    struct header header = fuzz_header();
     struct span list;
 
     header.spill_bytes = stored.size;
@@ -236,11 +218,12 @@ void fuzz_prepare(void)
     AUTO(page_release) struct page *spill = NULL;
     AUTO(page_release) struct page *padded = NULL;
     struct writer target = scratch_writer(SEED_BYTES);
-    struct header header = new_header();
+    struct header header = fuzz_header();
 
     extensions_put_target(&target, "target");
     const struct span list = with_xattr(writer_span(&target), &an_xattr);
     seed_header(header, S_IFLNK, 0, list);
+    header.keys[header.key_count++] = (struct header_key){.index = 1, .epoch = header.epoch};
     seed_header(header, S_IFDIR, 1, span_of_text(""));
     REQUIRE(spill_seal(fuzz_volume()->keyring, &header, list, &spill, &padded) == 0);
     seed_header(header, S_IFREG, 300, span_of_text(""));

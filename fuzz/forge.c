@@ -1,0 +1,134 @@
+#include "fuzz/forge.h"
+
+#include "format/digest.h"
+#include "fuzz/fuzz.h"
+#include "fuzz/keys.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+struct forged *forge_begin(const uint8_t id[OBJECT_ID_BYTES], mode_t type, uint64_t size)
+{
+    const struct keyring *keyring = fuzz_volume()->keyring;
+    struct forged *object = scratch(sizeof *object);
+    struct header *header = &object->header;
+
+    *header = fuzz_header();
+    memcpy(header->object_id, id, OBJECT_ID_BYTES);
+    header->blocks = layout_blocks_for(size);
+    object->meta.stat = (struct stat){.st_mode = type, .st_nlink = 1, .st_size = (off_t)size};
+    REQUIRE(keyring_new_key(keyring, header->epoch, header->keys[0].wrapped) == 0);
+    if (S_ISDIR(type))
+        REQUIRE(keyring_new_key(keyring, header->epoch, object->meta.name_key) == 0);
+    return object;
+}
+
+static struct item *find(struct forged *object, unsigned level, uint64_t index)
+{
+    for (struct item *item = object->items; item < object->items + object->item_count; item++)
+        if (item->level == level && item->index == index)
+            return item;
+    return NULL;
+}
+
+static struct item *make(struct forged *object, unsigned level, uint64_t index)
+{
+    struct item *item = find(object, level, index);
+
+    if (!item) {
+        item = &object->items[object->item_count++];
+        *item = (struct item){level, index, scratch(BLOCK_BYTES), scratch(BLOCK_BYTES)};
+    }
+    return item;
+}
+
+static void apply(const struct patch *patch, uint8_t *to, size_t size)
+{
+    for (size_t i = 0, at = patch->offset % size; i < patch->bytes.size && at < size; i++, at++)
+        to[at] = patch->bytes.data[i] ^ (patch->by_server ? to[at] : 0);
+}
+
+/* Stores the item, and enters it in the level above. */
+static void seal(struct forged *object, struct block_cipher *cipher, const struct item *item)
+{
+    uint8_t(*entries)[ENTRY_BYTES] = object->header.top;
+    uint8_t(*entry)[ENTRY_BYTES];
+
+    if (item->level < layout_height(object->header.blocks))
+        entries = (void *)make(object, item->level + 1, item->index / PAGE_ENTRIES)->plain;
+    entry = entries + item->index % PAGE_ENTRIES;
+    if (item->level) {
+        memcpy(item->stored, item->plain, BLOCK_BYTES);
+        REQUIRE(digest_of(span_of(item->stored, BLOCK_BYTES), *entry) == 0);
+    } else {
+        REQUIRE(block_seal(cipher, item->index, 1, item->plain, item->stored, entry) == 0);
+        object->header.keys[0].uses = ++object->header.keys[0].live;
+    }
+}
+
+static void build_level(struct forged *object, struct block_cipher *cipher, unsigned level,
+                        const struct patch *patches, const struct patch *end)
+{
+    for (const struct patch *patch = patches; patch < end; patch++)
+        if (patch->level == level && !patch->by_server)
+            apply(patch, make(object, level, patch->index)->plain, BLOCK_BYTES);
+    for (size_t i = 0; i < object->item_count; i++)
+        if (object->items[i].level == level)
+            seal(object, cipher, &object->items[i]);
+    for (const struct patch *patch = patches; patch < end; patch++) {
+        struct item *item = patch->level == level ? find(object, level, patch->index) : NULL;
+
+        if (item && patch->by_server)
+            apply(patch, item->stored, BLOCK_BYTES);
+    }
+}
+
+void forge_finish(struct forged *object, struct patch *patches, size_t count)
+{
+    const struct keyring *keyring = fuzz_volume()->keyring;
+    struct header *header = &object->header;
+    const unsigned height = layout_height(header->blocks);
+    AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
+    AUTO(version_release) struct version *version = NULL;
+
+    REQUIRE(keyring_block_cipher(keyring, header->epoch, header->keys[0].wrapped, 0, &cipher) == 0);
+    for (struct patch *patch = patches; patch < patches + count; patch++) {
+        patch->level = MIN(patch->level, height + 1);
+        patch->index %= layout_index(patch->level, MAX(header->blocks, 1) - 1) + 1;
+    }
+    for (unsigned level = 0; header->blocks && level <= height; level++)
+        build_level(object, cipher, level, patches, patches + count);
+    for (const struct patch *patch = patches; patch < patches + count; patch++)
+        if (patch->level > height && !patch->by_server)
+            apply(patch, (uint8_t *)header->top, sizeof header->top);
+    REQUIRE(version_seal(keyring, header, &object->meta, &version) == 0);
+    object->stored_header = scratch_copy(version->stored);
+}
+
+const uint8_t *forged_block(struct forged *object, uint64_t index)
+{
+    const struct item *item = find(object, 0, index);
+
+    return item ? item->plain : NULL;
+}
+
+/* The stored file ends with its last item. */
+struct span forged_read(const struct forged *object, uint64_t offset, size_t size)
+{
+    const struct item *end = object->items + object->item_count;
+    uint64_t length = offset;
+    uint8_t *bytes;
+
+    REQUIRE(offset % BLOCK_BYTES == 0 && size % BLOCK_BYTES == 0);
+    for (const struct item *item = object->items; item < end; item++)
+        length = MAX(length, (layout_place(item->level, item->index).at + 1) * BLOCK_BYTES);
+    size = MIN(size, length - offset);
+    bytes = scratch(size);
+    for (const struct item *item = object->items; item < end; item++) {
+        const uint64_t at = layout_place(item->level, item->index).at * BLOCK_BYTES;
+
+        if (at >= offset && at - offset < size)
+            memcpy(bytes + (at - offset), item->stored, BLOCK_BYTES);
+    }
+    return span_of(bytes, size);
+}

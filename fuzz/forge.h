@@ -1,0 +1,44 @@
+/* Makes a stored object, with real keys and digests, from a list of what lies where in its tree. */
+#pragma once
+
+#include "client-module/volume/version.h"
+
+enum {
+    PATCHES_MAX = 12,
+    ITEMS_MAX = PATCHES_MAX * (HEIGHT_MAX + 1),
+};
+
+/* Bytes for the plaintext of a block at level 0, for a tree page, or above those for the top. */
+struct patch {
+    unsigned level;
+    uint64_t index;
+    size_t offset;
+    struct span bytes;
+    bool by_server; /* they are XORed into what is stored, and no digest or tag is made to fit */
+};
+
+struct item {
+    unsigned level;
+    uint64_t index;
+    uint8_t *plain;
+    uint8_t *stored;
+};
+
+/* All of its memory is scratch. */
+struct forged {
+    struct header header;
+    struct meta meta;
+    struct span stored_header;
+    size_t item_count;
+    struct item items[ITEMS_MAX];
+};
+
+/* An object with no data yet. */
+struct forged *forge_begin(const uint8_t id[OBJECT_ID_BYTES], mode_t type, uint64_t size);
+/* Brings each patch within the object first. */
+void forge_finish(struct forged *object, struct patch *patches, size_t count);
+
+/* What the key holder wrote. NULL for a hole. */
+const uint8_t *forged_block(struct forged *object, uint64_t index);
+/* What a READ of whole places gives. */
+struct span forged_read(const struct forged *object, uint64_t offset, size_t size);
