@@ -177,7 +177,9 @@ static int decode_keytab(struct parse *parse)
     if (!profile->keytab)
         return -ENOMEM;
     profile->keytab_size = size / 4 * 3;
-    if (EVP_DecodeBlock(profile->keytab, (const uint8_t *)parse->base64, (int)size) < 0)
+    /* OpenSSL passes over some characters at either end, and then fills less than this. */
+    if (EVP_DecodeBlock(profile->keytab, (const uint8_t *)parse->base64, (int)size) !=
+        (int)profile->keytab_size)
         return -EBADMSG;
     profile->keytab_size -= (parse->base64[size - 1] == '=') + (parse->base64[size - 2] == '=');
     return keytab_check(span_of(profile->keytab, profile->keytab_size));

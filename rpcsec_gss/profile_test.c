@@ -79,6 +79,7 @@ static void a_bad_profile_is_refused_with_its_cause(void **state)
         {START, "missing or damaged"},
         {START "keytab = BQIAAAAC\n", "missing or damaged"},
         {START "keytab = BQIAAAACaG!=\n", "missing or damaged"},
+        {START "keytab = BQIAAAAD----\n", "missing or damaged"},
     };
     static char huge[70000];
     struct profile profile;
