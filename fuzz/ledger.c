@@ -1,9 +1,17 @@
-/* Exported ledgers, whose seal always opens. Input: the file. */
+/* Exported ledgers, whose MAC is taken to be zero. Input: the file. */
 #include "client-module/ledger/export.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
 
 #include <string.h>
+
+SUBSTITUTE(int, keyring_authenticate, const struct keyring *keyring, uint32_t epoch,
+           struct span message, uint8_t out[DIGEST_BYTES])
+{
+    TRY(REAL(keyring_authenticate)(keyring, epoch, message, out));
+    memset(out, 0, DIGEST_BYTES);
+    return 0;
+}
 
 /* Two machines that swap ledgers must come to the same view of an object. */
 static void check_order(const struct ledger_entry *a, const struct ledger_entry *b)
@@ -22,7 +30,7 @@ static void check_order(const struct ledger_entry *a, const struct ledger_entry 
 
 int fuzz_one(struct span input)
 {
-    SCOPED(ledger_export_clear) struct ledger_export export = {0};
+    struct ledger_export export;
     struct ledger_entry previous = {0};
     struct fault fault = {0};
     uint64_t count = 0;
@@ -46,24 +54,19 @@ int fuzz_one(struct span input)
 void fuzz_prepare(void)
 {
     const struct volume_facts facts = keyring_facts(fuzz_volume()->keyring);
-    const struct seal_scope scope = {SEAL_LEDGER, facts.epoch, facts.root_id, 0};
-    struct writer plain = scratch_writer(4096);
     struct writer out = scratch_writer(4096);
     struct ledger_entry entry = {0};
 
-    writer_opaque(&plain, span_of_text("record"));
-    while (entry.writer_count < HEADER_WRITERS_MAX) {
-        memmove(entry.writers + 1, entry.writers, entry.writer_count++ * sizeof *entry.writers);
-        entry.writers[0] = (struct header_writer){entry.writer_count, ++entry.generation};
-        ledger_entry_encode(&plain, &entry);
-    }
-    writer_copy(&out, "RTNFSLGR", 8);
+    writer_copy(&out, LEDGER_EXPORT_MAGIC, strlen(LEDGER_EXPORT_MAGIC));
     writer_u16(&out, 1);
     writer_copy(&out, facts.volume_id, VOLUME_ID_BYTES);
     writer_u32(&out, facts.epoch);
-    writer_copy(&out, scope.object_id, OBJECT_ID_BYTES);
-    const struct span envelope = writer_span(&out);
-    REQUIRE(keyring_seal(fuzz_volume()->keyring, scope, envelope, writer_span(&plain),
-                         writer_claim(&out, plain.size + SEAL_OVERHEAD_BYTES)) == 0);
+    writer_opaque(&out, span_of_text("record"));
+    while (entry.writer_count < HEADER_WRITERS_MAX) {
+        memmove(entry.writers + 1, entry.writers, entry.writer_count++ * sizeof *entry.writers);
+        entry.writers[0] = (struct header_writer){entry.writer_count, ++entry.generation};
+        ledger_entry_encode(&out, &entry);
+    }
+    writer_claim(&out, DIGEST_BYTES);
     seed(&out);
 }

@@ -31,7 +31,7 @@ fuzz_parts = {
   },
 }
 fuzz_targets = {
-  'ledger': {'parts': ['clear_seals', 'keys'], 'needs': [ledger]},
+  'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
   'nfs': {
     'parts': ['nfs_replies'],
     'needs': [nfs, nfs4],
@@ -93,5 +93,6 @@ foreach name, target : get_option('fuzz') ? fuzz_targets : {}
   foreach unit : [name, 'driver'] + target.get('parts', [])
     units += fuzz_units[unit]
   endforeach
-  executable(name, dependencies: units, link_args: '-fsanitize=fuzzer')
+  # Where a kernel randomises widely, a movable program can land on clang 14's sanitizer heap.
+  executable(name, dependencies: units, link_args: ['-fsanitize=fuzzer', '-no-pie'])
 endforeach
