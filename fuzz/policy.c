@@ -194,8 +194,9 @@ static void seed_connection(void)
     writer_u8(&out, STEP_CONNECTION);
     struct channel channel = kerberos_put_handshake(&out, POLICY_PROGRAM, POLICY_VERSION, ALICE);
     writer_padded(&arguments, span_of_text(GROUP("create")));
-    kerberos_put_call(&out, &channel, (struct call_numbers){1, 1, CONTROL_DATA},
-                      &(struct rpc_request){POLICY_PROCEDURE, .arguments = writer_span(&arguments)});
+    kerberos_put_call(
+        &out, &channel, (struct call_numbers){1, 1, CONTROL_DATA},
+        &(struct rpc_request){POLICY_PROCEDURE, .arguments = writer_span(&arguments)});
     seed(&out);
 }
 
@@ -227,8 +228,9 @@ void fuzz_prepare(void)
 
     rig_start(ALICE " 1 1\n" BOB " 2 2\n");
     put_request(&start, STEP_ALICE, GROUP("create"));
-    put_request(&start, STEP_ALICE,
-                ABOUT("set", "\"blocks\":[2,5],\"entries\":[[\"@g\",\"read\"],[\"bob\",\"write\"]]"));
+    put_request(
+        &start, STEP_ALICE,
+        ABOUT("set", "\"blocks\":[2,5],\"entries\":[[\"@g\",\"read\"],[\"bob\",\"write\"]]"));
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         out = start;
         put_request(&out, STEP_ALICE, requests[i]);

@@ -85,9 +85,11 @@ void rig_start(const char *users)
 
     json_object_seed(1);
     home = open(".", O_PATH | O_CLOEXEC);
-    REQUIRE(text_format(folder, sizeof folder, "%s/policy-XXXXXX", getenv("TMPDIR") ?: "/tmp") == 0);
+    REQUIRE(text_format(folder, sizeof folder, "%s/policy-XXXXXX", getenv("TMPDIR") ?: "/tmp") ==
+            0);
     REQUIRE(mkdtemp(folder) && atexit(remove_folder) == 0 && chdir(folder) == 0);
-    REQUIRE(mkdir(POLICY_STATE, 0700) == 0 && file_replace("users", span_of_text(users), 0600) == 0);
+    REQUIRE(mkdir(POLICY_STATE, 0700) == 0 &&
+            file_replace("users", span_of_text(users), 0600) == 0);
     REQUIRE(database_open(&database, &fault) == 0 && files_reconcile(database) == 0);
     REQUIRE(fchdir(home) == 0);
 }

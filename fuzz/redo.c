@@ -102,8 +102,8 @@ static void seed_of(struct redo redo)
     struct writer out = scratch_writer((size_t)2 * LOG_PAGE_BYTES);
 
     for (unsigned i = 0; i < redo.object_count; i++)
-        redo.objects[i] = (struct redo_object){
-            bytes, bytes, bytes, bytes, true, 0644, REDO_ALL_LOGGED, COUNT_OF(edits), edits};
+        redo.objects[i] = (struct redo_object){bytes, bytes,           bytes,           bytes, true,
+                                               0644,  REDO_ALL_LOGGED, COUNT_OF(edits), edits};
     writer_opaque(&payload, encoded(&redo));
     log_head_encode(&out, &(struct log_head){SALT, bytes});
     for (size_t page = 1; page <= 2; page++) {

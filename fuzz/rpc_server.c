@@ -89,7 +89,8 @@ static void check_echo(struct exchange *exchange, size_t call_size)
         writer_padding(&reply, pieces[i].iov_len);
     }
     struct reader in = reader_of(writer_span(&reply));
-    REQUIRE(context_open(&(struct context){0}, SERVICE_RT_PRIVACY, sent->sequence, &in, &back) == 0);
+    REQUIRE(context_open(&(struct context){0}, SERVICE_RT_PRIVACY, sent->sequence, &in, &back) ==
+            0);
     REQUIRE(span_equal(back.xdr, sent->xdr) && back.chunk_count == sent->chunk_count);
     for (size_t i = 0; i < sent->chunk_count; i++)
         REQUIRE(span_equal(back.chunks[i].bytes, sent->chunks[i].bytes));

@@ -61,7 +61,8 @@ SUBSTITUTE(void, nfs_call_send, struct nfs_call *call)
 {
     for (unsigned i = 0; i < call->payload_count; i++)
         for (size_t j = 0; j < call->payloads[i].count; j++)
-            touch(span_of(call->payloads[i].pieces[j].iov_base, call->payloads[i].pieces[j].iov_len));
+            touch(
+                span_of(call->payloads[i].pieces[j].iov_base, call->payloads[i].pieces[j].iov_len));
 }
 
 SUBSTITUTE(int, nfs_call_wait, struct nfs_call *call)
