@@ -10,6 +10,8 @@ import pytest
 from support.stored import BLOCK, HEADER_XATTR, place, stored_root
 from support.trees import error_of
 
+pytestmark = pytest.mark.alarms
+
 DATA = random.Random(3).randbytes(300 * BLOCK)
 
 
