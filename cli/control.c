@@ -144,6 +144,7 @@ static void run_errand(struct job *job)
         answer_fault(connection, handlers->lock(handlers->context, &fault), &fault);
     else
         answer_fault(connection, handlers->unlock(handlers->context, connection, &fault), &fault);
+    thread_wipe_stack();
     errand->control->lengths[errand->kind]--;
 }
 

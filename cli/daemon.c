@@ -3,6 +3,8 @@
 #include "cli/control.h"
 #include "cli/journal.h"
 #include "cli/relay.h"
+#include "cli/status.h"
+#include "cli/wiping.h"
 #include "client-module/plain/plain.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -11,7 +13,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <string.h>
-#include <unistr.h>
 
 /* Constant from when the control socket opens until it closes. */
 struct daemon {
@@ -21,6 +22,7 @@ struct daemon {
     struct store *store;
     struct mount *mount;
     struct control *control;
+    atomic_uint tasks; /* that are running */
 };
 
 /* Buffers of 1 MiB come and go all the time. By default each would be mapped and faulted anew. */
@@ -29,19 +31,6 @@ static void tune_malloc(void)
     mallopt(M_MMAP_THRESHOLD, 8 << 20);
     mallopt(M_TRIM_THRESHOLD, 32 << 20);
     mallopt(M_ARENA_MAX, 2);
-}
-
-/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
-static json_t *json_of_text(const char *text)
-{
-    char escaped[4 * PATH_MAX];
-
-    if (!*text)
-        return json_null();
-    if (!u8_check((const uint8_t *)text, strlen(text)))
-        return json_string(text);
-    text_escape(text, escaped, sizeof escaped);
-    return json_string(escaped);
 }
 
 static json_t *json_of_count(uint64_t count)
@@ -71,6 +60,12 @@ static json_t *last_error_of(const struct nfs_status *nfs)
 
 static json_t *report_status(void *context)
 {
+    static const char *const lock_states[] = {
+        [MOUNT_UNLOCKED] = "unlocked",
+        [MOUNT_LOCKING] = "locking",
+        [MOUNT_LOCKED] = "locked",
+        [MOUNT_UNLOCKING] = "locked",
+    };
     const struct daemon *daemon = context;
     json_t *status = json_object();
     struct mount_status mount;
@@ -87,6 +82,7 @@ static json_t *report_status(void *context)
         {"mount_point", json_of_text(daemon->options->mount.mount_point)},
         {"share", json_of_text(daemon->share->text)},
         {"volume_id", volume_id_of(daemon->keyring)},
+        {"lock_state", json_of_text(daemon->keyring ? lock_states[mount.state] : "")},
         {"security", json_of_text(mount_options_security(daemon->options))},
         {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
         {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
@@ -103,6 +99,7 @@ static json_t *report_status(void *context)
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
+    status_add_integrity(status, daemon->options->plain ? NULL : daemon->store, &nfs);
     return status;
 }
 
@@ -118,6 +115,57 @@ static int sync_mount(void *context)
     const struct daemon *daemon = context;
 
     return mount_sync(daemon->mount);
+}
+
+static void wipe_keys(void *context)
+{
+    const struct daemon *daemon = context;
+
+    keyring_lock(daemon->keyring);
+}
+
+static bool is_busy(void *context)
+{
+    const struct daemon *daemon = context;
+
+    return daemon->tasks > 0;
+}
+
+static int lock_mount(void *context, struct fault *fault)
+{
+    const struct daemon *daemon = context;
+
+    (void)fault;
+    return mount_lock(daemon->mount);
+}
+
+struct unlocking {
+    const struct daemon *daemon;
+    struct secret *credential;
+    struct fault *fault;
+};
+
+static int restore_keys(void *context)
+{
+    const struct unlocking *unlocking = context;
+
+    return share_reopen(unlocking->daemon->share, unlocking->daemon->keyring, unlocking->credential,
+                        unlocking->fault);
+}
+
+static int unlock_mount(void *context, int connection, struct fault *fault)
+{
+    const struct daemon *daemon = context;
+    AUTO_SECRET struct secret *credential = secret_new(CREDENTIAL_BYTES_MAX);
+    ssize_t size = credential ? control_read(connection, CONTROL_PATIENCE_MS,
+                                             secret_bytes(credential), CREDENTIAL_BYTES_MAX)
+                              : -ENOMEM;
+
+    if (size < 0)
+        return (int)size;
+    secret_shorten(credential, size);
+    return mount_unlock(daemon->mount, restore_keys,
+                        &(struct unlocking){daemon, credential, fault});
 }
 
 static bool is_attached(void *context)
@@ -148,6 +196,8 @@ static int open_control(struct daemon *daemon, struct fault *fault)
         .status = report_status,
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
+        .lock = is_volume ? lock_mount : NULL,
+        .unlock = is_volume ? unlock_mount : NULL,
         .is_attached = is_attached,
         .context = daemon,
     };
@@ -179,6 +229,7 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
     struct mount_settings settings = daemon->options->mount;
     struct mount_entry entry;
 
+    settings.keeper = (struct key_keeper){wipe_keys, is_busy, daemon};
     settings.source = daemon->share->text;
     settings.cache_bytes = daemon->options->cache_bytes / 2;
     /* Once more, since a prompt may have waited for any time. */
@@ -211,6 +262,8 @@ int daemon_run(struct share *share, const struct mount_options *options,
     int result;
 
     tune_malloc();
+    if (!options->plain)
+        wiping_start();
     if (background)
         TRY(journal_open(mount_point, fault));
     TRY(share_connect(share, fault));

@@ -1,13 +1,100 @@
+/* rtnfs lock and unlock: have a mount's daemon forget its keys, and give them back. */
 #include "cli/command.h"
+#include "cli/options.h"
+#include "cli/share.h"
+#include "cli/watch.h"
+#include "common/log.h"
+#include "keymgmt/passphrase.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+static int find_volume(const char *path, struct mount_entry *mount, bool *is_unlocked,
+                       struct fault *fault)
+{
+    AUTO(json_decref) json_t *status = NULL;
+    const char *state;
+
+    TRY(mount_table_find_own(path, mount, fault));
+    TRY(control_status(mount, &status, fault));
+    state = json_string_value(json_object_get(status, "lock_state"));
+    if (!state)
+        return FAIL(fault, FAULT_USAGE,
+                    "'%.500s' is a plain export, which has no keys; give the mount of a volume",
+                    mount->path);
+    *is_unlocked = strcmp(state, "unlocked") == 0;
+    return 0;
+}
+
+static int ask(const struct mount_entry *mount, const char *request,
+               const struct secret *credential, const char *remedy, struct fault *fault)
+{
+    AUTO_CLOSE int connection = control_send(mount, request);
+    AUTO(json_decref) json_t *reply = NULL;
+    int result = connection < 0 ? connection : 0;
+    const char *text;
+    int kind;
+
+    if (result == 0 && credential &&
+        send(connection, secret_span(credential).data, secret_span(credential).size, MSG_NOSIGNAL) <
+            0)
+        result = -errno;
+    if (result == 0)
+        result = watch_receive(mount, connection, (struct watch){WATCH_SILENT_SECONDS, remedy},
+                               &reply, fault);
+    if (fault->kind != FAULT_NONE)
+        return result;
+    if (result == 0 && json_unpack(reply, "{ss si}", "fault", &text, "exit", &kind) == 0)
+        return FAIL(fault, (enum fault_kind)kind, "%s", text);
+    if (result == 0)
+        result = -(int)json_integer_value(json_object_get(reply, "errno"));
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot %s '%.500s': %s; see 'rtnfs status'", request,
+                    mount->path, strerror(-result));
+    return 0;
+}
 
 int command_lock(int argc, char **argv, struct fault *fault)
 {
-    (void)argc;
-    return FAIL(fault, FAULT_USAGE, "%s is not built yet", argv[0]);
+    const struct usage usage = {
+        .command = "lock",
+        .arguments = "MNT",
+        .summary = "Writes out what MNT holds, wipes its keys, and drops its names and contents\n"
+                   "from memory. Calls fail with ENOKEY until 'rtnfs unlock'.",
+    };
+    struct mount_entry mount;
+    const char *path;
+    bool is_unlocked;
+
+    TRY(options_parse(&usage, argc, argv, &path, fault));
+    TRY(find_volume(path, &mount, &is_unlocked, fault));
+    return ask(&mount, CONTROL_LOCK, NULL,
+               "it refuses new calls, but keeps its keys until the server is back", fault);
 }
 
 int command_unlock(int argc, char **argv, struct fault *fault)
 {
-    (void)argc;
-    return FAIL(fault, FAULT_USAGE, "%s is not built yet", argv[0]);
+    struct passphrase_source source = {0};
+    const struct option_spec specs[] = {CREDENTIAL_OPTIONS(&source), {0}};
+    const struct usage usage = {
+        .command = "unlock",
+        .arguments = "MNT",
+        .summary = "Gives a locked mount its keys again. Files that stayed open work as before.",
+        .options = specs,
+    };
+    AUTO_SECRET struct secret *credential = NULL;
+    struct mount_entry mount;
+    const char *path;
+    bool is_unlocked;
+
+    TRY(options_parse(&usage, argc, argv, &path, fault));
+    TRY(passphrase_check_source(source, fault));
+    TRY(find_volume(path, &mount, &is_unlocked, fault));
+    if (is_unlocked) {
+        log_info("'%s' is not locked", mount.path);
+        return 0;
+    }
+    TRY(share_guard_process(fault));
+    TRY(passphrase_read(source, false, &credential, fault));
+    return ask(&mount, CONTROL_UNLOCK, credential, "it unlocks when the server is back", fault);
 }

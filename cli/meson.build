@@ -25,8 +25,11 @@ executable(
   'relay.c',
   'share.c',
   'status.c',
+  'survey.c',
   'unmount.c',
   'verify.c',
+  'watch.c',
+  'wiping.c',
   key_commands,
   task_sources,
   dependencies: [

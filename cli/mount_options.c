@@ -13,6 +13,7 @@ enum {
     TIMEO_MIN = 10,
     TIMEO_MAX = 36000,
     ACTIMEO_SECONDS_MAX = 86400,
+    IDLE_SECONDS_MAX = 365 * 86400,
     CACHE_MIB_DEFAULT = 64,
     CACHE_MIB_MIN = 8,
     CACHE_MIB_MAX = 1024 * 1024,
@@ -30,6 +31,7 @@ const char mount_options_help[] =
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
+    "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
 
 static const char *const security_names[] = {
@@ -102,19 +104,38 @@ static int set_actimeo(struct mount_options *options, const char *value)
     return 0;
 }
 
-static int set_cache(struct mount_options *options, const char *value)
+/* A number above zero, which may end in one of the letters to be multiplied by its factor. */
+static int parse_scaled(const char *value, const char *letters, const uint64_t *factors,
+                        uint64_t max, uint64_t *out)
 {
-    static const char units[] = "KMGT";
     char digits[32];
     size_t length = strlen(value);
-    const char *unit = length ? strchr(units, toupper((unsigned char)value[length - 1])) : NULL;
-    unsigned shift = unit ? 10 * (unit - units + 1) : 0;
-    uint64_t count;
+    const char *unit = length ? strchr(letters, toupper((unsigned char)value[length - 1])) : NULL;
+    uint64_t factor = unit ? factors[unit - letters] : 1;
 
     TRY(text_format(digits, sizeof digits, "%.*s", (int)length - (unit != NULL), value));
-    TRY(text_number(digits, 1, CACHE_MIB_MAX * MIB >> shift, &count));
-    options->cache_bytes = count << shift;
+    TRY(text_number(digits, 1, max / factor, out));
+    *out *= factor;
+    return 0;
+}
+
+static int set_cache(struct mount_options *options, const char *value)
+{
+    static const uint64_t factors[] = {MIB >> 10, MIB, MIB << 10, MIB << 20};
+
+    TRY(parse_scaled(value, "KMGT", factors, CACHE_MIB_MAX * MIB, &options->cache_bytes));
     return options->cache_bytes < CACHE_MIB_MIN * MIB ? -ERANGE : 0;
+}
+
+static int set_idle(struct mount_options *options, const char *value)
+{
+    static const uint64_t factors[] = {1, 60, 3600, 86400};
+    uint64_t seconds = 0;
+
+    if (strcmp(value, "0") != 0)
+        TRY(parse_scaled(value, "SMHD", factors, IDLE_SECONDS_MAX, &seconds));
+    options->mount.idle_ns = (int64_t)seconds * NS_PER_S;
+    return 0;
 }
 
 static const struct {
@@ -128,6 +149,7 @@ static const struct {
     {"timeo", set_timeo, "tenths of a second, from 10 to 36000"},
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},
     {"cache", set_cache, "a size from 8M to 1T, such as 256M"},
+    {"idle", set_idle, "a time from 1s to 365d, such as 90s, 15m or 8h, or 0 for never"},
 };
 
 static bool set_flag(struct mount_options *options, const char *word)
@@ -202,6 +224,8 @@ int mount_options_check(const struct mount_options *options, struct fault *fault
     if (options->plain && is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,
                     "a plain export cannot use sec=krb5rt; add sec=krb5p or sec=sys");
+    if (options->plain && options->mount.idle_ns)
+        return FAIL(fault, FAULT_USAGE, "a plain export has no keys to lock; leave out idle=");
     if (!options->plain && !is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,
                     "a volume cannot use sec=%s; leave it out, or add 'plain' for an ordinary "

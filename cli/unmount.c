@@ -1,8 +1,8 @@
 /* rtnfs unmount: writes everything out, unmounts, and waits for the daemon to leave. */
 #include "cli/command.h"
-#include "cli/control.h"
 #include "cli/options.h"
 #include "cli/server/process.h"
+#include "cli/watch.h"
 #include "common/log.h"
 
 #include <signal.h>
@@ -11,54 +11,23 @@
 #include <sys/pidfd.h>
 
 enum {
-    CHECK_EVERY_MS = 500,
-    /* With the server lost or silent for so long, stop waiting for it. */
-    CHECKS_DISCONNECTED_MAX = 4,
-    SILENT_SECONDS_MAX = 10,
     SILENT_SECONDS_FORCED_MAX = 3,
     EXIT_WAIT_MS = 30000,
     EXIT_WAIT_FORCED_MS = 2000,
 };
 
-/* Tells a sync that is slow from one that is stuck. */
-struct watch {
-    json_int_t silent_seconds_max;
-    unsigned disconnected;
-};
-
-static json_int_t count_in(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static int check_progress(const struct mount_entry *mount, struct watch *watch, struct fault *fault)
-{
-    AUTO(json_decref) json_t *status = NULL;
-
-    TRY(control_status(mount, &status, fault));
-    watch->disconnected =
-        json_is_true(json_object_get(status, "connected")) ? 0 : watch->disconnected + 1;
-    if (watch->disconnected < CHECKS_DISCONNECTED_MAX &&
-        count_in(status, "silent_seconds") < watch->silent_seconds_max)
-        return 0;
-    return FAIL(fault, FAULT_UNREACHABLE,
-                "the server does not answer, and '%.500s' has %lld bytes unwritten; wait for the "
-                "server, or give them up with --force",
-                mount->path, count_in(status, "unwritten_bytes"));
-}
-
 static int await_sync(const struct mount_entry *mount, int connection, bool force,
                       struct fault *fault)
 {
-    struct watch watch = {.silent_seconds_max =
-                              force ? SILENT_SECONDS_FORCED_MAX : SILENT_SECONDS_MAX};
+    struct watch watch = {force ? SILENT_SECONDS_FORCED_MAX : WATCH_SILENT_SECONDS,
+                          "wait for the server, or give them up with --force"};
     AUTO(json_decref) json_t *reply = NULL;
-    int result;
+    int result = watch_receive(mount, connection, watch, &reply, fault);
 
-    while ((result = control_receive(connection, CHECK_EVERY_MS, &reply)) == -ETIMEDOUT)
-        TRY(check_progress(mount, &watch, fault));
+    if (fault->kind != FAULT_NONE)
+        return result;
     if (result == 0)
-        result = -(int)count_in(reply, "errno");
+        result = -(int)json_integer_value(json_object_get(reply, "errno"));
     if (result < 0)
         return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
                     "cannot write out what '%.500s' holds: %s; see 'rtnfs status', or give it up "

@@ -2,13 +2,21 @@
 
 #include <signal.h>
 #include <stdbool.h>
+#include <string.h>
 #include <utlist.h>
+
+enum {
+    STACK_USED_BYTES_MAX = 256 * 1024
+};
 
 struct pool {
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t work;
     struct job *queue;
     unsigned unfinished; /* jobs queued or running */
+    unsigned soiled;     /* threads that have run a job since they last wiped their stack */
+    unsigned resters;
+    pthread_cond_t rested;
     bool stopping;
     unsigned started;
     unsigned max_threads;
@@ -28,18 +36,34 @@ int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     return -error;
 }
 
+__attribute__((noinline)) void thread_wipe_stack(void)
+{
+    unsigned char below[STACK_USED_BYTES_MAX];
+
+    explicit_bzero(below, sizeof below);
+}
+
 static void *work(void *argument)
 {
     struct pool *pool = argument;
+    bool soiled = false;
     WITH_LOCK(&pool->lock);
 
     while (pool->queue || !pool->stopping) {
         struct job *job = pool->queue;
 
+        if (!job && soiled && pool->resters) {
+            thread_wipe_stack();
+            soiled = false;
+            pool->soiled--;
+            pthread_cond_broadcast(&pool->rested);
+        }
         if (!job) {
             pthread_cond_wait(&pool->work, &pool->lock);
             continue;
         }
+        pool->soiled += !soiled;
+        soiled = true;
         DL_DELETE(pool->queue, job);
         pthread_mutex_unlock(&pool->lock);
         job->run(job);
@@ -57,6 +81,7 @@ int pool_new(unsigned max_threads, struct pool **out)
         return -ENOMEM;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->work, NULL);
+    pthread_cond_init(&pool->rested, NULL);
     pool->max_threads = max_threads;
     pool->started = 1;
     TRY(thread_start(&pool->threads[0], work, pool));
@@ -86,4 +111,15 @@ void pool_submit(struct pool *pool, struct job *job)
         thread_start(&pool->threads[pool->started], work, pool) == 0)
         pool->started++;
     pthread_cond_signal(&pool->work);
+}
+
+void pool_rest(struct pool *pool)
+{
+    WITH_LOCK(&pool->lock);
+
+    pool->resters++;
+    pthread_cond_broadcast(&pool->work);
+    while (pool->unfinished || pool->soiled)
+        pthread_cond_wait(&pool->rested, &pool->lock);
+    pool->resters--;
 }

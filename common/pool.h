@@ -16,6 +16,10 @@ MUST_CHECK int pool_new(unsigned max_threads, struct pool **out);
 /* Runs every job that was submitted, then stops the threads. */
 void pool_free(struct pool *pool);
 void pool_submit(struct pool *pool, struct job *job);
+/* Waits until no job is left, and every thread has wiped its stack. */
+void pool_rest(struct pool *pool);
 
 /* Starts a thread that takes no signals. */
 MUST_CHECK int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+/* Wipes what the calls that have returned left on this thread's stack. */
+void thread_wipe_stack(void);

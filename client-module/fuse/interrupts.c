@@ -2,6 +2,7 @@
 
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/signals.h"
+#include "client-module/fuse/workers.h"
 #include "common/clock.h"
 
 #include <linux/fuse.h>
@@ -62,7 +63,7 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argumen
 {
     struct mount *mount = argument;
     const struct fuse_in_header *header = buffer;
-    ssize_t size = read(fd, buffer, capacity);
+    ssize_t size = workers_read(mount, fd, buffer, capacity);
     struct working *working;
 
     if (size < (ssize_t)sizeof *header)

@@ -47,6 +47,17 @@ void listing_close_all(struct mount *mount)
         listing_free(mount, mount->listings);
 }
 
+/* No request is reading one, and one that is released leaves the list first. */
+void listing_forget_all(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    for (struct listing *listing = mount->listings; listing; listing = listing->next) {
+        store_listing_clear(&listing->window);
+        listing->loaded = false;
+    }
+}
+
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct mount *mount = mount_of(request);

@@ -140,6 +140,7 @@ static void ask_again(struct mount *mount, struct lock_wait *wait, bool stopping
 {
     int result = stopping                              ? -ENOLCK
                  : fuse_req_interrupted(wait->request) ? -EINTR
+                 : mount->refusal                      ? -EAGAIN
                                                        : try_lock(wait->handle, &wait->lock);
 
     if (result == -EAGAIN) {
@@ -166,12 +167,23 @@ void *locks_run(void *argument)
             cond_wait_until(&mount->locker.wake, &mount->lock, first->due_ns);
         } else {
             DL_DELETE(mount->lock_waits, first);
+            mount->is_trying_lock = true;
             pthread_mutex_unlock(&mount->lock);
             ask_again(mount, first, stopping);
             pthread_mutex_lock(&mount->lock);
+            mount->is_trying_lock = false;
+            pthread_cond_broadcast(&mount->state_changed);
         }
     }
     return NULL;
+}
+
+void locks_await_attempt(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    while (mount->is_trying_lock)
+        pthread_cond_wait(&mount->state_changed, &mount->lock);
 }
 
 static struct nfs_lock lock_of(const struct fuse_file_info *info, const struct flock *range)

@@ -4,6 +4,8 @@
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/requests.h"
+#include "client-module/fuse/sentry.h"
+#include "client-module/fuse/workers.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -23,7 +25,6 @@ enum {
     BACKGROUND_REQUESTS = 64,
     NODE_BYTES = 1024, /* roughly, with the store's object */
     NODES_MIN = 1024,
-    SIGNAL_WAKE = SIGUSR2,
 };
 
 void reply_result(fuse_req_t request, int result)
@@ -144,6 +145,11 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .gid = getegid(),
             .kernel_checks = settings->allow_other,
             .node_limit = MAX(settings->cache_bytes / NODE_BYTES, NODES_MIN),
+            .keeper = settings->keeper,
+            .idle_ns = settings->idle_ns,
+            .used_ns = clock_now_ns(),
+            .state_changed = PTHREAD_COND_INITIALIZER,
+            .sentry.wake = PTHREAD_COND_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .room = PTHREAD_COND_INITIALIZER,
             .abandoned_changed = PTHREAD_COND_INITIALIZER,
@@ -228,11 +234,14 @@ int mount_serve(struct mount *mount)
         sigaddset(&awaited, endings[i]);
     pthread_sigmask(SIG_BLOCK, &awaited, NULL);
     sigaction(SIGNAL_WAKE, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
+    thread_wipe_stack(); /* of what opening the store left there */
+    TRY(helper_start(mount, &mount->sentry, sentry_run));
     TRY(thread_start(&loop, run_loop, &serving));
     while (number == SIGNAL_WAKE && !serving.ended)
         sigwait(&awaited, &number);
     if (!serving.ended)
         nfs_client_set_patient(mount->store->client, false);
+    helper_stop(mount, &mount->sentry);
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);
     while (!serving.ended) {
@@ -246,6 +255,7 @@ int mount_serve(struct mount *mount)
 
 void mount_free(struct mount *mount)
 {
+    helper_stop(mount, &mount->sentry);
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);
     helper_stop(mount, &mount->flusher);
@@ -266,22 +276,37 @@ void mount_free(struct mount *mount)
     free(mount);
 }
 
+/* Without its keys a mount has nothing to write, or no way to write it. */
+static int unless_locked(int result)
+{
+    return result == -ENOKEY || result == -EKEYREVOKED ? 0 : result;
+}
+
 static void sync_file(struct file *file, void *argument)
 {
     int *first_failure = argument;
-    int result = writeback_sync(file);
+    int result = unless_locked(writeback_sync(file));
 
     if (*first_failure == 0 && result != -ESTALE)
         *first_failure = result;
+}
+
+static enum mount_state state_of(struct mount *mount)
+{
+    WITH_LOCK(&mount->lock);
+
+    return mount->state;
 }
 
 int mount_sync(struct mount *mount)
 {
     int result = 0;
 
+    if (state_of(mount) == MOUNT_LOCKED)
+        return 0;
     file_each(mount, sync_file, &result);
     TRY(result);
-    return mount->store->ops->sync(mount->store, mount->store->root);
+    return unless_locked(mount->store->ops->sync(mount->store, mount->store->root));
 }
 
 bool mount_is_attached(struct mount *mount)
@@ -303,6 +328,6 @@ static void count_file(struct file *file, void *argument)
 
 void mount_status(struct mount *mount, struct mount_status *out)
 {
-    *out = (struct mount_status){0};
+    *out = (struct mount_status){.state = state_of(mount)};
     file_each(mount, count_file, out);
 }

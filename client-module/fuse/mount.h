@@ -3,6 +3,13 @@
 
 #include "client-module/store/store.h"
 
+/* Whoever has the store's keys. */
+struct key_keeper {
+    void (*wipe_keys)(void *context); /* once nothing of the mount's uses the store; may block */
+    bool (*is_busy)(void *context);   /* uses the store too, so is not idle; never blocks */
+    void *context;
+};
+
 struct mount_settings {
     const char *source; /* shown in the mount table, whose type is "fuse.rtnfs" */
     const char *mount_point;
@@ -10,6 +17,8 @@ struct mount_settings {
     bool allow_other;
     bool dev, suid, noexec;
     size_t cache_bytes;
+    struct key_keeper keeper; /* used only if the mount is locked, or has idle_ns */
+    int64_t idle_ns;          /* lock after this long with no request; zero for never */
 };
 
 struct mount;
@@ -26,10 +35,28 @@ DEFINE_AUTO(struct mount, mount_free)
 /* Writes out what is buffered, and syncs the open files and the root. Thread-safe; blocks. */
 MUST_CHECK int mount_sync(struct mount *mount);
 
+/*
+ * Locking writes out what is buffered, has the keys wiped, and drops names and contents from every
+ * cache, the kernel's too. Requests fail with -ENOKEY, or with the given refusal, from its start.
+ * These are thread-safe. Only mount_lock_soon does not block.
+ */
+MUST_CHECK int mount_lock(struct mount *mount);
+void mount_lock_soon(struct mount *mount, int refusal);
+/* Does nothing to a mount that is not locked. It stays locked if restore_keys fails. */
+MUST_CHECK int mount_unlock(struct mount *mount, int (*restore_keys)(void *), void *context);
+
 /* False once the kernel has let go, though the daemon may still be writing. Never blocks. */
 bool mount_is_attached(struct mount *mount);
 
+enum mount_state {
+    MOUNT_UNLOCKED,
+    MOUNT_LOCKING,
+    MOUNT_LOCKED,
+    MOUNT_UNLOCKING,
+};
+
 struct mount_status {
+    enum mount_state state;
     uint64_t unwritten_bytes;
     uint64_t open_files;
 };

@@ -23,10 +23,14 @@ static void reply_entry(fuse_req_t request, int result, const struct fuse_entry_
 int names_lookup(struct mount *mount, struct node *parent, const char *name, enum store_age age,
                  struct fuse_entry_param *out)
 {
-    struct store_found found;
+    struct store_found found = {0};
+    int result;
 
     TRY(permit(mount, parent, X_OK));
-    TRY(mount->store->ops->lookup(mount->store, parent->object, name, age, &found));
+    result = mount->store->ops->lookup(mount->store, parent->object, name, age, &found);
+    if (result == -EIO && found.damaged_type && mount->store->ops->stand_in)
+        return node_stand_in(mount, parent, name, found.damaged_type, out);
+    TRY(result);
     return node_entry(mount, parent, name, &found, out);
 }
 

@@ -24,7 +24,8 @@ fuse_ino_t node_id(const struct mount *mount, const struct node *node)
 static bool is_at(const struct mount *mount, const struct node *node, const struct node *parent,
                   const char *name)
 {
-    return node->parent == node_id(mount, parent) && node->name && strcmp(node->name, name) == 0;
+    /* Locking the mount takes every name away. */
+    return node->parent == node_id(mount, parent) && (!node->name || strcmp(node->name, name) == 0);
 }
 
 /*
@@ -207,6 +208,25 @@ int node_entry(struct mount *mount, struct node *parent, const char *name,
         .attr_timeout = seconds_until(attr.expires_ns),
         .entry_timeout = seconds_until(found->name_expires_ns),
     };
+    return 0;
+}
+
+int node_stand_in(struct mount *mount, struct node *parent, const char *name, mode_t type,
+                  struct fuse_entry_param *out)
+{
+    struct store_found found = {
+        .object = mount->store->ops->stand_in(mount->store, S_ISDIR(type)),
+        /* The kernel would open a FIFO or a device by itself. */
+        .attr.stat = {.st_mode = S_ISDIR(type) ? S_IFDIR : S_IFREG,
+                      .st_nlink = 1,
+                      .st_uid = mount->uid,
+                      .st_gid = mount->gid},
+    };
+    struct node *node = found.object ? node_attach(mount, parent, name, &found) : NULL;
+
+    if (!node)
+        return -ENOMEM;
+    *out = (struct fuse_entry_param){.ino = node_id(mount, node), .attr = found.attr.stat};
     return 0;
 }
 

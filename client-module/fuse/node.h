@@ -25,6 +25,9 @@ double seconds_until(int64_t deadline_ns);
 /* Turns what the store found into an entry, which counts as one lookup. Takes over the object. */
 MUST_CHECK int node_entry(struct mount *mount, struct node *parent, const char *name,
                           const struct store_found *found, struct fuse_entry_param *out);
+/* The same for a name that leads to something damaged. The kernel must ask again for anything. */
+MUST_CHECK int node_stand_in(struct mount *mount, struct node *parent, const char *name,
+                             mode_t type, struct fuse_entry_param *out);
 
 /* A reference to the node's open file. NULL if there is none and make is false, or out of memory.
  */

@@ -2,8 +2,13 @@
 
 #include "client-module/fuse/node.h"
 
+#include <linux/fuse.h>
 #include <string.h>
 #include <utlist.h>
+
+enum {
+    NOTIFY_PRUNE = 9 /* of FUSE 7.45, which libfuse 3.14 does not know */
+};
 
 static void unlist_prunable(struct mount *mount, struct node *node)
 {
@@ -126,6 +131,63 @@ static void prune(struct mount *mount, struct node *node)
     pthread_mutex_unlock(&mount->lock);
     fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
     pthread_mutex_lock(&mount->lock);
+}
+
+/* Visits every node with the lock, which a visit may let go of. Children come before parents. */
+static void each_node(struct mount *mount, void (*visit)(struct mount *, struct node *))
+{
+    struct node *node;
+
+    pthread_mutex_lock(&mount->lock);
+    node = mount->nodes->prev;
+    node->references++;
+    while (node) {
+        struct node *earlier;
+
+        visit(mount, node);
+        earlier = node == mount->nodes ? NULL : node->prev;
+        if (earlier)
+            earlier->references++;
+        pthread_mutex_unlock(&mount->lock);
+        node_release(mount, node, 1);
+        pthread_mutex_lock(&mount->lock);
+        node = earlier;
+    }
+    pthread_mutex_unlock(&mount->lock);
+}
+
+static void drop_pages_now(struct mount *mount, struct node *node)
+{
+    pthread_mutex_unlock(&mount->lock);
+    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+    pthread_mutex_lock(&mount->lock);
+}
+
+void notify_drop_pages(struct mount *mount)
+{
+    each_node(mount, drop_pages_now);
+}
+
+static void drop_name(struct mount *mount, struct node *node)
+{
+    struct {
+        struct fuse_out_header header;
+        uint32_t count, padding;
+        uint64_t spare;
+        uint64_t id;
+    } message = {{sizeof message, NOTIFY_PRUNE, 0}, .count = 1, .id = node_id(mount, node)};
+
+    if (!node->is_directory)
+        prune(mount, node);
+    free(TAKE(node->name));
+    pthread_mutex_unlock(&mount->lock);
+    (void)!write(fuse_session_fd(mount->session), &message, sizeof message);
+    pthread_mutex_lock(&mount->lock);
+}
+
+void notify_drop_names(struct mount *mount)
+{
+    each_node(mount, drop_name);
 }
 
 void *notify_run(void *argument)

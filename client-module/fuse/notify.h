@@ -24,6 +24,11 @@ void notify_pages_wrong(struct mount *mount, struct node *node);
  */
 void notify_written_directly(struct file *file, uint64_t offset, size_t size);
 
+/* For locking, once no request can add a node. The caller holds no lock. */
+void notify_drop_pages(struct mount *mount);
+/* The kernel keeps the names of what is in use, and before Linux 6.18 those of directories. */
+void notify_drop_names(struct mount *mount);
+
 /* These two need the mount's lock held. */
 void notify_looked_up(struct mount *mount, struct node *node);
 void notify_forget(struct mount *mount, struct node *node);

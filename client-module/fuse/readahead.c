@@ -15,6 +15,7 @@ enum {
     WINDOW_BYTES_MAX = 16 * CHUNK_BYTES, /* for one handle */
     MOUNT_BYTES_MAX = 48 * CHUNK_BYTES,
     REORDER_BYTES = 256 * 1024, /* the kernel's requests can overtake one another this far */
+    EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
     PIECES_MAX = 8,
     IDLE_S = 5,
 };
@@ -87,7 +88,11 @@ static void follow_reader(struct handle *handle, uint64_t offset, size_t size, u
                      offset <= handle->next_offset + REORDER_BYTES + (handle->chunks ? size : 0);
 
     if (!in_stream || (handle->chunks && handle->chunks->stamp != stamp)) {
+        handle->past_streaks[1] = handle->past_streaks[0];
+        handle->past_streaks[0] =
+            handle->streak_bytes ? handle->next_offset - handle->streak_start : 0;
         readahead_drop(handle);
+        handle->streak_start = offset;
         handle->next_offset = offset + size;
     } else if (offset + size > handle->next_offset) {
         handle->streak_bytes += size;
@@ -97,20 +102,36 @@ static void follow_reader(struct handle *handle, uint64_t offset, size_t size, u
     drop_before(handle, offset - MIN(offset, REORDER_BYTES + size));
 }
 
+/*
+ * The kernel cuts a large read into small requests, so one that seeks between such reads looks like
+ * a series of short streams. Gives where this one will end if it is like the last two, or zero.
+ */
+static uint64_t expected_end(const struct handle *handle)
+{
+    uint64_t length = MIN(handle->past_streaks[0], handle->past_streaks[1]);
+
+    if (length < STREAK_BYTES_MIN || length > EXPECTED_BYTES_MAX ||
+        handle->streak_bytes > length + length / 2)
+        return 0;
+    return handle->streak_start + length;
+}
+
 /* The window grows with the streak, so a reader that stops has wasted little more than it read. */
 static void extend_window(struct handle *handle, uint64_t file_size, uint64_t stamp)
 {
     struct mount *mount = handle->file->mount;
     const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
+    uint64_t expected = expected_end(handle);
     uint64_t window = MIN(2 * handle->streak_bytes, WINDOW_BYTES_MAX);
-    uint64_t end = MIN(handle->next_offset + window, file_size);
+    uint64_t end = MIN(expected ? expected : handle->next_offset + window, file_size);
     uint64_t at = handle->next_offset / PAGE_BYTES * PAGE_BYTES;
 
-    if (handle->streak_bytes < STREAK_BYTES_MIN || handle->file->batches)
+    if ((!expected && handle->streak_bytes < STREAK_BYTES_MIN) || handle->file->batches)
         return;
     for (at = MAX(at, last ? last->offset + last->size : 0);
          at < end && mount->read_ahead_bytes < MOUNT_BYTES_MAX;) {
-        size_t size = MIN(CHUNK_BYTES - at % CHUNK_BYTES, roundup(window, PAGE_BYTES));
+        size_t size =
+            MIN(CHUNK_BYTES - at % CHUNK_BYTES, roundup(expected ? end - at : window, PAGE_BYTES));
         struct chunk *chunk = malloc(sizeof *chunk + size);
 
         if (!chunk)

@@ -28,6 +28,9 @@ MUST_CHECK int attributes_change_soon(struct mount *mount, struct node *node,
                                       const struct store_attr *attr,
                                       const struct store_change *change);
 
+/* Drops the names that open directories hold. They are fetched again when needed. */
+void listing_forget_all(struct mount *mount);
+
 /* Close what the kernel never released. */
 void listing_close_all(struct mount *mount);
 void files_close_all(struct mount *mount);
@@ -39,3 +42,5 @@ MUST_CHECK int locks_close(struct handle *handle, uint64_t owner);
 MUST_CHECK int locks_check(struct handle *handle);
 /* Tells the waiters that a lock may have come free. */
 void locks_wake(struct mount *mount);
+/* Once the mount refuses requests: waits for the last attempt on behalf of a waiter. */
+void locks_await_attempt(struct mount *mount);

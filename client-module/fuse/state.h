@@ -30,6 +30,11 @@ struct mount {
     struct pool *writers;
     struct pool *readers;
     _Atomic size_t read_ahead_bytes;
+    struct key_keeper keeper;
+    int64_t idle_ns;
+    _Atomic int64_t used_ns;         /* when a request last came */
+    _Atomic int refusal;             /* what the door tells requests, or zero */
+    _Atomic bool takes_mapped_pages; /* even so */
 
     pthread_mutex_t lock; /* guards what follows, and every node */
     struct node *nodes;
@@ -45,6 +50,12 @@ struct mount {
     struct helper flusher;
     struct helper locker;
     struct helper interrupter;
+    struct helper sentry;
+    bool is_trying_lock; /* the locker */
+    enum mount_state state;
+    pthread_cond_t state_changed; /* or is_trying_lock has */
+    int wanted_refusal;           /* asks the sentry to lock */
+    uint64_t locks_made;
     struct working *working; /* interrupts.c; the newest first */
     unsigned abandoned;
     pthread_cond_t abandoned_changed;
@@ -106,6 +117,8 @@ struct handle {
     struct chunk *chunks;
     uint64_t next_offset;
     uint64_t streak_bytes;
+    uint64_t streak_start;
+    uint64_t past_streaks[2]; /* their lengths, the latest first */
     int64_t last_read_ns;
 
     struct handle *prev, *next;

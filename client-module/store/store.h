@@ -132,6 +132,9 @@ struct store_ops {
     void (*hold)(struct store *store, struct store_object *object);
     void (*release)(struct store *store, struct store_object *object);
 
+    /* Drops all that is cached of names and contents. Only in a store that has keys. */
+    void (*forget)(struct store *store);
+
     int (*statfs)(struct store *store, struct statvfs *out);
     int (*getattr)(struct store *store, struct store_object *object, enum store_age age,
                    struct store_attr *out);
@@ -147,6 +150,11 @@ struct store_ops {
 
     int (*lookup)(struct store *store, struct store_object *directory, const char *name,
                   enum store_age age, struct store_found *out);
+    /*
+     * An object on which everything fails with -EIO, to show for a damaged one so that its name can
+     * be removed. NULL if out of memory. Only in a store whose lookups report damage.
+     */
+    struct store_object *(*stand_in)(struct store *store, bool is_directory);
     /* Adds entries that follow the cookie, zero for the start: at least one, unless at_end. */
     int (*list)(struct store *store, struct store_object *directory, uint64_t cookie,
                 struct store_listing *out);

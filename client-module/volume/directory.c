@@ -38,7 +38,17 @@ int dir_name_make(struct view *view, const char *text, struct dir_name *out)
     if (!view->version)
         TRY(fetch_current(view, INT64_MIN, NULL, 0));
     TRY(directory_hasher(view, &hasher));
+    memcpy(out->key, view->version->meta.name_key, sizeof out->key);
     return dir_name_hash(hasher, text, out);
+}
+
+int dir_name_confirm(struct view *view, struct dir_name *name)
+{
+    uint64_t position = name->position;
+
+    if (memcmp(name->key, view->version->meta.name_key, sizeof name->key) != 0)
+        TRY(dir_name_make(view, name->text, name));
+    return name->position == position ? 0 : -EAGAIN;
 }
 
 static unsigned deepest(const struct version *version)
@@ -72,6 +82,45 @@ int directory_find(struct view *view, uint64_t position, const char *name, struc
     TRY(directory_locate(view, position, &bucket));
     return object_refuse(view->object, NULL, bucket_find(bucket.block, name, out),
                          "list of entries");
+}
+
+uint64_t directory_next_position(uint64_t position, unsigned depth)
+{
+    return (position | (UINT64_MAX >> depth)) + 1;
+}
+
+/* Keeps out[0..*count) in order, and drops the last if there is no room. */
+static void insert_in_order(const struct dir_entry *entry, struct dir_entry *out, size_t *count,
+                            size_t room)
+{
+    size_t at = *count;
+
+    while (at > 0 && out[at - 1].position > entry->position)
+        at--;
+    if (at == room)
+        return;
+    *count = MIN(*count + 1, room);
+    memmove(out + at + 1, out + at, (*count - at - 1) * sizeof *out);
+    out[at] = *entry;
+}
+
+size_t directory_gather(struct view *view, uint64_t position, struct dir_entry *out, size_t room)
+{
+    struct bucket_reader entries;
+    struct dir_bucket bucket;
+    struct dir_entry entry;
+    size_t count = 0;
+
+    while (count < room && directory_locate(view, position, &bucket) == 0 &&
+           bucket_open(bucket.block, &entries) == 0) {
+        while (bucket_next(&entries, &entry) > 0)
+            if (entry.position >= position)
+                insert_in_order(&entry, out, &count, room);
+        position = directory_next_position(position, bucket.depth);
+        if (position == 0)
+            break;
+    }
+    return count;
 }
 
 void directory_want(struct fetch *fetch, uint64_t position)

@@ -4,17 +4,24 @@
 #include "client-module/volume/bucket.h"
 #include "client-module/volume/edit.h"
 
+enum {
+    SMALL_DIRECTORY_BLOCKS = 64 /* read whole, in the call that confirms the header */
+};
+
 /* A name, and what the server calls it in one directory. */
 struct dir_name {
     const char *text;
     uint64_t position;
     char stored[2 * NAME_HASH_BYTES + 1];
+    uint8_t key[WRAPPED_KEY_BYTES]; /* set by dir_name_make */
 };
 
 MUST_CHECK int directory_hasher(const struct view *view, struct name_hasher **out);
 MUST_CHECK int dir_name_hash(struct name_hasher *hasher, const char *text, struct dir_name *out);
 /* Both steps, fetching the directory's header first if the view has none. */
 MUST_CHECK int dir_name_make(struct view *view, const char *text, struct dir_name *out);
+/* -EAGAIN, with the name made anew, if a repair has given the directory another key. */
+MUST_CHECK int dir_name_confirm(struct view *view, struct dir_name *name);
 
 struct dir_bucket {
     uint64_t index;
@@ -26,6 +33,11 @@ struct dir_bucket {
 MUST_CHECK int directory_locate(struct view *view, uint64_t position, struct dir_bucket *out);
 MUST_CHECK int directory_find(struct view *view, uint64_t position, const char *name,
                               struct dir_entry *out);
+
+/* The first position of the next bucket at this depth, or zero after the last. */
+uint64_t directory_next_position(uint64_t position, unsigned depth);
+/* Up to `room` entries from a position on, in order, as far as their buckets are at hand. */
+size_t directory_gather(struct view *view, uint64_t position, struct dir_entry *out, size_t room);
 
 /* Plans to read the position's bucket, or if that is unknown, those that are likely to be it. */
 void directory_want(struct fetch *fetch, uint64_t position);

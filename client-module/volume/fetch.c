@@ -137,6 +137,8 @@ int fetch_build(struct fetch *fetch)
     merge_ranges(fetch);
     fetch->call = call;
     fetch->fh = object_handle(object);
+    if (!fetch->fh.size) /* a stand-in */
+        return -EIO;
     nfs_putfh(call, &fetch->fh);
     if (object->is_directory && fetch->range_count)
         nfs_lookup(call, DIRECTORY_BODY_NAME);

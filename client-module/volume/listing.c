@@ -6,12 +6,12 @@
 
 #include "client-module/volume/directory.h"
 #include "client-module/volume/strays.h"
+#include "client-module/volume/walk.h"
 
 #include <sys/param.h>
 
 enum {
     WINDOW_ENTRIES = 1024,
-    SMALL_DIRECTORY_BLOCKS = 64, /* read whole, in the call that confirms the header */
     BUCKETS_PER_CALL = 32,
     FIRST_COOKIE = 3,
 };
@@ -44,12 +44,6 @@ static int add_bucket(const uint8_t *block, uint64_t after, struct store_listing
     return result;
 }
 
-/* The first position of the next bucket at this depth, or zero after the last. */
-static uint64_t next_position(uint64_t position, unsigned depth)
-{
-    return (position | (UINT64_MAX >> depth)) + 1;
-}
-
 static int fetch_buckets(struct view *view, uint64_t position, bool whole)
 {
     SCOPED(fetch_close) struct fetch fetch;
@@ -62,7 +56,7 @@ static int fetch_buckets(struct view *view, uint64_t position, bool whole)
         if (result != -EAGAIN)
             TRY(result);
         directory_want(&fetch, position);
-        position = next_position(position, bucket.depth);
+        position = directory_next_position(position, bucket.depth);
         if (position == 0)
             break;
     }
@@ -73,7 +67,9 @@ int volume_list(struct store *store, struct store_object *directory, uint64_t co
                 struct store_listing *out)
 {
     SCOPED(view_close) struct view view = view_of(object_of(directory));
-    int64_t since_ns = volume_since(volume_of(store), cookie ? STORE_AGE_RECENT : STORE_AGE_NOW);
+    bool is_cheap = volume_is_near(volume_of(store));
+    int64_t since_ns =
+        volume_since(volume_of(store), !cookie && is_cheap ? STORE_AGE_NOW : STORE_AGE_RECENT);
     bool small = !view.version || view.version->blocks <= SMALL_DIRECTORY_BLOCKS;
     struct want everything = {WANT_BLOCKS, 0, SMALL_DIRECTORY_BLOCKS};
     uint64_t position = position_of_cookie(cookie);
@@ -83,10 +79,14 @@ int volume_list(struct store *store, struct store_object *directory, uint64_t co
 
     SCOPED(sweep_close) struct sweep sweep = {0};
 
-    if (cookie == 0 && view.version)
+    if (cookie == 0)
+        walk_entered(view.object);
+    if (cookie == 0 && view.version && !view_catch_up(&view, since_ns))
         sweep_start(&sweep, view.object);
     TRY(fetch_current(&view, since_ns, &everything, small));
     sweep_finish(&sweep, &view);
+    if (cookie == 0)
+        walk_listed(&view);
     while (!out->at_end && out->count - before < WINDOW_ENTRIES) {
         uint64_t generation = view.version->generation;
         struct dir_bucket bucket;
@@ -103,7 +103,7 @@ int volume_list(struct store *store, struct store_object *directory, uint64_t co
         TRY(result);
         TRY(object_refuse(view.object, NULL, add_bucket(bucket.block, cookie, out),
                           "list of entries"));
-        position = next_position(position, bucket.depth);
+        position = directory_next_position(position, bucket.depth);
         out->at_end = position == 0;
         rounds = 0;
     }

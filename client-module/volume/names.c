@@ -4,8 +4,10 @@
  */
 #include "client-module/volume/operations.h"
 
+#include "client-module/ledger/ledger.h"
 #include "client-module/volume/directory.h"
 #include "client-module/volume/txn.h"
+#include "client-module/volume/walk.h"
 
 /* A name in a directory, and the object that it is expected to lead to, if any. */
 struct link {
@@ -13,7 +15,13 @@ struct link {
     struct dir_name name;
     struct object *object; /* held */
     mode_t type;
+    struct damage damage; /* in place of the object; only for a name that is to be dropped */
 };
+
+static bool link_exists(const struct link *link)
+{
+    return link->object || link->damage.type;
+}
 
 static void link_close(struct link *link)
 {
@@ -21,17 +29,19 @@ static void link_close(struct link *link)
         object_release(link->object);
 }
 
-/* Leaves link->object NULL if the name is absent. */
+/* Leaves link->object NULL if the name is absent, or leads to something damaged. */
 static int link_resolve(struct link *link, const struct retry *retry)
 {
     struct store_found found;
-    int result = lookup_since(link->directory, link->name.text, retry->since_ns, &found);
+    int result =
+        lookup_or_damage(link->directory, link->name.text, retry->since_ns, &found, &link->damage);
 
+    link->type = link->damage.type;
     if (result == 0) {
         link->object = object_of(found.object);
         link->type = found.attr.stat.st_mode & S_IFMT;
     }
-    return result == -ENOENT ? 0 : result;
+    return result == -ENOENT || link->damage.type ? 0 : result;
 }
 
 /* With the turns held: brings the views up to date. -EAGAIN if the name has changed meanwhile. */
@@ -43,16 +53,19 @@ static int link_confirm(struct link *link, struct txn *txn)
 
     TRY(dir_name_make(view, link->name.text, &link->name));
     TRY(directory_fetch(view, txn->retry->since_ns, &link->name));
+    TRY(dir_name_confirm(view, &link->name));
     if (view->version->meta.stat.st_nlink == 0)
         return -ENOENT;
     result = directory_find(view, link->name.position, link->name.text, &entry);
     if (result == -ENOENT)
-        return link->object ? -EAGAIN : 0;
+        return link_exists(link) ? -EAGAIN : 0;
     TRY(result);
-    if (!link->object)
+    if (!link_exists(link))
         return -EEXIST;
-    if (memcmp(entry.id, link->object->id, OBJECT_ID_BYTES) != 0)
+    if (memcmp(entry.id, link->object ? link->object->id : link->damage.id, OBJECT_ID_BYTES) != 0)
         return -EAGAIN;
+    if (!link->object)
+        return 0;
     return fetch_current(txn_view(txn, link->object), txn->retry->since_ns, NULL, 0);
 }
 
@@ -71,13 +84,23 @@ static int run(struct txn *txn)
 /* Takes the name out of its directory, and one link from its object. */
 static int drop_link(struct txn *txn, const struct link *link, struct timespec now)
 {
-    struct stat *stat = &txn_edit(txn, link->object)->meta.stat;
+    if (link->object) {
+        struct stat *stat = &txn_edit(txn, link->object)->meta.stat;
 
-    if (S_ISDIR(link->type) && stat->st_size)
-        return -ENOTEMPTY;
-    stat->st_nlink = S_ISDIR(link->type) || !stat->st_nlink ? 0 : stat->st_nlink - 1;
-    stat->st_ctim = now;
+        if (S_ISDIR(link->type) && stat->st_size)
+            return -ENOTEMPTY;
+        stat->st_nlink = S_ISDIR(link->type) || !stat->st_nlink ? 0 : stat->st_nlink - 1;
+        stat->st_ctim = now;
+    }
     return directory_remove(txn_edit(txn, link->directory), &link->name, link->type);
+}
+
+static void forget_damaged(const struct link *link)
+{
+    struct ledger *ledger = link->directory->volume->ledger;
+
+    if (link->damage.type && ledger)
+        ledger_note_gone(ledger, link->damage.id);
 }
 
 /* The reply that held the new object's handle was lost, so it must be found again. */
@@ -103,7 +126,7 @@ static int adopt_created(struct txn *txn, const struct link *link, const struct 
 {
     struct object *child;
 
-    TRY(object_adopt(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
+    TRY(object_adopt_new(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
     object_set_name(child, link->directory, link->name.text);
     object_attr(child, txn->created.sealed, &out->attr);
     out->object = &child->base;
@@ -155,6 +178,7 @@ int volume_make(struct store *store, struct store_object *directory, const char 
     int result;
 
     (void)store;
+    walk_added(object_of(directory));
     do
         result = attempt_make(link_at(directory, name), what, &retry, out);
     while (retry_again(&retry, object_of(directory), &result));
@@ -212,7 +236,7 @@ static int attempt_remove(struct link at, bool is_directory, struct retry *retry
     SCOPED(link_close) struct link link = at;
 
     TRY(link_resolve(&link, retry));
-    if (!link.object)
+    if (!link_exists(&link))
         return -ENOENT;
     TRY(check_type(link.type, is_directory));
     SCOPED(txn_end) struct txn txn;
@@ -222,9 +246,15 @@ static int attempt_remove(struct link at, bool is_directory, struct retry *retry
     TRY(drop_link(&txn, &link, now));
     TRY(directory_finish(txn_edit(&txn, link.directory), now));
     TRY(txn_stage(&txn));
-    put_directory(&txn, link.directory);
-    nfs_remove(txn.call, link.name.stored);
-    return run(&txn);
+    if (link.damage.is_missing) {
+        nfs_setxattr(txn.call, KEY_COMMIT, span_of(NULL, 0));
+    } else {
+        put_directory(&txn, link.directory);
+        nfs_remove(txn.call, link.name.stored);
+    }
+    TRY(run(&txn));
+    forget_damaged(&link);
+    return 0;
 }
 
 int volume_remove(struct store *store, struct store_object *directory, const char *name,
@@ -264,7 +294,7 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
 
     txn_begin(&txn, retry, objects, COUNT_OF(objects));
     TRY(confirm_both(&txn, from, to));
-    if (to->object)
+    if (link_exists(to))
         TRY(drop_link(&txn, to, now));
     TRY(directory_remove(txn_edit(&txn, from->directory), &from->name, from->type));
     TRY(directory_add(txn_edit(&txn, to->directory), &to->name, from->object->id, from->type));
@@ -277,6 +307,7 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     put_directory(&txn, to->directory);
     nfs_rename(txn.call, from->name.stored, to->name.stored);
     TRY(run(&txn));
+    forget_damaged(to);
     object_set_name(from->object, to->directory, to->name.text);
     return 0;
 }
@@ -290,14 +321,14 @@ static int attempt_rename(struct link source, struct link target, bool may_repla
     TRY(link_resolve(&from, retry));
     TRY(link_resolve(&to, retry));
     if (!from.object)
-        return -ENOENT;
-    if (to.object && !may_replace)
+        return from.damage.type ? -EIO : -ENOENT;
+    if (link_exists(&to) && !may_replace)
         return -EEXIST;
     if (to.object == from.object) /* nothing is sent, so nothing would catch a stale cache */
         return retry->rounds ? 0 : -EAGAIN;
     if (from.object == to.directory)
         return -EINVAL;
-    if (to.object)
+    if (link_exists(&to))
         TRY(check_type(to.type, S_ISDIR(from.type)));
     return commit_rename(&from, &to, retry);
 }

@@ -6,11 +6,24 @@
 /* lookup.c */
 MUST_CHECK int volume_lookup(struct store *store, struct store_object *directory, const char *name,
                              enum store_age age, struct store_found *out);
-void volume_preload(struct store *store, struct store_object *directory,
-                    const struct store_entry *entries, size_t count);
 /* A lookup in which both the directory and the child were confirmed at since_ns or later. */
 MUST_CHECK int lookup_since(struct object *directory, const char *name, int64_t since_ns,
                             struct store_found *out);
+
+/* An entry whose object has failed verification. */
+struct damage {
+    mode_t type; /* zero if there is none */
+    uint8_t id[OBJECT_ID_BYTES];
+    bool is_missing; /* the server has nothing under its stored name */
+};
+
+/* The same, and with -EIO tells whether that was why. */
+MUST_CHECK int lookup_or_damage(struct object *directory, const char *name, int64_t since_ns,
+                                struct store_found *out, struct damage *damage);
+
+/* preload.c */
+void volume_preload(struct store *store, struct store_object *directory,
+                    const struct store_entry *entries, size_t count);
 
 /* listing.c */
 MUST_CHECK int volume_list(struct store *store, struct store_object *directory, uint64_t cookie,

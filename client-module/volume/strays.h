@@ -8,6 +8,9 @@
 #include "client-module/nfs/ordinary.h"
 #include "client-module/volume/view.h"
 
+/* The directory in the root, with no entry, in which repair keeps damaged originals. */
+#define ATTIC_NAME "00000000000000000000000000000000"
+
 /* Starts zeroed. */
 struct sweep {
     struct nfs_call *call;

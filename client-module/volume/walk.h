@@ -10,16 +10,18 @@
 #include <stdint.h>
 
 struct object;
+struct view;
 struct walk;
 
 MUST_CHECK int walk_new(struct walk **out);
-/* Waits for the fetches that are under way, and lets go of every object. */
+/* Waits for the fetches that are under way. No more start until a program goes on. */
 void walk_rest(struct walk *walk);
 void walk_free(struct walk *walk);
 
-/* A program has begun to list the directory. */
-void walk_listed(struct object *directory);
-/* A program has looked up or removed the entry at this position. */
+/* A program has begun to list the directory, and then has the view to list it from. */
+void walk_entered(struct object *directory);
+void walk_listed(struct view *view);
+/* A program is looking up or removing the entry at this position. */
 void walk_touched(struct object *directory, uint64_t position);
-/* A program has changed the directory's entries, and will need the path to it again. */
-void walk_changed(struct object *directory);
+/* A program is adding to the directory, and will need the path to it again. */
+void walk_added(struct object *directory);

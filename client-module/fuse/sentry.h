@@ -1,0 +1,5 @@
+/* Locking the mount, on request or when it has been idle. mount.h has the calls. */
+#pragma once
+
+/* The thread that does it. It can wait for the kernel, which can wait for a worker. */
+void *sentry_run(void *argument);
