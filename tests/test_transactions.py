@@ -168,7 +168,7 @@ def test_malformed_staging_is_refused(alice, top):
         setxattr("rtnfs.stage", bytes(43)),
         stage(old, b"not a header"),
         stage(old, old.next(sealed=bytes(3584))),
-        stage(old, old.next(), flags=16),
+        stage(old, old.next(), flags=1 << 30),
         stage(old, old.next(), SET_MODE, 0o4755),
     ):
         assert alice.refusal(top, putfh(files[0].body), op, COMMIT) == Status.INVAL
