@@ -177,6 +177,18 @@ int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out, s
     return 0;
 }
 
+/* SQLite opens the folder, to sync it, at its first commit. */
+static int anchor(struct ledger *ledger, void *unused)
+{
+    (void)unused;
+    return tables_touch(ledger->tables);
+}
+
+int ledger_anchor(struct ledger *ledger, struct fault *fault)
+{
+    return ledger_explain(ledger->folder, ledger_in_turn(ledger, anchor, NULL), fault);
+}
+
 void ledger_close(struct ledger *ledger)
 {
     int result = ledger_in_turn(ledger, fold, NULL);

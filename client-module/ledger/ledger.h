@@ -18,6 +18,9 @@ MUST_CHECK int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledg
 void ledger_close(struct ledger *ledger);
 DEFINE_AUTO(struct ledger, ledger_close)
 
+/* After this no path is used until ledger_close, so a mount may cover the ledger's own folder. */
+MUST_CHECK int ledger_anchor(struct ledger *ledger, struct fault *fault);
+
 const char *ledger_folder(const struct ledger *ledger);
 /* The failure that lasts, or FAULT_NONE. Never blocks. */
 struct fault ledger_trouble(struct ledger *ledger);

@@ -14,3 +14,9 @@ ledger = declare_dependency(
   ),
   dependencies: [format, keymgmt],
 )
+
+test(
+  'ledger',
+  executable('ledger_test', 'ledger_test.c', dependencies: [ledger, cmocka]),
+  timeout: 120,
+)

@@ -225,6 +225,11 @@ void tables_close(struct tables *tables)
     free(tables);
 }
 
+int tables_touch(struct tables *tables)
+{
+    return execute(tables, "PRAGMA user_version = 1");
+}
+
 int tables_begin(struct tables *tables)
 {
     return execute(tables, "BEGIN IMMEDIATE");

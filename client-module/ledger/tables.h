@@ -18,6 +18,9 @@ MUST_CHECK int tables_open(const char *path, const uint8_t volume_id[VOLUME_ID_B
 void tables_close(struct tables *tables);
 DEFINE_AUTO(struct tables, tables_close)
 
+/* Commits a change that changes nothing. */
+MUST_CHECK int tables_touch(struct tables *tables);
+
 MUST_CHECK int tables_begin(struct tables *tables);
 /* Commits durably, unless result is a failure. Returns what came of it. */
 MUST_CHECK int tables_end(struct tables *tables, int result);

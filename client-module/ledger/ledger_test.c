@@ -1,0 +1,235 @@
+#include "client-module/ledger/recent.h"
+#include "client-module/ledger/state.h"
+#include "common/testing.h"
+#include "format/digest.h"
+
+#include <ftw.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+enum {
+    OWN = 1,
+    OTHER = 2,
+    MANY = RECENT_BUCKETS * RECENT_SLOTS + 500, /* more than the recent entries, and than the gone */
+};
+
+static char home[] = "/tmp/rtnfs-ledger-XXXXXX";
+static struct fault fault;
+
+/* The writers change as docs/format.md says. */
+static struct ledger_entry next_state(struct ledger_entry old, uint64_t writer)
+{
+    struct ledger_entry entry = old;
+
+    entry.writers[0] = (struct header_writer){writer, ++entry.generation};
+    entry.writer_count = 1;
+    for (unsigned i = 0; i < old.writer_count && entry.writer_count < HEADER_WRITERS_MAX; i++)
+        if (old.writers[i].id != writer)
+            entry.writers[entry.writer_count++] = old.writers[i];
+    assert_ok(digest_of(span_of(entry.writers, entry.writer_count * sizeof *entry.writers),
+                        entry.digest));
+    return entry;
+}
+
+static struct ledger_entry first_state(unsigned number, uint64_t writer)
+{
+    struct ledger_entry entry = {0};
+    uint8_t digest[DIGEST_BYTES];
+
+    assert_ok(digest_of(span_of(&number, sizeof number), digest));
+    memcpy(entry.id, digest, OBJECT_ID_BYTES);
+    return next_state(entry, writer);
+}
+
+static void one_history_never_looks_forked(void **state)
+{
+    struct ledger_entry history[60];
+    unsigned seed = 1;
+
+    (void)state;
+    for (unsigned writers = 1; writers < 200; writers++) {
+        history[0] = first_state(0, OWN);
+        for (size_t late = 1; late < COUNT_OF(history); late++) {
+            history[late] = next_state(history[late - 1], rand_r(&seed) % (1 + writers % 20));
+            for (size_t early = 0; early < late; early++) {
+                assert_int_equal(ledger_entry_compare(&history[early], &history[late]),
+                                 LEDGER_NEWER);
+                assert_int_equal(ledger_entry_compare(&history[late], &history[early]),
+                                 LEDGER_OLDER);
+            }
+        }
+    }
+}
+
+static void a_fork_shows_until_eight_more_have_written(void **state)
+{
+    struct ledger_entry common = next_state(first_state(0, OTHER), OWN);
+    struct ledger_entry ours = next_state(common, OWN);
+    struct ledger_entry theirs = next_state(common, OTHER);
+
+    (void)state;
+    for (unsigned more = 0; more < HEADER_WRITERS_MAX; more++) {
+        assert_int_equal(ledger_entry_compare(&ours, &theirs), LEDGER_FORKED);
+        assert_int_equal(ledger_entry_compare(&theirs, &ours), LEDGER_FORKED);
+        theirs = next_state(theirs, 100 + more);
+    }
+    assert_int_equal(ledger_entry_compare(&ours, &theirs), LEDGER_NEWER);
+}
+
+static struct ledger *open_ledger(uint8_t volume)
+{
+    struct ledger *ledger = NULL;
+
+    assert_ok(ledger_open((uint8_t[VOLUME_ID_BYTES]){volume}, &ledger, &fault));
+    return ledger;
+}
+
+static void note(struct ledger *ledger, struct ledger_entry entry)
+{
+    struct ledger_entry held;
+
+    assert_ok(ledger_note(ledger, &entry, OWN, &held));
+}
+
+static void create_all(struct ledger *ledger, unsigned first, unsigned end, uint64_t writer)
+{
+    for (unsigned i = first; i < end; i++)
+        note(ledger, first_state(i, writer));
+}
+
+static unsigned count_known(struct ledger *ledger, unsigned end)
+{
+    unsigned known = 0;
+
+    for (unsigned i = 0; i < end; i++) {
+        struct ledger_entry entry = first_state(i, OWN);
+        struct ledger_entry held;
+
+        assert_ok(ledger_recall(ledger, entry.id, &held));
+        known += held.generation > 0;
+    }
+    return known;
+}
+
+static void processes_that_are_killed_lose_nothing(void **state)
+{
+    pid_t children[3];
+    int status;
+
+    (void)state;
+    for (unsigned i = 0; i < COUNT_OF(children); i++) {
+        children[i] = fork();
+        assert_true(children[i] >= 0);
+        if (children[i] == 0) {
+            create_all(open_ledger(1), i * MANY, (i + 1) * MANY, OWN);
+            (void)raise(SIGKILL);
+        }
+    }
+    for (unsigned i = 0; i < COUNT_OF(children); i++) {
+        assert_int_equal(waitpid(children[i], &status, 0), children[i]);
+        assert_int_equal(status, SIGKILL);
+    }
+    AUTO(ledger_close) struct ledger *ledger = open_ledger(1);
+
+    assert_int_equal(count_known(ledger, 3 * MANY), 3 * MANY);
+}
+
+static unsigned known_after_deleting_all(uint8_t volume, uint64_t creator)
+{
+    AUTO(ledger_close) struct ledger *ledger = open_ledger(volume);
+
+    create_all(ledger, 0, MANY, creator);
+    for (unsigned i = 0; i < MANY; i++) {
+        struct ledger_entry last = next_state(first_state(i, creator), OWN);
+
+        last.flags = LEDGER_GONE;
+        note(ledger, last);
+    }
+    ledger_close(open_ledger(volume));
+    return count_known(ledger, MANY);
+}
+
+static void the_deleted_are_dropped_or_kept_within_bounds(void **state)
+{
+    (void)state;
+    assert_int_equal(known_after_deleting_all(2, OWN), 0);
+    assert_int_equal(known_after_deleting_all(3, OTHER), TABLES_GONE_MAX);
+}
+
+static void a_walk_spares_what_it_met_and_what_changed_meanwhile(void **state)
+{
+    AUTO(ledger_close) struct ledger *walker = open_ledger(4);
+    AUTO(ledger_close) struct ledger *mount = open_ledger(4);
+    uint64_t forgotten;
+
+    (void)state;
+    create_all(mount, 0, 10, OWN);
+    for (unsigned round = 0; round < 2; round++) {
+        assert_ok(ledger_walk_begin(walker, &fault));
+        assert_int_equal(count_known(walker, 3), 3);
+        note(mount, round ? next_state(next_state(first_state(3, OWN), OWN), OWN)
+                          : next_state(first_state(3, OWN), OWN));
+        assert_ok(ledger_walk_end(walker, &forgotten, &fault));
+        assert_int_equal(forgotten, round ? 0 : 6);
+        assert_int_equal(count_known(mount, 10), round ? 4 : 10);
+    }
+}
+
+static void a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had(void **state)
+{
+    AUTO(ledger_close) struct ledger *ledger = open_ledger(5);
+    struct rlimit usual;
+    unsigned end = 0;
+
+    (void)state;
+    assert_ok(getrlimit(RLIMIT_FSIZE, &usual));
+    assert_true(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, usual.rlim_max}));
+    for (; end < 20 * MANY && ledger_trouble(ledger).kind == FAULT_NONE; end++)
+        create_all(ledger, end, end + 1, OWN);
+    assert_ok(setrlimit(RLIMIT_FSIZE, &usual));
+    assert_non_null(strstr(ledger_trouble(ledger).text, "cannot keep the ledger"));
+    assert_int_equal(count_known(ledger, end), end - 1);
+
+    ledger->next_fold_ns = 0;
+    create_all(ledger, end - 1, end, OWN);
+    assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
+    assert_int_equal(count_known(ledger, end), end);
+}
+
+static int make_home(void **state)
+{
+    (void)state;
+    return mkdtemp(home) ? setenv("XDG_STATE_HOME", home, 1) : -1;
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status;
+    (void)type;
+    (void)place;
+    return remove(path);
+}
+
+static int remove_home(void **state)
+{
+    (void)state;
+    return nftw(home, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_history_never_looks_forked),
+        cmocka_unit_test(a_fork_shows_until_eight_more_have_written),
+        cmocka_unit_test(processes_that_are_killed_lose_nothing),
+        cmocka_unit_test(the_deleted_are_dropped_or_kept_within_bounds),
+        cmocka_unit_test(a_walk_spares_what_it_met_and_what_changed_meanwhile),
+        cmocka_unit_test(a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had),
+    };
+
+    return cmocka_run_group_tests(tests, make_home, remove_home);
+}
