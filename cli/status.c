@@ -73,6 +73,7 @@ static const struct row {
     {"principal", .title = "Principal"},
     {"ticket_expiry", .title = "Ticket expires", .is_time = true},
     {"health", .title = "Health"},
+    {"lock_state", .title = "Keys"},
     {"connected", .title = "Connected"},
     {"silent_seconds", .title = "Silent seconds"},
     {"reconnects", .title = "Reconnects"},

@@ -73,9 +73,9 @@ static void free_if_unused(struct object *object)
     free(object);
 }
 
-static void trim(struct volume *volume)
+static void trim(struct volume *volume, size_t limit_bytes)
 {
-    while (volume->order && volume->version_bytes > volume->version_limit_bytes) {
+    while (volume->order && volume->version_bytes > limit_bytes) {
         struct object *oldest = volume->order;
 
         set_version(oldest, NULL);
@@ -87,8 +87,11 @@ void volume_forget_objects(struct volume *volume)
 {
     WITH_LOCK(&volume->lock);
 
-    volume->version_limit_bytes = 0;
-    trim(volume);
+    trim(volume, 0);
+    for (struct object *object = volume->objects; object; object = object->hh.next)
+        free(TAKE(object->name));
+    for (size_t i = 0; i < volume->alarms.count; i++)
+        strncpy(volume->alarms.latest[i].path, "...", ALARM_PATH_BYTES);
 }
 
 struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
@@ -160,7 +163,7 @@ static int take_version(struct object *object, struct version *version, struct a
     }
     object->confirmed_ns = MAX(object->confirmed_ns, asked.sent_ns);
     set_version(object, version);
-    trim(volume);
+    trim(volume, volume->version_limit_bytes);
     return 0;
 }
 

@@ -85,7 +85,7 @@ int64_t volume_since(const struct volume *volume, enum store_age age);
 void volume_time_call(struct volume *volume, int64_t sent_ns);
 /* Whether one of the last few round trips cost next to nothing. */
 bool volume_is_near(const struct volume *volume);
-/* Frees every object. */
+/* Drops every version and name. An object that is held keeps its generation and digest. */
 void volume_forget_objects(struct volume *volume);
 
 /* A reference to a known object, or NULL. */

@@ -39,6 +39,22 @@ static void volume_release(struct store *store, struct store_object *object)
     object_release(object_of(object));
 }
 
+static struct store_object *volume_stand_in(struct store *store, bool is_directory)
+{
+    struct object *object = object_stand_in(volume_of(store), is_directory);
+
+    return object ? &object->base : NULL;
+}
+
+static void volume_forget(struct store *store)
+{
+    struct volume *volume = volume_of(store);
+
+    walk_rest(volume->walk);
+    volume_forget_objects(volume);
+    cache_clear(&volume->cache);
+}
+
 static int volume_statfs(struct store *store, struct statvfs *out)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
@@ -57,6 +73,8 @@ static const struct store_ops volume_ops = {
     .free = volume_free,
     .hold = volume_hold,
     .release = volume_release,
+    .stand_in = volume_stand_in,
+    .forget = volume_forget,
     .statfs = volume_statfs,
     .getattr = volume_getattr,
     .access = volume_access,
