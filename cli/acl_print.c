@@ -19,7 +19,15 @@ static void print_field(const char *before, const json_t *object, const char *ke
     relay_print_name(json_object_get(object, key));
 }
 
-static void print_blocks(const json_t *item)
+int acl_compare_blocks(const json_t *a, const json_t *b)
+{
+    const json_int_t left = json_integer_value(json_object_get(a, "first"));
+    const json_int_t right = json_integer_value(json_object_get(b, "first"));
+
+    return (left > right) - (left < right);
+}
+
+void acl_print_blocks(const json_t *item)
 {
     const json_t *last = json_object_get(item, "last");
 
@@ -49,14 +57,34 @@ static void print_acl(const json_t *acl)
     }
 }
 
+static void print_sealed(const json_t *range)
+{
+    const json_t *readers = json_object_get(range, "readers");
+
+    acl_print_blocks(range);
+    print_field(": sealed by ", range, "owner");
+    for (size_t i = 0; i < json_array_size(readers); i++) {
+        fputs(i ? ", " : " for ", stdout);
+        relay_print_name(json_array_get(readers, i));
+    }
+    if (json_is_string(json_object_get(range, "offered_to")))
+        print_field("; offered to ", range, "offered_to");
+    if (!field_is(range, "state", "sealed"))
+        print_field("; not finished ", range, "state");
+    if (!field_is(range, "key", "open"))
+        fputs(field_is(range, "key", "closed") ? "; closed to you" : "; forged", stdout);
+    putchar('\n');
+}
+
 void acl_print_rules(const json_t *shown)
 {
     const json_t *rules = json_object_get(shown, "rules");
+    const json_t *sealed = json_object_get(shown, "sealed");
 
     for (size_t i = 0; i < json_array_size(rules); i++) {
         const json_t *rule = json_array_get(rules, i);
 
-        print_blocks(rule);
+        acl_print_blocks(rule);
         print_field(": owner ", rule, "owner");
         if (json_is_string(json_object_get(rule, "offered_to")))
             print_field(", offered to ", rule, "offered_to");
@@ -67,6 +95,10 @@ void acl_print_rules(const json_t *shown)
     print_field(json_array_size(rules) ? "other blocks: owner " : "no rules: owner ", shown,
                 "owner");
     puts("; mode bits");
+    if (json_is_null(sealed))
+        puts("some blocks are sealed, and you may not see which");
+    for (size_t i = 0; i < json_array_size(sealed); i++)
+        print_sealed(json_array_get(sealed, i));
 }
 
 /* On the server, the creator's bits are always open, and each user has a group of their own. */
@@ -104,7 +136,7 @@ static void print_reason(const json_t *explained, const json_t *range)
         fputs("with no live entry", stdout);
     }
     fputs(" in the rule for ", stdout);
-    print_blocks(rule);
+    acl_print_blocks(rule);
     if (!field_is(range, "reason", "entry")) {
         fputs(" (", stdout);
         print_acl(json_object_get(rule, "acl"));
@@ -119,7 +151,7 @@ void acl_print_decisions(const json_t *explained)
     for (size_t i = 0; i < json_array_size(ranges); i++) {
         const json_t *range = json_array_get(ranges, i);
 
-        print_blocks(range);
+        acl_print_blocks(range);
         print_field(": ", range, "right");
         fputs(", ", stdout);
         print_reason(explained, range);

@@ -5,6 +5,10 @@
 
 #include <sys/types.h>
 
+/* For anything that has a "first" and a "last" block. */
+int acl_compare_blocks(const json_t *a, const json_t *b);
+void acl_print_blocks(const json_t *item);
+
 void acl_print_rules(const json_t *shown);
 
 /* Says what the mode bits give, wherever they decide. The service does not know them. */

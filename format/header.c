@@ -4,7 +4,11 @@
 
 static const uint8_t magic[4] = {'R', 'T', 'N', 'O'};
 
-static int decode_preamble(struct reader *in)
+enum {
+    FEATURE_SEALED_RANGES = 1
+};
+
+static int decode_preamble(struct reader *in, struct header *out)
 {
     struct span found;
     uint16_t version;
@@ -17,8 +21,11 @@ static int decode_preamble(struct reader *in)
     TRY(reader_u16(in, &version));
     TRY(reader_u32(in, &features));
     TRY(reader_u32(in, &block_bytes));
-    return version == HEADER_VERSION && !features && block_bytes == BLOCK_BYTES ? 0
-                                                                                : -EPROTONOSUPPORT;
+    if (version != HEADER_VERSION || (features & ~FEATURE_SEALED_RANGES) ||
+        block_bytes != BLOCK_BYTES)
+        return -EPROTONOSUPPORT;
+    out->has_sealed_ranges = features & FEATURE_SEALED_RANGES;
+    return 0;
 }
 
 static int decode_keys(struct reader *in, struct header *out)
@@ -55,7 +62,7 @@ int header_decode(struct span stored, struct header *out, struct span *sealed)
     memset(out, 0, sizeof *out);
     if (stored.size > HEADER_BYTES_MAX)
         return -EBADMSG;
-    TRY(decode_preamble(&in));
+    TRY(decode_preamble(&in, out));
     TRY(reader_u8(&in, &out->suite));
     TRY(reader_u32(&in, &out->epoch));
     TRY(reader_copy(&in, out->volume_id, sizeof out->volume_id));
@@ -78,7 +85,7 @@ void header_encode(struct writer *out, const struct header *header)
 {
     writer_copy(out, magic, sizeof magic);
     writer_u16(out, HEADER_VERSION);
-    writer_u32(out, 0); /* required features */
+    writer_u32(out, header->has_sealed_ranges ? FEATURE_SEALED_RANGES : 0);
     writer_u32(out, BLOCK_BYTES);
     writer_u8(out, header->suite);
     writer_u32(out, header->epoch);
@@ -108,7 +115,8 @@ void header_encode(struct writer *out, const struct header *header)
 
 bool header_same_body(const struct header *a, const struct header *b)
 {
-    if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes || a->key_count != b->key_count)
+    if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes ||
+        a->key_count != b->key_count || a->has_sealed_ranges != b->has_sealed_ranges)
         return false;
     for (unsigned i = 0; i < a->key_count; i++)
         if (a->keys[i].index != b->keys[i].index || a->keys[i].epoch != b->keys[i].epoch ||
@@ -116,4 +124,22 @@ bool header_same_body(const struct header *a, const struct header *b)
             return false;
     return memcmp(a->spill_digest, b->spill_digest, DIGEST_BYTES) == 0 &&
            memcmp(a->top, b->top, sizeof a->top) == 0;
+}
+
+const struct header_key *header_find_key(const struct header *header, unsigned index)
+{
+    for (unsigned i = 0; i < header->key_count; i++)
+        if (header->keys[i].index == index)
+            return &header->keys[i];
+    return NULL;
+}
+
+uint32_t header_oldest_epoch(const struct header *header)
+{
+    uint32_t oldest = header->epoch;
+
+    for (unsigned i = 0; i < header->key_count; i++)
+        if (header->keys[i].epoch < oldest)
+            oldest = header->keys[i].epoch;
+    return oldest;
 }

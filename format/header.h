@@ -7,7 +7,7 @@
 enum {
     HEADER_VERSION = 1,
     HEADER_BYTES_MAX = 3584, /* ext4 keeps about 4,000 bytes of xattrs for an inode */
-    HEADER_KEYS_MAX = 24,
+    HEADER_KEYS_MAX = 39,
     HEADER_WRITERS_MAX = 8,
     SPILL_BYTES_MAX = 256 * 1024,
 };
@@ -26,6 +26,7 @@ struct header_writer {
 };
 
 struct header {
+    bool has_sealed_ranges;
     uint8_t suite;
     uint32_t epoch;
     uint8_t volume_id[VOLUME_ID_BYTES];
@@ -51,3 +52,7 @@ void header_encode(struct writer *out, const struct header *header);
 
 /* Whether both describe the same blocks under the same keys, and the same spill. */
 bool header_same_body(const struct header *a, const struct header *b);
+/* The first with that index, or NULL. */
+const struct header_key *header_find_key(const struct header *header, unsigned index);
+/* The oldest epoch whose key is needed to read the object. Its spill's is never older. */
+uint32_t header_oldest_epoch(const struct header *header);

@@ -12,7 +12,7 @@ enum {
     SEAL_OVERHEAD_BYTES = 12 + 16, /* nonce before the ciphertext, tag after it */
 };
 
-/* A leaf entry: masked nonce 12, tag 16, key index 1, codec 1, stored length 2. */
+/* A leaf entry: masked nonce 12, tag 16, and the 4 bytes of entry.h. */
 enum {
     ENTRY_KEY_INDEX_AT = 28
 };

@@ -2,15 +2,14 @@
 
 #include "common/files.h"
 #include "format/digest.h"
-#include "keymgmt/primitive.h"
+#include "keymgmt/derive.h"
 
 #include <assert.h>
 #include <string.h>
 
 enum {
     TAG_AT = NONCE_BYTES,
-    TAIL_BYTES = ENTRY_BYTES - ENTRY_KEY_INDEX_AT, /* key index, codec, stored length */
-    CODEC_AT = ENTRY_KEY_INDEX_AT + 1,
+    TAIL_BYTES = ENTRY_BYTES - ENTRY_KEY_INDEX_AT,
     CODEC_NONE = 0,
     MASK_SOURCE_BYTES = 32,
     ASSOCIATED_BYTES = 8 + TAIL_BYTES,
@@ -19,7 +18,7 @@ enum {
 
 struct block_cipher {
     EVP_CIPHER_CTX *gcm;
-    uint8_t key_index;
+    struct entry_key named;
 };
 
 static const struct {
@@ -59,11 +58,34 @@ int block_cipher_new(enum suite suite, const struct secret *data_key, uint8_t ke
         return -EPROTONOSUPPORT;
     if (!cipher)
         return -ENOMEM;
-    cipher->key_index = key_index;
+    cipher->named.index = key_index;
     cipher->gcm = gcm_new(suite, secret_span(data_key).data);
     if (!cipher->gcm)
         return -ENOMEM;
     *out = TAKE(cipher);
+    return 0;
+}
+
+/* A sealed block needs both keys, so that losing the volume shuts out a range's reader too. */
+int block_cipher_for(enum suite suite, const uint8_t volume_id[VOLUME_ID_BYTES],
+                     const struct secret *data_key, const struct secret *range_key,
+                     struct entry_key named, struct block_cipher **out)
+{
+    AUTO_SECRET struct secret *both = NULL;
+
+    assert(!range_key == !named.range);
+    if (range_key) {
+        SCRUB_STACK;
+        AUTO(EVP_MAC_CTX_free) EVP_MAC_CTX *hmac = hmac_new();
+
+        both = secret_new(KEY_BYTES);
+        if (!hmac || !both)
+            return -ENOMEM;
+        TRY(hkdf_extract(hmac, span_of(volume_id, VOLUME_ID_BYTES), secret_span(range_key)));
+        TRY(derive_more(hmac, LABEL_SEALED_BLOCK, secret_span(data_key), secret_bytes(both)));
+    }
+    TRY(block_cipher_new(suite, both ? both : data_key, named.index, out));
+    (*out)->named = named;
     return 0;
 }
 
@@ -105,9 +127,9 @@ static int seal_one(struct block_cipher *cipher, uint64_t index, const uint8_t *
     struct writer tail = writer_of(entry + ENTRY_KEY_INDEX_AT, TAIL_BYTES);
     uint8_t associated[ASSOCIATED_BYTES];
 
-    writer_u8(&tail, cipher->key_index);
-    writer_u8(&tail, CODEC_NONE);
-    writer_u16(&tail, BLOCK_BYTES);
+    writer_u8(&tail, cipher->named.range << ENTRY_INDEX_BITS | cipher->named.index);
+    writer_u8(&tail, cipher->named.step);
+    writer_u16(&tail, BLOCK_BYTES); /* under CODEC_NONE */
     TRY(gcm_seal(cipher->gcm, nonce, associated_data(index, entry, associated),
                  span_of(plain, BLOCK_BYTES), stored, entry + TAG_AT));
     return mask_nonce(stored, nonce, entry);
@@ -135,7 +157,7 @@ int block_open(struct block_cipher *cipher, uint64_t index, const uint8_t entry[
     uint8_t associated[ASSOCIATED_BYTES];
     uint8_t nonce[NONCE_BYTES];
 
-    if (entry[CODEC_AT] != CODEC_NONE)
+    if (entry[ENTRY_CODEC_AT] >> ENTRY_CODEC_SHIFT != CODEC_NONE)
         return -EPROTONOSUPPORT;
     TRY(mask_nonce(stored, entry, nonce));
     return gcm_open(cipher->gcm, nonce, associated_data(index, entry, associated),

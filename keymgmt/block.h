@@ -1,7 +1,7 @@
 /* The block cipher: AES-GCM, which is AES-CTR with a tag. One thread at a time per cipher. */
 #pragma once
 
-#include "format/sizes.h"
+#include "format/entry.h"
 #include "keymgmt/secret.h"
 
 struct block_cipher;
@@ -14,6 +14,10 @@ const char *suite_name(enum suite suite);
 /* The data key has 32 bytes, of which AES-128 uses the first 16. It is not kept. */
 MUST_CHECK int block_cipher_new(enum suite suite, const struct secret *data_key, uint8_t key_index,
                                 struct block_cipher **out);
+/* The same with all that entries say of the key. range_key is NULL outside a sealed range. */
+MUST_CHECK int block_cipher_for(enum suite suite, const uint8_t volume_id[VOLUME_ID_BYTES],
+                                const struct secret *data_key, const struct secret *range_key,
+                                struct entry_key named, struct block_cipher **out);
 void block_cipher_free(struct block_cipher *cipher);
 DEFINE_AUTO(struct block_cipher, block_cipher_free)
 

@@ -234,11 +234,11 @@ static void any_change_to_a_block_is_refused(void **state)
     assert_ok(block_seal(cipher, 7, 1, plain, stored, (void *)both));
     assert_int_equal(block_open(cipher, 7 + (UINT64_C(1) << 32), both, stored, plain), -EBADMSG);
     for (size_t i = 0; i < sizeof both; i++) {
-        both[i] ^= 1;
+        both[i] ^= 0x80;
         assert_int_equal(block_open(cipher, 7, both, stored, plain),
-                         i == ENTRY_KEY_INDEX_AT + 1 ? -EPROTONOSUPPORT : -EBADMSG);
+                         i == ENTRY_CODEC_AT ? -EPROTONOSUPPORT : -EBADMSG);
         assert_true(bytes_are_zero(plain, sizeof plain));
-        both[i] ^= 1;
+        both[i] ^= 0x80;
     }
     assert_ok(block_open(cipher, 7, both, stored, plain));
     assert_string_equal((char *)plain, "secret");

@@ -1,1 +1,13 @@
-rekey = declare_dependency()
+rekey = declare_dependency(
+  link_with: static_library(
+    'rekey',
+    'convert.c',
+    'crew.c',
+    'rekey.c',
+    'renew.c',
+    'reseal.c',
+    'reseal_plan.c',
+    dependencies: volume,
+  ),
+  dependencies: volume,
+)

@@ -3,6 +3,10 @@
 
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/fetch.h"
+#include "client-module/volume/sealed.h"
+
+/* For each sealed range that this key does not open: first 8, end 8, and its owner's name field. */
+#define CLOSED_XATTR "system.rtnfs.closed"
 
 static int load(struct view *view, enum store_age age, bool with_extensions)
 {
@@ -83,6 +87,33 @@ static int get_identity(struct view *view, uint8_t **out, size_t *size)
     return 0;
 }
 
+static int get_closed(struct view *view, uint8_t **out, size_t *size)
+{
+    const struct keyring *keyring = view->object->volume->keyring;
+    struct sealed_key key;
+    struct writer closed;
+    struct span list = {0};
+
+    TRY(load(view, STORE_AGE_RECENT, false));
+    if (view->version->has_sealed_ranges) {
+        TRY(load(view, STORE_AGE_RECENT, true));
+        TRY(view_extensions(view, &list));
+    }
+    *out = malloc(list.size + 1);
+    if (!*out)
+        return -ENOMEM;
+    closed = writer_of(*out, list.size);
+    for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;) {
+        if (sealed_is_mine(keyring, &key))
+            continue;
+        writer_u64(&closed, key.first);
+        writer_u64(&closed, key.end);
+        writer_name(&closed, key.owner);
+    }
+    *size = closed.size;
+    return 0;
+}
+
 int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
                     const char *name, uint8_t **out, size_t *size)
 {
@@ -93,6 +124,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
     (void)store;
     if (name && strcmp(name, STORE_IDENTITY_XATTR) == 0)
         return get_identity(&view, out, size);
+    if (name && strcmp(name, CLOSED_XATTR) == 0)
+        return get_closed(&view, out, size);
     TRY(load(&view, age, true));
     TRY(view_extensions(&view, &found));
     if (name)

@@ -5,20 +5,31 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/record.h"
 
+#include <assert.h>
 #include <sys/param.h>
 
 /* Half of GCM's bound for random nonces. The rest is for blocks that were sent but not counted. */
 #define KEY_USES_MAX (UINT64_C(1) << 31)
+
+/* With this many keys in use, the last one also serves the epochs that follow it, by steps. */
+enum {
+    KEYS_CROWDED = 6
+};
+
+static_assert(KEYS_CROWDED + RECORD_EPOCHS_MAX / (ENTRY_STEP_MAX + 1) < HEADER_KEYS_MAX,
+              "rotations alone never fill a key table");
 
 int block_run_seal(struct block_run *run, const struct keyring *keyring,
                    const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain)
 {
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
     AUTO_FREE uint8_t *stored = NULL;
+    const uint8_t step = MIN(keyring_facts(keyring).epoch - key->epoch, ENTRY_STEP_MAX);
     uint8_t(*entries)[ENTRY_BYTES];
 
-    if (run->first == first && run->count == count && run->plain == plain &&
+    if (run->first == first && run->count == count && run->plain == plain && run->step == step &&
         run->key.index == key->index &&
         memcmp(run->key.wrapped, key->wrapped, WRAPPED_KEY_BYTES) == 0)
         return 0;
@@ -29,9 +40,9 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring,
     if (!stored)
         return -ENOMEM;
     entries = (void *)(stored + count * BLOCK_BYTES);
-    TRY(keyring_block_cipher(keyring, key->epoch, key->wrapped, key->index, &cipher));
+    TRY(data_key_cipher(keyring, key, step, &cipher));
     TRY(block_seal(cipher, first, count, plain, stored, entries));
-    *run = (struct block_run){first, count, plain, *key, TAKE(stored), entries};
+    *run = (struct block_run){first, count, plain, *key, step, TAKE(stored), entries};
     return 0;
 }
 
@@ -46,14 +57,6 @@ const struct header_key *edit_key(const struct edit *edit)
     return &edit->header.keys[edit->header.key_count - 1];
 }
 
-static bool index_is_taken(const struct header *header, uint8_t index)
-{
-    for (unsigned i = 0; i < header->key_count; i++)
-        if (header->keys[i].index == index)
-            return true;
-    return false;
-}
-
 static int add_key(struct edit *edit)
 {
     struct header *header = &edit->header;
@@ -64,10 +67,11 @@ static int add_key(struct edit *edit)
                   HEADER_KEYS_MAX);
         return -ENOSPC;
     }
-    while (index_is_taken(header, key.index))
+    while (header_find_key(header, key.index))
         key.index++;
     TRY(keyring_new_key(edit->volume->keyring, key.epoch, key.wrapped));
     header->keys[header->key_count++] = key;
+    edit->keys_changed = true;
     return 0;
 }
 
@@ -101,16 +105,57 @@ void edit_open(struct edit *edit, struct view *view)
     edit->view = view;
     edit->meta = view->version->meta;
     version_header(view->version, &edit->header);
+    edit->header.epoch = MAX(edit->header.epoch, keyring_facts(edit->volume->keyring).epoch);
     sign_on(&edit->header, edit->volume->writer_id);
 }
 
 int edit_prepare_key(struct edit *edit)
 {
-    return edit_key(edit)->uses < KEY_USES_MAX ? 0 : add_key(edit);
+    const struct header *header = &edit->header;
+    const uint32_t age = header->epoch - edit_key(edit)->epoch;
+    unsigned in_use = 0;
+
+    for (unsigned i = 0; age && i < header->key_count; i++)
+        in_use += header->keys[i].live != 0;
+    if (edit_key(edit)->uses < KEY_USES_MAX &&
+        (age == 0 || (in_use >= KEYS_CROWDED && age <= ENTRY_STEP_MAX)))
+        return 0;
+    return add_key(edit);
 }
 
-static void set_extensions(struct edit *edit, struct page *list, size_t size)
+int edit_extensions(struct edit *edit, struct span *out)
 {
+    *out = edit->meta.extensions;
+    if (!edit->header.spill_bytes)
+        return 0;
+    TRY(fetch_missing(edit->view, &(struct want){.kind = WANT_EXTENSIONS}, 1));
+    return view_extensions(edit->view, out);
+}
+
+int edit_cipher(struct edit *edit, uint64_t block, struct block_choice *choice)
+{
+    struct span list = {0};
+    int result;
+
+    TRY(edit_prepare_key(edit));
+    if (choice->named.index != edit_key(edit)->index)
+        block_choice_clear(choice);
+    if (edit->header.has_sealed_ranges)
+        TRY(edit_extensions(edit, &list));
+    result = header_cipher(edit->volume->keyring, &edit->header, list, block, choice);
+    return edit->view ? object_refuse(edit->view->object, NULL, result, "list of keys") : result;
+}
+
+/* edit_seal makes the spill anew, if the extensions need one. */
+static void drop_spill(struct header *header)
+{
+    header->spill_bytes = 0;
+    memset(header->spill_digest, 0, DIGEST_BYTES);
+}
+
+void edit_set_extensions(struct edit *edit, struct page *list, size_t size)
+{
+    drop_spill(&edit->header);
     if (edit->extensions)
         page_release(edit->extensions);
     edit->extensions = list;
@@ -129,7 +174,7 @@ static int set_target(struct edit *edit, const char *target)
         return -ENOMEM;
     out = writer_of(list->data, list->size);
     extensions_put_target(&out, target);
-    set_extensions(edit, list, out.size);
+    edit_set_extensions(edit, list, out.size);
     edit->meta.stat.st_size = (off_t)strlen(target);
     return 0;
 }
@@ -141,7 +186,7 @@ int edit_create(struct edit *edit, struct volume *volume, const uint8_t *id,
 
     edit->volume = volume;
     header->suite = volume->facts.suite;
-    header->epoch = volume->facts.epoch;
+    header->epoch = keyring_facts(volume->keyring).epoch;
     memcpy(header->volume_id, volume->facts.volume_id, VOLUME_ID_BYTES);
     if (id)
         memcpy(header->object_id, id, OBJECT_ID_BYTES);
@@ -177,15 +222,10 @@ void edit_close(struct edit *edit)
     memset(edit, 0, sizeof *edit);
 }
 
-/* Takes the extensions out of the spill, which edit_seal then makes anew if they need one. */
 static int unspill(struct edit *edit)
 {
-    if (!edit->header.spill_bytes)
-        return 0;
-    TRY(fetch_missing(edit->view, &(struct want){.kind = WANT_EXTENSIONS}, 1));
-    TRY(view_extensions(edit->view, &edit->meta.extensions));
-    edit->header.spill_bytes = 0;
-    memset(edit->header.spill_digest, 0, DIGEST_BYTES);
+    TRY(edit_extensions(edit, &edit->meta.extensions));
+    drop_spill(&edit->header);
     return 0;
 }
 
@@ -201,7 +241,7 @@ static int set_xattr(struct edit *edit, const struct store_xattr *xattr)
         return -ENOMEM;
     out = writer_of(list->data, list->size);
     TRY(extensions_set_xattr(edit->meta.extensions, xattr, &out));
-    set_extensions(edit, TAKE(list), out.size);
+    edit_set_extensions(edit, TAKE(list), out.size);
     return 0;
 }
 
@@ -260,16 +300,30 @@ static int compare_pieces(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+/* Brings along what was sealed or wrapped for the version being edited. */
+static int carry_over(struct edit *edit, const struct version *old)
+{
+    const struct header *header = &edit->header;
+
+    /* The spill follows the last block, and needs no epoch that the header does not show. */
+    if (old->blocks != header->blocks || old->oldest_epoch < header_oldest_epoch(header))
+        TRY(unspill(edit));
+    if (!S_ISDIR(old->meta.stat.st_mode) || old->epoch == header->epoch)
+        return 0;
+    return keyring_rewrap(edit->volume->keyring, old->epoch, old->meta.name_key, header->epoch,
+                          edit->meta.name_key);
+}
+
 int edit_seal(struct edit *edit)
 {
     const struct keyring *keyring = edit->volume->keyring;
     int result;
 
     TRY(tree_seal(edit));
-    if (edit->draft_count || edit->piece_count)
+    if (edit->draft_count || edit->piece_count || edit->keys_changed)
         drop_unused_keys(&edit->header);
-    if (edit->view && edit->view->version->blocks != edit->header.blocks)
-        TRY(unspill(edit)); /* the spill follows the last block */
+    if (edit->view)
+        TRY(carry_over(edit, edit->view->version));
     result = version_seal(keyring, &edit->header, &edit->meta, &edit->sealed);
     if (result == -EMSGSIZE) {
         TRY(spill(edit));

@@ -34,6 +34,7 @@ struct edit {
     struct header header;
     struct meta meta;
     bool mode_changed;
+    bool keys_changed;
     struct page *extensions; /* the new list, if it has changed */
     struct draft_page *drafts;
     size_t draft_count;
@@ -49,6 +50,7 @@ struct block_run {
     size_t count;
     const uint8_t *plain;
     struct header_key key;
+    uint8_t step;
     uint8_t *stored;
     uint8_t (*entries)[ENTRY_BYTES];
 };
@@ -66,9 +68,15 @@ MUST_CHECK int edit_create(struct edit *edit, struct volume *volume, const uint8
                            const struct store_new *what);
 void edit_close(struct edit *edit);
 
-/* The key for new blocks. edit_prepare_key replaces it first if it is worn out. */
+/* The key for new blocks. edit_prepare_key replaces it first if it is worn out or too old. */
 MUST_CHECK int edit_prepare_key(struct edit *edit);
 const struct header_key *edit_key(const struct edit *edit);
+/* The cipher for new data in a block. It prepares the key. */
+MUST_CHECK int edit_cipher(struct edit *edit, uint64_t block, struct block_choice *choice);
+/* The extensions as they stand, valid until they change. */
+MUST_CHECK int edit_extensions(struct edit *edit, struct span *out);
+/* Takes over the reference. */
+void edit_set_extensions(struct edit *edit, struct page *list, size_t size);
 /* Applies all of a change but its size. */
 MUST_CHECK int edit_change(struct edit *edit, const struct store_change *change);
 
@@ -82,7 +90,7 @@ void edit_applied(struct edit *edit);
 MUST_CHECK int edit_resize(struct edit *edit, uint64_t blocks);
 /* A block's plaintext, to be changed in place. */
 MUST_CHECK int edit_block(struct edit *edit, uint64_t index, uint8_t **out);
-/* The run must outlive the edit. */
+/* The run must outlive the edit. If it is not under the right keys, this enciphers it anew. */
 MUST_CHECK int edit_put_run(struct edit *edit, const struct block_run *run);
 MUST_CHECK int edit_punch(struct edit *edit, uint64_t first, uint64_t count);
 

@@ -1,5 +1,7 @@
 #include "client-module/volume/extensions.h"
 
+#include "client-module/volume/sealed.h"
+
 #include <string.h>
 #include <sys/xattr.h>
 
@@ -7,6 +9,7 @@ enum {
     TAG_CRITICAL = 0x8000,
     TAG_TARGET = TAG_CRITICAL | 1,
     TAG_XATTR = TAG_CRITICAL | 2,
+    TAG_SEALED = TAG_CRITICAL | 3,
 };
 
 struct extension {
@@ -51,6 +54,10 @@ int extensions_check(struct span list)
             if (!each.value.size || each.value.size > LINK_TARGET_BYTES_MAX ||
                 memchr(each.value.data, 0, each.value.size))
                 return -EBADMSG;
+        } else if (each.tag == TAG_SEALED) {
+            struct sealed_key key;
+
+            TRY(sealed_decode(each.value, &key));
         } else if (each.tag != TAG_XATTR && (each.tag & TAG_CRITICAL)) {
             return -EPROTONOSUPPORT;
         }
@@ -122,6 +129,46 @@ int extensions_set_xattr(struct span list, const struct store_xattr *xattr, stru
         writer_copy(out, xattr->value.data, xattr->value.size);
     }
     return writer_end(out) < 0 ? -ENOSPC : 0;
+}
+
+int extensions_next_sealed(struct reader *list, struct span *value)
+{
+    struct extension each;
+    int result;
+
+    while ((result = next_extension(list, &each)) > 0) {
+        if (each.tag == TAG_SEALED) {
+            *value = each.value;
+            break;
+        }
+    }
+    return result;
+}
+
+void extensions_copy_unsealed(struct span list, struct writer *out)
+{
+    struct reader in = reader_of(list);
+    struct extension each;
+
+    while (next_extension(&in, &each) > 0)
+        if (each.tag != TAG_SEALED)
+            writer_copy(out, each.whole.data, each.whole.size);
+}
+
+void extensions_put_sealed(struct writer *out, const struct sealed_key *key)
+{
+    uint8_t *length;
+    size_t start;
+
+    writer_u16(out, TAG_SEALED);
+    length = writer_claim(out, sizeof(uint32_t));
+    start = out->size;
+    sealed_encode(out, key);
+    if (length) {
+        struct writer field = writer_of(length, sizeof(uint32_t));
+
+        writer_u32(&field, out->size - start);
+    }
 }
 
 void extensions_pad(struct writer *out, struct span list, size_t padded_size)

@@ -1,4 +1,4 @@
-/* The tagged list that holds an object's link target and xattrs (docs/format.md). */
+/* The tagged list that holds an object's link target, xattrs and sealed ranges (docs/format.md). */
 #pragma once
 
 #include "client-module/store/store.h"
@@ -21,6 +21,14 @@ void extensions_put_target(struct writer *out, const char *target);
 /* Copies the list with one xattr changed. Unknown tags are kept. */
 MUST_CHECK int extensions_set_xattr(struct span list, const struct store_xattr *xattr,
                                     struct writer *out);
+
+struct sealed_key;
+
+/* Returns 1 with the next sealed range's key, still encoded, or 0 at the end. */
+MUST_CHECK int extensions_next_sealed(struct reader *list, struct span *value);
+/* Copies all but those keys. */
+void extensions_copy_unsealed(struct span list, struct writer *out);
+void extensions_put_sealed(struct writer *out, const struct sealed_key *key);
 
 /* The form inside a seal: a length, the list, and zeros that hide the length. */
 void extensions_pad(struct writer *out, struct span list, size_t padded_size);

@@ -81,7 +81,7 @@ static void count_entry(struct header *header, const uint8_t *entry, bool added)
     if (entry_is_hole(entry))
         return;
     for (struct header_key *key = header->keys; key < header->keys + header->key_count; key++) {
-        if (key->index != entry[ENTRY_KEY_INDEX_AT])
+        if (key->index != entry_key_of(entry).index)
             continue;
         key->uses += added;
         if (added)
@@ -157,10 +157,13 @@ static int shrink(struct edit *edit, uint64_t blocks)
         }
     }
     header->blocks = blocks;
-    for (struct draft_page *draft = edit->drafts; draft < edit->drafts + edit->draft_count; draft++)
+    for (size_t i = 0; i < edit->draft_count; i++) {
+        struct draft_page *draft = &edit->drafts[i];
+
         if (draft->page && (!blocks || draft->level > height ||
                             draft->index > layout_index(draft->level, blocks - 1)))
             page_release(TAKE(draft->page));
+    }
     /* Whole subtrees were dropped unread, which is why these counts are only upper bounds. */
     for (unsigned i = 0; i < header->key_count; i++)
         header->keys[i].live = MIN(header->keys[i].live, blocks);
@@ -179,7 +182,8 @@ int edit_block(struct edit *edit, uint64_t index, uint8_t **out)
     return page_of(edit, 0, index, out);
 }
 
-int edit_put_run(struct edit *edit, const struct block_run *run)
+/* owner holds the stored bytes, or is NULL if the caller does. */
+static int put_stored(struct edit *edit, const struct block_run *run, struct page *owner)
 {
     for (size_t i = 0; i < run->count; i++)
         TRY(set_leaf(edit, run->first + i, run->entries[i]));
@@ -189,12 +193,48 @@ int edit_put_run(struct edit *edit, const struct block_run *run)
 
         if (end < run->count && layout_place(0, run->first + end).at == place.at + end - start)
             continue;
+        if (owner)
+            owner->references++;
         TRY(edit_add_piece(edit, place,
                            span_of(run->stored + start * BLOCK_BYTES, (end - start) * BLOCK_BYTES),
-                           NULL));
+                           owner));
         start = end;
     }
     return 0;
+}
+
+static int put_plain(struct edit *edit, uint64_t first, size_t count, const uint8_t *plain)
+{
+    AUTO(page_release) struct page *page = page_new(count * (BLOCK_BYTES + ENTRY_BYTES));
+    SCOPED(block_choice_clear) struct block_choice choice = {0};
+    struct block_run run = {.first = first, .count = count};
+
+    if (!page)
+        return -ENOMEM;
+    run.stored = page->data;
+    run.entries = (void *)(page->data + count * BLOCK_BYTES);
+    for (size_t done = 0, part; done < count; done += part) {
+        TRY(edit_cipher(edit, first + done, &choice));
+        part = MIN(count - done, choice.end - (first + done));
+        TRY(block_seal(choice.cipher, first + done, part, plain + done * BLOCK_BYTES,
+                       run.stored + done * BLOCK_BYTES, run.entries + done));
+    }
+    return put_stored(edit, &run, page);
+}
+
+int edit_put_run(struct edit *edit, const struct block_run *run)
+{
+    const struct header_key *key;
+
+    if (run->count == 0)
+        return 0;
+    TRY(edit_prepare_key(edit));
+    key = edit_key(edit);
+    if (run->stored && !edit->header.has_sealed_ranges && run->key.index == key->index &&
+        run->step == edit->header.epoch - key->epoch &&
+        memcmp(run->key.wrapped, key->wrapped, WRAPPED_KEY_BYTES) == 0)
+        return put_stored(edit, run, NULL);
+    return put_plain(edit, run->first, run->count, run->plain);
 }
 
 int edit_punch(struct edit *edit, uint64_t first, uint64_t count)
@@ -242,7 +282,7 @@ static int seal_page(struct edit *edit, struct draft_page *draft)
 /* Every draft's parent is a draft already, so none is added here and pointers stay valid. */
 int tree_seal(struct edit *edit)
 {
-    AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
+    SCOPED(block_choice_clear) struct block_choice choice = {0};
 
     for (unsigned level = 0; level <= HEIGHT_MAX; level++) {
         for (size_t i = 0; i < edit->draft_count; i++) {
@@ -250,15 +290,9 @@ int tree_seal(struct edit *edit)
 
             if (!draft->page || draft->level != level)
                 continue;
-            if (level == 0 && !cipher) {
-                const struct header_key *key;
-
-                TRY(edit_prepare_key(edit));
-                key = edit_key(edit);
-                TRY(keyring_block_cipher(edit->volume->keyring, key->epoch, key->wrapped,
-                                         key->index, &cipher));
-            }
-            TRY(level ? seal_page(edit, draft) : seal_block(edit, cipher, draft));
+            if (level == 0)
+                TRY(edit_cipher(edit, draft->index, &choice));
+            TRY(level ? seal_page(edit, draft) : seal_block(edit, choice.cipher, draft));
         }
     }
     return 0;

@@ -116,6 +116,8 @@ static int version_new(const struct header *header, struct span stored, struct s
     for (unsigned i = 0; i < header->key_count; i++)
         version->live_blocks += header->keys[i].live;
     version->epoch = header->epoch;
+    version->oldest_epoch = header_oldest_epoch(header);
+    version->has_sealed_ranges = header->has_sealed_ranges;
     version->spill_bytes = header->spill_bytes;
     version->top =
         version->bytes + clear_bytes - (size_t)layout_top_count(header->blocks) * ENTRY_BYTES;
@@ -130,16 +132,13 @@ int version_open(const struct keyring *keyring, struct span stored, struct versi
     uint8_t plain[HEADER_BYTES_MAX];
     struct header header;
     struct span sealed;
-    int result;
 
     TRY(header_decode(stored, &header, &sealed));
     if (memcmp(header.volume_id, facts.volume_id, VOLUME_ID_BYTES) != 0 ||
         header.suite != facts.suite)
         return -EBADMSG;
-    result = keyring_open(keyring, version_scope(&header),
-                          span_of(stored.data, stored.size - sealed.size), sealed, plain);
-    if (result < 0)
-        return result == -ENOKEY ? -EBADMSG : result;
+    TRY(keyring_open(keyring, version_scope(&header),
+                     span_of(stored.data, stored.size - sealed.size), sealed, plain));
     return version_new(&header, stored, span_of(plain, sealed.size - SEAL_OVERHEAD_BYTES), out);
 }
 

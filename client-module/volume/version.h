@@ -25,7 +25,9 @@ struct version {
     uint64_t blocks;
     uint64_t live_blocks;
     uint32_t epoch;
+    uint32_t oldest_epoch;
     uint32_t spill_bytes;
+    bool has_sealed_ranges;
     const uint8_t *top;
     size_t footprint;
     uint8_t bytes[];

@@ -9,18 +9,12 @@ struct view view_of(struct object *object)
     return (struct view){.object = object, .version = object_version(object, INT64_MIN)};
 }
 
-static void drop_cipher(struct view *view)
-{
-    if (view->cipher)
-        block_cipher_free(TAKE(view->cipher));
-}
-
 void view_close(struct view *view)
 {
     for (size_t i = 0; i < view->page_count; i++)
         page_release(view->pages[i]);
     free(view->pages);
-    drop_cipher(view);
+    block_choice_clear(&view->choice);
     if (view->version)
         version_release(view->version);
     *view = (struct view){0};
@@ -32,7 +26,7 @@ void view_set_version(struct view *view, struct version *version)
 
     view->version = version_hold(version);
     if (old && !version_equal(old, version))
-        drop_cipher(view);
+        block_choice_clear(&view->choice);
 }
 
 bool view_catch_up(struct view *view, int64_t since_ns)
@@ -154,28 +148,18 @@ int view_extensions(struct view *view, struct span *out)
     return object_refuse(view->object, NULL, extensions_unpad(padded, out), "spill");
 }
 
-static int choose_cipher(struct view *view, uint8_t index)
-{
-    struct header header;
-
-    if (view->cipher && view->cipher_index == index)
-        return 0;
-    drop_cipher(view);
-    view->cipher_index = index;
-    version_header(view->version, &header);
-    for (const struct header_key *key = header.keys; key < header.keys + header.key_count; key++)
-        if (key->index == index)
-            return keyring_block_cipher(view->object->volume->keyring, key->epoch, key->wrapped,
-                                        index, &view->cipher);
-    return -EBADMSG;
-}
-
 int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
                  const uint8_t *stored, uint8_t *plain)
 {
-    int result = stored ? choose_cipher(view, entry[ENTRY_KEY_INDEX_AT]) : -EBADMSG;
+    struct span list = {0};
+    int result = -EBADMSG;
 
+    if (entry_key_of(entry).range && view->version->has_sealed_ranges)
+        TRY(view_extensions(view, &list));
+    if (stored)
+        result = version_cipher(view->object->volume->keyring, view->version, list, index, entry,
+                                &view->choice);
     if (result == 0)
-        result = block_open(view->cipher, index, entry, stored, plain);
+        result = block_open(view->choice.cipher, index, entry, stored, plain);
     return object_refuse(view->object, NULL, result, "data");
 }

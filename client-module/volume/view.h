@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "client-module/volume/ciphers.h"
 #include "client-module/volume/object.h"
 
 struct view {
@@ -14,8 +15,7 @@ struct view {
     struct page **pages;
     size_t page_count;
     size_t page_capacity;
-    struct block_cipher *cipher; /* the last one used with this version */
-    uint8_t cipher_index;
+    struct block_choice choice; /* the last one used with this version */
 };
 
 /* Starts from the object's cached version, however old. */
@@ -38,6 +38,9 @@ MUST_CHECK int view_entry(struct view *view, unsigned level, uint64_t index, con
 MUST_CHECK int view_block(struct view *view, uint64_t index, const uint8_t **out);
 MUST_CHECK int view_extensions(struct view *view, struct span *out);
 
-/* Verifies and decrypts a stored block, which is NULL if the server's file was too short. */
+/*
+ * Verifies and decrypts a stored block, which is NULL if the server's file was too short.
+ * -EKEYREJECTED if it is sealed to others.
+ */
 MUST_CHECK int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
                             const uint8_t *stored, uint8_t *plain);

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/guard/comparison.h"
 
 #include "format/digest.h"
+#include "format/entry.h"
 #include "ganesha-fsal/transaction.h"
 
 enum {
@@ -125,8 +126,8 @@ static int compare_leaf(struct comparison *comparison, uint64_t block, const uin
                         const uint8_t *new)
 {
     TRY(standing_require(comparison->standing, RIGHT_WRITE, block, block + 1, "write"));
-    comparison->removed[old[ENTRY_KEY_INDEX_AT]] += !is_hole(old);
-    comparison->added[new[ENTRY_KEY_INDEX_AT]] += !is_hole(new);
+    comparison->removed[entry_key_of(old).index] += !is_hole(old);
+    comparison->added[entry_key_of(new).index] += !is_hole(new);
     return 0;
 }
 
@@ -173,15 +174,6 @@ static int compare_trees(struct comparison *comparison)
     return 0;
 }
 
-/* The first with that index, as a client finds it. */
-static const struct header_key *find_key(const struct header *header, unsigned index)
-{
-    for (unsigned i = 0; i < header->key_count; i++)
-        if (header->keys[i].index == index)
-            return &header->keys[i];
-    return NULL;
-}
-
 /*
  * Clients drop a key whose live count is zero. So that count must follow the entries: too low, or
  * so high that it wraps, it would have a later writer orphan other people's blocks.
@@ -189,8 +181,8 @@ static const struct header_key *find_key(const struct header *header, unsigned i
 static bool key_is_sound(const struct comparison *comparison, unsigned index)
 {
     const struct header *header = &comparison->object->header;
-    const struct header_key *old = find_key(&comparison->object->old_header, index);
-    const struct header_key *new = find_key(header, index);
+    const struct header_key *old = header_find_key(&comparison->object->old_header, index);
+    const struct header_key *new = header_find_key(header, index);
     const uint64_t before = old ? old->live : 0;
     const uint64_t kept = before - MIN(before, comparison->removed[index]);
     const uint64_t live = kept + comparison->added[index];
@@ -208,7 +200,7 @@ static bool keys_are_sound(const struct comparison *comparison)
     const struct header *header = &comparison->object->header;
 
     for (const struct header_key *key = header->keys; key < header->keys + header->key_count; key++)
-        if (find_key(header, key->index) != key)
+        if (header_find_key(header, key->index) != key)
             return false;
     for (unsigned index = 0; index < KEY_INDEXES; index++)
         if (!key_is_sound(comparison, index))

@@ -1,0 +1,13 @@
+/* The command's side of a task (task.h). */
+#pragma once
+
+#include "cli/control.h"
+
+/*
+ * Runs the task in the mount's daemon, and shows its progress on standard error. The last reply
+ * gains "items": those of the notes that came before it.
+ */
+MUST_CHECK int task_ask(const struct mount_entry *mount, const json_t *request, json_t **reply,
+                        struct fault *fault);
+/* Such as "12.0 MiB", for the figures of a "progress" or "done". */
+void task_format_bytes(const json_t *progress, char out[32]);

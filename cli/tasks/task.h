@@ -1,0 +1,43 @@
+/*
+ * Long work that needs a mount's keys, and so runs in its daemon. A task is one JSON request on the
+ * control socket. The daemon answers with any number of notes, and then with an object that has
+ * "done" or "error". The work stops when the caller hangs up, and the daemon keeps nothing of it.
+ */
+#pragma once
+
+#include "cli/control.h"
+#include "cli/share.h"
+#include "client-module/rekey/crew.h"
+
+struct task {
+    const struct share *share;
+    struct keyring *keyring;
+    struct store *store;
+    bool read_only;
+    int connection;
+    const atomic_bool *closing;
+
+    /* These start zeroed. */
+    struct crew crew;
+    _Atomic int64_t next_progress_ns;
+};
+
+void task_serve(struct task *task, struct span request);
+/* Waits until no task runs. They stop soon after the ring is locked. */
+void task_quiesce(void);
+
+/* For the tasks. */
+
+/* Takes the note, and waits until the caller has room for it. From any thread. */
+void task_send(const struct task *task, json_t *note);
+/* Any bytes, as one line of valid text. */
+json_t *task_text(const char *text);
+/* For a range that ends before this block: its last, or null if it has no end. */
+json_t *task_last_block(uint64_t end);
+MUST_CHECK int task_require_writable(const struct task *task, struct fault *fault);
+
+/* They add to the last reply. A failure with no fault is put into words for them. */
+MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_list_sealed(struct task *task, json_t *request, json_t *reply,
+                                struct fault *fault);

@@ -1,0 +1,78 @@
+/* The daemon's side of rtnfs rekey. */
+#include "cli/tasks/task.h"
+
+#include "client-module/rekey/rekey.h"
+#include "client-module/volume/sealed.h"
+
+#include <string.h>
+
+enum {
+    TOURS_MAX = 4
+};
+
+struct outcome {
+    struct rekey rekey;
+    struct task *task;
+    _Atomic uint32_t oldest_left; /* the oldest epoch that is known to be still in use */
+    _Atomic bool has_left;
+};
+
+static void leave(const struct rekey *rekey, const struct leftover *leftover)
+{
+    static const char *const causes[] = {[LEFT_DENIED] = "denied",
+                                         [LEFT_SEALED] = "sealed",
+                                         [LEFT_UNLISTED] = "unlisted",
+                                         [LEFT_FAILED] = "failed"};
+    struct outcome *outcome = (struct outcome *)rekey;
+    json_t *item = json_pack("{sssoso}", "cause", causes[leftover->cause], "path",
+                             task_text(leftover->path), "owner", task_text(leftover->owner));
+    uint32_t oldest = outcome->oldest_left;
+
+    if (leftover->end) {
+        json_object_set_new(item, "first", json_integer((json_int_t)leftover->first));
+        json_object_set_new(item, "last", task_last_block(leftover->end));
+    }
+    if (leftover->cause == LEFT_FAILED)
+        json_object_set_new(item, "error", json_string(strerror(-leftover->error)));
+    task_send(outcome->task, json_pack("{so}", "item", item));
+    outcome->has_left = true;
+    while (leftover->epoch && leftover->epoch < oldest &&
+           !atomic_compare_exchange_weak(&outcome->oldest_left, &oldest, leftover->epoch))
+        continue;
+}
+
+/* -EPERM unless the mount has an admin's slot; -EBUSY if the server finds such a header. */
+static int retire_below(const struct task *task, uint32_t epoch, struct fault *fault)
+{
+    (void)fault;
+    return epoch <= keyring_facts(task->keyring).min_epoch ? 0 : -EPERM;
+}
+
+int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault)
+{
+    struct outcome outcome = {{&task->crew, .leave = leave}, .task = task};
+    int result = -EBUSY;
+
+    (void)request;
+    TRY(task_require_writable(task, fault));
+    sealed_refresh_slots(task->keyring);
+    const struct volume_facts before = keyring_facts(task->keyring);
+
+    outcome.rekey.epoch = before.epoch;
+    /* A tour misses what is renamed behind it, which the server then finds. */
+    for (unsigned i = 0; i < TOURS_MAX && result == -EBUSY && !outcome.has_left; i++) {
+        outcome.oldest_left = before.epoch;
+        task->crew.objects_seen = 0;
+        if (before.min_epoch < before.epoch)
+            TRY(rekey_volume(&outcome.rekey, task->store));
+        result = retire_below(task, outcome.oldest_left, fault);
+    }
+    if (result != -EPERM && result != -EBUSY)
+        TRY(result);
+    return json_object_update_new(
+               reply, json_pack("{sIsIsb}", "epoch", (json_int_t)before.epoch, "min_epoch",
+                                (json_int_t)keyring_facts(task->keyring).min_epoch, "needs_admin",
+                                result == -EPERM))
+               ? -ENOMEM
+               : 0;
+}
