@@ -4,6 +4,7 @@
 #include "cli/journal.h"
 #include "cli/relay.h"
 #include "cli/status.h"
+#include "cli/tasks/task.h"
 #include "cli/wiping.h"
 #include "client-module/plain/plain.h"
 #include "common/clock.h"
@@ -117,11 +118,29 @@ static int sync_mount(void *context)
     return mount_sync(daemon->mount);
 }
 
+static void run_task(void *context, struct span request, int connection, const atomic_bool *closing)
+{
+    struct daemon *daemon = context;
+    struct task task = {
+        .share = daemon->share,
+        .keyring = daemon->keyring,
+        .store = daemon->store,
+        .read_only = daemon->options->mount.read_only,
+        .connection = connection,
+        .closing = closing,
+    };
+
+    daemon->tasks++;
+    task_serve(&task, request);
+    daemon->tasks--;
+}
+
 static void wipe_keys(void *context)
 {
     const struct daemon *daemon = context;
 
     keyring_lock(daemon->keyring);
+    task_quiesce();
 }
 
 static bool is_busy(void *context)
@@ -196,6 +215,7 @@ static int open_control(struct daemon *daemon, struct fault *fault)
         .status = report_status,
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
+        .task = is_volume ? run_task : NULL,
         .lock = is_volume ? lock_mount : NULL,
         .unlock = is_volume ? unlock_mount : NULL,
         .is_attached = is_attached,

@@ -26,7 +26,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     (void)id;
     if (result == 0)
         result = readahead_read(request, handle, offset, size, uncached);
-    if (result == -EACCES && uncached)
+    if (store_is_denial(result) && uncached)
         result = readahead_read_permitted(request, handle, offset, size);
     if (result < 0)
         reply_result(request, result);

@@ -58,10 +58,18 @@ void listing_forget_all(struct mount *mount)
     }
 }
 
+static int check_listable(struct mount *mount, struct node *node)
+{
+    struct store_attr attr;
+
+    TRY(node_attr(mount, node, STORE_AGE_ANY, &attr)); /* which a damaged one has none of */
+    return permit(mount, node, R_OK);
+}
+
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct mount *mount = mount_of(request);
-    int result = permit(mount, node_of(mount, id), R_OK);
+    int result = check_listable(mount, node_of(mount, id));
     struct listing *listing = result < 0 ? NULL : calloc(1, sizeof *listing);
 
     if (!listing) {

@@ -33,6 +33,8 @@ void reply_result(fuse_req_t request, int result)
     bool internal = result == -EAGAIN || result == NFS_CONFLICT || result == -EBADMSG ||
                     result == -EPROTO || result == -EPROTONOSUPPORT || result == -ENOSYS;
 
+    if (store_is_denial(result))
+        result = -EACCES;
     fuse_reply_err(request, internal ? EIO : -result);
 }
 

@@ -65,7 +65,7 @@ static void finish(struct batch *batch, int result)
         if (result != file->error)
             log_failure(file, result);
         file->error = result;
-        file->guarded |= result == -EACCES;
+        file->guarded |= store_is_denial(result);
         file->error_serial++;
         notify_pages_wrong(file->mount, file->node);
         /* What follows would leave zeros in its place. The store stops those that it has. */

@@ -50,7 +50,7 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
     /* The kernel asks for this one before every write, which must not wait for the server. */
     bool before_write = file && strcmp(name, CAPABILITY_XATTR) == 0;
 
-    if (strcmp(name, STORE_IDENTITY_XATTR) == 0)
+    if (has_prefix(name, STORE_OWN_XATTRS))
         writeback_flush_object(mount, node->object);
     else
         TRY(check_name(name));

@@ -17,11 +17,14 @@ enum {
     STORE_XATTRS_MAX = 2,             /* in one change */
 };
 
+/* The store's own xattrs, which are read-only and left out of listings. */
+#define STORE_OWN_XATTRS "system.rtnfs."
+
 /*
- * A read-only xattr, left out of listings, that names a file to the policy service: volume id 32,
+ * One that names a file to the policy service: volume id 32,
  * object id 16, length in blocks 8, and the owning principal.
  */
-#define STORE_IDENTITY_XATTR "system.rtnfs.object"
+#define STORE_IDENTITY_XATTR STORE_OWN_XATTRS "object"
 
 /* How old an answer may be. */
 enum store_age {
@@ -207,6 +210,12 @@ struct store {
     uint64_t size_max;
     _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
+
+/* Whether a block was refused: by the server, or because it is sealed to other people. */
+static inline bool store_is_denial(int result)
+{
+    return result == -EACCES || result == -EKEYREJECTED;
+}
 
 /* Copies the name. */
 MUST_CHECK int store_listing_add(struct store_listing *listing, uint64_t cookie, uint64_t ino,

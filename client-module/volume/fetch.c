@@ -77,6 +77,8 @@ void fetch_want(struct fetch *fetch, struct want want)
     }
     if (want.count == 0)
         return;
+    if (version->has_sealed_ranges) /* it holds their keys */
+        want_spill(fetch);
     /* Top down, so that whatever finds room in the call can be verified. */
     for (unsigned level = layout_height(MAX(version->blocks, end)); level > 0; level--)
         for (uint64_t i = layout_index(level, want.first); i <= layout_index(level, end - 1); i++)
@@ -257,6 +259,7 @@ static int absorb_block(struct fetch *fetch, uint64_t index)
     const uint8_t *entry;
     const uint8_t *stored;
     struct span known;
+    int result;
 
     if (view_entry(view, 0, index, &entry) < 0 || entry_is_hole(entry) ||
         view_page(view, entry, &known) == 0)
@@ -265,7 +268,9 @@ static int absorb_block(struct fetch *fetch, uint64_t index)
     page = page_new(BLOCK_BYTES);
     if (!page)
         return -ENOMEM;
-    TRY(view_decrypt(view, index, entry, stored, page->data));
+    result = view_decrypt(view, index, entry, stored, page->data);
+    if (result < 0)
+        return result == -EAGAIN ? 0 : result; /* the spill has moved, and is asked for again */
     return view_keep(view, entry, TAKE(page));
 }
 

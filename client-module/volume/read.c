@@ -27,7 +27,8 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
         TRY(fetch.call_result == -ENOENT ? -ESTALE : fetch_result(fetch.call_result));
     guard_remember(view->object, guard);
     result = fetch_absorb(&fetch);
-    return result == -EIO ? 0 : result; /* a damaged block is for the read to report */
+    /* A damaged or sealed block is for the read to report. */
+    return result == -EIO || result == -EKEYREJECTED ? 0 : result;
 }
 
 int volume_open_file(struct store *store, struct store_object *object, struct nfs_open *open,
