@@ -13,6 +13,8 @@
 #define KEY_STAGE "rtnfs.stage"
 #define KEY_RECORD "rtnfs.record"
 #define KEY_COMMIT "rtnfs.commit"
+#define KEY_REPLACE "rtnfs.replace"
+#define KEY_RENEW "rtnfs.renew"
 
 enum {
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
@@ -25,6 +27,7 @@ enum stage_flag {
     STAGE_SET_MODE = 2,  /* change the server's mode; implied by STAGE_CREATE */
     STAGE_PIPELINED = 4, /* the expected header may still be on its way */
     STAGE_RESERVE = 8,   /* on a conflict, hold other writers off for the retry */
+    STAGE_LEAP = 16,     /* the generation may rise by more than one; for the owner */
 };
 
 struct stage {

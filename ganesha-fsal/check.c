@@ -94,9 +94,15 @@ int transaction_check_form(const struct transaction *transaction, const struct n
     return change->kind == NAME_LINK ? check_link(transaction, &change->subject) : 0;
 }
 
-static int check_succession(const struct header *old, const struct header *new)
+static int check_succession(const struct staged *object)
 {
-    if (old->generation == UINT64_MAX || new->generation != old->generation + 1 ||
+    const struct header *old = &object->old_header;
+    const struct header *new = &object->header;
+    const bool leaps = object->stage.flags & STAGE_LEAP;
+
+    if (leaps && object->facts.owner != op_ctx->creds.caller_uid)
+        return -EPERM;
+    if (new->generation <= old->generation || (!leaps && new->generation != old->generation + 1) ||
         !same_volume(old, new) || memcmp(old->object_id, new->object_id, OBJECT_ID_BYTES) != 0 ||
         strcmp(old->principal, new->principal) != 0)
         return -EINVAL;
@@ -165,7 +171,7 @@ int transaction_check_stored(struct transaction *transaction, const struct name_
     for (unsigned i = 0; i < transaction->object_count; i++) {
         const struct staged *object = transaction->objects[i];
 
-        TRY(check_succession(&object->old_header, &object->header));
+        TRY(check_succession(object));
         if (!same_volume(&object->header, &transaction->objects[0]->header))
             return -EXDEV;
         TRY(check_rights(transaction, object, change));

@@ -49,6 +49,7 @@ shared_module(
   'module.c',
   'names.c',
   'pipeline.c',
+  'renew.c',
   'request.c',
   'reservation.c',
   'reserved.c',

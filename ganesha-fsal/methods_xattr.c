@@ -1,6 +1,7 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction.h"
 
@@ -110,6 +111,8 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return transaction_add_record(object, value);
     if (strcmp(key, KEY_COMMIT) == 0)
         return value.size ? -EINVAL : transaction_commit(&none);
+    if (strcmp(key, KEY_RENEW) == 0)
+        return renew_directory(object, value);
     TRY(check_change(object, key));
     TRY(below_xattr_set(object, key, value, option));
     handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
