@@ -1,41 +1,18 @@
 /* rtnfs init: makes a volume. */
 #include "cli/command.h"
+#include "cli/keys/recovery_key.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/share.h"
 #include "client-module/volume/volume.h"
-#include "common/files.h"
-#include "common/text.h"
 
 #include <stdio.h>
-#include <string.h>
-
-/* Past stdio, whose buffer would keep a copy of the key. */
-static int print_keys(const struct new_volume *made)
-{
-    struct volume_facts facts = keyring_facts(made->keyring);
-    char id[2 * VOLUME_ID_BYTES + 1];
-    AUTO_SECRET struct secret *lines = secret_new(256);
-    struct span key = secret_span(made->recovery_key);
-    char *text;
-
-    if (!lines)
-        return -ENOMEM;
-    text = (char *)secret_bytes(lines);
-    text_hex(facts.volume_id, VOLUME_ID_BYTES, id);
-    TRY(text_format(text, secret_span(lines).size, "Volume id: %s\nRecovery key: %.*s\n", id,
-                    (int)key.size, key.data));
-    TRY(fd_write_all(STDOUT_FILENO, span_of_text(text)));
-    /* Terminals and pipes cannot be synced. */
-    return fsync(STDOUT_FILENO) && errno != EINVAL ? -errno : 0;
-}
 
 static int create(struct share *share, enum suite suite, struct fault *fault)
 {
     const char *name = share_volume_name(share);
     SCOPED(new_volume_clear) struct new_volume made = {0};
     AUTO_SECRET struct secret *passphrase = NULL;
-    int result;
 
     TRY(volume_check_absent(share->client, name, fault));
     TRY(passphrase_read(share->passphrase, true, &passphrase, fault));
@@ -43,13 +20,9 @@ static int create(struct share *share, enum suite suite, struct fault *fault)
     secret_free(TAKE(passphrase));
 
     /* Printed first, so that whatever fails, no volume exists whose recovery key nobody has. */
-    result = print_keys(&made);
-    if (result < 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot print the recovery key: %s; no volume was created, so check where "
-                    "standard output leads and try again",
-                    strerror(-result));
+    TRY(recovery_key_print(made.keyring, made.recovery_key, fault));
     TRY(volume_create(share->client, name, &made, fault));
+    share_note_record(share, span_of(made.record, made.record_size));
     if (isatty(STDOUT_FILENO))
         printf("\nThe volume is ready. Keep the recovery key somewhere safe: it is not shown "
                "again,\nand it is the only way in if you forget the passphrase.\n");
@@ -80,6 +53,9 @@ int command_init(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, &share.text, fault));
     if (suite_by_name(suite_text, &suite) < 0)
         return FAIL(fault, FAULT_USAGE, "unknown suite '%.200s'; use aes256 or aes128", suite_text);
+    if (share.volume_id)
+        return FAIL(fault, FAULT_USAGE,
+                    "a new volume gets an id of its own; leave --volume-id out");
     TRY(share_parse(&share, true, fault));
     TRY(share_connect(&share, fault));
     return create(&share, suite, fault);

@@ -1,9 +1,14 @@
 #include "cli/share.h"
 
 #include "cli/keys/pin.h"
+#include "client-module/ledger/volumes.h"
+#include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/identity.h"
 
+#include <ctype.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -11,7 +16,8 @@
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 enum {
-    NFS_PORT = 2049
+    NFS_PORT = 2049,
+    FETCH_ROUNDS_MAX = 16,
 };
 
 static int split(struct share *share)
@@ -93,26 +99,102 @@ int share_connect(struct share *share, struct fault *fault)
     return nfs_client_new(&settings, &share->client, fault);
 }
 
-static int unlock(struct share *share, struct keyring **out, struct fault *fault)
+void share_ledger_key(const struct share *share, char out[PATH_MAX])
 {
-    AUTO_SECRET struct secret *passphrase = NULL;
-    AUTO_FREE uint8_t *record = NULL;
-    struct record_summary summary;
-    size_t size;
+    (void)snprintf(out, PATH_MAX, "%s:%u:%.*s", share->host, share_nfs_port(share), NAME_MAX + 1,
+                   share->path);
+    for (size_t i = 0; share->host[i]; i++)
+        out[i] = (char)tolower((unsigned char)out[i]);
+}
 
-    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
-    TRY(record_explain(record_verify(span_of(record, size), &summary), fault));
+static int note_record(const struct share *share, struct span record, struct fault *fault)
+{
+    char key[PATH_MAX];
+
+    share_ledger_key(share, key);
+    return share->no_ledger ? 0 : ledger_note_volume(key, record, fault);
+}
+
+void share_note_record(const struct share *share, struct span record)
+{
+    struct fault fault;
+
+    if (note_record(share, record, &fault) < 0)
+        log_warning("warning: %s", fault.text);
+}
+
+/* --volume-id overrules what the share held before. */
+static int check_record(const struct share *share, struct span record, struct fault *fault)
+{
+    struct record_summary summary;
+    char key[PATH_MAX];
+
+    TRY(record_explain(record_verify(record, &summary), fault));
     TRY(pin_check(share->volume_id, &summary, fault));
-    TRY(passphrase_read(share->passphrase, false, &passphrase, fault));
-    TRY(keyring_unlock(span_of(record, size), nfs_client_principal(share->client), passphrase, out,
-                       fault));
-    return share->volume_id ? 0 : pin_require(passphrase, fault);
+    share_ledger_key(share, key);
+    return share->no_ledger ? 0 : ledger_check_volume(share->volume_id ? NULL : key, record, fault);
+}
+
+/* Another process may note a later record while this one is on its way, so a refusal must recur. */
+static int fetch_record(const struct share *share, uint8_t **record, size_t *size,
+                        struct fault *fault)
+{
+    for (unsigned round = 1;; round++) {
+        AUTO_FREE uint8_t *refused = TAKE(*record);
+        size_t refused_size = refused ? *size : 0;
+        struct fault cause;
+
+        TRY(volume_fetch_record(share->client, share_volume_name(share), record, size, fault));
+        if (check_record(share, span_of(*record, *size), &cause) == 0)
+            return 0;
+        if (cause.kind != FAULT_INTEGRITY || round == FETCH_ROUNDS_MAX ||
+            (refused && span_equal(span_of(refused, refused_size), span_of(*record, *size))))
+            return FAIL(fault, cause.kind, "%s", cause.text);
+    }
+}
+
+static int require_pin(const struct share *share, const struct keyring *keyring,
+                       const struct secret *credential, struct fault *fault)
+{
+    uint8_t id[VOLUME_ID_BYTES];
+    char key[PATH_MAX];
+    int found;
+
+    if (share->volume_id || !identity_resembles(secret_span(credential)))
+        return 0;
+    share_ledger_key(share, key);
+    found = ledger_recall_share(key, id, fault);
+    TRY(found);
+    if (found && memcmp(id, keyring_facts(keyring).volume_id, VOLUME_ID_BYTES) == 0)
+        return 0;
+    return pin_require(credential, fault);
+}
+
+int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,
+                 struct fault *fault)
+{
+    AUTO_SECRET struct secret *credential = NULL;
+
+    *record = NULL;
+    TRY(fetch_record(share, record, size, fault));
+    TRY(passphrase_read(share->passphrase, false, &credential, fault));
+    TRY(keyring_unlock(span_of(*record, *size), nfs_client_principal(share->client), credential,
+                       keyring, fault));
+    TRY(require_pin(share, *keyring, credential, fault));
+    TRY(note_record(share, span_of(*record, *size), fault));
+    return record_explain(record_watch_new(share->client, share_volume_name(share), *keyring,
+                                           !share->no_ledger, &share->watch),
+                          fault);
 }
 
 int share_open_volume(struct share *share, const struct store_settings *settings,
                       struct keyring **keyring, struct store **out, struct fault *fault)
 {
-    TRY(unlock(share, keyring, fault));
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size = 0;
+
+    share->no_ledger |= settings->no_ledger;
+    TRY(share_unlock(share, keyring, &record, &size, fault));
     return volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault);
 }
 
@@ -120,15 +202,18 @@ int share_reopen(struct share *share, struct keyring *keyring, const struct secr
                  struct fault *fault)
 {
     AUTO_FREE uint8_t *record = NULL;
-    size_t size;
+    size_t size = 0;
 
-    TRY(volume_fetch_record(share->client, share_volume_name(share), &record, &size, fault));
-    return keyring_reopen(keyring, span_of(record, size), nfs_client_principal(share->client),
-                          credential, fault);
+    TRY(fetch_record(share, &record, &size, fault));
+    TRY(keyring_reopen(keyring, span_of(record, size), nfs_client_principal(share->client),
+                       credential, fault));
+    share_note_record(share, span_of(record, size));
+    return 0;
 }
 
 void share_clear(struct share *share)
 {
+    record_watch_free(TAKE(share->watch));
     if (share->client)
         nfs_client_free(TAKE(share->client));
     profile_clear(&share->profile);

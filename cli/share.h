@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/nfs/client.h"
+#include "client-module/volume/record_watch.h"
 #include "client-module/volume/volume.h"
 #include "keymgmt/passphrase.h"
 #include "rpcsec_gss/profile.h"
@@ -14,6 +15,7 @@ struct share {
     const char *profile_path;
     struct passphrase_source passphrase;
     const char *volume_id;
+    bool no_ledger; /* neither check nor note the record; share_open_volume's settings set it too */
     struct nfs_settings nfs; /* a port of zero means the default */
 
     /* From share_parse. */
@@ -23,6 +25,9 @@ struct share {
     /* From share_connect. */
     struct profile profile;
     struct nfs_client *client;
+
+    /* From share_unlock. */
+    struct record_watch *watch;
 };
 
 /* Rows for a command's table of options. */
@@ -44,8 +49,18 @@ uint16_t share_nfs_port(const struct share *share);
 MUST_CHECK int share_guard_process(struct fault *fault);
 /* Calls share_guard_process. Makes threads, so fork first. */
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);
-/* Asks for the passphrase. The caller frees the store, and then the keyring even after a failure.
+/* What the ledger knows the share by. */
+void share_ledger_key(const struct share *share, char out[PATH_MAX]);
+/* Notes a record that this process has stored or opened. A failure is only a warning. */
+void share_note_record(const struct share *share, struct span record);
+
+/*
+ * Checks the volume's record, and asks for the credential. The ring then follows later records
+ * until share_clear. The caller frees both results, even after a failure.
  */
+MUST_CHECK int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record,
+                            size_t *size, struct fault *fault);
+/* Calls share_unlock. The caller frees the store, and then the keyring even after a failure. */
 MUST_CHECK int share_open_volume(struct share *share, const struct store_settings *settings,
                                  struct keyring **keyring, struct store **out, struct fault *fault);
 /* Unlocks the keyring again, from the record that the server has now. */

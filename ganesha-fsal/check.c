@@ -27,7 +27,7 @@ static int check_new_volume(const struct transaction *transaction, const struct 
     int result = record_verify(span_of(transaction->record, transaction->record_size), &record);
     if (result < 0)
         return result == -EPROTONOSUPPORT ? -ENOTSUP : -EINVAL;
-    if (record.serial != 1 ||
+    if (record.serial != 1 || record.epoch != root->header.epoch ||
         memcmp(record.volume_id, root->header.volume_id, VOLUME_ID_BYTES) != 0 ||
         memcmp(record.root_id, root->header.object_id, OBJECT_ID_BYTES) != 0)
         return -EINVAL;

@@ -1,8 +1,10 @@
 /* Gives a transaction its turn: waits for it, locks, and compares the headers. */
 #include "format/digest.h"
 #include "ganesha-fsal/edits.h"
+#include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/survey.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
 
@@ -171,12 +173,39 @@ static int apply_with_spare(struct transaction *transaction, struct name_change 
     return result;
 }
 
+/* A second volume with one id could move the first on to an epoch that it does not have. */
+static int enter_epoch(const struct transaction *transaction, const struct name_change *change,
+                       struct epoch_pass *pass)
+{
+    const struct staged *created = transaction->created;
+
+    if (!transaction->object_count)
+        return created ? epochs_check_unused(created->header.volume_id) : 0;
+
+    const struct header *first = &transaction->objects[0]->header;
+    for (unsigned i = 1; i < transaction->object_count; i++)
+        if (transaction->objects[i]->header.epoch != first->epoch)
+            return -EWRONGEPOCH;
+    if (created && created->header.epoch != first->epoch)
+        return -EWRONGEPOCH;
+    TRY(epochs_enter(pass, first));
+
+    const struct staged *moved = transaction_find(transaction, change->subject.body);
+    if (change->subject.object && (!moved || handle_is_directory(change->subject.object) ||
+                                   header_oldest_epoch(&moved->header) < first->epoch))
+        survey_follow(first->volume_id, change->subject.object);
+    return 0;
+}
+
 static int check_and_apply(struct transaction *transaction, struct name_change *change)
 {
+    SCOPED(epochs_leave) struct epoch_pass pass = {0};
+
     TRY(names_confirm(change));
     TRY(transaction_check_stored(transaction, change));
     if (transaction->created || change->kind == NAME_LINK)
         TRY(names_check_absent(change->to.object, change->to_name));
+    TRY(enter_epoch(transaction, change, &pass));
     int result = apply_with_spare(transaction, change);
     /* While they are still locked, so that no READ meets a new body with its old size. */
     for (unsigned i = 0; i < transaction->object_count; i++)

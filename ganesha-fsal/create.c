@@ -5,8 +5,6 @@
 #include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/reserved.h"
 
-/* The mode of the volume's own directory decides who can reach its record. */
-#define RECORD_MODE 0644
 /* Objects are made with their owners' credentials, so that quotas count. */
 #define NURSERY_MODE 01733
 

@@ -6,6 +6,9 @@
 
 #include "ganesha-fsal/transaction.h"
 
+/* The mode of the volume's own directory decides who can reach its record. */
+#define RECORD_MODE 0644
+
 /* Gives the server's copy of a staged mode to a body, and to its directory unless that is NULL. */
 MUST_CHECK int modes_set(struct handle *body, bool of_directory, struct handle *directory,
                          uint32_t staged);

@@ -2,6 +2,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/methods.h"
 #include "ganesha-fsal/renew.h"
+#include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction.h"
 
@@ -109,6 +110,8 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return transaction_stage(object, value);
     if (strcmp(key, KEY_RECORD) == 0)
         return transaction_add_record(object, value);
+    if (strcmp(key, KEY_REPLACE) == 0)
+        return replace_record(object, value);
     if (strcmp(key, KEY_COMMIT) == 0)
         return value.size ? -EINVAL : transaction_commit(&none);
     if (strcmp(key, KEY_RENEW) == 0)

@@ -130,7 +130,7 @@ int transaction_add_record(struct handle *target, struct span piece)
     struct transaction *transaction;
 
     TRY(begin(&transaction));
-    if (!handle_is_export_root(target) || !piece.size || piece.size > RECORD_PIECE_BYTES_MAX ||
+    if (!handle_is_directory(target) || !piece.size || piece.size > RECORD_PIECE_BYTES_MAX ||
         piece.size > RECORD_BYTES_MAX - transaction->record_size)
         return -EINVAL;
     transaction->record = gsh_realloc(transaction->record, transaction->record_size + piece.size);

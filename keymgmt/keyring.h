@@ -70,7 +70,9 @@ MUST_CHECK int record_explain(int result, struct fault *fault);
 /* Fetches the record for keyring_update. Set it before threads use the ring. */
 typedef int keyring_refresher(struct keyring *keyring, void *context);
 void keyring_set_refresher(struct keyring *keyring, keyring_refresher *refresh, void *context);
-/* Calls the refresher, which blocks, unless the ring has this epoch. -EBADMSG if there is none. */
+/* Calls the refresher, if there is one. Blocks. */
+MUST_CHECK int keyring_refresh(const struct keyring *keyring);
+/* The same, unless the ring has this epoch. -EBADMSG if the volume has none such. */
 MUST_CHECK int keyring_catch_up(const struct keyring *keyring, uint32_t epoch);
 
 /* Whether the ring knew at that time (clock.h) that the epoch was retired. */

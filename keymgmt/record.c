@@ -270,6 +270,21 @@ int record_verify(struct span stored, struct record_summary *out)
     return 0;
 }
 
+int record_peek(struct span prefix, struct record_summary *out)
+{
+    struct reader in = reader_of(prefix);
+    struct record record = {0};
+    struct span first_admin;
+    size_t admins;
+
+    TRY(decode_format(&in, &record));
+    TRY(decode_summary(&in, &record.summary));
+    TRY(decode_count(&in, RECORD_ADMINS_MAX, &admins));
+    TRY(reader_span(&in, PUBLIC_KEY_BYTES, &first_admin));
+    *out = record.summary;
+    return digest_of(first_admin, out->volume_id);
+}
+
 struct record_slot *record_slot_named(const struct record *record, const char *name)
 {
     for (size_t i = 0; i < record->slot_count; i++)

@@ -6,6 +6,7 @@
 
 enum {
     RECORD_BYTES_MAX = 720000,
+    RECORD_PREFIX_BYTES = 85,
     PUBLIC_KEY_BYTES = 32, /* Ed25519 and X25519 alike */
 };
 
@@ -27,12 +28,14 @@ struct record_summary {
  */
 MUST_CHECK int record_verify(struct span stored, struct record_summary *out);
 
+/* What the first RECORD_PREFIX_BYTES claim, unverified: the summary as far as min_epoch. */
+MUST_CHECK int record_peek(struct span prefix, struct record_summary *out);
+
 /* The whole record, for those who make and open one. docs/keys.md gives the bytes. */
 
 enum {
     SIGNATURE_BYTES = 64,
     SUCCESSOR_BYTES = PUBLIC_KEY_BYTES + SIGNATURE_BYTES,
-    RECORD_PREFIX_BYTES = 51, /* as far as the minimum epoch; differs with every serial */
     RECORD_ADMINS_MAX = 1024,
     RECORD_EPOCHS_MAX = 8192,
     RECORD_SLOTS_MAX = 2048,

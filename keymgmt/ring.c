@@ -102,6 +102,7 @@ static void install(struct keyring *keyring, struct access *access, int state)
     access_free(keyring->access);
     keyring->access = access;
     keyring->state = state;
+    keyring->epoch = access->record.summary.epoch;
     if (min_epoch > retirements->min_epoch) {
         memmove(retirements + 1, retirements, (RETIREMENTS_KEPT - 1) * sizeof *retirements);
         *retirements = (struct retirement){min_epoch, clock_now_ns()};
@@ -211,12 +212,17 @@ void keyring_set_refresher(struct keyring *keyring, keyring_refresher *refresh, 
     keyring->refresh_context = context;
 }
 
+int keyring_refresh(const struct keyring *keyring)
+{
+    return keyring->refresh ? keyring->refresh(ring_of(keyring), keyring->refresh_context) : 0;
+}
+
 int keyring_catch_up(const struct keyring *keyring, uint32_t epoch)
 {
     TRY(keyring_check(keyring));
-    if (epoch > keyring_summary(keyring).epoch && keyring->refresh)
-        TRY(keyring->refresh(ring_of(keyring), keyring->refresh_context));
-    return epoch == 0 || epoch > keyring_summary(keyring).epoch ? -EBADMSG : 0;
+    if (epoch > keyring->epoch)
+        TRY(keyring_refresh(keyring));
+    return epoch == 0 || epoch > keyring->epoch ? -EBADMSG : 0;
 }
 
 bool keyring_was_retired(const struct keyring *keyring, uint32_t epoch, int64_t when_ns)

@@ -44,7 +44,10 @@ struct retirement {
 struct keyring {
     keyring_refresher *refresh;
     void *refresh_context;
-    atomic_int state; /* what keyring_check returns; written under both locks */
+
+    /* Written under both locks. */
+    atomic_int state; /* what keyring_check returns */
+    _Atomic uint32_t epoch;
 
     /* Either lock lets a thread read what follows, and it takes both, in this order, to write. */
     pthread_mutex_t slow_lock; /* for public-key work; never held across I/O */

@@ -1,7 +1,105 @@
+/* rtnfs identity: a person's own key pair. */
+#include "keymgmt/identity.h"
+
 #include "cli/command.h"
+#include "cli/options.h"
+#include "cli/share.h"
+#include "common/files.h"
+#include "keymgmt/curve.h"
+#include "keymgmt/primitive.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+
+static int sync_parent(const char *path)
+{
+    AUTO_FREE char *copy = strdup(path);
+    AUTO_CLOSE int parent = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+    /* A folder may be writable and not readable. */
+    return parent >= 0 && fsync(parent) && errno != EINVAL ? -errno : 0;
+}
+
+static int write_new(const char *path, struct span text)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    int result;
+
+    if (fd < 0)
+        return -errno;
+    result = fd_write_all(fd, text);
+    if (result == 0)
+        result = fsync(fd) ? -errno : sync_parent(path);
+    if (result < 0)
+        unlink(path);
+    return result;
+}
+
+static int command_new(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        .command = "identity new",
+        .arguments = "FILE",
+        .summary = "Writes a new private key to FILE, in age's format, and prints its public key.",
+        .details = "Send the public key to an admin of the volume, and keep FILE to yourself.",
+    };
+    AUTO_SECRET struct secret *text = NULL;
+    char recipient[RECIPIENT_TEXT_BYTES];
+    const char *path;
+    int result;
+
+    TRY(options_parse(&usage, argc, argv, &path, fault));
+    TRY(share_guard_process(fault));
+    result = identity_generate(&text, recipient);
+    if (result == 0)
+        result = write_new(path, secret_span(text));
+    if (result == -EEXIST)
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' already exists and was left as it is; choose another name", path);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; check its folder", path,
+                    strerror(-result));
+    puts(recipient);
+    return 0;
+}
+
+static int command_show(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        .command = "identity show",
+        .arguments = "FILE",
+        .summary = "Prints the public key of each private key in FILE.",
+    };
+    struct passphrase_source source = {0};
+    AUTO_SECRET struct secret *text = NULL;
+    AUTO_SECRET struct secret *keys = NULL;
+
+    TRY(options_parse(&usage, argc, argv, &source.identity, fault));
+    TRY(share_guard_process(fault));
+    TRY(passphrase_read(source, false, &text, fault));
+    TRY(identity_parse(secret_span(text), "the identity", &keys, fault));
+    for (size_t at = 0; at < secret_span(keys).size; at += KEY_BYTES) {
+        AUTO_SECRET struct secret *key = secret_copy(span_of(secret_bytes(keys) + at, KEY_BYTES));
+        char recipient[RECIPIENT_TEXT_BYTES];
+        uint8_t public_key[PUBLIC_KEY_BYTES];
+
+        if (!key || x25519_public(key, public_key) < 0)
+            return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
+        recipient_format(public_key, recipient);
+        puts(recipient);
+    }
+    return 0;
+}
 
 int command_identity(int argc, char **argv, struct fault *fault)
 {
-    (void)argc;
-    return FAIL(fault, FAULT_USAGE, "%s is not built yet", argv[0]);
+    static const struct command commands[] = {
+        {"new", "make a key pair, and print its public key", command_new},
+        {"show", "print the public key again", command_show},
+        {0},
+    };
+
+    return options_dispatch("rtnfs identity", commands, argc, argv, fault);
 }

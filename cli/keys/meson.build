@@ -1,1 +1,1 @@
-key_commands = files('identity.c', 'key.c', 'pin.c')
+key_commands = files('identity.c', 'key.c', 'list.c', 'pin.c', 'recovery_key.c')

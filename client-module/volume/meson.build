@@ -18,6 +18,8 @@ volume = declare_dependency(
     'object.c',
     'preload.c',
     'read.c',
+    'record_watch.c',
+    'records.c',
     'resize.c',
     'sealed.c',
     'spill.c',

@@ -1,0 +1,29 @@
+/* Replacing a volume's record on the server (docs/transactions.md). These block. */
+#pragma once
+
+#include "client-module/nfs/call.h"
+#include "keymgmt/revision.h"
+
+/* How FSAL_RTP's refusal of a header that is not of the current epoch is returned. */
+#define NFS_WRONG_EPOCH (-ENXIO)
+
+/* A call whose current file is the volume's directory. NULL if out of memory. */
+struct nfs_call *record_call_new(struct nfs_client *client, const char *volume_name);
+
+/*
+ * Makes the change to the ring's record and stores it, starting again from the server's whenever
+ * that has changed meanwhile. Gives the stored record, which the caller frees.
+ */
+MUST_CHECK int record_change(struct nfs_client *client, const char *volume_name,
+                             struct keyring *keyring, const struct key_change *change,
+                             uint8_t **record, size_t *size, struct fault *fault);
+
+/*
+ * Retires the epochs below min_epoch. Always fills the fault if it fails: with -EPERM unless the
+ * ring's slot is an admin's, and with -EBUSY while the server finds a header that uses one.
+ */
+MUST_CHECK int record_retire(struct nfs_client *client, const char *volume_name,
+                             struct keyring *keyring, uint32_t min_epoch, struct fault *fault);
+
+/* After NFS_WRONG_EPOCH for a header of this epoch: -EAGAIN once the ring has a later one. */
+MUST_CHECK int record_catch_up(const struct keyring *keyring, uint32_t refused_epoch);

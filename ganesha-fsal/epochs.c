@@ -1,0 +1,209 @@
+#include "ganesha-fsal/epochs.h"
+
+#include "ganesha-fsal/reserved.h"
+#include "keymgmt/record.h"
+
+#include <uthash.h>
+#include <utlist.h>
+
+enum {
+    LISTING_ROUNDS_MAX = 8
+};
+
+struct volume_key {
+    struct inode_key export;
+    uint8_t id[VOLUME_ID_BYTES];
+};
+
+/* Never freed. Only a record in the export makes one. */
+struct known_volume {
+    struct volume_key key;
+    uint32_t epoch;
+    struct epoch_pass *passes; /* the oldest first */
+    UT_hash_handle hh;
+};
+
+/* Held while records are read or replaced. After objects' locks, and before the table's. */
+static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER; /* guards the rest */
+static pthread_cond_t pass_left = PTHREAD_COND_INITIALIZER;
+static struct known_volume *volumes;
+static uint64_t last_ticket;
+
+static struct rtp_export *current_export(void)
+{
+    return container_of(op_ctx->fsal_export, struct rtp_export, base);
+}
+
+static struct volume_key key_of(const uint8_t *volume_id)
+{
+    struct volume_key key = {current_export()->root, {0}};
+
+    memcpy(key.id, volume_id, VOLUME_ID_BYTES);
+    return key;
+}
+
+static struct known_volume *find(const uint8_t *volume_id)
+{
+    struct volume_key key = key_of(volume_id);
+    struct known_volume *volume;
+
+    HASH_FIND(hh, volumes, &key, sizeof key, volume);
+    return volume;
+}
+
+static void set_epoch(const uint8_t *volume_id, uint32_t epoch)
+{
+    WITH_LOCK(&table_lock);
+    struct known_volume *volume = find(volume_id);
+
+    if (!volume && !epoch)
+        return;
+    if (!volume) {
+        volume = gsh_calloc(1, sizeof *volume);
+        volume->key = key_of(volume_id);
+        HASH_ADD(hh, volumes, key, sizeof volume->key, volume);
+    }
+    volume->epoch = epoch;
+}
+
+int epochs_read_record(struct handle *directory, struct handle **record, uint8_t *bytes,
+                       size_t *size)
+{
+    union {
+        struct fsal_io_arg io;
+        char room[sizeof(struct fsal_io_arg) + sizeof(struct iovec)];
+    } one;
+    size_t done = 0;
+
+    TRY(below_lookup(directory, VOLUME_RECORD_NAME, NULL, record));
+    if ((*record)->base.type != REGULAR_FILE)
+        return -ENOENT;
+    do {
+        one.io = (struct fsal_io_arg){.offset = done, .iov_count = 1};
+        one.io.iov[0] = (struct iovec){bytes + done, *size - done};
+        TRY(result_of(below_read(*record, true, &one.io)));
+        done += one.io.io_amount;
+    } while (one.io.io_amount && done < *size);
+    *size = done;
+    return 0;
+}
+
+struct search {
+    const uint8_t *volume_id;
+    uint32_t epoch; /* the latest found, or zero */
+};
+
+/* A record got here signed, or from the server's administrator, so it needs no second check. */
+static int weigh_volume(struct handle *root, const char *name, struct handle *entry, void *argument)
+{
+    AUTO(handle_release) struct handle *record = NULL;
+    uint8_t prefix[RECORD_PREFIX_BYTES];
+    struct search *search = argument;
+    struct record_summary summary;
+    size_t size = sizeof prefix;
+
+    (void)root;
+    if (!handle_is_directory(entry) || reserved_is_name(name))
+        return 0;
+    int result = epochs_read_record(entry, &record, prefix, &size);
+    if (result < 0)
+        return result == -ENOENT || result == -ESTALE ? 0 : result;
+    if (record_peek(span_of(prefix, size), &summary) == 0 &&
+        memcmp(summary.volume_id, search->volume_id, VOLUME_ID_BYTES) == 0 &&
+        summary.epoch > search->epoch)
+        search->epoch = summary.epoch;
+    return 0;
+}
+
+/* Needs the records' lock. Gives the epoch, or zero if no record has this id. */
+static int reload(const uint8_t *volume_id)
+{
+    AUTO(handle_release) struct handle *root = NULL;
+    struct search search = {volume_id, 0};
+    int result = -ENOENT;
+    AS_SERVER;
+
+    TRY(below_lookup(current_export()->nursery, "..", NULL, &root));
+    /* A listing fails if someone deletes a volume under it. */
+    for (unsigned round = 0; round < LISTING_ROUNDS_MAX && (result == -ENOENT || result == -ESTALE);
+         round++)
+        result = below_list(root, weigh_volume, &search);
+    if (result < 0)
+        return result == -ENOMEM ? result : -EIO;
+    set_epoch(volume_id, search.epoch);
+    return (int)search.epoch;
+}
+
+static bool try_to_enter(struct epoch_pass *pass, const struct header *header)
+{
+    WITH_LOCK(&table_lock);
+    struct known_volume *volume = find(header->volume_id);
+
+    if (!volume || !volume->epoch || volume->epoch != header->epoch)
+        return false;
+    pass->volume = volume;
+    pass->ticket = ++last_ticket;
+    DL_APPEND(volume->passes, pass);
+    return true;
+}
+
+int epochs_enter(struct epoch_pass *pass, const struct header *header)
+{
+    if (try_to_enter(pass, header))
+        return 0;
+
+    /* The volume may be new to this process, or have been restored under it. */
+    WITH_LOCK(&records_lock);
+    TRY(reload(header->volume_id));
+    return try_to_enter(pass, header) ? 0 : -EWRONGEPOCH;
+}
+
+void epochs_leave(struct epoch_pass *pass)
+{
+    if (!pass->volume)
+        return;
+
+    WITH_LOCK(&table_lock);
+    DL_DELETE(pass->volume->passes, pass);
+    pass->volume = NULL;
+    pthread_cond_broadcast(&pass_left);
+}
+
+void epochs_drain(const uint8_t volume_id[VOLUME_ID_BYTES])
+{
+    WITH_LOCK(&table_lock);
+    const struct known_volume *volume = find(volume_id);
+    const uint64_t ticket = last_ticket;
+
+    while (volume && volume->passes && volume->passes->ticket <= ticket)
+        pthread_cond_wait(&pass_left, &table_lock);
+}
+
+int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES])
+{
+    WITH_LOCK(&records_lock);
+    int epoch = reload(volume_id);
+
+    return epoch > 0 ? -EEXIST : epoch;
+}
+
+static void raise_epoch(const uint8_t *volume_id, uint32_t epoch)
+{
+    WITH_LOCK(&table_lock);
+    struct known_volume *volume = find(volume_id);
+
+    if (volume && volume->epoch < epoch)
+        volume->epoch = epoch;
+}
+
+int epochs_advance(const uint8_t volume_id[VOLUME_ID_BYTES], uint32_t epoch, int (*store)(void *),
+                   void *argument)
+{
+    WITH_LOCK(&records_lock);
+
+    TRY(store(argument));
+    raise_epoch(volume_id, epoch);
+    return 0;
+}

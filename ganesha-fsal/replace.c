@@ -1,0 +1,189 @@
+/* The new record is made whole and durable in the nursery, and renamed over the old one. */
+#include "ganesha-fsal/replace.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "format/digest.h"
+#include "ganesha-fsal/create.h"
+#include "ganesha-fsal/epochs.h"
+#include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/survey.h"
+
+struct replacement {
+    struct handle *directory; /* borrowed */
+    struct span expected;
+    struct span bytes;
+    struct record record;
+
+    struct handle *old_file;
+    uint8_t *old_bytes;
+    struct record old;
+
+    char name[24]; /* in the nursery */
+    struct handle *file;
+};
+
+static void replacement_clear(struct replacement *work)
+{
+    AS_SERVER;
+
+    if (work->file && below_unlink(nursery_current(), work->name, work->file) < 0)
+        LogWarn(COMPONENT_FSAL, "cannot remove " NURSERY_NAME "/%s; the next start will",
+                work->name);
+    handle_release(work->file);
+    handle_release(work->old_file);
+    record_clear(&work->record);
+    record_clear(&work->old);
+    gsh_free(work->old_bytes);
+}
+
+static int check_directory(struct handle *directory)
+{
+    AUTO(handle_release) struct handle *parent = NULL;
+    struct facts facts;
+
+    if (!handle_is_directory(directory) || handle_is_export_root(directory))
+        return -EINVAL;
+    TRY(below_lookup(directory, "..", NULL, &parent));
+    if (!handle_is_export_root(parent))
+        return -EINVAL;
+    TRY(below_facts(directory, &facts));
+    return below_access(directory, &facts, FSAL_X_OK);
+}
+
+static int read_old(struct replacement *work, struct span *out)
+{
+    uint8_t digest[DIGEST_BYTES];
+    size_t size = RECORD_BYTES_MAX;
+
+    handle_release(TAKE(work->old_file));
+    int result = epochs_read_record(work->directory, &work->old_file, work->old_bytes, &size);
+    if (result < 0)
+        return result == -ESTALE ? -ECONFLICT : result;
+    *out = span_of(work->old_bytes, size);
+    TRY(digest_of(*out, digest));
+    return span_equal(work->expected, span_of(digest, sizeof digest)) ? 0 : -ECONFLICT;
+}
+
+static struct span protected_key(const struct record_slot *slot)
+{
+    return span_of(slot->protected_key, slot->protected_size);
+}
+
+/* Both have the same slots. A recovery key changes only with its slot. */
+static int check_protected_keys(const struct replacement *work, const char *principal)
+{
+    for (size_t i = 0; i < work->old.slot_count; i++) {
+        const struct record_slot *slot = &work->old.slots[i];
+
+        if (!span_equal(protected_key(slot), protected_key(&work->record.slots[i])) &&
+            (slot->kind != SLOT_PASSPHRASE || strcmp(slot->principal, principal) != 0))
+            return -EPERM;
+    }
+    return 0;
+}
+
+/* A signature leaves the protected keys out, but a record is not public until it is stored. */
+static int check_succession(struct replacement *work, const char *principal)
+{
+    const struct record_summary *old = &work->old.summary;
+    const struct record_summary *new = &work->record.summary;
+    struct span stored;
+
+    TRY(read_old(work, &stored));
+    if (record_decode(stored, &work->old) < 0)
+        return -EIO;
+    int result = record_decode(work->bytes, &work->record);
+    if (result < 0)
+        return result == -EPROTONOSUPPORT ? -ENOTSUP : -EINVAL;
+    if (!record_descends(&work->record, old))
+        return -EINVAL;
+    if (new->serial == old->serial)
+        return check_protected_keys(work, principal);
+    if (new->serial != old->serial + 1)
+        return -EINVAL;
+    return new->min_epoch > old->min_epoch ? survey_volume(work->directory, new) : 0;
+}
+
+/* As the server, so that nobody's quota can keep a person from being removed. */
+static int write_new(struct replacement *work)
+{
+    SCOPED(below_close) struct below_file file = {0};
+    AS_SERVER;
+
+    if (!work->file)
+        TRY(below_create(nursery_current(), work->name, RECORD_MODE, NULL, FSAL_O_RDWR,
+                         &work->file));
+    TRY(reserved_mark(work->directory, VOLUME_RECORD_NAME, work->file));
+    TRY(below_open(work->file, &file));
+    TRY(below_write(&file, 0, work->bytes));
+    return below_sync(work->file);
+}
+
+static int write_with_spare(struct replacement *work)
+{
+    struct disk *disk = journal_disk(journal_current());
+    uint64_t number;
+
+    TRY(random_fill(&number, sizeof number));
+    text_hex(&number, sizeof number, work->name);
+    int result = write_new(work);
+    if (result != -ENOSPC)
+        return result;
+    disk_borrow_spare(disk);
+    result = write_new(work);
+    disk_return_spare(disk);
+    return result;
+}
+
+static int rename_into_place(void *argument)
+{
+    struct replacement *work = argument;
+    AS_SERVER;
+
+    TRY(below_rename(work->file, nursery_current(), work->name, work->directory,
+                     VOLUME_RECORD_NAME));
+    handle_release(TAKE(work->file));
+    return journal_sync_xattrs(journal_current());
+}
+
+/* LOOKUP waits for the directory's lock, so no client sees a record that a crash could undo. */
+static int install(struct replacement *work)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+    struct span stored;
+
+    lock_set_add(&lock, handle_key(work->directory));
+    lock_set_take(&lock, LOCK_ALONE);
+    TRY(read_old(work, &stored));
+    return epochs_advance(work->record.summary.volume_id, work->record.summary.epoch,
+                          rename_into_place, work);
+}
+
+int replace_record(struct handle *directory, struct span expected)
+{
+    struct transaction *transaction;
+
+    TRY(transaction_current(&transaction));
+    transaction->committed = true;
+    if (expected.size != DIGEST_BYTES || transaction->object_count || transaction->created)
+        return -EINVAL;
+    TRY(check_directory(directory));
+    TRY(journal_check(journal_current()));
+
+    SCOPED(replacement_clear)
+    struct replacement work = {
+        .directory = directory,
+        .expected = expected,
+        .bytes = span_of(transaction->record, transaction->record_size),
+        .old_bytes = gsh_malloc(RECORD_BYTES_MAX),
+    };
+    TRY(check_succession(&work, transaction->principal));
+    TRY(write_with_spare(&work));
+    TRY(install(&work));
+    handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
+    handle_invalidate(work.old_file, FSAL_UP_INVALIDATE_ATTRS);
+    epochs_drain(work.record.summary.volume_id);
+    return 0;
+}

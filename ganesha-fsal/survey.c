@@ -1,0 +1,138 @@
+#include "ganesha-fsal/survey.h"
+
+#include "format/stage.h"
+#include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/epochs.h"
+
+#include <utlist.h>
+
+/* In a volume's root, where repair keeps damaged originals. No entry leads to them. */
+#define DAMAGED_NAME "00000000000000000000000000000000"
+
+enum {
+    MOVES_MAX = 10000 /* or renames could keep a survey going for ever */
+};
+
+struct pending {
+    struct handle *object;
+    struct pending *next;
+};
+
+struct survey {
+    const struct record_summary *record;
+    struct handle *root;
+
+    /* Under the lock. */
+    struct pending *pending;
+    unsigned moves;
+    struct survey *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct survey *surveys;
+
+static void push(struct survey *survey, struct handle *object)
+{
+    struct pending *pending = gsh_malloc(sizeof *pending);
+
+    pending->object = handle_hold(object);
+    LL_PREPEND(survey->pending, pending);
+}
+
+/* Ends the survey when nothing is left, in one step, so that no move goes unseen. */
+static struct handle *pop(struct survey *survey)
+{
+    WITH_LOCK(&lock);
+    struct pending *pending = survey->pending;
+
+    if (!pending) {
+        LL_DELETE(surveys, survey);
+        return NULL;
+    }
+    struct handle *object = pending->object;
+    survey->pending = pending->next;
+    gsh_free(pending);
+    return object;
+}
+
+void survey_follow(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *object)
+{
+    WITH_LOCK(&lock);
+
+    for (struct survey *survey = surveys; survey; survey = survey->next)
+        if (memcmp(survey->record->volume_id, volume_id, VOLUME_ID_BYTES) == 0 &&
+            ++survey->moves <= MOVES_MAX)
+            push(survey, object);
+}
+
+/* No key opens a header that is missing or damaged, so it holds no epoch back. */
+static int inspect_file(const struct survey *survey, struct handle *file)
+{
+    struct xattr_value stored;
+    struct header header;
+    struct span sealed;
+    int result = below_xattr_get(file, KEY_HEADER, &stored);
+
+    if (result < 0)
+        return result == -ENODATA || result == -ESTALE ? 0 : result;
+    result = header_decode(span_of(stored.bytes, stored.size), &header, &sealed);
+    if (result < 0)
+        return result == -EBADMSG ? 0 : -EBUSY;
+    return header_oldest_epoch(&header) < survey->record->min_epoch ? -EBUSY : 0;
+}
+
+static int inspect_entry(struct handle *directory, const char *name, struct handle *entry,
+                         void *argument)
+{
+    struct survey *survey = argument;
+
+    if (entry->base.type == REGULAR_FILE)
+        return inspect_file(survey, entry);
+    if (!handle_is_directory(entry) ||
+        (handle_same(directory, survey->root) && strcmp(name, DAMAGED_NAME) == 0))
+        return 0;
+
+    WITH_LOCK(&lock);
+    push(survey, entry);
+    return 0;
+}
+
+static int inspect(struct survey *survey, struct handle *object)
+{
+    SCOPED(lock_set_release) struct lock_set names = {0};
+    struct facts facts;
+
+    if (!handle_is_directory(object))
+        return inspect_file(survey, object);
+    lock_set_share(&names, handle_key(object));
+    int result = below_facts(object, &facts);
+    if (result == -ESTALE || (result == 0 && !facts.links))
+        return 0;
+    return below_list(object, inspect_entry, survey);
+}
+
+static void begin(struct survey *survey)
+{
+    WITH_LOCK(&lock);
+
+    push(survey, survey->root);
+    LL_PREPEND(surveys, survey);
+}
+
+int survey_volume(struct handle *directory, const struct record_summary *record)
+{
+    struct survey survey = {.record = record, .root = directory};
+    struct handle *object;
+    int result = 0;
+    AS_SERVER;
+
+    begin(&survey);
+    /* Moves that began before could not tell this survey. */
+    epochs_drain(record->volume_id);
+    while ((object = pop(&survey))) {
+        if (result == 0)
+            result = inspect(&survey, object);
+        handle_release(object);
+    }
+    return result == 0 && survey.moves > MOVES_MAX ? -EBUSY : result;
+}

@@ -1,0 +1,48 @@
+/* Makes the next volume record from the one that a keyring holds. Blocks, for a passphrase. */
+#pragma once
+
+#include "keymgmt/keyring.h"
+
+enum key_change_kind {
+    KEY_ADD,        /* name, principal, admin, and public_key or secret */
+    KEY_REMOVE,     /* name */
+    KEY_PASSPHRASE, /* secret: guards the ring's own slot from now on */
+    KEY_ROTATE,     /* secret: the same, for a new key pair */
+    KEY_RESET,      /* principal, secret: a new key pair for that person's passphrase slot */
+    KEY_RECOVERY,   /* principal, secret: the bytes of a new recovery key */
+    KEY_RETIRE,     /* min_epoch */
+};
+
+struct key_change {
+    enum key_change_kind kind;
+    const char *name;
+    const char *principal;
+    bool admin;
+    const uint8_t *public_key;
+    const struct secret *secret;
+    uint32_t min_epoch;
+};
+
+struct revision {
+    uint8_t *record;
+    size_t size;
+    uint8_t replaces[DIGEST_BYTES]; /* the digest of all of the record that it was made from */
+
+    /* A slot that it adds or removes, by which a later record shows whether it was stored. */
+    enum {
+        WITNESS_NONE,
+        WITNESS_ADDED,
+        WITNESS_REMOVED
+    } witness;
+    uint8_t witness_key[PUBLIC_KEY_BYTES];
+};
+
+/* FAULT_DENIED unless the ring's slot is an admin's. */
+MUST_CHECK int revision_require_admin(const struct keyring *keyring, struct fault *fault);
+/* *out needs revision_clear even after a failure. */
+MUST_CHECK int revision_make(const struct keyring *keyring, const struct key_change *change,
+                             struct revision *out, struct fault *fault);
+void revision_clear(struct revision *revision);
+
+/* Whether the server's record shows that it was stored. If not, making it again does no harm. */
+bool revision_shows_in(const struct revision *revision, struct span record);
