@@ -1,3 +1,5 @@
+subdir('journal')
+
 ganesha_source = get_option('ganesha_source')
 if ganesha_source == ''
   warning('the server side is left out; set ganesha_source to build it')
@@ -23,7 +25,6 @@ ganesha = declare_dependency(
 )
 
 subdir('hook')
-subdir('journal')
 
 shared_module(
   'fsalrtp',

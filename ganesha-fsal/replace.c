@@ -125,6 +125,7 @@ static int write_with_spare(struct replacement *work)
 {
     struct disk *disk = journal_disk(journal_current());
     uint64_t number;
+    WITH_GATE(journal_gate(journal_current()));
 
     TRY(random_fill(&number, sizeof number));
     text_hex(&number, sizeof number, work->name);
@@ -157,6 +158,8 @@ static int install(struct replacement *work)
     lock_set_add(&lock, handle_key(work->directory));
     lock_set_take(&lock, LOCK_ALONE);
     TRY(read_old(work, &stored));
+
+    WITH_GATE(journal_gate(journal_current()));
     return epochs_advance(work->record.summary.volume_id, work->record.summary.epoch,
                           rename_into_place, work);
 }
