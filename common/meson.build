@@ -3,6 +3,7 @@ common = declare_dependency(
     'common',
     'buffer.c',
     'clock.c',
+    'descent.c',
     'fault.c',
     'files.c',
     'log.c',

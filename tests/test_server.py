@@ -90,7 +90,6 @@ def test_missing_or_unloadable_fsal_fails_the_start(make_server, scratch):
 
 def test_first_start_serves_at_once_and_a_restart_waits_for_clients(make_server):
     server = make_server()
-    server.configure(lease=2)
     server.start()
     create_through_nfs(server, "first")
     assert (server.plain / "first").read_text() == "sample"
@@ -99,6 +98,9 @@ def test_first_start_serves_at_once_and_a_restart_waits_for_clients(make_server)
     server.start()
     refused = create_through_nfs(server, "second", code=None)
     assert "NFS4ERR_GRACE" in refused.stdout + refused.stderr
+    server.kill()
+    server.configure(lease=2)
+    server.start()
     wait_until(lambda: create_through_nfs(server, "second", code=None).returncode == 0)
 
 

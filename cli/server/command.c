@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include "cli/options.h"
+#include "cli/server/backup.h"
 #include "cli/server/create.h"
 #include "cli/server/daemons.h"
 #include "cli/server/policy.h"
@@ -32,6 +33,15 @@ static int open_to_change(struct folder *folder, const char *path, struct fault 
     return settings_load(folder->path, &folder->settings, fault);
 }
 
+/* Either may be NULL. */
+static int set_address(struct settings *settings, const char *listen, const char *port,
+                       struct fault *fault)
+{
+    if (listen)
+        TRY(settings_set(settings, "listen", listen, fault));
+    return port ? settings_set(settings, "port", port, fault) : 0;
+}
+
 static int server_init(int argc, char **argv, struct fault *fault)
 {
     struct settings settings = settings_default();
@@ -51,10 +61,7 @@ static int server_init(int argc, char **argv, struct fault *fault)
         options, .details = "The settings can be changed later in DIR/server.conf."};
 
     TRY(begin(&usage, argc, argv, &path, fault));
-    if (listen)
-        TRY(settings_set(&settings, "listen", listen, fault));
-    if (port)
-        TRY(settings_set(&settings, "port", port, fault));
+    TRY(set_address(&settings, listen, port, fault));
     return server_create(path, &settings, fault);
 }
 
@@ -169,6 +176,47 @@ static int server_backup_policy(int argc, char **argv, struct fault *fault)
     return policy_back_up(path, fault);
 }
 
+static int server_backup(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "server backup", "DIR DEST",
+        "Copies a server as it is at one moment into a new or empty folder, even while it runs.",
+        .details = "It needs no volume key. Writes wait during its last pass, and reads go on."};
+    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    char path[PATH_MAX];
+
+    TRY(begin(&usage, argc, argv, arguments, fault));
+    TRY(make_absolute(arguments[1], path, fault));
+    TRY(open_to_change(&folder, arguments[0], fault));
+    folder_unlock(&folder);
+    return backup_make(&folder, path, fault);
+}
+
+static int server_restore(int argc, char **argv, struct fault *fault)
+{
+    const char *listen = NULL;
+    const char *port = NULL;
+    const struct option_spec options[] = {
+        {"listen", 0, "ADDR", "listen on another address than the original", .text = &listen},
+        {"port", 0, "N", "use other ports; each user then needs a new profile", .text = &port},
+        {0},
+    };
+    const struct usage usage = {
+        "server restore", "BACKUP DIR",
+        "Makes a server in a new or empty folder from a backup, which stays as it is.", options,
+        .details = "Then run 'rtnfs server start DIR'. Clients must mount again."};
+    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    char path[PATH_MAX];
+
+    TRY(begin(&usage, argc, argv, arguments, fault));
+    TRY(make_absolute(arguments[1], path, fault));
+    TRY(open_to_change(&folder, arguments[0], fault));
+    TRY(set_address(&folder.settings, listen, port, fault));
+    return backup_restore(&folder, path, fault);
+}
+
 int command_server(int argc, char **argv, struct fault *fault)
 {
     static const struct command commands[] = {
@@ -178,7 +226,9 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"status", "show which daemons are running", server_status},
         {"run", "run it in the foreground", server_run},
         {"add-user", "add a user and write their profile", server_add_user},
-        {"backup-policy", "copy the block ACLs and groups", server_backup_policy},
+        {"backup", "copy all of it, even while it runs", server_backup},
+        {"restore", "make a server from a backup", server_restore},
+        {"backup-policy", "copy only the block ACLs and groups", server_backup_policy},
         {0},
     };
 

@@ -245,6 +245,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
     const char *const environment[] = {
         REALM_ENVIRONMENT,
         users,
+        folder->settings.page_cache ? "RTNFS_PAGE_CACHE=yes" : "RTNFS_PAGE_CACHE=no",
         "RTNFS_POLICY=" POLICY_FOLDER,
         "LD_PRELOAD=" PRELOAD_FIRST PLUGINS "/librtnfs-hook.so " PLUGINS "/librtnfs-bind.so",
         /* Or else malloc maps, faults in and unmaps the buffer of every large request. */

@@ -19,15 +19,18 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [common, profile, dependency('inih')]
+server_needs = [common, log_format, profile, dependency('inih')]
 server_commands = declare_dependency(
   link_with: static_library(
     'server_commands',
+    'backup.c',
+    'clone.c',
     'command.c',
     'create.c',
     'daemons.c',
     'folder.c',
     'ganesha.c',
+    'mirror.c',
     'policy.c',
     'probe.c',
     'process.c',

@@ -35,16 +35,16 @@ static int set_listen(struct settings *settings, const char *value, struct fault
     return 0;
 }
 
-static int set_plain(struct settings *settings, const char *value, struct fault *fault)
+static int set_switch(bool *setting, const char *name, const char *value, struct fault *fault)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
 
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (strcasecmp(value, words[i]) == 0) {
-            settings->plain = i % 2;
+            *setting = i % 2;
             return 0;
         }
-    return FAIL(fault, FAULT_USAGE, "plain cannot be '%s'; write yes or no", value);
+    return FAIL(fault, FAULT_USAGE, "%s cannot be '%s'; write yes or no", name, value);
 }
 
 int settings_set(struct settings *settings, const char *name, const char *value,
@@ -55,7 +55,9 @@ int settings_set(struct settings *settings, const char *name, const char *value,
     if (strcasecmp(name, "listen") == 0)
         return set_listen(settings, value, fault);
     if (strcasecmp(name, "plain") == 0)
-        return set_plain(settings, value, fault);
+        return set_switch(&settings->plain, "plain", value, fault);
+    if (strcasecmp(name, "page_cache") == 0)
+        return set_switch(&settings->page_cache, "page_cache", value, fault);
     if (strcasecmp(name, "port") == 0) {
         if (text_number(value, 1, UINT16_MAX - PORT_POLICY, &number) < 0)
             return FAIL(fault, FAULT_USAGE, "port cannot be '%s'; give a number from 1 to %d",
@@ -70,7 +72,8 @@ int settings_set(struct settings *settings, const char *name, const char *value,
         settings->lease_s = number;
         return 0;
     }
-    return FAIL(fault, FAULT_USAGE, "unknown setting '%s'; use listen, port, plain or lease", name);
+    return FAIL(fault, FAULT_USAGE,
+                "unknown setting '%s'; use listen, port, plain, lease or page_cache", name);
 }
 
 struct parse {
@@ -156,7 +159,9 @@ int settings_save(const struct settings *settings, struct fault *fault)
                         "# Whether to serve /plain, which has no encryption, for comparison.\n"
                         "plain = %s\n"
                         "# Seconds for which a silent client keeps its locks.\n"
-                        "lease = %u\n",
+                        "lease = %u\n"
+                        "# Whether large reads and writes go through this machine's cache.\n"
+                        "page_cache = %s\n",
                         settings->listen, settings->port, settings->plain ? "yes" : "no",
-                        settings->lease_s);
+                        settings->lease_s, settings->page_cache ? "yes" : "no");
 }

@@ -21,6 +21,7 @@ struct settings {
     char listen[INET6_ADDRSTRLEN]; /* numeric, in canonical form */
     uint16_t port;
     bool plain;
+    bool page_cache;
     unsigned lease_s;
 };
 

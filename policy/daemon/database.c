@@ -29,6 +29,7 @@ static const char schema[] =
     "CREATE INDEX managers ON groups (manager);"
     "CREATE TABLE members (name TEXT NOT NULL REFERENCES groups, member TEXT NOT NULL,"
     "  PRIMARY KEY (name, member)) WITHOUT ROWID;"
+    "CREATE TABLE home (inode TEXT NOT NULL);"
     "PRAGMA user_version = 1;"
     "COMMIT;";
 

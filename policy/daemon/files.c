@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 DEFINE_AUTO(DIR, closedir)
 
@@ -150,10 +151,36 @@ static int shut_lost_files(void *database)
     return 0;
 }
 
+/*
+ * A doom holds a handle. In a copy of the server every handle is stale, which would end the rules
+ * of a file that is still there. So dooms are lifted when the database is in another inode.
+ */
+static int lift_foreign_dooms(void *database)
+{
+    struct statx file;
+    struct statvfs disk;
+    char home[128];
+    int64_t unused;
+
+    if (statx(AT_FDCWD, DATABASE_FILE, 0, STATX_INO | STATX_BTIME, &file) ||
+        statvfs(DATABASE_FILE, &disk))
+        return -errno;
+    TRY(text_format(home, sizeof home, "%lx %u:%u %llu %lld.%u", disk.f_fsid, file.stx_dev_major,
+                    file.stx_dev_minor, file.stx_ino, file.stx_btime.tv_sec,
+                    file.stx_btime.tv_nsec));
+    const struct value *values = VALUES(value_text(home));
+    int found = database_number(database, "SELECT 1 FROM home WHERE inode = ?1", values, &unused);
+    if (found)
+        return found;
+    TRY(database_run(database, "UPDATE files SET doom = NULL WHERE doom IS NOT NULL", NULL));
+    return database_run(database, "REPLACE INTO home (rowid, inode) VALUES (1, ?1)", values);
+}
+
 int files_reconcile(struct database *database)
 {
     if (mkdir(POLICY_MARKS, 0700) && errno != EEXIST)
         return -errno;
+    TRY(database_transact(database, lift_foreign_dooms, database));
     TRY(mend_marks(database));
     return database_transact(database, shut_lost_files, database);
 }

@@ -1,0 +1,228 @@
+#include "cli/server/backup.h"
+
+#include "cli/server/mirror.h"
+#include "cli/server/policy.h"
+#include "cli/server/realm.h"
+#include "cli/server/users.h"
+#include "common/clock.h"
+#include "common/descent.h"
+#include "common/text.h"
+#include "format/sizes.h"
+#include "ganesha-fsal/journal/gate.h"
+#include "policy/protocol.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#define LOG_FILE "journal/log"
+#define DATABASE_NAME "rules.db"
+
+enum {
+    STAGINGS_MAX = 6,
+    /* A pass that copied less than this left little to change meanwhile. */
+    QUICK_FILES = 100,
+    QUICK_BYTES = 16 << 20,
+};
+
+/* The service copies the database itself, and makes the marks again from it. */
+static bool is_live_policy(const char *name)
+{
+    return strncmp(name, DATABASE_NAME, strlen(DATABASE_NAME)) == 0 || strcmp(name, "guarded") == 0;
+}
+
+static bool is_spare(const char *name)
+{
+    return strcmp(name, "spare") == 0;
+}
+
+static const struct mirror_source export = {"export", NULL};
+static const struct mirror_source live_policy = {POLICY_FOLDER, is_live_policy};
+static const struct mirror_source journal = {"journal", is_spare};
+
+static int open_mirror(const struct folder *folder, const char *path, struct mirror *mirror,
+                       struct fault *fault)
+{
+    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *real = realpath(path, NULL);
+    const size_t length = strlen(folder->path);
+
+    if (!real && copy)
+        real = realpath(dirname(copy), NULL);
+    if (real && strncmp(real, folder->path, length) == 0 && (real[length] == '/' || !real[length]))
+        return FAIL(fault, FAULT_USAGE,
+                    "%.400s lies in the server's own folder; name one outside it", path);
+    return mirror_open(mirror, path, fault);
+}
+
+/* The settings come last, since they are what marks a folder as a server. */
+static int complete(const struct folder *folder, struct mirror *mirror, struct fault *fault)
+{
+    TRY(mirror_finish(mirror, fault));
+    if (fchdir(mirror->to))
+        return FAIL(fault, FAULT_OTHER, "cannot enter the copy: %s", strerror(errno));
+    return settings_save(&folder->settings, fault);
+}
+
+static int copy_accounts(struct mirror *mirror, struct fault *fault)
+{
+    TRY(mirror_copy(mirror, (struct mirror_source){"kdc", NULL}, fault));
+    return mirror_copy_file(mirror, USERS_FILE, fault);
+}
+
+/* While it lasts, no command and no client changes the server. */
+struct stillness {
+    const struct folder *folder;
+    int log; /* -1 for a server that has never run */
+    sigset_t mask;
+};
+
+static void stillness_end(struct stillness *stillness)
+{
+    close_scoped(&stillness->log);
+    folder_unlock(stillness->folder);
+    sigprocmask(SIG_SETMASK, &stillness->mask, NULL);
+}
+
+static int stillness_begin(struct stillness *stillness, struct fault *fault)
+{
+    sigset_t suspend;
+
+    /* Ctrl-Z would leave every writer waiting. */
+    sigemptyset(&suspend);
+    sigaddset(&suspend, SIGTSTP);
+    sigprocmask(SIG_BLOCK, &suspend, &stillness->mask);
+    TRY(folder_lock(stillness->folder, fault));
+    stillness->log = open(LOG_FILE, O_RDWR | O_CLOEXEC);
+    int result = stillness->log < 0 ? -errno : gate_shut(stillness->log);
+    if (result < 0 && result != -ENOENT)
+        return FAIL(fault, FAULT_OTHER, "cannot lock the server's " LOG_FILE ": %s; check its disk",
+                    strerror(-result));
+    return 0;
+}
+
+static int note_stillness(const struct folder *folder, struct mirror *mirror, struct fault *fault)
+{
+    SCOPED(stillness_end) struct stillness stillness = {folder, .log = -1};
+
+    TRY(stillness_begin(&stillness, fault));
+    mirror_note_stillness(mirror);
+    return 0;
+}
+
+static int stage_until_quick(const struct folder *folder, struct mirror *mirror,
+                             struct fault *fault)
+{
+    for (unsigned pass = 0; pass < STAGINGS_MAX; pass++) {
+        const uint64_t files = mirror->copied_files;
+        const uint64_t bytes = mirror->copied_bytes;
+
+        TRY(note_stillness(folder, mirror, fault));
+        TRY(mirror_stage(mirror, export, fault));
+        TRY(mirror_stage(mirror, live_policy, fault));
+        if (mirror->copied_files - files < QUICK_FILES &&
+            mirror->copied_bytes - bytes < QUICK_BYTES)
+            break;
+    }
+    return 0;
+}
+
+static int copy_at_one_moment(const struct folder *folder, struct mirror *mirror, const char *path,
+                              int64_t *paused_ns, struct fault *fault)
+{
+    SCOPED(stillness_end) struct stillness stillness = {folder, .log = -1};
+    char database[PATH_MAX];
+
+    TRY(text_format(database, sizeof database,
+                    "%s/" POLICY_FOLDER "/" POLICY_STATE "/" DATABASE_NAME, path));
+    TRY(stillness_begin(&stillness, fault));
+    const int64_t began_ns = clock_now_ns();
+    TRY(realm_configure(folder, fault));
+    TRY(policy_prepare(fault));
+    TRY(mirror_copy(mirror, live_policy, fault));
+    TRY(policy_back_up(database, fault));
+    TRY(mirror_copy(mirror, export, fault));
+    TRY(copy_accounts(mirror, fault));
+    /* After a crash, only the log can finish what was under way. */
+    if (stillness.log >= 0 && !gate_is_announced(stillness.log))
+        TRY(mirror_copy(mirror, journal, fault));
+    *paused_ns = clock_now_ns() - began_ns;
+    return 0;
+}
+
+int backup_make(const struct folder *folder, const char *path, struct fault *fault)
+{
+    SCOPED(mirror_close) struct mirror mirror = MIRROR_CLOSED;
+    int64_t paused_ns;
+
+    TRY(open_mirror(folder, path, &mirror, fault));
+    TRY(stage_until_quick(folder, &mirror, fault));
+    TRY(copy_at_one_moment(folder, &mirror, path, &paused_ns, fault));
+    TRY(complete(folder, &mirror, fault));
+    printf("The backup is complete. Writes waited for %.2f seconds.\n",
+           (double)paused_ns / NS_PER_S);
+    return 0;
+}
+
+/* One volume without a header is damage. All of them is a bad copy. */
+static bool lacks_xattrs(void)
+{
+    SCOPED(dir_names_clear) struct dir_names names = {0};
+    AUTO_CLOSE int fd = open(export.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    char path[PATH_MAX];
+    bool lacks = false;
+
+    if (dir_names_read(fd, &names) < 0)
+        return false;
+    for (const char *name; (name = dir_names_next(&names));) {
+        if (text_format(path, sizeof path, "%s/%s/" DIRECTORY_BODY_NAME, export.name, name) < 0)
+            continue;
+        if (lgetxattr(path, HEADER_XATTR, NULL, 0) >= 0)
+            return false;
+        lacks |= errno == ENODATA || errno == ENOTSUP;
+    }
+    return lacks;
+}
+
+static int check_restorable(const struct folder *folder, struct fault *fault)
+{
+    static const char *const daemons[] = {"nfs", "policy"};
+
+    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
+        SCOPED(process_close) struct process process = PROCESS_NONE;
+
+        /* A backup has no such folder, and may be read-only. */
+        if (access("run", F_OK) == 0)
+            TRY(process_find(daemons[i], &process, fault));
+        if (process.pid)
+            return FAIL(fault, FAULT_OTHER,
+                        "the server in %.400s is running; copy it with `rtnfs server backup`",
+                        folder->path);
+    }
+    if (access(export.name, F_OK) || access("kdc", F_OK))
+        return FAIL(fault, FAULT_OTHER, "%.400s lacks export/ or kdc/; name a whole backup",
+                    folder->path);
+    if (lacks_xattrs())
+        return FAIL(fault, FAULT_OTHER,
+                    "%.400s was copied without xattrs, which hold each file's key; copy it again "
+                    "with `cp -a`, `rsync -aH -X` or `tar --xattrs` (to pack and to unpack)",
+                    folder->path);
+    return 0;
+}
+
+int backup_restore(const struct folder *folder, const char *path, struct fault *fault)
+{
+    SCOPED(mirror_close) struct mirror mirror = MIRROR_CLOSED;
+
+    TRY(check_restorable(folder, fault));
+    TRY(open_mirror(folder, path, &mirror, fault));
+    TRY(mirror_copy(&mirror, export, fault));
+    TRY(mirror_copy(&mirror, journal, fault));
+    TRY(mirror_copy(&mirror, (struct mirror_source){POLICY_FOLDER, NULL}, fault));
+    TRY(copy_accounts(&mirror, fault));
+    return complete(folder, &mirror, fault);
+}

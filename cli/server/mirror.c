@@ -1,0 +1,269 @@
+#include "cli/server/mirror.h"
+
+#include "cli/server/clone.h"
+#include "common/descent.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <uthash.h>
+#include <utlist.h>
+
+struct staged_file {
+    char name[2 * 16 + 2]; /* in the stage: its original's device and inode */
+    struct timespec ctime;
+    bool is_settled; /* it was last changed before a stillness, so any later change shows */
+    nlink_t names;   /* how many it has been given; after the first, it is final */
+    UT_hash_handle hh;
+};
+
+struct level {
+    struct dir_names names;
+    struct level *next;
+};
+
+struct pass {
+    struct mirror *mirror;
+    struct mirror_source source;
+    bool is_final;
+    struct descent from, to;
+    struct level *levels;
+    const char *name; /* the one in hand */
+};
+
+int mirror_open(struct mirror *mirror, const char *path, struct fault *fault)
+{
+    int result = mirror->to = directory_claim(path);
+
+    if (result >= 0 && mkdirat(mirror->to, MIRROR_STAGE, 0700))
+        result = -errno;
+    if (result >= 0)
+        result = mirror->stage = directory_open_at(mirror->to, MIRROR_STAGE);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot copy into %.400s: %s; name a new or empty folder",
+                    path, strerror(-result));
+    return 0;
+}
+
+void mirror_close(struct mirror *mirror)
+{
+    struct staged_file *file = mirror->staged;
+
+    HASH_CLEAR(hh, mirror->staged);
+    while (file) {
+        struct staged_file *next = file->hh.next;
+
+        free(file);
+        file = next;
+    }
+    close_scoped(&mirror->stage);
+    close_scoped(&mirror->to);
+}
+
+/* File times come from the coarse clock, or from a finer one that is never behind it. */
+void mirror_note_stillness(struct mirror *mirror)
+{
+    clock_gettime(CLOCK_REALTIME_COARSE, &mirror->still_at);
+}
+
+/* A time with no fraction may come from a file system that keeps only seconds. */
+static bool is_before(struct timespec time, struct timespec limit)
+{
+    return time.tv_sec < limit.tv_sec ||
+           (time.tv_sec == limit.tv_sec && time.tv_nsec && time.tv_nsec < limit.tv_nsec);
+}
+
+static int find_or_add(struct mirror *mirror, const struct stat *status, struct staged_file **out)
+{
+    char name[sizeof(*out)->name];
+
+    TRY(text_format(name, sizeof name, "%" PRIx64 ".%" PRIx64, (uint64_t)status->st_dev,
+                    (uint64_t)status->st_ino));
+    HASH_FIND_STR(mirror->staged, name, *out);
+    if (*out)
+        return 0;
+    AUTO_FREE struct staged_file *file = calloc(1, sizeof *file);
+    if (!file)
+        return -ENOMEM;
+    memcpy(file->name, name, strlen(name));
+    HASH_ADD_STR(mirror->staged, name, file);
+    if (!file->hh.tbl)
+        return -ENOMEM;
+    *out = TAKE(file);
+    return 0;
+}
+
+static int stage_file(struct mirror *mirror, int directory, const char *name,
+                      const struct stat *status, struct staged_file *file)
+{
+    struct stat opened;
+
+    if (file->names || (file->is_settled && file->ctime.tv_sec == status->st_ctim.tv_sec &&
+                        file->ctime.tv_nsec == status->st_ctim.tv_nsec))
+        return 0;
+    file->is_settled = false;
+    AUTO_CLOSE int from = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (from < 0 || fstat(from, &opened))
+        return -errno;
+    if (opened.st_ino != status->st_ino || !S_ISREG(opened.st_mode))
+        return -ESTALE;
+    unlinkat(mirror->stage, file->name, 0);
+    AUTO_CLOSE int to =
+        openat(mirror->stage, file->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (to < 0)
+        return -errno;
+    TRY(clone_contents(from, to, &opened, &mirror->copied_bytes));
+    TRY(clone_attributes(from, to, &opened));
+    mirror->copied_files++;
+    file->ctime = opened.st_ctim;
+    file->is_settled = is_before(opened.st_ctim, mirror->still_at);
+    return 0;
+}
+
+/* `to` is -1 for staging alone. */
+static int take_file(struct mirror *mirror, int from, int to, const char *name,
+                     const struct stat *status)
+{
+    struct staged_file *file;
+
+    if (to < 0 && !is_before(status->st_ctim, mirror->still_at))
+        return 0;
+    TRY(find_or_add(mirror, status, &file));
+    TRY(stage_file(mirror, from, name, status, file));
+    if (to < 0)
+        return 0;
+    if (++file->names < status->st_nlink)
+        return linkat(mirror->stage, file->name, to, name, 0) ? -errno : 0;
+    file->names = 0;
+    file->is_settled = false;
+    return renameat(mirror->stage, file->name, to, name) ? -errno : 0;
+}
+
+static void drop_level(struct pass *pass)
+{
+    struct level *level = pass->levels;
+
+    pass->levels = level->next;
+    dir_names_clear(&level->names);
+    free(level);
+}
+
+static void pass_close(struct pass *pass)
+{
+    while (pass->levels)
+        drop_level(pass);
+    descent_close(&pass->from);
+    descent_close(&pass->to);
+}
+
+static int enter(struct pass *pass, int from)
+{
+    AUTO_FREE struct level *fresh = calloc(1, sizeof *fresh);
+
+    if (!fresh)
+        return -ENOMEM;
+    TRY(descent_enter(&pass->from, from));
+    struct level *level = TAKE(fresh);
+    LL_PREPEND(pass->levels, level);
+    TRY(dir_names_read(from, &level->names));
+    if (!pass->is_final)
+        return 0;
+    const int parent = pass->to.depth ? descent_fd(&pass->to) : pass->mirror->to;
+    AUTO_CLOSE int to =
+        mkdirat(parent, pass->name, 0700) ? -errno : directory_open_at(parent, pass->name);
+    TRY(to);
+    return descent_enter(&pass->to, to);
+}
+
+static int leave(struct pass *pass)
+{
+    struct stat status;
+
+    pass->name = "a directory";
+    drop_level(pass);
+    if (pass->is_final) {
+        if (fstat(descent_fd(&pass->from), &status))
+            return -errno;
+        TRY(clone_attributes(descent_fd(&pass->from), descent_fd(&pass->to), &status));
+        TRY(descent_leave(&pass->to));
+    }
+    return descent_leave(&pass->from);
+}
+
+/* A server stores nothing but files and directories, apart from sockets that it makes anew. */
+static int step(struct pass *pass)
+{
+    const int from = descent_fd(&pass->from);
+    struct stat status;
+
+    pass->name = dir_names_next(&pass->levels->names);
+    if (!pass->name || from < 0)
+        return leave(pass);
+    if (pass->source.skip && pass->source.skip(pass->name))
+        return 0;
+    if (fstatat(from, pass->name, &status, AT_SYMLINK_NOFOLLOW))
+        return errno == ENOENT ? 0 : -errno;
+    if (S_ISREG(status.st_mode))
+        return take_file(pass->mirror, from, pass->is_final ? descent_fd(&pass->to) : -1,
+                         pass->name, &status);
+    if (!S_ISDIR(status.st_mode))
+        return 0;
+    AUTO_CLOSE int child = directory_open_at(from, pass->name);
+    TRY(child);
+    return enter(pass, child);
+}
+
+static int fail_to_copy(const char *name, const char *folder, int result, struct fault *fault)
+{
+    return FAIL(fault, FAULT_OTHER,
+                "cannot copy %s of the server's %s: %s; delete the unfinished copy, and make one "
+                "on ext4 or XFS with room for it",
+                name, folder, strerror(-result));
+}
+
+static int run_pass(struct mirror *mirror, struct mirror_source source, bool is_final,
+                    struct fault *fault)
+{
+    SCOPED(pass_close) struct pass pass = {mirror, source, is_final, .name = source.name};
+    AUTO_CLOSE int top = open(source.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (top < 0 && errno == ENOENT)
+        return 0;
+    int result = top < 0 ? -errno : enter(&pass, top);
+    while (result == 0 && pass.levels) {
+        result = step(&pass);
+        if (!is_final && (result == -ENOENT || result == -ESTALE || result == -ENOTDIR))
+            result = 0;
+    }
+    return result < 0 ? fail_to_copy(pass.name, source.name, result, fault) : 0;
+}
+
+int mirror_stage(struct mirror *mirror, struct mirror_source source, struct fault *fault)
+{
+    return run_pass(mirror, source, false, fault);
+}
+
+int mirror_copy(struct mirror *mirror, struct mirror_source source, struct fault *fault)
+{
+    return run_pass(mirror, source, true, fault);
+}
+
+int mirror_copy_file(struct mirror *mirror, const char *path, struct fault *fault)
+{
+    struct stat status;
+    int result =
+        lstat(path, &status) ? -errno : take_file(mirror, AT_FDCWD, mirror->to, path, &status);
+
+    return result < 0 ? fail_to_copy(path, "folder", result, fault) : 0;
+}
+
+int mirror_finish(struct mirror *mirror, struct fault *fault)
+{
+    for (const struct staged_file *file = mirror->staged; file; file = file->hh.next)
+        unlinkat(mirror->stage, file->name, 0);
+    if (unlinkat(mirror->to, MIRROR_STAGE, AT_REMOVEDIR) || syncfs(mirror->to))
+        return fail_to_copy("all", "folder", -errno, fault);
+    return 0;
+}
