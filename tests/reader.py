@@ -1,7 +1,8 @@
 """Turn a copy of a stored volume into plain files, using no code of rtnfs.
 
 It follows docs/format.md and docs/keys.md, and needs python3-cryptography and python3-argon2.
-It stops at the first damage, where `rtnfs decrypt` would carry on.
+It stops at the first damage, where `rtnfs decrypt` would carry on. Blocks that are sealed to
+other people are listed, and left as holes.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from pathlib import Path
 from support import keys
 from support.stored import BLOCK, open_root
 
-OTHER, WRONG_KEY, DAMAGED = 1, 3, 6
+OTHER, WRONG_KEY, DAMAGED, DENIED = 1, 3, 6, 7
 
 
 @contextmanager
@@ -44,13 +45,21 @@ class Extraction:
 
     def __init__(self):
         self.names = []
+        self.met_sealed = False
         self._linked = {}
+
+    def where(self):
+        return repr("/" + "/".join(self.names))
 
     def _file(self, stored, path):
         with path.open("xb") as file:
             for index, entry in stored.leaves():
                 file.seek(index * BLOCK)
-                file.write(stored.open_block(index, entry))
+                try:
+                    file.write(stored.open_block(index, entry))
+                except keys.Sealed:
+                    print(f"sealed: {self.where()}: block {index}")
+                    self.met_sealed = True
             file.truncate(stored.size)
 
     def _object(self, stored, path):
@@ -110,8 +119,8 @@ def main():
     except OSError as error:
         code, why = OTHER, error
     else:
-        return 0
-    print(f"reader: {'/' + '/'.join(extraction.names)!r}: {why}", file=sys.stderr)
+        return DENIED if extraction.met_sealed else 0
+    print(f"reader: {extraction.where()}: {why}", file=sys.stderr)
     return code
 
 

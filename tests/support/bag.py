@@ -5,20 +5,23 @@
     ...
     assert b"written since" not in bag.loot(volume.stored)
 
-It trusts no label: each key is tried in each role, on each slot, header, spill and block.
+It trusts no label: each key is tried on each slot, header, spill, range key and block.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from cryptography.hazmat.primitives.keywrap import aes_key_unwrap
 
 from support import keys
-from support.stored import ClearObject, Meta, place
+from support.stored import ClearObject, Meta, entry_key, extension_list, place, range_keys
 
 _object_kek = cache(keys.object_kek)
+_later_key = cache(keys.later_key)
+_sealed_block_key = cache(keys.sealed_block_key)
 
 
 @dataclass
@@ -53,18 +56,33 @@ class Bag:
 
     def __init__(self, passphrases=(), identities=(), known=()):
         self.passphrases = list(passphrases)
-        texts = (each.read_text() if isinstance(each, Path) else each for each in identities)
-        self.keys = {*known, *map(keys.identity_bytes, texts)}
-        assert None not in self.keys, "an identity holds no key"
+        self.keys = set(known)
+        self._roles = {}
+        for each in identities:
+            key = keys.identity_bytes(each.read_text() if isinstance(each, Path) else each)
+            assert key, "an identity holds no key"
+            self._add("private", key)
 
-    def _from_record(self, record, key):
+    def _add(self, role, key):
+        if key:
+            self.keys.add(key)
+            self._roles[key] = role
+
+    def _possible(self, role):
+        """The keys that were found in this role, or were given with none."""
+        return [key for key in self.keys if self._roles.get(key, role) == role]
+
+    def _try_on_record(self, key, record):
+        volume_id = record.volume_id
         for slot in record.slots:
-            for what in ["epoch", "admin"][: 1 + slot.admin]:
-                yield _attempt(keys.granted_key, record.volume_id, slot, key, what)
-        for wrapped in record.older_keys:
-            yield _attempt(keys.older_epoch_key, record.volume_id, key, wrapped)
+            for role in ["epoch", "admin"][: 1 + slot.admin]:
+                self._add(role, _attempt(keys.granted_key, volume_id, slot, key, role))
+        for past in record.past:
+            self._add("epoch", _attempt(keys.older_epoch_key, volume_id, key, past.wrapped_key))
+            if past.heir:
+                self._add("private", _attempt(keys.former_key, volume_id, key, past))
 
-    def _from_object(self, stored, key, loot):
+    def _try_on_object(self, key, stored, loot):
         def opened(purpose, era, associated, sealed):
             seal_key = keys.seal_key(stored.volume_id, key, purpose, stored.id, era)
             return _attempt(keys.open_seal, seal_key, associated, sealed)
@@ -76,30 +94,52 @@ class Bag:
         if stored.spill_size and (plain := opened("spill", *stored.spill()[1:])):
             loot.spills[stored.body] = plain
         for each in wrapped:
-            yield _attempt(aes_key_unwrap, _object_kek(stored.volume_id, key), each)
+            self._add("object", _attempt(aes_key_unwrap, _object_kek(stored.volume_id, key), each))
+
+    def _open_range_keys(self, stored, loot):
+        header = loot.headers.get(stored.body)
+        padded = loot.spills.get(stored.body) or (header and Meta(header).padded)
+        for each in range_keys(stored.id, extension_list(padded)):
+            for private, receiver in product(self._possible("private"), each.wraps):
+                self._add("range", _attempt(each.unwrap, stored.volume_id, private, receiver))
 
     def harvest(self, stored):
         """Add every key that these lead to in a copy of a volume. Give a Loot with no blocks."""
         record = keys.Record((stored / "rtnfs.volume").read_bytes())
         objects, loot, tried = _objects(stored), Loot(), set()
         for typed in self.passphrases:
-            self.keys.update(keys.private_keys(record, typed))
+            for key in keys.private_keys(record, typed):
+                self._add("private", key)
         while untried := self.keys - tried:
             tried |= untried
             for key in untried:
-                self.keys.update(filter(None, self._from_record(record, key)))
+                self._try_on_record(key, record)
                 for each in objects:
-                    self.keys.update(filter(None, self._from_object(each, key, loot)))
+                    self._try_on_object(key, each, loot)
+            for each in objects:
+                self._open_range_keys(each, loot)
         return loot
+
+    def _block_keys(self, volume_id, stepped, sealed):
+        """Each key as it is, and after each derivation that an entry calls for."""
+        found = list(self.keys)
+        if stepped:
+            found += [
+                _later_key(volume_id, *two) for two in product(self._possible("epoch"), found)
+            ]
+        if sealed:
+            pairs = product(self._possible("range"), found)
+            found += [_sealed_block_key(volume_id, *two) for two in pairs]
+        return found
 
     def loot(self, stored):
         """Harvest, and then decrypt all that can be."""
-        loot = self.harvest(stored)
-        order = list(self.keys)
+        loot, candidates = self.harvest(stored), cache(self._block_keys)
         for each in _objects(stored):
             opened, missed = loot.blocks[each.body], loot.missed[each.body] = {}, []
             for index, entry in each.leaves():
                 block = each.stored(place(0, index))
+                order = candidates(each.volume_id, *map(bool, entry_key(entry)[1:]))
                 for at, key in enumerate(order):
                     if plain := _attempt(keys.open_block, each.suite, key, index, entry, block):
                         opened[index] = plain

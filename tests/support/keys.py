@@ -35,6 +35,10 @@ class Damaged(Exception):
     """Stored bytes break a rule of the format, or are not authentic."""
 
 
+class Sealed(Exception):
+    """A block lies in a range whose key is wrapped only to others."""
+
+
 class Newer(Exception):
     """Stored bytes are of a later version, or need a feature that the pages do not describe."""
 
@@ -91,6 +95,17 @@ class Slot:
         self.protected_key = None
 
 
+class PastEpoch:
+    """Its wrapped key, and the slot whose removal or rotation ended it."""
+
+    def __init__(self, fields):
+        self.wrapped_key = fields.take("40s")
+        self.name, self.principal = fields.text(), fields.text()
+        self.public_key, heirs = fields.take("32sB")
+        require(heirs <= 1, "a former slot has several heirs")
+        self.heir, self.private_key = fields.take("32s40s") if heirs else (None, None)
+
+
 class Record:
     """A volume record whose signatures hold. `signed_size` is where its signature starts."""
 
@@ -109,7 +124,7 @@ class Record:
             label = b"rtnfs admin successor\0"
             self._verify(signature, label + self.volume_id + position.to_bytes(2) + successor)
             self.admin = successor
-        self.older_keys = [fields.take("40s") for _ in range(self.epoch - 1)]
+        self.past = [PastEpoch(fields) for _ in range(self.epoch - 1)]
         self.slots = [Slot(fields) for _ in range(fields.take("H"))]
         self.signed_size = fields.tell()
         self._verify(fields.take("64s"), stored[: self.signed_size])
@@ -123,11 +138,11 @@ class Record:
 
 @dataclass
 class Keys:
-    """An unlocked volume. `epoch_keys` maps each epoch to its key."""
+    """An unlocked volume. `epoch_keys` is by epoch, and `private_keys` by public key."""
 
     record: Record
     slot: Slot
-    private_key: bytes
+    private_keys: dict
     epoch_keys: dict
     admin_key: Ed25519PrivateKey | None
 
@@ -135,17 +150,17 @@ class Keys:
     def suite(self):
         return self.record.suite
 
-    def _epoch_key(self, epoch):
+    def epoch_key(self, epoch):
         require(epoch in self.epoch_keys, f"the record has no epoch {epoch}")
         return self.epoch_keys[epoch]
 
     def unwrap(self, epoch, wrapped):
         """Give the data key or name key that a header holds."""
-        return aes_key_unwrap(object_kek(self.record.volume_id, self._epoch_key(epoch)), wrapped)
+        return aes_key_unwrap(object_kek(self.record.volume_id, self.epoch_key(epoch)), wrapped)
 
     def open_seal(self, epoch, object_id, era, associated, sealed, purpose="header"):
         """Open a seal whose purpose is "header" or "spill"."""
-        key = seal_key(self.record.volume_id, self._epoch_key(epoch), purpose, object_id, era)
+        key = seal_key(self.record.volume_id, self.epoch_key(epoch), purpose, object_id, era)
         return open_seal(key, associated, sealed)
 
 
@@ -218,17 +233,43 @@ def granted_key(volume_id, slot, private, what):
     return aes_key_unwrap(kek, getattr(slot, f"{what}_key"))
 
 
+def former_key(volume_id, heirs_private, past):
+    kek = derive(volume_id, heirs_private, "rtnfs former key", past.public_key)
+    return aes_key_unwrap(kek, past.private_key)
+
+
+def peer_key(volume_id, private, ends, context, wrapped):
+    """Open a wrap between two public keys, (sender, receiver), with the private key of either."""
+    own = X25519PrivateKey.from_private_bytes(private)
+    other = ends[public_key(own) == ends[0]]
+    shared = own.exchange(X25519PublicKey.from_public_bytes(other))
+    kek = derive(volume_id, shared, "rtnfs peer", b"".join(ends) + sha256(context))
+    return aes_key_unwrap(kek, wrapped)
+
+
+def later_key(volume_id, epoch_key, data_key):
+    return derive(volume_id, epoch_key, "rtnfs later data key", data_key)
+
+
+def sealed_block_key(volume_id, range_key, data_key):
+    return derive(volume_id, range_key, "rtnfs sealed block", data_key)
+
+
 def _open_slot(record, slot, private):
     volume_id = record.volume_id
     epoch_keys = {record.epoch: granted_key(volume_id, slot, private, "epoch")}
     for epoch in range(record.epoch - 1, 0, -1):
-        wrapped = record.older_keys[epoch - 1]
+        wrapped = record.past[epoch - 1].wrapped_key
         epoch_keys[epoch] = older_epoch_key(volume_id, epoch_keys[epoch + 1], wrapped)
     admin = None
     if slot.admin:
         admin = Ed25519PrivateKey.from_private_bytes(granted_key(volume_id, slot, private, "admin"))
         require(public_key(admin) == record.admin, "a slot holds another admin key")
-    return Keys(record, slot, private, epoch_keys, admin)
+    held = {slot.public_key: private}
+    for past in reversed(record.past):
+        if past.heir in held:
+            held[past.public_key] = former_key(volume_id, held[past.heir], past)
+    return Keys(record, slot, held, epoch_keys, admin)
 
 
 def open_record(record, candidates):
@@ -263,7 +304,7 @@ def block_nonce(entry, stored):
 
 def open_block(suite, data_key, index, entry, stored):
     """Decrypt a stored block, given its 32-byte entry. Raises InvalidTag if either is wrong."""
-    if entry[29:] != struct.pack(">BH", 0, 4096):
+    if int.from_bytes(entry[30:]) != 4096:
         raise Newer("a block's codec")
     cipher = AESGCM(cipher_key(suite, data_key))
     associated = index.to_bytes(8) + entry[28:]

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import namedtuple
-from functools import cache
+from functools import cache, cached_property
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -13,7 +13,8 @@ from support.keys import Fields, Newer, require
 BLOCK = 4096
 HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
-TARGET_TAG, XATTR_TAG = 0x8001, 0x8002
+TARGET_TAG, XATTR_TAG, RANGE_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003
+HAS_SEALED_RANGES = 1
 
 DataKey = namedtuple("DataKey", "epoch uses live wrapped")
 
@@ -41,6 +42,46 @@ def extension_list(padded):
     return found
 
 
+def entry_key(entry):
+    """Give the key index, the step and the range key's number that a block's entry names."""
+    return entry[28] % 64, entry[29], entry[28] // 64
+
+
+class RangeKey:
+    """One key of a sealed range. `wraps` is by the receiver's public key."""
+
+    def __init__(self, object_id, value):
+        fields = Fields(value)
+        self.first, self.end, self.number, self.state = fields.take("QQBB")
+        start = fields.tell()
+        self.made_first, self.made_end, self.serial = fields.take("QQQ")
+        self.owner, self.heir = fields.text(), fields.text()
+        self.readers = [fields.text() for _ in range(fields.take("B"))]
+        statement = value[start : fields.tell()]
+        self.context = object_id + bytes([self.number]) + keys.sha256(statement)
+        self.author = fields.take("32s")
+        self.wraps = dict(fields.take("32s40s") for _ in range(fields.take("H")))
+        require(self.made_first <= self.first < self.end <= self.made_end, "a sealed range's ends")
+        require(not fields.read(), "a range key has trailing bytes")
+
+    def unwrap(self, volume_id, private, receiver):
+        ends = self.author, receiver
+        return keys.peer_key(volume_id, private, ends, self.context, self.wraps[receiver])
+
+    def open(self, volume_keys):
+        record, held = volume_keys.record, volume_keys.private_keys
+        receiver = next((each for each in self.wraps if each in held), None)
+        if not receiver:
+            raise keys.Sealed(self.owner)
+        principals = {each.public_key: each.principal for each in record.past + record.slots}
+        require(principals.get(self.author) == self.owner, "a range key is not its owner's")
+        return self.unwrap(record.volume_id, held[receiver], receiver)
+
+
+def range_keys(object_id, extensions):
+    return [RangeKey(object_id, value) for tag, value in extensions if tag == RANGE_TAG]
+
+
 class ClearObject:
     """What needs no key of the object at `path` on the server. Its header is on the file `body`."""
 
@@ -55,7 +96,8 @@ class ClearObject:
 
     def _read_clear(self, fields):
         require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
-        if fields.take("HII") != (1, 0, BLOCK):
+        version, self.features, block_size = fields.take("HII")
+        if (version, block_size) != (1, BLOCK) or self.features & ~HAS_SEALED_RANGES:
             raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
         self.principal = fields.text()
@@ -153,14 +195,32 @@ class StoredObject(ClearObject, Meta):
         return bytes(clear) + nonce + AESGCM(key).encrypt(nonce, self._plain, bytes(clear))
 
     def data_key(self, entry):
-        require(entry[28] in self.data_keys, "a block names no key")
-        key = self.data_keys[entry[28]]
-        return self._unwrap(key.epoch, key.wrapped)
+        """Give the key of a block with this entry, unless that is in a sealed range."""
+        index, step, _ = entry_key(entry)
+        require(index in self.data_keys, "a block names no key")
+        row = self.data_keys[index]
+        key = self._unwrap(row.epoch, row.wrapped)
+        if step:
+            key = keys.later_key(self.volume_id, self.keys.epoch_key(row.epoch + step), key)
+        return key
+
+    @cached_property
+    def range_keys(self):
+        return range_keys(self.id, self.extensions())
+
+    def block_key(self, index, entry):
+        key, number = self.data_key(entry), entry_key(entry)[2]
+        if not number:
+            return key
+        found = [r for r in self.range_keys if r.number == number and r.first <= index < r.end]
+        require(found, "a block names no range key")
+        return keys.sealed_block_key(self.volume_id, found[0].open(self.keys), key)
 
     def open_block(self, index, entry):
+        """Raises keys.Sealed for a block that is sealed to others."""
         stored = self.stored(place(0, index))
         require(len(stored) == BLOCK, f"block {index} is missing")
-        return keys.open_block(self.suite, self.data_key(entry), index, entry, stored)
+        return keys.open_block(self.suite, self.block_key(index, entry), index, entry, stored)
 
     def block(self, index):
         entry = self.entry(index)
@@ -175,7 +235,7 @@ class StoredObject(ClearObject, Meta):
             epoch, era, associated, sealed = self.spill()
             padded = self.keys.open_seal(epoch, self.id, era, associated, sealed, "spill")
         found = extension_list(padded)
-        if any(tag & 0x8000 and tag not in (TARGET_TAG, XATTR_TAG) for tag, _ in found):
+        if any(tag & 0x8000 and tag not in KNOWN_TAGS for tag, _ in found):
             raise Newer("a critical extension")
         return found
 
@@ -229,15 +289,12 @@ def open_root(volume_keys, path):
 def stored_root(volume):
     """Give the root StoredObject of a Volume, as it is on the server's disk now.
 
-    Its passfile is used once. After that, the slot that it opened follows a changed record.
+    It follows a changed record, and keeps the keys that it had if the record no longer opens.
     """
     stored = (volume.stored / "rtnfs.volume").read_bytes()
-    known = getattr(volume, "keys", None)
     try:
-        volume.keys = keys.open_record(keys.Record(stored), [known.private_key] if known else [])
-    except keys.WrongKey:
-        volume.keys = keys.unlock(stored, volume.passfile.read_text().rstrip("\n"))
-    except (*keys.NOT_AUTHENTIC, Newer):
-        if not known:
+        volume.keys = keys.unlock(stored, volume.recovery_key)
+    except (*keys.NOT_AUTHENTIC, keys.WrongKey, Newer):
+        if not hasattr(volume, "keys"):
             raise
     return StoredObject(volume.keys, volume.stored)
