@@ -1,7 +1,173 @@
+/* rtnfs decrypt: plain files from a copy of a stored volume, with no server. */
 #include "cli/command.h"
+#include "cli/keys/pin.h"
+#include "cli/options.h"
+#include "cli/share.h"
+#include "client-module/offline/offline.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "keymgmt/record.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    ESCAPE_GROWTH = 4
+};
+
+static const char *const labels[OFFLINE_FINDINGS] = {
+    [OFFLINE_DAMAGED] = "damaged",   [OFFLINE_OUTDATED] = "outdated",
+    [OFFLINE_NOT_KEPT] = "not kept", [OFFLINE_SEALED] = "sealed",
+    [OFFLINE_UNREADABLE] = "denied", [OFFLINE_NEEDS_ROOT] = "needs root",
+    [OFFLINE_RESCUED] = "rescued",   [OFFLINE_IGNORED] = "ignored",
+};
+
+static void erase_progress(void)
+{
+    if (isatty(STDERR_FILENO))
+        (void)fputs("\r\033[K", stderr);
+}
+
+static void print_totals(FILE *to, const struct offline_totals *totals)
+{
+    (void)fprintf(to, "%" PRIu64 " directories, %" PRIu64 " files, %" PRIu64 " bytes",
+                  totals->directories, totals->files, totals->bytes);
+}
+
+static void show_progress(const struct offline_totals *totals)
+{
+    static int64_t due_ns;
+
+    if (clock_now_ns() < due_ns)
+        return;
+    const bool terminal = isatty(STDERR_FILENO);
+    due_ns = clock_now_ns() + (terminal ? 200 * NS_PER_MS : 5 * NS_PER_S);
+    erase_progress();
+    print_totals(stderr, totals);
+    if (!terminal)
+        (void)fputc('\n', stderr);
+}
+
+static void print_escaped(const char *text)
+{
+    const size_t capacity = ESCAPE_GROWTH * strlen(text) + 1;
+    AUTO_FREE char *escaped = malloc(capacity);
+
+    if (escaped)
+        text_escape(text, escaped, capacity);
+    printf(": %s", escaped ? escaped : "?");
+}
+
+static void show_finding(enum offline_finding finding, const char *path, const char *detail)
+{
+    erase_progress();
+    printf("%s", labels[finding]);
+    print_escaped(path);
+    print_escaped(detail);
+    printf("\n");
+    (void)fflush(stdout);
+}
+
+static int judge(const struct offline_settings *settings, const struct offline_totals *totals,
+                 struct fault *fault)
+{
+    const uint64_t *found = totals->findings;
+
+    if (found[OFFLINE_DAMAGED] || found[OFFLINE_OUTDATED])
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the copy is damaged as listed, and the rest is saved; %s",
+                    !totals->log_would_help
+                        ? "take those paths from a backup, or from a copy of the stopped server"
+                    : settings->log
+                        ? "if its server had crashed, start and stop that, and decrypt again"
+                        : "if its server had crashed, add --log with that server's journal/log");
+    if (found[OFFLINE_NOT_KEPT])
+        return FAIL(fault, FAULT_OTHER,
+                    "the destination refused what is listed as not kept; use another file system, "
+                    "such as XFS");
+    if (found[OFFLINE_UNREADABLE])
+        return FAIL(fault, FAULT_DENIED,
+                    "no damage found, but you may not read all of the copy; have root give it to "
+                    "you with `chown -R`");
+    if (found[OFFLINE_SEALED])
+        return FAIL(fault, FAULT_DENIED,
+                    "no damage found, but the listed ranges are sealed to other people; have their "
+                    "owners decrypt those files");
+    return 0;
+}
+
+static int unlock(struct span record, struct passphrase_source source, struct keyring **out,
+                  struct fault *fault)
+{
+    AUTO_SECRET struct secret *credential = NULL;
+
+    TRY(passphrase_read(source, false, &credential, fault));
+    return keyring_unlock(record, NULL, credential, out, fault);
+}
+
+static int decrypt(const struct offline_settings *settings, struct passphrase_source source,
+                   const char *volume_id, struct fault *fault)
+{
+    AUTO(keyring_free) struct keyring *keyring = NULL;
+    AUTO_FREE uint8_t *record = NULL;
+    char id[2 * VOLUME_ID_BYTES + 1];
+    struct record_summary summary;
+    struct offline_totals totals;
+    size_t size;
+
+    TRY(offline_read_record(settings->stored, &record, &size, fault));
+    TRY(unlock(span_of(record, size), source, &keyring, fault));
+    TRY(record_verify(span_of(record, size), &summary));
+    text_hex(summary.volume_id, VOLUME_ID_BYTES, id);
+    TRY(pin_check(volume_id, &summary, fault));
+    int result = offline_extract(settings, keyring, summary.min_epoch, &totals, fault);
+    erase_progress();
+    TRY(result);
+    printf("Wrote ");
+    print_totals(stdout, &totals);
+    printf(" from volume %s.\n", id);
+    (void)fflush(stdout);
+    return judge(settings, &totals, fault);
+}
 
 int command_decrypt(int argc, char **argv, struct fault *fault)
 {
-    (void)argc;
-    return FAIL(fault, FAULT_USAGE, "%s is not built yet", argv[0]);
+    struct offline_settings settings = {.found = show_finding};
+    struct passphrase_source source = {0};
+    const char *volume_id = NULL;
+    bool progress = false;
+    const struct option_spec specs[] = {
+        CREDENTIAL_OPTIONS(&source),
+        {"volume-id", 0, "ID", "refuse a copy of any other volume", .text = &volume_id},
+        {"path", 0, "PATH", "take only this directory or file of the volume",
+         .text = &settings.subtree},
+        {"log", 0, "FILE", "complete files from the journal/log of a server that crashed",
+         .text = &settings.log},
+        {"strays", 0, NULL, "also rescue objects that an intact directory does not list",
+         .flag = &settings.strays},
+        {"progress", 0, NULL, "show progress even with no terminal", .flag = &progress},
+        {0},
+    };
+    const struct usage usage = {
+        "decrypt", "STORED_DIR DEST",
+        "Turns a copy of a server's export/NAME into plain files in the new or empty folder DEST.",
+        specs,
+        .details = "It needs no server and no root. It lists damage and carries on. A file with "
+                   "bytes\nmissing is saved as NAME.damaged or NAME.partial, with zeros there."};
+    const char *arguments[2];
+
+    TRY(options_parse(&usage, argc, argv, arguments, fault));
+    TRY(passphrase_check_source(source, fault));
+    TRY(pin_parse(volume_id, fault));
+    settings.stored = arguments[0];
+    settings.destination = arguments[1];
+    if (progress || isatty(STDERR_FILENO))
+        settings.progress = show_progress;
+    TRY(share_guard_process(fault));
+    (void)signal(SIGXFSZ, SIG_IGN);
+    umask(077);
+    return decrypt(&settings, source, volume_id, fault);
 }

@@ -14,6 +14,7 @@ import pytest
 
 from support.commands import BUILD, RTNFS, refusal, rtnfs, run
 from support.server import kill_and_wait
+from support.transactions import Writer
 from support.waiting import wait_until
 
 STOPPED = {"nfs": None, "kdc": None, "policy": None}
@@ -102,6 +103,19 @@ def test_first_start_serves_at_once_and_a_restart_waits_for_clients(make_server)
     server.configure(lease=2)
     server.start()
     wait_until(lambda: create_through_nfs(server, "second", code=None).returncode == 0)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_large_writes_pass_the_page_cache_unless_it_is_wanted(make_server, server, cached):
+    if cached:
+        server = make_server(options=())
+        server.configure(page_cache="yes")
+        server.add_user("alice")
+        server.start()
+    with Writer(server) as alice:
+        file = alice.make_file(alice.make_volume(), "a" * 200)
+    resident = int(run("fincore", "--noheadings", "--output=PAGES", file.path).stdout)
+    assert (resident > 0) == cached
 
 
 def test_plain_is_exported_only_on_request(make_server):

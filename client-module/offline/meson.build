@@ -1,1 +1,16 @@
-offline = declare_dependency()
+offline_needs = [log_format, volume]
+offline = declare_dependency(
+  link_with: static_library(
+    'offline',
+    'attributes.c',
+    'blocks.c',
+    'copy.c',
+    'entries.c',
+    'extract.c',
+    'leaf.c',
+    'logged.c',
+    'report.c',
+    dependencies: offline_needs,
+  ),
+  dependencies: offline_needs,
+)

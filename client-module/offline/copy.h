@@ -1,0 +1,42 @@
+/* Opening the objects in a copy of a stored volume, where anything may have been planted. */
+#pragma once
+
+#include "client-module/offline/logged.h"
+#include "client-module/volume/cache.h"
+#include "client-module/volume/version.h"
+
+struct copy {
+    const struct keyring *keyring;
+    struct logged log;
+    bool use_log; /* or else it only shows what is out of date */
+};
+
+struct stored {
+    int directory; /* if it is stored as one, whatever state its body is in; or -1 */
+    int body;
+    struct version *version;
+    const struct logged_write *writes; /* where else its pages and blocks may be */
+    struct page *spill;
+    struct span extensions; /* from stored_load_extensions */
+};
+
+#define STORED_CLOSED                                                                              \
+    {                                                                                              \
+        .directory = -1, .body = -1                                                                \
+    }
+
+/* Opens nothing but a regular file: -EMEDIUMTYPE. Returns the descriptor. */
+MUST_CHECK int copy_open_file(int directory, const char *name);
+
+/* Authenticates the header. Needs stored_close even after a failure. */
+MUST_CHECK int stored_open(const struct copy *copy, int parent, const char *name,
+                           struct stored *out);
+void stored_close(struct stored *stored);
+MUST_CHECK int stored_load_extensions(const struct copy *copy, struct stored *stored);
+/* Reads from the body. What is missing or unreadable comes as zeros, and so fails its check. */
+void stored_read(const struct stored *stored, struct place place, size_t size, uint8_t *out);
+
+/* Whether a name in the copy has the form of a stored name. */
+bool is_stored_name(const char *name);
+/* Whether an error lies with this process, and says nothing about the copy. */
+bool is_own_failure(int result);

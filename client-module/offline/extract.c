@@ -1,0 +1,432 @@
+/* Walks the copy and the destination together, with a stack of its own, to any depth. */
+#include "client-module/offline/offline.h"
+
+#include "client-module/offline/attributes.h"
+#include "client-module/offline/leaf.h"
+#include "common/descent.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/xattr.h>
+#include <utlist.h>
+
+#define WORKSHOP_PREFIX "rtnfs-unfinished-"
+#define RESCUED_PREFIX "lost+found."
+/* Where `rtnfs verify --repair` keeps damaged originals, in the root. */
+#define QUARANTINE_NAME "00000000000000000000000000000000"
+
+struct level {
+    struct stored stored; /* with no descriptors; and no version if its header is unusable */
+    struct entries entries;
+    struct entry *entry; /* the last that was begun */
+    bool entries_done;
+    struct dir_names names; /* what the copy has here, read once the entries are done */
+    bool damaged;           /* so whatever else is here may be all that is left of a child */
+    struct level *next;     /* its parent */
+};
+
+struct extraction {
+    struct copy copy;
+    struct report report;
+    uint32_t min_epoch;
+    struct descent from, to;
+    struct level *levels;
+    int workshop;
+    char workshop_name[sizeof WORKSHOP_PREFIX + 16];
+};
+
+/* An object, as far as it could be opened. */
+struct found {
+    struct stored stored;
+    bool damaged;
+};
+
+static void found_close(struct found *found)
+{
+    stored_close(&found->stored);
+}
+
+static void drop_level(struct extraction *work)
+{
+    struct level *level = work->levels;
+
+    work->levels = level->next;
+    stored_close(&level->stored);
+    entries_clear(&level->entries);
+    dir_names_clear(&level->names);
+    free(level);
+}
+
+static void extraction_close(struct extraction *work)
+{
+    while (work->levels)
+        drop_level(work);
+    descent_close(&work->from);
+    descent_close(&work->to);
+    close_scoped(&work->workshop);
+    logged_clear(&work->copy.log);
+    free(work->report.path);
+}
+
+/* Leaves only what can lead to its children. */
+static void disown(struct found *found)
+{
+    if (found->stored.version)
+        version_release(TAKE(found->stored.version));
+    found->damaged = true;
+}
+
+static void note_log(struct extraction *work, const uint8_t *id)
+{
+    work->report.totals->log_would_help |= logged_find(&work->copy.log, id) != NULL;
+}
+
+/* Reports all that is amiss with an authentic header. */
+static int examine(struct extraction *work, struct found *found)
+{
+    const struct version *version = found->stored.version;
+    const struct logged_object *logged = logged_find(&work->copy.log, version->object_id);
+
+    if (logged && logged->generation > version->generation) {
+        report_finding(&work->report, OFFLINE_OUTDATED, "the server's log has a later state");
+        note_log(work, version->object_id);
+    }
+    if (version->epoch < work->min_epoch) {
+        report_finding(
+            &work->report, OFFLINE_DAMAGED,
+            "it is sealed under a retired key epoch, so a former member may have made it");
+        found->damaged = true;
+    }
+    int result = stored_load_extensions(&work->copy, &found->stored);
+    if (result == 0)
+        return 0;
+    found->damaged = true;
+    return report_bad_source(&work->report, result, "its list of xattrs and link target");
+}
+
+/* Reports a failure, after which there is no version. */
+static int open_entry(struct extraction *work, int parent, struct entry *entry, struct found *out)
+{
+    int result = stored_open(&work->copy, parent, entry->stored, &out->stored);
+    const struct version *version = out->stored.version;
+
+    if (result < 0) {
+        TRY(report_bad_source(&work->report, result, "its header"));
+    } else if (memcmp(version->object_id, entry->id, OBJECT_ID_BYTES) != 0 ||
+               (version->meta.stat.st_mode & S_IFMT) != entry->type) {
+        report_finding(&work->report, OFFLINE_DAMAGED, "another object is stored in its place");
+    } else {
+        return 0;
+    }
+    /* Nothing may appear under this name that the name did not lead to. */
+    entry->usurped = result == 0 || !S_ISDIR(entry->type);
+    disown(out);
+    return 0;
+}
+
+/* Goes into a directory of the copy and reads its entries. Takes over what was found. */
+static int push_level(struct extraction *work, struct found *found)
+{
+    struct level *level = calloc(1, sizeof *level);
+
+    if (!level)
+        return -ENOMEM;
+    level->stored = found->stored;
+    found->stored = (struct stored)STORED_CLOSED;
+    LL_PREPEND(work->levels, level);
+    AUTO_CLOSE int directory = level->stored.directory;
+    AUTO_CLOSE int body = level->stored.body;
+    int result = descent_enter(&work->from, directory);
+    if (result == 0 && level->stored.version)
+        result = entries_read(&work->copy, &level->stored, &level->entries);
+    level->stored.directory = level->stored.body = -1;
+    level->damaged = !level->stored.version || level->entries.incomplete;
+    return result;
+}
+
+static void report_entries(struct extraction *work)
+{
+    if (!work->levels->entries.incomplete)
+        return;
+    report_finding(&work->report, OFFLINE_DAMAGED, "some of the names in it are lost");
+    note_log(work, work->levels->stored.version->object_id);
+}
+
+static int begin_directory(struct extraction *work, struct found *found, const char *name)
+{
+    const int parent = descent_fd(&work->to);
+
+    if (mkdirat(parent, name, 0700))
+        return report_not_kept(&work->report, -errno, "the directory and all in it");
+    AUTO_CLOSE int made = directory_open_at(parent, name);
+    TRY(made);
+    TRY(descent_enter(&work->to, made));
+    TRY(push_level(work, found));
+    report_entries(work);
+    return 0;
+}
+
+/* Writes a leaf, or begins a directory. */
+static int extract_found(struct extraction *work, struct found *found, const char *name)
+{
+    const int directory = found->stored.directory;
+
+    if (found->stored.version)
+        TRY(examine(work, found));
+    if (directory >= 0 && faccessat(directory, ".", X_OK, AT_EACCESS) == 0)
+        return begin_directory(work, found, name);
+    if (!found->stored.version)
+        return 0;
+    return leaf_extract(&(struct leaf){&work->copy, &work->report, work->workshop, &found->stored,
+                                       found->damaged, descent_fd(&work->to), name,
+                                       &work->levels->entries});
+}
+
+static int extract_entry(struct extraction *work, struct entry *entry)
+{
+    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    const uint64_t *damaged = &work->report.totals->findings[OFFLINE_DAMAGED];
+    const uint64_t before = *damaged;
+
+    TRY(report_enter(&work->report, entry->name));
+    TRY(open_entry(work, descent_fd(&work->from), entry, &found));
+    work->levels->damaged |= *damaged > before;
+    if (!entry->usurped)
+        TRY(extract_found(work, &found, entry->name));
+    if (*damaged > before)
+        note_log(work, entry->id);
+    return 0;
+}
+
+/* Something in the copy that no entry accounts for. */
+static int extract_stray(struct extraction *work, const char *stored_name)
+{
+    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    const bool wanted = work->levels->damaged || work->report.settings->strays;
+    char stem[sizeof RESCUED_PREFIX + NAME_MAX];
+    char name[256];
+
+    if (!wanted || !is_stored_name(stored_name)) {
+        report_finding(&work->report, OFFLINE_IGNORED, "the copy also has %s there", stored_name);
+        return 0;
+    }
+    TRY(text_format(stem, sizeof stem, RESCUED_PREFIX "%s", stored_name));
+    entries_spare_name(&work->levels->entries, descent_fd(&work->to), stem, "", name);
+    TRY(report_enter(&work->report, name));
+    int result = stored_open(&work->copy, descent_fd(&work->from), stored_name, &found.stored);
+    if (result == 0) {
+        report_finding(&work->report, OFFLINE_RESCUED, "its name is unknown");
+    } else {
+        /* If an entry led here, that has been reported. */
+        if (is_own_failure(result) || !entries_by_stored(&work->levels->entries, stored_name))
+            TRY(report_bad_source(&work->report, result, "its header"));
+        disown(&found);
+    }
+    return extract_found(work, &found, name);
+}
+
+static const char *next_stray(struct level *level)
+{
+    for (const char *name; (name = dir_names_next(&level->names));) {
+        const struct entry *entry = entries_by_stored(&level->entries, name);
+
+        if (entry ? entry->usurped
+                  : strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) != 0 &&
+                        strcmp(name, QUARANTINE_NAME) != 0)
+            return name;
+    }
+    return NULL;
+}
+
+static int remove_workshop(struct extraction *work)
+{
+    SCOPED(dir_names_clear) struct dir_names names = {0};
+
+    TRY(dir_names_read(work->workshop, &names));
+    for (const char *name; (name = dir_names_next(&names));)
+        if (unlinkat(work->workshop, name, 0))
+            return -errno;
+    return unlinkat(descent_fd(&work->to), work->workshop_name, AT_REMOVEDIR) ? -errno : 0;
+}
+
+/* Its attributes come last, since they may shut us out and adding a child changes its times. */
+static int end_directory(struct extraction *work)
+{
+    AUTO_CLOSE int made = directory_open_at(descent_fd(&work->to), ".");
+
+    TRY(made);
+    if (work->to.depth == 1)
+        TRY(remove_workshop(work));
+    TRY(descent_leave(&work->to));
+    TRY(descent_leave(&work->from));
+    if (work->levels->stored.version)
+        TRY(attributes_restore(&work->report, (struct target){.fd = made}, &work->levels->stored));
+    work->report.totals->directories++;
+    drop_level(work);
+    return 0;
+}
+
+static int step(struct extraction *work)
+{
+    struct level *level = work->levels;
+
+    if (!level->entries_done) {
+        level->entry = entries_next(&level->entries, level->entry);
+        if (level->entry)
+            return extract_entry(work, level->entry);
+        level->entries_done = true;
+        int result = dir_names_read(descent_fd(&work->from), &level->names);
+        if (result < 0)
+            TRY(report_bad_source(&work->report, result, "its stored directory"));
+    }
+    const char *stray = next_stray(level);
+    return stray ? extract_stray(work, stray) : end_directory(work);
+}
+
+static int walk(struct extraction *work)
+{
+    while (work->to.depth) {
+        const size_t depth = work->to.depth;
+        const size_t length = work->report.length;
+
+        TRY(step(work));
+        if (work->to.depth < depth || (work->to.depth == depth && work->report.length > length))
+            report_leave(&work->report);
+        report_progress(&work->report);
+    }
+    return 0;
+}
+
+static int read_log(struct extraction *work, int root, struct fault *fault)
+{
+    const char *path = work->report.settings->log;
+    const struct volume_facts facts = keyring_facts(work->copy.keyring);
+    AUTO_CLOSE int fd =
+        path ? copy_open_file(AT_FDCWD, path) : copy_open_file(root, "../../journal/log");
+    int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
+
+    work->copy.use_log = path != NULL;
+    if (result == 0 || !path)
+        return 0;
+    return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
+                result == -EBADMSG || result == -EMEDIUMTYPE ? "it is damaged, or no log"
+                : result == -EPROTONOSUPPORT                 ? "it is from a later version of rtnfs"
+                                                             : strerror(-result));
+}
+
+static int open_root(struct extraction *work, struct found *out, struct fault *fault)
+{
+    const char *path = work->report.settings->stored;
+    AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct entry entry = {".", .type = S_IFDIR};
+
+    if (root < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
+    TRY(read_log(work, root, fault));
+    memcpy(entry.id, keyring_facts(work->copy.keyring).root_id, OBJECT_ID_BYTES);
+    return open_entry(work, root, &entry, out);
+}
+
+/* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
+static int find_subtree(struct extraction *work, struct found *found, struct entry **leaf,
+                        struct fault *fault)
+{
+    const char *subtree = work->report.settings->subtree;
+    AUTO_FREE char *path = strdup(subtree ? subtree : "");
+
+    if (!path)
+        return -ENOMEM;
+    for (char *rest = path, *name; (name = strsep(&rest, "/"));) {
+        if (!*name || strcmp(name, ".") == 0)
+            continue;
+        struct entry *entry = NULL;
+        if (!*leaf) {
+            TRY(push_level(work, found));
+            entry = entries_by_name(&work->levels->entries, name);
+        }
+        if (!entry && !*leaf && work->levels->damaged)
+            return FAIL(fault, FAULT_INTEGRITY,
+                        "%.400s is damaged, and '%s' cannot be found in it; decrypt that directory",
+                        report_path(&work->report), name);
+        if (!entry)
+            return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
+        if (!S_ISDIR(entry->type)) {
+            *leaf = entry;
+            continue;
+        }
+        TRY(report_enter(&work->report, name));
+        TRY(open_entry(work, descent_fd(&work->from), entry, found));
+        if (found->stored.directory < 0 || entry->usurped)
+            return FAIL(fault,
+                        work->report.totals->findings[OFFLINE_DAMAGED] ? FAULT_INTEGRITY
+                                                                       : FAULT_DENIED,
+                        "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
+    }
+    return 0;
+}
+
+static int open_destination(struct extraction *work, struct fault *fault)
+{
+    const char *path = work->report.settings->destination;
+    AUTO_CLOSE int fd = directory_claim(path);
+    uint64_t random;
+
+    if (fd < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot decrypt into %.400s: %s; name a new or empty folder", path,
+                    strerror(-fd));
+    /* Or else everything would inherit them. */
+    fremovexattr(fd, "system.posix_acl_default");
+    fremovexattr(fd, "system.posix_acl_access");
+    TRY(random_fill(&random, sizeof random));
+    text_hex(&random, sizeof random, stpcpy(work->workshop_name, WORKSHOP_PREFIX));
+    if (mkdirat(fd, work->workshop_name, 0700))
+        return -errno;
+    work->workshop = directory_open_at(fd, work->workshop_name);
+    TRY(work->workshop);
+    return descent_enter(&work->to, fd);
+}
+
+static int extract_all(struct extraction *work, struct fault *fault)
+{
+    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    struct entry *leaf = NULL;
+
+    TRY(open_root(work, &found, fault));
+    TRY(find_subtree(work, &found, &leaf, fault));
+    TRY(open_destination(work, fault));
+    if (leaf) {
+        TRY(extract_entry(work, leaf));
+        TRY(remove_workshop(work));
+    } else {
+        if (found.stored.version)
+            TRY(examine(work, &found));
+        TRY(push_level(work, &found));
+        report_entries(work);
+        TRY(walk(work));
+    }
+    return syncfs(work->workshop) ? -errno : 0;
+}
+
+int offline_extract(const struct offline_settings *settings, const struct keyring *keyring,
+                    uint32_t min_epoch, struct offline_totals *totals, struct fault *fault)
+{
+    SCOPED(extraction_close)
+    struct extraction work = {
+        .copy.keyring = keyring,
+        .report = {settings, totals},
+        .min_epoch = min_epoch,
+        .workshop = -1,
+    };
+
+    *totals = (struct offline_totals){0};
+    int result = extract_all(&work, fault);
+    if (result < 0 && result != -ECANCELED)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "stopped at %.400s: %s; %.400s is incomplete, so mend that and use a new folder",
+            report_path(&work.report), strerror(-result), settings->destination);
+    return result;
+}

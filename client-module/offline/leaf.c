@@ -1,0 +1,158 @@
+#include "client-module/offline/leaf.h"
+
+#include "client-module/offline/attributes.h"
+#include "client-module/offline/blocks.h"
+#include "client-module/volume/extensions.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#define UNFINISHED "unfinished"
+
+struct making {
+    struct block_sink sink;
+    const struct leaf *leaf;
+    const struct stat *stat;
+    int fd;
+    bool made;
+    bool damaged;
+    bool partial; /* nothing is wrong with it, but something is missing */
+};
+
+static int write_blocks(struct block_sink *sink, uint64_t first, struct span plain)
+{
+    struct making *making = (struct making *)sink;
+    const uint64_t offset = first * BLOCK_BYTES;
+
+    plain.size = MIN(plain.size, making->stat->st_size - offset);
+    if (lseek(making->fd, (off_t)offset, SEEK_SET) < 0)
+        return errno == EINVAL ? -EFBIG : -errno;
+    TRY(fd_write_all(making->fd, plain));
+    making->leaf->report->totals->bytes += plain.size;
+    report_progress(making->leaf->report);
+    return 0;
+}
+
+static void list_missed(struct block_sink *sink, uint64_t first, uint64_t end, int why)
+{
+    struct making *making = (struct making *)sink;
+    const uint64_t last = MIN(end * BLOCK_BYTES, (uint64_t)making->stat->st_size) - 1;
+    const bool sealed = why == -EKEYREJECTED;
+
+    making->partial |= sealed;
+    making->damaged |= !sealed;
+    report_finding(making->leaf->report, sealed ? OFFLINE_SEALED : OFFLINE_DAMAGED,
+                   "bytes %" PRIu64 "-%" PRIu64 " %s", first * BLOCK_BYTES, last,
+                   sealed                    ? "are sealed to other people"
+                   : why == -EPROTONOSUPPORT ? "have a newer format than this rtnfs can read"
+                                             : "are lost");
+}
+
+static int make_file(struct making *making)
+{
+    const struct leaf *leaf = making->leaf;
+
+    making->fd = openat(leaf->workshop, UNFINISHED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (making->fd < 0)
+        return -errno;
+    making->made = true;
+    int result = blocks_read(leaf->copy, leaf->stored, &making->sink);
+    if (result == 0 && ftruncate(making->fd, making->stat->st_size))
+        result = -errno;
+    making->partial |= result < 0;
+    return report_not_kept(leaf->report, result, "its end");
+}
+
+static int make_link(struct making *making)
+{
+    const struct leaf *leaf = making->leaf;
+    char text[LINK_TARGET_BYTES_MAX + 1];
+    struct span target;
+
+    if (extensions_target(leaf->stored->extensions, &target) < 0)
+        return leaf->damaged ? 0 : report_bad_source(leaf->report, -ENODATA, "its target");
+    TRY(text_format(text, sizeof text, "%.*s", (int)target.size, target.data));
+    making->made = symlinkat(text, leaf->workshop, UNFINISHED) == 0;
+    return making->made ? 0 : report_not_kept(leaf->report, -errno, "the symbolic link");
+}
+
+static int make_special(struct making *making)
+{
+    const struct leaf *leaf = making->leaf;
+    const struct stat *stat = making->stat;
+
+    making->made =
+        mknodat(leaf->workshop, UNFINISHED, (stat->st_mode & S_IFMT) | 0600, stat->st_rdev) == 0;
+    if (making->made)
+        return 0;
+    if (errno != EPERM || geteuid() == 0 || !(S_ISCHR(stat->st_mode) || S_ISBLK(stat->st_mode)))
+        return report_not_kept(leaf->report, -errno, "the special file");
+    report_finding(leaf->report, OFFLINE_NEEDS_ROOT, "the device file");
+    return 0;
+}
+
+/* Never replaces anything. */
+static int give_name(const struct leaf *leaf, const char *name)
+{
+    if (renameat2(leaf->workshop, UNFINISHED, leaf->directory, name, RENAME_NOREPLACE) == 0)
+        return 0;
+    if (errno != EINVAL) /* as from NFS, which lacks the flag */
+        return -errno;
+    if (linkat(leaf->workshop, UNFINISHED, leaf->directory, name, 0))
+        return -errno;
+    return unlinkat(leaf->workshop, UNFINISHED, 0) ? -errno : 0;
+}
+
+static int finish(const struct making *making, const char *shared_name)
+{
+    const struct leaf *leaf = making->leaf;
+    const bool whole = !making->damaged && !making->partial;
+    char spare[256];
+
+    TRY(attributes_restore(leaf->report, (struct target){making->fd, leaf->workshop, UNFINISHED},
+                           leaf->stored));
+    if (!whole)
+        entries_spare_name(leaf->siblings, leaf->directory, leaf->name,
+                           making->damaged ? ".damaged" : ".partial", spare);
+    else if (making->stat->st_nlink > 1 &&
+             linkat(leaf->workshop, UNFINISHED, leaf->workshop, shared_name, 0) && errno != EEXIST)
+        TRY(report_not_kept(leaf->report, -errno, "the hard link"));
+    int result = give_name(leaf, whole ? leaf->name : spare);
+    if (result < 0) {
+        unlinkat(leaf->workshop, UNFINISHED, 0);
+        return report_not_kept(leaf->report, result, "its name");
+    }
+    leaf->report->totals->files++;
+    return 0;
+}
+
+int leaf_extract(const struct leaf *leaf)
+{
+    const struct version *version = leaf->stored->version;
+    const mode_t mode = version->meta.stat.st_mode;
+    struct making making = {
+        {write_blocks, list_missed}, leaf, &version->meta.stat, -1, .damaged = leaf->damaged};
+    char shared_name[2 * DIGEST_BYTES + 1];
+
+    /* By the header and not the id, so that two states of one file are never taken for one. */
+    text_hex(version->digest, DIGEST_BYTES, shared_name);
+    if (making.stat->st_nlink > 1 && !leaf->damaged) {
+        if (linkat(leaf->workshop, shared_name, leaf->directory, leaf->name, 0) == 0) {
+            leaf->report->totals->files++;
+            return 0;
+        }
+        if (errno != ENOENT)
+            TRY(report_not_kept(leaf->report, -errno, "the hard link"));
+    }
+    int result = S_ISREG(mode)   ? make_file(&making)
+                 : S_ISLNK(mode) ? make_link(&making)
+                                 : make_special(&making);
+    if (result == 0 && making.made)
+        result = finish(&making, shared_name);
+    /* A network file system may report a failed write only now. */
+    return making.fd >= 0 && close(making.fd) && result == 0 ? -errno : result;
+}

@@ -1,0 +1,188 @@
+"""rtnfs decrypt and the second reader, on copies of a volume that are whole."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.commands import RTNFS, refusal, rtnfs, run
+from support.copies import bottom, decrypt, second_reader
+from support.mount import Mount, Volume
+from support.trees import acl_with_reader, differences, random_tree, snapshot
+
+MIB = 1 << 20
+ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
+
+
+def fill(root, count):
+    for name in ("tree", "root only", "many"):
+        (root / name).mkdir()
+    random_tree(root / "tree", 7, count)
+    with (root / "tree/sparse").open("wb") as file:
+        file.write(os.urandom(MIB + 5))
+        file.seek(9 * MIB)
+        file.write(b"far")
+    os.setxattr(root / "tree/sparse", "user.read-only", b"after the ACL")
+    os.setxattr(root / "tree/sparse", ACCESS_ACL, acl_with_reader(1234, owner_bits=4))
+    os.utime(root / "tree/sparse", ns=(1_234_567_891, 9_876_543_219))
+    os.setxattr(root / "tree", DEFAULT_ACL, acl_with_reader(1234, owner_bits=7))
+    os.mknod(root / "root only/device", stat.S_IFCHR | 0o600, os.makedev(240, 70000))
+    (root / "root only/program").touch()
+    os.chown(root / "root only/program", 1000, 50)
+    (root / "root only/program").chmod(0o6755)
+    for number in range(35):  # several buckets
+        (root / "many" / f"{number:0250}").touch()
+    root.chmod(0o751)
+
+
+@pytest.fixture(scope="module")
+def sample(session_server, scratch_root, long):
+    """A Volume, with the snapshot that a mount `showed` and a `copy` of what is stored."""
+    folder = Path(tempfile.mkdtemp(prefix="sample", dir=scratch_root))
+    volume = Volume(session_server, folder, "alice", ())
+    mount = Mount(folder, volume.share, volume.quick_access())
+    mount.start()
+    try:
+        fill(mount.path, 2000 if long else 64)
+        mount.remount()
+        volume.showed, volume.top = snapshot(mount), mount.path.stat()
+    finally:
+        mount.close()
+    volume.copy = folder / "copy"
+    run("cp", "-a", volume.stored, volume.copy)
+    return volume
+
+
+def below(found, top):
+    """Give the part of a snapshot that lies under one of the root's directories."""
+    return {
+        path[len(top) :]: facts | {"same as": facts["same as"][len(top) :]}
+        for path, facts in found.items()
+        if path.startswith(top + b"/")
+    }
+
+
+@pytest.mark.parametrize("key", ["passfile", "recovery_file"])
+@pytest.mark.parametrize("reader", ["rtnfs", "python"])
+def test_a_random_tree_is_reproduced_exactly(sample, scratch, reader, key):
+    out = scratch / "out"
+    if reader == "rtnfs":
+        assert decrypt(sample.copy, out, getattr(sample, key)) == []
+    else:
+        second_reader(sample.copy, out, "--passfile", getattr(sample, key))
+    sparse, top = (out / "tree/sparse").stat(), out.stat()
+    assert sparse.st_atime_ns == 1_234_567_891
+    assert sparse.st_blocks * 512 < 2 * MIB
+    assert (top.st_mode, top.st_mtime_ns) == (sample.top.st_mode, sample.top.st_mtime_ns)
+    assert not differences(snapshot(out), sample.showed)
+
+
+def test_an_ordinary_user_gets_all_that_needs_no_root(sample, make_account):
+    account = make_account()
+    run("cp", "-a", sample.copy, account.home / "copy")
+    command = [account.rtnfs, "decrypt", "copy", "--passfile"]
+    command.append(account.own_copy(sample.recovery_file))
+    assert "may not read copy" in account.run(*command, "first", code=7).stderr
+    run("chown", account.uid, account.home / "copy", account.home / "copy/rtnfs.dir")
+    result = account.run(*command, "first", code=7)
+    assert "denied: /tree/" in result.stdout
+    assert "chown -R" in result.stderr
+
+    run("chown", "-R", account.uid, account.home / "copy")
+    assert sorted(account.run(*command, "out").stdout.splitlines()[:-1]) == [
+        "needs root: /root only/device: the device file",
+        "needs root: /root only/program: its set-id bits",
+    ]
+    expected = {
+        path: facts | {"owner": (account.uid, account.gid)} for path, facts in sample.showed.items()
+    }
+    del expected[b"/root only/device"]
+    expected[b"/root only/program"]["mode"] = "0o100755"
+    assert not differences(snapshot(account.home / "out"), expected)
+
+
+def test_one_subtree_or_one_file(sample, scratch):
+    key = sample.recovery_file
+    (scratch / "tree").mkdir()
+    os.setxattr(scratch / "tree", DEFAULT_ACL, acl_with_reader(99, owner_bits=7))
+    decrypt(sample.copy, scratch / "tree", key, "--path", "./tree/")
+    assert not differences(snapshot(scratch / "tree"), below(sample.showed, b"/tree"))
+    decrypt(sample.copy, scratch / "file", key, "--path", "/tree/sparse")
+    assert snapshot(scratch / "file") == {b"/sparse": below(sample.showed, b"/tree")[b"/sparse"]}
+    for path in ("absent", "tree/sparse/more", "../tree"):
+        arguments = [sample.copy, scratch / "none", "--passfile", key, "--path", path]
+        assert f"has no {path}" in refusal("decrypt", *arguments)
+    assert not (scratch / "none").exists()
+
+
+def test_progress_is_shown(sample, scratch):
+    arguments = [sample.copy, scratch / "out", "--passfile", sample.recovery_file, "--progress"]
+    assert "directories" in rtnfs("decrypt", *arguments, "--path", "root only").stderr
+
+
+def test_refusals_write_nothing(sample, scratch):
+    def refused(stored, *options, out=scratch / "out", key=sample.recovery_file, code=1):
+        before = snapshot(scratch)
+        line = refusal("decrypt", stored, out, "--passfile", key, *options, code=code)
+        assert snapshot(scratch) == before
+        return line
+
+    (scratch / "full").mkdir()
+    (scratch / "full/tree").write_text("mine")
+    (scratch / "dangling").symlink_to("elsewhere")
+    for name in ("full", "full/tree", "dangling"):
+        assert "new or empty folder" in refused(sample.copy, out=scratch / name)
+    assert "export/NAME" in refused(sample.copy.parent)
+    assert "--volume-id" in refused(sample.copy, "--volume-id", "00" * 32, code=6)
+    assert "no log" in refused(sample.copy, "--log", sample.passfile)
+    refused(sample.copy, key=scratch / "full/tree", code=3)
+
+    run("cp", "-r", sample.copy, scratch / "bare")
+    line = refused(scratch / "bare")
+    assert all(words in line for words in ("without xattrs", "cp -a", " -X", "--xattrs"))
+
+    run("cp", "-a", sample.copy, scratch / "newer")
+    record = scratch / "newer/rtnfs.volume"
+    record.write_bytes(b"RTNFSVOL\0\2" + record.read_bytes()[10:])
+    assert "version" in refused(scratch / "newer")
+    os.truncate(record, 5 * MIB)
+    assert "no volume record" in refused(scratch / "newer", code=6)
+    record.unlink()
+    os.mkfifo(record)
+    assert "no volume record" in refused(scratch / "newer", code=6)
+
+
+def test_what_the_destination_refuses_is_listed(sample, scratch):
+    arguments = [sample.copy, scratch / "out", "--passfile", sample.recovery_file]
+    result = run("prlimit", f"--fsize={4 * MIB}", RTNFS, "decrypt", *arguments, code=1)
+    assert result.stdout.splitlines()[:-1] == ["not kept: /tree/sparse: its end: File too large"]
+    assert not (scratch / "out/tree/sparse").exists()
+    assert (scratch / "out/tree/sparse.partial").stat().st_size > MIB
+
+
+def test_a_full_destination_has_no_half_file_under_its_name(sample, scratch, cleanup):
+    run("mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs", scratch)
+    cleanup.callback(run, "umount", "--lazy", scratch)
+    arguments = [sample.copy, scratch, "--passfile", sample.recovery_file, "--path", "tree/sparse"]
+    assert "stopped at /tree/sparse: No space" in refusal("decrypt", *arguments)
+    assert [name[:16] for name in os.listdir(scratch)] == ["rtnfs-unfinished"]
+
+
+def test_a_deep_tree_with_few_descriptors_and_a_vast_sparse_file(make_volume, mount, scratch):
+    volume = make_volume("--suite", "aes128")
+    mounted = mount(volume)
+    with (mounted / "vast").open("wb") as file:
+        file.seek(1 << 40)
+        file.write(b"end")
+    with bottom(mounted, make=True) as deep:
+        os.link(mounted / "vast", f"{deep}/again")
+    mounted.unmount()
+    key = ["--passfile", volume.recovery_file]
+    run("prlimit", "--nofile=100", RTNFS, "decrypt", volume.stored, scratch / "rtnfs", *key)
+    second_reader(volume.stored, scratch / "python", *key)
+    for out in (scratch / "rtnfs", scratch / "python"):
+        with bottom(out) as deep, open(f"{deep}/again", "rb") as file:
+            assert (out / "vast").samefile(f"{deep}/again")
+            assert os.pread(file.fileno(), 9, (1 << 40) - 1) == b"\0end"
