@@ -5,8 +5,7 @@
 #include "client-module/ledger/entry.h"
 
 enum {
-    CELL_CHECKSUM_BYTES = 8,
-    CELL_BYTES_MAX = LEDGER_ENTRY_BYTES_MAX + CELL_CHECKSUM_BYTES,
+    CELL_BYTES_MAX = LEDGER_ENTRY_BYTES_MAX + sizeof(uint64_t)
 };
 
 /* A cell starts with the object's id. Returns its size. */

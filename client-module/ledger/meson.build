@@ -10,7 +10,7 @@ ledger = declare_dependency(
     'tables.c',
     'volumes.c',
     'walk.c',
-    dependencies: [format, keymgmt, dependency('sqlite3')],
+    dependencies: [format, keymgmt, dependency('libxxhash'), dependency('sqlite3')],
   ),
   dependencies: [format, keymgmt],
 )
