@@ -94,5 +94,7 @@ def side(rig: Rig, options: Options) -> Result:
             ("delete", own, shutil.rmtree),
         ]
         os.sync()
-        runs.append({name: _step(rig, volumes, state, work, folders) for name, state, work in steps})
+        runs.append(
+            {name: _step(rig, volumes, state, work, folders) for name, state, work in steps}
+        )
     return Result(folders * FOLDER_FILES, runs)

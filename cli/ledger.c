@@ -1,7 +1,382 @@
+/* rtnfs ledger: carries what this machine has seen to another, or gives it up after a restore. */
 #include "cli/command.h"
+#include "cli/mount_options.h"
+#include "cli/options.h"
+#include "cli/share.h"
+#include "cli/survey.h"
+#include "client-module/ledger/export.h"
+#include "common/clock.h"
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    CACHE_BYTES = 64 << 20,
+    ESCAPE_GROWTH = 4,
+};
+
+/* A volume that is opened whatever its ledger says, and that ledger. */
+struct session {
+    struct share share;
+    const char *file; /* NULL for standard input or output */
+    char share_key[PATH_MAX];
+    struct keyring *keyring;
+    uint8_t *record;
+    size_t record_size;
+    struct ledger *ledger;
+    struct store *store;
+
+    /* The objects on which the ledger and the other side disagree. */
+    struct ledger_entry *disputed;
+    size_t disputed_count;
+};
+
+static void session_close(struct session *session)
+{
+    if (session->store)
+        session->store->ops->free(session->store);
+    if (session->ledger)
+        ledger_close(session->ledger);
+    share_clear(&session->share);
+    keyring_free(session->keyring);
+    free(session->record);
+    free(session->disputed);
+}
+
+/* extra is one more option. Without it, the command takes a FILE. */
+static int session_parse(struct session *session, struct usage usage, struct option_spec extra,
+                         int argc, char **argv, struct fault *fault)
+{
+    struct mount_options options = {.nfs = &session->share.nfs, .port_only = true};
+    AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
+    const struct option_spec specs[] = {
+        SHARE_OPTIONS(&session->share),
+        {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
+         .parse = mount_options_parse, .context = &options},
+        extra,
+        {0},
+    };
+    size_t files = 0;
+
+    if (!arguments)
+        return -ENOMEM;
+    usage.options = specs;
+    usage.more = extra.name ? NULL : &files;
+    TRY(options_parse(&usage, argc, argv, arguments, fault));
+    if (files > 1)
+        return FAIL(fault, FAULT_USAGE, "too many arguments; use 'rtnfs %s %s'", usage.command,
+                    usage.arguments);
+    session->share.text = arguments[0];
+    session->file = files && strcmp(arguments[1], "-") != 0 ? arguments[1] : NULL;
+    return share_parse(&session->share, true, fault);
+}
+
+static struct span record_of(const struct session *session)
+{
+    return span_of(session->record, session->record_size);
+}
+
+static int session_open(struct session *session, bool any_volume, struct fault *fault)
+{
+    struct share *share = &session->share;
+    struct volume_facts facts;
+
+    share->no_ledger = true;
+    TRY(share_connect(share, fault));
+    TRY(share_unlock(share, &session->keyring, &session->record, &session->record_size, fault));
+    share_ledger_key(share, session->share_key);
+    facts = keyring_facts(session->keyring);
+    if (!any_volume && !share->volume_id)
+        TRY(ledger_check_share(session->share_key, facts.volume_id, fault));
+    return ledger_open(facts.volume_id, &session->ledger, fault);
+}
+
+static int run_survey(struct session *session, struct survey *survey, struct fault *fault)
+{
+    const struct store_settings settings = {
+        .actimeo_ns = 60 * NS_PER_S, .cache_bytes = CACHE_BYTES, .no_ledger = true};
+    struct share *share = &session->share;
+
+    survey->context = session;
+    TRY(volume_open(share->client, share_volume_name(share), session->keyring, &settings,
+                    &session->store, fault));
+    return survey_volume(session->store, survey, fault);
+}
+
+static int add_dispute(void *context, const struct ledger_entry *entry)
+{
+    struct session *session = context;
+    size_t count = session->disputed_count;
+
+    if ((count & (count - 1)) == 0) {
+        struct ledger_entry *more = reallocarray(session->disputed, 2 * count + 1, sizeof *more);
+
+        if (!more)
+            return -ENOMEM;
+        session->disputed = more;
+    }
+    session->disputed[session->disputed_count++] = *entry;
+    return 0;
+}
+
+static int print_path(const char *title, const char *path)
+{
+    size_t capacity = ESCAPE_GROWTH * strlen(path) + 1;
+    AUTO_FREE char *escaped = malloc(capacity);
+
+    if (!escaped)
+        return -ENOMEM;
+    text_escape(path, escaped, capacity);
+    printf("%s: %s\n", title, escaped);
+    return 0;
+}
+
+/* -EEXIST rather than replace a file that is not an earlier export. */
+static int write_file(const char *path, struct span data)
+{
+    AUTO_CLOSE int file = -1;
+    uint8_t start[sizeof LEDGER_EXPORT_MAGIC - 1];
+    struct stat status;
+
+    if (!path)
+        return fd_write_all(STDOUT_FILENO, data);
+    if (stat(path, &status) < 0)
+        return errno == ENOENT ? file_replace(path, data, 0600) : -errno;
+    file = open(path, (S_ISREG(status.st_mode) ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
+    if (file < 0)
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return fd_write_all(file, data);
+    if (status.st_size && (read(file, start, sizeof start) != sizeof start ||
+                           memcmp(start, LEDGER_EXPORT_MAGIC, sizeof start) != 0))
+        return -EEXIST;
+    AUTO_FREE char *target = realpath(path, NULL);
+
+    return target ? file_replace(target, data, 0600) : -errno;
+}
+
+static int export_command(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "ledger export", "SHARE [FILE]",
+        .summary = "Writes what this machine has seen of the volume to FILE or standard output, "
+                   "authenticated with the volume's key. It holds no names and no data."};
+    SCOPED(session_close) struct session session = {0};
+    AUTO_FREE uint8_t *bytes = NULL;
+    uint64_t count;
+    size_t size;
+    int result;
+
+    TRY(session_parse(&session, usage, (struct option_spec){0}, argc, argv, fault));
+    if (!session.file && isatty(STDOUT_FILENO))
+        return FAIL(fault, FAULT_USAGE, "an exported ledger is not text; give a FILE for it");
+    TRY(session_open(&session, false, fault));
+    TRY(ledger_export(session.ledger, session.keyring, &bytes, &size, &count, fault));
+    result = write_file(session.file, span_of(bytes, size));
+    if (result == -EEXIST)
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' exists and is not an exported ledger; choose another name",
+                    session.file);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; choose another place",
+                    session.file ? session.file : "-", strerror(-result));
+    (void)fprintf(session.file ? stdout : stderr, "Objects exported: %" PRIu64 "\n", count);
+    return 0;
+}
+
+static int read_file(const char *path, uint8_t **bytes, size_t *size)
+{
+    AUTO_CLOSE int file = path ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+
+    return file < 0 ? -errno : ledger_export_read(file, bytes, size);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    return memcmp(((const struct ledger_entry *)left)->id, ((const struct ledger_entry *)right)->id,
+                  OBJECT_ID_BYTES);
+}
+
+/* A generation of zero marks one that has been shown. */
+static int show_if_forked(void *context, const char *path, const struct ledger_entry *state)
+{
+    struct session *session = context;
+    struct ledger_entry *fork =
+        bsearch(state, session->disputed, session->disputed_count, sizeof *fork, compare_ids);
+
+    if (!fork)
+        return 0;
+    fork->generation = 0;
+    return print_path("different history", path);
+}
+
+/* A ledger holds no names, so they come from the server, as far as it will give them. */
+static void show_forks(struct session *session)
+{
+    struct survey survey = {.visit = show_if_forked};
+    char id[2 * OBJECT_ID_BYTES + 1];
+    struct fault fault = {0};
+
+    qsort(session->disputed, session->disputed_count, sizeof *session->disputed, compare_ids);
+    if (run_survey(session, &survey, &fault) < 0)
+        log_warning("%s", fault.text);
+    for (size_t i = 0; i < session->disputed_count; i++) {
+        text_hex(session->disputed[i].id, OBJECT_ID_BYTES, id);
+        if (session->disputed[i].generation)
+            printf("different history: object %s, whose name was not found\n", id);
+    }
+}
+
+static int import_command(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "ledger import", "SHARE [FILE]",
+        .summary = "Adds what another machine has seen of the volume, from FILE or standard input, "
+                   "and lists whatever the two were told different histories of."};
+    SCOPED(session_close) struct session session = {0};
+    struct ledger_import import = {.forked = add_dispute, .context = &session};
+    AUTO_FREE uint8_t *bytes = NULL;
+    struct ledger_export export;
+    size_t size = 0;
+    int result;
+
+    TRY(session_parse(&session, usage, (struct option_spec){0}, argc, argv, fault));
+    if (!session.file && isatty(STDIN_FILENO))
+        return FAIL(fault, FAULT_USAGE, "missing argument; give the FILE to import");
+    result = read_file(session.file, &bytes, &size);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot read '%.500s': %s; give an exported ledger",
+                    session.file ? session.file : "-", strerror(-result));
+    TRY(session_open(&session, false, fault));
+    TRY(ledger_export_open(session.keyring, span_of(bytes, size), &export, fault));
+    TRY(ledger_import(session.ledger, &export, &import, fault));
+    printf("Objects in the file: %" PRIu64 ", of which new or newer: %" PRIu64 "\n", export.count,
+           import.newer);
+    if (import.record.order == LEDGER_FORKED)
+        printf("different history: the volume record\n");
+    if (session.disputed_count)
+        show_forks(&session);
+    if (session.disputed_count || import.record.order == LEDGER_FORKED)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the two machines were told different histories, and this one keeps its own; "
+                    "unless the volume was restored from a backup in between, the server is "
+                    "dishonest");
+    return ledger_note_volume(session.share_key, record_of(&session), fault);
+}
+
+static const char *title_of(enum ledger_order order)
+{
+    if (order == LEDGER_FORKED)
+        return "different history";
+    return order == LEDGER_OLDER ? "went back" : NULL;
+}
+
+static int show_if_behind(void *context, const char *path, const struct ledger_entry *state)
+{
+    struct session *session = context;
+    struct ledger_entry held;
+    const char *title;
+
+    TRY(ledger_recall(session->ledger, state->id, &held) < 0 ? -ECANCELED : 0);
+    title = title_of(ledger_entry_compare(&held, state));
+    if (!title)
+        return 0;
+    TRY(print_path(title, path));
+    return add_dispute(session, state);
+}
+
+/* Returns how many of the two differ: the share's volume, and its record. */
+static int show_volume(struct session *session, struct fault *fault)
+{
+    struct volume_facts facts = keyring_facts(session->keyring);
+    struct ledger_record_order record;
+    uint8_t held[VOLUME_ID_BYTES];
+    char ids[2][2 * VOLUME_ID_BYTES + 1];
+    int replaced = ledger_recall_share(session->share_key, held, fault);
+
+    TRY(replaced);
+    replaced = replaced && memcmp(held, facts.volume_id, VOLUME_ID_BYTES) != 0;
+    if (replaced) {
+        text_hex(held, VOLUME_ID_BYTES, ids[0]);
+        text_hex(facts.volume_id, VOLUME_ID_BYTES, ids[1]);
+        printf("another volume: %s, in place of %s\n", ids[1], ids[0]);
+    }
+    TRY(ledger_weigh_record(session->ledger, record_of(session), &record, fault));
+    if (!title_of(record.order))
+        return replaced;
+    printf("%s: the volume record, from number %" PRIu64 " to %" PRIu64
+           "; anyone removed since has a key again, so check 'rtnfs key list'\n",
+           title_of(record.order), record.held_serial, record.serial);
+    return replaced + 1;
+}
+
+static int confirm(struct fault *fault)
+{
+    char line[64];
+    char word[sizeof line] = "";
+
+    (void)fflush(stdout);
+    (void)fputs("Take what the server has now as the truth? [y/N] ", stderr);
+    if (fgets(line, sizeof line, stdin))
+        (void)sscanf(line, "%63s", word);
+    if (!isatty(STDIN_FILENO) || feof(stdin))
+        (void)fputc('\n', stderr);
+    if (strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0)
+        return 0;
+    return FAIL(fault, FAULT_OTHER, "nothing was accepted; answer yes, or give --yes");
+}
+
+static int accept_command(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "ledger accept", "SHARE",
+        .summary = "After a restore from backup: lists what is older than this machine has seen, "
+                   "and asks whether to go on from there. Unmount the volume first."};
+    SCOPED(session_close) struct session session = {0};
+    struct survey survey = {.visit = show_if_behind};
+    bool yes = false;
+    uint64_t unmet;
+    int differences;
+
+    TRY(session_parse(&session, usage,
+                      (struct option_spec){"yes", .flag = &yes, .help = "do not ask"}, argc, argv,
+                      fault));
+    TRY(session_open(&session, true, fault));
+    TRY(ledger_claim(session.ledger, fault));
+    differences = show_volume(&session, fault);
+    TRY(differences);
+    TRY(ledger_walk_begin(session.ledger, fault));
+    TRY(run_survey(&session, &survey, fault));
+    TRY(ledger_walk_unmet(session.ledger, &unmet, fault));
+    if (survey.skipped)
+        printf("paths that are damaged or denied: %" PRIu64 "\n", survey.skipped);
+    if (unmet)
+        printf("objects that were not found, and will be forgotten: %" PRIu64 "\n", unmet);
+    if (!differences && !session.disputed_count && !unmet) {
+        printf("Nothing has gone back.\n");
+        return 0;
+    }
+    if (!yes)
+        TRY(confirm(fault));
+    TRY(ledger_walk_accept(session.ledger, session.disputed, session.disputed_count, fault));
+    TRY(ledger_accept_volume(session.ledger, session.share_key, record_of(&session), fault));
+    printf("Accepted. Do the same on each machine that has used the volume.\n");
+    return 0;
+}
 
 int command_ledger(int argc, char **argv, struct fault *fault)
 {
-    (void)argc;
-    return FAIL(fault, FAULT_USAGE, "%s is not built yet", argv[0]);
+    static const struct command commands[] = {
+        {"export", "write what this machine has seen to a file", export_command},
+        {"import", "add what another machine has seen", import_command},
+        {"accept", "go on from a volume that was restored from a backup", accept_command},
+        {0},
+    };
+
+    return options_dispatch("rtnfs ledger", commands, argc, argv, fault);
 }

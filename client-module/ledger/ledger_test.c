@@ -13,7 +13,8 @@
 enum {
     OWN = 1,
     OTHER = 2,
-    MANY = RECENT_BUCKETS * RECENT_SLOTS + 500, /* more than the recent entries, and than the gone */
+    MANY =
+        RECENT_BUCKETS * RECENT_SLOTS + 500, /* more than the recent entries, and than the gone */
 };
 
 static char home[] = "/tmp/rtnfs-ledger-XXXXXX";

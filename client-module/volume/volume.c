@@ -124,7 +124,8 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
 }
 
 enum {
-    EXPORT_OPS = 2
+    EXPORT_OPS = 2,
+    RECORD_TRIES_MAX = 16,
 };
 
 /* A call whose current file is the export's root. */
@@ -242,19 +243,33 @@ int volume_create(struct nfs_client *client, const char *name, const struct new_
     return explain(call, result, name, fault);
 }
 
+/* The record can be replaced between its LOOKUP and its READ. */
+static int read_record(struct nfs_client *client, const char *name, struct nfs_call **call,
+                       struct span *out)
+{
+    int result = -ESTALE;
+
+    for (unsigned tries = 0; result == -ESTALE && tries < RECORD_TRIES_MAX; tries++) {
+        if (*call)
+            nfs_call_free(*call);
+        *call = call_at_export(client);
+        if (!*call)
+            return -ENOMEM;
+        nfs_lookup(*call, name);
+        nfs_lookup(*call, VOLUME_RECORD_NAME);
+        nfs_read(*call, 0, RECORD_BYTES_MAX + 1, out);
+        result = nfs_call_run(*call);
+    }
+    return result;
+}
+
 int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **record, size_t *size,
                         struct fault *fault)
 {
-    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    AUTO(nfs_call_free) struct nfs_call *call = NULL;
     struct span stored = {0};
-    int result;
+    int result = read_record(client, name, &call, &stored);
 
-    if (call) {
-        nfs_lookup(call, name);
-        nfs_lookup(call, VOLUME_RECORD_NAME);
-        nfs_read(call, 0, RECORD_BYTES_MAX + 1, &stored);
-    }
-    result = run(call);
     if (result == -ENOENT && nfs_call_succeeded(call) == EXPORT_OPS)
         return FAIL(fault, FAULT_OTHER,
                     "the server has no volume %s; check the name, or create it with rtnfs init",
