@@ -244,6 +244,24 @@ static void hold_ending_signals(void)
     pthread_sigmask(SIG_BLOCK, &endings, NULL);
 }
 
+static void on_revoked(void *context)
+{
+    const struct daemon *daemon = context;
+
+    mount_lock_soon(daemon->mount, -EKEYREVOKED);
+}
+
+static int watch_record(struct daemon *daemon, struct fault *fault)
+{
+    int result = record_watch_start(daemon->share->watch,
+                                    (struct record_listener){daemon->store, on_revoked, daemon});
+
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot start a thread: %s; check 'ulimit -a'",
+                    strerror(-result));
+    return 0;
+}
+
 static int start_mount(struct daemon *daemon, struct fault *fault)
 {
     struct mount_settings settings = daemon->options->mount;
@@ -256,6 +274,8 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
     TRY(mount_table_require_free(settings.mount_point, &entry, fault));
     hold_ending_signals();
     TRY(mount_new(daemon->store, &settings, &daemon->mount, fault));
+    if (daemon->keyring)
+        TRY(watch_record(daemon, fault));
     return open_control(daemon, fault);
 }
 
@@ -264,6 +284,7 @@ static void daemon_clear(struct daemon *daemon)
     /* First, so that nothing below waits for ever on a server that is away. */
     if (daemon->share->client)
         nfs_client_set_patient(daemon->share->client, false);
+    record_watch_stop(daemon->share->watch);
     if (daemon->control)
         control_free(daemon->control);
     if (daemon->mount)

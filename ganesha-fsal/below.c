@@ -1,5 +1,9 @@
 #include "ganesha-fsal/below.h"
 
+#include "ganesha-fsal/hook/request.h"
+
+#include <dlfcn.h>
+
 int below_facts(struct handle *handle, struct facts *out)
 {
     SCOPED(fsal_release_attrs) struct fsal_attrlist attrs;
@@ -171,6 +175,28 @@ struct user_cred below_become_server(void)
 void below_restore_caller(const struct user_cred *caller)
 {
     op_ctx->creds = *caller;
+}
+
+/* The module does not load without the hook. */
+static void hold_credentials(bool hold)
+{
+    static const struct hook *_Atomic hook;
+
+    if (!hook)
+        hook = dlsym(RTLD_DEFAULT, HOOK_SYMBOL);
+    hook->hold_credentials(hold);
+}
+
+bool below_begin_run(void)
+{
+    hold_credentials(true);
+    return true;
+}
+
+void below_end_run(const bool *begun)
+{
+    (void)begun;
+    hold_credentials(false);
 }
 
 int below_open(struct handle *handle, struct below_file *out)

@@ -71,6 +71,11 @@ struct below_file {
     struct state_t *state; /* NULL while closed */
 };
 
+/* Makes a run of writes, allocations and punches cheaper. The scope makes no other call below. */
+#define AS_ONE_CALLER SCOPED(below_end_run) __attribute__((unused)) bool run_ = below_begin_run()
+bool below_begin_run(void);
+void below_end_run(const bool *begun);
+
 MUST_CHECK int below_open(struct handle *handle, struct below_file *out);
 void below_close(struct below_file *file);
 MUST_CHECK int below_write(const struct below_file *file, uint64_t offset, struct span data);

@@ -56,6 +56,7 @@ static int claim_space(const struct below_file *file, struct edit edit)
 int edits_prepare(const struct staged *object, const struct below_file *file)
 {
     const uint64_t boundary = edits_boundary(object);
+    AS_ONE_CALLER;
 
     for (unsigned i = 0; i < object->edit_count; i++) {
         TRY(perform(file, edit_clip(object->edits[i], boundary, UINT64_MAX)));
@@ -97,6 +98,7 @@ int edits_overwrite(const struct staged *object, const struct below_file *file)
 {
     const struct edit *end = object->edits + object->edit_count;
     bool punched = false;
+    AS_ONE_CALLER;
 
     for (const struct edit *each = object->edits; each < end; each++) {
         struct edit edit = edit_clip(*each, 0, edits_boundary(object));

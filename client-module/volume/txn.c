@@ -1,5 +1,6 @@
 #include "client-module/volume/txn.h"
 
+#include "client-module/volume/records.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -220,6 +221,17 @@ static int was_applied(const struct edit *edit)
     return -EIO;
 }
 
+/* The ring may have moved on while the edits were being made. */
+static uint32_t oldest_epoch(const struct txn *txn)
+{
+    uint32_t oldest = txn->created.volume ? txn->created.header.epoch : UINT32_MAX;
+
+    for (size_t i = 0; i < txn->count; i++)
+        if (txn->edits[i].volume && txn->edits[i].header.epoch < oldest)
+            oldest = txn->edits[i].header.epoch;
+    return oldest;
+}
+
 /* A refusal over names means that the directory has changed, unless it comes twice for one state.
  */
 static int explain_refusal(struct txn *txn, int result)
@@ -228,6 +240,8 @@ static int explain_refusal(struct txn *txn, int result)
 
     if (result == NFS_CONFLICT)
         return -EAGAIN;
+    if (result == NFS_WRONG_EPOCH)
+        return record_catch_up(txn->turns->object->volume->keyring, oldest_epoch(txn));
     if (!is_about_names(result))
         return fetch_result(result);
     for (size_t i = 0; i < txn->count; i++)

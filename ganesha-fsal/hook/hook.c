@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "ganesha-fsal/hook/access.h"
 #include "ganesha-fsal/hook/compound.h"
+#include "ganesha-fsal/hook/credentials.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/sessions.h"
@@ -17,6 +18,7 @@ EXPORTED const struct hook rtnfs_hook = {
     .opcode = service_opcode,
     .position = service_position,
     .restrict_export = access_restrict_export,
+    .hold_credentials = credentials_hold,
 };
 
 static void log_to_ganesha(enum log_level level, const char *line)

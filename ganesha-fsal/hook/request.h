@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define HOOK_SYMBOL "rtnfs_hook"
@@ -44,4 +45,10 @@ struct hook {
      * only rt-privacy for it. The export must have SecType = krb5p. Thread-safe.
      */
     void (*restrict_export)(uint16_t export_id);
+
+    /*
+     * While this is on, the thread keeps the first ids that the FSAL below takes on. So it must act
+     * for one caller, and only through files that are already open. Calls do not nest.
+     */
+    void (*hold_credentials)(bool hold);
 };

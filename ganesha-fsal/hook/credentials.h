@@ -1,0 +1,6 @@
+#pragma once
+
+#include <stdbool.h>
+
+/* See request.h. */
+void credentials_hold(bool hold);
