@@ -181,6 +181,15 @@ void seed(const struct writer *input)
     REQUIRE(fd >= 0 && fd_write_all(fd, writer_span(input)) == 0);
 }
 
+void seed_kind(uint8_t kind, struct span bytes)
+{
+    struct writer out = scratch_writer(1 + bytes.size);
+
+    writer_u8(&out, kind);
+    writer_copy(&out, bytes.data, bytes.size);
+    seed(&out);
+}
+
 static void check_line(enum log_level level, const char *line)
 {
     (void)level;

@@ -13,6 +13,8 @@ MUST_CHECK int fuzz_one(struct span input);
 
 /* Stops the program unless fuzz_one accepts the input, so that seeds keep up with the formats. */
 void seed(const struct writer *input);
+/* The same for an input that is one byte and then these. */
+void seed_kind(uint8_t kind, struct span bytes);
 
 /* A property that no input may break. */
 #define REQUIRE(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))

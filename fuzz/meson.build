@@ -47,7 +47,7 @@ fuzz_targets = {
   },
   'object': {'parts': ['clear_seals', 'keys'], 'needs': [volume]},
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
-  'profile': {'needs': [profile], 'substitutes': ['file_replace']},
+  'profile': {'needs': [keymgmt, profile], 'substitutes': ['file_replace']},
   'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
   'redo': {
     'needs': [log_format],

@@ -177,15 +177,6 @@ int fuzz_one(struct span input)
     return tries[kind](in.rest);
 }
 
-static void seed_of(enum kind kind, struct span bytes)
-{
-    struct writer out = scratch_writer(SEED_BYTES);
-
-    writer_u8(&out, kind);
-    writer_copy(&out, bytes.data, bytes.size);
-    seed(&out);
-}
-
 static void seed_header(struct header header, mode_t type, uint64_t blocks, struct span list)
 {
     const struct meta meta = {.stat = {.st_mode = type, .st_size = blocks * BLOCK_BYTES},
@@ -195,9 +186,9 @@ static void seed_header(struct header header, mode_t type, uint64_t blocks, stru
 
     header.blocks = blocks;
     REQUIRE(version_seal(fuzz_volume()->keyring, &header, &meta, &version) == 0);
-    seed_of(KIND_HEADER, version->stored);
+    seed_kind(KIND_HEADER, version->stored);
     stage_encode(&stage, &(struct stage){STAGE_SET_MODE, 0644, .header = version->stored});
-    seed_of(KIND_STAGE, writer_span(&stage));
+    seed_kind(KIND_STAGE, writer_span(&stage));
 }
 
 static void seed_buckets(void)
@@ -206,11 +197,11 @@ static void seed_buckets(void)
     struct dir_entry entry = {.type = S_IFDIR, .name = "..a"};
 
     REQUIRE(bucket_insert(block, &entry) == 0);
-    seed_of(KIND_BUCKET, span_of(block, 64));
+    seed_kind(KIND_BUCKET, span_of(block, 64));
     memset(entry.name, 'n', sizeof entry.name - 1);
     while (bucket_insert(block, &entry) == 0)
         entry.position = ~entry.position;
-    seed_of(KIND_BUCKET, span_of(block, sizeof block));
+    seed_kind(KIND_BUCKET, span_of(block, sizeof block));
 }
 
 void fuzz_prepare(void)
@@ -227,6 +218,6 @@ void fuzz_prepare(void)
     seed_header(header, S_IFDIR, 1, span_of_text(""));
     REQUIRE(spill_seal(fuzz_volume()->keyring, &header, list, &spill, &padded) == 0);
     seed_header(header, S_IFREG, 300, span_of_text(""));
-    seed_of(KIND_SPILL, span_of(spill->data, 128));
+    seed_kind(KIND_SPILL, span_of(spill->data, 128));
     seed_buckets();
 }

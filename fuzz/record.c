@@ -48,20 +48,10 @@ int fuzz_one(struct span input)
     return 0;
 }
 
-static void seed_of(struct span record)
-{
-    for (uint8_t recovery = 0; recovery <= 1; recovery++) {
-        struct writer out = scratch_writer(1 + record.size);
-
-        writer_u8(&out, recovery);
-        writer_copy(&out, record.data, record.size);
-        seed(&out);
-    }
-}
-
 void fuzz_prepare(void)
 {
     const struct span first = span_of(fuzz_volume()->record, fuzz_volume()->record_size);
 
-    seed_of(first);
+    seed_kind(false, first);
+    seed_kind(true, first);
 }
