@@ -1,5 +1,8 @@
 #include "fuzz/forge.h"
 
+#include "client-module/volume/ciphers.h"
+#include "client-module/volume/extensions.h"
+#include "client-module/volume/sealed.h"
 #include "format/digest.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
@@ -83,7 +86,26 @@ static void build_level(struct forged *object, struct block_cipher *cipher, unsi
     }
 }
 
-void forge_finish(struct forged *object, struct patch *patches, size_t count)
+static int patch_header(struct forged *object, const struct patch *patch)
+{
+    struct writer clear = scratch_writer(HEADER_BYTES_MAX);
+    struct span sealed;
+
+    if (patch->level == LEVEL_EXTENSIONS) {
+        object->meta.extensions = patch->bytes;
+        object->header.has_sealed_ranges = patch->offset % 2;
+        return 0;
+    }
+    if (patch->level != LEVEL_CLEAR_HEADER) {
+        apply(patch, (uint8_t *)object->header.top, sizeof object->header.top);
+        return 0;
+    }
+    header_encode(&clear, &object->header);
+    apply(patch, clear.data, clear.size);
+    return header_decode(span_of(clear.data, clear.capacity), &object->header, &sealed);
+}
+
+int forge_finish(struct forged *object, struct patch *patches, size_t count)
 {
     const struct keyring *keyring = fuzz_volume()->keyring;
     struct header *header = &object->header;
@@ -91,18 +113,17 @@ void forge_finish(struct forged *object, struct patch *patches, size_t count)
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
     AUTO(version_release) struct version *version = NULL;
 
-    REQUIRE(keyring_block_cipher(keyring, header->epoch, header->keys[0].wrapped, 0, &cipher) == 0);
-    for (struct patch *patch = patches; patch < patches + count; patch++) {
-        patch->level = MIN(patch->level, height + 1);
+    REQUIRE(data_key_cipher(keyring, header->keys, 0, &cipher) == 0);
+    for (struct patch *patch = patches; patch < patches + count; patch++)
         patch->index %= layout_index(patch->level, MAX(header->blocks, 1) - 1) + 1;
-    }
     for (unsigned level = 0; header->blocks && level <= height; level++)
         build_level(object, cipher, level, patches, patches + count);
     for (const struct patch *patch = patches; patch < patches + count; patch++)
         if (patch->level > height && !patch->by_server)
-            apply(patch, (uint8_t *)header->top, sizeof header->top);
-    REQUIRE(version_seal(keyring, header, &object->meta, &version) == 0);
+            TRY(patch_header(object, patch));
+    TRY(version_seal(keyring, header, &object->meta, &version));
     object->stored_header = scratch_copy(version->stored);
+    return 0;
 }
 
 const uint8_t *forged_block(struct forged *object, uint64_t index)
@@ -131,4 +152,41 @@ struct span forged_read(const struct forged *object, uint64_t offset, size_t siz
             memcpy(bytes + (at - offset), item->stored, BLOCK_BYTES);
     }
     return span_of(bytes, size);
+}
+
+struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])
+{
+    const struct keyring *keyring = fuzz_volume()->keyring;
+    AUTO_SECRET struct secret *secret = secret_random(DIGEST_BYTES);
+    struct writer statement = scratch_writer(BLOCK_BYTES);
+    struct writer wraps = scratch_writer(BLOCK_BYTES);
+    struct writer list = scratch_writer(BLOCK_BYTES);
+    struct peer own;
+    struct sealed_key key = {
+        .first = 1,
+        .end = 3,
+        .number = 1,
+        .state = SEALED_CONVERTING,
+        .made_end = BLOCKS_MAX,
+        .serial = 2,
+        .owner = FUZZ_PRINCIPAL,
+        .reader_count = 1,
+        .readers = span_of_text("\3eve"),
+        .author = own.public_key,
+    };
+
+    REQUIRE(keyring_own_peer(keyring, &own) == 0);
+    for (int i = 0; i < 2; i++) {
+        statement.size = wraps.size = 0;
+        sealed_encode_statement(&statement, &key);
+        key.statement = writer_span(&statement);
+        REQUIRE(sealed_wrap(keyring, id, &key, secret, own.public_key, &wraps) == 0);
+        key.wraps = writer_span(&wraps);
+        extensions_put_sealed(&list, &key);
+        /* And the key that it took over from. */
+        key.number++;
+        key.serial--;
+        key.state = SEALED_FORMER;
+    }
+    return writer_span(&list);
 }

@@ -8,7 +8,13 @@ enum {
     ITEMS_MAX = PATCHES_MAX * (HEIGHT_MAX + 1),
 };
 
-/* Bytes for the plaintext of a block at level 0, for a tree page, or above those for the top. */
+/* A block's plaintext is level 0, and tree pages follow. Any level above the tree is its top. */
+enum {
+    LEVEL_CLEAR_HEADER = HEIGHT_MAX + 2,
+    LEVEL_EXTENSIONS,
+    LEVEL_COUNT
+};
+
 struct patch {
     unsigned level;
     uint64_t index;
@@ -35,10 +41,13 @@ struct forged {
 
 /* An object with no data yet. */
 struct forged *forge_begin(const uint8_t id[OBJECT_ID_BYTES], mode_t type, uint64_t size);
-/* Brings each patch within the object first. */
-void forge_finish(struct forged *object, struct patch *patches, size_t count);
+/* Brings each patch within the object first. Fails if no header can be made of the result. */
+MUST_CHECK int forge_finish(struct forged *object, struct patch *patches, size_t count);
 
 /* What the key holder wrote. NULL for a hole. */
 const uint8_t *forged_block(struct forged *object, uint64_t index);
 /* What a READ of whole places gives. */
 struct span forged_read(const struct forged *object, uint64_t offset, size_t size);
+
+/* Extensions that seal blocks 1 and 2 of the object to the volume's first slot. */
+struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES]);

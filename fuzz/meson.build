@@ -45,7 +45,7 @@ fuzz_targets = {
       'rpc_call_wait',
     ],
   },
-  'object': {'parts': ['clear_seals', 'keys'], 'needs': [volume]},
+  'object': {'parts': ['clear_seals', 'forge', 'keys'], 'needs': [volume]},
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
   'profile': {'needs': [keymgmt, profile], 'substitutes': ['file_replace']},
   'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},

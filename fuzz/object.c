@@ -1,12 +1,15 @@
 /*
- * The stored parts of an object, one at a time: headers, stages, spills, extensions and buckets.
+ * The stored parts of an object, one at a time: headers, stages, spills and buckets, with the
+ * extensions and sealed ranges in them.
  * Input: a byte that says which, and then its bytes.
  */
 #include "client-module/volume/bucket.h"
 #include "client-module/volume/extensions.h"
+#include "client-module/volume/sealed.h"
 #include "client-module/volume/spill.h"
 #include "format/digest.h"
 #include "format/stage.h"
+#include "fuzz/forge.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
 
@@ -38,6 +41,26 @@ static struct span with_xattr(struct span list, const struct store_xattr *xattr)
     return scratch_copy(writer_span(&out));
 }
 
+static void use_sealed_ranges(struct span list)
+{
+    struct reader in = reader_of(list);
+    struct span value;
+
+    while (extensions_next_sealed(&in, &value) > 0) {
+        struct writer again = scratch_writer(value.size);
+        struct sealed_key key;
+        struct sealed_key chosen;
+        uint64_t end;
+
+        REQUIRE(sealed_decode(scratch_copy(value), &key) == 0);
+        sealed_encode(&again, &key);
+        REQUIRE(span_equal(writer_span(&again), value));
+        /* No block of a listed range is written as if it were open to all. */
+        int found = sealed_for_writing(list, key.first, &chosen, &end);
+        REQUIRE(found < 0 || (found && end > key.first && end <= MIN(key.end, chosen.end)));
+    }
+}
+
 /* For a list that has passed extensions_check. */
 static void use_extensions(struct span borrowed)
 {
@@ -48,6 +71,7 @@ static void use_extensions(struct span borrowed)
     if (extensions_target(list, &value) == 0)
         REQUIRE(value.size && value.size <= LINK_TARGET_BYTES_MAX &&
                 !memchr(value.data, 0, value.size));
+    use_sealed_ranges(list);
     extensions_xattr_names(list, &names);
     REQUIRE(writer_end(&names) == 0);
     for (size_t at = 0; at < names.size; at += strlen((const char *)names.data + at) + 1) {
@@ -219,5 +243,8 @@ void fuzz_prepare(void)
     REQUIRE(spill_seal(fuzz_volume()->keyring, &header, list, &spill, &padded) == 0);
     seed_header(header, S_IFREG, 300, span_of_text(""));
     seed_kind(KIND_SPILL, span_of(spill->data, 128));
+    header = fuzz_header();
+    header.has_sealed_ranges = true;
+    seed_header(header, S_IFREG, 3, forge_sealed_range(header.object_id));
     seed_buckets();
 }

@@ -154,8 +154,8 @@ static void seed_credentials(void)
 void fuzz_prepare(void)
 {
     uint8_t keytab[2 + 4 + 64] = {5, 2, 0, 0, 0, 64, 'k', 'e', 'y'};
-    const struct profile profile = {
-        "REALM", "alice@REALM", "nfs/server@REALM", 2049, 88, 2050, keytab, sizeof keytab};
+    const struct profile profile = {"REALM", "alice@REALM", "nfs/server@REALM", 2049, 88,
+                                    2050,    keytab,        sizeof keytab};
     struct fault fault;
 
     file = memfd_create("text", MFD_CLOEXEC);

@@ -57,7 +57,7 @@ static struct span bucket_with_child(mode_t type)
     return span_of(block, 64);
 }
 
-static void open_child(struct trial *trial)
+static int open_child(struct trial *trial)
 {
     const struct store_settings settings = {INT32_MAX, 1 << 20, .no_ledger = true};
     const struct keyring *keyring = fuzz_volume()->keyring;
@@ -65,13 +65,15 @@ static void open_child(struct trial *trial)
     struct store_found found;
     struct fault fault;
 
-    forge_finish(root, &(struct patch){.bytes = bucket_with_child(trial->child->meta.stat.st_mode)},
-                 1);
+    struct patch entries = {.bytes = bucket_with_child(trial->child->meta.stat.st_mode)};
+    REQUIRE(forge_finish(root, &entries, 1) == 0);
     REQUIRE(volume_open(server_start(root, trial->child), SERVER_VOLUME_NAME, keyring, &settings,
                         &trial->store, &fault) == 0);
-    REQUIRE(trial->store->ops->lookup(trial->store, trial->store->root, CHILD_NAME, STORE_AGE_NOW,
-                                      &found) == 0);
-    trial->object = found.object;
+    int result = trial->store->ops->lookup(trial->store, trial->store->root, CHILD_NAME,
+                                           STORE_AGE_NOW, &found);
+    REQUIRE(result == 0 || !trial->well_made);
+    trial->object = result < 0 ? NULL : found.object;
+    return result;
 }
 
 /* Only damage makes a read fail, and no damage makes one lie. */
@@ -84,7 +86,7 @@ static int read_at(const struct trial *trial, uint64_t first)
     int result = trial->store->ops->read(trial->store, trial->object, first * BLOCK_BYTES, wanted,
                                          bytes, &got);
 
-    REQUIRE(result == 0 || (result == -EIO && !(trial->well_made && trial->untouched)));
+    REQUIRE(result == 0 || !trial->well_made || (result == -EIO && !trial->untouched));
     TRY(result);
     REQUIRE(got == MIN(wanted, size - MIN(size, first * BLOCK_BYTES)));
     for (size_t at = 0; trial->well_made && at < got; at += BLOCK_BYTES)
@@ -162,7 +164,7 @@ static struct patch take_patch(struct reader *in)
 {
     struct reader part = reader_of(take_part(in));
     const uint8_t level = take_u8(&part);
-    struct patch patch = {level % (HEIGHT_MAX + 3), .by_server = level & BY_SERVER};
+    struct patch patch = {level % BY_SERVER % LEVEL_COUNT, .by_server = level & BY_SERVER};
 
     patch.index = take_u64(&part);
     patch.offset = take_u16(&part);
@@ -189,8 +191,8 @@ int fuzz_one(struct span input)
         trial.untouched &= !patches[count].by_server;
     }
     trial.child = forge_begin(child_id, type, size);
-    forge_finish(trial.child, patches, count);
-    open_child(&trial);
+    TRY(forge_finish(trial.child, patches, count));
+    TRY(open_child(&trial));
     if (S_ISDIR(type))
         return use_directory(&trial);
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
@@ -209,7 +211,7 @@ static struct writer begin_seed(bool directory, uint64_t blocks, enum change cha
     writer_u8(&out, directory);
     writer_u64(&out, blocks * BLOCK_BYTES - 1);
     writer_u8(&out, change);
-    writer_u64(&out, 100);
+    writer_u64(&out, BLOCK_BYTES + 100);
     return out;
 }
 
@@ -218,7 +220,7 @@ static void put_patch(struct writer *out, uint8_t level, uint64_t index, struct 
     end_part(out);
     writer_u8(out, level);
     writer_u64(out, index);
-    writer_u16(out, 0);
+    writer_u16(out, level == LEVEL_EXTENSIONS);
     writer_copy(out, bytes.data, bytes.size);
 }
 
@@ -234,6 +236,11 @@ void fuzz_prepare(void)
         put_patch(&out, BY_SERVER | i, 0, span_of(zeros, 4));
         seed(&out);
     }
+    out = begin_seed(false, 3, CHANGE_WRITE);
+    put_patch(&out, 0, 0, span_of_text("first"));
+    put_patch(&out, LEVEL_CLEAR_HEADER, 0, span_of_text("RTNO"));
+    put_patch(&out, LEVEL_EXTENSIONS, 0, forge_sealed_range(child_id));
+    seed(&out);
     out = begin_seed(true, 1, 0);
     put_patch(&out, 0, 0, bucket_with_child(S_IFDIR));
     seed(&out);
