@@ -2,7 +2,8 @@
 
     RTNFS_BUILD=build /usr/bin/python3 -m pytest [-n 2] [--long] [tests/test_x.py]
 
-A test fails if any process prints a sanitizer report, if a daemon dies, or after 120 seconds;
+A test fails if any process prints a sanitizer report, if a daemon dies, if a mount raises an
+alarm about integrity that the test is not marked for, or after 120 seconds;
 @pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much.
 ./ci/test runs a test once, under ASan, unless one of the markers below says otherwise.
 """

@@ -13,6 +13,7 @@ from support.commands import RTNFS, assert_no_report, rtnfs, run
 from support.waiting import wait_until
 
 PASSPHRASE = "correct horse battery staple"
+ALARM = re.compile("integrity: |the ledger at")
 
 
 class Volume:
@@ -56,7 +57,7 @@ class Mount:
     """A mount at `path`, whose daemon is our child. `mount / "name"` is a path inside it.
 
     `state` is its XDG_STATE_HOME. A daemon that ends other than through unmount() or kill(), or
-    ends badly, fails the test.
+    ends badly, fails the test. So does an alarm about integrity, unless it `may_alarm`.
     """
 
     def __init__(
@@ -181,3 +182,4 @@ class Mount:
             if log := self.log():
                 print(f"log of {self.path}:\n{log[-8000:]}")
             assert_no_report(log, self.path)
+        assert self.may_alarm or not ALARM.search(log), f"a false alarm from {self.path}:\n{log}"
