@@ -27,6 +27,7 @@ class Status(IntEnum):
     PERM = 1
     NOENT = 2
     IO = 5
+    NXIO = 6
     ACCESS = 13
     EXIST = 17
     XDEV = 18
@@ -56,6 +57,7 @@ class Status(IntEnum):
     BADXDR = 10036
     BADNAME = 10041
     BAD_RANGE = 10042
+    FILE_OPEN = 10046
     BADSESSION = 10052
     SEQ_MISORDERED = 10063
     REP_TOO_BIG = 10066
