@@ -75,10 +75,8 @@ def _step(
                 work(mounts[case].path / f"{number}")
                 elapsed[case] += time.perf_counter() - began
         scale = 1e6 / (folders * FOLDER_FILES)
-        return {
-            case: {"elapsed": elapsed[case] * scale, "cpu": meters[case].read() * scale}
-            for case in CASES
-        }
+        cpu = {case: meter.read() for case, meter in meters.items()}
+    return {case: {"elapsed": elapsed[case] * scale, "cpu": cpu[case] * scale} for case in CASES}
 
 
 def side(rig: Rig, options: Options) -> Result:

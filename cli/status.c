@@ -6,6 +6,7 @@
 #include "cli/options.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/volume.h"
+#include "common/clock.h"
 #include "common/text.h"
 
 #include <stdio.h>
@@ -14,7 +15,8 @@
 #include <unistr.h>
 
 enum {
-    ALARMS_SHOWN = 16 /* so that the worst of paths still fit the control socket's reply */
+    OUTAGE_SILENCE_S = 5,
+    ALARMS_SHOWN = 16, /* so that the worst of paths still fit the control socket's reply */
 };
 
 json_t *json_of_text(const char *text)
@@ -32,7 +34,7 @@ json_t *json_of_text(const char *text)
 /* An outage hides the rest while it lasts, since it is what fails now. */
 static const char *health_of(const struct alarms *alarms, const struct nfs_status *nfs)
 {
-    if (!nfs->connected || nfs->in_trouble)
+    if (!nfs->connected || nfs->in_trouble || nfs->silent_ns >= OUTAGE_SILENCE_S * NS_PER_S)
         return "outage";
     return alarms->count ? alarm_kind_name(alarms->latest[0].kind) : "ok";
 }

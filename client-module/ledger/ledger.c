@@ -29,7 +29,7 @@ int ledger_explain(const char *folder, int result, struct fault *fault)
                     "end it",
                     folder);
     return FAIL(fault, FAULT_OTHER,
-                "cannot keep the ledger at '%.500s': %s; give it room and leave to write there, or "
+                "cannot keep the ledger at '%.500s': %s; make room or allow writing there, or "
                 "mount with -o noledger",
                 folder, strerror(-result));
 }

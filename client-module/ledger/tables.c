@@ -184,19 +184,31 @@ static int create(const char *path, struct span volume_id)
     return image ? file_replace(path, span_of(image, size), 0600) : -ENOMEM;
 }
 
+static int ignore_entry(void *context, const struct ledger_entry *entry)
+{
+    (void)context;
+    (void)entry;
+    return 0;
+}
+
+static int check_contents(struct tables *tables)
+{
+    int is_sound;
+
+    TRY(query_number(tables, CHECK, &is_sound));
+    return is_sound ? tables_each(tables, TABLES_ALL, ignore_entry, NULL) : -EBADMSG;
+}
+
 static int check(struct tables *tables, struct span volume_id, off_t size)
 {
     AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
     int version;
-    int is_sound = true;
 
     TRY(query_number(tables, VERSION, &version));
     if (version != SCHEMA_VERSION)
         return version > SCHEMA_VERSION ? -EPROTONOSUPPORT : -EBADMSG;
     if (size <= CHECKED_BYTES_MAX)
-        TRY(query_number(tables, CHECK, &is_sound));
-    if (!is_sound)
-        return -EBADMSG;
+        TRY(check_contents(tables));
     TRY(query_one(tables, GET_VOLUME, &row));
     return span_equal(column(row, 0), volume_id) ? 0 : -EXDEV;
 }

@@ -350,6 +350,11 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     volume_time_call(volume_of(store), sent_ns);
     if (result == 0)
         result = adopt_root(volume_of(store), header, &fh, sent_ns);
+    if (result == -EIO && volume_ledger(store)) {
+        *fault = ledger_trouble(volume_ledger(store));
+        if (fault->kind != FAULT_NONE)
+            return -ECANCELED;
+    }
     if (result < 0)
         return explain_root(call, result, name, fault);
     *out = TAKE(store);
