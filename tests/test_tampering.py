@@ -1,0 +1,197 @@
+"""Makes each change in the tables of docs/ledger.md, and holds three clients to their columns."""
+
+import errno
+import hashlib
+import os
+import random
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from support import keys
+from support.commands import CHECKOUT, rtnfs
+from support.stored import BLOCK, HEADER_XATTR, stored_root
+from support.tampering import Scene, copy_volume
+
+pytestmark = pytest.mark.alarms
+
+CLIENTS = ("ledger", "none", "imported")
+KINDS = {"small": 3, "large": 130, "directory": None}  # in blocks
+BYSTANDER = b"untouched" * 1000
+
+
+def documented(heading):
+    """Map each change in a table, as a name, to what each client makes of it."""
+    page = (CHECKOUT / "docs/ledger.md").read_text()
+    table = page[page.index(f"| {heading} |") :].partition("\n\n")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+    return {
+        re.sub(r"\W+", "_", change.lower()): dict(zip(CLIENTS, outcomes, strict=True))
+        for change, *outcomes in rows
+    }
+
+
+def make(path, kind, seed):
+    if blocks := KINDS[kind]:
+        path.write_bytes(random.Random(seed).randbytes(blocks * BLOCK))
+        return
+    path.mkdir()
+    (path / "0").write_text(seed)
+    for number in range(15 if path.name == "victim" else 0):  # too many for one bucket
+        os.link(path / "0", path / f"{number:0255}")
+
+
+def update(path):
+    if path.is_dir():
+        (path / "later").touch()
+    else:
+        with open(path, "r+b") as file:
+            file.write(b"later")
+    path.chmod(0o700)
+
+
+def metadata(path):
+    status = os.lstat(path)
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def contents(path):
+    if path.is_dir():
+        return {name: metadata(path / name) for name in os.listdir(path)}
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def look(path):
+    """Give what stat and reading each say."""
+    answers = []
+    for ask in (metadata, contents):
+        try:
+            answers.append(ask(path))
+        except OSError as error:
+            answers.append(errno.errorcode[error.errno])
+    return answers
+
+
+def judge(seen, new, old):
+    for answer, *truths in zip(seen, new, old, strict=True):
+        if answer not in ("EIO", *truths):
+            return f"WRONG: {answer}"
+    if any(answer not in ("EIO", truth) for answer, truth in zip(seen, new, strict=True)):
+        return "Old metadata, then EIO" if "EIO" in seen else "Old state"
+    return "EIO" if "EIO" in seen else "No effect"
+
+
+@pytest.fixture
+def states_for(new_folder, scratch):
+    """states_for(writer, volume, tampered) gives the XDG_STATE_HOME of each client."""
+
+    def states(writer, volume, tampered):
+        file, imported = scratch / "exported", new_folder("state")
+        writer.rtnfs("ledger", "export", volume.share, file, *volume.quick_access())
+        arguments = [tampered.share, file, *volume.quick_access()]
+        rtnfs("ledger", "import", *arguments, env={"XDG_STATE_HOME": imported})
+        return dict(zip(CLIENTS, (writer.state, new_folder("state"), imported), strict=True))
+
+    return states
+
+
+@pytest.mark.time_limit(300)
+def test_changes_to_objects(volume, mounted, mount, make_volume, states_for):
+    table = documented("Change to a file or directory")
+    assert set(table) == {name for name in vars(Scene) if not name.startswith("_")}
+    cases = {(change, kind): Path(f"{change}-{kind}/home") for change in table for kind in KINDS}
+    for (_, kind), home in cases.items():
+        (mounted / home).mkdir(parents=True)
+        (mounted / home.parent / "bystander").write_bytes(BYSTANDER)
+        make(mounted / home / "victim", kind, f"{home}")
+        make(mounted / home / "other", "small" if KINDS[kind] else kind, "other")
+    old = {case: look(mounted / home / "victim") for case, home in cases.items()}
+    backup = copy_volume(volume)
+    for (change, kind), home in cases.items():
+        if "deleted" in change:
+            (os.unlink if KINDS[kind] else shutil.rmtree)(mounted / home / "victim")
+        else:
+            update(mounted / home / "victim")
+    new = {case: look(mounted / home / "victim") for case, home in cases.items()}
+    mounted.unmount()
+
+    foreign = os.getxattr(make_volume().stored / "rtnfs.dir", HEADER_XATTR)
+    stored_root(volume)
+    backup.keys = volume.keys
+    tampered = copy_volume(volume)
+    root, old_root = stored_root(tampered), stored_root(backup)
+    for (change, _), home in cases.items():
+        name = home.parent.name
+        getattr(Scene(root / name / "home", old_root / name / "home", foreign), change)()
+
+    for client, state in states_for(mounted, volume, tampered).items():
+        reader = mount(tampered, state=state)
+        outcomes = {
+            case: judge(look(reader / home / "victim"), new[case], old[case])
+            for case, home in cases.items()
+        }
+        assert outcomes == {case: table[case[0]][client] for case in cases}, client
+        log = reader.log()
+        for case, home in cases.items():
+            assert (reader / home.parent / "bystander").read_bytes() == BYSTANDER
+            assert (f"integrity: /{home}" in log) == ("EIO" in outcomes[case]), (client, case)
+
+
+def signed(record, key, serial, created=None):
+    """Give the record with another serial, signed again. `created` changes its first slot."""
+    parsed = keys.Record(record)
+    body = bytearray(record[: parsed.signed_size])
+    body[19:27] = serial.to_bytes(8)
+    if created:
+        at = body.index(parsed.slots[0].public_key)
+        body[at - 8 : at] = struct.pack(">Q", created)
+    return bytes(body) + key.sign(bytes(body)) + record[parsed.signed_size + 64 :]
+
+
+def test_changes_to_the_volume(volume, mounted, mount, states_for, new_folder):
+    (mounted / "old").touch()
+    stored_root(volume)
+    admin, stranger = volume.keys.admin_key, Ed25519PrivateKey.generate()
+    first = (volume.stored / "rtnfs.volume").read_bytes()
+    backup = copy_volume(volume)
+    (mounted / "new").touch()
+    mounted.unmount()
+    volume = copy_volume(volume)
+    (volume.stored / "rtnfs.volume").write_bytes(second := signed(first, admin, 2))
+    writer = mount(volume, state=mounted.state)
+    writer.unmount()
+    states = states_for(writer, volume, volume)
+
+    def with_record(record, source=volume):
+        tampered = copy_volume(source)
+        (tampered.stored / "rtnfs.volume").write_bytes(record)
+        return tampered
+
+    changes = {
+        "roll_back_the_volume": backup,
+        "roll_back_all_but_the_record": with_record(second, backup),
+        "restore_an_old_record": with_record(first),
+        "sign_the_record_with_another_key": with_record(signed(first, stranger, 3)),
+        "show_another_record_that_an_admin_signed": with_record(signed(first, admin, 2, 1)),
+    }
+    point = new_folder("point")
+
+    def outcome(tampered, client):
+        state = shutil.copytree(states[client], new_folder("state"), dirs_exist_ok=True)
+        arguments = [tampered.share, point, *volume.quick_access()]
+        result = rtnfs("mount", *arguments, env={"XDG_STATE_HOME": state}, code=None)
+        if result.returncode:
+            assert len(result.stderr.splitlines()) == 1
+            return f"Exit {result.returncode}"
+        names = set(os.listdir(point))
+        rtnfs("unmount", point)
+        return {2: "Mounts", 1: "Old state"}[len(names & {"old", "new"})]
+
+    assert documented("Change to the volume") == {
+        change: {client: outcome(tampered, client) for client in CLIENTS}
+        for change, tampered in changes.items()
+    }
