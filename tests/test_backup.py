@@ -120,7 +120,15 @@ def test_a_backup_under_load_works_elsewhere(
     before = snapshot(backup)
     volume.server = restore(backup, server, "alice", "bob")
     assert snapshot(backup) == before
-    alice = mount(volume)
+    rtnfs(
+        "ledger",
+        "accept",
+        volume.share,
+        *volume.quick_access(),
+        "--yes",
+        env={"XDG_STATE_HOME": alice.state},
+    )
+    alice = mount(volume, state=alice.state)
     assert not differences(snapshot(alice), snapshot(scratch / "plain"))
     assert Person(mount(volume, "bob"), ".", "guarded").rights(0, 1, 2) == "rw-"
     (alice / "linked").write_bytes(b"through the link")
@@ -157,18 +165,26 @@ def test_a_crashed_servers_log_and_rules_come_along(private_server, restore, scr
         top = alice.make_volume()
         file, guarded = alice.make_file(top, "a"), alice.make_file(top, "a")
         policy.must("set", file=identity(guarded), entries=[])
+        first_header = file.header
         alice.run(*file.update(), wire.write(0, blocks_of("b")), COMMIT)
         # This dooms its rules, until the guard finds that it still has a name.
         alice.run(*linking(guarded, top, second := new_name(), *guarded.update()))
         alice.run(*removal(top, second))
         server.kill()
     file.path.write_bytes(blocks_of("a"))
+    # An older twin, as a repair leaves one.
+    run("cp", "-a", file.path, twin := top.path / new_name())
+    os.setxattr(twin, "user.rtnfs", bytes(first_header))
     rtnfs("server", "backup", server.dir, scratch / "backup")
-    run("rm", "-r", top.path)
+    tar = ["tar", "-C", scratch, "--xattrs", "--numeric-owner"]
+    run(*tar, "--sparse", "-cf", scratch / "backup.tar", "backup")
+    run("rm", "-r", top.path, scratch / "backup")
+    run(*tar, "-xpf", scratch / "backup.tar")
 
     restored = restore(scratch / "backup", server, "bob")
     top = restored.export / top.name
     assert (top / file.name).read_bytes() == blocks_of("b")
+    assert (top / twin.name).read_bytes() == blocks_of("a")
     with closing(sqlite3.connect(restored.dir / "policy/state/rules.db")) as database:
         assert database.execute("SELECT ranges, doom FROM files").fetchall() == [(1, None)]
     with Writer(restored, "bob") as bob:

@@ -45,11 +45,16 @@ static void list_missed(struct block_sink *sink, uint64_t first, uint64_t end, i
 
     making->partial |= sealed;
     making->damaged |= !sealed;
-    report_finding(making->leaf->report, sealed ? OFFLINE_SEALED : OFFLINE_DAMAGED,
-                   "bytes %" PRIu64 "-%" PRIu64 " %s", first * BLOCK_BYTES, last,
-                   sealed                    ? "are sealed to other people"
-                   : why == -EPROTONOSUPPORT ? "have a newer format than this rtnfs can read"
-                                             : "are lost");
+    if (sealed)
+        report_finding(making->leaf->report, OFFLINE_SEALED,
+                       "bytes %" PRIu64 "-%" PRIu64 " (blocks %" PRIu64 "-%" PRIu64
+                       ") are sealed to other people",
+                       first * BLOCK_BYTES, last, first, end - 1);
+    else
+        report_finding(making->leaf->report, OFFLINE_DAMAGED, "bytes %" PRIu64 "-%" PRIu64 " %s",
+                       first * BLOCK_BYTES, last,
+                       why == -EPROTONOSUPPORT ? "have a newer format than this rtnfs can read"
+                                               : "are lost");
 }
 
 static int make_file(struct making *making)

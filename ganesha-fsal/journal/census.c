@@ -187,7 +187,11 @@ static int note_entry(struct handle *directory, const char *name, struct handle 
     if (!known)
         return MIN(result, 0);
     TRY(below_wire(entry, &wire));
-    if (known->body.size && !span_equal(wire_span(&known->body), wire_span(&wire)))
+    const bool is_twin = known->body.size && !span_equal(wire_span(&known->body), wire_span(&wire));
+    /* A repair keeps the damaged original beside what has replaced it, which is ahead. */
+    if (is_twin && header.generation < known->stored_generation)
+        return 0;
+    if (is_twin && header.generation == known->stored_generation)
         return FAIL(search->fault, FAULT_OTHER,
                     "the log names an object that the export holds twice, once as inode %" PRIu64
                     "; copy the server again keeping hard links, as `cp -a` does, or move any "
