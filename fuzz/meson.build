@@ -27,6 +27,8 @@ fuzz_parts = {
       'nfs_lookup',
       'nfs_putfh',
       'nfs_read',
+      'pthread_create',
+      'pthread_join',
     ],
   },
 }

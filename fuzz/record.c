@@ -1,13 +1,26 @@
 /*
  * The volume record, with every signature taken for good, and the unlocking of its slots.
- * Input: whether to type the recovery key instead of the passphrase, and then the record.
+ * Input: a byte that says how the record is opened, and then the record.
  */
 #include "keymgmt/record.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
+#include "keymgmt/identity.h"
+#include "keymgmt/peers.h"
+#include "keymgmt/revision.h"
 
 #include <openssl/evp.h>
 #include <string.h>
+
+enum way {
+    WAY_PASSPHRASE,
+    WAY_RECOVERY_KEY,
+    WAY_IDENTITY,
+    WAY_UPDATE, /* by a ring that the volume's first record has opened */
+    WAY_COUNT
+};
+
+static struct secret *identity;
 
 SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *signature,
            size_t signature_size, const unsigned char *message, size_t size)
@@ -18,16 +31,46 @@ SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *sign
     return 1;
 }
 
-static struct span encoded(const struct record *record, struct span original)
+static void check_encoding(const struct record *record, struct span stored)
 {
-    struct writer out = scratch_writer(original.size + BLOCK_BYTES);
+    struct writer out = scratch_writer(stored.size);
+    struct record_summary claimed;
 
     record_encode_signed(record, &out);
-    const bool has_signature = out.size + SIGNATURE_BYTES <= original.size;
-    writer_copy(&out, has_signature ? original.data + out.size : scratch(SIGNATURE_BYTES),
-                SIGNATURE_BYTES);
+    REQUIRE(out.size + SIGNATURE_BYTES <= stored.size);
+    writer_copy(&out, stored.data + out.size, SIGNATURE_BYTES);
     record_encode_unsigned(record, &out);
-    return writer_span(&out);
+    REQUIRE(span_equal(writer_span(&out), stored));
+    REQUIRE(record_peek(stored, &claimed) == 0 && claimed.serial == record->summary.serial);
+}
+
+static int open_record(enum way way, struct span stored, struct keyring **out)
+{
+    const struct new_volume *first = fuzz_volume();
+    const struct secret *typed[WAY_COUNT] = {fuzz_passphrase(), first->recovery_key, identity,
+                                             first->recovery_key};
+    const struct span opened =
+        way == WAY_UPDATE ? span_of(first->record, first->record_size) : stored;
+    struct fault fault = {0};
+
+    TRY(explained(keyring_unlock(opened, FUZZ_PRINCIPAL, typed[way], out, &fault), &fault));
+    return way == WAY_UPDATE ? keyring_update(*out, stored) : 0;
+}
+
+static void use_ring(const struct keyring *keyring)
+{
+    SCOPED(revision_clear) struct revision next = {0};
+    AUTO_FREE struct peer *peers = NULL;
+    struct fault fault = {0};
+    size_t count;
+
+    REQUIRE(keyring_peers(keyring, &peers, &count) == 0);
+    for (size_t i = 0; i < count; i++)
+        (void)keyring_holds(keyring, peers[i].public_key);
+    (void)!explained(revision_make(keyring,
+                                   &(struct key_change){KEY_REMOVE, .name = peers[count - 1].name},
+                                   &next, &fault),
+                     &fault);
 }
 
 int fuzz_one(struct span input)
@@ -35,23 +78,48 @@ int fuzz_one(struct span input)
     SCOPED(record_clear) struct record record = {0};
     AUTO(keyring_free) struct keyring *keyring = NULL;
     struct reader in = reader_of(input);
-    const struct secret *typed = take_u8(&in) ? fuzz_volume()->recovery_key : fuzz_passphrase();
+    const enum way way = take_u8(&in) % WAY_COUNT;
+    const int result = record_decode(in.rest, &record);
     struct fault fault = {0};
-    const bool decodes = record_decode(in.rest, &record) == 0;
 
-    REQUIRE(!decodes || span_equal(encoded(&record, in.rest), in.rest));
-    TRY(explained(keyring_unlock(in.rest, FUZZ_PRINCIPAL, typed, &keyring, &fault), &fault));
-    /* Even one who can sign anything cannot have the secret open another volume. */
-    REQUIRE(decodes);
+    TRY(explained(record_explain(result, &fault), &fault));
+    check_encoding(&record, in.rest);
+    TRY(open_record(way, in.rest, &keyring));
+    /* Even one who can sign anything cannot have these keys pass for another volume's. */
     REQUIRE(memcmp(keyring_facts(keyring).volume_id,
                    keyring_facts(fuzz_volume()->keyring).volume_id, VOLUME_ID_BYTES) == 0);
+    use_ring(keyring);
     return 0;
+}
+
+static struct span revised(struct span stored, struct key_change change)
+{
+    SCOPED(revision_clear) struct revision next = {0};
+    AUTO(keyring_free) struct keyring *keyring = NULL;
+    struct fault fault;
+
+    REQUIRE(open_record(WAY_PASSPHRASE, stored, &keyring) == 0);
+    REQUIRE(revision_make(keyring, &change, &next, &fault) == 0);
+    return scratch_copy(span_of(next.record, next.size));
 }
 
 void fuzz_prepare(void)
 {
-    const struct span first = span_of(fuzz_volume()->record, fuzz_volume()->record_size);
+    struct span stored = span_of(fuzz_volume()->record, fuzz_volume()->record_size);
+    char recipient[RECIPIENT_TEXT_BYTES];
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+    struct fault fault;
 
-    seed_kind(false, first);
-    seed_kind(true, first);
+    REQUIRE(identity_generate(&identity, recipient) == 0);
+    REQUIRE(recipient_parse(recipient, public_key, &fault) == 0);
+    const struct span first = stored;
+    stored =
+        revised(stored, (struct key_change){KEY_ADD, "bob", "bob@REALM", .public_key = public_key});
+    stored = revised(stored, (struct key_change){KEY_ADD, "eve", "eve@REALM", .admin = true,
+                                                 .secret = fuzz_volume()->recovery_key});
+    stored = revised(stored, (struct key_change){KEY_REMOVE, .name = "eve"});
+    stored = revised(stored, (struct key_change){KEY_ROTATE, .secret = fuzz_passphrase()});
+    seed_kind(WAY_PASSPHRASE, first);
+    for (enum way way = 0; way < WAY_COUNT; way++)
+        seed_kind(way, stored);
 }

@@ -76,3 +76,18 @@ SUBSTITUTE(int, nfs_call_run, struct nfs_call *call)
 {
     return nfs_call_wait(call);
 }
+
+/* A store fetches ahead only from a server that is far away, so its threads would be idle. */
+SUBSTITUTE(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes,
+           void *(*run)(void *), void *argument)
+{
+    (void)attributes, (void)run, (void)argument;
+    *thread = pthread_self();
+    return 0;
+}
+
+SUBSTITUTE(int, pthread_join, pthread_t thread, void **result)
+{
+    (void)thread, (void)result;
+    return 0;
+}
