@@ -4,11 +4,13 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/relay.h"
+#include "cli/tasks/acl_sealed.h"
 #include "client-module/store/store.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "policy/json.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -19,6 +21,7 @@ enum takes {
     TAKES_UNTIL = 2,
     TAKES_JSON = 4,
     TAKES_MANY = 8, /* any number of arguments after PATH */
+    TAKES_SEALED = 16,
 };
 
 /* One run of a subcommand. */
@@ -26,8 +29,13 @@ struct acl_command {
     const char **arguments; /* PATH first */
     size_t more;            /* with TAKES_MANY, how many follow it */
     bool as_json;
+    bool seals;
+    bool only_looks;
     json_t *request;
 
+    struct mount_entry mount;
+    bool is_held;
+    int held; /* keeps the mount from forgetting the file */
     struct file_identity file;
     uint64_t blocks;
     mode_t mode;
@@ -36,6 +44,8 @@ struct acl_command {
 
 static void acl_command_clear(struct acl_command *command)
 {
+    if (command->is_held)
+        close(command->held);
     free(command->arguments);
     json_decref(command->request);
     json_decref(command->reply);
@@ -86,6 +96,11 @@ static int parse(struct acl_command *command, struct usage usage, unsigned takes
         *next++ = (struct option_spec){
             "until", 0, "TIME", "when the entries expire: 2031-05-30T17:00+02:00, or 90m, 3d",
             .text = &until};
+    if (takes & TAKES_SEALED)
+        *next++ = (struct option_spec){
+            "sealed", .help = "also encrypt the blocks to your slots and those of the users named",
+            .flag = &command->seals};
+    command->only_looks = takes & TAKES_JSON;
     if (takes & TAKES_JSON)
         *next++ = (struct option_spec){"json", .help = "print one JSON object",
                                        .flag = &command->as_json};
@@ -118,15 +133,17 @@ static int fail_to_reach(const char *path, struct fault *fault)
                 "cannot reach '%.500s': %s; check the path", path, strerror(errno));
 }
 
-static int identify(struct acl_command *command, struct mount_entry *mount, struct fault *fault)
+static int identify(struct acl_command *command, struct fault *fault)
 {
     const char *path = command->arguments[0];
     uint8_t value[IDENTITY_BYTES_MAX + sizeof command->blocks];
     struct stat status;
 
-    if (stat(path, &status))
+    command->held = open(path, O_PATH | O_CLOEXEC);
+    command->is_held = command->held >= 0;
+    if (!command->is_held || fstat(command->held, &status))
         return fail_to_reach(path, fault);
-    TRY(mount_table_find_holder(path, status.st_dev, mount, fault));
+    TRY(mount_table_find_holder(path, status.st_dev, &command->mount, fault));
     if (!S_ISREG(status.st_mode))
         return FAIL(fault, FAULT_OTHER, "'%.500s' is %s; only regular files take rules", path,
                     S_ISDIR(status.st_mode) ? "a directory" : "a special file");
@@ -141,13 +158,13 @@ static int identify(struct acl_command *command, struct mount_entry *mount, stru
 
 static int ask(struct acl_command *command, struct fault *fault)
 {
-    struct mount_entry mount;
-
-    TRY(identify(command, &mount, fault));
+    TRY(identify(command, fault));
     if (json_object_set_new(command->request, "file", json_of_identity(&command->file)) ||
         json_object_set_new(command->request, "length", json_integer((json_int_t)command->blocks)))
         return -ENOMEM;
-    return relay_ask(&mount, command->request, &command->reply, fault);
+    if (command->only_looks)
+        return relay_ask(&command->mount, command->request, &command->reply, fault);
+    return acl_change(&command->mount, command->request, command->seals, &command->reply, fault);
 }
 
 static int ask_with_entries(struct acl_command *command, const char *default_right,
@@ -179,7 +196,8 @@ static int acl_set(int argc, char **argv, struct fault *fault)
             "Replaces the ACL of blocks that you own. With no entries, only you have access."};
     SCOPED(acl_command_clear) struct acl_command command = {0};
 
-    TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
+    TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY | TAKES_SEALED, argc, argv,
+              fault));
     if (!command.more && json_object_get(command.request, "until"))
         return FAIL(fault, FAULT_USAGE, "--until ends entries, and there are none; leave it out");
     return ask_with_entries(&command, NULL, fault);
@@ -266,10 +284,15 @@ static int acl_show(int argc, char **argv, struct fault *fault)
 
     TRY(parse(&command, usage, TAKES_JSON, argc, argv, fault));
     TRY(ask(&command, fault));
+    AUTO(json_decref) json_t *sealed = NULL;
+
+    TRY(acl_list_sealed(&command.mount, command.request, &sealed, fault));
+    const bool hidden = json_is_true(json_object_get(sealed, "hidden"));
     AUTO(json_decref)
-    json_t *shown = json_pack("{sosssIsO}", "file", json_of_identity(&command.file), "owner",
+    json_t *shown = json_pack("{sosssIsOsO}", "file", json_of_identity(&command.file), "owner",
                               command.file.principal, "blocks", (json_int_t)command.blocks, "rules",
-                              json_object_get(command.reply, "items"));
+                              json_object_get(command.reply, "items"), "sealed",
+                              hidden ? json_null() : json_object_get(sealed, "items"));
     return print(&command, shown, acl_print_rules);
 }
 

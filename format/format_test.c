@@ -48,7 +48,7 @@ static void header_round_trips_and_refuses_every_truncation(void **state)
 
 static void stage_refuses_unknown_flags_and_setuid(void **state)
 {
-    const struct stage stages[] = {{.flags = STAGE_CREATE}, {.flags = 16}, {.mode = 04755}};
+    const struct stage stages[] = {{.flags = STAGE_CREATE}, {.flags = 1U << 31}, {.mode = 04755}};
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(stages); i++) {

@@ -35,11 +35,12 @@ def test_an_acl_denies_what_the_mode_gives_until_it_is_cleared(team):
     assert [who.rights(*EDGES) for who in (bob, carol, alice)] == ["w--w", "wrrw", "wwww"]
     alice.path.chmod(0o644)
     assert bob.rights(*EDGES) == "r--r"
-    before = marks(team.server)
+    mark = alice.mark()
+    assert mark in marks(team.server)
     alice.acl("clear", "--bytes", f"{10 * BLOCK}-{21 * BLOCK - 1}")
     assert bob.rights(*EDGES) == "rrrr"
     assert alice.rules() == []
-    assert len(before - marks(team.server)) == 1
+    assert mark not in marks(team.server)
 
 
 def test_ranges_split_and_merge_whatever_their_size(team):
@@ -163,10 +164,9 @@ def test_a_rule_without_a_range_covers_what_is_appended(team):
 
 
 def test_rules_follow_the_object_and_end_with_it(team):
-    before = marks(team.server)
     alice, bob, _ = team.file(mode=0o666)
     alice.acl("set", blocks="10-20")
-    (mark,) = marks(team.server) - before
+    mark = alice.mark()
     (alice.folder / "folder").mkdir()
     alice.path.rename(alice.folder / "folder/moved")
     os.link(bob.folder / "folder/moved", bob.folder / "link")
@@ -178,9 +178,9 @@ def test_rules_follow_the_object_and_end_with_it(team):
         """Let the guard finish a sweep, which the end of another file's rules shows."""
         other = team.file("other", 1)[0]
         other.acl("set")
-        known = marks(team.server)
+        known = other.mark()
         other.path.unlink()
-        wait_until(lambda: os.listdir(alice.folder) and known - marks(team.server) - {mark})
+        wait_until(lambda: os.listdir(alice.folder) and known not in marks(team.server))
 
     (alice.folder / "folder/moved").unlink()
     with (bob.folder / "link").open("r+b", buffering=0) as held:
@@ -197,14 +197,15 @@ def test_rules_follow_the_object_and_end_with_it(team):
 @pytest.mark.parametrize("ending", ["revoked", "expired"])
 def test_an_open_descriptor_loses_its_rights(team, ending):
     alice, bob, _ = team.file(blocks=3000)
-    until = int(time.time()) + (2 if ending == "expired" else 1000)
-    alice.acl("grant", "bob:write", "--until", f"@{until}")
+    alice.acl("grant", "bob:write", "--until", "1000s")
     with bob.path.open("r+b", buffering=0) as held:
         os.pwrite(held.fileno(), b"early", 0)
         os.fsync(held.fileno())
         if ending == "revoked":
             alice.acl("revoke", "bob")
         else:
+            alice.acl("grant", "bob:write", "--until", "3s")
+            until = int(time.time()) + 3
             wait_until(lambda: time.time() >= until)
         assert not succeeds(os.pwrite, held.fileno(), bytes(BLOCK), 0)
         assert not succeeds(os.pread, held.fileno(), BLOCK, 2900 * BLOCK)

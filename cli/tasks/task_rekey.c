@@ -2,7 +2,7 @@
 #include "cli/tasks/task.h"
 
 #include "client-module/rekey/rekey.h"
-#include "client-module/volume/sealed.h"
+#include "client-module/volume/records.h"
 
 #include <string.h>
 
@@ -44,8 +44,13 @@ static void leave(const struct rekey *rekey, const struct leftover *leftover)
 /* -EPERM unless the mount has an admin's slot; -EBUSY if the server finds such a header. */
 static int retire_below(const struct task *task, uint32_t epoch, struct fault *fault)
 {
-    (void)fault;
-    return epoch <= keyring_facts(task->keyring).min_epoch ? 0 : -EPERM;
+    struct fault refusal = {0};
+    int result = record_retire(task->share->client, share_volume_name(task->share), task->keyring,
+                               epoch, &refusal);
+
+    if (result != -EPERM && result != -EBUSY)
+        *fault = refusal;
+    return result;
 }
 
 int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault)
@@ -55,7 +60,7 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
 
     (void)request;
     TRY(task_require_writable(task, fault));
-    sealed_refresh_slots(task->keyring);
+    TRY(keyring_refresh(task->keyring));
     const struct volume_facts before = keyring_facts(task->keyring);
 
     outcome.rekey.epoch = before.epoch;

@@ -63,7 +63,7 @@ int reseal_check(struct object *object, const struct reseal *change)
 
     if (!scratch)
         return -ENOMEM;
-    sealed_refresh_slots(object->volume->keyring);
+    TRY(keyring_refresh(object->volume->keyring));
     TRY(fetch_current(&view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
     TRY(view_extensions(&view, &list));
     TRY(plan_list(change, &view, list, &out));

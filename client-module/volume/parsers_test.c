@@ -1,5 +1,6 @@
 #include "client-module/volume/bucket.h"
 #include "client-module/volume/extensions.h"
+#include "client-module/volume/sealed.h"
 #include "common/testing.h"
 
 #include <stdio.h>
@@ -78,12 +79,75 @@ static void unknown_extensions_are_kept_unless_critical(void **state)
         assert_int_equal(extensions_check(span_of(bytes, size)), size < out.size ? -EBADMSG : 0);
 }
 
+static const struct sealed_key alices = {
+    .first = 10,
+    .end = 20,
+    .number = 1,
+    .state = SEALED_FORMER,
+    .made_end = 30,
+    .serial = 5,
+    .owner = "alice",
+    .heir = "carol",
+    .author = (const uint8_t[PUBLIC_KEY_BYTES]){0},
+};
+
+static void a_sealed_key_round_trips_and_stays_within_its_blocks(void **state)
+{
+    struct sealed_key key = alices;
+    uint8_t bytes[256];
+    struct writer out = writer_of(bytes, sizeof bytes);
+
+    (void)state;
+    sealed_encode(&out, &key);
+    for (size_t size = 0; size <= out.size + 1; size++)
+        assert_int_equal(sealed_decode(span_of(bytes, size), &key),
+                         size == out.size ? 0 : -EBADMSG);
+    assert_string_equal(key.heir, "carol");
+    bytes[15] = 31;
+    assert_int_equal(sealed_decode(writer_span(&out), &key), -EBADMSG);
+}
+
+static void only_an_owner_or_an_heir_replaces_a_sealed_key(void **state)
+{
+    static const struct {
+        const char *owner;
+        uint64_t serial;
+        uint64_t first;
+        int result;
+    } cases[] = {
+        {"alice", 6, 10, 1},        {"carol", 6, 10, 1},        {"bob", 6, 10, -EBADMSG},
+        {"alice", 5, 10, -EBADMSG}, {"alice", 6, 13, -EBADMSG},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct sealed_key key = alices;
+        uint8_t bytes[512];
+        struct writer out = writer_of(bytes, sizeof bytes);
+        uint64_t end;
+
+        key.first = cases[i].first;
+        key.number = 2;
+        key.state = SEALED_CONVERTING;
+        key.serial = cases[i].serial;
+        snprintf(key.owner, sizeof key.owner, "%s", cases[i].owner);
+        extensions_put_sealed(&out, &key);
+        extensions_put_sealed(&out, &alices);
+        assert_ok(extensions_check(writer_span(&out)));
+        assert_int_equal(sealed_for_writing(writer_span(&out), 12, &key, &end), cases[i].result);
+        assert_int_equal(sealed_for_writing(writer_span(&out), 3, &key, &end), 0);
+        assert_int_equal(end, 10);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_bucket_splits_by_the_next_bit),
         cmocka_unit_test(a_bucket_with_an_illegal_name_or_count_is_refused),
         cmocka_unit_test(unknown_extensions_are_kept_unless_critical),
+        cmocka_unit_test(a_sealed_key_round_trips_and_stays_within_its_blocks),
+        cmocka_unit_test(only_an_owner_or_an_heir_replaces_a_sealed_key),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,11 +109,6 @@ bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key)
     return own_wrap(keyring, key) != NULL;
 }
 
-void sealed_refresh_slots(const struct keyring *keyring)
-{
-    (void)!keyring_catch_up(keyring, keyring_facts(keyring).epoch + 1);
-}
-
 enum {
     CONTEXT_BYTES = OBJECT_ID_BYTES + 1 + DIGEST_BYTES
 };
@@ -139,7 +134,7 @@ int sealed_unwrap(const struct keyring *keyring, const uint8_t *object_id,
         return -EKEYREJECTED;
     result = keyring_find_peer(keyring, key->author, &author);
     if (result == -ENOENT) { /* the slot may be newer than the ring's record */
-        sealed_refresh_slots(keyring);
+        TRY(keyring_refresh(keyring));
         result = keyring_find_peer(keyring, key->author, &author);
     }
     if (result == -ENOENT || (result == 0 && strcmp(author.principal, key->owner) != 0))

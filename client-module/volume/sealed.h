@@ -51,8 +51,6 @@ MUST_CHECK int sealed_next(struct reader *list, struct sealed_key *out);
 /* Changes whenever the list's keys do. */
 MUST_CHECK int sealed_digest(struct span list, uint8_t out[DIGEST_BYTES]);
 
-/* Has the ring take up the server's record, if it can. Blocks. */
-void sealed_refresh_slots(const struct keyring *keyring);
 /* Whether it is wrapped to the slot that opened the ring. */
 bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key);
 /* -EKEYREJECTED unless it is; -EBADMSG unless one of its owner's slots made the wrap. */

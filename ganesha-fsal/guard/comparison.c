@@ -5,7 +5,8 @@
 #include "ganesha-fsal/transaction.h"
 
 enum {
-    PAGES_MAX = 4096, /* a client's largest update touches a few dozen */
+    PAGES_MAX = 4096,           /* a client's largest update touches a few dozen */
+    SEARCHED_PAGES_MAX = 65536, /* those of 32 GiB */
     KEY_INDEXES = 256,
 };
 
@@ -15,6 +16,7 @@ struct comparison {
     const struct chain_link *link; /* NULL outside a chain */
     unsigned old_height;
     unsigned pages;
+    unsigned searched;
     uint64_t added[KEY_INDEXES]; /* leaf entries, by the key that they name */
     uint64_t removed[KEY_INDEXES];
 };
@@ -174,11 +176,40 @@ static int compare_trees(struct comparison *comparison)
     return 0;
 }
 
+/* Whether any leaf below the new tree's item names the key, or that cannot be ruled out. */
+static bool may_use_key(struct comparison *comparison, unsigned level, uint64_t index,
+                        const uint8_t *entry, unsigned key)
+{
+    uint8_t page[BLOCK_BYTES];
+
+    if (is_hole(entry) || level == 0)
+        return !is_hole(entry) && entry_key_of(entry).index == key;
+    if (++comparison->searched > SEARCHED_PAGES_MAX ||
+        read_staged(comparison, layout_place(level, index), page) < 0 || verify(page, entry) < 0)
+        return true;
+    for (size_t i = 0; i < PAGE_ENTRIES; i++)
+        if (may_use_key(comparison, level - 1, index * PAGE_ENTRIES + i, page + i * ENTRY_BYTES,
+                        key))
+            return true;
+    return false;
+}
+
+/* Truncation leaves a count too high, and such a key could otherwise never be retired. */
+static bool key_is_unused(struct comparison *comparison, unsigned key)
+{
+    const struct header *header = &comparison->object->header;
+
+    for (size_t i = 0; i < TOP_ENTRIES; i++)
+        if (may_use_key(comparison, layout_height(header->blocks), i, header->top[i], key))
+            return false;
+    return true;
+}
+
 /*
  * Clients drop a key whose live count is zero. So that count must follow the entries: too low, or
  * so high that it wraps, it would have a later writer orphan other people's blocks.
  */
-static bool key_is_sound(const struct comparison *comparison, unsigned index)
+static bool key_is_sound(struct comparison *comparison, unsigned index)
 {
     const struct header *header = &comparison->object->header;
     const struct header_key *old = header_find_key(&comparison->object->old_header, index);
@@ -188,14 +219,14 @@ static bool key_is_sound(const struct comparison *comparison, unsigned index)
     const uint64_t live = kept + comparison->added[index];
 
     if (!new)
-        return !kept && !comparison->added[index];
+        return !comparison->added[index] && (!kept || key_is_unused(comparison, index));
     if (old && (new->epoch != old->epoch || new->uses < old->uses ||
                 memcmp(new->wrapped, old->wrapped, WRAPPED_KEY_BYTES) != 0))
         return false;
     return new->live >= live &&new->live <= MAX(live, header->blocks);
 }
 
-static bool keys_are_sound(const struct comparison *comparison)
+static bool keys_are_sound(struct comparison *comparison)
 {
     const struct header *header = &comparison->object->header;
 

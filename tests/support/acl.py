@@ -1,6 +1,7 @@
 """Block ACLs: a raw client of the policy service, and three people who share a volume."""
 
 import errno
+import hashlib
 import json
 import os
 import tempfile
@@ -63,7 +64,15 @@ def invented_file(user):
 
 
 def audit_lines(server):
-    return [json.loads(line) for line in (server.dir / "policy/state/audit.log").open()]
+    with (server.dir / "policy/state/audit.log").open() as log:
+        return [json.loads(line) for line in log if line.endswith("\n")]
+
+
+def key_of(file):
+    """Give the name of the mark for a file's identity."""
+    creator = file["creator"].encode()
+    ids = bytes.fromhex(file["volume"] + file["object"])
+    return hashlib.sha256(ids + bytes([len(creator)]) + creator).hexdigest()
 
 
 def marks(server):
@@ -106,6 +115,9 @@ class Person:
 
     def show(self):
         return json.loads(self.acl("show", "--json"))
+
+    def mark(self):
+        return key_of(self.show()["file"])
 
     def rules(self):
         return self.show()["rules"]

@@ -15,7 +15,7 @@ HUNG_S = 100
 
 @pytest.fixture(scope="session")
 def shared_mounts(session_server, scratch_root):
-    """A Volume with a Mount for each user. Tests share them, since unlocking is slow by design."""
+    """A Volume with a Mount for each user. Tests share them."""
 
     def folder():
         return Path(tempfile.mkdtemp(prefix="team", dir=scratch_root))
@@ -24,7 +24,9 @@ def shared_mounts(session_server, scratch_root):
     with ExitStack() as stack:
         mounts = []
         for user in USERS:
-            mounts.append(Mount(folder(), volume.share, [*volume.access(user), "-o", "actimeo=0"]))
+            mounts.append(
+                Mount(folder(), volume.share, [*volume.quick_access(user), "-o", "actimeo=0"])
+            )
             stack.callback(mounts[-1].close)
             mounts[-1].start()
         mounts[0].path.chmod(0o777)
