@@ -28,6 +28,7 @@ executable(
   'survey.c',
   'unmount.c',
   'verify.c',
+  'verify_report.c',
   'watch.c',
   'wiping.c',
   key_commands,

@@ -1,142 +1,164 @@
-/* rtnfs verify: reads a whole volume, and lists what is damaged. */
-#include "client-module/verify/verify.h"
-
+/* rtnfs verify: reads a whole volume, lists what is damaged, and on request repairs it. */
 #include "cli/command.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/share.h"
+#include "cli/verify_report.h"
 #include "common/clock.h"
-#include "common/log.h"
-#include "common/text.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-#define ERASE_LINE "\r\033[K"
-
 enum {
-    CACHE_BYTES = 64 << 20,
-    ESCAPE_GROWTH = 4,
+    CACHE_BYTES = 64 << 20
 };
 
-static void log_over_progress(enum log_level level, const char *line)
-{
-    (void)level;
-    (void)fprintf(stderr, ERASE_LINE "rtnfs: %s\n", line);
-}
+struct request {
+    struct share share;
+    bool as_json;
+    bool repair;
+    bool discard;
+};
 
-static void print_totals(FILE *to, const struct verify_totals *totals)
-{
-    (void)fprintf(to, "%" PRIu64 " directories, %" PRIu64 " files, %" PRIu64 " bytes",
-                  totals->directories, totals->files, totals->bytes);
-}
-
-static void erase_progress(void)
-{
-    if (isatty(STDERR_FILENO))
-        (void)fputs(ERASE_LINE, stderr);
-}
-
-static void show_progress(void *context, const struct verify_totals *totals)
-{
-    (void)context;
-    erase_progress();
-    print_totals(stderr, totals);
-}
-
-static void show_finding(void *context, enum verify_finding finding, const char *path)
-{
-    size_t capacity = ESCAPE_GROWTH * strlen(path) + 1;
-    AUTO_FREE char *escaped = malloc(capacity);
-
-    (void)context;
-    if (escaped)
-        text_escape(path, escaped, capacity);
-    erase_progress();
-    printf("%s: %s\n", finding == VERIFY_DAMAGED ? "damaged" : "denied", escaped ? escaped : "?");
-    (void)fflush(stdout);
-}
-
-static int explain_stop(struct nfs_client *client, int result, struct fault *fault)
+/* job is "the check" or the like. */
+static int explain_stop(struct nfs_client *client, const char *job, int result, struct fault *fault)
 {
     struct nfs_status status;
 
+    report_erase_progress();
+    if (result >= 0 || fault->kind != FAULT_NONE)
+        return result;
     nfs_client_status(client, &status);
+    if (result == -ENOSPC || result == -EDQUOT)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s is incomplete: the server has no room; free some, and run it again", job);
     if (result != -ETIMEDOUT)
-        return FAIL(fault, FAULT_OTHER, "the check is incomplete: %s; see the server's log",
-                    strerror(-result));
+        return FAIL(fault, result == -EACCES || result == -EPERM ? FAULT_DENIED : FAULT_OTHER,
+                    "%s is incomplete: %s; see the server's log", job, strerror(-result));
     if (status.last_fault.kind == FAULT_NONE)
         return FAIL(fault, FAULT_UNREACHABLE,
-                    "the check is incomplete: the server stopped answering; check the network");
-    return FAIL(fault, status.last_fault.kind, "the check is incomplete: %.900s",
+                    "%s is incomplete: the server stopped answering; check the network", job);
+    return FAIL(fault, status.last_fault.kind, "%s is incomplete: %.900s", job,
                 status.last_fault.text);
 }
 
-static int check(struct store *store, struct fault *fault)
+static int check(struct store *store, struct report *report, struct fault *fault)
 {
-    struct verify_observer observer = {.found = show_finding};
-    struct verify_totals totals;
-    int result;
+    struct ledger *ledger = volume_ledger(store);
+    struct verify_totals *totals = &report->totals;
 
-    if (isatty(STDERR_FILENO)) {
-        observer.progress = show_progress;
-        log_set_sink(log_over_progress);
-    }
-    result = verify_store(store, observer, &totals);
-    erase_progress();
-    if (result < 0)
-        return explain_stop(store->client, result, fault);
-    if (totals.damaged)
+    TRY(ledger_walk_begin(ledger, fault));
+    report->store = store;
+    TRY(explain_stop(store->client, "the check",
+                     verify_store(store, report_verify_observer(report), totals), fault));
+    report->complete = true;
+    if (!totals->met_all || totals->findings[VERIFY_DAMAGED])
+        return 0;
+    return ledger_walk_end(ledger, &report->forgotten, fault);
+}
+
+static int conclude(const struct request *request, const struct report *report, struct fault *fault)
+{
+    const uint64_t *findings = report->totals.findings;
+
+    if (findings[VERIFY_DAMAGED] && request->repair)
+        return FAIL(fault, FAULT_INTEGRITY, "damaged paths after the repair: %" PRIu64 "; %s",
+                    findings[VERIFY_DAMAGED],
+                    report->left ? "see why they were left" : "run it again, or delete them");
+    if (report->rollbacks)
         return FAIL(fault, FAULT_INTEGRITY,
-                    "damaged paths: %" PRIu64 "; restore them from a backup", totals.damaged);
-    if (totals.denied)
+                    "damaged paths: %" PRIu64 ", of which rolled back: %" PRIu64
+                    "; after a deliberate restore run 'rtnfs ledger accept', or else save what is "
+                    "left with --repair",
+                    findings[VERIFY_DAMAGED], report->rollbacks);
+    if (findings[VERIFY_DAMAGED])
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "damaged paths: %" PRIu64
+                    "; restore them from a backup, or save what is left with --repair",
+                    findings[VERIFY_DAMAGED]);
+    if (findings[VERIFY_DENIED] || findings[VERIFY_SEALED])
         return FAIL(fault, FAULT_DENIED,
-                    "no damage found, but paths that you may not read: %" PRIu64
+                    "no damage found, but paths that you may not read in full: %" PRIu64
                     "; have their owners run 'rtnfs verify'",
-                    totals.denied);
-    printf("No damage in ");
-    print_totals(stdout, &totals);
-    printf(".\n");
+                    findings[VERIFY_DENIED] + findings[VERIFY_SEALED]);
+    if (report->left)
+        return FAIL(fault, FAULT_DENIED,
+                    "no damage is left, but stored files that could not be moved: %" PRIu64
+                    "; see why they were left",
+                    report->left);
     return 0;
 }
 
-static int verify(struct share *share, struct fault *fault)
+static int verify(struct request *request, struct report *report, struct fault *fault)
 {
     const struct store_settings settings = {.actimeo_ns = 60 * NS_PER_S,
                                             .cache_bytes = CACHE_BYTES};
-    struct keyring *keyring = NULL;
-    struct store *store = NULL;
-    int result = share_open_volume(share, &settings, &keyring, &store, fault);
+    struct share *share = &request->share;
+    const char *name = share_volume_name(share);
+    AUTO(keyring_free) struct keyring *keyring = NULL;
+    AUTO_FREE uint8_t *record = NULL;
+    struct store *store;
+    size_t size;
+    int result;
 
-    if (result == 0) {
-        result = check(store, fault);
-        store->ops->free(store);
-    }
-    keyring_free(keyring);
+    TRY(share_connect(share, fault));
+    TRY(share_unlock(share, &keyring, &record, &size, fault));
+    if (request->repair)
+        TRY(explain_stop(
+            share->client, "the repair",
+            repair_volume(share->client, name, keyring, report_repair_observer(report), fault),
+            fault));
+    if (request->discard)
+        TRY(explain_stop(share->client, "discarding",
+                         repair_discard(share->client, name, keyring, &report->discarded, fault),
+                         fault));
+    TRY(volume_open(share->client, name, keyring, &settings, &store, fault));
+    result = check(store, report, fault);
+    store->ops->free(store);
+    return result < 0 ? result : conclude(request, report, fault);
+}
+
+static int verify_and_report(struct request *request, struct fault *fault)
+{
+    SCOPED(report_close) struct report report = {0};
+    int result = report_open(&report, request->as_json);
+
+    if (result == 0)
+        result = verify(request, &report, fault);
+    share_clear(&request->share);
+    if (report_finish(&report, result < 0 ? fault : NULL) < 0)
+        return FAIL(fault, FAULT_OTHER, "out of memory for the report; run it without --json");
     return result;
 }
 
 int command_verify(int argc, char **argv, struct fault *fault)
 {
-    SCOPED(share_clear) struct share share = {0};
-    struct mount_options options = {.nfs = &share.nfs, .port_only = true};
+    struct request request = {0};
+    struct mount_options options = {.nfs = &request.share.nfs, .port_only = true};
     const struct option_spec specs[] = {
-        SHARE_OPTIONS(&share),
+        SHARE_OPTIONS(&request.share),
         {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
          .parse = mount_options_parse, .context = &options},
+        {"json", .flag = &request.as_json, .help = "print one JSON object"},
+        {"repair", .flag = &request.repair,
+         .help = "first move what can be saved to lost+found, and list what is lost"},
+        {"discard", .flag = &request.discard,
+         .help = "first delete the damaged originals that your repairs have kept"},
         {0},
     };
     const struct usage usage = {
         .command = "verify",
         .arguments = "SHARE",
-        .summary =
-            "Reads and checks all of the volume SHARE, and lists the paths that are damaged.",
+        .summary = "Reads and checks all of the volume SHARE, and lists the paths that are damaged "
+                   "or have gone back.",
         .options = specs,
     };
 
-    TRY(options_parse(&usage, argc, argv, &share.text, fault));
-    TRY(share_parse(&share, true, fault));
-    TRY(share_connect(&share, fault));
-    return verify(&share, fault);
+    TRY(options_parse(&usage, argc, argv, &request.share.text, fault));
+    if (request.repair && request.discard)
+        return FAIL(fault, FAULT_USAGE,
+                    "both --repair and --discard are given; repair first, and look at lost+found "
+                    "before you discard the originals");
+    TRY(share_parse(&request.share, true, fault));
+    return verify_and_report(&request, fault);
 }

@@ -8,6 +8,8 @@
 #include "common/text.h"
 #include "format/digest.h"
 #include "ganesha-fsal/create.h"
+#include "ganesha-fsal/epochs.h"
+#include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
 
@@ -41,22 +43,22 @@ static int check_volume(struct handle *directory, const struct header *header)
     return memcmp(above.volume_id, header->volume_id, VOLUME_ID_BYTES) == 0 ? 0 : -EXDEV;
 }
 
-static int check_request(struct handle *directory, struct span value, struct stage *stage)
+static int check_request(struct handle *directory, struct span value, struct stage *stage,
+                         struct header *header)
 {
     struct request *request;
-    struct header header;
     struct span sealed;
 
     TRY(request_current(&request));
     TRY(request_may_write());
     if (!handle_is_directory(directory) || handle_is_export_root(directory))
         return -EPERM;
-    if (stage_decode(value, stage) < 0 || header_decode(stage->header, &header, &sealed) < 0 ||
-        stage->flags || stage->mode || header.blocks || header.spill_bytes)
+    if (stage_decode(value, stage) < 0 || header_decode(stage->header, header, &sealed) < 0 ||
+        stage->flags || stage->mode || header->blocks || header->spill_bytes)
         return -EINVAL;
-    if (strcmp(header.principal, request->principal) != 0)
+    if (strcmp(header->principal, request->principal) != 0)
         return -EPERM;
-    return check_volume(directory, &header);
+    return check_volume(directory, header);
 }
 
 /* No header at all has a digest of zeros. */
@@ -98,11 +100,13 @@ int renew_directory(struct handle *directory, struct span value)
     AUTO(handle_release) struct handle *old = NULL;
     AUTO(handle_release) struct handle *body = NULL;
     SCOPED(lock_set_release) struct lock_set locks = {0};
+    SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    struct header header;
     struct stage stage;
     struct facts facts;
     stored_name name;
 
-    TRY(check_request(directory, value, &stage));
+    TRY(check_request(directory, value, &stage, &header));
     TRY(journal_check(journal_current()));
     TRY(below_facts(directory, &facts));
     if (facts.owner != op_ctx->creds.caller_uid)
@@ -113,12 +117,13 @@ int renew_directory(struct handle *directory, struct span value)
         lock_set_add(&locks, handle_key(old));
     lock_set_take(&locks, LOCK_ALONE);
     TRY(compare_old(directory, old, &stage));
+    TRY(epochs_enter(&pass, &header));
+    WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));
     /* What a failure leaves in the nursery goes at the next start. */
     TRY(below_create(nursery_current(), name, (facts.mode | S_IRWXU) & ACCESSPERMS, NULL,
                      FSAL_O_RDWR, &body));
     int result = install(directory, old, body, name, stage.header);
-    lock_set_release(&locks);
-    handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
+    handle_invalidate(directory, FSAL_UP_INVALIDATE_ATTRS);
     return result;
 }

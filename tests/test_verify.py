@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import sys
 
-from support.commands import RTNFS, rtnfs
+from support.commands import CHECKOUT, RTNFS, rtnfs
+from support.damage import report, spoil
 from support.stored import BLOCK, HEADER_XATTR, place, stored_root
 from support.waiting import wait_until
 
@@ -16,12 +17,10 @@ ODD_NAME = b"two\nlines \x1b[2J \xff"
 
 
 def verify(volume, *more, code=0, user=None):
-    result = rtnfs("verify", volume.share, *volume.access(user), *more, code=code, timeout=1000)
+    result = rtnfs(
+        "verify", volume.share, *volume.quick_access(user), *more, code=code, timeout=1000
+    )
     return sorted(result.stdout.splitlines()), result.stderr
-
-
-def spoil(stored, block):
-    stored.overwrite(block * BLOCK + 9, bytes([stored.stored(block)[9] ^ 1]))
 
 
 def test_every_object_and_byte_is_counted_once(volume, mounted):
@@ -68,7 +67,9 @@ def test_each_kind_of_damage_is_listed(volume, mounted):
     names += ["two\\x0alines \\x1b[2J \\xff", "xattr"]
     assert lines == [f"damaged: /{name}" for name in names]
     assert all(f"integrity: /{name}: " in reasons for name in names)
-    assert reasons.endswith("damaged paths: 10; restore them from a backup\n")
+    assert reasons.endswith(
+        "damaged paths: 10; restore them from a backup, or save what is left with --repair\n"
+    )
 
 
 def test_a_directory_that_went_back_shows_in_a_link_count(volume, mounted, scratch):
@@ -169,10 +170,56 @@ def test_a_terminal_shows_progress(volume, mounted, make_proxy, server):
 
     proxy.on_received = make_the_check_last
     ours, theirs = pty.openpty()
-    command = [RTNFS, "verify", volume.share, *volume.access(), "-o", f"port={proxy.port}"]
+    command = [RTNFS, "verify", volume.share, *volume.quick_access(), "-o", f"port={proxy.port}"]
     with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
         subprocess.run(command, stdout=terminal, stderr=terminal, timeout=60, check=True)
         shown = b""
         while b"No damage" not in shown:
             shown += screen.read(4096)
-    assert shown.startswith(b"\r\x1b[K1 directories, 1 files, ")
+    assert shown.startswith(b"\r\x1b[K")
+    assert b"\r\x1b[K1 directories, 1 files, " in shown
+
+
+def test_json_has_the_documented_keys_and_keeps_odd_names_exact(volume, mounted):
+    (mounted / os.fsdecode(ODD_NAME)).write_bytes(b"12345")
+    mounted.unmount()
+    spoil(stored_root(volume) / ODD_NAME, 0)
+    found = report(volume, code=6)
+    assert found.pop("error").startswith("damaged paths: 1; ")
+    assert found == {
+        "complete": True,
+        "directories": 1,
+        "files": 1,
+        "bytes": 0,
+        "findings": [
+            {
+                "kind": "damaged",
+                "path": "/two\\x0alines \\x1b[2J \\xff",
+                "path_hex": (b"/" + ODD_NAME).hex(),
+                "ranges": [],
+                "reason": "its data is damaged or was changed on the server",
+            }
+        ],
+        "repairs": [],
+        "forgotten": 0,
+        "discarded": 0,
+    }
+    (event,) = report(volume, "--repair")["repairs"]
+    manual = (CHECKOUT / "docs/verify.md").read_text()
+    assert [
+        key for key in (*found, *found["findings"][0], *event) if f"`{key}`" not in manual
+    ] == []
+
+
+def test_only_a_clean_walk_makes_the_ledger_forget(volume, mounted):
+    for name in ("one", "two", "stays"):
+        (mounted / name).write_bytes(b"data")
+    assert report(volume)["forgotten"] == 0
+    for name in ("one", "two"):
+        (mounted / name).unlink()
+    mounted.unmount()
+    stays = stored_root(volume) / "stays"
+    spoil(stays, 0)
+    assert report(volume, code=6)["forgotten"] == 0
+    spoil(stays, 0)
+    assert [report(volume)["forgotten"] for _ in range(2)] == [2, 0]

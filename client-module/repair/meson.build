@@ -1,1 +1,20 @@
-repair = declare_dependency()
+repair = declare_dependency(
+  link_with: static_library(
+    'repair',
+    'attic.c',
+    'event.c',
+    'mend.c',
+    'move.c',
+    'repair.c',
+    'rescue.c',
+    'roster.c',
+    'salvage.c',
+    'scan.c',
+    'settle.c',
+    'state.c',
+    'stored.c',
+    'survey.c',
+    dependencies: [verify, volume],
+  ),
+  dependencies: [verify, volume],
+)

@@ -5,13 +5,13 @@
  */
 #include "client-module/verify/verify.h"
 
+#include "client-module/verify/item.h"
 #include "client-module/verify/links.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/pool.h"
 
-#include <stdatomic.h>
-#include <string.h>
+#include <sys/param.h>
 #include <time.h>
 #include <utlist.h>
 
@@ -20,23 +20,6 @@
 enum {
     WORKERS = 16, /* most of them wait for the network */
     PAGE_BYTES = 4096,
-};
-
-struct item {
-    struct item *parent;
-    struct item *next; /* on the stack */
-    atomic_uint references;
-    atomic_bool failed;
-    struct store_object *object; /* NULL if its lookup failed */
-    struct store_attr attr;
-
-    /* The cursor. */
-    uint64_t position; /* an offset or a cookie */
-    struct store_listing listing;
-    size_t taken;
-    nlink_t subdirectories;
-
-    char name[];
 };
 
 struct walk {
@@ -54,54 +37,6 @@ struct walk {
     struct verify_totals totals;
     int64_t progress_ns;
 };
-
-static struct item *item_new(struct item *parent, const char *name)
-{
-    size_t size = strlen(name) + 1;
-    struct item *item = calloc(1, sizeof *item + size);
-
-    if (!item)
-        return NULL;
-    item->parent = parent;
-    item->references = 1;
-    memcpy(item->name, name, size);
-    if (parent)
-        parent->references++;
-    return item;
-}
-
-static void item_release(struct store *store, struct item *item)
-{
-    while (item && --item->references == 0) {
-        struct item *parent = item->parent;
-
-        if (item->object)
-            store->ops->release(store, item->object);
-        store_listing_clear(&item->listing);
-        free(item);
-        item = parent;
-    }
-}
-
-static char *item_path(const struct item *item)
-{
-    size_t length = 0;
-    char *path;
-
-    if (!item->parent)
-        return strdup("/");
-    for (const struct item *part = item; part->parent; part = part->parent)
-        length += 1 + strlen(part->name);
-    path = calloc(1, length + 1);
-    for (const struct item *part = item; path && part->parent; part = part->parent) {
-        size_t size = strlen(part->name);
-
-        length -= 1 + size;
-        path[length] = '/';
-        memcpy(path + length + 1, part->name, size);
-    }
-    return path;
-}
 
 static void offer(struct walk *walk, struct item *item)
 {
@@ -131,12 +66,37 @@ static void doubt_names(struct walk *walk)
     walk->names_in_doubt = true;
 }
 
-static void announce(struct walk *walk, enum verify_finding finding, const char *path)
+static void announce(struct walk *walk, enum verify_finding finding, const char *path,
+                     const struct stretches *ranges)
 {
     WITH_LOCK(&walk->lock);
 
-    ++*(finding == VERIFY_DAMAGED ? &walk->totals.damaged : &walk->totals.denied);
-    walk->observer.found(walk->observer.context, finding, path);
+    walk->totals.findings[finding]++;
+    walk->observer.found(walk->observer.context, finding, path,
+                         ranges ? ranges : &(struct stretches){0});
+}
+
+static void announce_ranges(struct walk *walk, enum verify_finding finding, const struct item *item,
+                            struct stretches *ranges)
+{
+    AUTO_FREE char *path = ranges->count ? item_path(item) : NULL;
+
+    stretches_tidy(ranges);
+    if (ranges->count)
+        announce(walk, finding, path ? path : "?", ranges);
+}
+
+/* Several workers share a file, so only the last knows all of its closed ranges. */
+static void item_release(struct walk *walk, struct item *item)
+{
+    while (item && --item->references == 0) {
+        struct item *parent = item->parent;
+
+        announce_ranges(walk, VERIFY_DENIED, item, &item->denied);
+        announce_ranges(walk, VERIFY_SEALED, item, &item->sealed);
+        item_free(walk->store, item);
+        item = parent;
+    }
 }
 
 /* The server says that it has gone. Only a directory's sealed entries can confirm that. */
@@ -177,7 +137,7 @@ static int judge(struct walk *walk, struct item *item, int result)
         return -ENOMEM;
     if (is_stale && result == -EIO)
         log_error("integrity: %s: it is missing from the server; restore it from a backup", path);
-    announce(walk, result == -EIO ? VERIFY_DAMAGED : VERIFY_DENIED, path);
+    announce(walk, result == -EIO ? VERIFY_DAMAGED : VERIFY_DENIED, path, NULL);
     return 0;
 }
 
@@ -296,8 +256,34 @@ static int advance_directory(struct walk *walk, struct item *item)
         return -ENOMEM;
     offer(walk, item);
     result = judge(walk, child, start_child(walk, child));
-    item_release(walk->store, child);
+    item_release(walk, child);
     return result;
+}
+
+static int note_closed(struct walk *walk, struct item *item, int result, uint64_t offset)
+{
+    WITH_LOCK(&walk->lock);
+
+    return stretches_add(result == -EACCES ? &item->denied : &item->sealed, offset,
+                         MIN(offset + PAGE_BYTES, (uint64_t)item->attr.stat.st_size));
+}
+
+/* A refusal does not say which blocks it is for, and those between them must still be checked. */
+static int read_by_blocks(struct walk *walk, struct item *item, uint64_t offset, uint8_t *buffer)
+{
+    const uint64_t end = MIN(offset + STORE_IO_BYTES_MAX, (uint64_t)item->attr.stat.st_size);
+    struct store *store = walk->store;
+
+    TRY(store->ops->access(store, item->object, R_OK));
+    for (; offset < end; offset += PAGE_BYTES) {
+        size_t got = 0;
+        int result = store->ops->read(store, item->object, offset, PAGE_BYTES, buffer, &got);
+
+        TRY(result == -EACCES || result == -EKEYREJECTED ? note_closed(walk, item, result, offset)
+                                                         : result);
+        count(walk, &walk->totals.bytes, got);
+    }
+    return 0;
 }
 
 static int advance_file(struct walk *walk, struct item *item)
@@ -317,7 +303,10 @@ static int advance_file(struct walk *walk, struct item *item)
     buffer = malloc(STORE_IO_BYTES_MAX);
     if (!buffer)
         return -ENOMEM;
-    TRY(store->ops->read(store, item->object, offset, STORE_IO_BYTES_MAX, buffer, &got));
+    result = store->ops->read(store, item->object, offset, STORE_IO_BYTES_MAX, buffer, &got);
+    if (result == -EACCES || result == -EKEYREJECTED)
+        return read_by_blocks(walk, item, offset, buffer);
+    TRY(result);
     count(walk, &walk->totals.bytes, got);
     return 0;
 }
@@ -350,7 +339,7 @@ static void *work(void *argument)
         pthread_mutex_unlock(&walk->lock);
         if (!result)
             result = advance(walk, item);
-        item_release(walk->store, item);
+        item_release(walk, item);
         pthread_mutex_lock(&walk->lock);
         walk->busy--;
         if (!walk->error)
@@ -381,7 +370,7 @@ static void check_link_counts(struct walk *walk)
             log_error("integrity: %s: its link count does not match its names; restore it and "
                       "its other names from a backup",
                       path);
-            announce(walk, VERIFY_DAMAGED, path);
+            announce(walk, VERIFY_DAMAGED, path, NULL);
         }
         free(path);
     }
@@ -399,7 +388,7 @@ static int start_root(struct walk *walk)
     store->ops->hold(store, root->object);
     result = store->ops->getattr(store, root->object, STORE_AGE_ANY, &root->attr);
     result = judge(walk, root, result < 0 ? result : start_directory(walk, root));
-    item_release(store, root);
+    item_release(walk, root);
     return result;
 }
 
@@ -418,5 +407,6 @@ int verify_store(struct store *store, struct verify_observer observer, struct ve
     run_workers(&walk);
     check_link_counts(&walk);
     *out = walk.totals;
+    out->met_all = !walk.names_in_doubt && !walk.error;
     return walk.error;
 }

@@ -6,23 +6,28 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "client-module/verify/stretches.h"
 
 enum verify_finding {
     VERIFY_DAMAGED,
     VERIFY_DENIED, /* the caller may not read all of it, so it is not known to be sound */
+    VERIFY_SEALED, /* likewise, for want of a key */
+    VERIFY_FINDINGS,
 };
 
 struct verify_totals {
     uint64_t directories;
     uint64_t files; /* all other objects, each once however many names it has */
     uint64_t bytes;
-    uint64_t damaged;
-    uint64_t denied;
+    uint64_t findings[VERIFY_FINDINGS];
+    bool met_all; /* no name can have been missed; set at the end */
 };
 
 /* Called from any thread, one call at a time. A path starts with a slash, and is raw bytes. */
 struct verify_observer {
-    void (*found)(void *context, enum verify_finding finding, const char *path);
+    /* With no ranges, the finding is for the whole object. */
+    void (*found)(void *context, enum verify_finding finding, const char *path,
+                  const struct stretches *ranges);
     void (*progress)(void *context, const struct verify_totals *totals); /* may be NULL */
     void *context;
 };

@@ -1,0 +1,30 @@
+/* What rtnfs verify prints: lines as they come, or one JSON object at the end (docs/verify.md). */
+#pragma once
+
+#include "client-module/repair/repair.h"
+#include "client-module/verify/verify.h"
+#include "common/json.h"
+
+struct report {
+    struct store *store; /* while it is checked */
+    json_t *findings;    /* these two are NULL for text */
+    json_t *repairs;
+    bool lacks_memory;
+    bool complete;
+    struct verify_totals totals;
+    uint64_t rollbacks; /* among the damaged */
+    uint64_t left;      /* by the repair */
+    uint64_t changes;   /* by the repair */
+    uint64_t forgotten;
+    uint64_t discarded;
+};
+
+MUST_CHECK int report_open(struct report *report, bool as_json);
+void report_close(struct report *report);
+
+struct verify_observer report_verify_observer(struct report *report);
+struct repair_observer report_repair_observer(struct report *report);
+void report_erase_progress(void);
+
+/* The last words on standard output. failure is NULL if there was none. */
+MUST_CHECK int report_finish(const struct report *report, const struct fault *failure);

@@ -1,0 +1,12 @@
+/* Mending a directory in place, so that the names that can still be read stay where they are. */
+#pragma once
+
+#include "client-module/repair/roster.h"
+
+/* Makes the roster's version the newest for every ledger, and loads it again. For its owner. */
+MUST_CHECK int mend_rollback(struct roster *roster, struct object *directory);
+/*
+ * Puts empty buckets in place of lost ones, drops a lost spill, sets the counts right, and loads
+ * it again. The children whose names were lost become strays.
+ */
+MUST_CHECK int mend_folder(struct roster *roster, struct object *directory);

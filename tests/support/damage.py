@@ -1,0 +1,84 @@
+"""Damaging a stored volume behind the server's back, and running verify and repair on it."""
+
+import json
+import os
+import shutil
+
+from support.commands import rtnfs
+from support.stored import BLOCK, HEADER_XATTR
+
+ATTIC = "0" * 32
+
+
+def spoil(stored, place):
+    stored.overwrite(place * BLOCK + 9, bytes([stored.stored(place)[9] ^ 1]))
+
+
+def spoil_header(stored):
+    set_header(stored, stored.header[:-1] + bytes([stored.header[-1] ^ 1]))
+
+
+def set_header(stored, header):
+    os.setxattr(stored.body, HEADER_XATTR, header)
+
+
+def swap(one, other):
+    aside = one.with_name("aside")
+    one.rename(aside)
+    other.rename(one)
+    aside.rename(other)
+
+
+def header_of(path):
+    return os.getxattr(path, HEADER_XATTR) if HEADER_XATTR in os.listxattr(path) else None
+
+
+class Snapshot:
+    """A stored file as it is now. restore() puts it back, also after it has been deleted."""
+
+    def __init__(self, path):
+        self.path = path
+        self.status = path.stat()
+        self.header, self.body = header_of(path), path.read_bytes()
+
+    def restore(self, path=None):
+        path = path or self.path
+        path.write_bytes(self.body)
+        os.setxattr(path, HEADER_XATTR, self.header)
+        os.chown(path, self.status.st_uid, self.status.st_gid)
+        path.chmod(self.status.st_mode)
+
+
+def delete(stored):
+    (shutil.rmtree if stored.path.is_dir() else os.unlink)(stored.path)
+
+
+def stored_files(folder):
+    """Give the header and the bytes of every stored file below a folder."""
+    return {(header_of(path), path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def report(volume, *more, code=0, user=None, state=None):
+    """Run verify --json. `state` is that of a Mount whose ledger it should use."""
+    arguments = ["verify", volume.share, "--json", *volume.quick_access(user), *more]
+    env = {"XDG_STATE_HOME": state} if state else None
+    return json.loads(rtnfs(*arguments, code=code, env=env, timeout=600).stdout)
+
+
+def ranges_of(listed):
+    return [(each["first"], each["last"]) for each in listed]
+
+
+def repair(volume, **options):
+    """Run verify --repair, and give each event as (action, path, saved_as, ranges, losses)."""
+    return [
+        (e["action"], e["path"], e["saved_as"], ranges_of(e["lost_ranges"]), e["lost"])
+        for e in report(volume, "--repair", **options)["repairs"]
+    ]
+
+
+def with_zeros(data, ranges):
+    data = bytearray(data)
+    for first, last in ranges:
+        data[first : last + 1] = bytes(last + 1 - first)
+    return bytes(data)

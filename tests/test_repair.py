@@ -1,0 +1,444 @@
+"""rtnfs verify --repair, for each kind of damage in docs/verify.md."""
+
+import os
+import random
+import shutil
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from support.commands import refusal, rtnfs
+from support.damage import (
+    ATTIC,
+    Snapshot,
+    delete,
+    ranges_of,
+    repair,
+    report,
+    set_header,
+    spoil,
+    spoil_header,
+    stored_files,
+    swap,
+    with_zeros,
+)
+from support.stored import BLOCK, HEADER_XATTR, place, stored_root
+from support.trees import error_of, snapshot
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.alarms
+
+DATA = random.Random(7).randbytes(300 * BLOCK + 100)
+END = len(DATA) - 1
+HOME = "/lost+found/alice"
+
+
+def blocks(first, last):
+    return first * BLOCK, (last + 1) * BLOCK - 1
+
+
+def at(mount, path):
+    return mount / path.lstrip("/")
+
+
+def tag(stored):
+    return "#" + stored.id[:8].hex()
+
+
+def assert_whole(volume, mount, **options):
+    """Nothing is left to repair, and everything can be read and then removed."""
+    assert repair(volume, **options) == []
+    snapshot(mount)
+    for path in mount.path.iterdir():
+        (shutil.rmtree if stat.S_ISDIR(path.lstat().st_mode) else os.unlink)(path)
+    assert report(volume, **options)["directories"] == 1
+
+
+def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted):
+    (mounted / "folder").mkdir()
+    for name in ("folder/blocks", "page", "short", "spill", "sound"):
+        (mounted / name).write_bytes(DATA)
+    (mounted / "tiny").write_bytes(b"12345")
+    os.link(mounted / "page", mounted / "folder/twin")
+    for name in ("spill", "folder/blocks"):
+        os.setxattr(mounted / name, "user.large", DATA[:9000])
+    os.chown(mounted / "folder/blocks", 12, 34)
+    (mounted / "folder/blocks").chmod(0o4750)
+    os.utime(mounted / "folder/blocks", (5, 6))
+    os.symlink("t" * 4000, mounted / "link")
+    with open(mounted / "sparse", "wb") as file:
+        for offset in (0, 1 << 30, 1 << 40):
+            os.pwrite(file.fileno(), b"x", offset)
+    mounted.unmount()
+
+    root = stored_root(volume)
+    for index in (0, 127, 128, 300):
+        spoil(root / "folder" / "blocks", place(0, index))
+    spoil(root / "page", place(1, 1))
+    os.truncate((root / "short").body, place(0, 270) * BLOCK + 7)
+    spoil(root / "spill", place(0, 300) + 1)
+    spoil(root / "sparse", place(0, (1 << 30) // BLOCK))
+    for name in ("tiny", "link"):
+        spoil(root / name, 0)
+    damaged = [root / name for name in ("page", "short", "spill", "tiny", "link")]
+    originals = {(each.header, each.body.read_bytes()) for each in damaged}
+
+    holes = [blocks(0, 0), blocks(127, 128), (300 * BLOCK, END)]
+    events = repair(volume)
+    assert sorted(events, key=str) == [
+        ("removed", "/folder/twin", None, [], []),
+        ("removed", "/link", None, [], ["contents", "xattrs"]),
+        ("removed", "/tiny", None, [(0, 4)], []),
+        ("saved", "/folder/blocks", f"{HOME}/folder/blocks", holes, []),
+        ("saved", "/page", f"{HOME}/page", [blocks(128, 255)], []),
+        ("saved", "/short", f"{HOME}/short", [(270 * BLOCK, END)], []),
+        ("saved", "/sparse", f"{HOME}/sparse", [(1 << 30, (1 << 30) + BLOCK - 1)], []),
+        ("saved", "/spill", f"{HOME}/spill", [], ["xattrs"]),
+    ]
+    mounted.start()
+    assert sorted(os.listdir(mounted)) == ["folder", "lost+found", "sound"]
+    for action, path, saved_as, lost, _ in events:
+        if action == "saved" and path != "/sparse":
+            assert at(mounted, saved_as).read_bytes() == with_zeros(DATA, lost)
+    copy = at(mounted, f"{HOME}/folder/blocks")
+    status = copy.stat()
+    assert (status.st_mode, status.st_uid, status.st_gid, status.st_mtime) == (0o100750, 12, 34, 6)
+    assert os.getxattr(copy, "user.large") == DATA[:9000]
+    with open(at(mounted, f"{HOME}/sparse"), "rb") as file:
+        assert [os.pread(file.fileno(), 1, n) for n in (0, 1 << 30, 1 << 40)] == [b"x", b"\0", b"x"]
+    at(mounted, f"{HOME}/sparse").unlink()
+    (log,) = at(mounted, HOME).glob("lost-*.txt")
+    assert f"saved: /page -> {HOME}/page\nlost: /page: bytes 524288-1048575\n" in log.read_text()
+
+    assert_whole(volume, mounted)
+    kept = [path for path in (volume.stored / ATTIC).rglob("0*") if path.is_file()]
+    assert len(kept) == 8
+    max(kept, key=lambda path: path.stat().st_size).unlink()  # the terabyte
+    assert originals <= stored_files(volume.stored / ATTIC)
+    assert report(volume, "--discard")["discarded"] == 7
+    assert not originals & stored_files(volume.stored)
+    assert "not part of the volume" not in mounted.log()
+
+
+def test_what_is_in_the_wrong_place_goes_back_and_what_is_gone_is_named(volume, mounted):
+    folders = ("left", "right", "north", "south", "gone folder")
+    for name in folders:
+        (mounted / name).mkdir()
+        (mounted / name / f"in {name}").write_text(name)
+    names = ("one", "two", "moved", "gone", "bare", "spoiled", "foreign", "model", "deleted")
+    for name in names:
+        (mounted / name).write_text(name)
+    os.link(mounted / "model", mounted / "twin")
+    old = stored_root(volume) / "deleted"
+    deleted = Snapshot(old.path)
+    (mounted / "deleted").unlink()
+    before = snapshot(mounted, times=False)
+    mounted.unmount()
+
+    root = stored_root(volume)
+    stored = {name: root / name for name in (*folders, *names[:-1], "twin")}
+    swap(stored["one"].path, stored["two"].path)
+    swap(stored["left"].path, stored["right"].path)
+    swap(stored["north"].body, stored["south"].body)
+    stored["moved"].path.rename(stored["north"].path / "elsewhere")
+    for name in ("gone", "gone folder", "twin"):
+        delete(stored[name])
+    os.removexattr(stored["bare"].body, HEADER_XATTR)
+    spoil_header(stored["spoiled"])
+    set_header(stored["foreign"], stored["model"].header)
+    deleted.restore()
+    (root.path / "junk").write_bytes(b"junk")
+    originals = {each for each in stored_files(volume.stored) if len(each[1]) != BLOCK}
+    originals |= {(s.header, s.body) for s in (Snapshot(stored[n].path) for n in names[4:8])}
+
+    events = repair(volume)
+    lost = ("bare", "foreign", "gone", "gone folder", "spoiled")
+    assert sorted((e[1], e[4]) for e in events if e[4]) == [(f"/{n}", ["contents"]) for n in lost]
+    assert ("found", f"/{tag(old)}", f"{HOME}/{tag(old)}", [], []) in events
+    assert sum(event[0] == "kept" for event in events) == 4
+    mounted.remount(forget=True)
+    assert at(mounted, f"{HOME}/{tag(old)}").read_text() == "deleted"
+    after = snapshot(mounted, times=False)
+    assert {path: facts for path, facts in after.items() if b"lost+found" not in path} == {
+        path: facts for path, facts in before.items() if path.decode().split("/")[1] not in lost
+    }
+    model = stored["model"].header  # linking it back gave it a new one
+    assert {each for each in originals if each[0] != model} <= stored_files(volume.stored)
+    assert_whole(volume, mounted)
+
+
+def test_the_children_of_a_damaged_directory_outlive_their_names(volume, mounted):
+    folders = ("bucket", "bare", "spoiled", "foreign", "bodiless", "model", "spill")
+    for name in folders:
+        (mounted / name / "inner").mkdir(parents=True)
+        (mounted / name / "inner/named").write_text(f"deep in {name}")
+        (mounted / name / "file").write_text(f"in {name}")
+    os.setxattr(mounted / "spill", "user.large", DATA[:9000])
+    mounted.unmount()
+
+    root = stored_root(volume)
+    stored = {name: root / name for name in folders}
+    tags = {name: (tag(each / "inner"), tag(each / "file")) for name, each in stored.items()}
+    spoil(stored["bucket"], 0)
+    spoil(stored["spill"], 1)
+    os.removexattr(stored["bare"].body, HEADER_XATTR)
+    spoil_header(stored["spoiled"])
+    set_header(stored["foreign"], stored["model"].header)
+    stored["bodiless"].body.unlink()
+    originals = {name: Snapshot(stored[name].body) for name in folders[:4]}
+
+    events = repair(volume)
+    assert {path: lost for _, path, _, _, lost in events if lost} == {
+        "/bucket": ["names"],
+        "/spill": ["xattrs"],
+        **{f"/{name}": ["names", "xattrs"] for name in folders[1:5]},
+    }
+    mounted.start()
+    assert sorted(os.listdir(mounted)) == ["bucket", "lost+found", "model", "spill"]
+    assert (mounted / "spill/inner/named").read_text() == "deep in spill"
+    for name in folders[:5]:
+        inner, file = tags[name]
+        assert at(mounted, f"{HOME}/{name}/{inner}/named").read_text() == f"deep in {name}"
+        assert at(mounted, f"{HOME}/{name}/{file}").read_text() == f"in {name}"
+    bucket = originals.pop("bucket")
+    first_block = (len(bucket.header).to_bytes(4) + bucket.header).ljust(BLOCK, b"\0")
+    assert at(mounted, f"{HOME}/bucket/#stored-directory").read_bytes() == first_block + bucket.body
+    assert {(s.header, s.body) for s in originals.values()} <= stored_files(volume.stored / ATTIC)
+    assert_whole(volume, mounted)
+
+
+def test_a_large_directory_loses_only_the_names_in_its_bad_buckets(volume, mounted, long):
+    names = {f"{number:0>255}" for number in range(4000 if long else 260)}
+    (mounted / "wide").mkdir()
+    (mounted / "file").touch()
+    for name in names:
+        os.link(mounted / "file", mounted / "wide" / name)
+    mounted.unmount()
+    wide = stored_root(volume) / "wide"
+    buckets = {index: wide.open_block(index, entry) for index, entry in wide.leaves()}
+    assert wide.height == 1
+    bad = {0, *list(buckets)[2::2]} | {index for index in buckets if index // 128 == 1}
+    for index in bad:
+        spoil(wide, place(0, index))
+    if wide.blocks > 128:
+        spoil(wide, place(1, 1))
+    intact = b"".join(bucket for index, bucket in buckets.items() if index not in bad)
+    survivors = {name for name in names if name.encode() in intact}
+
+    repair(volume)
+    mounted.start()
+    assert set(os.listdir(mounted / "wide")) == survivors
+    assert len(os.listdir(at(mounted, f"{HOME}/wide"))) == len(names - survivors) + 1
+    for name in sorted(names - survivors)[:20]:
+        os.link(mounted / "file", mounted / "wide" / name)
+    mounted.unmount()
+
+    spoil(stored_root(volume) / "wide", place(1, 0))
+    assert ("rebuilt", "/wide", None, [], ["names"]) in repair(volume)
+    mounted.start()
+    assert (mounted / "file").stat().st_nlink == len(names) + 21
+    assert repair(volume) == []
+
+
+def test_what_went_back_is_told_from_damage_and_never_passes_for_new(volume, mounted, mount):
+    (mounted / "folder").mkdir()
+    for name in ("file", "bad", "deleted", "folder/stays", "folder/goes", "folder/renamed"):
+        (mounted / name).write_text(f"old {name}")
+    root = stored_root(volume)
+    deleted, bad = root / "deleted", root / "bad"
+    old = [Snapshot((root / name).body) for name in ("file", "folder", "deleted")]
+    (mounted / "file").write_text("new")
+    (mounted / "folder/new").write_text("new")
+    os.link(mounted / "folder/stays", mounted / "folder/twin")
+    os.rename(mounted / "folder/renamed", mounted / "renamed")
+    for name in ("deleted", "folder/goes"):
+        (mounted / name).unlink()
+    new, twin = (stored_root(volume) / "folder" / name for name in ("new", "twin"))
+    ahead = mount(volume, options="actimeo=0")
+    for _ in range(3):
+        os.utime(ahead / "folder")
+    mounted.unmount()
+    for each in old:
+        each.restore()
+    spoil(bad, 0)
+
+    found = report(volume, code=6, state=mounted.state)
+    assert sorted((each["path"], each["kind"]) for each in found["findings"]) == [
+        ("/bad", "damaged"),
+        ("/file", "rolled-back"),
+        ("/folder", "rolled-back"),
+    ]
+    assert "ledger accept" in found["error"]
+    events = repair(volume, state=mounted.state)
+    assert at(ahead, f"{HOME}/{tag(deleted)}").exists()
+    assert {str(event) for event in events if event[1] != f"/{tag(deleted)}"} == {
+        str(event)
+        for event in [
+            ("rebuilt", "/folder", None, [], ["changes"]),
+            ("kept", "/folder/#stored-directory", f"{HOME}/folder/#stored-directory", [], []),
+            ("found", f"/folder/{tag(new)}", f"{HOME}/folder/{tag(new)}", [], []),
+            ("found", f"/folder/{tag(twin)}~2", f"{HOME}/folder/{tag(twin)}~2", [], []),
+            ("removed", "/folder/goes", None, [], ["contents"]),
+            ("removed", "/folder/renamed", None, [], []),
+            ("removed", "/bad", None, [(0, 6)], []),
+            ("saved", "/file", f"{HOME}/file", [], ["changes"]),
+        ]
+    }
+    # This mount has seen later states of the folder than the repair's ledger has.
+    assert os.listdir(ahead / "folder") == ["stays"]
+    assert at(ahead, f"{HOME}/file").read_text() == "old file"
+    assert_whole(volume, ahead, state=mounted.state)
+
+
+def test_a_wrong_link_count_is_set_right(volume, mounted):
+    for name in ("more", "fewer"):
+        (mounted / name).write_text(name)
+    os.link(mounted / "fewer", mounted / "removed")
+    old = [Snapshot((stored_root(volume) / name).body) for name in ("more", "fewer")]
+    os.link(mounted / "more", mounted / "added")
+    (mounted / "removed").unlink()
+    mounted.unmount()
+    for each in old:
+        each.restore()
+    assert [event[0] for event in repair(volume)] == ["recounted"] * 2
+    mounted.remount(forget=True)
+    links = {path.name: path.stat().st_nlink for path in mounted.path.iterdir()}
+    assert links == {"more": 2, "added": 2, "fewer": 1}
+
+
+def test_a_damaged_root_is_rebuilt_under_a_running_mount(volume, mount):
+    mounted = mount(volume, options="actimeo=0")
+    (mounted / "folder").mkdir()
+    (mounted / "folder/file").write_text("deep")
+    old = Snapshot(stored_root(volume).body)
+    damages = [
+        spoil_header,
+        lambda root: root.body.unlink(),
+        lambda root: spoil(root, 0),
+        lambda root: old.restore(),
+    ]
+    for number, damage in enumerate(damages):
+        (mounted / f"new{number}").write_text("new")
+        damage(stored_root(volume))
+        assert report(volume, code=6, state=mounted.state)["error"]
+        assert repair(volume, state=mounted.state)[0][:2] == ("rebuilt", "/")
+        (mounted / "afterwards").write_text("works")
+        (mounted / "afterwards").unlink()
+        assert [path.read_text() for path in mounted.path.rglob("file")] == ["deep"]
+    assert_whole(volume, mounted, state=mounted.state)
+
+
+def test_a_copy_without_xattrs_and_a_newer_format_are_not_repaired(volume, mounted):
+    (mounted / "file").write_text("data")
+    mounted.unmount()
+    root = stored_root(volume)
+    file = root / "file"
+    set_header(file, file.header[:5] + b"\x09" + file.header[6:])
+    before = stored_files(volume.stored)
+    (event,) = report(volume, "--repair", code=6)["repairs"]
+    assert (event["action"], event["path"]) == ("left", "/file")
+    assert "upgrade" in event["reason"]
+    assert stored_files(volume.stored) == before
+
+    for stored in (root, file):
+        os.removexattr(stored.body, HEADER_XATTR)
+    before = stored_files(volume.stored)
+    command = ["verify", volume.share, *volume.quick_access(), "--repair"]
+    assert "rsync -X" in refusal(*command, code=6)
+    assert "--discard" in refusal(*command, "--discard", code=2)
+    assert stored_files(volume.stored) == before
+
+
+def test_each_principal_repairs_their_own_and_sees_nobody_else_s(volume, mount):
+    alice, bob = (mount(volume, user, options="actimeo=0") for user in ("alice", "bob"))
+    (alice / "shared").mkdir()
+    (alice / "shared").chmod(0o1777)
+    for who, name in ((alice, "hers"), (bob, "his")):
+        (who / "shared" / name).mkdir(0o700)
+        (who / "shared" / name / "secret").write_bytes(DATA)
+        spoil(stored_root(volume) / "shared" / name / "secret", 0)
+    (alice / "public").write_bytes(DATA)
+    spoil(stored_root(volume) / "public", 0)
+
+    before = stored_files(volume.stored)
+    left = {
+        e["path"]: e["reason"] for e in report(volume, "--repair", user="bob", code=6)["repairs"]
+    }
+    assert "may not change" in left.pop("/public")
+    assert "may not make lost+found" in left.pop("/shared/his/secret")
+    assert not left
+    assert stored_files(volume.stored) == before
+
+    assert sorted(event[1] for event in repair(volume, code=7)) == [
+        "/public",
+        "/shared/hers/secret",
+    ]
+    (alice / "lost+found/bob").mkdir()
+    (alice / "lost+found/bob").chmod(0o777)
+    (event,) = repair(volume, user="bob", code=7)
+    assert event[2] == "/lost+found/bob~2/shared/his/secret"
+    assert at(bob, event[2]).read_bytes() == with_zeros(DATA, event[3])
+    assert error_of(os.listdir, alice / "lost+found/bob~2") == "EACCES"
+    assert error_of(os.listdir, bob / "lost+found/alice") == "EACCES"
+    assert error_of(open, bob / "lost+found/alice/shared/hers/secret") == "EACCES"
+    assert report(volume, "--discard", user="bob", code=7)["discarded"] == 1
+    assert report(volume, "--discard", code=7)["discarded"] == 2
+
+
+def test_closed_ranges_are_named_and_are_no_damage(volume, mount):
+    alice = mount(volume, options="actimeo=0")
+    alice.path.chmod(0o777)
+    bob = mount(volume, "bob", options="actimeo=0")
+    (bob / "folder").mkdir()
+    (bob / "folder").chmod(0o777)
+    path = alice / "folder/file"
+    path.write_bytes(DATA)
+    for span in ("3-4", "255-256", "300-300"):
+        alice.rtnfs("acl", "set", path, "--blocks", span)
+    (finding,) = report(volume, "--repair", user="bob", code=7)["findings"]
+    assert (finding["kind"], finding["path"]) == ("denied", "/folder/file")
+    assert ranges_of(finding["ranges"]) == [blocks(3, 4), blocks(255, 256), (300 * BLOCK, END)]
+
+    stored = stored_root(volume) / "folder" / "file"
+    spoil(stored, place(0, 5))
+    assert report(volume, "--repair", user="bob", code=6)["findings"][-1]["path"] == "/folder/file"
+    assert stored.path.exists()
+    saved = ("saved", "/folder/file", f"{HOME}/folder/file", [blocks(5, 5)], ["rules"])
+    assert saved in repair(volume, code=None)
+    assert at(alice, saved[2]).stat().st_mode == 0o100600
+
+
+def test_a_repair_beside_a_busy_mount_touches_only_the_damage(volume, mounted, cleanup, long):
+    churn = """
+import os, random, shutil
+random.seed(1)
+while not os.path.exists("stop"):
+    folder = str(random.randrange(8))
+    shutil.rmtree(folder, ignore_errors=True)
+    os.makedirs("new/inner")
+    for name in "abc":
+        with open(f"new/inner/{name}", "wb") as file:
+            file.write(bytes(random.randrange(99999)))
+    os.link("new/inner/a", "new/twin")
+    os.rename("new/inner/b", "new/inner/c")
+    os.rename("new", folder)
+"""
+    rounds = range(20 if long else 2)
+    for number in rounds:
+        (mounted / f"file{number}").write_bytes(DATA[: 2 * BLOCK])
+    stored = [stored_root(volume) / f"file{number}" for number in rounds]
+    writer = cleanup.enter_context(subprocess.Popen([sys.executable, "-c", churn], cwd=mounted))
+    cleanup.callback(writer.kill)
+    wait_until(lambda: len(os.listdir(mounted)) > len(rounds) + 4)
+    for number in rounds:
+        spoil(stored[number], 1)
+        output = rtnfs("verify", volume.share, *volume.quick_access(), "--repair").stdout
+        assert output.splitlines()[:-1] == [
+            f"saved: /file{number} -> {HOME}/file{number}",
+            f"lost: /file{number}: bytes 4096-8191",
+        ]
+    (mounted / "stop").touch()
+    assert writer.wait(60) == 0
+    assert "integrity" not in mounted.log()
