@@ -4,12 +4,15 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.processes import Word, daemon, run
+from bench.processes import BenchError, Word, daemon, run
+
+BUSY_PATIENCE_S = 10
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,19 @@ def _detach(path: Path) -> None:
         subprocess.run(command, capture_output=True, check=False, start_new_session=True)
 
 
+def _unmount(command: Sequence[Word]) -> None:
+    """The kernel may take a moment to let go of the last files, above all below another mount."""
+    deadline = time.monotonic() + BUSY_PATIENCE_S
+    while True:
+        try:
+            run(*command)
+            return
+        except BenchError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
 def mount_point(folder: Path, name: str) -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
 
@@ -52,7 +68,12 @@ def mounted(
         stack.callback(_detach, path)  # a daemon may refuse to end while its mount is busy
         os.stat(path)
         yield Mount(path, pid)
-        run(*unmount, path)
+        _unmount([*unmount, path])
+
+
+def set_read_ahead(mount: Mount, kib: int) -> None:
+    device = mount.path.stat().st_dev
+    Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text(str(kib))
 
 
 def stored_files(folder: Path) -> Iterator[Path]:

@@ -42,8 +42,8 @@ class Options:
         """Give this part of `size`, in whole MiB."""
         return max(self.size * numerator // denominator // MIB, 1) * MIB
 
-    def file_count(self, numerator: int = 1, denominator: int = 1) -> int:
-        return max((self.files or (300 if self.quick else 900)) * numerator // denominator, 2)
+    def file_count(self, divisor: int = 1) -> int:
+        return max((self.files or (200 if self.quick else 600)) // divisor, 2)
 
 
 def positive(text: str) -> int:
@@ -98,7 +98,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--systems", type=_some_of(NEEDS), metavar="A,B", default=list(NEEDS), help="only these")
     add("--runs", type=positive, metavar="N", default=3, help="of each point (default 3)")
     add("--size", type=positive, metavar="MIB", help="of one stream (512; with --quick 128)")
-    add("--files", type=positive, metavar="N", help="in the source tree (900; with --quick 300)")
+    add("--files", type=positive, metavar="N", help="in the source tree (600; with --quick 200)")
     add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,4,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")

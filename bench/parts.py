@@ -11,7 +11,7 @@ from bench.processes import in_parallel
 from bench.rig import RTNFS, SYS
 from bench.session import Measured, Session
 from bench.systems import System
-from bench.targets import BARE_TCP
+from bench.targets import BARE_TCP, GSS_WRAP, LIBNFS
 from bench.workloads import MIB
 
 CLIENTS = 6
@@ -49,7 +49,7 @@ def _stream(session: Session, part: str) -> None:
 
 
 def _far_stream(session: Session, part: str) -> None:
-    size = session.options.fraction(1, 4)
+    size = session.options.fraction(3, 16)
     for systems in session.rounds():
         name = BARE_TCP
         session.take(name, part, partial(references.bare_tcp, session.far(name), part, size))
@@ -66,17 +66,17 @@ def _tree(session: Session, part: str) -> None:
 
 
 def _far_tree(session: Session, part: str) -> None:
-    tree = trees.Tree(session.folder, session.options.file_count(1, 15))
+    tree = trees.Tree(session.folder, session.options.file_count(10))
     _side_by_side(session, part, partial(trees.source_tree, session, part=part, tree=tree))
 
 
 def _postmark(session: Session, part: str) -> None:
-    files = session.options.file_count(1, 3)
+    files = session.options.file_count(3)
     _in_turn(session, part, partial(trees.postmark, session, part=part, files=files))
 
 
 def _far_postmark(session: Session, part: str) -> None:
-    files = session.options.file_count(1, 60)
+    files = session.options.file_count(40)
     _side_by_side(session, part, partial(trees.postmark, session, part=part, files=files))
 
 
@@ -103,16 +103,16 @@ def _figures(clients: int, sixteenths: int, session: Session, part: str) -> None
 def _references(session: Session, part: str) -> None:
     size = session.options.fraction(1, 2)
     for systems in session.rounds():
-        session.take(references.GSS_WRAP, part, partial(references.gss_wrap, session, part))
+        session.take(GSS_WRAP, part, partial(references.gss_wrap, session, part))
         for system in (system for system in systems if system.name == SYS.name):
-            for name in (SYS.name, references.LIBNFS):
+            for name in (SYS.name, LIBNFS):
                 work = partial(references.sys_read, session, system, name, part, size)
                 session.take(name, part, work)
 
 
 def _tenfold(session: Session, part: str) -> None:
     ours = [system for system in session.systems if system.name == RTNFS.name]
-    size, files = session.options.fraction(1, 4), session.options.file_count(1, 5)
+    size, files = session.options.fraction(1, 4), session.options.file_count(4)
     sizes = [(times * size, trees.Tree(session.folder, times * files)) for times in (1, 10) if ours]
     for _ in session.rounds():
         for amount, tree in sizes:
@@ -131,17 +131,17 @@ class Part:
 
 PARTS = {
     "stream": Part("one stream, written and read", _stream, quick=True),
-    "far-tree": Part("tree at 40 ms, with 1/15 of the files", _far_tree, quick=True, private=True),
-    "far-stream": Part("stream and bare TCP at 40 ms, 1/4 the size", _far_stream, private=True),
+    "far-tree": Part("tree at 40 ms, with 1/10 of the files", _far_tree, quick=True, private=True),
+    "far-stream": Part("stream and bare TCP at 40 ms, 3/16 the size", _far_stream, private=True),
     "random": Part("4 KiB requests, in a file of 1/8 the size", _random),
     "references": Part("gss_wrap, and sys against libnfs", _references, quick=True, private=True),
     "tree": Part("untar, ls -lR, git status and rm -r", _tree, quick=True),
-    "one-client": Part("figures 2 and 4, with 3/16 of the size", partial(_figures, 1, 3)),
+    "one-client": Part("figures 2 and 4, with 1/8 of the size", partial(_figures, 1, 2)),
     "six-clients": Part("figures 3 and 5, with 3/8 of the size", partial(_figures, CLIENTS, 6)),
     "tenfold": Part("rtnfs with ten times the size, and the files", _tenfold, private=True),
     "postmark": Part("PostMark, with 1/3 of the files", _postmark),
     "far-random": Part("random at 40 ms, in 1/32 of the size", _far_random, private=True),
-    "far-postmark": Part("PostMark at 40 ms, with 1/60 of the files", _far_postmark, private=True),
+    "far-postmark": Part("PostMark at 40 ms, with 1/40 of the files", _far_postmark, private=True),
 }
 
 
@@ -149,7 +149,7 @@ def disk_needed(options: Options) -> int:
     """Allow for everything twice: rclone keeps a copy, and deleted files are not freed at once."""
     largest, files = options.size, options.file_count()
     if "tenfold" in options.parts:
-        largest, files = 10 * options.fraction(1, 4), 3 * files
+        largest, files = 10 * options.fraction(1, 4), 4 * files
     if {"one-client", "six-clients"} & set(options.parts):
         largest = max(largest, CLIENTS * max(options.counts) * MIB)
     return 2 * (largest + files * BYTES_PER_TREE_FILE) + 256 * MIB

@@ -11,9 +11,8 @@ from bench.results import Figures, Point
 from bench.rig import KDC
 from bench.session import Measured, Session, new_name
 from bench.systems import System
+from bench.targets import LIBNFS
 from bench.workloads import MIB
-
-LIBNFS, GSS_WRAP = "libnfs", "gss_wrap"
 
 
 def _speed(size: int, seconds: float) -> Figures:

@@ -125,7 +125,7 @@ def _figure(results: Results, part: str) -> Table:
     def cell(point: Point, system: str) -> str:
         values = results.values(point, system, "mb_per_s")
         if not values:
-            return NOT_RUN
+            return NOT_RUN if system in results.not_run else "no result"
         return f"{number(statistics.median(values))} {_interval(values)}".strip()
 
     systems = _systems(results, part) + list(results.not_run)

@@ -12,10 +12,10 @@ from bench.processes import run, together
 from bench.results import Figures, Point
 from bench.session import Measured, Session, metered, new_name
 from bench.systems import RCLONE, System
-from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back
+from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back, started_at
 
 PATTERNS = {"sequential": "", "random": "rand"}
-FAR_READ_S = 4
+FAR_STREAM_S = 3
 RANDOM_S = 2
 RANDOM_WRITES = 4096
 
@@ -38,37 +38,48 @@ def _write(
     session: Session, system: System, mounts: Sequence[Mount], files: list[Path], settings: Settings
 ) -> Figures:
     figures = fio(session.folder, files, {**WRITING, **settings}, len(mounts))
-    if system.name == RCLONE:  # its fsync does nothing, so wait for the upload and sync that
-        began = time.perf_counter()
+    if system.name == RCLONE and system.stored:
+        # Its fsync does nothing. So go by the last change on the server, and add a sync there.
         for mount in mounts:
             mount.finish()
+        uploaded = max(path.stat().st_ctime for path in stored_files(system.stored))
+        began = time.perf_counter()
         system.drop_server_cache()
+        figures["seconds"] = max(figures["seconds"], uploaded - started_at(session.folder))
         figures["seconds"] += time.perf_counter() - began
     return figures
+
+
+def _check_and_remove(session: Session, system: System, name: str, size: int) -> None:
+    with system.mounted(session.near, streaming=True) as mount:
+        read_back(session.folder, [mount.path / name], size)
+        (mount.path / name).unlink()
 
 
 def one_stream(session: Session, system: System, link: Link, part: str, size: int) -> Measured:
     """Write a file, read it cold, and then check it without the clock."""
     name, point = new_name(), Point(part, "sequential write", link.name, size)
+    whole: Settings = {"rw": "write", "size": size}
+    timed: Settings = {**whole, "runtime": FAR_STREAM_S} if link.name == FAR else whole
     disk_before = _disk_bytes(system)
     with system.mounted(link, streaming=True) as mount:
-        settings: Settings = {"rw": "write", "size": size}
-        work = partial(_write, session, system, [mount], [mount.path / name], settings)
+        work = partial(_write, session, system, [mount], [mount.path / name], timed)
         figures = _timed(system, link, [mount], work)
     system.drop_server_cache()
     if system.stored:
         figures["disk_bytes"] = _disk_bytes(system) - disk_before
     yield point, figures
 
-    settings = {**READING, "rw": "read", "size": size}
-    if link.name == FAR:
-        settings = {**settings, "runtime": FAR_READ_S}
-    with system.mounted(link) as mount:
-        work = partial(fio, session.folder, [mount.path / name], settings)
+    if figures["bytes"] < size:  # time ran out, and the read needs all of it
+        with system.mounted(session.near, streaming=True) as mount:
+            read_back(session.folder, [mount.path / name], int(figures["bytes"]))
+            (mount.path / name).unlink()
+            _write(session, system, [mount], [mount.path / name], whole)
+        system.drop_server_cache()
+    with system.mounted(link, streaming=True) as mount:
+        work = partial(fio, session.folder, [mount.path / name], {**timed, **READING, "rw": "read"})
         yield replace(point, work="sequential read"), _timed(system, link, [mount], work)
-    with system.mounted(session.near) as mount:
-        read_back(session.folder, [mount.path / name], size)
-        (mount.path / name).unlink()
+    _check_and_remove(session, system, name, size)
 
 
 def many_streams(session: Session, system: System, point: Point) -> Measured:
@@ -91,7 +102,7 @@ def many_streams(session: Session, system: System, point: Point) -> Measured:
         work = partial(_write, session, system, mounts, files(mounts), settings)
         yield replace(point, work=f"{point.work} write"), _timed(system, link, mounts, work)
     system.drop_server_cache()
-    with together([system.mounted(link, client) for client in clients]) as mounts:
+    with together([system.mounted(link, c, streaming=not prefix) for c in clients]) as mounts:
         work = partial(read_back, session.folder, files(mounts), size, f"{prefix}read", len(mounts))
         yield replace(point, work=f"{point.work} read"), _timed(system, link, mounts, work)
         run("rm", "-r", *{file.parents[1] for file in files(mounts)})
@@ -127,6 +138,4 @@ def small_requests(session: Session, system: System, link: Link, part: str, size
         figures["operations"] = figures["bytes"] / BLOCK
         figures["per_s"] = figures["operations"] / figures["seconds"]
         yield Point(part, f"4 KiB random {direction}", link.name, size), figures
-    with system.mounted(session.near) as mount:
-        read_back(session.folder, [mount.path / name], size)
-        (mount.path / name).unlink()
+    _check_and_remove(session, system, name, size)

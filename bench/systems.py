@@ -18,6 +18,8 @@ from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, Rig, Target
 OVER_SSHFS, OVER_KRB5P, RCLONE = "gocryptfs-sshfs", "gocryptfs-krb5p", "rclone"
 SSHD = "/usr/sbin/sshd"
 SSH_PORT = 2222
+SSHFS_READ_AHEAD_KIB = 4096
+RCLONE_BLOCK_BYTES = 65552  # larger SFTP chunks still carry one block each, and are padded
 UPLOAD_PATIENCE_S = 600
 
 # The programs that each system needs, and their Debian packages.
@@ -44,7 +46,7 @@ class System(ABC):
     def mounted(
         self, link: Link, client: int = 0, *, streaming: bool = False
     ) -> AbstractContextManager[Mount]:
-        """Give a new mount. `streaming` promises that files are written once, in order."""
+        """Give a new mount. `streaming` promises that files are read or written in order."""
 
     def drop_server_cache(self) -> None:
         if self.stored:
@@ -121,13 +123,15 @@ class Sshfs(System):
         self._sftp, self.stored, self.server_pids = sftp, sftp.folder / self.name, [sftp.pid]
         self.stored.mkdir()
 
-    def mounted(
-        self, link: Link, client: int = 0, *, streaming: bool = False
-    ) -> AbstractContextManager[Mount]:
+    @contextmanager
+    def mounted(self, link: Link, client: int = 0, *, streaming: bool = False) -> Iterator[Mount]:
         path = mounts.mount_point(self._sftp.folder, self.name)
-        remote = f"root@{link.host}:{self.stored}"
-        options = ["-f", "-F", self._sftp.client_config, "-o", "kernel_cache"]
-        return mounts.mounted(path, [*link.enter, "sshfs", remote, path, *map(str, options)])
+        command: list[Word] = [*link.enter, "sshfs", f"root@{link.host}:{self.stored}", path, "-f"]
+        command += ["-F", self._sftp.client_config, "-o", "kernel_cache"]
+        with mounts.mounted(path, command) as mount:
+            if streaming:
+                mounts.set_read_ahead(mount, SSHFS_READ_AHEAD_KIB)
+            yield mount
 
 
 class Gocryptfs(System):
@@ -139,9 +143,10 @@ class Gocryptfs(System):
 
     @contextmanager
     def mounted(self, link: Link, client: int = 0, *, streaming: bool = False) -> Iterator[Mount]:
-        with self._below.mounted(link, client) as below:
+        with self._below.mounted(link, client, streaming=streaming) as below:
             path = mounts.mount_point(self._rig.folder, "gocryptfs")
             command: list[Word] = ["gocryptfs", "-fg", "-q", "-noprealloc", "-kernel_cache"]
+            command += ["-serialize_reads"] if streaming else []  # for the read-ahead below
             command += ["-passfile", self._rig.passfile, below.path, path]
             with mounts.mounted(path, command) as mount:
                 yield replace(mount, below=below)
@@ -175,13 +180,13 @@ class Rclone(System):
         config.write_text(
             f"[server]\ntype = sftp\nhost = {link.host}\nport = {SSH_PORT}\nuser = root\n"
             f"key_file = {self._sftp.key}\nshell_type = none\ndisable_hashcheck = true\n"
-            "chunk_size = 255Ki\n"
+            f"chunk_size = {RCLONE_BLOCK_BYTES}B\n"
             f"[secret]\ntype = crypt\nremote = server:{self._remote}\n"
             f"password = {self._password}\n"
         )
         command: list[Word] = [*link.enter, "rclone", "mount", "secret:", path, "--config", config]
-        command += ["--cache-dir", cache, "--vfs-cache-mode", "off" if streaming else "writes"]
-        command += ["--vfs-write-back", "50ms", "--transfers", 16]
+        command += ["--cache-dir", cache, "--vfs-cache-mode", "off" if streaming else "full"]
+        command += ["--vfs-write-back", "50ms", "--transfers", 16, "--async-read=false"]
         try:
             with mounts.mounted(path, command) as mount:
                 yield replace(mount, finish=partial(self._finish, cache))

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from bench.results import Point, Results
 from bench.systems import NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
 
-OURS, KRB5P, SYS, BARE_TCP = "rtnfs", "krb5p", "sys", "bare TCP"
+OURS, KRB5P, SYS = "rtnfs", "krb5p", "sys"
+BARE_TCP, LIBNFS, GSS_WRAP = "bare TCP", "libnfs", "gss_wrap"
 PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
 STREAMS = ("sequential write", "sequential read")
 TESTS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
@@ -61,6 +62,10 @@ class _Judge:
             cpu = self._against(KRB5P, "stream", work, "server_cpu_s")
             yield f"{title}, server CPU, times krb5p's", cpu, "≤", 1 / 6
 
+    def baseline(self) -> Iterator[Row]:
+        ours, theirs = (self._get("references", "cat", system=name) for name in (SYS, LIBNFS))
+        yield "The sys baseline's reads, times libnfs", _ratio(ours, theirs), "≥", 1
+
     def figures(self) -> Iterator[Row]:
         def speed(point: Point, system: str = OURS) -> Figure:
             return self._results.median(point, system, "mb_per_s")
@@ -74,17 +79,13 @@ class _Judge:
             points = [p for p in self._results.points(part) if p.work.endswith(direction)]
             worst = _least([_ratio(speed(point), speed(point, KRB5P)) for point in points])
             yield f"Figure {figure}, the worst point, times krb5p", worst, ">", 1
-        crowded = [point for point in self._results.points("six-clients") if point.processes == 96]
+        everywhere = self._results.points("one-client") + self._results.points("six-clients")
+        crowded = [point for point in everywhere if (point.clients, point.processes) == (6, 96)]
         shares = [
-            _ratio(speed(point), _most([speed(p) for p in self._results.points(part, point.work)]))
-            for part, point in ((point.part, point) for point in crowded)
+            _ratio(speed(point), _most([speed(p) for p in everywhere if p.work == point.work]))
+            for point in crowded
         ]
-        yield (
-            "96 processes, times the best count on six clients, worst work",
-            _least(shares),
-            "≥",
-            0.8,
-        )
+        yield "96 processes, times the best at any count, worst work", _least(shares), "≥", 0.8
         slowest = _least([self._results.median(p, OURS, "slowest_client") for p in crowded])
         yield "96 processes, slowest client, times the mean, worst work", slowest, "≥", 0.5
 
@@ -133,7 +134,7 @@ def judge(results: Results) -> list[list[str]]:
     """Give a row for each target, or none at all if the run measured none."""
     of = _Judge(results)
     rows = [*of.streams(), *of.figures(), *of.small_requests(), *of.far(), *of.growth()]
-    rows += of.tenfold()
+    rows += [*of.tenfold(), *of.baseline()]
     if all(figure is None for _, figure, _, _ in rows):
         return []
     return [

@@ -19,6 +19,7 @@ FILES_PER_FOLDER, FOLDERS_PER_FOLDER = 15, 8
 MEDIAN_BYTES, SPREAD, FILE_BYTES_MAX = 4096, 1.3, 256 << 10
 MODIFIED = 1_700_000_000
 TRANSACTIONS_PER_FILE = 2
+POSTMARK_FILES_MIN = 5  # it divides by zero with fewer than ten transactions
 
 
 class Tree:
@@ -110,6 +111,7 @@ def source_tree(session: Session, system: System, link: Link, part: str, tree: T
 
 def postmark(session: Session, system: System, link: Link, part: str, files: int) -> Measured:
     """Its own clock counts whole seconds, so ours is used, over all three of its phases."""
+    files = max(files, POSTMARK_FILES_MIN)
     name, transactions = new_name(), files * TRANSACTIONS_PER_FILE
     with system.mounted(link) as mount:
         (mount.path / name).mkdir()

@@ -32,11 +32,11 @@ READING: Settings = {"allow_file_create": 0}
 CHECKING: Settings = {**READING, "verify": "crc32c", "verify_fatal": 1}
 
 
-def job_file(path: Path, files: Sequence[Word], settings: Settings) -> Path:
-    """Write a job for each file."""
+def job_file(path: Path, files: Sequence[Word], settings: Settings, *first: str) -> Path:
+    """Write a job for each file. `first` are more lines for the first of them."""
     lines = ["[global]", *(f"{name}={value}" for name, value in {**COMMON, **settings}.items())]
     for number, file in enumerate(files):
-        lines += [f"[job{number}]", f"filename={file}"]
+        lines += [f"[job{number}]", f"filename={file}", *(() if number else first)]
     path.write_text("\n".join(lines) + "\n")
     return path
 
@@ -74,8 +74,14 @@ def summarize(jobs: Sequence[Job], settings: Settings, clients: int = 1) -> Figu
 def fio(folder: Path, files: Sequence[Path], settings: Settings, clients: int = 1) -> Figures:
     """Work on all files at once. They lie below `folder`, whose own name fio is never told."""
     with tempfile.NamedTemporaryFile(dir=folder, suffix=".fio") as job:
-        job_file(Path(job.name), [file.relative_to(folder) for file in files], settings)
+        names = [file.relative_to(folder) for file in files]
+        job_file(Path(job.name), names, settings, "exec_prerun=touch started")
         return summarize(run_fio(job.name, cwd=folder)["jobs"], settings, clients)
+
+
+def started_at(folder: Path) -> float:
+    """Give the time of day at which the jobs of the last `fio` began, which it does not report."""
+    return (folder / "started").stat().st_mtime
 
 
 def read_back(
