@@ -11,7 +11,7 @@ from bench.results import Point, Results, distinct, half_interval
 from bench.targets import number, rank
 
 # Okabe and Ito's colours, which stay apart for the colour-blind, in the order of targets.rank.
-COLOURS = ("#0072B2", "#D55E00", "#777777", "#009E73", "#CC79A7", "#E69F00", "#000000")
+COLOURS = ("#0072B2", "#D55E00", "#777777", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "os^vDP*"
 STYLE = {
     "font.size": 9,

@@ -125,5 +125,6 @@ def postmark(session: Session, system: System, link: Link, part: str, files: int
             raise BenchError(f"postmark failed: {errors[0]}")
         if "Deleting files...Done" not in output:
             raise BenchError("postmark did not finish")
+    with system.mounted(session.near) as mount:  # rclone may have uploaded what was deleted
         run("rm", "-r", mount.path / name)
     yield Point(part, "PostMark", link.name, files), figures

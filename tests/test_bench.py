@@ -5,10 +5,12 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from bench import hosts, report, targets
+from bench.__main__ import installed
 from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
 from bench.trees import Tree
@@ -108,7 +110,8 @@ def test_hosts_file_as_people_save_it(scratch, encoding):
 
 
 def test_too_little_disk_is_refused_first(scratch):
-    assert "smaller --size" in run(*BENCH, "--size", 1 << 40, "--dir", scratch, code=1).stderr
+    refused = run(CHECKOUT / "bench/run", "--size", 1 << 40, "--dir", scratch, code=1)
+    assert "smaller --size" in refused.stderr
     assert list(scratch.iterdir()) == []
 
 
@@ -152,6 +155,13 @@ def test_targets_come_from_medians_and_a_missing_peer_is_not_zero():
     assert verdicts["Sequential write, times sys"] == ["0.50", "NO"]
     assert verdicts["Sequential write, times the best other encrypted peer"] == ["not run", ""]
     assert "| rclone |  | not run |" in report.render(results, markdown=True)
+
+
+def test_a_peer_that_is_not_installed_is_named(monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    results = Results([], {})
+    assert installed(SimpleNamespace(systems=["rtnfs", "gocryptfs-krb5p"]), results) == ["rtnfs"]
+    assert results.not_run == {"gocryptfs-krb5p": "install gocryptfs"}
 
 
 def test_confidence_interval():
