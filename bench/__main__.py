@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,8 @@ def new_rig(options: Options) -> Iterator[Rig]:
     try:
         yield Rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), folder)
     finally:
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join()  # an interrupt may have come as it started, before its pool knew of it
         # It must not go into a mount that is still there, which may be the user's own share.
         os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--one-file-system", folder)
 

@@ -147,4 +147,6 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     given.size = (given.size or (128 if given.quick else 512)) * MIB
     given.counts = given.counts or [1, 4, 16]
     given.dir = given.dir.resolve()
+    if not re.fullmatch(r"[\w ./+@-]+", str(given.dir)):  # the peers read the rest as syntax
+        parser.error("--dir needs a path of letters, digits, spaces and ./+@-_ alone")
     return Options(**vars(given))
