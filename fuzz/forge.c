@@ -3,10 +3,12 @@
 #include "client-module/volume/ciphers.h"
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/sealed.h"
+#include "client-module/volume/spill.h"
 #include "format/digest.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
 
+#include <sanitizer/asan_interface.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -86,16 +88,28 @@ static void build_level(struct forged *object, struct block_cipher *cipher, unsi
     }
 }
 
+static int set_extensions(struct forged *object, const struct patch *patch)
+{
+    AUTO(page_release) struct page *stored = NULL;
+    AUTO(page_release) struct page *padded = NULL;
+
+    object->header.has_sealed_ranges = patch->offset & EXTENSIONS_SEALED;
+    if (!(patch->offset & EXTENSIONS_SPILLED)) {
+        object->meta.extensions = patch->bytes;
+        return 0;
+    }
+    TRY(spill_seal(fuzz_volume()->keyring, &object->header, patch->bytes, &stored, &padded));
+    object->stored_spill = scratch_copy(span_of(stored->data, stored->size));
+    return 0;
+}
+
 static int patch_header(struct forged *object, const struct patch *patch)
 {
     struct writer clear = scratch_writer(HEADER_BYTES_MAX);
     struct span sealed;
 
-    if (patch->level == LEVEL_EXTENSIONS) {
-        object->meta.extensions = patch->bytes;
-        object->header.has_sealed_ranges = patch->offset % 2;
-        return 0;
-    }
+    if (patch->level == LEVEL_EXTENSIONS)
+        return set_extensions(object, patch);
     if (patch->level != LEVEL_CLEAR_HEADER) {
         apply(patch, (uint8_t *)object->header.top, sizeof object->header.top);
         return 0;
@@ -119,7 +133,9 @@ int forge_finish(struct forged *object, struct patch *patches, size_t count)
     for (unsigned level = 0; header->blocks && level <= height; level++)
         build_level(object, cipher, level, patches, patches + count);
     for (const struct patch *patch = patches; patch < patches + count; patch++)
-        if (patch->level > height && !patch->by_server)
+        if (patch->level == LEVEL_EXTENSIONS && patch->by_server)
+            object->guard = patch->bytes;
+        else if (patch->level > height && !patch->by_server)
             TRY(patch_header(object, patch));
     TRY(version_seal(keyring, header, &object->meta, &version));
     object->stored_header = scratch_copy(version->stored);
@@ -133,25 +149,32 @@ const uint8_t *forged_block(struct forged *object, uint64_t index)
     return item ? item->plain : NULL;
 }
 
-/* The stored file ends with its last item. */
+static void copy_place(struct place place, const uint8_t *stored, uint64_t offset,
+                       struct writer *read)
+{
+    const uint64_t at = place.at * BLOCK_BYTES;
+
+    if (at < offset)
+        return;
+    if (at - offset < read->capacity)
+        memcpy(read->data + (at - offset), stored, BLOCK_BYTES);
+    /* The stored file ends with the last place that holds anything. */
+    read->size = MAX(read->size, MIN(read->capacity, at - offset + BLOCK_BYTES));
+}
+
 struct span forged_read(const struct forged *object, uint64_t offset, size_t size)
 {
-    const struct item *end = object->items + object->item_count;
-    uint64_t length = offset;
-    uint8_t *bytes;
+    const struct place spill = layout_end(object->header.blocks);
+    struct writer read = scratch_writer(size);
 
     REQUIRE(offset % BLOCK_BYTES == 0 && size % BLOCK_BYTES == 0);
-    for (const struct item *item = object->items; item < end; item++)
-        length = MAX(length, (layout_place(item->level, item->index).at + 1) * BLOCK_BYTES);
-    size = MIN(size, length - offset);
-    bytes = scratch(size);
-    for (const struct item *item = object->items; item < end; item++) {
-        const uint64_t at = layout_place(item->level, item->index).at * BLOCK_BYTES;
-
-        if (at >= offset && at - offset < size)
-            memcpy(bytes + (at - offset), item->stored, BLOCK_BYTES);
-    }
-    return span_of(bytes, size);
+    for (const struct item *item = object->items; item < object->items + object->item_count; item++)
+        copy_place(layout_place(item->level, item->index), item->stored, offset, &read);
+    for (size_t i = 0; i < object->stored_spill.size / BLOCK_BYTES; i++)
+        copy_place((struct place){spill.at + i}, object->stored_spill.data + i * BLOCK_BYTES,
+                   offset, &read);
+    ASAN_POISON_MEMORY_REGION(read.data + read.size, size - read.size);
+    return writer_span(&read);
 }
 
 struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])

@@ -11,8 +11,13 @@ enum {
 /* A block's plaintext is level 0, and tree pages follow. Any level above the tree is its top. */
 enum {
     LEVEL_CLEAR_HEADER = HEIGHT_MAX + 2,
-    LEVEL_EXTENSIONS,
+    LEVEL_EXTENSIONS, /* the offset has flags; from the server, it is what the guard says */
     LEVEL_COUNT
+};
+
+enum extensions_flag {
+    EXTENSIONS_SEALED = 1,
+    EXTENSIONS_SPILLED = 2,
 };
 
 struct patch {
@@ -35,6 +40,8 @@ struct forged {
     struct header header;
     struct meta meta;
     struct span stored_header;
+    struct span stored_spill;
+    struct span guard;
     size_t item_count;
     struct item items[ITEMS_MAX];
 };

@@ -28,6 +28,7 @@ enum step {
     STEP_MKDIR,
     STEP_RENAME,
     STEP_OPEN,
+    STEP_OPEN_GETFH,
     STEP_CLOSE,
     STEP_RUN,
     STEP_ESTABLISH,
@@ -164,6 +165,8 @@ static void add(struct nfs_call *call, struct nfs_open *open, struct result *out
         return nfs_rename(call, "from", "to");
     case STEP_OPEN:
         return nfs_open_current(call, open, &handle);
+    case STEP_OPEN_GETFH:
+        return nfs_open_getfh(call, open, &out->fh);
     default:
         return nfs_close_current(call);
     }

@@ -47,7 +47,7 @@ SUBSTITUTE(void, nfs_lookup, struct nfs_call *call, const char *name)
 SUBSTITUTE(void, nfs_getxattr, struct nfs_call *call, const char *key, struct span *out)
 {
     REAL(nfs_getxattr)(call, key, out);
-    *out = strcmp(key, KEY_HEADER) == 0 ? objects[current]->stored_header : span_of_text("");
+    *out = strcmp(key, KEY_HEADER) == 0 ? objects[current]->stored_header : objects[current]->guard;
 }
 
 SUBSTITUTE(void, nfs_read, struct nfs_call *call, uint64_t offset, uint32_t count, struct span *out)

@@ -54,7 +54,9 @@ static struct span bucket_with_child(mode_t type)
 
     memcpy(entry.id, child_id, OBJECT_ID_BYTES);
     REQUIRE(bucket_insert(block, &entry) == 0);
-    return span_of(block, 64);
+    entry = (struct dir_entry){UINT64_MAX, {2}, S_IFREG, "other"};
+    REQUIRE(bucket_insert(block, &entry) == 0);
+    return span_of(block, 80);
 }
 
 static int open_child(struct trial *trial)
@@ -112,6 +114,21 @@ static void seek_from(const struct trial *trial, uint64_t first)
         REQUIRE(!forged_block(trial->child, found / BLOCK_BYTES));
 }
 
+static int open_file(const struct trial *trial)
+{
+    const struct store_ops *ops = trial->store->ops;
+    AUTO(nfs_open_free) struct nfs_open *open = nfs_open_new(trial->store->client, R_OK);
+    AUTO_FREE uint8_t *names = NULL;
+    size_t size;
+
+    TRY(ops->open(trial->store, trial->object, open, true));
+    if (ops->was_writable(trial->store, trial->object, 0, 1))
+        REQUIRE(trial->child->guard.size > 2 * sizeof(uint64_t));
+    TRY(ops->getxattr(trial->store, trial->object, STORE_AGE_ANY, NULL, &names, &size));
+    touch(span_of(names, size));
+    return 0;
+}
+
 static int change_file(const struct trial *trial, enum change change, uint64_t offset)
 {
     const struct store_ops *ops = trial->store->ops;
@@ -146,7 +163,7 @@ static int list(const struct trial *trial)
     return 0;
 }
 
-static int use_directory(const struct trial *trial)
+static int use_directory(const struct trial *trial, enum change change)
 {
     const struct store_ops *ops = trial->store->ops;
     struct store_new fifo = {S_IFIFO, .initial = store_change_now(STORE_MTIME)};
@@ -155,6 +172,8 @@ static int use_directory(const struct trial *trial)
 
     if (ops->lookup(trial->store, trial->object, CHILD_NAME, STORE_AGE_NOW, &found) == 0)
         ops->release(trial->store, found.object);
+    if (change == CHANGE_PUNCH)
+        return ops->remove(trial->store, trial->object, CHILD_NAME, true);
     TRY(ops->create(trial->store, trial->object, "new", &fifo, &found));
     ops->release(trial->store, found.object);
     return result;
@@ -194,7 +213,9 @@ int fuzz_one(struct span input)
     TRY(forge_finish(trial.child, patches, count));
     TRY(open_child(&trial));
     if (S_ISDIR(type))
-        return use_directory(&trial);
+        return use_directory(&trial, change);
+    if (change != CHANGE_TRUNCATE)
+        result = open_file(&trial);
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         const uint64_t first = patch->index << (PAGE_ENTRY_BITS * patch->level);
 
@@ -220,7 +241,7 @@ static void put_patch(struct writer *out, uint8_t level, uint64_t index, struct 
     end_part(out);
     writer_u8(out, level);
     writer_u64(out, index);
-    writer_u16(out, level == LEVEL_EXTENSIONS);
+    writer_u16(out, level == LEVEL_EXTENSIONS ? index : 0);
     writer_copy(out, bytes.data, bytes.size);
 }
 
@@ -236,11 +257,14 @@ void fuzz_prepare(void)
         put_patch(&out, BY_SERVER | i, 0, span_of(zeros, 4));
         seed(&out);
     }
-    out = begin_seed(false, 3, CHANGE_WRITE);
-    put_patch(&out, 0, 0, span_of_text("first"));
-    put_patch(&out, LEVEL_CLEAR_HEADER, 0, span_of_text("RTNO"));
-    put_patch(&out, LEVEL_EXTENSIONS, 0, forge_sealed_range(child_id));
-    seed(&out);
+    for (unsigned flags = 0; flags <= EXTENSIONS_SPILLED; flags += EXTENSIONS_SPILLED) {
+        out = begin_seed(false, 3, CHANGE_WRITE);
+        put_patch(&out, 0, 0, span_of_text("first"));
+        put_patch(&out, LEVEL_CLEAR_HEADER, 0, span_of_text("RTNO"));
+        put_patch(&out, LEVEL_EXTENSIONS, flags | EXTENSIONS_SEALED, forge_sealed_range(child_id));
+        put_patch(&out, BY_SERVER | LEVEL_EXTENSIONS, 0, span_of((uint8_t[17]){1, [16] = 3}, 17));
+        seed(&out);
+    }
     out = begin_seed(true, 1, 0);
     put_patch(&out, 0, 0, bucket_with_child(S_IFDIR));
     seed(&out);
