@@ -4,6 +4,7 @@ import hashlib
 import os
 import struct
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -15,6 +16,7 @@ from support.wire import Client, Status, putfh, setxattr
 BLOCK = 4096
 CREATE, SET_MODE, PIPELINED, RESERVE = 1, 2, 4, 8
 CONFLICT = Status.BAD_RANGE
+WRONG_EPOCH, EPOCH_IN_USE = 6, 10046  # NFS4ERR_NXIO, NFS4ERR_FILE_OPEN
 COMMIT = setxattr("rtnfs.commit")
 
 
@@ -37,6 +39,8 @@ class Header:
     writer: int = 1
     version: int = 1
     sealed: bytes = field(default_factory=lambda: os.urandom(28))
+    epoch: int = 1
+    key_epoch: int = 1
 
     def __bytes__(self):
         top = self.blocks
@@ -44,11 +48,11 @@ class Header:
             top = -(-top // 128)
         return b"".join(
             [
-                struct.pack(">4sHIIBI", b"RTNO", self.version, 0, BLOCK, 1, 1),
+                struct.pack(">4sHIIBI", b"RTNO", self.version, 0, BLOCK, 1, self.epoch),
                 self.volume + self.object_id,
                 bytes([len(self.principal)]) + self.principal.encode(),
                 struct.pack(">QQI", self.generation, self.blocks, 0),
-                struct.pack(">BBIQQ40x", 1, 0, 1, 0, 0),
+                struct.pack(">BBIQQ40x", 1, 0, self.key_epoch, 0, 0),
                 struct.pack(">BQQ", 1, self.writer, self.generation),
                 bytes(32 * top) + self.sealed,
             ]
@@ -67,21 +71,65 @@ def stage(old, new, flags=0, mode=0):
     return setxattr("rtnfs.stage", prefix + bytes(new))
 
 
+def public_key(key):
+    return key.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A signed record whose slots hold no real keys. A slot is a principal and a protected key."""
+
+    root_id: bytes = field(default_factory=lambda: os.urandom(16))
+    admins: tuple = field(default_factory=lambda: (Ed25519PrivateKey.generate(),))
+    slots: tuple = (("", b""),)
+    serial: int = 1
+    epoch: int = 1
+    min_epoch: int = 1
+
+    @property
+    def volume(self):
+        return hashlib.sha256(public_key(self.admins[0])).digest()
+
+    def __bytes__(self):
+        signed = struct.pack(">8sHIIBQ16s", b"RTNFSVOL", 1, 0, 0, 1, self.serial, self.root_id)
+        signed += struct.pack(">IIH", self.epoch, self.min_epoch, len(self.admins))
+        signed += public_key(self.admins[0])
+        for position, (old, new) in enumerate(pairwise(self.admins), 1):
+            message = b"rtnfs admin successor\0" + self.volume + position.to_bytes(2)
+            signed += public_key(new) + old.sign(message + public_key(new))
+        signed += bytes(40 + 2 + 32 + 1) * (self.epoch - 1) + len(self.slots).to_bytes(2)
+        signed += b"".join(
+            b"\1s" + bytes([len(principal)]) + principal.encode() + b"\1\0" + bytes(112)
+            for principal, _ in self.slots
+        )
+        protected = b"".join(len(key).to_bytes(4) + key for _, key in self.slots)
+        return signed + self.admins[-1].sign(signed) + protected
+
+    def next(self, **changes):
+        return replace(self, **{"serial": self.serial + 1} | changes)
+
+
 def make_record(root_id, serial=1, slots=1):
-    """Return a volume id and a signed record whose slots hold no real keys."""
-    key = Ed25519PrivateKey.generate()
-    admin = key.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)
-    signed = struct.pack(">8sHIIBQ16sIIH", b"RTNFSVOL", 1, 0, 0, 1, serial, root_id, 1, 1, 1)
-    signed += admin + struct.pack(">H", slots) + (b"\1s\0\1\0" + bytes(8 + 32 + 32 + 40)) * slots
-    return hashlib.sha256(admin).digest(), signed + key.sign(signed) + bytes(4) * slots
+    """Return a volume id and the bytes of its Record."""
+    record = Record(root_id, slots=(("", b""),) * slots, serial=serial)
+    return record.volume, bytes(record)
+
+
+def record_pieces(record):
+    return [setxattr("rtnfs.record", record[at : at + 8000]) for at in range(0, len(record), 8000)]
+
+
+def replacing(root, old, new):
+    """The operations that replace one record, or its bytes, with another."""
+    commit = setxattr("rtnfs.replace", hashlib.sha256(bytes(old)).digest())
+    return [putfh(root.handle), *record_pieces(bytes(new)), commit]
 
 
 def volume_ops(name, header, record, mode=0o777):
-    pieces = [record[at : at + 8000] for at in range(0, len(record), 8000)]
     return [
         *wire.walk("/rtnfs"),
         stage(None, header, mode=mode),
-        *(setxattr("rtnfs.record", piece) for piece in pieces),
+        *record_pieces(record),
         wire.create(name),
     ]
 
@@ -124,7 +172,8 @@ def parse_header(stored):
     header = Header(
         stored[19:51], stored[68:end].decode(), stored[51:67], generation, blocks, writer, 1, b""
     )
-    return replace(header, sealed=stored[len(bytes(header)) :])
+    epoch, key_epoch = (int.from_bytes(stored[at : at + 4]) for at in (15, end + 22))
+    return replace(header, sealed=stored[len(bytes(header)) :], epoch=epoch, key_epoch=key_epoch)
 
 
 def stored_state(path):
