@@ -182,9 +182,8 @@ int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record
                        keyring, fault));
     TRY(require_pin(share, *keyring, credential, fault));
     TRY(note_record(share, span_of(*record, *size), fault));
-    return record_explain(record_watch_new(share->client, share_volume_name(share), *keyring,
-                                           !share->no_ledger, &share->watch),
-                          fault);
+    return record_explain(
+        record_watch_new(share->client, share_volume_name(share), *keyring, &share->watch), fault);
 }
 
 int share_open_volume(struct share *share, const struct store_settings *settings,
@@ -201,14 +200,8 @@ int share_open_volume(struct share *share, const struct store_settings *settings
 int share_reopen(struct share *share, struct keyring *keyring, const struct secret *credential,
                  struct fault *fault)
 {
-    AUTO_FREE uint8_t *record = NULL;
-    size_t size = 0;
-
-    TRY(fetch_record(share, &record, &size, fault));
-    TRY(keyring_reopen(keyring, span_of(record, size), nfs_client_principal(share->client),
-                       credential, fault));
-    share_note_record(share, span_of(record, size));
-    return 0;
+    (void)keyring;
+    return record_watch_reopen(share->watch, credential, fault);
 }
 
 void share_clear(struct share *share)

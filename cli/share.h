@@ -51,7 +51,7 @@ MUST_CHECK int share_guard_process(struct fault *fault);
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);
 /* What the ledger knows the share by. */
 void share_ledger_key(const struct share *share, char out[PATH_MAX]);
-/* Notes a record that this process has stored or opened. A failure is only a warning. */
+/* Notes a record that this process has stored. A failure is only a warning. */
 void share_note_record(const struct share *share, struct span record);
 
 /*

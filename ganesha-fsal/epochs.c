@@ -186,7 +186,7 @@ int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES])
     WITH_LOCK(&records_lock);
     int epoch = reload(volume_id);
 
-    return epoch > 0 ? -EEXIST : epoch;
+    return epoch > 0 ? -EPERM : epoch;
 }
 
 static void raise_epoch(const uint8_t *volume_id, uint32_t epoch)

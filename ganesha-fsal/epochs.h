@@ -28,7 +28,7 @@ void epochs_leave(struct epoch_pass *pass);
 /* Waits for the volume's updates that are in progress now. Hold no lock. */
 void epochs_drain(const uint8_t volume_id[VOLUME_ID_BYTES]);
 
-/* -EEXIST if a volume in the export has this id. */
+/* -EPERM if a volume in the export has this id. */
 MUST_CHECK int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES]);
 /* Calls store, which replaces the volume's record, and then moves on to that record's epoch. */
 MUST_CHECK int epochs_advance(const uint8_t volume_id[VOLUME_ID_BYTES], uint32_t epoch,

@@ -204,19 +204,6 @@ int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
     return *out ? 0 : -ENOMEM;
 }
 
-int keyring_block_cipher(const struct keyring *keyring, uint32_t epoch,
-                         const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t key_index,
-                         struct block_cipher **out)
-{
-    TRY(keyring_catch_up(keyring, epoch));
-
-    SCRUB_STACK;
-    WITH_LOCK(&ring_of(keyring)->lock);
-    TRY(select_object_key(keyring, epoch, wrapped));
-    return block_cipher_new(keyring->access->record.summary.suite, keyring->work->key, key_index,
-                            out);
-}
-
 int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
                         const uint8_t wrapped[WRAPPED_KEY_BYTES], struct name_hasher **out)
 {

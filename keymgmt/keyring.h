@@ -95,9 +95,6 @@ MUST_CHECK int keyring_authenticate(const struct keyring *keyring, uint32_t epoc
 MUST_CHECK int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
                                 const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t step,
                                 struct secret **out);
-MUST_CHECK int keyring_block_cipher(const struct keyring *keyring, uint32_t epoch,
-                                    const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t key_index,
-                                    struct block_cipher **out);
 
 /* Stored names: HMAC-SHA-256 under a directory's name key, cut short. One thread at a time. */
 struct name_hasher;

@@ -54,12 +54,12 @@ static void assert_opens(struct span record, const char *text)
 {
     struct fault fault;
     AUTO(keyring_free) struct keyring *keyring = unlock(record, NULL, text, &fault);
-    AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
+    AUTO_SECRET struct secret *key = NULL;
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 
     assert_non_null(keyring);
     assert_ok(keyring_new_key(made.keyring, 1, wrapped));
-    assert_ok(keyring_block_cipher(keyring, 1, wrapped, 0, &cipher));
+    assert_ok(keyring_data_key(keyring, 1, wrapped, 0, &key));
 }
 
 static void assert_refused(struct span record, const char *text, enum fault_kind kind,
@@ -323,6 +323,7 @@ static void the_frozen_volume_still_opens(void **state)
     AUTO_SECRET struct secret *hash = vector("name_hash");
     AUTO_SECRET struct secret *entry = vector("entry");
     AUTO_SECRET struct secret *block = vector("block");
+    AUTO_SECRET struct secret *key = NULL;
     AUTO(keyring_free) struct keyring *keyring = NULL;
     AUTO(keyring_free) struct keyring *recovered = NULL;
     AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
@@ -338,7 +339,8 @@ static void the_frozen_volume_still_opens(void **state)
     assert_ok(keyring_name_hasher(keyring, 1, secret_bytes(wrapped), &hasher));
     assert_ok(name_hash(hasher, "hello.txt", out));
     assert_memory_equal(out, secret_bytes(hash), NAME_HASH_BYTES);
-    assert_ok(keyring_block_cipher(keyring, 1, secret_bytes(wrapped), 3, &cipher));
+    assert_ok(keyring_data_key(keyring, 1, secret_bytes(wrapped), 0, &key));
+    assert_ok(block_cipher_new(keyring_facts(keyring).suite, key, 3, &cipher));
     assert_ok(
         block_open(cipher, (UINT64_C(1) << 32) + 9, secret_bytes(entry), secret_bytes(block), out));
     assert_string_equal((char *)out, "round-trip privacy");

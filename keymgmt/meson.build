@@ -38,7 +38,7 @@ keymgmt = declare_dependency(
   dependencies: keymgmt_needs,
 )
 
-foreach name : ['cipher', 'keyring', 'passphrase']
+foreach name : ['cipher', 'keyring', 'passphrase', 'team']
   program = executable(
     name + '_test',
     name + '_test.c',

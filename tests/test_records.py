@@ -6,8 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import pairwise
 
-import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support import wire
@@ -75,7 +75,7 @@ def test_a_record_must_follow_the_stored_one(alice, bob):
     assert not os.listdir(alice.export / "rtnfs.new")
     # Its former admin could otherwise move the volume on to an epoch that it does not have.
     again = Header(first.volume, bob.user.principal, first.root_id)
-    assert bob.status(*volume_ops(new_name(), again, bytes(first))) == Status.EXIST
+    assert bob.status(*volume_ops(new_name(), again, bytes(first))) == Status.PERM
 
 
 def test_only_its_own_principal_changes_a_protected_key(alice, bob):
@@ -163,7 +163,7 @@ def test_readers_see_one_whole_record_of_the_largest_size(alice, bob):
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         reader = pool.submit(read)
         stack.callback(done.set)
-        for old, new in zip(versions, versions[1:], strict=False):
+        for old, new in pairwise(versions):
             alice.run(*replacing(root, old, new))
             assert alice.run(*reading)[-1] == new
     reader.result()

@@ -6,6 +6,7 @@ import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -36,7 +37,7 @@ def await_stop(mounted):
     wait_until(lambda: "key slot was removed" in mounted.log())
     with pytest.raises(OSError) as caught:
         os.listdir(mounted)
-    assert caught.value.errno in (errno.EKEYREVOKED, errno.ENOKEY)
+    assert caught.value.errno == errno.EKEYREVOKED
 
 
 def test_identities_are_those_of_age(scratch):
@@ -296,16 +297,41 @@ def test_mounts_work_on_while_people_are_removed(team, mount_as):
 
 
 @pytest.mark.alarms
-def test_a_mount_keeps_its_keys_when_the_record_is_rolled_back(team, mount_as):
+def test_mounts_notice_a_record_that_is_rolled_back_or_withheld(team, mount_as, make_proxy):
     team.add("bob")
-    old = team.stored()
-    team.key(team.admin, "remove", "bob")
+    old, proxy = team.stored(), make_proxy(team.volume.server)
+    kept_in_the_dark = mount_as(team.admin, via=proxy)
+    proxy.pause()
+    team.key(team.admin, "remove", "bob", env={"XDG_STATE_HOME": kept_in_the_dark.state})
     mounted = mount_as(team.admin)
     (mounted / "file").write_text("for those who stay")
     (team.folder / "old").write_bytes(old)
     (team.folder / "old").replace(team.volume.stored / "rtnfs.volume")
+    proxy.resume()
+    wait_until(lambda: "is older than" in kept_in_the_dark.log())
+    kept_in_the_dark.kill()
     wait_until(lambda: "does not follow" in mounted.log())
-    (mounted / "later").write_text("after the rollback")
     assert (mounted / "file").read_text() == "for those who stay"
+    with suppress(OSError):
+        (mounted / "later").write_text("after the rollback")
     thief = Bag(identities=[team.folder / "bob.key"])
     assert b"after the rollback" not in thief.loot(team.volume.stored)
+
+
+@pytest.mark.alarms
+def test_a_retired_epoch_is_refused_by_a_client_that_has_seen_nothing(team, mount_as):
+    team.add("bob")
+    mounted = mount_as(team.admin)
+    (mounted / "file").write_text("as bob could have written it")
+    (body,) = team.volume.stored.glob("?" * 32)
+    old = body.read_bytes(), os.getxattr(body, "user.rtnfs")
+    team.key(team.admin, "remove", "bob")
+    mounted.rtnfs("rekey", mounted)
+    assert team.listing()["min_epoch"] == 2
+    mounted.unmount()
+    body.write_bytes(old[0])
+    os.setxattr(body, "user.rtnfs", old[1])
+    mounted.remount(forget=True)
+    with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+        (mounted / "file").read_text()
+    assert "retired" in mounted.log()

@@ -3,6 +3,7 @@
 #include "client-module/ledger/volumes.h"
 #include "client-module/volume/object.h"
 #include "client-module/volume/records.h"
+#include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -19,10 +20,10 @@ struct record_watch {
     struct nfs_client *client;
     const char *volume_name;
     struct keyring *keyring;
-    bool has_ledger;
 
-    pthread_mutex_t refreshing; /* held across the fetch; guards the next two */
+    pthread_mutex_t refreshing; /* held across the fetch; guards the next three */
     int64_t fetched_ns;         /* when the latest refresh that succeeded began */
+    uint64_t serial;            /* of the record that it took up */
     uint8_t refused[RECORD_PREFIX_BYTES];
 
     pthread_mutex_t lock; /* guards the rest; after `refreshing` */
@@ -76,32 +77,52 @@ static void wake_timer(struct record_watch *watch)
     pthread_cond_signal(&watch->wake);
 }
 
-/* held is what the ring had before the record was asked for. */
-static int take_up(struct record_watch *watch, struct span stored,
-                   const struct record_summary *held)
+/* What was known before a record was asked for. The answer may be no older. */
+struct known {
+    struct record_summary held;
+    struct ledger *ledger; /* NULL if there is none */
+    uint64_t noted_serial;
+};
+
+static struct ledger *ledger_of(struct record_watch *watch)
+{
+    WITH_LOCK(&watch->lock);
+
+    return watch->listener.store ? volume_ledger(watch->listener.store) : NULL;
+}
+
+/* The ledger reports its own failures, and they keep no record from being taken up. */
+static struct known recall(struct record_watch *watch)
+{
+    struct known known = {keyring_summary(watch->keyring), ledger_of(watch), 0};
+    struct fault fault;
+
+    if (known.ledger && ledger_record_serial(known.ledger, &known.noted_serial, &fault) < 0)
+        known.noted_serial = 0;
+    return known;
+}
+
+static int judge(struct record_watch *watch, struct span stored, const struct known *known,
+                 struct fault *fault)
 {
     SCOPED(record_clear) struct record record = {0};
-    struct fault fault;
+    struct fault noting;
     int result = record_decode(stored, &record);
 
-    if (result == -ENOMEM)
-        return result;
-    if (record_explain(result, &fault) < 0)
-        return refuse(watch, stored, ALARM_DAMAGE, fault.text);
-    if (!record_descends(&record, held))
-        return refuse(watch, stored, ALARM_ROLLBACK,
-                      "it does not follow from the one that is mounted; ask the server's "
-                      "administrator whether the volume was replaced or restored");
-    if (watch->has_ledger && record.summary.serial > held->serial &&
-        ledger_note_volume(NULL, stored, &fault) < 0) {
-        if (fault.kind == FAULT_INTEGRITY)
-            return refuse(watch, stored, ALARM_ROLLBACK, fault.text);
-        log_warning("%s", fault.text);
-    }
-    result = keyring_update(watch->keyring, stored);
-    if (result == -EKEYREVOKED)
-        wake_timer(watch);
-    return result;
+    if (record_explain(result, fault) < 0)
+        return result == -ENOMEM ? result : refuse(watch, stored, ALARM_DAMAGE, fault->text);
+    if (!record_descends(&record, &known->held))
+        fault_set(
+            fault, FAULT_INTEGRITY,
+            "the server's volume record does not follow from the one that is mounted; ask its "
+            "administrator whether the volume was replaced or restored");
+    else if (known->ledger &&
+             ledger_note_record(known->ledger, stored, known->noted_serial, &noting) < 0 &&
+             noting.kind == FAULT_INTEGRITY)
+        *fault = noting;
+    else
+        return 0;
+    return refuse(watch, stored, ALARM_ROLLBACK, fault->text);
 }
 
 static int refresh(struct keyring *keyring, void *context)
@@ -110,43 +131,66 @@ static int refresh(struct keyring *keyring, void *context)
     AUTO(nfs_call_free) struct nfs_call *call = NULL;
     int64_t asked_ns = clock_now_ns();
     WITH_LOCK(&watch->refreshing);
-    struct record_summary held = keyring_summary(keyring);
     struct span record = {0};
+    struct known known;
+    struct fault fault;
+    int result;
 
     TRY(keyring_check(keyring));
     if (watch->fetched_ns > asked_ns)
         return 0;
     asked_ns = clock_now_ns();
+    known = recall(watch);
     TRY(read_record(watch, RECORD_BYTES_MAX + 1, &call, &record));
-    TRY(take_up(watch, record, &held));
+    TRY(judge(watch, record, &known, &fault));
+    result = keyring_update(keyring, record);
+    if (result == -EKEYREVOKED)
+        wake_timer(watch);
+    TRY(result);
+    memset(watch->refused, 0, sizeof watch->refused);
     watch->fetched_ns = asked_ns;
+    watch->serial = keyring_summary(keyring).serial;
     return 0;
 }
 
-static bool was_refused(struct record_watch *watch, struct span prefix)
+int record_watch_reopen(struct record_watch *watch, const struct secret *credential,
+                        struct fault *fault)
+{
+    struct known known = recall(watch);
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size = 0;
+
+    TRY(volume_fetch_record(watch->client, watch->volume_name, &record, &size, fault));
+    TRY(judge(watch, span_of(record, size), &known, fault));
+    return keyring_reopen(watch->keyring, span_of(record, size),
+                          nfs_client_principal(watch->client), credential, fault);
+}
+
+static bool is_news(struct record_watch *watch, struct span prefix, uint64_t noted_serial)
 {
     WITH_LOCK(&watch->refreshing);
+    struct record_summary claimed;
 
-    return span_equal(prefix, span_of(watch->refused, sizeof watch->refused));
+    if (span_equal(prefix, span_of(watch->refused, sizeof watch->refused)))
+        return false;
+    return record_peek(prefix, &claimed) < 0 || claimed.serial != watch->serial ||
+           claimed.serial < noted_serial;
 }
 
 /* Whatever fails here is logged by the client or by refuse, or is tried again in a moment. */
 static int poll_server(struct record_watch *watch)
 {
     AUTO(nfs_call_free) struct nfs_call *call = NULL;
-    uint64_t serial = keyring_summary(watch->keyring).serial;
-    struct record_summary claimed;
     struct nfs_status status;
     struct span prefix = {0};
+    uint64_t noted_serial;
 
     nfs_client_status(watch->client, &status);
     if (!status.connected || keyring_check(watch->keyring) < 0)
         return 0;
+    noted_serial = recall(watch).noted_serial;
     TRY(read_record(watch, RECORD_PREFIX_BYTES, &call, &prefix));
-    if ((record_peek(prefix, &claimed) == 0 && claimed.serial == serial) ||
-        was_refused(watch, prefix))
-        return 0;
-    return refresh(watch->keyring, watch);
+    return is_news(watch, prefix, noted_serial) ? refresh(watch->keyring, watch) : 0;
 }
 
 /* False once it is to stop. */
@@ -181,7 +225,7 @@ static void *run_timer(void *argument)
 }
 
 int record_watch_new(struct nfs_client *client, const char *volume_name, struct keyring *keyring,
-                     bool has_ledger, struct record_watch **out)
+                     struct record_watch **out)
 {
     struct record_watch *watch = malloc(sizeof *watch);
 
@@ -191,7 +235,7 @@ int record_watch_new(struct nfs_client *client, const char *volume_name, struct 
         .client = client,
         .volume_name = volume_name,
         .keyring = keyring,
-        .has_ledger = has_ledger,
+        .serial = keyring_summary(keyring).serial,
         .refreshing = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,

@@ -11,12 +11,15 @@ struct record_watch;
  * ring once it is freed. It holds no key.
  */
 MUST_CHECK int record_watch_new(struct nfs_client *client, const char *volume_name,
-                                struct keyring *keyring, bool has_ledger,
-                                struct record_watch **out);
+                                struct keyring *keyring, struct record_watch **out);
 void record_watch_free(struct record_watch *watch);
 
+/* keyring_reopen, from the record that the server has now. */
+MUST_CHECK int record_watch_reopen(struct record_watch *watch, const struct secret *credential,
+                                   struct fault *fault);
+
 struct record_listener {
-    struct store *store;            /* the volume that takes its alarms */
+    struct store *store;            /* whose ledger and alarms it uses */
     void (*revoked)(void *context); /* on the timer's thread, when the ring's slot has gone */
     void *context;
 };

@@ -16,7 +16,7 @@ from support.wire import Client, Status, putfh, setxattr
 BLOCK = 4096
 CREATE, SET_MODE, PIPELINED, RESERVE = 1, 2, 4, 8
 CONFLICT = Status.BAD_RANGE
-WRONG_EPOCH, EPOCH_IN_USE = 6, 10046  # NFS4ERR_NXIO, NFS4ERR_FILE_OPEN
+WRONG_EPOCH, EPOCH_IN_USE = Status.NXIO, Status.FILE_OPEN
 COMMIT = setxattr("rtnfs.commit")
 
 
