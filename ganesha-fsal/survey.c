@@ -74,7 +74,7 @@ static int inspect_file(const struct survey *survey, struct handle *file)
     int result = below_xattr_get(file, KEY_HEADER, &stored);
 
     if (result < 0)
-        return result == -ENODATA || result == -ESTALE ? 0 : result;
+        return result == -ENODATA || result == -ESTALE || result == -ENOENT ? 0 : result;
     result = header_decode(span_of(stored.bytes, stored.size), &header, &sealed);
     if (result < 0)
         return result == -EBADMSG ? 0 : -EBUSY;

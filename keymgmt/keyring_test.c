@@ -207,6 +207,9 @@ static void a_thousand_slots_cost_a_few_attempts(void **state)
     assert_refused(sign(&record, admin), PASSPHRASE, FAULT_WRONG_KEY, "8 key slots");
     keyring = unlock(sign(&record, admin), last->principal, PASSPHRASE, &fault);
     assert_non_null(keyring);
+    keyring_free(keyring);
+    keyring = unlock(sign(&record, admin), NULL, PASSPHRASE, &fault);
+    assert_non_null(keyring);
 }
 
 static void a_successor_signs_and_older_epochs_stay_readable(void **state)

@@ -9,7 +9,10 @@
 #include <string.h>
 
 enum {
-    /* Each passphrase slot costs a run of Argon2id, and the server says how many there are. */
+    /*
+     * Each passphrase slot costs a run of Argon2id, and the server says how many there are. With
+     * no principal to go by, a stored copy is being rescued, and any slot may be the one.
+     */
     ATTEMPTS_MAX = 8
 };
 
@@ -43,7 +46,7 @@ static int search_slots(struct search *search, enum slot_kind kind, const struct
 
         if (slot->kind != kind || is_own != (i < count))
             continue;
-        if (kind == SLOT_PASSPHRASE && attempts++ == ATTEMPTS_MAX) {
+        if (kind == SLOT_PASSPHRASE && *search->principal && attempts++ == ATTEMPTS_MAX) {
             search->gave_up = true;
             break;
         }
