@@ -59,7 +59,7 @@ static ssize_t deliver(const uint8_t *bytes, size_t size, uint32_t *mark)
 static int next_mark(struct reader *stream, uint32_t *out)
 {
     struct span sent;
-    uint32_t mark;
+    uint32_t mark = 0;
 
     TRY(reader_span(stream, sizeof mark, &sent));
     if (mark_split)

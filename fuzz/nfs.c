@@ -221,7 +221,7 @@ static int run_call(struct nfs_open *open, struct result *results, size_t count)
     for (size_t i = 0; i < count; i++)
         add(call, open, &results[i]);
     error = nfs_call_run(call);
-    for (size_t i = 0; i < nfs_call_succeeded(call); i++)
+    for (size_t i = 0; i < count && i < nfs_call_succeeded(call); i++)
         check(&results[i]);
     return error;
 }

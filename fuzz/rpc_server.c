@@ -74,7 +74,7 @@ static void check_echo(struct exchange *exchange, size_t call_size)
 {
     const struct body *sent = &exchange->arguments;
     struct rpc_payload payloads[RPC_CHUNKS_MAX];
-    struct iovec pieces[RPC_CHUNKS_MAX];
+    struct iovec pieces[RPC_CHUNKS_MAX] = {0};
     struct writer reply = scratch_writer(call_size);
     struct body back;
 
@@ -136,7 +136,7 @@ void fuzz_prepare(void)
     const struct rpc_payload payloads[] = {{4, &(struct iovec){"first", 5}, 1},
                                            {12, &(struct iovec){"next", 4}, 1}};
 
-    for (uint8_t options = 0; options < 2 * OPTION_ANY_TAG; options += 2) {
+    for (unsigned options = 0; options < 2 * OPTION_ANY_TAG; options += 2) {
         struct rpc_request request = {1, span_of(xdr, sizeof xdr), payloads, COUNT_OF(payloads),
                                       .chunks = true};
         struct writer out = scratch_writer(4096);
