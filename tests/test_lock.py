@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -132,12 +133,22 @@ def test_a_working_directory_survives(volume, mounted, helper):
 
 
 def memory_of(pid):
+    def is_stopped():
+        threads = Path(f"/proc/{pid}/task").glob("*/stat")
+        with suppress(OSError):  # one has just ended
+            return all(path.read_text().rpartition(") ")[2][0] == "T" for path in threads)
+
     pieces = []
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            if found := re.match(r"(\w+)-(\w+) rw", line):
-                start, end = (int(address, 16) for address in found.groups())
-                pieces.append(os.pread(memory.fileno(), end - start, start).strip(b"\0"))
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(is_stopped)
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+                if found := re.match(r"(\w+)-(\w+) rw", line):
+                    start, end = (int(address, 16) for address in found.groups())
+                    pieces.append(os.pread(memory.fileno(), end - start, start).strip(b"\0"))
+    finally:
+        os.kill(pid, signal.SIGCONT)
     return b"".join(pieces)
 
 
@@ -256,7 +267,7 @@ def test_locking_waits_for_a_server_that_is_away_and_loses_nothing(
     volume, mount, make_proxy, helper
 ):
     proxy = make_proxy(volume.server)
-    mounted = mount(volume, via=proxy)
+    mounted = mount(volume, via=proxy, options="actimeo=600")
     step = helper(
         "import os, sys\n"
         "fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)\n"

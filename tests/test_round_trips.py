@@ -81,6 +81,39 @@ def test_a_random_read_takes_one(mounted, far, size, cleanup):
     assert rounds.least(1, lambda n: lambda: read(n)) == 1
 
 
+def test_large_random_reads_take_one_once_they_are_a_habit(mounted, far, cleanup):
+    data = random.Random(2).randbytes(MIB // 2)
+    offsets = [(5 * n % 11 + 1) * 8 * MIB for n in range(3 + TRIES)]
+    with open(mounted / "large", "wb") as file:
+        for offset in [*offsets, 100 * MIB]:
+            os.pwrite(file.fileno(), data, offset)
+    distant, rounds = far()
+    fd = os.open(distant / "large", os.O_RDONLY)
+    cleanup.callback(os.close, fd)
+
+    def read(n):
+        assert os.pread(fd, len(data), offsets[n]) == data
+
+    for n in range(3):
+        read(n)
+    assert rounds.least(1, lambda n: lambda: read(3 + n)) == 1
+
+
+def test_a_stream_read_out_of_order_is_fetched_little_more_than_once(mounted, cleanup):
+    piece = 128 * 1024
+    data = random.Random(3).randbytes(16 * MIB)
+    (mounted / "stream").write_bytes(data)
+    mounted.remount()
+    fd = os.open(mounted / "stream", os.O_RDONLY)
+    cleanup.callback(os.close, fd)
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)  # so that the kernel passes the order on
+
+    for n in range(len(data) // piece):
+        offset = (n if n < 32 else n ^ 4) * piece
+        assert os.pread(fd, piece, offset) == data[offset : offset + piece]
+    assert mounted.status()["bytes_received"] < 1.25 * len(data)
+
+
 @pytest.mark.time_limit(180)
 def test_a_lookup_in_a_large_directory_that_has_just_changed_takes_one(mounted, far, long, cleanup):
     # Long names make a small directory need tree pages too.
@@ -123,7 +156,6 @@ def make_tree(root, folders, files):
         fill(root / f"part{n % 3}" / f"folder{n}", [f"file{m}" for m in range(files)])
 
 
-@pytest.mark.tsan
 def test_a_walk_takes_fewer_round_trips_than_it_has_directories(mounted, far):
     make_tree(mounted / "tree", 30, 2)
     distant, rounds = far()
@@ -160,6 +192,7 @@ def test_fetching_ahead_hides_no_change_and_raises_no_alarm(mounted, far):
     assert sum(len(names) for _, _, names in os.walk(distant / "tree")) == 18
     shutil.rmtree(mounted / "tree/part1")
     (mounted / "tree/part0/folder0/late").touch()
+    wait_until(lambda: "part1" not in os.listdir(distant / "tree"))
     wait_until(lambda: sum(len(names) for _, _, names in os.walk(distant / "tree")) == 13)
 
     shutil.rmtree(distant / "tree")

@@ -4,7 +4,8 @@
 #include <sys/param.h>
 
 enum {
-    CAPACITY_MIN = 4096
+    CAPACITY_MIN = 4096,
+    GRADUAL_BYTES_MAX = 256 * 1024, /* further growth would be mostly copying */
 };
 
 static uint64_t extent_end(const struct store_extent *extent)
@@ -24,10 +25,10 @@ static int reserve(struct batch *batch, size_t used)
 
     if (used <= batch->capacity)
         return 0;
-    if (used > STORE_IO_BYTES_MAX)
+    if (used > batch->limit)
         return -E2BIG;
     while (capacity < used)
-        capacity = MIN(4 * capacity, STORE_IO_BYTES_MAX);
+        capacity = capacity < GRADUAL_BYTES_MAX ? 4 * capacity : batch->limit;
     buffer = realloc(batch->buffer, capacity);
     if (!buffer)
         return -ENOMEM;

@@ -18,6 +18,7 @@ struct batch {
     struct store_write write;
     struct store_write sent; /* the store's own copy */
     uint8_t *buffer;
+    size_t limit; /* set by the caller, to no less than any one addition */
     size_t used;
     size_t capacity;
     struct batch *prev, *next;

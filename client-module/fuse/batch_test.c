@@ -28,14 +28,14 @@ static void apply(struct batch *batch, uint8_t *image)
         }
     }
     free(batch->buffer);
-    *batch = (struct batch){0};
+    *batch = (struct batch){.limit = batch->limit};
 }
 
 static void batches_hold_exactly_the_bytes_written(void **state)
 {
     uint8_t expected[FILE_BYTES] = {0};
     uint8_t image[FILE_BYTES] = {0};
-    struct batch batch = {0};
+    struct batch batch = {.limit = STORE_IO_BYTES_MAX};
     unsigned batches = 0;
     uint32_t seed = 1;
 
@@ -60,7 +60,7 @@ static void batches_hold_exactly_the_bytes_written(void **state)
 static void appends_stay_whole_and_apart_from_other_writes(void **state)
 {
     static const uint8_t large[STORE_IO_BYTES_MAX];
-    struct batch batch = {0};
+    struct batch batch = {.limit = STORE_IO_BYTES_MAX};
 
     (void)state;
     assert_ok(batch_add(&batch, 10, span_of_text("one"), true));

@@ -15,6 +15,7 @@ enum {
     WINDOW_BYTES_MAX = 16 * CHUNK_BYTES, /* for one handle */
     MOUNT_BYTES_MAX = 48 * CHUNK_BYTES,
     REORDER_BYTES = 256 * 1024, /* the kernel's requests can overtake one another this far */
+    DISORDER_BYTES_MAX = 2 * CHUNK_BYTES, /* and a program's own parallel reads this far */
     EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
     PIECES_MAX = 8,
     IDLE_S = 5,
@@ -74,6 +75,7 @@ void readahead_drop(struct handle *handle)
 {
     drop_before(handle, UINT64_MAX);
     handle->streak_bytes = 0;
+    handle->disorder_bytes = 0;
 }
 
 void readahead_expire(struct handle *handle)
@@ -84,8 +86,9 @@ void readahead_expire(struct handle *handle)
 
 static void follow_reader(struct handle *handle, uint64_t offset, size_t size, uint64_t stamp)
 {
-    bool in_stream = offset + REORDER_BYTES >= handle->next_offset &&
-                     offset <= handle->next_offset + REORDER_BYTES + (handle->chunks ? size : 0);
+    uint64_t slack = MAX(REORDER_BYTES, MIN(handle->streak_bytes / 2, DISORDER_BYTES_MAX));
+    bool in_stream = offset + slack >= handle->next_offset &&
+                     offset <= handle->next_offset + slack + (handle->chunks ? size : 0);
 
     if (!in_stream || (handle->chunks && handle->chunks->stamp != stamp)) {
         handle->past_streaks[1] = handle->past_streaks[0];
@@ -97,9 +100,11 @@ static void follow_reader(struct handle *handle, uint64_t offset, size_t size, u
     } else if (offset + size > handle->next_offset) {
         handle->streak_bytes += size;
         handle->next_offset = offset + size;
+    } else {
+        handle->disorder_bytes = MAX(handle->disorder_bytes, handle->next_offset - offset);
     }
     handle->last_read_ns = clock_now_ns();
-    drop_before(handle, offset - MIN(offset, REORDER_BYTES + size));
+    drop_before(handle, offset - MIN(offset, MAX(REORDER_BYTES + size, handle->disorder_bytes)));
 }
 
 /*

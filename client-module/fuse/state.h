@@ -118,6 +118,7 @@ struct handle {
     uint64_t next_offset;
     uint64_t streak_bytes;
     uint64_t streak_start;
+    uint64_t disorder_bytes;  /* the furthest that a read of this streak has come late */
     uint64_t past_streaks[2]; /* their lengths, the latest first */
     int64_t last_read_ns;
 

@@ -15,6 +15,7 @@
 
 enum {
     BATCHES_PER_FILE = 16,
+    BYTES_PER_FILE = 16 * 1024 * 1024,
     DIRTY_BYTES_MAX = 48 * 1024 * 1024,
     TICK_MS = 500,
 };
@@ -144,13 +145,18 @@ static void run_batch(struct job *job)
 
 /* The functions from here to writeback_write need the file's lock held. */
 
-static unsigned count_batches(const struct file *file)
+/* The open batch does not count, since it may be waiting for just this. */
+static bool is_backed_up(const struct file *file)
 {
-    const struct batch *batch;
-    unsigned count;
+    unsigned count = 0;
+    size_t bytes = 0;
 
-    DL_COUNT(file->batches, batch, count);
-    return count;
+    for (const struct batch *batch = file->batches; batch && batch->state != BATCH_OPEN;
+         batch = batch->next) {
+        count++;
+        bytes += batch->used;
+    }
+    return count >= BATCHES_PER_FILE || bytes >= BYTES_PER_FILE;
 }
 
 static int need_open_batch(struct file *file, struct batch **out)
@@ -163,6 +169,9 @@ static int need_open_batch(struct file *file, struct batch **out)
             return -ENOMEM;
         batch->job.run = run_batch;
         batch->file = file;
+        /* A larger one costs less for each byte, but is later to start. */
+        batch->limit = file->batches && !file->mount->store->small_writes ? STORE_WRITE_BYTES_MAX
+                                                                          : STORE_IO_BYTES_MAX;
         batch->serial = ++file->batch_serial;
         batch->opened_ns = clock_now_ns();
         batch->write.object = file->node->object;
@@ -187,7 +196,7 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
     wait_for_room(file->mount);
     WITH_LOCK(&file->lock);
 
-    while (count_batches(file) >= BATCHES_PER_FILE)
+    while (is_backed_up(file))
         pthread_cond_wait(&file->changed, &file->lock);
     TRY(interrupts_commit(file->mount));
     do {
@@ -204,7 +213,7 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
     TRY(result);
     change = note_write(file);
     change_merge(&batch->write.change, &change);
-    if (batch->used == STORE_IO_BYTES_MAX)
+    if (batch->used == batch->limit)
         close_batch(file);
     return 0;
 }
@@ -222,7 +231,7 @@ int writeback_change(struct file *file, const struct store_change *change)
     struct batch *batch;
     WITH_LOCK(&file->lock);
 
-    if (!is_open_to_write(file) || count_batches(file) > BATCHES_PER_FILE)
+    if (!is_open_to_write(file) || (is_backed_up(file) && !open_batch(file)))
         return -EBUSY;
     TRY(need_open_batch(file, &batch));
     change_merge(&batch->write.change, change);

@@ -15,7 +15,7 @@
 
 enum {
     NFS_CALL_OPS_MAX = 99,                  /* after the SEQUENCE that every call begins with */
-    NFS_CALL_PAYLOAD_MAX = 2 * 1024 * 1024, /* READ or WRITE bytes in one call */
+    NFS_CALL_PAYLOAD_MAX = 3 * 1024 * 1024, /* READ or WRITE bytes in one call */
     NFS_FH_BYTES_MAX = 128,
     NFS_VERIFIER_BYTES = 8,
 };

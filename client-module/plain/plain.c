@@ -204,7 +204,8 @@ int plain_open(struct nfs_client *client, const char *path, const struct store_s
         return FAIL(fault, FAULT_OTHER, "%s takes no writes of 1 MiB; raise the export's MaxWrite",
                     path);
     *plain = (struct plain){
-        .base = {&plain_ops, client, .size_max = INT64_MAX},
+        .base = {&plain_ops, client, .size_max = INT64_MAX,
+                 .small_writes = limits.write_bytes < STORE_WRITE_BYTES_MAX},
         .settings = *settings,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .turn_ended = PTHREAD_COND_INITIALIZER,

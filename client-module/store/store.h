@@ -12,9 +12,10 @@
 #include "client-module/nfs/open.h"
 
 enum {
-    STORE_IO_BYTES_MAX = 1024 * 1024, /* in one read or write */
-    STORE_EXTENTS_MAX = 14,           /* in one write */
-    STORE_XATTRS_MAX = 2,             /* in one change */
+    STORE_IO_BYTES_MAX = 1024 * 1024, /* in one read; every store takes writes of this size too */
+    STORE_WRITE_BYTES_MAX = 2 * STORE_IO_BYTES_MAX,
+    STORE_EXTENTS_MAX = 14, /* in one write */
+    STORE_XATTRS_MAX = 2,   /* in one change */
 };
 
 /* The store's own xattrs, which are read-only and left out of listings. */
@@ -208,6 +209,7 @@ struct store {
     struct nfs_client *client;
     struct store_object *root; /* the store holds its own reference */
     uint64_t size_max;
+    bool small_writes;        /* of STORE_IO_BYTES_MAX at most */
     _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
 

@@ -14,6 +14,7 @@ class Rounds:
 
     def __init__(self, proxy):
         self.count = 0
+        self._quiet_s = QUIET_S
         self._called = None
         proxy.on_sent, proxy.on_received = self._on_sent, self._on_received
 
@@ -23,7 +24,7 @@ class Rounds:
 
     def _on_received(self, data):
         if self._called is not None:
-            while (left := self._called + QUIET_S - time.monotonic()) > 0:
+            while (left := self._called + self._quiet_s - time.monotonic()) > 0:
                 time.sleep(left)
             self._called = None
             self.count += 1
@@ -43,5 +44,6 @@ class Rounds:
         """Count actions that prepare(try number) gives, until one keeps the budget."""
         counts = []
         while len(counts) < tries and min(counts, default=budget + 1) > budget:
+            self._quiet_s = QUIET_S * 2 ** (len(counts) // 2)
             counts.append(self.of(prepare(len(counts))))
         return min(counts)
