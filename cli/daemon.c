@@ -168,8 +168,8 @@ static int restore_keys(void *context)
 {
     const struct unlocking *unlocking = context;
 
-    return share_reopen(unlocking->daemon->share, unlocking->daemon->keyring, unlocking->credential,
-                        unlocking->fault);
+    return record_watch_reopen(unlocking->daemon->share->watch, unlocking->credential,
+                               unlocking->fault);
 }
 
 static int unlock_mount(void *context, int connection, struct fault *fault)

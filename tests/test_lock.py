@@ -158,7 +158,7 @@ def secrets_of(volume, path):
     file = folder / path.name
     [epoch_key] = ring.epoch_keys.values()
     return {
-        "slot key": ring.private_key,
+        "slot key": ring.private_keys[ring.slot.public_key],
         "epoch key": epoch_key,
         "wrapping key": keys.object_kek(root.volume_id, epoch_key),
         "header key": keys.seal_key(root.volume_id, epoch_key, "header", file.id, 0),
