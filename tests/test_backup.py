@@ -227,3 +227,4 @@ def test_refusals(server, make_server, scratch):
     (stopped.export / "volume/rtnfs.dir").touch()
     assert "without xattrs" in refusal("server", "restore", stopped.dir, scratch / "new")
     assert not (scratch / "new").exists()
+    assert "without xattrs" in rtnfs("server", "start", stopped.dir).stderr

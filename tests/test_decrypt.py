@@ -88,6 +88,9 @@ def test_an_ordinary_user_gets_all_that_needs_no_root(sample, make_account):
     run("chown", account.uid, account.home / "copy", account.home / "copy/rtnfs.dir")
     result = account.run(*command, "first", code=7)
     assert "denied: /tree/" in result.stdout
+    assert all(
+        line.startswith("denied: ") for line in result.stdout.splitlines()[:-1] if "/tree" in line
+    )
     assert "chown -R" in result.stderr
 
     run("chown", "-R", account.uid, account.home / "copy")

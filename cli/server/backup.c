@@ -188,6 +188,16 @@ static bool lacks_xattrs(void)
     return lacks;
 }
 
+int backup_check_xattrs(const struct folder *folder, struct fault *fault)
+{
+    if (!lacks_xattrs())
+        return 0;
+    return FAIL(fault, FAULT_OTHER,
+                "%.400s was copied without xattrs, which hold each file's key; copy it again "
+                "with `cp -a`, `rsync -aH -X` or `tar --xattrs` (to pack and to unpack)",
+                folder->path);
+}
+
 static int check_restorable(const struct folder *folder, struct fault *fault)
 {
     static const char *const daemons[] = {"nfs", "policy"};
@@ -206,12 +216,7 @@ static int check_restorable(const struct folder *folder, struct fault *fault)
     if (access(export.name, F_OK) || access("kdc", F_OK))
         return FAIL(fault, FAULT_OTHER, "%.400s lacks export/ or kdc/; name a whole backup",
                     folder->path);
-    if (lacks_xattrs())
-        return FAIL(fault, FAULT_OTHER,
-                    "%.400s was copied without xattrs, which hold each file's key; copy it again "
-                    "with `cp -a`, `rsync -aH -X` or `tar --xattrs` (to pack and to unpack)",
-                    folder->path);
-    return 0;
+    return backup_check_xattrs(folder, fault);
 }
 
 int backup_restore(const struct folder *folder, const char *path, struct fault *fault)

@@ -8,3 +8,6 @@ MUST_CHECK int backup_make(const struct folder *folder, const char *path, struct
 
 /* From a stopped server, which it only reads. The copy gets folder->settings. Hold the lock. */
 MUST_CHECK int backup_restore(const struct folder *folder, const char *path, struct fault *fault);
+
+/* Fails if the export has volumes, and none of their roots has a header. */
+MUST_CHECK int backup_check_xattrs(const struct folder *folder, struct fault *fault);

@@ -1,5 +1,6 @@
 #include "cli/server/daemons.h"
 
+#include "cli/server/backup.h"
 #include "cli/server/ganesha.h"
 #include "cli/server/policy.h"
 #include "cli/server/probe.h"
@@ -157,9 +158,13 @@ static int start_all(const struct folder *folder, bool attached, struct children
                      struct fault *fault)
 {
     struct fault missing = {0};
+    struct fault warning;
     struct statvfs disk;
     int result = 0;
 
+    /* It could also be damage to an only volume, whose repair needs the server. */
+    if (backup_check_xattrs(folder, &warning) < 0)
+        log_warning("%s", warning.text);
     /* Makes room for the generated files on a full disk. FSAL_RTP takes it back. */
     if (statvfs(".", &disk) == 0 && disk.f_bavail < NEARLY_FULL_BLOCKS)
         (void)!truncate("journal/spare", 0);

@@ -177,8 +177,8 @@ int offline_read_record(const char *stored, uint8_t **record, size_t *size, stru
                     "%.400s/" VOLUME_RECORD_NAME " is no volume record; take it from another copy",
                     stored);
     if (result == -EACCES)
-        return FAIL(fault, FAULT_DENIED, "you may not read %.400s; have root give it to you with `chown -R`",
-                    stored);
+        return FAIL(fault, FAULT_DENIED,
+                    "you may not read %.400s; have root give it to you with `chown -R`", stored);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,
                     "cannot read %.400s/" VOLUME_RECORD_NAME

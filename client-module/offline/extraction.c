@@ -1,49 +1,18 @@
-/* Walks the copy and the destination together, with a stack of its own, to any depth. */
-#include "client-module/offline/offline.h"
+#include "client-module/offline/extraction.h"
 
 #include "client-module/offline/attributes.h"
 #include "client-module/offline/leaf.h"
-#include "common/descent.h"
-#include "common/files.h"
 #include "common/text.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <sys/xattr.h>
 #include <utlist.h>
 
-#define WORKSHOP_PREFIX "rtnfs-unfinished-"
 #define RESCUED_PREFIX "lost+found."
 /* Where `rtnfs verify --repair` keeps damaged originals, in the root. */
 #define QUARANTINE_NAME "00000000000000000000000000000000"
 
-struct level {
-    struct stored stored; /* with no descriptors; and no version if its header is unusable */
-    struct entries entries;
-    struct entry *entry; /* the last that was begun */
-    bool entries_done;
-    struct dir_names names; /* what the copy has here, read once the entries are done */
-    bool damaged;           /* so whatever else is here may be all that is left of a child */
-    struct level *next;     /* its parent */
-};
-
-struct extraction {
-    struct copy copy;
-    struct report report;
-    uint32_t min_epoch;
-    struct descent from, to;
-    struct level *levels;
-    int workshop;
-    char workshop_name[sizeof WORKSHOP_PREFIX + 16];
-};
-
-/* An object, as far as it could be opened. */
-struct found {
-    struct stored stored;
-    bool damaged;
-};
-
-static void found_close(struct found *found)
+void found_close(struct found *found)
 {
     stored_close(&found->stored);
 }
@@ -59,7 +28,7 @@ static void drop_level(struct extraction *work)
     free(level);
 }
 
-static void extraction_close(struct extraction *work)
+void extraction_close(struct extraction *work)
 {
     while (work->levels)
         drop_level(work);
@@ -106,8 +75,7 @@ static int examine(struct extraction *work, struct found *found)
     return report_bad_source(&work->report, result, "its list of xattrs and link target");
 }
 
-/* Reports a failure, after which there is no version. */
-static int open_entry(struct extraction *work, int parent, struct entry *entry, struct found *out)
+int extraction_open(struct extraction *work, int parent, struct entry *entry, struct found *out)
 {
     int result = stored_open(&work->copy, parent, entry->stored, &out->stored);
     const struct version *version = out->stored.version;
@@ -121,13 +89,12 @@ static int open_entry(struct extraction *work, int parent, struct entry *entry, 
         return 0;
     }
     /* Nothing may appear under this name that the name did not lead to. */
-    entry->usurped = result == 0 || !S_ISDIR(entry->type);
+    entry->usurped = result == 0 || (out->stored.directory >= 0 && !S_ISDIR(entry->type));
     disown(out);
     return 0;
 }
 
-/* Goes into a directory of the copy and reads its entries. Takes over what was found. */
-static int push_level(struct extraction *work, struct found *found)
+int extraction_enter(struct extraction *work, struct found *found)
 {
     struct level *level = calloc(1, sizeof *level);
 
@@ -136,11 +103,11 @@ static int push_level(struct extraction *work, struct found *found)
     level->stored = found->stored;
     found->stored = (struct stored)STORED_CLOSED;
     LL_PREPEND(work->levels, level);
-    AUTO_CLOSE int directory = level->stored.directory;
-    AUTO_CLOSE int body = level->stored.body;
-    int result = descent_enter(&work->from, directory);
+    int result = descent_enter(&work->from, level->stored.directory);
     if (result == 0 && level->stored.version)
         result = entries_read(&work->copy, &level->stored, &level->entries);
+    close_scoped(&level->stored.directory);
+    close_scoped(&level->stored.body);
     level->stored.directory = level->stored.body = -1;
     level->damaged = !level->stored.version || level->entries.incomplete;
     return result;
@@ -163,7 +130,7 @@ static int begin_directory(struct extraction *work, struct found *found, const c
     AUTO_CLOSE int made = directory_open_at(parent, name);
     TRY(made);
     TRY(descent_enter(&work->to, made));
-    TRY(push_level(work, found));
+    TRY(extraction_enter(work, found));
     report_entries(work);
     return 0;
 }
@@ -184,14 +151,14 @@ static int extract_found(struct extraction *work, struct found *found, const cha
                                        &work->levels->entries});
 }
 
-static int extract_entry(struct extraction *work, struct entry *entry)
+int extraction_take(struct extraction *work, struct entry *entry)
 {
     SCOPED(found_close) struct found found = {STORED_CLOSED, false};
     const uint64_t *damaged = &work->report.totals->findings[OFFLINE_DAMAGED];
     const uint64_t before = *damaged;
 
     TRY(report_enter(&work->report, entry->name));
-    TRY(open_entry(work, descent_fd(&work->from), entry, &found));
+    TRY(extraction_open(work, descent_fd(&work->from), entry, &found));
     work->levels->damaged |= *damaged > before;
     if (!entry->usurped)
         TRY(extract_found(work, &found, entry->name));
@@ -240,7 +207,7 @@ static const char *next_stray(struct level *level)
     return NULL;
 }
 
-static int remove_workshop(struct extraction *work)
+int extraction_remove_workshop(struct extraction *work)
 {
     SCOPED(dir_names_clear) struct dir_names names = {0};
 
@@ -258,7 +225,7 @@ static int end_directory(struct extraction *work)
 
     TRY(made);
     if (work->to.depth == 1)
-        TRY(remove_workshop(work));
+        TRY(extraction_remove_workshop(work));
     TRY(descent_leave(&work->to));
     TRY(descent_leave(&work->from));
     if (work->levels->stored.version)
@@ -275,7 +242,7 @@ static int step(struct extraction *work)
     if (!level->entries_done) {
         level->entry = entries_next(&level->entries, level->entry);
         if (level->entry)
-            return extract_entry(work, level->entry);
+            return extraction_take(work, level->entry);
         level->entries_done = true;
         int result = dir_names_read(descent_fd(&work->from), &level->names);
         if (result < 0)
@@ -285,8 +252,12 @@ static int step(struct extraction *work)
     return stray ? extract_stray(work, stray) : end_directory(work);
 }
 
-static int walk(struct extraction *work)
+int extraction_walk(struct extraction *work, struct found *top)
 {
+    if (top->stored.version)
+        TRY(examine(work, top));
+    TRY(extraction_enter(work, top));
+    report_entries(work);
     while (work->to.depth) {
         const size_t depth = work->to.depth;
         const size_t length = work->report.length;
@@ -297,136 +268,4 @@ static int walk(struct extraction *work)
         report_progress(&work->report);
     }
     return 0;
-}
-
-static int read_log(struct extraction *work, int root, struct fault *fault)
-{
-    const char *path = work->report.settings->log;
-    const struct volume_facts facts = keyring_facts(work->copy.keyring);
-    AUTO_CLOSE int fd =
-        path ? copy_open_file(AT_FDCWD, path) : copy_open_file(root, "../../journal/log");
-    int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
-
-    work->copy.use_log = path != NULL;
-    if (result == 0 || !path)
-        return 0;
-    return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
-                result == -EBADMSG || result == -EMEDIUMTYPE ? "it is damaged, or no log"
-                : result == -EPROTONOSUPPORT                 ? "it is from a later version of rtnfs"
-                                                             : strerror(-result));
-}
-
-static int open_root(struct extraction *work, struct found *out, struct fault *fault)
-{
-    const char *path = work->report.settings->stored;
-    AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct entry entry = {".", .type = S_IFDIR};
-
-    if (root < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
-    TRY(read_log(work, root, fault));
-    memcpy(entry.id, keyring_facts(work->copy.keyring).root_id, OBJECT_ID_BYTES);
-    return open_entry(work, root, &entry, out);
-}
-
-/* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
-static int find_subtree(struct extraction *work, struct found *found, struct entry **leaf,
-                        struct fault *fault)
-{
-    const char *subtree = work->report.settings->subtree;
-    AUTO_FREE char *path = strdup(subtree ? subtree : "");
-
-    if (!path)
-        return -ENOMEM;
-    for (char *rest = path, *name; (name = strsep(&rest, "/"));) {
-        if (!*name || strcmp(name, ".") == 0)
-            continue;
-        struct entry *entry = NULL;
-        if (!*leaf) {
-            TRY(push_level(work, found));
-            entry = entries_by_name(&work->levels->entries, name);
-        }
-        if (!entry && !*leaf && work->levels->damaged)
-            return FAIL(fault, FAULT_INTEGRITY,
-                        "%.400s is damaged, and '%s' cannot be found in it; decrypt that directory",
-                        report_path(&work->report), name);
-        if (!entry)
-            return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
-        if (!S_ISDIR(entry->type)) {
-            *leaf = entry;
-            continue;
-        }
-        TRY(report_enter(&work->report, name));
-        TRY(open_entry(work, descent_fd(&work->from), entry, found));
-        if (found->stored.directory < 0 || entry->usurped)
-            return FAIL(fault,
-                        work->report.totals->findings[OFFLINE_DAMAGED] ? FAULT_INTEGRITY
-                                                                       : FAULT_DENIED,
-                        "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
-    }
-    return 0;
-}
-
-static int open_destination(struct extraction *work, struct fault *fault)
-{
-    const char *path = work->report.settings->destination;
-    AUTO_CLOSE int fd = directory_claim(path);
-    uint64_t random;
-
-    if (fd < 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot decrypt into %.400s: %s; name a new or empty folder", path,
-                    strerror(-fd));
-    /* Or else everything would inherit them. */
-    fremovexattr(fd, "system.posix_acl_default");
-    fremovexattr(fd, "system.posix_acl_access");
-    TRY(random_fill(&random, sizeof random));
-    text_hex(&random, sizeof random, stpcpy(work->workshop_name, WORKSHOP_PREFIX));
-    if (mkdirat(fd, work->workshop_name, 0700))
-        return -errno;
-    work->workshop = directory_open_at(fd, work->workshop_name);
-    TRY(work->workshop);
-    return descent_enter(&work->to, fd);
-}
-
-static int extract_all(struct extraction *work, struct fault *fault)
-{
-    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
-    struct entry *leaf = NULL;
-
-    TRY(open_root(work, &found, fault));
-    TRY(find_subtree(work, &found, &leaf, fault));
-    TRY(open_destination(work, fault));
-    if (leaf) {
-        TRY(extract_entry(work, leaf));
-        TRY(remove_workshop(work));
-    } else {
-        if (found.stored.version)
-            TRY(examine(work, &found));
-        TRY(push_level(work, &found));
-        report_entries(work);
-        TRY(walk(work));
-    }
-    return syncfs(work->workshop) ? -errno : 0;
-}
-
-int offline_extract(const struct offline_settings *settings, const struct keyring *keyring,
-                    uint32_t min_epoch, struct offline_totals *totals, struct fault *fault)
-{
-    SCOPED(extraction_close)
-    struct extraction work = {
-        .copy.keyring = keyring,
-        .report = {settings, totals},
-        .min_epoch = min_epoch,
-        .workshop = -1,
-    };
-
-    *totals = (struct offline_totals){0};
-    int result = extract_all(&work, fault);
-    if (result < 0 && result != -ECANCELED)
-        return FAIL(
-            fault, FAULT_OTHER,
-            "stopped at %.400s: %s; %.400s is incomplete, so mend that and use a new folder",
-            report_path(&work.report), strerror(-result), settings->destination);
-    return result;
 }

@@ -1,0 +1,49 @@
+/* Walks the copy and the destination together, with a stack of its own, to any depth. */
+#pragma once
+
+#include "client-module/offline/entries.h"
+#include "client-module/offline/report.h"
+#include "common/descent.h"
+
+#define WORKSHOP_PREFIX "rtnfs-unfinished-"
+
+struct level {
+    struct stored stored; /* with no descriptors; and no version if its header is unusable */
+    struct entries entries;
+    struct entry *entry; /* the last that was begun */
+    bool entries_done;
+    struct dir_names names; /* what the copy has here, read once the entries are done */
+    bool damaged;           /* so whatever else is here may be all that is left of a child */
+    struct level *next;     /* its parent */
+};
+
+struct extraction {
+    struct copy copy;
+    struct report report;
+    uint32_t min_epoch;
+    struct descent from, to;
+    struct level *levels;
+    int workshop;
+    char workshop_name[sizeof WORKSHOP_PREFIX + 16];
+};
+
+/* An object, as far as it could be opened. */
+struct found {
+    struct stored stored;
+    bool damaged;
+};
+
+void found_close(struct found *found);
+void extraction_close(struct extraction *work);
+
+/* Reports a failure to open or authenticate it, after which there is no version. */
+MUST_CHECK int extraction_open(struct extraction *work, int parent, struct entry *entry,
+                               struct found *out);
+/* Goes into a directory of the copy and reads its entries. Takes over what was found. */
+MUST_CHECK int extraction_enter(struct extraction *work, struct found *found);
+
+/* Writes the whole of a directory into the destination itself, and removes the workshop. */
+MUST_CHECK int extraction_walk(struct extraction *work, struct found *top);
+/* For one entry of the last level. A directory is only begun. */
+MUST_CHECK int extraction_take(struct extraction *work, struct entry *entry);
+MUST_CHECK int extraction_remove_workshop(struct extraction *work);

@@ -1,0 +1,136 @@
+#include "client-module/offline/offline.h"
+
+#include "client-module/offline/extraction.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#include <fcntl.h>
+#include <sys/xattr.h>
+
+static int read_log(struct extraction *work, int root, struct fault *fault)
+{
+    const char *path = work->report.settings->log;
+    const struct volume_facts facts = keyring_facts(work->copy.keyring);
+    AUTO_CLOSE int fd =
+        path ? copy_open_file(AT_FDCWD, path) : copy_open_file(root, "../../journal/log");
+    int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
+
+    work->copy.use_log = path != NULL;
+    if (result == 0 || !path)
+        return 0;
+    return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
+                result == -EBADMSG || result == -EMEDIUMTYPE ? "it is damaged, or no log"
+                : result == -EPROTONOSUPPORT                 ? "it is from a later version of rtnfs"
+                                                             : strerror(-result));
+}
+
+static int open_root(struct extraction *work, struct found *out, struct fault *fault)
+{
+    const char *path = work->report.settings->stored;
+    AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct entry entry = {".", .type = S_IFDIR};
+
+    if (root < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
+    TRY(read_log(work, root, fault));
+    memcpy(entry.id, keyring_facts(work->copy.keyring).root_id, OBJECT_ID_BYTES);
+    return extraction_open(work, root, &entry, out);
+}
+
+/* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
+static int find_subtree(struct extraction *work, struct found *found, struct entry **leaf,
+                        struct fault *fault)
+{
+    const char *subtree = work->report.settings->subtree;
+    AUTO_FREE char *path = strdup(subtree ? subtree : "");
+
+    if (!path)
+        return -ENOMEM;
+    for (char *rest = path, *name; (name = strsep(&rest, "/"));) {
+        if (!*name || strcmp(name, ".") == 0)
+            continue;
+        struct entry *entry = NULL;
+        if (!*leaf) {
+            TRY(extraction_enter(work, found));
+            entry = entries_by_name(&work->levels->entries, name);
+        }
+        if (!entry && !*leaf && work->levels->damaged)
+            return FAIL(fault, FAULT_INTEGRITY,
+                        "%.400s is damaged, and '%s' cannot be found in it; decrypt that directory",
+                        report_path(&work->report), name);
+        if (!entry)
+            return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
+        if (!S_ISDIR(entry->type)) {
+            *leaf = entry;
+            continue;
+        }
+        TRY(report_enter(&work->report, name));
+        TRY(extraction_open(work, descent_fd(&work->from), entry, found));
+        if (found->stored.directory < 0 || entry->usurped)
+            return FAIL(fault,
+                        work->report.totals->findings[OFFLINE_DAMAGED] ? FAULT_INTEGRITY
+                                                                       : FAULT_DENIED,
+                        "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
+    }
+    return 0;
+}
+
+static int open_destination(struct extraction *work, struct fault *fault)
+{
+    const char *path = work->report.settings->destination;
+    AUTO_CLOSE int fd = directory_claim(path);
+    uint64_t random;
+
+    if (fd < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot decrypt into %.400s: %s; name a new or empty folder", path,
+                    strerror(-fd));
+    /* Or else everything would inherit them. */
+    fremovexattr(fd, "system.posix_acl_default");
+    fremovexattr(fd, "system.posix_acl_access");
+    TRY(random_fill(&random, sizeof random));
+    text_hex(&random, sizeof random, stpcpy(work->workshop_name, WORKSHOP_PREFIX));
+    if (mkdirat(fd, work->workshop_name, 0700))
+        return -errno;
+    work->workshop = directory_open_at(fd, work->workshop_name);
+    TRY(work->workshop);
+    return descent_enter(&work->to, fd);
+}
+
+static int extract_all(struct extraction *work, struct fault *fault)
+{
+    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    struct entry *leaf = NULL;
+
+    TRY(open_root(work, &found, fault));
+    TRY(find_subtree(work, &found, &leaf, fault));
+    TRY(open_destination(work, fault));
+    if (leaf) {
+        TRY(extraction_take(work, leaf));
+        TRY(extraction_remove_workshop(work));
+    } else {
+        TRY(extraction_walk(work, &found));
+    }
+    return syncfs(work->workshop) ? -errno : 0;
+}
+
+int offline_extract(const struct offline_settings *settings, const struct keyring *keyring,
+                    uint32_t min_epoch, struct offline_totals *totals, struct fault *fault)
+{
+    SCOPED(extraction_close)
+    struct extraction work = {
+        .copy.keyring = keyring,
+        .report = {.settings = settings, .totals = totals},
+        .min_epoch = min_epoch,
+        .workshop = -1,
+    };
+
+    *totals = (struct offline_totals){0};
+    int result = extract_all(&work, fault);
+    if (result < 0 && result != -ECANCELED)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "stopped at %.400s: %s; %.400s is incomplete, so mend that and use a new folder",
+            report_path(&work.report), strerror(-result), settings->destination);
+    return result;
+}
