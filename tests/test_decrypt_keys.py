@@ -1,0 +1,73 @@
+"""rtnfs decrypt and the second reader, with identities, mixed epochs and sealed ranges."""
+
+import os
+
+from support.acl import BLOCK, pattern
+from support.commands import refusal, rtnfs, run
+from support.copies import decrypt, second_reader
+from support.slots import Slots
+from support.stored import entry_key
+
+BLOCKS = 20
+CONTENTS = b"".join(map(pattern, range(BLOCKS)))
+
+
+def test_each_key_opens_all_epochs_and_its_own_ranges(volume, mounted, scratch):
+    slots, path = Slots(volume, scratch), mounted / "file"
+    path.write_bytes(CONTENTS)
+    os.setxattr(path, "user.long", bytes(3500))
+    for user in ("bob", "carol"):
+        slots.add(user)
+    rtnfs("acl", "set", path, "--sealed", "--blocks", "6-9", "bob:read")
+    for block in range(7):
+        slots.rotate()
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), pattern(block), block * BLOCK)
+    mounted.unmount()
+    _, step, range_number = entry_key(slots.stored("file").entry(6))
+    assert step and range_number
+    # Its range key is now wrapped to a former key, which the slot inherits.
+    new = ["--rotate", "--new-passfile", volume.passfile]
+    rtnfs("key", "passwd", volume.share, *new, *volume.access())
+
+    for user, key in [
+        ("alice", ["--passfile", volume.passfile]),
+        ("bob", ["--identity", slots.identities["bob"], "--volume-id", slots.volume_id]),
+    ]:
+        rtnfs("decrypt", volume.stored, scratch / user, *key)
+        second_reader(volume.stored, scratch / f"{user}2", *key)
+        for out in (user, f"{user}2"):
+            assert (scratch / out / "file").read_bytes() == CONTENTS
+            assert os.getxattr(scratch / out / "file", "user.long") == bytes(3500)
+
+    key = ["--identity", slots.identities["carol"]]
+    said = rtnfs("decrypt", volume.stored, scratch / "carol", *key, code=7)
+    assert said.stdout.splitlines()[:-1] == [
+        "sealed: /file: bytes 24576-40959 (blocks 6-9) are sealed to other people"
+    ]
+    assert os.listdir(scratch / "carol") == ["file.partial"]
+    second_reader(volume.stored, scratch / "carol2", *key, code=7)
+    for out in ("carol/file.partial", "carol2/file"):
+        expected = CONTENTS[: 6 * BLOCK] + bytes(4 * BLOCK) + CONTENTS[10 * BLOCK :]
+        assert (scratch / out).read_bytes() == expected
+
+    key = ["--identity", slots.identities["visitor"]]
+    refusal("decrypt", volume.stored, scratch / "removed", *key, code=3)
+    second_reader(volume.stored, scratch / "removed", *key, code=3)
+    assert not (scratch / "removed").exists()
+
+
+def test_a_file_under_a_retired_epoch_is_not_passed_off_as_good(volume, mounted, scratch):
+    slots = Slots(volume, scratch)
+    (mounted / "file").write_bytes(CONTENTS)
+    stored = slots.stored("file").path.name
+    run("cp", "-a", volume.stored / stored, scratch)
+    slots.rotate()
+    rtnfs("rekey", mounted)
+    mounted.unmount()
+    run("cp", "-a", volume.stored, scratch / "copy")
+    (scratch / stored).replace(scratch / "copy" / stored)
+    (finding,) = decrypt(scratch / "copy", scratch / "out", volume.recovery_file, code=6)
+    assert finding.startswith("damaged: /file: it is sealed under a retired key epoch")
+    assert os.listdir(scratch / "out") == ["file.damaged"]
+    assert (scratch / "out/file.damaged").read_bytes() == CONTENTS
