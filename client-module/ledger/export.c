@@ -204,8 +204,8 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
                     envelope.epoch);
     case -EBADMSG:
         return FAIL(fault, FAULT_INTEGRITY,
-                    "the exported ledger is damaged or was changed; export it again, and copy it "
-                    "as a binary file");
+                    "the exported ledger is damaged or was changed, or its machine was shown other "
+                    "keys; export it again, and copy it as a binary file");
     default:
         return result;
     }
