@@ -12,7 +12,8 @@ enum {
     MAGIC_BYTES = sizeof LEDGER_EXPORT_MAGIC - 1,
     ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4,
     READ_BYTES = 1 << 16,
-    IMPORT_BATCH = 20000, /* entries in one turn, for which the mounts wait */
+    IMPORT_BATCH = 20000,    /* entries in one turn, for which the mounts wait */
+    IMPORT_PAUSE_US = 10000, /* in which they get theirs */
 };
 
 struct envelope {
@@ -246,7 +247,9 @@ int ledger_import(struct ledger *ledger, const struct ledger_export *export,
     struct merge merge = {reader_of(export->entries), import};
     int result = export->record.size ? ledger_in_turn(ledger, kept_record_weigh, &weighing) : 0;
 
-    while (result == 0 && merge.in.rest.size)
+    while (result == 0 && merge.in.rest.size) {
         result = ledger_transact(ledger, merge_batch, &merge);
+        usleep(IMPORT_PAUSE_US);
+    }
     return ledger_explain(ledger->folder, result, fault);
 }
