@@ -153,8 +153,9 @@ def memory_of(pid):
 
 
 def secrets_of(volume, path):
+    ring = keys.unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
     root = stored_root(volume)
-    ring, folder = root.keys, root / path.parent.name
+    folder = root / path.parent.name
     file = folder / path.name
     [epoch_key] = ring.epoch_keys.values()
     return {
@@ -179,8 +180,8 @@ def test_memory_holds_no_key_and_no_plaintext_once_locked(volume, mount, cleanup
     os.setxattr(path, "user.note", known["xattr"])
     os.symlink(known["link"], path.parent / "link")
     secrets = secrets_of(volume, path)
-    # A piece of a key is as bad, and an AES schedule begins with its key.
-    wanted = known | {kind: secret[:16] for kind, secret in secrets.items()}
+    # A piece of a key is as bad. X25519 changes the first and last bytes of its own.
+    wanted = known | {kind: secret[1:17] for kind, secret in secrets.items()}
 
     def found():
         memory = memory_of(mounted.pid)
@@ -195,7 +196,7 @@ def test_memory_holds_no_key_and_no_plaintext_once_locked(volume, mount, cleanup
         assert known["data"] in os.read(fd, 1 << 20)
         os.pwrite(fd, known["data"], 12345)
         assert os.getxattr(path, "user.note") and os.readlink(path.parent / "link")
-        assert found() >= {*known, "slot key", "epoch key"}
+        assert {*known, "slot key", "epoch key"} - found() == set()
 
         lock(mounted)
         assert found() == set()
