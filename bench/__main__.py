@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench import hosts, report, scale, systems
 from bench.options import Options, parse
-from bench.parts import PARTS, disk_needed
+from bench.parts import PARTS, disk_needed, warm_up
 from bench.processes import STOP_SIGNALS, BenchError, Word, interrupt
 from bench.results import Results, this_machine
 from bench.rig import Rig
@@ -93,6 +93,7 @@ def measure(options: Options, results: Results) -> None:
             stack.enter_context(rig.serving())
             names = installed(options, results)
             session.systems = systems.start(rig, names, options.mount_options, stack)
+        warm_up(session)
         for number, name in enumerate(options.parts, 1):
             print(f"part {number} of {len(options.parts)}: {name}", file=sys.stderr)
             began = time.monotonic()

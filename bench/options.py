@@ -24,6 +24,7 @@ class Options:
     size: int  # of one stream on loopback, in bytes. The other sizes are fractions of it
     files: int | None  # as given
     counts: list[int]
+    peer_counts: list[int]  # for the systems that are not ours, which take most of the time
     mount_options: str
     dir: Path
     json: Path | None
@@ -99,7 +100,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--runs", type=positive, metavar="N", default=3, help="of each point (default 3)")
     add("--size", type=positive, metavar="MIB", help="of one stream (512; with --quick 128)")
     add("--files", type=positive, metavar="N", help="in the source tree (600; with --quick 200)")
-    add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,4,16)")
+    add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,2,4,8,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
 
@@ -145,7 +146,8 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     usual = quick if given.quick else list(parts)
     given.parts = given.parts or [part for part in usual if not (given.share and part in local)]
     given.size = (given.size or (128 if given.quick else 512)) * MIB
-    given.counts = given.counts or [1, 4, 16]
+    given.peer_counts = given.counts or [1, 4, 16]
+    given.counts = given.counts or [1, 2, 4, 8, 16]
     given.dir = given.dir.resolve()
     if not re.fullmatch(r"[\w ./+@-]+", str(given.dir)):  # the peers read the rest as syntax
         parser.error("--dir needs a path of letters, digits, spaces and ./+@-_ alone")

@@ -11,7 +11,7 @@ from bench.processes import in_parallel
 from bench.rig import RTNFS, SYS
 from bench.session import Measured, Session
 from bench.systems import System
-from bench.targets import BARE_TCP, GSS_WRAP, LIBNFS
+from bench.targets import BARE_TCP, GSS_WRAP, LIBNFS, PEERS
 from bench.workloads import MIB
 
 CLIENTS = 6
@@ -66,8 +66,15 @@ def _tree(session: Session, part: str) -> None:
 
 
 def _far_tree(session: Session, part: str) -> None:
-    tree = trees.Tree(session.folder, session.options.file_count(10))
-    _side_by_side(session, part, partial(trees.source_tree, session, part=part, tree=tree))
+    """The peers take several times as many round trips, so they get fewer files."""
+    many, few = (trees.Tree(session.folder, session.options.file_count(n)) for n in (2, 10))
+
+    def work(system: System, link: Link) -> Measured:
+        tree = few if system.name in PEERS else many
+        for point, figures in trees.source_tree(session, system, link, part, tree):
+            yield replace(point, amount=many.files), figures
+
+    _side_by_side(session, part, work)
 
 
 def _postmark(session: Session, part: str) -> None:
@@ -95,7 +102,8 @@ def _figures(clients: int, sixteenths: int, session: Session, part: str) -> None
     for systems in session.rounds():
         for unplaced in streams.figure_points(part, total, clients, session.options.counts):
             point = replace(unplaced, link=session.near.name)
-            for system in systems:
+            for_peers = point.processes // clients in session.options.peer_counts
+            for system in (system for system in systems if for_peers or system.name not in PEERS):
                 work = partial(streams.many_streams, session, system, point)
                 session.take(system.name, f"{part}, {point.work} x{point.processes}", work)
 
@@ -131,7 +139,9 @@ class Part:
 
 PARTS = {
     "stream": Part("one stream, written and read", _stream, quick=True),
-    "far-tree": Part("tree at 40 ms, with 1/10 of the files", _far_tree, quick=True, private=True),
+    "far-tree": Part(
+        "tree at 40 ms, 1/2 of the files (peers 1/10)", _far_tree, quick=True, private=True
+    ),
     "far-stream": Part("stream and bare TCP at 40 ms, 3/16 the size", _far_stream, private=True),
     "random": Part("4 KiB requests, in a file of 1/8 the size", _random),
     "references": Part("gss_wrap, and sys against libnfs", _references, quick=True, private=True),
@@ -143,6 +153,19 @@ PARTS = {
     "far-random": Part("random at 40 ms, in 1/32 of the size", _far_random, private=True),
     "far-postmark": Part("PostMark at 40 ms, with 1/40 of the files", _far_postmark, private=True),
 }
+
+
+def warm_up(session: Session) -> None:
+    """Let each server start its threads and grow its buffers before a stream is timed."""
+
+    def work(system: System) -> Measured:
+        size = session.options.fraction(1, 16)
+        list(streams.one_stream(session, system, session.near, "warm-up", size))
+        return iter(())
+
+    if {"stream", "one-client", "six-clients", "tenfold"} & set(session.options.parts):
+        for system in session.systems:
+            session.take(system.name, "warm-up", partial(work, system))
 
 
 def disk_needed(options: Options) -> int:

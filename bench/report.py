@@ -22,6 +22,7 @@ STREAM_COLUMNS: dict[str, Column] = {
     "Disk +%": lambda f: 100 * (f["disk_bytes"] / f["bytes"] - 1),
 }
 OPERATION_COLUMNS: dict[str, Column] = {
+    "Count": lambda f: f["operations"],
     "Round trips each": lambda f: f["round_trips"] / f["operations"],
     "p50 ms": lambda f: f["p50_ms"],
     "p99 ms": lambda f: f["p99_ms"],
@@ -59,8 +60,7 @@ def _speed_of(figures: Figures) -> str:
 
 
 def _label(point: Point, figures: Figures) -> str:
-    amount = f"{point.amount // MIB} MiB" if "bytes" in figures else f"{point.amount} files"
-    return f"{point.work}, {amount}"
+    return f"{point.work}, {point.amount // MIB} MiB" if "bytes" in figures else point.work
 
 
 def progress(sample: Sample) -> str:
@@ -125,7 +125,7 @@ def _figure(results: Results, part: str) -> Table:
     def cell(point: Point, system: str) -> str:
         values = results.values(point, system, "mb_per_s")
         if not values:
-            return NOT_RUN if system in results.not_run else "no result"
+            return NOT_RUN if system in results.not_run else ""
         return f"{number(statistics.median(values))} {_interval(values)}".strip()
 
     systems = _systems(results, part) + list(results.not_run)

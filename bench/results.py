@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Point:
-    """What was measured. `amount` is the bytes or the files that the work was given."""
+    """What was measured. `amount` is the most bytes or files that the work was given."""
 
     part: str
     work: str

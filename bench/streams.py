@@ -1,5 +1,7 @@
 """Work on large files: one stream, many at once, and small requests at random."""
 
+import mmap
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,9 +27,19 @@ def _disk_bytes(system: System) -> int:
     return sum(path.stat().st_blocks * 512 for path in files)
 
 
+def _touch_memory(size: int) -> None:
+    """Use and free what the client and the server will cache of this many bytes.
+
+    A virtual machine may give idle memory back to its host, and the next to use it pays dearly.
+    """
+    free = os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE
+    mmap.mmap(-1, min(2 * size, free // 2), mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
 def _timed(
-    system: System, link: Link, mounts: Sequence[Mount], work: Callable[[], Figures]
+    system: System, link: Link, mounts: Sequence[Mount], work: Callable[[], Figures], size: int
 ) -> Figures:
+    _touch_memory(size)
     with metered(system, link, mounts) as figures:
         figures.update(work())
     figures["mb_per_s"] = figures["bytes"] / figures["seconds"] / 1e6
@@ -64,7 +76,7 @@ def one_stream(session: Session, system: System, link: Link, part: str, size: in
     disk_before = _disk_bytes(system)
     with system.mounted(link, streaming=True) as mount:
         work = partial(_write, session, system, [mount], [mount.path / name], timed)
-        figures = _timed(system, link, [mount], work)
+        figures = _timed(system, link, [mount], work, size)
     system.drop_server_cache()
     if system.stored:
         figures["disk_bytes"] = _disk_bytes(system) - disk_before
@@ -78,7 +90,7 @@ def one_stream(session: Session, system: System, link: Link, part: str, size: in
         system.drop_server_cache()
     with system.mounted(link, streaming=True) as mount:
         work = partial(fio, session.folder, [mount.path / name], {**timed, **READING, "rw": "read"})
-        yield replace(point, work="sequential read"), _timed(system, link, [mount], work)
+        yield replace(point, work="sequential read"), _timed(system, link, [mount], work, size)
     _check_and_remove(session, system, name, size)
 
 
@@ -100,11 +112,17 @@ def many_streams(session: Session, system: System, point: Point) -> Measured:
             file.parent.mkdir(parents=True)
         settings: Settings = {"rw": f"{prefix}write", "size": size}
         work = partial(_write, session, system, mounts, files(mounts), settings)
-        yield replace(point, work=f"{point.work} write"), _timed(system, link, mounts, work)
+        yield (
+            replace(point, work=f"{point.work} write"),
+            _timed(system, link, mounts, work, point.amount),
+        )
     system.drop_server_cache()
     with together([system.mounted(link, c, streaming=not prefix) for c in clients]) as mounts:
         work = partial(read_back, session.folder, files(mounts), size, f"{prefix}read", len(mounts))
-        yield replace(point, work=f"{point.work} read"), _timed(system, link, mounts, work)
+        yield (
+            replace(point, work=f"{point.work} read"),
+            _timed(system, link, mounts, work, point.amount),
+        )
         run("rm", "-r", *{file.parents[1] for file in files(mounts)})
 
 
@@ -134,7 +152,7 @@ def small_requests(session: Session, system: System, link: Link, part: str, size
                 amount = min(RANDOM_WRITES * BLOCK, size // 4)
                 writes: Settings = {**settings, "rw": "randwrite", "io_size": amount}
                 work = partial(_write, session, system, [mount], files, writes)
-            figures = _timed(system, link, [mount], work)
+            figures = _timed(system, link, [mount], work, size)
         figures["operations"] = figures["bytes"] / BLOCK
         figures["per_s"] = figures["operations"] / figures["seconds"]
         yield Point(part, f"4 KiB random {direction}", link.name, size), figures
