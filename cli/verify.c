@@ -29,6 +29,8 @@ static int explain_stop(struct nfs_client *client, const char *job, int result, 
     if (result >= 0 || fault->kind != FAULT_NONE)
         return result;
     nfs_client_status(client, &status);
+    if (result == -EPROTONOSUPPORT)
+        return FAIL(fault, FAULT_OTHER, "the volume's root is in a newer format; upgrade rtnfs");
     if (result == -ENOSPC || result == -EDQUOT)
         return FAIL(fault, FAULT_OTHER,
                     "%s is incomplete: the server has no room; free some, and run it again", job);
@@ -51,6 +53,12 @@ static int check(struct store *store, struct report *report, struct fault *fault
     report->store = store;
     TRY(explain_stop(store->client, "the check",
                      verify_store(store, report_verify_observer(report), totals), fault));
+    /* What cannot be compared with the ledger is refused, and that is no damage. */
+    if (totals->findings[VERIFY_DAMAGED]) {
+        *fault = ledger_trouble(ledger);
+        if (fault->kind != FAULT_NONE)
+            return -ECANCELED;
+    }
     report->complete = true;
     if (!totals->met_all || totals->findings[VERIFY_DAMAGED])
         return 0;

@@ -21,6 +21,7 @@ static int draw_name(stored_name out)
 
     TRY(random_fill(bytes, sizeof bytes));
     text_hex(bytes, sizeof bytes, out);
+    out[0] = '0'; /* which marks what repair has finished with, where it keeps originals */
     return 0;
 }
 

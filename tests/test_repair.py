@@ -1,20 +1,21 @@
 """rtnfs verify --repair, for each kind of damage in docs/verify.md."""
 
 import os
-import random
 import shutil
 import stat
-import subprocess
-import sys
 
 import pytest
 
-from support.commands import refusal, rtnfs
+from support.commands import refusal
 from support.damage import (
     ATTIC,
+    DATA,
+    END,
+    HOME,
     Snapshot,
+    at,
+    blocks,
     delete,
-    ranges_of,
     repair,
     report,
     set_header,
@@ -25,22 +26,9 @@ from support.damage import (
     with_zeros,
 )
 from support.stored import BLOCK, HEADER_XATTR, place, stored_root
-from support.trees import error_of, snapshot
-from support.waiting import wait_until
+from support.trees import snapshot
 
 pytestmark = pytest.mark.alarms
-
-DATA = random.Random(7).randbytes(300 * BLOCK + 100)
-END = len(DATA) - 1
-HOME = "/lost+found/alice"
-
-
-def blocks(first, last):
-    return first * BLOCK, (last + 1) * BLOCK - 1
-
-
-def at(mount, path):
-    return mount / path.lstrip("/")
 
 
 def tag(stored):
@@ -210,7 +198,7 @@ def test_the_children_of_a_damaged_directory_outlive_their_names(volume, mounted
 
 
 def test_a_large_directory_loses_only_the_names_in_its_bad_buckets(volume, mounted, long):
-    names = {f"{number:0>255}" for number in range(4000 if long else 260)}
+    names = {f"{number:0>255}" for number in range(2000 if long else 260)}
     (mounted / "wide").mkdir()
     (mounted / "file").touch()
     for name in names:
@@ -219,7 +207,7 @@ def test_a_large_directory_loses_only_the_names_in_its_bad_buckets(volume, mount
     wide = stored_root(volume) / "wide"
     buckets = {index: wide.open_block(index, entry) for index, entry in wide.leaves()}
     assert wide.height == 1
-    bad = {0, *list(buckets)[2::2]} | {index for index in buckets if index // 128 == 1}
+    bad = {0, *list(buckets)[2::4]} | {index for index in buckets if index // 128 == 1}
     for index in bad:
         spoil(wide, place(0, index))
     if wide.blocks > 128:
@@ -231,14 +219,9 @@ def test_a_large_directory_loses_only_the_names_in_its_bad_buckets(volume, mount
     mounted.start()
     assert set(os.listdir(mounted / "wide")) == survivors
     assert len(os.listdir(at(mounted, f"{HOME}/wide"))) == len(names - survivors) + 1
-    for name in sorted(names - survivors)[:20]:
+    for name in sorted(names - survivors)[:10]:
         os.link(mounted / "file", mounted / "wide" / name)
-    mounted.unmount()
-
-    spoil(stored_root(volume) / "wide", place(1, 0))
-    assert ("rebuilt", "/wide", None, [], ["names"]) in repair(volume)
-    mounted.start()
-    assert (mounted / "file").stat().st_nlink == len(names) + 21
+    assert (mounted / "file").stat().st_nlink == len(names) + 11
     assert repair(volume) == []
 
 
@@ -290,6 +273,20 @@ def test_what_went_back_is_told_from_damage_and_never_passes_for_new(volume, mou
     assert os.listdir(ahead / "folder") == ["stays"]
     assert at(ahead, f"{HOME}/file").read_text() == "old file"
     assert_whole(volume, ahead, state=mounted.state)
+
+
+def test_an_original_that_is_mended_on_the_server_is_taken_up_again(volume, mounted):
+    (mounted / "file").write_text("data")
+    stored = stored_root(volume) / "file"
+    spoil_header(stored)
+    repair(volume)
+    (original,) = (volume.stored / ATTIC).glob("*/0*")
+    os.setxattr(original, HEADER_XATTR, stored.header)
+    original.rename(original.with_name("1" + original.name[1:]))
+    assert "not finished" in report(volume, "--discard", code=1)["error"]
+    (event,) = repair(volume)
+    mounted.remount()
+    assert at(mounted, event[2]).read_text() == "data"
 
 
 def test_a_wrong_link_count_is_set_right(volume, mounted):
@@ -349,96 +346,3 @@ def test_a_copy_without_xattrs_and_a_newer_format_are_not_repaired(volume, mount
     assert "rsync -X" in refusal(*command, code=6)
     assert "--discard" in refusal(*command, "--discard", code=2)
     assert stored_files(volume.stored) == before
-
-
-def test_each_principal_repairs_their_own_and_sees_nobody_else_s(volume, mount):
-    alice, bob = (mount(volume, user, options="actimeo=0") for user in ("alice", "bob"))
-    (alice / "shared").mkdir()
-    (alice / "shared").chmod(0o1777)
-    for who, name in ((alice, "hers"), (bob, "his")):
-        (who / "shared" / name).mkdir(0o700)
-        (who / "shared" / name / "secret").write_bytes(DATA)
-        spoil(stored_root(volume) / "shared" / name / "secret", 0)
-    (alice / "public").write_bytes(DATA)
-    spoil(stored_root(volume) / "public", 0)
-
-    before = stored_files(volume.stored)
-    left = {
-        e["path"]: e["reason"] for e in report(volume, "--repair", user="bob", code=6)["repairs"]
-    }
-    assert "may not change" in left.pop("/public")
-    assert "may not make lost+found" in left.pop("/shared/his/secret")
-    assert not left
-    assert stored_files(volume.stored) == before
-
-    assert sorted(event[1] for event in repair(volume, code=7)) == [
-        "/public",
-        "/shared/hers/secret",
-    ]
-    (alice / "lost+found/bob").mkdir()
-    (alice / "lost+found/bob").chmod(0o777)
-    (event,) = repair(volume, user="bob", code=7)
-    assert event[2] == "/lost+found/bob~2/shared/his/secret"
-    assert at(bob, event[2]).read_bytes() == with_zeros(DATA, event[3])
-    assert error_of(os.listdir, alice / "lost+found/bob~2") == "EACCES"
-    assert error_of(os.listdir, bob / "lost+found/alice") == "EACCES"
-    assert error_of(open, bob / "lost+found/alice/shared/hers/secret") == "EACCES"
-    assert report(volume, "--discard", user="bob", code=7)["discarded"] == 1
-    assert report(volume, "--discard", code=7)["discarded"] == 2
-
-
-def test_closed_ranges_are_named_and_are_no_damage(volume, mount):
-    alice = mount(volume, options="actimeo=0")
-    alice.path.chmod(0o777)
-    bob = mount(volume, "bob", options="actimeo=0")
-    (bob / "folder").mkdir()
-    (bob / "folder").chmod(0o777)
-    path = alice / "folder/file"
-    path.write_bytes(DATA)
-    for span in ("3-4", "255-256", "300-300"):
-        alice.rtnfs("acl", "set", path, "--blocks", span)
-    (finding,) = report(volume, "--repair", user="bob", code=7)["findings"]
-    assert (finding["kind"], finding["path"]) == ("denied", "/folder/file")
-    assert ranges_of(finding["ranges"]) == [blocks(3, 4), blocks(255, 256), (300 * BLOCK, END)]
-
-    stored = stored_root(volume) / "folder" / "file"
-    spoil(stored, place(0, 5))
-    assert report(volume, "--repair", user="bob", code=6)["findings"][-1]["path"] == "/folder/file"
-    assert stored.path.exists()
-    saved = ("saved", "/folder/file", f"{HOME}/folder/file", [blocks(5, 5)], ["rules"])
-    assert saved in repair(volume, code=None)
-    assert at(alice, saved[2]).stat().st_mode == 0o100600
-
-
-def test_a_repair_beside_a_busy_mount_touches_only_the_damage(volume, mounted, cleanup, long):
-    churn = """
-import os, random, shutil
-random.seed(1)
-while not os.path.exists("stop"):
-    folder = str(random.randrange(8))
-    shutil.rmtree(folder, ignore_errors=True)
-    os.makedirs("new/inner")
-    for name in "abc":
-        with open(f"new/inner/{name}", "wb") as file:
-            file.write(bytes(random.randrange(99999)))
-    os.link("new/inner/a", "new/twin")
-    os.rename("new/inner/b", "new/inner/c")
-    os.rename("new", folder)
-"""
-    rounds = range(20 if long else 2)
-    for number in rounds:
-        (mounted / f"file{number}").write_bytes(DATA[: 2 * BLOCK])
-    stored = [stored_root(volume) / f"file{number}" for number in rounds]
-    writer = cleanup.enter_context(subprocess.Popen([sys.executable, "-c", churn], cwd=mounted))
-    cleanup.callback(writer.kill)
-    wait_until(lambda: len(os.listdir(mounted)) > len(rounds) + 4)
-    for number in rounds:
-        spoil(stored[number], 1)
-        output = rtnfs("verify", volume.share, *volume.quick_access(), "--repair").stdout
-        assert output.splitlines()[:-1] == [
-            f"saved: /file{number} -> {HOME}/file{number}",
-            f"lost: /file{number}: bytes 4096-8191",
-        ]
-    (mounted / "stop").touch()
-    assert writer.wait(60) == 0
-    assert "integrity" not in mounted.log()

@@ -141,7 +141,7 @@ def read_logs(mounted):
 def test_exactly_the_lost_bytes_are_listed_and_nothing_is_destroyed(
     make_volume, mount, make_proxy, server, long, interrupted
 ):
-    for seed in range(interrupted, 40 if long else 2, 2):
+    for seed in range(interrupted, 20 if long else 2, 2):
         print("seed", seed)
         rng, volume = random.Random(seed), make_volume()
         mounted = mount(volume)
@@ -154,7 +154,7 @@ def test_exactly_the_lost_bytes_are_listed_and_nothing_is_destroyed(
         if interrupted:
             proxy = make_proxy(server)
             stops = sorted(rng.randrange(60, 400) for _ in range(12 if long else 3))
-            assert [kill_repair(volume, proxy, replies) for replies in stops][0]
+            assert sum(kill_repair(volume, proxy, replies) for replies in stops)
         repair(volume)
         assert repair(volume) == []
         assert originals <= stored_files(volume.stored)

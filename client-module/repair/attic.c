@@ -12,6 +12,7 @@ enum {
     KEPT = '0',
     HELD = '1',
     ID_MARK_BYTES = 8,
+    HELD_MAX = 1 << 20, /* in one run; a server could make up strays for ever */
 };
 
 static int draw_name(char state, attic_name out)
@@ -103,8 +104,11 @@ static int index_by_id(struct attic *attic, struct held *held)
 static int load_held(struct attic *attic, const char *stored, struct held **out)
 {
     struct nfs_fh fh = object_handle(attic->directory);
-    struct held *held = calloc(1, sizeof *held);
+    struct held *held;
 
+    if (attic->count++ >= HELD_MAX)
+        return -E2BIG;
+    held = calloc(1, sizeof *held);
     if (!held)
         return -ENOMEM;
     DL_APPEND(attic->all, held);
@@ -202,6 +206,8 @@ int attic_hold(struct attic *attic, struct end from, const char *folder)
     struct held *held;
     attic_name name;
 
+    if (attic->count >= HELD_MAX)
+        return -E2BIG;
     TRY(attic_make(attic));
     if (!from.entry || find_named_after(attic, from.entry, name))
         TRY(draw_name(HELD, name));

@@ -29,6 +29,7 @@ struct attic {
     struct object *directory; /* NULL until there is one */
     uid_t owner;              /* the caller, on the server */
     struct held *all;         /* oldest first */
+    size_t count;
     struct held *names;
     struct held *ids; /* the latest generation of each */
 };

@@ -1,11 +1,14 @@
 #include "client-module/repair/scan.h"
 
+#include "client-module/nfs/ordinary.h"
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/spill.h"
 #include "format/digest.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
+
+#define BAD_SECTOR (-EREMOTEIO)
 
 struct reading {
     struct scan *scan;
@@ -29,9 +32,14 @@ static int read_once(struct volume *volume, const struct stored_file *probe, str
     nfs_getxattr(call, KEY_HEADER, &header);
     nfs_read(call, first.at * BLOCK_BYTES, count * BLOCK_BYTES, &data);
     result = nfs_call_run(call);
-    if (result == -ENOENT || result == -ENODATA ||
-        (header.data && !span_equal(header, probe->version->stored)))
+    if (nfs_call_succeeded(call) + 1 < nfs_call_added(call))
+        return result == -ENOENT || result == -ENODATA ? REPAIR_CHANGED : fetch_result(result);
+    if (!span_equal(header, probe->version->stored))
         return REPAIR_CHANGED;
+    /* A read stops short at a bad sector, and fails if it starts there. */
+    if (result == -EIO ||
+        (result == 0 && count > 1 && data.size < count * BLOCK_BYTES && !nfs_call_at_eof(call)))
+        return BAD_SECTOR;
     TRY(fetch_result(result));
     *got = MIN(data.size, count * BLOCK_BYTES);
     if (*got)
@@ -46,7 +54,7 @@ int scan_read(struct volume *volume, const struct stored_file *probe, struct pla
 
     memset(out, 0, count * BLOCK_BYTES);
     result = read_once(volume, probe, first, count, out, got);
-    if (result != -EIO)
+    if (result != BAD_SECTOR)
         return result;
     /* One bad sector must not cost its neighbours. */
     *got = 0;
@@ -55,7 +63,7 @@ int scan_read(struct volume *volume, const struct stored_file *probe, struct pla
 
         result =
             read_once(volume, probe, (struct place){first.at + i}, 1, out + i * BLOCK_BYTES, &part);
-        if (result != -EIO)
+        if (result != BAD_SECTOR)
             TRY(result);
         *got += part;
     }

@@ -175,6 +175,8 @@ static const char *reason_for(int result)
                "; have the owner of the volume's root run the repair first";
     case EKEYREJECTED:
         return "it has ranges that are sealed, or closed to you; copy what you need, and delete it";
+    case E2BIG:
+        return "there are too many stored files for one run; run the repair again";
     case EPROTONOSUPPORT:
         return "it is in a newer format; upgrade rtnfs";
     default:

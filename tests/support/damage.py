@@ -2,12 +2,24 @@
 
 import json
 import os
+import random
 import shutil
 
 from support.commands import rtnfs
 from support.stored import BLOCK, HEADER_XATTR
 
 ATTIC = "0" * 32
+DATA = random.Random(7).randbytes(300 * BLOCK + 100)
+END = len(DATA) - 1
+HOME = "/lost+found/alice"
+
+
+def blocks(first, last):
+    return first * BLOCK, (last + 1) * BLOCK - 1
+
+
+def at(mount, path):
+    return mount / path.lstrip("/")
 
 
 def spoil(stored, place):
@@ -58,9 +70,9 @@ def stored_files(folder):
     return {(header_of(path), path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
 
 
-def report(volume, *more, code=0, user=None, state=None):
+def report(volume, *more, code=0, user=None, access=None, state=None):
     """Run verify --json. `state` is that of a Mount whose ledger it should use."""
-    arguments = ["verify", volume.share, "--json", *volume.quick_access(user), *more]
+    arguments = ["verify", volume.share, "--json", *(access or volume.quick_access(user)), *more]
     env = {"XDG_STATE_HOME": state} if state else None
     return json.loads(rtnfs(*arguments, code=code, env=env, timeout=600).stdout)
 
