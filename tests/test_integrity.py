@@ -134,14 +134,14 @@ def test_a_damaged_directory_is_not_shown_as_empty(volume, furnished):
     assert os.listdir(furnished) == ["folder"]
 
 
-def test_files_dropped_into_the_stored_tree_are_hidden_and_logged(volume, furnished):
+def test_files_dropped_into_the_stored_tree_are_hidden_and_logged(volume, furnished, mount):
     folder = stored_root(volume) / "folder"
     strays = ["notes\nforged line", "0123456789abcdef0123456789abcdef"]
     for name in strays:
         (folder.path / name).write_text("not ours")
-    furnished.remount()
-    assert sorted(os.listdir(furnished / "folder")) == ["bystander", "victim"]
-    complaints = [line for line in furnished.log().splitlines() if "not part of the volume" in line]
+    lister = mount(volume, options="actimeo=0")  # a listing from the cache looks for none
+    assert sorted(os.listdir(lister / "folder")) == ["bystander", "victim"]
+    complaints = [line for line in lister.log().splitlines() if "not part of the volume" in line]
     assert len(complaints) == 2
     assert any("notes\\x0aforged line" in line for line in complaints)
     assert any(strays[1] in line for line in complaints)

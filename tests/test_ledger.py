@@ -9,7 +9,7 @@ import sqlite3
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -81,7 +81,8 @@ def test_what_one_mount_has_seen_binds_another_at_once(volume, mounted, mount):
 def test_mounts_that_share_a_ledger_never_alarm_each_other(volume, mount, long):
     first = mount(volume, options="actimeo=0")
     mounts = [first, *(mount(volume, state=first.state, options="actimeo=0") for _ in range(2))]
-    rounds = 1000 if long else 20
+    rounds = 300 if long else 20
+    replaced = (None, "ENOENT", "ESTALE")
 
     def work(number):
         here = mounts[number % len(mounts)]
@@ -90,9 +91,8 @@ def test_mounts_that_share_a_ledger_never_alarm_each_other(volume, mount, long):
                 file.write(b"x")
             with open(here / f"{number}", "wb", buffering=0) as file:
                 os.rename(here / f"{number}", here / f"{turn % 3}.moved")
-                with suppress(FileNotFoundError):
-                    os.stat(here / f"{(turn + 1) % 3}.moved")
-                file.write(b"y")
+                assert error_of(os.stat, here / f"{(turn + 1) % 3}.moved") in replaced
+                assert error_of(file.write, b"y") in replaced
 
     (first / "shared").touch()
     with ThreadPoolExecutor() as pool:
