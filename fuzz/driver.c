@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "fuzz/sweep.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -173,6 +174,7 @@ void seed(const struct writer *input)
     if (result < 0)
         fprintf(stderr, "seed %u is refused: %s\n", seed_count, strerror(-result));
     REQUIRE(result == 0);
+    sweep_add(writer_span(input));
     seed_count++;
     if (!seed_folder)
         return;

@@ -6,6 +6,7 @@ endif
 # `needs` are dependencies. `substitutes` are the functions that a target's SUBSTITUTEs stand in for.
 fuzz_parts = {
   'driver': {'needs': [common], 'substitutes': ['random_fill', 'time']},
+  'sweep': {'needs': [common]},
   'clear_seals': {'needs': [keymgmt], 'substitutes': ['gcm_open', 'gcm_seal']},
   'forge': {'needs': [volume]},
   'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/streams.c')},
@@ -92,7 +93,7 @@ endforeach
 
 foreach name, target : get_option('fuzz') ? fuzz_targets : {}
   units = []
-  foreach unit : [name, 'driver'] + target.get('parts', [])
+  foreach unit : [name, 'driver', 'sweep'] + target.get('parts', [])
     units += fuzz_units[unit]
   endforeach
   # Where a kernel randomises widely, a movable program can land on clang 14's sanitizer heap.

@@ -102,7 +102,7 @@ static int judge(struct acceptor *acceptor, struct span call)
     const enum verdict verdict = acceptor_judge(acceptor, call, &exchange);
 
     if (verdict != VERDICT_EXECUTE)
-        return verdict == VERDICT_ANSWER ? 0 : -EACCES;
+        return verdict == VERDICT_DENY ? -EACCES : 0;
     check_first_execution(exchange.record, exchange.arguments.sequence);
     check_ganesha_view(&exchange.arguments, call.size);
     check_echo(&exchange, call.size);
@@ -145,7 +145,8 @@ void fuzz_prepare(void)
         struct channel channel = kerberos_put_handshake(&out, 100003, 4, "alice@REALM");
         kerberos_put_call(&out, &channel, (struct call_numbers){1, 2, CONTROL_DATA}, &request);
         request.chunks = false;
-        kerberos_put_call(&out, &channel, (struct call_numbers){2, 1, CONTROL_DATA}, &request);
+        for (int copy = 0; copy < 2; copy++)
+            kerberos_put_call(&out, &channel, (struct call_numbers){2, 1, CONTROL_DATA}, &request);
         kerberos_put_call(&out, &channel, (struct call_numbers){3, 3, CONTROL_DESTROY},
                           &(struct rpc_request){0});
         seed(&out);
