@@ -83,6 +83,13 @@ static bool has_cause(const json_t *left, const char *cause)
     return false;
 }
 
+static void keep_only_failures(json_t *left)
+{
+    for (size_t i = json_array_size(left); i-- > 0;)
+        if (strcmp(text_at(json_array_get(left, i), "cause"), "failed") != 0)
+            json_array_remove(left, i);
+}
+
 static int judge(const json_t *report, struct fault *fault)
 {
     const json_t *left = json_object_get(report, "left");
@@ -130,7 +137,7 @@ int command_rekey(int argc, char **argv, struct fault *fault)
 
     /* The server has looked where the caller could not. */
     if (number_at(reply, "min_epoch") >= number_at(reply, "epoch"))
-        json_array_clear(left);
+        keep_only_failures(left);
     TRY(relay_sort(left, compare_leftovers));
     if (json_object_set(reply, "left", left) ||
         json_object_update(reply, json_object_get(reply, "done")))

@@ -184,14 +184,14 @@ struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])
     struct writer statement = scratch_writer(BLOCK_BYTES);
     struct writer wraps = scratch_writer(BLOCK_BYTES);
     struct writer list = scratch_writer(BLOCK_BYTES);
+    uint8_t replaced[DIGEST_BYTES];
     struct peer own;
     struct sealed_key key = {
         .first = 1,
         .end = 3,
-        .number = 1,
-        .state = SEALED_CONVERTING,
+        .number = 2,
+        .state = SEALED_FORMER,
         .made_end = BLOCKS_MAX,
-        .serial = 2,
         .owner = FUZZ_PRINCIPAL,
         .reader_count = 1,
         .readers = span_of_text("\3eve"),
@@ -206,10 +206,11 @@ struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])
         REQUIRE(sealed_wrap(keyring, id, &key, secret, own.public_key, &wraps) == 0);
         key.wraps = writer_span(&wraps);
         extensions_put_sealed(&list, &key);
-        /* And the key that it took over from. */
-        key.number++;
-        key.serial--;
-        key.state = SEALED_FORMER;
+        /* And the key that takes over from it. */
+        REQUIRE(digest_of(key.statement, replaced) == 0);
+        key.replaces = span_of(replaced, sizeof replaced);
+        key.number--;
+        key.state = SEALED_CONVERTING;
     }
     return writer_span(&list);
 }

@@ -68,8 +68,7 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
     for (unsigned i = 0; i < TOURS_MAX && result == -EBUSY && !outcome.has_left; i++) {
         outcome.oldest_left = before.epoch;
         task->crew.objects_seen = 0;
-        if (before.min_epoch < before.epoch)
-            TRY(rekey_volume(&outcome.rekey, task->store));
+        TRY(rekey_volume(&outcome.rekey, task->store));
         result = retire_below(task, outcome.oldest_left, fault);
     }
     if (result != -EPERM && result != -EBUSY)

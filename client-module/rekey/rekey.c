@@ -87,14 +87,15 @@ static void run_visit(struct job *job)
     shift_leave(&tour->shift, result);
 }
 
-static int renew_if_old(struct tour *tour, struct object *object, const char *path)
+static int renew_if_needed(struct tour *tour, struct object *object, const char *path)
 {
     SCOPED(view_close) struct view view = view_of(object);
     const size_t size = strlen(path) + 1;
     int result = fetch_current(&view, INT64_MIN, NULL, 0);
 
     tour->rekey->crew->objects_seen++;
-    if (result < 0 || view.version->oldest_epoch >= tour->rekey->epoch)
+    if (result < 0 ||
+        (view.version->oldest_epoch >= tour->rekey->epoch && !view.version->has_sealed_ranges))
         return settle(tour, object, path, result, LEFT_DENIED);
     AUTO_FREE struct visit *visit = malloc(sizeof *visit + size);
 
@@ -137,7 +138,7 @@ static void ascend(struct tour *tour)
 
 static int take_in(struct tour *tour, struct object *object, const char *path)
 {
-    TRY(renew_if_old(tour, object, *path ? path : "/"));
+    TRY(renew_if_needed(tour, object, *path ? path : "/"));
     return object->is_directory ? descend(tour, object, path) : 0;
 }
 

@@ -1,7 +1,7 @@
 #include "client-module/rekey/renew.h"
 
 #include "client-module/rekey/convert.h"
-#include "client-module/volume/sealed.h"
+#include "client-module/rekey/reseal.h"
 #include "client-module/volume/txn.h"
 
 #include <sys/param.h>
@@ -205,6 +205,13 @@ int renew_object(const struct rekey *rekey, struct object *object, const char *p
     int result = -EFBIG;
 
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    if (view.version->has_sealed_ranges) {
+        const int refreshed = reseal_refresh(rekey->crew, object);
+
+        TRY(refreshed == -EACCES ? 0 : refreshed);
+        if (view.version->oldest_epoch >= rekey->epoch)
+            return 0;
+    }
     if (is_small(view.version))
         result = txn_update(object, renew_at_once, rekey);
     if (result == 0) {

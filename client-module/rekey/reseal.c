@@ -4,6 +4,7 @@
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/txn.h"
 #include "common/clock.h"
+#include "common/log.h"
 
 /* A range whose blocks have all been converted, under the keys that have this digest. */
 struct converted {
@@ -173,4 +174,51 @@ int reseal_apply(struct crew *crew, struct object *object, const struct reseal *
     }
     TRY(result);
     return finish_all(crew, object, change);
+}
+
+/* Wraps are made in the order of the slots. */
+static bool is_up_to_date(const struct sealed_key *key, const struct peer *slots, size_t count)
+{
+    struct reader wraps = reader_of(key->wraps);
+    struct span wrap;
+
+    for (size_t i = 0; i < count; i++)
+        if (sealed_has_party(key, slots[i].principal) &&
+            (reader_span(&wraps, SEALED_WRAP_BYTES, &wrap) < 0 ||
+             memcmp(wrap.data, slots[i].public_key, PUBLIC_KEY_BYTES) != 0))
+            return false;
+    return !wraps.rest.size && key->state == SEALED_DONE;
+}
+
+int reseal_refresh(struct crew *crew, struct object *object)
+{
+    const struct volume *volume = object->volume;
+    SCOPED(view_close) struct view view = view_of(object);
+    AUTO_FREE struct peer *slots = NULL;
+    struct sealed_key key;
+    struct fault fault;
+    struct span list;
+    struct peer own;
+    size_t count;
+
+    TRY(keyring_own_peer(volume->keyring, &own));
+    TRY(keyring_peers(volume->keyring, &slots, &count));
+    TRY(load(&view, &list));
+    for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;) {
+        if (key.state == SEALED_FORMER || strcmp(key.owner, volume->principal) != 0 ||
+            strcmp(key.owner, own.principal) != 0 || !sealed_is_mine(volume->keyring, &key) ||
+            is_up_to_date(&key, slots, count))
+            continue;
+        int result = reseal_apply(
+            crew, object, &(struct reseal){RESEAL_GRANT, key.first, key.end, .fault = &fault});
+
+        if (result == -ECANCELED) {
+            char path[1024];
+
+            log_error("%s: %s", object_path(object, path, sizeof path), fault.text);
+            return -EIO;
+        }
+        TRY(result);
+    }
+    return 0;
 }

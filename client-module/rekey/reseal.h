@@ -33,6 +33,12 @@ MUST_CHECK int reseal_check(struct object *object, const struct reseal *change);
 /* For after the policy service has agreed that the blocks are the caller's. */
 MUST_CHECK int reseal_apply(struct crew *crew, struct object *object, const struct reseal *change);
 
+/*
+ * For each range that the caller owns and can open: finishes it, and wraps its key to the slots
+ * that its people have now. If one of its slots has gone, the range gets a new key.
+ */
+MUST_CHECK int reseal_refresh(struct crew *crew, struct object *object);
+
 /* From reseal_plan.c. */
 
 bool reseal_concerns(const struct reseal *change, const struct view *view,

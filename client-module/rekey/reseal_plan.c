@@ -5,7 +5,8 @@
 #include "client-module/rekey/reseal.h"
 
 #include "client-module/volume/extensions.h"
-#include "common/clock.h"
+#include "common/files.h"
+#include "format/digest.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,7 +14,8 @@
 
 enum {
     NAMES_BYTES_MAX = 256 * SEALED_READERS_MAX,
-    STATEMENT_BYTES_MAX = NAMES_BYTES_MAX + 1024,
+    REPLACES_BYTES_MAX = DIGEST_BYTES * SEALED_REPLACES_MAX,
+    STATEMENT_BYTES_MAX = NAMES_BYTES_MAX + REPLACES_BYTES_MAX + 1024,
     ALL_NUMBERS = (2 << ENTRY_RANGE_MAX) - 2, /* a bit for each */
 };
 
@@ -21,6 +23,7 @@ enum {
 struct draft {
     struct sealed_key key;
     unsigned numbers_taken; /* by the keys that it replaces */
+    uint8_t replaces[REPLACES_BYTES_MAX];
     uint8_t readers[NAMES_BYTES_MAX];
     uint8_t statement[STATEMENT_BYTES_MAX];
     uint8_t wraps[SEALED_WRAPS_MAX * SEALED_WRAP_BYTES];
@@ -31,6 +34,7 @@ struct plan {
     const struct view *view;
     const struct keyring *keyring;
     const char *caller;
+    struct span list;
     struct peer own;
     struct peer *slots;
     size_t slot_count;
@@ -55,22 +59,6 @@ bool reseal_concerns(const struct reseal *change, const struct view *view,
            strcmp(key->owner, view->object->volume->principal) == 0;
 }
 
-static bool is_reader(const struct sealed_key *key, const char *principal)
-{
-    char name[256];
-
-    for (struct reader in = reader_of(key->readers); reader_name(&in, name) == 0;)
-        if (strcmp(name, principal) == 0)
-            return true;
-    return false;
-}
-
-static bool is_party(const struct sealed_key *key, const char *principal)
-{
-    return *principal && (strcmp(key->owner, principal) == 0 || strcmp(key->heir, principal) == 0 ||
-                          is_reader(key, principal));
-}
-
 static bool is_named(const struct reseal *change, const char *principal)
 {
     for (size_t i = 0; i < change->name_count; i++)
@@ -84,7 +72,7 @@ static int add_reader(const struct plan *plan, const char *principal)
     struct sealed_key *key = &plan->next->key;
     struct writer out = writer_of(plan->next->readers, NAMES_BYTES_MAX);
 
-    if (is_reader(key, principal))
+    if (sealed_has_reader(key, principal))
         return 0;
     if (key->reader_count == SEALED_READERS_MAX)
         return FAIL(plan->change->fault, FAULT_OTHER,
@@ -126,7 +114,7 @@ static int wrap_and_put(const struct plan *plan, struct draft *draft, const stru
     sealed_encode_statement(&statement, key);
     key->statement = writer_span(&statement);
     for (const struct peer *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++)
-        if (is_party(key, slot->principal))
+        if (sealed_has_party(key, slot->principal))
             TRY(sealed_wrap(plan->keyring, plan->view->object->id, key, secret, slot->public_key,
                             &wraps));
     if (writer_end(&wraps) < 0)
@@ -150,6 +138,7 @@ static int flush_waiting(const struct plan *plan)
 
     if (!secret)
         return -ENOMEM;
+    TRY(random_fill(&key->id, sizeof key->id));
     key->made_first = key->first;
     key->made_end = key->end;
     key->state = SEALED_CONVERTING;
@@ -169,15 +158,13 @@ static bool same_people(const struct sealed_key *a, const struct sealed_key *b)
 /* Gives these blocks a new key for the people in plan->next. */
 static int add_fresh(struct plan *plan, uint64_t first, uint64_t end, const struct sealed_key *old)
 {
-    const struct timespec now = store_change_now(0).ctime;
-    const uint64_t serial =
-        MAX((uint64_t)now.tv_sec * NS_PER_S + now.tv_nsec, old ? old->serial + 1 : 0);
     const unsigned taken = old && old->number ? 1U << old->number : 0;
     struct draft *waiting = plan->waiting;
 
     if (!waiting->key.end || waiting->key.end != first ||
         !same_people(&waiting->key, &plan->next->key) ||
-        (waiting->numbers_taken | taken) == ALL_NUMBERS) {
+        (waiting->numbers_taken | taken) == ALL_NUMBERS ||
+        waiting->key.replaces.size == REPLACES_BYTES_MAX) {
         TRY(flush_waiting(plan));
         plan->waiting = plan->next;
         plan->next = waiting;
@@ -186,8 +173,13 @@ static int add_fresh(struct plan *plan, uint64_t first, uint64_t end, const stru
         waiting->numbers_taken = 0;
     }
     waiting->key.end = end;
-    waiting->key.serial = MAX(waiting->key.serial, serial);
     waiting->numbers_taken |= taken;
+    if (old) {
+        const size_t size = waiting->key.replaces.size;
+
+        TRY(digest_of(old->statement, waiting->replaces + size));
+        waiting->key.replaces = span_of(waiting->replaces, size + DIGEST_BYTES);
+    }
     return 0;
 }
 
@@ -221,10 +213,26 @@ static bool shuts_nobody_out(const struct plan *plan, const struct sealed_key *o
     char name[256];
 
     for (struct reader in = reader_of(old->readers); reader_name(&in, name) == 0;)
-        if (!is_party(&plan->next->key, name))
+        if (!sealed_has_party(&plan->next->key, name))
             return false;
-    return is_party(&plan->next->key, old->owner) &&
-           (!*old->heir || is_party(&plan->next->key, old->heir));
+    return sealed_has_party(&plan->next->key, old->owner) &&
+           (!*old->heir || sealed_has_party(&plan->next->key, old->heir));
+}
+
+/* An old statement, put back as the newest, must not have its readers carried over to a new key. */
+static int check_succession(const struct plan *plan, const struct sealed_key *old)
+{
+    struct sealed_key found;
+
+    for (uint64_t block = old->first; block < old->end;)
+        TRY(sealed_for_writing(plan->list, block, &found, &block));
+    return 0;
+}
+
+static bool replaces_readers(const struct reseal *change)
+{
+    return change->verb == RESEAL_SEAL || change->verb == RESEAL_SET ||
+           change->verb == RESEAL_CLEAR;
 }
 
 static int open_own(const struct plan *plan, const struct sealed_key *old, struct secret **out)
@@ -232,13 +240,19 @@ static int open_own(const struct plan *plan, const struct sealed_key *old, struc
     const struct reseal *change = plan->change;
     const uint64_t block = MAX(old->first, change->first);
 
-    if (strcmp(old->owner, plan->caller) != 0 && strcmp(old->heir, plan->caller) != 0)
+    /* Only by accepting does an heir take over readers whom someone else has named. */
+    if (strcmp(old->owner, plan->caller) != 0 &&
+        (strcmp(old->heir, plan->caller) != 0 ||
+         !(change->verb == RESEAL_ACCEPT || replaces_readers(change))))
         return FAIL(change->fault, FAULT_DENIED,
-                    "block %" PRIu64 " is sealed by %s, who has not given you its key; ask them to "
-                    "make the change, or to run 'rtnfs acl give'",
+                    "block %" PRIu64
+                    " is sealed by %s; ask them to make the change, or once they have "
+                    "given it to you and you have accepted, use 'rtnfs acl set --sealed'",
                     block, old->owner);
     int result = sealed_unwrap(plan->keyring, plan->view->object->id, old, out);
 
+    if (result == 0)
+        result = check_succession(plan, old);
     if (result == -EKEYREJECTED)
         return FAIL(change->fault, FAULT_DENIED,
                     "block %" PRIu64 " was sealed before your slot '%s' was made; run this on a "
@@ -257,7 +271,6 @@ static int change_range(struct plan *plan, const struct sealed_key *old)
     const struct reseal *change = plan->change;
     const uint64_t first = MAX(old->first, change->first);
     const uint64_t end = MIN(old->end, change->end);
-    const bool replaces = change->verb <= RESEAL_SET || change->verb == RESEAL_CLEAR;
     struct sealed_key *next = &plan->next->key;
     AUTO_SECRET struct secret *secret = NULL;
 
@@ -268,13 +281,13 @@ static int change_range(struct plan *plan, const struct sealed_key *old)
         return 0;
     }
     /* A key that has ever served other blocks too must not reach a new reader. */
-    if (!replaces && first == old->made_first && end == old->made_end &&
+    if (!replaces_readers(change) && first == old->made_first && end == old->made_end &&
         shuts_nobody_out(plan, old)) {
         next->first = next->made_first = first;
         next->end = next->made_end = end;
         next->number = old->number;
         next->state = old->state;
-        next->serial = old->serial;
+        next->id = old->id;
         return wrap_and_put(plan, plan->next, secret);
     }
     put_part(plan, *old, old->first, first, old->state);
@@ -332,6 +345,7 @@ int reseal_plan(const struct reseal *change, const struct view *view, struct spa
                         view,
                         volume->keyring,
                         volume->principal,
+                        list,
                         .next = calloc(1, sizeof *plan.next),
                         .waiting = calloc(1, sizeof *plan.waiting),
                         .out = out};

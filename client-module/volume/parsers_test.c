@@ -2,6 +2,7 @@
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/sealed.h"
 #include "common/testing.h"
+#include "format/digest.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -85,7 +86,7 @@ static const struct sealed_key alices = {
     .number = 1,
     .state = SEALED_FORMER,
     .made_end = 30,
-    .serial = 5,
+    .id = 5,
     .owner = "alice",
     .heir = "carol",
     .author = (const uint8_t[PUBLIC_KEY_BYTES]){0},
@@ -111,15 +112,20 @@ static void only_an_owner_or_an_heir_replaces_a_sealed_key(void **state)
 {
     static const struct {
         const char *owner;
-        uint64_t serial;
+        bool names_it;
         uint64_t first;
         int result;
     } cases[] = {
-        {"alice", 6, 10, 1},        {"carol", 6, 10, 1},        {"bob", 6, 10, -EBADMSG},
-        {"alice", 5, 10, -EBADMSG}, {"alice", 6, 13, -EBADMSG},
+        {"alice", true, 10, 1},         {"carol", true, 10, 1},        {"bob", true, 10, -EBADMSG},
+        {"alice", false, 10, -EBADMSG}, {"alice", true, 13, -EBADMSG},
     };
+    uint8_t digests[2][DIGEST_BYTES] = {0};
+    uint8_t room[128];
+    struct writer statement = writer_of(room, sizeof room);
 
     (void)state;
+    sealed_encode_statement(&statement, &alices);
+    assert_ok(digest_of(writer_span(&statement), digests[1]));
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sealed_key key = alices;
         uint8_t bytes[512];
@@ -129,7 +135,7 @@ static void only_an_owner_or_an_heir_replaces_a_sealed_key(void **state)
         key.first = cases[i].first;
         key.number = 2;
         key.state = SEALED_CONVERTING;
-        key.serial = cases[i].serial;
+        key.replaces = span_of(digests, (size_t)(1 + cases[i].names_it) * DIGEST_BYTES);
         snprintf(key.owner, sizeof key.owner, "%s", cases[i].owner);
         extensions_put_sealed(&out, &key);
         extensions_put_sealed(&out, &alices);

@@ -9,11 +9,14 @@
 static int decode_statement(struct reader *in, struct sealed_key *out)
 {
     char name[256];
+    uint8_t replaced;
 
     out->statement = in->rest;
     TRY(reader_u64(in, &out->made_first));
     TRY(reader_u64(in, &out->made_end));
-    TRY(reader_u64(in, &out->serial));
+    TRY(reader_u64(in, &out->id));
+    TRY(reader_u8(in, &replaced));
+    TRY(reader_span(in, (size_t)replaced * DIGEST_BYTES, &out->replaces));
     TRY(reader_name(in, out->owner));
     TRY(reader_name(in, out->heir));
     TRY(reader_u8(in, &out->reader_count));
@@ -52,7 +55,9 @@ void sealed_encode_statement(struct writer *out, const struct sealed_key *key)
 {
     writer_u64(out, key->made_first);
     writer_u64(out, key->made_end);
-    writer_u64(out, key->serial);
+    writer_u64(out, key->id);
+    writer_u8(out, key->replaces.size / DIGEST_BYTES);
+    writer_copy(out, key->replaces.data, key->replaces.size);
     writer_name(out, key->owner);
     writer_name(out, key->heir);
     writer_u8(out, key->reader_count);
@@ -94,6 +99,22 @@ int sealed_digest(struct span list, uint8_t out[DIGEST_BYTES])
         TRY(digest_of(span_of(pair, sizeof pair), out));
     }
     return 0;
+}
+
+bool sealed_has_reader(const struct sealed_key *key, const char *principal)
+{
+    char name[256];
+
+    for (struct reader in = reader_of(key->readers); reader_name(&in, name) == 0;)
+        if (strcmp(name, principal) == 0)
+            return true;
+    return false;
+}
+
+bool sealed_has_party(const struct sealed_key *key, const char *principal)
+{
+    return *principal && (strcmp(key->owner, principal) == 0 || strcmp(key->heir, principal) == 0 ||
+                          sealed_has_reader(key, principal));
 }
 
 static const uint8_t *own_wrap(const struct keyring *keyring, const struct sealed_key *key)
@@ -173,8 +194,14 @@ static bool covers(const struct sealed_key *key, uint64_t block)
  */
 static bool may_succeed(const struct sealed_key *new, const struct sealed_key *old)
 {
-    return new->serial > old->serial &&
-           (strcmp(new->owner, old->owner) == 0 || strcmp(new->owner, old->heir) == 0);
+    uint8_t digest[DIGEST_BYTES];
+
+    if (digest_of(old->statement, digest) < 0)
+        return false;
+    for (size_t at = 0; at < new->replaces.size; at += DIGEST_BYTES)
+        if (memcmp(new->replaces.data + at, digest, DIGEST_BYTES) == 0)
+            return strcmp(new->owner, old->owner) == 0 || strcmp(new->owner, old->heir) == 0;
+    return false;
 }
 
 int sealed_for_writing(struct span list, uint64_t block, struct sealed_key *out, uint64_t *end)

@@ -9,6 +9,7 @@
 
 enum {
     SEALED_READERS_MAX = 64,
+    SEALED_REPLACES_MAX = 255,
     SEALED_WRAPS_MAX = 1024,
     SEALED_WRAP_BYTES = PUBLIC_KEY_BYTES + WRAPPED_KEY_BYTES,
 };
@@ -30,7 +31,8 @@ struct sealed_key {
     struct span statement;
     uint64_t made_first; /* the blocks that the key was made for */
     uint64_t made_end;
-    uint64_t serial; /* above that of the key that it replaced */
+    uint64_t id;          /* random, so that no two keys have one statement */
+    struct span replaces; /* digests of the statements of the keys that it takes over from */
     char owner[256];
     char heir[256]; /* to whom the range is on offer, or empty */
     uint8_t reader_count;
@@ -50,6 +52,10 @@ void sealed_encode_statement(struct writer *out, const struct sealed_key *key);
 MUST_CHECK int sealed_next(struct reader *list, struct sealed_key *out);
 /* Changes whenever the list's keys do. */
 MUST_CHECK int sealed_digest(struct span list, uint8_t out[DIGEST_BYTES]);
+
+bool sealed_has_reader(const struct sealed_key *key, const char *principal);
+/* As its owner, its heir or a reader. */
+bool sealed_has_party(const struct sealed_key *key, const char *principal);
 
 /* Whether it is wrapped to the slot that opened the ring. */
 bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key);

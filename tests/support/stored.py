@@ -54,7 +54,8 @@ class RangeKey:
         fields = Fields(value)
         self.first, self.end, self.number, self.state = fields.take("QQBB")
         start = fields.tell()
-        self.made_first, self.made_end, self.serial = fields.take("QQQ")
+        self.made_first, self.made_end, self.id = fields.take("QQQ")
+        self.replaces = [fields.take("32s") for _ in range(fields.take("B"))]
         self.owner, self.heir = fields.text(), fields.text()
         self.readers = [fields.text() for _ in range(fields.take("B"))]
         statement = value[start : fields.tell()]
