@@ -30,6 +30,10 @@ def test_each_key_opens_all_epochs_and_its_own_ranges(volume, mounted, scratch):
     new = ["--rotate", "--new-passfile", volume.passfile]
     rtnfs("key", "passwd", volume.share, *new, *volume.access())
 
+    # Two keys, of which the first has no slot, as Windows would save them.
+    texts = [slots.identities[user].read_text() for user in ("visitor", "bob")]
+    slots.identities["bob"].write_text("".join(texts), "utf-8-sig", newline="\r\n")
+
     for user, key in [
         ("alice", ["--passfile", volume.passfile]),
         ("bob", ["--identity", slots.identities["bob"], "--volume-id", slots.volume_id]),

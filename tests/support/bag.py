@@ -59,9 +59,10 @@ class Bag:
         self.keys = set(known)
         self._roles = {}
         for each in identities:
-            key = keys.identity_bytes(each.read_text() if isinstance(each, Path) else each)
-            assert key, "an identity holds no key"
-            self._add("private", key)
+            found = keys.identity_keys(each.read_text() if isinstance(each, Path) else each)
+            assert found, "an identity holds no key"
+            for key in found:
+                self._add("private", key)
 
     def _add(self, role, key):
         if key:

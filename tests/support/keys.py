@@ -190,15 +190,15 @@ def recovery_bytes(typed):
     return code[:20] if sha256(code[:20])[:4] == code[20:] else None
 
 
-def identity_bytes(text):
-    """Give the private key in the text of an identity file, or None if it holds none."""
-    found = re.search(r"(?im)^[\s\ufeff]*AGE-SECRET-KEY-1([02-9AC-HJ-NP-Z]{58})\s*$", text)
-    if not found:
-        return None
-    number = 0
-    for digit in found[1][:-6].lower():  # Bech32, whose last six digits are a checksum
-        number = number << 5 | "qpzry9x8gf2tvdw0s3jn54khce6mua7l".index(digit)
-    return (number >> 4).to_bytes(32)
+def identity_keys(text):
+    """Give the private keys in the text of an identity file."""
+    found = []
+    for digits in re.findall(r"(?im)^[\s\ufeff]*AGE-SECRET-KEY-1([02-9AC-HJ-NP-Z]{58})\s*$", text):
+        number = 0
+        for digit in digits[:-6].lower():  # Bech32, whose last six digits are a checksum
+            number = number << 5 | "qpzry9x8gf2tvdw0s3jn54khce6mua7l".index(digit)
+        found.append((number >> 4).to_bytes(32))
+    return found
 
 
 def _guard(slot, typed):
@@ -214,8 +214,8 @@ def _guard(slot, typed):
 
 def private_keys(record, typed):
     """Yield the X25519 private keys that a passphrase, a recovery key or an identity leads to."""
-    if identity := identity_bytes(typed):
-        yield identity
+    if identities := identity_keys(typed):
+        yield from identities
         return
     kind = RECOVERY_SLOT if recovery_bytes(typed) else PASSPHRASE_SLOT
     for slot in record.slots:
