@@ -12,6 +12,7 @@
 #include "common/text.h"
 
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 
@@ -161,15 +162,22 @@ static int lock_mount(void *context, struct fault *fault)
 struct unlocking {
     const struct daemon *daemon;
     struct secret *credential;
+    int connection;
     struct fault *fault;
 };
 
+/* Whoever gave up during an outage takes the mount for locked, and may have walked away. */
 static int restore_keys(void *context)
 {
     const struct unlocking *unlocking = context;
+    const struct daemon *daemon = unlocking->daemon;
+    struct pollfd caller = {.fd = unlocking->connection};
 
-    return record_watch_reopen(unlocking->daemon->share->watch, unlocking->credential,
-                               unlocking->fault);
+    TRY(record_watch_reopen(daemon->share->watch, unlocking->credential, unlocking->fault));
+    if (poll(&caller, 1, 0) == 0)
+        return 0;
+    keyring_lock(daemon->keyring);
+    return -ECANCELED;
 }
 
 static int unlock_mount(void *context, int connection, struct fault *fault)
@@ -184,7 +192,7 @@ static int unlock_mount(void *context, int connection, struct fault *fault)
         return (int)size;
     secret_shorten(credential, size);
     return mount_unlock(daemon->mount, restore_keys,
-                        &(struct unlocking){daemon, credential, fault});
+                        &(struct unlocking){daemon, credential, connection, fault});
 }
 
 static bool is_attached(void *context)

@@ -96,5 +96,6 @@ int command_unlock(int argc, char **argv, struct fault *fault)
     }
     TRY(share_guard_process(fault));
     TRY(passphrase_read(source, false, &credential, fault));
-    return ask(&mount, CONTROL_UNLOCK, credential, "it unlocks when the server is back", fault);
+    return ask(&mount, CONTROL_UNLOCK, credential,
+               "it stays locked, so try again when the server is back", fault);
 }

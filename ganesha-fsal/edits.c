@@ -94,7 +94,8 @@ static void warn_of_space(const struct below_file *file, int result)
                 file->handle->base.fileid, strerror(-result));
 }
 
-int edits_overwrite(const struct staged *object, const struct below_file *file)
+/* *space_result is that of the last change of mere space that failed. */
+static int overwrite(const struct staged *object, const struct below_file *file, int *space_result)
 {
     const struct edit *end = object->edits + object->edit_count;
     bool punched = false;
@@ -112,9 +113,18 @@ int edits_overwrite(const struct staged *object, const struct below_file *file)
         } else if (punched) {
             result = perform(file, edit);
         }
-        warn_of_space(file, result);
+        *space_result = result < 0 ? result : *space_result;
     }
     return 0;
+}
+
+int edits_overwrite(const struct staged *object, const struct below_file *file)
+{
+    int space_result = 0;
+    int result = overwrite(object, file, &space_result);
+
+    warn_of_space(file, space_result); /* with the server's own ids, to reach its log */
+    return result;
 }
 
 int edits_redo(const struct edit *edits, unsigned count, uint64_t end,

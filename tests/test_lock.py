@@ -288,6 +288,35 @@ def test_locking_waits_for_a_server_that_is_away_and_loses_nothing(
     assert (stored_root(volume) / "file").contents() == b"unwritten"
 
 
+def test_an_unlock_that_gave_up_does_not_take_effect_later(volume, mount, make_proxy):
+    proxy = make_proxy(volume.server)
+    mounted = mount(volume, via=proxy)
+    lock(mounted)
+    proxy.refusing = True
+    proxy.cut()
+    mounted.rtnfs("unlock", mounted.path, "--passfile", volume.recovery_file, code=5)
+
+    proxy.refusing = False
+    wait_until(lambda: mounted.status()["connected"])
+    (wrong := volume.recovery_file.with_name("wrong")).write_text("not the passphrase\n")
+    mounted.rtnfs("unlock", mounted.path, "--passfile", wrong, code=3)  # it queues behind the first
+    assert error_of(os.listdir, mounted) == "ENOKEY"
+
+
+def test_a_df_that_waits_for_the_server_holds_no_lock_up(volume, mount, make_proxy, cleanup):
+    proxy = make_proxy(volume.server)
+    mounted = mount(volume, via=proxy)
+    os.statvfs(mounted)
+    proxy.pause()
+    waiting = subprocess.Popen(["stat", "-f", mounted], stdout=subprocess.DEVNULL)
+    cleanup.enter_context(waiting)
+    cleanup.callback(proxy.resume)
+    wait_until(lambda: "request_wait_answer" in Path(f"/proc/{waiting.pid}/wchan").read_text())
+
+    lock(mounted)
+    assert waiting.poll() is None
+
+
 def test_mistakes_are_refused_and_change_nothing(volume, mounted, mount_plain, scratch):
     assert "not locked" in mounted.rtnfs("unlock", mounted.path).stderr
     lock(mounted)

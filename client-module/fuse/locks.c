@@ -150,6 +150,7 @@ static void ask_again(struct mount *mount, struct lock_wait *wait, bool stopping
     fuse_req_interrupt_func(wait->request, NULL, NULL);
     reply_result(wait->request, result);
     free(wait);
+    thread_wipe_stack(); /* refreshing the file has opened its header there */
 }
 
 void *locks_run(void *argument)

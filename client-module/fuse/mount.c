@@ -149,7 +149,7 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .node_limit = MAX(settings->cache_bytes / NODE_BYTES, NODES_MIN),
             .keeper = settings->keeper,
             .idle_ns = settings->idle_ns,
-            .used_ns = clock_now_ns(),
+            .used_ns = clock_boot_ns(),
             .state_changed = PTHREAD_COND_INITIALIZER,
             .sentry.wake = PTHREAD_COND_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -241,8 +241,7 @@ int mount_serve(struct mount *mount)
     TRY(thread_start(&loop, run_loop, &serving));
     while (number == SIGNAL_WAKE && !serving.ended)
         sigwait(&awaited, &number);
-    if (!serving.ended)
-        nfs_client_set_patient(mount->store->client, false);
+    nfs_client_set_patient(mount->store->client, false);
     helper_stop(mount, &mount->sentry);
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);

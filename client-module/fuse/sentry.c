@@ -9,6 +9,13 @@
 #include "common/clock.h"
 #include "common/log.h"
 
+#include <poll.h>
+#include <sys/param.h>
+
+enum {
+    SETTLE_MS = 20
+};
+
 static void flush_file(struct file *file, void *unused)
 {
     (void)unused;
@@ -19,6 +26,19 @@ static void flush_file(struct file *file, void *unused)
         readahead_drop(handle);
 }
 
+/* Before Linux 6.16 a page counts as clean while a copy of it still waits to be written. */
+static void await_mapped_pages(struct mount *mount)
+{
+    uint64_t before;
+
+    do {
+        before = mount->mapped_writes;
+        workers_pass();
+        poll(NULL, 0, SETTLE_MS);
+        workers_pass();
+    } while (mount->mapped_writes != before);
+}
+
 static void lock_down(struct mount *mount, int refusal)
 {
     mount->takes_mapped_pages = true;
@@ -26,16 +46,19 @@ static void lock_down(struct mount *mount, int refusal)
     workers_pass();
     locks_await_attempt(mount);
     notify_drop_pages(mount); /* which writes back the mapped ones */
+    await_mapped_pages(mount);
     mount->takes_mapped_pages = false;
     workers_pass();
     file_each(mount, flush_file, NULL);
     pool_rest(mount->writers);
-    pool_rest(mount->readers);
 
+    /* What only fetches ahead can be stuck in an outage, so it is waited for last. */
     mount->keeper.wipe_keys(mount->keeper.context);
-    mount->store->ops->forget(mount->store);
     listing_forget_all(mount);
     notify_drop_names(mount);
+    mount->store->ops->forget(mount->store);
+    pool_rest(mount->readers);
+    mount->store->ops->forget(mount->store);
     workers_pass();
     thread_wipe_stack();
 }
@@ -47,12 +70,11 @@ static void set_state(struct mount *mount, enum mount_state state)
     pthread_cond_signal(&mount->sentry.wake);
 }
 
-/* When the mount will have been idle for long enough. */
-static int64_t idle_deadline(struct mount *mount)
+static int64_t idle_left_ns(struct mount *mount)
 {
     if (mount->keeper.is_busy(mount->keeper.context))
-        mount->used_ns = clock_now_ns();
-    return mount->used_ns + mount->idle_ns;
+        mount->used_ns = clock_boot_ns();
+    return mount->used_ns + mount->idle_ns - clock_boot_ns();
 }
 
 void *sentry_run(void *argument)
@@ -65,8 +87,10 @@ void *sentry_run(void *argument)
 
         if (mount->state != MOUNT_UNLOCKED || (!refusal && !mount->idle_ns)) {
             pthread_cond_wait(&mount->sentry.wake, &mount->lock);
-        } else if (!refusal && idle_deadline(mount) > clock_now_ns()) {
-            cond_wait_until(&mount->sentry.wake, &mount->lock, idle_deadline(mount));
+        } else if (!refusal && idle_left_ns(mount) > 0) {
+            /* Briefly, since this wait stands still while the machine sleeps. */
+            cond_wait_until(&mount->sentry.wake, &mount->lock,
+                            clock_now_ns() + MIN(idle_left_ns(mount), NS_PER_S));
         } else {
             set_state(mount, MOUNT_LOCKING);
             pthread_mutex_unlock(&mount->lock);
@@ -124,7 +148,7 @@ int mount_unlock(struct mount *mount, int (*restore_keys)(void *), void *context
     result = restore_keys(context);
     pthread_mutex_lock(&mount->lock);
     if (result == 0) {
-        mount->used_ns = clock_now_ns();
+        mount->used_ns = clock_boot_ns();
         mount->refusal = 0;
     } else {
         mount->wanted_refusal = 0;

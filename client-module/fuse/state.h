@@ -32,9 +32,10 @@ struct mount {
     _Atomic size_t read_ahead_bytes;
     struct key_keeper keeper;
     int64_t idle_ns;
-    _Atomic int64_t used_ns;         /* when a request last came */
+    _Atomic int64_t used_ns;         /* when a request last came, by clock_boot_ns */
     _Atomic int refusal;             /* what the door tells requests, or zero */
     _Atomic bool takes_mapped_pages; /* even so */
+    _Atomic uint64_t mapped_writes;  /* that were taken so */
 
     pthread_mutex_t lock; /* guards what follows, and every node */
     struct node *nodes;

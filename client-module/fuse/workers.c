@@ -15,6 +15,7 @@ struct worker {
     pthread_t thread;
     bool known;
     _Atomic bool reading;
+    _Atomic bool aside;
     _Atomic uint64_t pass;
     size_t used_bytes; /* of its buffer, since that was last wiped */
     struct worker *prev, *next;
@@ -99,9 +100,22 @@ static int judge(struct mount *mount, const struct fuse_in_header *header, size_
 
     if (size < sizeof *header || is_harmless(header->opcode))
         return 0;
-    if (!refusal)
-        mount->used_ns = clock_now_ns();
-    return mount->takes_mapped_pages && is_mapped_page(header, size) ? 0 : refusal;
+    /* After a night asleep, a request can come before the sentry has woken. */
+    if (!refusal && (!mount->idle_ns || clock_boot_ns() - mount->used_ns < mount->idle_ns))
+        mount->used_ns = clock_boot_ns();
+    if (!refusal || !mount->takes_mapped_pages || !is_mapped_page(header, size))
+        return refusal;
+    mount->mapped_writes++;
+    return 0;
+}
+
+/* Desktops send STATFS unasked. It handles nothing secret, so in an outage it holds no lock up. */
+static void stand_aside(uint8_t *buffer, size_t size)
+{
+    explicit_bzero(buffer + size, self.used_bytes - size);
+    self.used_bytes = size;
+    thread_wipe_stack();
+    self.aside = true;
 }
 
 ssize_t workers_read(struct mount *mount, int fd, void *buffer, size_t capacity)
@@ -112,6 +126,7 @@ ssize_t workers_read(struct mount *mount, int fd, void *buffer, size_t capacity)
 
     if (!self.known)
         join();
+    self.aside = false;
     if (self.pass != pass)
         wipe(buffer);
     self.reading = true;
@@ -121,6 +136,8 @@ ssize_t workers_read(struct mount *mount, int fd, void *buffer, size_t capacity)
         return size;
     self.used_bytes = MAX(self.used_bytes, (size_t)size);
     reply.error = judge(mount, header, size);
+    if ((size_t)size >= sizeof *header && header->opcode == FUSE_STATFS)
+        stand_aside(buffer, size);
     if (!reply.error)
         return size;
     reply.unique = header->unique;
@@ -138,7 +155,7 @@ void workers_pass(void)
     for (bool waiting = true; waiting;) {
         waiting = false;
         for (const struct worker *worker = workers; worker; worker = worker->next) {
-            waiting |= worker->pass < awaited;
+            waiting |= worker->pass < awaited && !worker->aside;
             if (worker->pass < awaited && worker->reading)
                 pthread_kill(worker->thread, SIGNAL_WAKE);
         }

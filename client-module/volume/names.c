@@ -4,7 +4,6 @@
  */
 #include "client-module/volume/operations.h"
 
-#include "client-module/ledger/ledger.h"
 #include "client-module/volume/directory.h"
 #include "client-module/volume/txn.h"
 #include "client-module/volume/walk.h"
@@ -93,14 +92,6 @@ static int drop_link(struct txn *txn, const struct link *link, struct timespec n
         stat->st_ctim = now;
     }
     return directory_remove(txn_edit(txn, link->directory), &link->name, link->type);
-}
-
-static void forget_damaged(const struct link *link)
-{
-    struct ledger *ledger = link->directory->volume->ledger;
-
-    if (link->damage.type && ledger)
-        ledger_note_gone(ledger, link->damage.id);
 }
 
 /* The reply that held the new object's handle was lost, so it must be found again. */
@@ -252,9 +243,7 @@ static int attempt_remove(struct link at, bool is_directory, struct retry *retry
         put_directory(&txn, link.directory);
         nfs_remove(txn.call, link.name.stored);
     }
-    TRY(run(&txn));
-    forget_damaged(&link);
-    return 0;
+    return run(&txn);
 }
 
 int volume_remove(struct store *store, struct store_object *directory, const char *name,
@@ -307,7 +296,6 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     put_directory(&txn, to->directory);
     nfs_rename(txn.call, from->name.stored, to->name.stored);
     TRY(run(&txn));
-    forget_damaged(to);
     object_set_name(from->object, to->directory, to->name.text);
     return 0;
 }
