@@ -5,6 +5,7 @@
 #include "common/pool.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -23,6 +24,7 @@ enum {
     STRANGERS_BYTES_MAX = 32 << 20, /* for all of them together */
     USER_BYTES_MAX = 256 << 20,     /* for one connection; twice what a full session can hold */
     STRANGER_ANSWERS_BYTES_MAX = 256 << 10, /* or they could fill the kernel's buffers */
+    TRIM_AFTER_BYTES = 32 << 20,
     SWEEP_MS = 1000,
 };
 
@@ -52,6 +54,7 @@ static struct connection *_Atomic by_fd[CONNECTION_FD_LIMIT];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct group strangers, users;
 static uint64_t drops;
+static atomic_size_t dropped_bytes; /* since the last trim */
 
 static struct connection *find(int fd)
 {
@@ -100,6 +103,7 @@ static void drop(struct connection *connection)
     leave(connection);
     connection->dropped = true;
     drops++;
+    dropped_bytes += bytes_of(connection);
     /* So that closing it also frees what the kernel has queued. */
     setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                sizeof(struct linger));
@@ -214,8 +218,17 @@ void connection_open(int fd, struct span address, unsigned connections_max)
         drop(strangers.members);
 }
 
+/* Small allocations split the buffers that dropped connections leave, which then stay resident. */
+static void trim_if_due(void)
+{
+    if (dropped_bytes >= TRIM_AFTER_BYTES && atomic_exchange(&dropped_bytes, 0))
+        malloc_trim(0);
+}
+
 void connection_close(int fd)
 {
+    trim_if_due();
+
     WITH_LOCK(&lock);
 
     if (find_live(fd))
