@@ -197,13 +197,6 @@ int share_open_volume(struct share *share, const struct store_settings *settings
     return volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault);
 }
 
-int share_reopen(struct share *share, struct keyring *keyring, const struct secret *credential,
-                 struct fault *fault)
-{
-    (void)keyring;
-    return record_watch_reopen(share->watch, credential, fault);
-}
-
 void share_clear(struct share *share)
 {
     record_watch_free(TAKE(share->watch));

@@ -63,7 +63,4 @@ MUST_CHECK int share_unlock(struct share *share, struct keyring **keyring, uint8
 /* Calls share_unlock. The caller frees the store, and then the keyring even after a failure. */
 MUST_CHECK int share_open_volume(struct share *share, const struct store_settings *settings,
                                  struct keyring **keyring, struct store **out, struct fault *fault);
-/* Unlocks the keyring again, from the record that the server has now. */
-MUST_CHECK int share_reopen(struct share *share, struct keyring *keyring,
-                            const struct secret *credential, struct fault *fault);
 void share_clear(struct share *share);

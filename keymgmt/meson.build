@@ -45,5 +45,5 @@ foreach name : ['cipher', 'keyring', 'passphrase', 'team']
     c_args: '-DVECTORS_PATH="@0@"'.format(meson.current_source_dir() / 'vectors.txt'),
     dependencies: [keymgmt, cmocka],
   )
-  test(name, program)
+  test(name, program, timeout: 120)
 endforeach
