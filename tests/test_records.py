@@ -117,13 +117,13 @@ def test_only_headers_of_the_current_epoch_are_taken(alice):
 def test_an_epoch_is_retired_only_when_no_header_uses_it(alice, connect):
     first = Record()
     root = create(alice, first)
-    left, right, *others = (alice.make_directory(root) for _ in range(20))
+    left, right = (alice.make_directory(root) for _ in range(2))
     moving = alice.make_directory(left)
     file = alice.make_file(moving)
     second = first.next(epoch=2)
     retiring = replacing(root, second, second.next(min_epoch=2))
     alice.run(*replacing(root, first, second))
-    convert(alice, root, left, right, moving, *others)
+    convert(alice, root, left, right, moving)
     assert alice.refusal(root, *retiring) == EPOCH_IN_USE
     alice.run(*file.update(epoch=2), COMMIT)
     assert alice.refusal(root, *retiring) == EPOCH_IN_USE
@@ -133,6 +133,9 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(alice, connect):
             mover.run(*renaming(left, moving.name, right, moving.name))
             mover.run(*renaming(right, moving.name, left, moving.name))
 
+    # These keep the server busy between its look at one side and its look at the other.
+    for parent in (left, right) * 200:
+        (parent.path / new_name()).mkdir()
     mover = connect("alice")
     with ThreadPoolExecutor() as pool:
         shuffling = pool.submit(shuffle)

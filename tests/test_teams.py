@@ -35,6 +35,7 @@ def mount_as(team, mount_share):
 
 def await_stop(mounted):
     wait_until(lambda: "key slot was removed" in mounted.log())
+    wait_until(lambda: mounted.status()["lock_state"] == "locked")
     with pytest.raises(OSError) as caught:
         os.listdir(mounted)
     assert caught.value.errno == errno.EKEYREVOKED
@@ -109,7 +110,9 @@ def test_a_person_joins_by_public_key_and_pins_the_volume(team, mount_as, scratc
     assert "not a volume id" in refusal(*mounting, "--volume-id", team.id[1:], code=2)
     second = mount_as(bob)
     second.unmount()
-    assert (mount_as(unpinned, state=second.state) / "plan").read_text() == "for the team"
+    third = mount_as(unpinned, state=second.state)
+    assert (third / "plan").read_text() == "for the team"
+    third.unmount()
 
     # Anyone can make a volume that bob's key opens.
     other = f"{team.share}-other"
