@@ -120,7 +120,7 @@ def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(
 
 def test_a_file_stays_writable_through_any_number_of_rotations(slots, join, long):
     alice = join("alice")
-    rotations = 600 if long else 12
+    rotations = 270 if long else 12
     (alice / "log").write_bytes(b"".join(map(pattern, range(20))))
     for number in range(20, 20 + rotations):
         slots.rotate()

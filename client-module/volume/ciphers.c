@@ -79,8 +79,8 @@ int header_cipher(const struct keyring *keyring, const struct header *header, st
         return 0;
     assert(header->epoch - key->epoch <= ENTRY_STEP_MAX);
     block_choice_clear(choice);
-    *choice =
-        (struct block_choice){.named = {key->index, header->epoch - key->epoch}, .end = BLOCKS_MAX};
+    *choice = (struct block_choice){.named = {key->index, header->epoch - key->epoch, 0},
+                                    .end = BLOCKS_MAX};
     if (header->has_sealed_ranges) {
         choice->first = block;
         sealed = sealed_for_writing(list, block, &range, &choice->end);

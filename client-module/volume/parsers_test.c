@@ -113,7 +113,7 @@ static void only_an_owner_or_an_heir_replaces_a_sealed_key(void **state)
     static const struct {
         const char *owner;
         bool names_it;
-        uint64_t first;
+        unsigned first;
         int result;
     } cases[] = {
         {"alice", true, 10, 1},         {"carol", true, 10, 1},        {"bob", true, 10, -EBADMSG},
