@@ -213,7 +213,7 @@ def test_a_large_directory_loses_only_the_names_in_its_bad_buckets(volume, mount
     if wide.blocks > 128:
         spoil(wide, place(1, 1))
     intact = b"".join(bucket for index, bucket in buckets.items() if index not in bad)
-    survivors = {name for name in names if name.encode() in intact}
+    survivors = {name for name in names if b"\xff" + name.encode() in intact}
 
     repair(volume)
     mounted.start()
