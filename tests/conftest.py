@@ -127,7 +127,8 @@ def scratch_root():
         yield root
     force_unmount(root)
     reports = _take_reports(root / "reports")
-    run("rm", "-rf", "--one-file-system", root)  # shutil fails on a tree a thousand deep
+    # shutil fails on a tree a thousand deep, and --long leaves enough to take minutes.
+    run("rm", "-rf", "--one-file-system", root, timeout=None)
     assert_no_report(reports, "a process that the tests shared")
 
 
