@@ -117,3 +117,10 @@ void journal_last_error(char *out, size_t capacity)
 
     (void)snprintf(out, capacity, "%s", journal.last_error);
 }
+
+void journal_forget_error(void)
+{
+    WITH_LOCK(&journal.lock);
+
+    explicit_bzero(journal.last_error, sizeof journal.last_error);
+}

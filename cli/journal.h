@@ -15,3 +15,5 @@ void journal_start(void);
 const char *journal_path(void);
 /* Empty if none has been logged. */
 void journal_last_error(char *out, size_t capacity);
+/* Wipes it, since it may hold a path. */
+void journal_forget_error(void);

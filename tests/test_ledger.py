@@ -432,3 +432,17 @@ def test_a_mount_can_cover_its_own_ledger(mounted, scratch, cleanup):
         tracer.terminate()
     assert "fdatasync" in trace.read_text()
     assert "/ledgers/" not in trace.read_text()
+
+
+@pytest.mark.alarms
+def test_a_committed_write_succeeds_though_the_ledger_fails(volume, mounted, mount):
+    recent = Path(mounted.status()["ledger"]) / "recent"
+    with open(mounted / "file", "ab", buffering=0) as file:
+        good = recent.read_bytes()
+        os.truncate(recent, 0)
+        file.write(b"once")
+        wait_until(lambda: mounted.status()["unwritten_bytes"] == 0)
+        assert "is damaged" in mounted.status()["ledger_error"]
+        recent.write_bytes(good)
+        os.fsync(file.fileno())
+    assert (mount(volume) / "file").read_bytes() == b"once"

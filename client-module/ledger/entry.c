@@ -68,8 +68,8 @@ int ledger_entry_decode(struct reader *in, struct ledger_entry *out)
     TRY(reader_u64(in, &out->generation));
     TRY(reader_u8(in, &out->flags));
     TRY(reader_u8(in, &out->writer_count));
-    if (!out->generation || out->flags & ~(LEDGER_GONE | LEDGER_HOMEGROWN) || !out->writer_count ||
-        out->writer_count > HEADER_WRITERS_MAX)
+    if (!out->generation || out->flags & ~(LEDGER_ABSENT | LEDGER_HOMEGROWN) ||
+        !out->writer_count || out->writer_count > HEADER_WRITERS_MAX)
         return -EBADMSG;
     for (struct header_writer *writer = out->writers; writer < out->writers + out->writer_count;
          writer++) {

@@ -8,8 +8,10 @@ enum {
 };
 
 enum ledger_flag {
-    LEDGER_GONE = 1,      /* deleted, or missed by a walk of the whole volume */
+    LEDGER_GONE = 1,      /* deleted */
     LEDGER_HOMEGROWN = 2, /* every change to it was made through this ledger */
+    LEDGER_MISSED = 4,    /* by the last walk of the whole volume */
+    LEDGER_ABSENT = LEDGER_GONE | LEDGER_MISSED,
 };
 
 struct ledger_entry {

@@ -78,7 +78,7 @@ static int add_entry(void *context, const struct ledger_entry *entry)
 
     TRY(reserve(draft->out, LEDGER_ENTRY_BYTES_MAX + DIGEST_BYTES + READ_BYTES));
     ledger_entry_encode(draft->out, entry);
-    draft->count += !(entry->flags & LEDGER_GONE);
+    draft->count += !(entry->flags & LEDGER_ABSENT);
     return 0;
 }
 
@@ -147,7 +147,7 @@ int ledger_export_parse(struct span body, struct ledger_export *out)
     out->entries = in.rest;
     while (in.rest.size) {
         TRY(ledger_entry_decode(&in, &entry));
-        out->count += !(entry.flags & LEDGER_GONE);
+        out->count += !(entry.flags & LEDGER_ABSENT);
     }
     return 0;
 }
@@ -233,7 +233,7 @@ static int merge_batch(struct ledger *ledger, void *argument)
             TRY(merge->import->forked(merge->import->context, &theirs));
         if (order != LEDGER_NEWER)
             continue;
-        theirs.flags &= LEDGER_GONE;
+        theirs.flags &= LEDGER_ABSENT;
         merge->import->newer += !theirs.flags;
         TRY(tables_put(ledger->tables, &theirs));
     }

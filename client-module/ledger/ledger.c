@@ -68,9 +68,14 @@ const char *ledger_folder(const struct ledger *ledger)
 int ledger_in_turn(struct ledger *ledger, ledger_work *work, void *argument)
 {
     WITH_LOCK(&ledger->turn);
-    int result;
+    /* One caller waits for a process that is stopped. Those behind it do not wait again. */
+    int result =
+        recent_lock(ledger->recent, RECENT_TURN, F_WRLCK, ledger->stalled ? 0 : PATIENCE_NS);
 
-    TRY(recent_lock(ledger->recent, RECENT_TURN, F_WRLCK, PATIENCE_NS));
+    if (ledger->stalled && result == 0)
+        set_trouble(ledger, 0);
+    ledger->stalled = result == -EBUSY;
+    TRY(result);
     result = work(ledger, argument);
     TRY(recent_lock(ledger->recent, RECENT_TURN, F_UNLCK, 0));
     return result;

@@ -3,6 +3,7 @@
 #include "common/testing.h"
 #include "format/digest.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
@@ -167,15 +168,15 @@ static void a_walk_spares_what_it_met_and_what_changed_meanwhile(void **state)
     uint64_t forgotten;
 
     (void)state;
-    create_all(mount, 0, 10, OWN);
+    create_all(mount, 0, MANY, OWN);
     for (unsigned round = 0; round < 2; round++) {
         assert_ok(ledger_walk_begin(walker, &fault));
         assert_int_equal(count_known(walker, 3), 3);
         note(mount, round ? next_state(next_state(first_state(3, OWN), OWN), OWN)
                           : next_state(first_state(3, OWN), OWN));
         assert_ok(ledger_walk_end(walker, &forgotten, &fault));
-        assert_int_equal(forgotten, round ? 0 : 6);
-        assert_int_equal(count_known(mount, 10), round ? 4 : 10);
+        assert_int_equal(forgotten, round ? 0 : MANY - 4);
+        assert_int_equal(count_known(mount, MANY), round ? 4 : MANY);
     }
 }
 
@@ -199,6 +200,23 @@ static void a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had(void **
     create_all(ledger, end - 1, end, OWN);
     assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
     assert_int_equal(count_known(ledger, end), end);
+}
+
+static void a_stalled_ledger_fails_at_once_until_it_is_free(void **state)
+{
+    AUTO(ledger_close) struct ledger *ledger = open_ledger(6);
+    AUTO(ledger_close) struct ledger *stopped = open_ledger(6);
+    struct ledger_entry held;
+
+    (void)state;
+    assert_ok(recent_lock(stopped->recent, RECENT_TURN, F_WRLCK, 0));
+    ledger->stalled = true;
+    for (unsigned i = 0; i < 100; i++) /* which would outlast the test's time limit */
+        assert_int_equal(ledger_recall(ledger, first_state(i, OWN).id, &held), -EIO);
+    assert_non_null(strstr(ledger_trouble(ledger).text, "locked"));
+    assert_ok(recent_lock(stopped->recent, RECENT_TURN, F_UNLCK, 0));
+    assert_int_equal(count_known(ledger, 1), 0);
+    assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
 }
 
 static int make_home(void **state)
@@ -230,6 +248,7 @@ int main(void)
         cmocka_unit_test(the_deleted_are_dropped_or_kept_within_bounds),
         cmocka_unit_test(a_walk_spares_what_it_met_and_what_changed_meanwhile),
         cmocka_unit_test(a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had),
+        cmocka_unit_test(a_stalled_ledger_fails_at_once_until_it_is_free),
     };
 
     return cmocka_run_group_tests(tests, make_home, remove_home);

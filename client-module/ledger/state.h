@@ -11,9 +11,10 @@ struct ledger {
     char folder[PATH_MAX];              /* constant */
     int recent;                         /* constant */
 
-    pthread_mutex_t turn; /* taken before RECENT_TURN; guards the next three */
+    pthread_mutex_t turn; /* taken before RECENT_TURN; guards the next four */
     struct tables *tables;
     bool walking;
+    bool stalled;         /* the last wait for RECENT_TURN ran out */
     int64_t next_fold_ns; /* after one has failed */
 
     pthread_mutex_t trouble_lock; /* never held across I/O */

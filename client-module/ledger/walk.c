@@ -16,7 +16,7 @@ static int count_entry(void *context, const struct ledger_entry *entry)
 {
     struct tally *tally = context;
 
-    tally->count += !(entry->flags & LEDGER_GONE);
+    tally->count += !(entry->flags & LEDGER_ABSENT);
     return 0;
 }
 
@@ -37,13 +37,13 @@ int ledger_walk_begin(struct ledger *ledger, struct fault *fault)
 static int retire_entry(void *context, const struct ledger_entry *entry)
 {
     struct tally *tally = context;
-    struct ledger_entry gone = *entry;
+    struct ledger_entry missed = *entry;
 
-    if (entry->flags & LEDGER_GONE)
+    if (entry->flags & LEDGER_ABSENT)
         return tables_delete(tally->tables, entry->id);
-    gone.flags = LEDGER_GONE;
+    missed.flags = LEDGER_MISSED;
     tally->count++;
-    return tables_put(tally->tables, &gone);
+    return tables_put(tally->tables, &missed);
 }
 
 static int drop_entry(void *context, const struct ledger_entry *entry)

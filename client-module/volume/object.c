@@ -174,13 +174,24 @@ static bool has_taken(struct object *object, const struct version *version)
     return memcmp(version->digest, object->digest, DIGEST_BYTES) == 0;
 }
 
+/* The server has committed it, so a ledger that fails must not make it look undone. */
+static int note_own(struct volume *volume, const struct version *version, int64_t sent_ns)
+{
+    uint64_t held;
+    int result = freshness_note(volume, version, sent_ns, &held);
+
+    return result == -EIO ? 0 : result;
+}
+
 static int accept_version(struct object *object, struct version *version, struct asked asked)
 {
     uint64_t held;
 
     if (asked.generation == UINT64_MAX)
         return -EIO;
-    if (version->generation >= asked.generation && !has_taken(object, version))
+    if (asked.generation == 0)
+        TRY(note_own(object->volume, version, asked.sent_ns));
+    else if (version->generation >= asked.generation && !has_taken(object, version))
         TRY(freshness_note(object->volume, version, asked.sent_ns, &held));
     return take_version(object, version, asked);
 }
@@ -220,9 +231,7 @@ static int adopt_noted(struct volume *volume, struct version *version, const str
 int object_adopt_new(struct volume *volume, struct version *version, const struct nfs_fh *fh,
                      int64_t sent_ns, struct object **out)
 {
-    uint64_t held;
-
-    TRY(freshness_note(volume, version, sent_ns, &held));
+    TRY(note_own(volume, version, sent_ns));
     return adopt_noted(volume, version, fh, sent_ns, out);
 }
 
@@ -252,7 +261,8 @@ int object_adopt(struct volume *volume, struct version *version, const struct nf
     TRY(freshness_ask_again(volume, version, fh, &again));
     if (again->generation < held)
         return REFUSED_ROLLBACK;
-    return object_adopt_new(volume, again, fh, sent_ns, out);
+    TRY(freshness_note(volume, again, sent_ns, &held));
+    return adopt_noted(volume, again, fh, sent_ns, out);
 }
 
 void object_hold(struct object *object)

@@ -119,7 +119,7 @@ uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES]);
 /* What was known when a request left. Its reply may be no older. */
 struct asked {
     int64_t sent_ns;
-    uint64_t generation; /* UINT64_MAX if the ledger cannot be read */
+    uint64_t generation; /* UINT64_MAX if the ledger cannot be read; 0 for our own update */
 };
 
 /* Reads the ledger. */

@@ -50,6 +50,9 @@ static void volume_forget(struct store *store)
 {
     struct volume *volume = volume_of(store);
 
+    /* Before the wait too, since a walker can be stuck in an outage. */
+    volume_forget_objects(volume);
+    cache_clear(&volume->cache);
     walk_rest(volume->walk);
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
