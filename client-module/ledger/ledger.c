@@ -277,17 +277,6 @@ static int note(struct ledger *ledger, void *argument)
     return 0;
 }
 
-static int note_gone(struct ledger *ledger, void *argument)
-{
-    struct visit *visit = argument;
-
-    TRY(find(ledger, visit));
-    visit->held->flags = LEDGER_GONE;
-    if (visit->held->generation)
-        keep(ledger, visit, visit->held);
-    return 0;
-}
-
 static int run_visit(struct ledger *ledger, ledger_work *work, struct visit visit)
 {
     int result = ledger_in_turn(ledger, work, &visit);
@@ -309,11 +298,4 @@ int ledger_note(struct ledger *ledger, const struct ledger_entry *seen, uint64_t
     return run_visit(
         ledger, note,
         (struct visit){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
-}
-
-void ledger_note_gone(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES])
-{
-    struct ledger_entry held;
-
-    (void)run_visit(ledger, note_gone, (struct visit){.id = id, .held = &held});
 }

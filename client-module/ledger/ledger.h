@@ -35,8 +35,6 @@ MUST_CHECK int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_B
  */
 MUST_CHECK int ledger_note(struct ledger *ledger, const struct ledger_entry *seen,
                            uint64_t own_writer, struct ledger_entry *held);
-/* For an object whose last name was removed without a new header, as a damaged one's is. */
-void ledger_note_gone(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES]);
 
 /* A walk of the whole volume meets each object that is recalled or noted through this handle. */
 MUST_CHECK int ledger_walk_begin(struct ledger *ledger, struct fault *fault);
