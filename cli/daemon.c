@@ -142,6 +142,7 @@ static void wipe_keys(void *context)
 
     keyring_lock(daemon->keyring);
     task_quiesce();
+    journal_forget_error(); /* which may name a file */
 }
 
 static bool is_busy(void *context)

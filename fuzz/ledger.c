@@ -45,7 +45,7 @@ int fuzz_one(struct span input)
         ledger_entry_encode(&again, &entry);
         check_order(&previous, &entry);
         previous = entry;
-        count += !(entry.flags & LEDGER_GONE);
+        count += !(entry.flags & LEDGER_ABSENT);
     }
     REQUIRE(span_equal(writer_span(&again), export.entries) && count == export.count);
     return 0;

@@ -44,8 +44,9 @@ void nfs_client_set_patient(struct nfs_client *client, bool patient);
 
 struct nfs_status {
     bool connected;
-    bool in_trouble;   /* last_fault has not been put right */
-    int64_t silent_ns; /* for which calls have waited with no sign of the server */
+    bool in_trouble;    /* last_fault has not been put right */
+    int64_t silent_ns;  /* for which calls have waited with no sign of the server */
+    int64_t fastest_ns; /* the shortest round trip so far, or 0 */
     uint64_t calls;
     uint64_t bytes_sent;
     uint64_t bytes_received;

@@ -113,8 +113,12 @@ static void on_reply(struct rpc_call *rpc, void *context)
 {
     struct nfs_call *call = context;
     WITH_LOCK(&call->client->lock);
+    int64_t *fastest_ns = &call->client->totals.fastest_ns;
+    int64_t took_ns = clock_now_ns() - call->sent_ns;
 
     (void)rpc;
+    if (!*fastest_ns || took_ns < *fastest_ns)
+        *fastest_ns = took_ns;
     note_event(call);
 }
 

@@ -179,6 +179,14 @@ static int explain_failure(struct object *object, int result)
     return -ESTALE;
 }
 
+static bool is_bulky(const struct fetch *fetch)
+{
+    for (unsigned i = 0; i < fetch->range_count; i++)
+        if (fetch->ranges[i].count > PAGE_ENTRIES / 2)
+            return true;
+    return false;
+}
+
 int fetch_run(struct fetch *fetch)
 {
     struct view *view = fetch->view;
@@ -187,7 +195,8 @@ int fetch_run(struct fetch *fetch)
 
     fetch->asked = object_ask(object);
     fetch->call_result = nfs_call_run(fetch->call);
-    volume_time_call(object->volume, fetch->asked.sent_ns);
+    if (!is_bulky(fetch)) /* which may have queued behind others like it */
+        volume_time_call(object->volume, clock_now_ns() - fetch->asked.sent_ns);
     if (fetch->call_result < 0 && nfs_call_succeeded(fetch->call) < fetch->own_ops)
         return explain_failure(object, fetch->call_result);
     if (view->version && span_equal(view->version->stored, fetch->header))

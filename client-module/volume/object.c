@@ -22,9 +22,9 @@ int64_t volume_since(const struct volume *volume, enum store_age age)
     return age == STORE_AGE_NOW ? now_ns : MAX(now_ns - volume->actimeo_ns, doubt_ns);
 }
 
-void volume_time_call(struct volume *volume, int64_t sent_ns)
+void volume_time_call(struct volume *volume, int64_t took_ns)
 {
-    if (clock_now_ns() - sent_ns < NEAR_ROUND_TRIP_MS * NS_PER_MS)
+    if (took_ns < NEAR_ROUND_TRIP_MS * NS_PER_MS)
         volume->slow_calls = 0;
     else if (volume_is_near(volume))
         volume->slow_calls++;

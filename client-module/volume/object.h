@@ -81,8 +81,8 @@ static inline struct object *object_of(struct store_object *object)
 
 /* The earliest confirmation that satisfies the age. */
 int64_t volume_since(const struct volume *volume, enum store_age age);
-/* Notes how long a call that has just finished took. */
-void volume_time_call(struct volume *volume, int64_t sent_ns);
+/* Notes how long a call took that carried little. */
+void volume_time_call(struct volume *volume, int64_t took_ns);
 /* Whether one of the last few round trips cost next to nothing. */
 bool volume_is_near(const struct volume *volume);
 /* Drops every version and name. An object that is held keeps its generation and digest. */

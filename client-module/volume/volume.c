@@ -334,6 +334,7 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
 {
     AUTO(volume_free) struct store *store = NULL;
     AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
+    struct nfs_status status;
     int64_t sent_ns;
     struct span header;
     struct nfs_fh fh;
@@ -350,7 +351,8 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     nfs_getxattr(call, KEY_HEADER, &header);
     sent_ns = clock_now_ns();
     result = nfs_call_run(call);
-    volume_time_call(volume_of(store), sent_ns);
+    nfs_client_status(client, &status);
+    volume_time_call(volume_of(store), status.fastest_ns);
     if (result == 0)
         result = adopt_root(volume_of(store), header, &fh, sent_ns);
     if (result == -EIO && volume_ledger(store)) {
