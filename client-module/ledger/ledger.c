@@ -30,7 +30,7 @@ int ledger_explain(const char *folder, int result, struct fault *fault)
                     folder);
     return FAIL(fault, FAULT_OTHER,
                 "cannot keep the ledger at '%.500s': %s; make room or allow writing there, or "
-                "mount with -o noledger",
+                "set XDG_STATE_HOME to another folder; a mount also takes -o noledger",
                 folder, strerror(-result));
 }
 
