@@ -203,7 +203,12 @@ int epochs_advance(const uint8_t volume_id[VOLUME_ID_BYTES], uint32_t epoch, int
 {
     WITH_LOCK(&records_lock);
 
-    TRY(store(argument));
-    raise_epoch(volume_id, epoch);
-    return 0;
+    int result = store(argument);
+
+    /* After a failure either record may be in place, so the next update reads it. */
+    if (result < 0)
+        set_epoch(volume_id, 0);
+    else
+        raise_epoch(volume_id, epoch);
+    return result;
 }

@@ -13,6 +13,7 @@ static void describe_slot(const struct record_slot *slot, struct peer *out)
     *out = (struct peer){.kind = slot->kind, .admin = slot->admin, .created = slot->created};
     memcpy(out->name, slot->name, sizeof out->name);
     memcpy(out->principal, slot->principal, sizeof out->principal);
+    memcpy(out->maker, slot->maker, sizeof out->maker);
     memcpy(out->public_key, slot->public_key, PUBLIC_KEY_BYTES);
 }
 

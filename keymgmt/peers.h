@@ -18,6 +18,7 @@ struct peer {
     /* Zero for a former slot. */
     uint8_t kind; /* enum slot_kind */
     bool admin;
+    char maker[256];
     uint64_t created; /* seconds since 1970 */
 };
 

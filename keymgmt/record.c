@@ -12,6 +12,7 @@
 enum {
     VERSION = 1,
     SLOT_FLAG_ADMIN = 1,
+    SLOT_FLAG_MAKER = 2,
 };
 
 DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
@@ -94,13 +95,15 @@ static void encode_slot(const struct record_slot *slot, struct writer *out)
     writer_name(out, slot->name);
     writer_name(out, slot->principal);
     writer_u8(out, slot->kind);
-    writer_u8(out, slot->admin ? SLOT_FLAG_ADMIN : 0);
+    writer_u8(out, (slot->admin ? SLOT_FLAG_ADMIN : 0) | (*slot->maker ? SLOT_FLAG_MAKER : 0));
     writer_u64(out, slot->created);
     writer_copy(out, slot->public_key, PUBLIC_KEY_BYTES);
     writer_copy(out, slot->ephemeral_key, PUBLIC_KEY_BYTES);
     writer_copy(out, slot->epoch_key, WRAPPED_KEY_BYTES);
     if (slot->admin)
         writer_copy(out, slot->admin_key, WRAPPED_KEY_BYTES);
+    if (*slot->maker)
+        writer_name(out, slot->maker);
 }
 
 static int decode_slot(struct reader *in, struct record_slot *slot)
@@ -111,14 +114,19 @@ static int decode_slot(struct reader *in, struct record_slot *slot)
     TRY(reader_name(in, slot->principal));
     TRY(reader_u8(in, &slot->kind));
     TRY(reader_u8(in, &flags));
-    if (flags & ~SLOT_FLAG_ADMIN)
+    if (flags & ~(SLOT_FLAG_ADMIN | SLOT_FLAG_MAKER))
         return -EBADMSG;
-    slot->admin = flags;
+    slot->admin = flags & SLOT_FLAG_ADMIN;
     TRY(reader_u64(in, &slot->created));
     TRY(reader_copy(in, slot->public_key, PUBLIC_KEY_BYTES));
     TRY(reader_copy(in, slot->ephemeral_key, PUBLIC_KEY_BYTES));
     TRY(reader_copy(in, slot->epoch_key, WRAPPED_KEY_BYTES));
-    return slot->admin ? reader_copy(in, slot->admin_key, WRAPPED_KEY_BYTES) : 0;
+    if (slot->admin)
+        TRY(reader_copy(in, slot->admin_key, WRAPPED_KEY_BYTES));
+    if (!(flags & SLOT_FLAG_MAKER))
+        return 0;
+    TRY(reader_name(in, slot->maker));
+    return *slot->maker ? 0 : -EBADMSG;
 }
 
 void record_encode_signed(const struct record *record, struct writer *out)

@@ -62,6 +62,7 @@ struct record_slot {
     uint8_t ephemeral_key[PUBLIC_KEY_BYTES];
     uint8_t epoch_key[WRAPPED_KEY_BYTES];
     uint8_t admin_key[WRAPPED_KEY_BYTES]; /* if admin */
+    char maker[256]; /* the principal of another person who made its key pair, or empty */
     /* Outside the signature, so that changing a passphrase needs no admin. Not to be trusted. */
     uint8_t protected_key[SLOT_PROTECTED_BYTES_MAX];
     size_t protected_size;

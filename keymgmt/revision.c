@@ -85,6 +85,8 @@ static int add(struct work *work)
         return -EMSGSIZE; /* the last is for a recovery key */
     TRY(text_format(slot.name, sizeof slot.name, "%s", change->name));
     TRY(text_format(slot.principal, sizeof slot.principal, "%s", change->principal));
+    if (change->secret && change->maker && strcmp(change->maker, slot.principal) != 0)
+        TRY(text_format(slot.maker, sizeof slot.maker, "%s", change->maker));
     if (change->secret)
         return add_guarded(work, &slot, &private_key);
     twin = record_slot_with(record, change->public_key);
@@ -145,6 +147,7 @@ static int replace(struct work *work, struct record_slot *old, struct record_slo
     AUTO_SECRET struct secret *private_key = NULL;
     bool is_own = old == own_slot(work);
 
+    *slot.maker = '\0';
     TRY(draft_remove(&work->draft, old));
     TRY(add_guarded(work, &slot, &private_key));
     if (!is_own)
@@ -189,6 +192,19 @@ static int reset(struct work *work)
     return replace(work, found, *found);
 }
 
+/* Whether its user has lost a slot for good, and with it the other way into their sealed ranges. */
+static bool may_be_last_way_in(const struct record *record, const struct record_slot *recovery)
+{
+    for (size_t i = 0; i + 1 < record->summary.epoch; i++) {
+        const struct past_epoch *past = &record->past[i];
+
+        if (!past->has_heir && strcmp(past->principal, recovery->principal) == 0 &&
+            strcmp(past->name, RECOVERY_SLOT_NAME) != 0)
+            return true;
+    }
+    return false;
+}
+
 static int replace_recovery_key(struct work *work)
 {
     struct record_slot *old = record_slot_named(&work->draft.record, RECOVERY_SLOT_NAME);
@@ -196,6 +212,13 @@ static int replace_recovery_key(struct work *work)
         .name = RECOVERY_SLOT_NAME, .kind = SLOT_RECOVERY, .admin = true, .created = time(NULL)};
     AUTO_SECRET struct secret *private_key = NULL;
 
+    if (old && old != own_slot(work) && !work->change->discard_sealed &&
+        may_be_last_way_in(&work->draft.record, old))
+        return FAIL(work->fault, FAULT_OTHER,
+                    "the old recovery key may be the only one that opens sealed ranges of %s; run "
+                    "this with the old recovery key, which passes them on, or give them up with "
+                    "--discard-sealed",
+                    old->principal);
     TRY(text_format(slot.principal, sizeof slot.principal, "%s", work->change->principal));
     return old ? replace(work, old, slot) : add_guarded(work, &slot, &private_key);
 }

@@ -4,7 +4,7 @@
 #include "keymgmt/keyring.h"
 
 enum key_change_kind {
-    KEY_ADD,        /* name, principal, admin, and public_key or secret */
+    KEY_ADD,        /* name, principal, admin, and public_key, or secret and maker */
     KEY_REMOVE,     /* name */
     KEY_PASSPHRASE, /* secret: guards the ring's own slot from now on */
     KEY_ROTATE,     /* secret: the same, for a new key pair */
@@ -21,6 +21,8 @@ struct key_change {
     const uint8_t *public_key;
     const struct secret *secret;
     uint32_t min_epoch;
+    const char *maker;   /* the principal who chose the secret; may be NULL */
+    bool discard_sealed; /* KEY_RECOVERY: even if sealed ranges may need the old key */
 };
 
 struct revision {

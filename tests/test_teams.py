@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ import pytest
 
 from support import keys
 from support.bag import Bag
-from support.commands import refusal, rtnfs, run
+from support.commands import RTNFS, refusal, rtnfs, run
 from support.team import Team
 from support.transactions import stored_state
 from support.waiting import wait_until
@@ -176,7 +177,9 @@ def test_removing_an_admin_replaces_the_admin_key(team):
     assert "last admin" in team.refusal(bob, "remove", "bob")
     known = Bag(passphrases=[team.volume.recovery_key])
     known.harvest(team.volume.stored)
-    recovery_key = re.search(r"Recovery key: (\S+)", team.key(bob, "recovery").stdout)[1]
+    assert "sealed ranges of alice" in team.refusal(bob, "recovery")
+    said = team.key(bob, "recovery", "--discard-sealed").stdout
+    recovery_key = re.search(r"Recovery key: (\S+)", said)[1]
     assert "has been replaced" in team.refusal(team.admin, "list", code=3)
     known.harvest(team.volume.stored)
     now = team.keys_of(bob)
@@ -197,6 +200,15 @@ def test_admins_who_work_at_once_lose_nothing(team):
     assert team.names() == {"alice", "@recovery", "bob", *(each.name for each in joining)}
     assert [team.keys_of(each).record.epoch for each in joining] == [3] * 4
 
+    # --extpass runs between fetching the record and storing it, so this one is overtaken.
+    late = team.stranger("late", "carol")
+    rival = shlex.join(map(str, [RTNFS, "key", "remove", team.share, "bob", *team.admin.access]))
+    extpass = f"{rival} >&2 && cat {shlex.quote(str(team.admin.secret))}"
+    slow = replace(team.admin, access=[*team.profile("alice"), "--extpass", extpass])
+    team.key(slow, "add", "late", "--recipient", late.public_key)
+    assert team.keys_of(late).record.epoch == 4
+    assert "bob" not in team.names(late)
+
 
 def test_a_change_whose_reply_is_lost_is_made_once(team, make_proxy):
     def lose_first_after_change(data):
@@ -216,7 +228,8 @@ def test_a_change_whose_reply_is_lost_is_made_once(team, make_proxy):
 
 def test_a_member_changes_their_passphrase_and_nothing_else(team):
     old, new = (team.with_passphrase("bob", text) for text in ("old one", "new one"))
-    team.key(team.admin, "add", "bob", "--new-passfile", old.secret)
+    carol = team.add("carol", "--admin")
+    assert "for good" in team.key(carol, "add", "bob", "--new-passfile", old.secret).stdout
     before, record = stored_state(team.volume.stored / "rtnfs.dir"), team.stored()
     as_carol = replace(old, access=[*team.profile("carol"), *old.access[2:]])
     assert "own user" in team.refusal(as_carol, "passwd", "--new-passfile", new.secret, code=7)
@@ -224,7 +237,12 @@ def test_a_member_changes_their_passphrase_and_nothing_else(team):
     assert "old copy of the volume record still opens" in said
     assert stored_state(team.volume.stored / "rtnfs.dir") == before
     team.refusal(old, "list", code=3)
-    assert team.listing(new)["serial"] == keys.Record(record).serial
+    listing = team.listing(new)
+    assert listing["serial"] == keys.Record(record).serial
+    assert listing["slots"][-1]["made_by"] == team.volume.server.users["carol"].principal
+    assert (
+        "first passphrase of the key slot 'bob'" in team.key(team.admin, "remove", "carol").stderr
+    )
 
 
 def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
@@ -245,7 +263,7 @@ def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
     own.rtnfs("unlock", own, "--passfile", new.secret)
     assert (own / "after").read_text() == "written after"
 
-    team.key(team.admin, "passwd", "--new-passfile", reset.secret)
+    assert "sealed ranges" in team.key(team.admin, "passwd", "--new-passfile", reset.secret).stdout
     assert team.listing(reset)["epoch"] == 3
 
 

@@ -186,6 +186,8 @@ static int command_add(int argc, char **argv, struct fault *fault)
     TRY(session_open(&session, arguments[0], fault));
     TRY(revision_require_admin(session.keyring, fault));
     TRY(qualify(&session, user ? user : change.name, principal, fault));
+    change.maker =
+        session.own.kind == SLOT_RECOVERY ? principal_of(&session) : session.own.principal;
     if (!recipient)
         TRY(read_new_passphrase(&session, fault));
     TRY(apply(&session, change, fault));
@@ -193,6 +195,10 @@ static int command_add(int argc, char **argv, struct fault *fault)
     printf("Added %s.\n", change.name);
     if (recipient)
         printf("The first time, they mount with: --identity FILE --volume-id %s\n", id);
+    else if (strcmp(change.maker, principal) != 0)
+        puts("Whoever knows this first passphrase can open the slot for good, even after it is "
+             "changed.\nSo if you leave, the slot must go too. One added with --recipient need "
+             "not.");
     return 0;
 }
 
@@ -208,6 +214,11 @@ static void warn_of_other_slots(const struct session *session)
     for (size_t i = 0; i < record.slot_count; i++) {
         const struct record_slot *slot = &record.slots[i];
 
+        if (strcmp(slot->maker, gone->principal) == 0)
+            log_warning(
+                "warning: %s chose the first passphrase of the key slot '%s', and can still "
+                "open the volume through it; remove that slot too, and add its user again",
+                slot->maker, slot->name);
         if (strcmp(slot->principal, gone->principal) != 0 ||
             strcmp(gone->name, RECOVERY_SLOT_NAME) == 0)
             continue;
@@ -279,7 +290,11 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
     if (session.own.kind != SLOT_IDENTITY) /* which is refused below */
         TRY(read_new_passphrase(&session, fault));
     TRY(apply(&session, change, fault));
-    if (change.kind != KEY_PASSPHRASE)
+    if (change.kind == KEY_RESET)
+        puts("Set a new passphrase, with new keys. Mounts opened with the old one have stopped.\n"
+             "Your sealed ranges now open only with the recovery key: mount with that, and run "
+             "'rtnfs rekey'.");
+    else if (change.kind == KEY_ROTATE)
         puts("Changed the passphrase and its keys. The old one opens nothing that is written from "
              "now on.\nMounts that were opened with it have stopped; run 'rtnfs unlock' on each.\n"
              "To re-encrypt what was written before, run 'rtnfs rekey' on a mount.");
@@ -296,7 +311,14 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
 static int command_recovery(int argc, char **argv, struct fault *fault)
 {
     SCOPED(session_clear) struct session session = SESSION_START(session);
-    const struct option_spec specs[] = {SESSION_OPTIONS(session), {0}};
+    struct key_change change = {.kind = KEY_RECOVERY};
+    SCOPED(revision_clear) struct revision trial = {0};
+    const struct option_spec specs[] = {
+        {"discard-sealed", .flag = &change.discard_sealed,
+         .help = "even if sealed ranges may open only with the old key"},
+        SESSION_OPTIONS(session),
+        {0},
+    };
     const struct usage usage = {
         .command = "key recovery",
         .arguments = "SHARE",
@@ -308,13 +330,14 @@ static int command_recovery(int argc, char **argv, struct fault *fault)
 
     TRY(options_parse(&usage, argc, argv, &share, fault));
     TRY(session_open(&session, share, fault));
-    TRY(revision_require_admin(session.keyring, fault));
     session.secret = secret_random(RECOVERY_KEY_BYTES);
     TRY(record_explain(session.secret ? recovery_format(session.secret, &text) : -ENOMEM, fault));
+    change.principal = principal_of(&session);
+    change.secret = session.secret;
+    /* So that no key is printed for a change that is then refused. */
+    TRY(revision_make(session.keyring, &change, &trial, fault));
     TRY(recovery_key_print(session.keyring, text, fault));
-    TRY(apply(&session,
-              (struct key_change){.kind = KEY_RECOVERY, .principal = principal_of(&session)},
-              fault));
+    TRY(apply(&session, change, fault));
     puts("This key is now in force, and the old one is not. Keep it somewhere safe.");
     return 0;
 }

@@ -14,6 +14,7 @@
 struct row {
     char name[4 * 256];
     char principal[4 * 256];
+    char maker[4 * 256];
     const char *kind;
     char since[32];
     char recipient[RECIPIENT_TEXT_BYTES];
@@ -29,6 +30,7 @@ static void describe(const struct peer *peer, struct row *out)
 
     text_escape(peer->name, out->name, sizeof out->name);
     text_escape(peer->principal, out->principal, sizeof out->principal);
+    text_escape(peer->maker, out->maker, sizeof out->maker);
     out->kind = peer->kind < COUNT_OF(kinds) && kinds[peer->kind] ? kinds[peer->kind] : "unknown";
     if (!gmtime_r(&created, &parts) || !strftime(out->since, sizeof out->since, "%FT%TZ", &parts))
         stpcpy(out->since, "unknown");
@@ -44,10 +46,11 @@ static int print_json(struct volume_facts facts, const char *id, const struct pe
 
     for (size_t i = 0; i < count; i++) {
         describe(&peers[i], &row);
-        if (json_array_append_new(slots, json_pack("{ss ss ss sb ss ss}", "name", row.name,
+        if (json_array_append_new(slots, json_pack("{ss ss ss sb ss ss ss*}", "name", row.name,
                                                    "principal", row.principal, "kind", row.kind,
                                                    "admin", peers[i].admin, "since", row.since,
-                                                   "public_key", row.recipient)))
+                                                   "public_key", row.recipient, "made_by",
+                                                   *row.maker ? row.maker : NULL)))
             return -ENOMEM;
     }
     all = json_pack("{ss sI sI sI sO}", "volume_id", id, "serial", (json_int_t)facts.serial,
@@ -80,9 +83,10 @@ static void print_table(struct volume_facts facts, const char *id, const struct 
            "SINCE");
     for (size_t i = 0; i < count; i++) {
         describe(&peers[i], &row);
-        printf("%-*s  %-*s  %-6s  %-20s  %s\n", name_width, row.name, user_width, row.principal,
+        printf("%-*s  %-*s  %-6s  %-20s  %s%s%s\n", name_width, row.name, user_width, row.principal,
                peers[i].admin ? "admin" : "member", row.since,
-               peers[i].kind == SLOT_IDENTITY ? row.recipient : row.kind);
+               peers[i].kind == SLOT_IDENTITY ? row.recipient : row.kind,
+               *row.maker ? ", first set by " : "", row.maker);
     }
 }
 

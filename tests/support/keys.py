@@ -88,10 +88,12 @@ class Fields(io.BytesIO):
 class Slot:
     def __init__(self, fields):
         self.name, self.principal = fields.text(), fields.text()
-        self.kind, self.admin, self.created = fields.take("BBQ")
-        require(self.admin <= 1, "a slot has unknown flags")
+        self.kind, flags, self.created = fields.take("BBQ")
+        require(flags <= 3, "a slot has unknown flags")
+        self.admin = flags & 1
         self.public_key, self.ephemeral_key, self.epoch_key = fields.take("32s32s40s")
         self.admin_key = fields.take("40s") if self.admin else None
+        self.maker = fields.text() if flags & 2 else None
         self.protected_key = None
 
 
