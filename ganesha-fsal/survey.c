@@ -6,21 +6,29 @@
 
 #include <utlist.h>
 
-/* In a volume's root, where repair keeps damaged originals. No entry leads to them. */
+/* In a volume's root, where repair keeps what it sets aside, in one attic for each principal. */
 #define DAMAGED_NAME "00000000000000000000000000000000"
 
 enum {
     MOVES_MAX = 10000 /* or renames could keep a survey going for ever */
 };
 
+enum zone {
+    IN_VOLUME,
+    AMONG_ATTICS,
+    IN_ATTIC,
+};
+
 struct pending {
     struct handle *object;
+    enum zone zone;
     struct pending *next;
 };
 
 struct survey {
     const struct record_summary *record;
     struct handle *root;
+    enum zone zone; /* of the directory being listed */
 
     /* Under the lock. */
     struct pending *pending;
@@ -31,11 +39,12 @@ struct survey {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct survey *surveys;
 
-static void push(struct survey *survey, struct handle *object)
+static void push(struct survey *survey, struct handle *object, enum zone zone)
 {
     struct pending *pending = gsh_malloc(sizeof *pending);
 
     pending->object = handle_hold(object);
+    pending->zone = zone;
     LL_PREPEND(survey->pending, pending);
 }
 
@@ -50,6 +59,7 @@ static struct handle *pop(struct survey *survey)
         return NULL;
     }
     struct handle *object = pending->object;
+    survey->zone = pending->zone;
     survey->pending = pending->next;
     gsh_free(pending);
     return object;
@@ -62,7 +72,7 @@ void survey_follow(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *obje
     for (struct survey *survey = surveys; survey; survey = survey->next)
         if (memcmp(survey->record->volume_id, volume_id, VOLUME_ID_BYTES) == 0 &&
             ++survey->moves <= MOVES_MAX)
-            push(survey, object);
+            push(survey, object, IN_VOLUME);
 }
 
 /* No key opens a header that is missing or damaged, so it holds no epoch back. */
@@ -85,15 +95,22 @@ static int inspect_entry(struct handle *directory, const char *name, struct hand
                          void *argument)
 {
     struct survey *survey = argument;
+    enum zone zone = IN_VOLUME;
 
-    if (entry->base.type == REGULAR_FILE)
-        return inspect_file(survey, entry);
-    if (!handle_is_directory(entry) ||
-        (handle_same(directory, survey->root) && strcmp(name, DAMAGED_NAME) == 0))
+    /* Repair marks with a 1 what is sound, and has yet to be given back. */
+    if (survey->zone == IN_ATTIC && *name != '1')
         return 0;
+    if (entry->base.type == REGULAR_FILE)
+        return survey->zone == AMONG_ATTICS ? 0 : inspect_file(survey, entry);
+    if (!handle_is_directory(entry))
+        return 0;
+    if (survey->zone == AMONG_ATTICS)
+        zone = IN_ATTIC;
+    else if (handle_same(directory, survey->root) && strcmp(name, DAMAGED_NAME) == 0)
+        zone = AMONG_ATTICS;
 
     WITH_LOCK(&lock);
-    push(survey, entry);
+    push(survey, entry, zone);
     return 0;
 }
 
@@ -115,7 +132,7 @@ static void begin(struct survey *survey)
 {
     WITH_LOCK(&lock);
 
-    push(survey, survey->root);
+    push(survey, survey->root, IN_VOLUME);
     LL_PREPEND(surveys, survey);
 }
 

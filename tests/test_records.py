@@ -142,7 +142,13 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(alice, connect):
         while not shuffling.done():
             assert alice.status(*retiring) == EPOCH_IN_USE
         shuffling.result()
-    convert(alice, file)
+    # In repair's attic, only a name that starts with 1 counts.
+    attic = root.path / ("0" * 32) / new_name()
+    attic.mkdir(parents=True)
+    held = (left.path / moving.name).rename(attic / ("1" * 32))
+    assert alice.status(*retiring) == EPOCH_IN_USE
+    shutil.copytree(held, attic / ("0" * 32))
+    convert(alice, replace(file, path=held / file.name))
     alice.run(*retiring)
     third = second.next(min_epoch=2)
     assert alice.refusal(root, *replacing(root, third, third.next(min_epoch=1))) == Status.INVAL
