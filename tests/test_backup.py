@@ -13,7 +13,7 @@ import pytest
 
 from support import wire
 from support.acl import BLOCK, Person, PolicyClient, identity, pattern
-from support.commands import refusal, rtnfs, run
+from support.commands import RTNFS, refusal, rtnfs, run
 from support.copies import bottom, decrypt
 from support.server import Server, reserve_ports
 from support.transactions import COMMIT, Writer, blocks_of, linking, new_name, removal
@@ -216,6 +216,37 @@ def test_any_shape_is_copied_exactly(make_server, scratch):
         assert export.stat().st_mode & 0o7777 == 0o1777
         run("mv", export / "deep", export.parent)
     assert not differences(snapshot(copy), snapshot(server.export))
+
+
+def test_a_failing_disk_costs_only_what_it_will_not_give(make_server, scratch):
+    server = make_server(options=())
+    top = server.export / "volume"
+    (top / "folder").mkdir(parents=True)
+    for name in ("bad", "good"):
+        (top / name).write_bytes(b"".join(map(pattern, range(3))))
+    os.setxattr(top / "bad", "user.rtnfs", b"header")
+
+    def back_up(name, paths, *failures):
+        strace = ["strace", "-o", scratch / "trace", *(f"-P{path}" for path in paths)]
+        strace += [f"--inject={calls}:error=EIO{when}" for calls, when in failures]
+        # LeakSanitizer cannot work under strace.
+        env = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
+        command = [RTNFS, "server", "backup", server.dir, scratch / name]
+        said = run(*strace, *command, env=env, code=6)
+        assert "the copy is finished" in said.stderr
+        assert (scratch / name / "server.conf").exists()
+        assert (scratch / name / "export/volume/good").read_bytes() == (top / "good").read_bytes()
+        return sorted(said.stdout.splitlines())
+
+    failures = [("copy_file_range,fgetxattr,getdents64", ""), ("pread64", ":when=2+3")]
+    assert back_up("sector", [top / "bad", top / "folder"], *failures) == [
+        "unreadable: export/volume/bad: 4096 bytes, for which the copy has zeros",
+        "unreadable: export/volume/bad: its xattrs",
+        "unreadable: export/volume/folder: some of the names in it",
+    ]
+    saved = (scratch / "sector/export/volume/bad").read_bytes()
+    assert saved == pattern(0) + bytes(BLOCK) + pattern(2)
+    assert back_up("inode", ["bad"], ("openat", "")) == ["unreadable: export/volume/bad: all of it"]
 
 
 def test_refusals(server, make_server, scratch):

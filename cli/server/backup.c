@@ -65,7 +65,14 @@ static int complete(const struct folder *folder, struct mirror *mirror, struct f
     TRY(mirror_finish(mirror, fault));
     if (fchdir(mirror->to))
         return FAIL(fault, FAULT_OTHER, "cannot enter the copy: %s", strerror(errno));
-    return settings_save(&folder->settings, fault);
+    TRY(settings_save(&folder->settings, fault));
+    if (!mirror->losses)
+        return 0;
+    (void)fflush(stdout);
+    return FAIL(fault, FAULT_INTEGRITY,
+                "the copy is finished, but lacks what is listed, which the disk of %.400s would "
+                "not give; keep this copy and older ones, and replace that disk",
+                folder->path);
 }
 
 static int copy_accounts(struct mirror *mirror, struct fault *fault)

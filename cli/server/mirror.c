@@ -11,15 +11,20 @@
 #include <uthash.h>
 #include <utlist.h>
 
+/* Stands for a failure of the original's disk that costs a whole file or directory. */
+#define UNREADABLE (-ENOMEDIUM)
+
 struct staged_file {
     char name[2 * 16 + 2]; /* in the stage: its original's device and inode */
     struct timespec ctime;
     bool is_settled; /* it was last changed before a stillness, so any later change shows */
     nlink_t names;   /* how many it has been given; after the first, it is final */
+    struct clone_loss loss;
     UT_hash_handle hh;
 };
 
 struct level {
+    const char *name;
     struct dir_names names;
     struct level *next;
 };
@@ -75,6 +80,50 @@ static bool is_before(struct timespec time, struct timespec limit)
            (time.tv_sec == limit.tv_sec && time.tv_nsec && time.tv_nsec < limit.tv_nsec);
 }
 
+static int from_original(int result)
+{
+    return is_disk_failure(result) ? UNREADABLE : result;
+}
+
+static void print_name(const char *name, const char *after)
+{
+    char escaped[4 * NAME_MAX + 1];
+
+    text_escape(name, escaped, sizeof escaped);
+    printf("%s%s", escaped, after);
+}
+
+/* Of the name in hand. */
+static void list_loss(const struct pass *pass, const char *what)
+{
+    size_t depth;
+    const struct level *level;
+
+    pass->mirror->losses++;
+    printf("unreadable: ");
+    LL_COUNT(pass->levels, level, depth);
+    while (depth--) {
+        level = pass->levels;
+        for (size_t up = 0; up < depth; up++)
+            level = level->next;
+        print_name(level->name, "/");
+    }
+    print_name(pass->name, ": ");
+    printf("%s\n", what);
+}
+
+static void list_clone_loss(const struct pass *pass, struct clone_loss loss)
+{
+    char what[64];
+
+    (void)snprintf(what, sizeof what, "%" PRIu64 " bytes, for which the copy has zeros",
+                   loss.bytes);
+    if (loss.bytes)
+        list_loss(pass, what);
+    if (loss.xattrs)
+        list_loss(pass, "its xattrs");
+}
+
 static int find_or_add(struct mirror *mirror, const struct stat *status, struct staged_file **out)
 {
     char name[sizeof(*out)->name];
@@ -106,7 +155,7 @@ static int stage_file(struct mirror *mirror, int directory, const char *name,
     file->is_settled = false;
     AUTO_CLOSE int from = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (from < 0 || fstat(from, &opened))
-        return -errno;
+        return from_original(-errno);
     if (opened.st_ino != status->st_ino || !S_ISREG(opened.st_mode))
         return -ESTALE;
     unlinkat(mirror->stage, file->name, 0);
@@ -114,8 +163,9 @@ static int stage_file(struct mirror *mirror, int directory, const char *name,
         openat(mirror->stage, file->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (to < 0)
         return -errno;
-    TRY(clone_contents(from, to, &opened, &mirror->copied_bytes));
-    TRY(clone_attributes(from, to, &opened));
+    file->loss = (struct clone_loss){0};
+    TRY(clone_contents(from, to, &opened, &mirror->copied_bytes, &file->loss));
+    TRY(clone_attributes(from, to, &opened, &file->loss));
     mirror->copied_files++;
     file->ctime = opened.st_ctim;
     file->is_settled = is_before(opened.st_ctim, mirror->still_at);
@@ -123,9 +173,10 @@ static int stage_file(struct mirror *mirror, int directory, const char *name,
 }
 
 /* `to` is -1 for staging alone. */
-static int take_file(struct mirror *mirror, int from, int to, const char *name,
-                     const struct stat *status)
+static int take_file(const struct pass *pass, int from, int to, const struct stat *status)
 {
+    struct mirror *mirror = pass->mirror;
+    const char *name = pass->name;
     struct staged_file *file;
 
     if (to < 0 && !is_before(status->st_ctim, mirror->still_at))
@@ -134,6 +185,7 @@ static int take_file(struct mirror *mirror, int from, int to, const char *name,
     TRY(stage_file(mirror, from, name, status, file));
     if (to < 0)
         return 0;
+    list_clone_loss(pass, file->loss);
     if (++file->names < status->st_nlink)
         return linkat(mirror->stage, file->name, to, name, 0) ? -errno : 0;
     file->names = 0;
@@ -165,9 +217,13 @@ static int enter(struct pass *pass, int from)
     if (!fresh)
         return -ENOMEM;
     TRY(descent_enter(&pass->from, from));
+    const int result = from_original(dir_names_read(from, &fresh->names));
+    if (result == UNREADABLE && pass->is_final)
+        list_loss(pass, "some of the names in it");
     struct level *level = TAKE(fresh);
+    level->name = pass->name;
     LL_PREPEND(pass->levels, level);
-    TRY(dir_names_read(from, &level->names));
+    TRY(result == UNREADABLE ? 0 : result);
     if (!pass->is_final)
         return 0;
     const int parent = pass->to.depth ? descent_fd(&pass->to) : pass->mirror->to;
@@ -179,14 +235,16 @@ static int enter(struct pass *pass, int from)
 
 static int leave(struct pass *pass)
 {
+    struct clone_loss loss = {0};
     struct stat status;
 
-    pass->name = "a directory";
+    pass->name = pass->levels->name;
     drop_level(pass);
     if (pass->is_final) {
         if (fstat(descent_fd(&pass->from), &status))
             return -errno;
-        TRY(clone_attributes(descent_fd(&pass->from), descent_fd(&pass->to), &status));
+        TRY(clone_attributes(descent_fd(&pass->from), descent_fd(&pass->to), &status, &loss));
+        list_clone_loss(pass, loss);
         TRY(descent_leave(&pass->to));
     }
     return descent_leave(&pass->from);
@@ -204,19 +262,23 @@ static int step(struct pass *pass)
     if (pass->source.skip && pass->source.skip(pass->name))
         return 0;
     if (fstatat(from, pass->name, &status, AT_SYMLINK_NOFOLLOW))
-        return errno == ENOENT ? 0 : -errno;
+        return errno == ENOENT ? 0 : from_original(-errno);
     if (S_ISREG(status.st_mode))
-        return take_file(pass->mirror, from, pass->is_final ? descent_fd(&pass->to) : -1,
-                         pass->name, &status);
+        return take_file(pass, from, pass->is_final ? descent_fd(&pass->to) : -1, &status);
     if (!S_ISDIR(status.st_mode))
         return 0;
     AUTO_CLOSE int child = directory_open_at(from, pass->name);
-    TRY(child);
+    TRY(from_original(child));
     return enter(pass, child);
 }
 
 static int fail_to_copy(const char *name, const char *folder, int result, struct fault *fault)
 {
+    if (result == UNREADABLE || is_disk_failure(result))
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot copy %s of the server's %s: a disk is failing; see `dmesg` for which, "
+                    "and delete the unfinished copy",
+                    name, folder);
     return FAIL(fault, FAULT_OTHER,
                 "cannot copy %s of the server's %s: %s; delete the unfinished copy, and make one "
                 "on ext4 or XFS with room for it",
@@ -234,7 +296,10 @@ static int run_pass(struct mirror *mirror, struct mirror_source source, bool is_
     int result = top < 0 ? -errno : enter(&pass, top);
     while (result == 0 && pass.levels) {
         result = step(&pass);
-        if (!is_final && (result == -ENOENT || result == -ESTALE || result == -ENOTDIR))
+        if (is_final && result == UNREADABLE)
+            list_loss(&pass, "all of it");
+        if (result == UNREADABLE ||
+            (!is_final && (result == -ENOENT || result == -ESTALE || result == -ENOTDIR)))
             result = 0;
     }
     return result < 0 ? fail_to_copy(pass.name, source.name, result, fault) : 0;
@@ -252,9 +317,9 @@ int mirror_copy(struct mirror *mirror, struct mirror_source source, struct fault
 
 int mirror_copy_file(struct mirror *mirror, const char *path, struct fault *fault)
 {
+    const struct pass pass = {mirror, .is_final = true, .name = path};
     struct stat status;
-    int result =
-        lstat(path, &status) ? -errno : take_file(mirror, AT_FDCWD, mirror->to, path, &status);
+    int result = lstat(path, &status) ? -errno : take_file(&pass, AT_FDCWD, mirror->to, &status);
 
     return result < 0 ? fail_to_copy(path, "folder", result, fault) : 0;
 }

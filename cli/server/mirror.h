@@ -20,6 +20,7 @@ struct mirror {
     struct timespec still_at;
     uint64_t copied_files; /* these two only rise */
     uint64_t copied_bytes;
+    uint64_t losses; /* lines on standard output, for what a failing disk would not give */
 };
 
 #define MIRROR_CLOSED                                                                              \
