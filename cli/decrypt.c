@@ -76,6 +76,10 @@ static int judge(const struct offline_settings *settings, const struct offline_t
 {
     const uint64_t *found = totals->findings;
 
+    if (totals->record_seems_old)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the copy's " VOLUME_RECORD_NAME " seems older than its files, and the rest is "
+                    "saved; replace it with the newest one that you have, and decrypt again");
     if (found[OFFLINE_DAMAGED] || found[OFFLINE_OUTDATED])
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy is damaged as listed, and the rest is saved; %s",

@@ -198,6 +198,40 @@ def test_an_object_that_no_intact_directory_lists_is_taken_only_on_request(scene
     assert scene.decrypt("--strays", code=0)[2] == {f"lost+found.{stray}": b"small"}
 
 
+def test_what_a_killed_repair_was_holding_is_rescued(scene):
+    attics = [scene.root.path / ("0" * 32) / (digit * 32) for digit in "ab"]
+    held = "1" * 32
+    for attic, name in zip(attics, ("small", "folder"), strict=True):
+        attic.mkdir(parents=True)
+        run("cp", "-a", (scene.root / name).path, attic / held)
+        (attic / ("0" * 32)).touch()
+    findings, missing, others = scene.decrypt(code=0)
+    assert findings == [
+        f"rescued: /lost+found.{held}: an unfinished repair was holding it",
+        f"rescued: /lost+found.{held}1: an unfinished repair was holding it",
+        "ignored: /: the copy also has 2 damaged originals that a repair has kept",
+    ]
+    assert (missing, sorted(others.values())) == (set(), [b"leaf", b"long", b"small"])
+
+
+def test_a_bad_log_in_its_usual_place_is_not_passed_over(sample, make_account):
+    account = make_account()
+    stored, log = account.home / "export/volume", account.home / "journal/log"
+    stored.parent.mkdir()
+    log.parent.mkdir(0o700)
+    run("cp", "-a", sample.stored, stored)
+    run("chown", "-R", account.uid, stored.parent)
+    for why, head in [("damaged", b"RTNFSLOG\0\0"), ("later version", b"RTNFSLOG\xff\xff")]:
+        log.write_bytes(head)
+        (finding,) = decrypt(stored, account.home / why, sample.recovery_file, code=6)
+        assert finding.startswith("damaged: /: the last writes may be missing")
+        assert why in finding
+        assert (account.home / why / "small").read_bytes() == b"small"
+    key = account.own_copy(sample.recovery_file)
+    said = account.run(account.rtnfs, "decrypt", "export/volume", "out", "--passfile", key)
+    assert "warning: cannot open the server's journal/log: Permission denied" in said.stderr
+
+
 def test_the_log_of_a_crashed_server_completes_its_files(
     private_server, make_volume, mount, scratch
 ):

@@ -9,6 +9,7 @@ from support.slots import Slots
 from support.stored import entry_key
 
 BLOCKS = 20
+RECORD = "rtnfs.volume"
 CONTENTS = b"".join(map(pattern, range(BLOCKS)))
 
 
@@ -75,3 +76,30 @@ def test_a_file_under_a_retired_epoch_is_not_passed_off_as_good(volume, mounted,
     assert finding.startswith("damaged: /file: it is sealed under a retired key epoch")
     assert os.listdir(scratch / "out") == ["file.damaged"]
     assert (scratch / "out/file.damaged").read_bytes() == CONTENTS
+
+
+def test_a_retired_ancestor_and_an_old_record_are_named(volume, mounted, scratch):
+    slots, key, old = Slots(volume, scratch), volume.recovery_file, scratch / "old"
+    (mounted / "folder").mkdir()
+    (mounted / "folder/file").write_bytes(b"contents")
+    folder = slots.stored("folder").path.name
+    run("cp", "-a", volume.stored, old)
+    slots.rotate()
+    rtnfs("rekey", mounted)
+    mounted.unmount()
+    run("cp", "-a", volume.stored, new := scratch / "new")
+    for one, other in [(old, scratch), (new, old), (scratch, new)]:
+        (one / RECORD).rename(other / RECORD)
+
+    said = rtnfs("decrypt", new, scratch / "first", "--passfile", key, code=6)
+    assert "damaged: /: its header names a later key epoch" in said.stdout
+    assert "replace it with the newest" in said.stderr
+
+    # The file is sound, but nothing sound gives it this name.
+    (file,) = (path for path in (old / folder).iterdir() if path.name != "rtnfs.dir")
+    (sound,) = (path for path in new.glob("*/*") if path.name != "rtnfs.dir")
+    sound.replace(file)
+    findings = decrypt(old, scratch / "second", key, "--path", "folder/file", code=6)
+    assert [line.split(": ")[1] for line in findings] == ["/", "/folder"]
+    assert all("retired key epoch" in line for line in findings)
+    refusal("decrypt", old, scratch / "third", "--passfile", key, "--path", "gone", code=6)

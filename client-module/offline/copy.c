@@ -66,6 +66,16 @@ static void catch_up(const struct copy *copy, struct stored *stored)
     }
 }
 
+static bool is_from_later_epoch(const struct copy *copy, struct span stored)
+{
+    const struct volume_facts facts = keyring_facts(copy->keyring);
+    struct header header;
+    struct span sealed;
+
+    return header_decode(stored, &header, &sealed) == 0 && header.epoch > facts.epoch &&
+           memcmp(header.volume_id, facts.volume_id, VOLUME_ID_BYTES) == 0;
+}
+
 int stored_open(const struct copy *copy, int parent, const char *name, struct stored *out)
 {
     uint8_t header[HEADER_BYTES_MAX];
@@ -73,7 +83,9 @@ int stored_open(const struct copy *copy, int parent, const char *name, struct st
     TRY(open_body(parent, name, out));
     int size = read_header(out->body, header);
     TRY(size);
-    TRY(version_open(copy->keyring, span_of(header, size), &out->version));
+    int result = version_open(copy->keyring, span_of(header, size), &out->version);
+    if (result < 0)
+        return is_from_later_epoch(copy, span_of(header, size)) ? -EKEYEXPIRED : result;
     if (copy->use_log)
         catch_up(copy, out);
     return S_ISDIR(out->version->meta.stat.st_mode) == (out->directory >= 0) ? 0 : -EMEDIUMTYPE;

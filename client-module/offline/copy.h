@@ -28,7 +28,10 @@ struct stored {
 /* Opens nothing but a regular file: -EMEDIUMTYPE. Returns the descriptor. */
 MUST_CHECK int copy_open_file(int directory, const char *name);
 
-/* Authenticates the header. Needs stored_close even after a failure. */
+/*
+ * Authenticates the header: -EKEYEXPIRED if it claims a later epoch than the record's. Needs
+ * stored_close even after a failure.
+ */
 MUST_CHECK int stored_open(const struct copy *copy, int parent, const char *name,
                            struct stored *out);
 void stored_close(struct stored *stored);

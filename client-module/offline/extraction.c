@@ -2,6 +2,7 @@
 
 #include "client-module/offline/attributes.h"
 #include "client-module/offline/leaf.h"
+#include "client-module/volume/strays.h"
 #include "common/text.h"
 
 #include <fcntl.h>
@@ -9,8 +10,6 @@
 #include <utlist.h>
 
 #define RESCUED_PREFIX "lost+found."
-/* Where `rtnfs verify --repair` keeps damaged originals, in the root. */
-#define QUARANTINE_NAME "00000000000000000000000000000000"
 
 void found_close(struct found *found)
 {
@@ -32,6 +31,7 @@ void extraction_close(struct extraction *work)
 {
     while (work->levels)
         drop_level(work);
+    attics_close(&work->attics);
     descent_close(&work->from);
     descent_close(&work->to);
     close_scoped(&work->workshop);
@@ -49,16 +49,17 @@ static void disown(struct found *found)
 
 static void note_log(struct extraction *work, const uint8_t *id)
 {
-    work->report.totals->log_would_help |= logged_find(&work->copy.log, id) != NULL;
+    work->report.totals->log_would_help |=
+        !work->log_is_bad && logged_find(&work->copy.log, id) != NULL;
 }
 
-/* Reports all that is amiss with an authentic header. */
-static int examine(struct extraction *work, struct found *found)
+bool extraction_check_age(struct extraction *work, struct found *found)
 {
     const struct version *version = found->stored.version;
     const struct logged_object *logged = logged_find(&work->copy.log, version->object_id);
+    const bool outdated = logged && logged->generation > version->generation;
 
-    if (logged && logged->generation > version->generation) {
+    if (outdated) {
         report_finding(&work->report, OFFLINE_OUTDATED, "the server's log has a later state");
         note_log(work, version->object_id);
     }
@@ -68,6 +69,13 @@ static int examine(struct extraction *work, struct found *found)
             "it is sealed under a retired key epoch, so a former member may have made it");
         found->damaged = true;
     }
+    return !outdated && version->epoch >= work->min_epoch;
+}
+
+/* Reports all that is amiss with an authentic header. */
+static int examine(struct extraction *work, struct found *found)
+{
+    extraction_check_age(work, found);
     int result = stored_load_extensions(&work->copy, &found->stored);
     if (result == 0)
         return 0;
@@ -167,24 +175,18 @@ int extraction_take(struct extraction *work, struct entry *entry)
     return 0;
 }
 
-/* Something in the copy that no entry accounts for. */
-static int extract_stray(struct extraction *work, const char *stored_name)
+static int rescue(struct extraction *work, int parent, const char *stored_name, const char *why)
 {
     SCOPED(found_close) struct found found = {STORED_CLOSED, false};
-    const bool wanted = work->levels->damaged || work->report.settings->strays;
     char stem[sizeof RESCUED_PREFIX + NAME_MAX];
     char name[256];
 
-    if (!wanted || !is_stored_name(stored_name)) {
-        report_finding(&work->report, OFFLINE_IGNORED, "the copy also has %s there", stored_name);
-        return 0;
-    }
     TRY(text_format(stem, sizeof stem, RESCUED_PREFIX "%s", stored_name));
     entries_spare_name(&work->levels->entries, descent_fd(&work->to), stem, "", name);
     TRY(report_enter(&work->report, name));
-    int result = stored_open(&work->copy, descent_fd(&work->from), stored_name, &found.stored);
+    int result = stored_open(&work->copy, parent, stored_name, &found.stored);
     if (result == 0) {
-        report_finding(&work->report, OFFLINE_RESCUED, "its name is unknown");
+        report_finding(&work->report, OFFLINE_RESCUED, "%s", why);
     } else {
         /* If an entry led here, that has been reported. */
         if (is_own_failure(result) || !entries_by_stored(&work->levels->entries, stored_name))
@@ -194,14 +196,27 @@ static int extract_stray(struct extraction *work, const char *stored_name)
     return extract_found(work, &found, name);
 }
 
+/* Something in the copy that no entry accounts for. */
+static int extract_stray(struct extraction *work, const char *stored_name)
+{
+    const bool wanted = work->levels->damaged || work->report.settings->strays;
+    const int parent = descent_fd(&work->from);
+
+    if (!work->levels->next && strcmp(stored_name, ATTIC_NAME) == 0)
+        return attics_open(&work->attics, &work->report, parent);
+    if (wanted && is_stored_name(stored_name))
+        return rescue(work, parent, stored_name, "its name is unknown");
+    report_finding(&work->report, OFFLINE_IGNORED, "the copy also has %s there", stored_name);
+    return 0;
+}
+
 static const char *next_stray(struct level *level)
 {
     for (const char *name; (name = dir_names_next(&level->names));) {
         const struct entry *entry = entries_by_stored(&level->entries, name);
 
         if (entry ? entry->usurped
-                  : strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) != 0 &&
-                        strcmp(name, QUARANTINE_NAME) != 0)
+                  : strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) != 0)
             return name;
     }
     return NULL;
@@ -249,7 +264,12 @@ static int step(struct extraction *work)
             TRY(report_bad_source(&work->report, result, "its stored directory"));
     }
     const char *stray = next_stray(level);
-    return stray ? extract_stray(work, stray) : end_directory(work);
+    if (stray)
+        return extract_stray(work, stray);
+    if (!level->next)
+        TRY(attics_next_held(&work->attics, &work->report, &stray));
+    return stray ? rescue(work, work->attics.attic, stray, "an unfinished repair was holding it")
+                 : end_directory(work);
 }
 
 int extraction_walk(struct extraction *work, struct found *top)

@@ -1,6 +1,7 @@
 /* Walks the copy and the destination together, with a stack of its own, to any depth. */
 #pragma once
 
+#include "client-module/offline/attics.h"
 #include "client-module/offline/entries.h"
 #include "client-module/offline/report.h"
 #include "common/descent.h"
@@ -23,6 +24,8 @@ struct extraction {
     uint32_t min_epoch;
     struct descent from, to;
     struct level *levels;
+    struct attics attics;
+    bool log_is_bad;
     int workshop;
     char workshop_name[sizeof WORKSHOP_PREFIX + 16];
 };
@@ -39,6 +42,8 @@ void extraction_close(struct extraction *work);
 /* Reports a failure to open or authenticate it, after which there is no version. */
 MUST_CHECK int extraction_open(struct extraction *work, int parent, struct entry *entry,
                                struct found *out);
+/* Reports an authentic header that is outdated or under a retired epoch, and then gives false. */
+bool extraction_check_age(struct extraction *work, struct found *found);
 /* Goes into a directory of the copy and reads its entries. Takes over what was found. */
 MUST_CHECK int extraction_enter(struct extraction *work, struct found *found);
 

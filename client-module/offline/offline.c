@@ -2,10 +2,18 @@
 
 #include "client-module/offline/extraction.h"
 #include "common/files.h"
+#include "common/log.h"
 #include "common/text.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
+
+static const char *log_trouble(int result)
+{
+    return result == -EBADMSG || result == -EMEDIUMTYPE ? "it is damaged, or no log"
+           : result == -EPROTONOSUPPORT                 ? "it is from a later version of rtnfs"
+                                                        : strerror(-result);
+}
 
 static int read_log(struct extraction *work, int root, struct fault *fault)
 {
@@ -16,12 +24,27 @@ static int read_log(struct extraction *work, int root, struct fault *fault)
     int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
 
     work->copy.use_log = path != NULL;
-    if (result == 0 || !path)
+    if (result == 0)
         return 0;
-    return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
-                result == -EBADMSG || result == -EMEDIUMTYPE ? "it is damaged, or no log"
-                : result == -EPROTONOSUPPORT                 ? "it is from a later version of rtnfs"
-                                                             : strerror(-result));
+    if (path)
+        return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
+                    log_trouble(result));
+    if (is_own_failure(result))
+        return result;
+    work->log_is_bad = true;
+    /* Only root may open a server's log, and a cleanly stopped server's has nothing to add. */
+    if (fd == -ENOENT || fd == -ENOTDIR)
+        return 0;
+    if (fd < 0)
+        log_warning("warning: cannot open the server's journal/log: %s; if the server had crashed, "
+                    "its last writes may be missing, so name a readable copy with --log",
+                    log_trouble(result));
+    else
+        report_finding(&work->report, OFFLINE_DAMAGED,
+                       "the last writes may be missing, since the server's journal/log cannot be "
+                       "used: %s",
+                       log_trouble(result));
+    return 0;
 }
 
 static int open_root(struct extraction *work, struct found *out, struct fault *fault)
@@ -51,7 +74,10 @@ static int find_subtree(struct extraction *work, struct found *found, struct ent
             continue;
         struct entry *entry = NULL;
         if (!*leaf) {
+            const bool sound = !found->stored.version || extraction_check_age(work, found);
+
             TRY(extraction_enter(work, found));
+            work->levels->damaged |= !sound;
             entry = entries_by_name(&work->levels->entries, name);
         }
         if (!entry && !*leaf && work->levels->damaged)
@@ -122,6 +148,7 @@ int offline_extract(const struct offline_settings *settings, const struct keyrin
         .copy.keyring = keyring,
         .report = {.settings = settings, .totals = totals},
         .min_epoch = min_epoch,
+        .attics = ATTICS_CLOSED,
         .workshop = -1,
     };
 

@@ -21,6 +21,7 @@ struct offline_totals {
     uint64_t bytes; /* apart from holes */
     uint64_t findings[OFFLINE_FINDINGS];
     bool log_would_help;
+    bool record_seems_old;
 };
 
 struct offline_settings {

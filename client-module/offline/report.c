@@ -58,6 +58,7 @@ int report_bad_source(struct report *report, int result, const char *part)
 {
     if (is_own_failure(result))
         return result;
+    report->totals->record_seems_old |= result == -EKEYEXPIRED;
     if (result == -EACCES)
         report_finding(report, OFFLINE_UNREADABLE, "you may not read it in the copy");
     else if (result == -ENOENT)
@@ -68,6 +69,10 @@ int report_bad_source(struct report *report, int result, const char *part)
         report_finding(report, OFFLINE_DAMAGED, "%s is missing", part);
     else if (result == -EPROTONOSUPPORT)
         report_finding(report, OFFLINE_DAMAGED, "%s has a newer format than this rtnfs can read",
+                       part);
+    else if (result == -EKEYEXPIRED)
+        report_finding(report, OFFLINE_DAMAGED,
+                       "%s names a later key epoch than the copy's " VOLUME_RECORD_NAME " has",
                        part);
     else if (result == -EBADMSG)
         report_finding(report, OFFLINE_DAMAGED, "%s fails verification", part);
