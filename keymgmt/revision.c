@@ -73,6 +73,7 @@ static int add(struct work *work)
                                .admin = change->admin,
                                .created = time(NULL)};
     AUTO_SECRET struct secret *private_key = NULL;
+    const struct past_epoch *former;
     const struct record_slot *twin;
     int result;
 
@@ -95,6 +96,12 @@ static int add(struct work *work)
                     "that public key already has the key slot '%s'; give each slot an identity of "
                     "its own",
                     twin->name);
+    /* What it wrapped for others is authenticated by whose key it is. */
+    former = record_former_slot(record, change->public_key);
+    if (former && strcmp(former->principal, slot.principal) != 0)
+        return FAIL(work->fault, FAULT_OTHER,
+                    "that public key once belonged to %s; give this user a new identity",
+                    former->principal);
     memcpy(slot.public_key, change->public_key, PUBLIC_KEY_BYTES);
     witness(work, &slot, true);
     result = draft_add(&work->draft, &slot);

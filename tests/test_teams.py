@@ -171,6 +171,8 @@ def test_removing_an_admin_replaces_the_admin_key(team):
     team.key(bob, "remove", "carol")
     assert team.keys_of(bob).record.admin == first
     assert "was removed" in team.refusal(carol, "list", code=3)
+    assert "belonged to carol" in team.refusal(bob, "add", "dave", "--recipient", carol.public_key)
+    team.key(bob, "add", "carol", "--recipient", carol.public_key)
 
     assert "rtnfs key recovery" in team.key(bob, "remove", "alice").stderr
     assert team.keys_of(bob).record.admin != first
