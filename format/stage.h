@@ -14,6 +14,7 @@
 #define KEY_RECORD "rtnfs.record"
 #define KEY_COMMIT "rtnfs.commit"
 #define KEY_REPLACE "rtnfs.replace"
+#define KEY_SCRUB "rtnfs.scrub"
 #define KEY_RENEW "rtnfs.renew"
 
 enum {

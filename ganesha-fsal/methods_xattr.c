@@ -116,6 +116,10 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return value.size ? -EINVAL : transaction_commit(&none);
     if (strcmp(key, KEY_RENEW) == 0)
         return renew_directory(object, value);
+    if (strcmp(key, KEY_SCRUB) == 0) {
+        TRY(value.size ? -EINVAL : request_may_write());
+        return journal_scrub(journal_current());
+    }
     TRY(check_change(object, key));
     TRY(below_xattr_set(object, key, value, option));
     handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);

@@ -60,7 +60,11 @@ def sealed(person):
 def test_only_its_owner_and_readers_decrypt_a_range_through_every_change(team, scratch):
     alice, bob, carol = team.file(mode=0o666)
     assert team.missed("carol") == []
+    alice.write(10)
+    unsealed = team.stored().stored(place(0, 10))
+    assert team.slots.is_logged(unsealed)
     alice.acl("set", "--sealed", "bob:write", blocks="10-20")
+    assert not team.slots.is_logged(unsealed)
     assert [team.missed(user) for user in USERS] == [[], [], span(10, 20)]
     assert [who.rights(9, 10, 20, 21) for who in (bob, carol)] == ["wwww", "w--w"]
     assert team.missed("carol") == span(10, 20)
@@ -243,6 +247,11 @@ def test_a_key_holder_with_the_server_cannot_make_themselves_a_reader(team):
     assert team.missed("carol") == []
     alice.acl("set", "alice:read", blocks="1-2")
     ((_, real),) = team.stored().extensions()
+
+    alice.write(1, b"b")  # so that its plaintext has been through her mount
+    forge_keys(team)
+    with pytest.raises(OSError, match="Input/output"):
+        alice.write(1, b"x")
 
     forge_keys(team, b"carol@".join(real.rsplit(b"alice@", 1)))
     (shown,) = alice.show()["sealed"]

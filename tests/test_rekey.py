@@ -87,6 +87,11 @@ def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(
     rtnfs("acl", "set", alice / "sealed", "--sealed", "bob:read")
     os.truncate(alice / "large", 150 * BLOCK)  # so its count of live blocks is too high
     write_at(alice / "large", 280 * BLOCK, b"OLD DATA")
+    old_spill = slots.stored("spilled").stored(place(0, 3))
+    os.truncate(alice / "spilled", 10 * BLOCK)
+    assert old_spill not in slots.stored("spilled").body.read_bytes()
+    write_at(alice / "small", 0, b"OLD DATA")
+    old_block = slots.stored("small").stored(0)
     bob = slots.bag("bob")
     slots.key("remove", "bob")
 
@@ -108,6 +113,7 @@ def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(
     before = state_of(alice.path)
     blocks = {name: [*dict(slots.stored(name).leaves())] for name in ("large", "sparse")}
     report = rekey(alice)
+    assert not slots.is_logged(old_block)
     assert (report["left"], report["seen"], epochs(volume)) == ([], 12, (2, 2))
     loot = bob.loot(volume.stored)
     assert (loot.headers, loot.spills, any(loot.blocks.values())) == ({}, {}, False)

@@ -1,8 +1,10 @@
 #include "cli/tasks/task.h"
 
+#include "client-module/volume/fetch.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "format/layout.h"
+#include "format/stage.h"
 #include "policy/json.h"
 
 #include <poll.h>
@@ -95,6 +97,18 @@ static bool proceed(const struct crew *crew)
         (void)send_now(task, note);
     }
     return is_wanted(task);
+}
+
+int task_scrub_log(const struct task *task)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(task->store->client, 0);
+    struct nfs_fh fh = object_handle(object_of(task->store->root));
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &fh);
+    nfs_setxattr(call, KEY_SCRUB, span_of(NULL, 0));
+    return fetch_result(nfs_call_run(call));
 }
 
 int task_require_writable(const struct task *task, struct fault *fault)

@@ -73,6 +73,7 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
     }
     if (result != -EPERM && result != -EBUSY)
         TRY(result);
+    TRY(task_scrub_log(task));
     return json_object_update_new(
                reply, json_pack("{sIsIsb}", "epoch", (json_int_t)before.epoch, "min_epoch",
                                 (json_int_t)keyring_facts(task->keyring).min_epoch, "needs_admin",

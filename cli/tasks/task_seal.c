@@ -94,7 +94,10 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
     TRY(task_require_writable(task, fault));
     if (json_object_set_new(reply, "concerned", json_true()))
         return -ENOMEM;
-    return applying ? reseal_apply(&task->crew, object, change) : 0;
+    if (!applying)
+        return 0;
+    TRY(reseal_apply(&task->crew, object, change));
+    return task_scrub_log(task);
 }
 
 static const char *standing_of(const struct object *object, const struct sealed_key *key)

@@ -300,6 +300,28 @@ static int compare_pieces(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+static bool is_written(const struct edit *edit, uint64_t at)
+{
+    for (size_t i = 0; i < edit->piece_count; i++)
+        if (at - edit->pieces[i].place.at < edit->pieces[i].data.size / BLOCK_BYTES)
+            return true;
+    return false;
+}
+
+/* A spill that a growing file leaves in the places of holes would outlast every change of keys. */
+static int wipe_spill(struct edit *edit, const struct version *old)
+{
+    static const uint8_t zeros[BLOCK_BYTES];
+    const uint64_t first = layout_end(old->blocks).at;
+    const uint64_t end =
+        MIN(first + layout_blocks_for(old->spill_bytes), layout_end(edit->header.blocks).at);
+
+    for (uint64_t at = first; at < end; at++)
+        if (!is_written(edit, at))
+            TRY(edit_add_piece(edit, (struct place){at}, span_of(zeros, sizeof zeros), NULL));
+    return 0;
+}
+
 /* Brings along what was sealed or wrapped for the version being edited. */
 static int carry_over(struct edit *edit, const struct version *old)
 {
@@ -308,6 +330,8 @@ static int carry_over(struct edit *edit, const struct version *old)
     /* The spill follows the last block, and needs no epoch that the header does not show. */
     if (old->blocks != header->blocks || old->oldest_epoch < header_oldest_epoch(header))
         TRY(unspill(edit));
+    if (old->spill_bytes)
+        TRY(wipe_spill(edit, old));
     if (!S_ISDIR(old->meta.stat.st_mode) || old->epoch == header->epoch)
         return 0;
     return keyring_rewrap(edit->volume->keyring, old->epoch, old->meta.name_key, header->epoch,

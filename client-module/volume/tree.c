@@ -33,8 +33,9 @@ static int draft_of(struct edit *edit, unsigned level, uint64_t index, const uin
                             1};
 
         TRY(fetch_missing(edit->view, &want, 1));
-        TRY(view_page(edit->view, entry, &old));
     }
+    if (!entry_is_hole(entry))
+        TRY(view_item(edit->view, level, index, entry, &old));
     page = page_new(BLOCK_BYTES);
     draft = page ? reallocarray(edit->drafts, edit->draft_count + 1, sizeof *draft) : NULL;
     if (!draft)
@@ -257,7 +258,10 @@ static int seal_block(struct edit *edit, struct block_cipher *cipher, struct dra
     data = span_of(stored->data, BLOCK_BYTES);
     TRY(block_seal(cipher, draft->index, 1, draft->page->data, stored->data, &entry));
     TRY(edit_add_piece(edit, layout_place(0, draft->index), data, TAKE(stored)));
-    edit_publish(edit, entry, TAKE(draft->page));
+    if (entry_key_of(entry).range) /* as in view_keep */
+        page_release(TAKE(draft->page));
+    else
+        edit_publish(edit, entry, TAKE(draft->page));
     return set_leaf(edit, draft->index, entry);
 }
 

@@ -20,13 +20,29 @@ void view_close(struct view *view)
     *view = (struct view){0};
 }
 
+/* A sealed block is filed under its index, in place of the object's id. */
+static void name_sealed(uint64_t index, uint8_t out[OBJECT_ID_BYTES])
+{
+    memset(out, 0, OBJECT_ID_BYTES);
+    memcpy(out, &index, sizeof index);
+}
+
+static bool is_sealed(const struct view *view, const struct page *page)
+{
+    return memcmp(page->key.object_id, view->object->id, OBJECT_ID_BYTES) != 0;
+}
+
 void view_set_version(struct view *view, struct version *version)
 {
     AUTO(version_release) struct version *old = view->version;
 
     view->version = version_hold(version);
-    if (old && !version_equal(old, version))
-        block_choice_clear(&view->choice);
+    if (!old || version_equal(old, version))
+        return;
+    block_choice_clear(&view->choice);
+    for (size_t i = 0; old->has_sealed_ranges && i < view->page_count; i++)
+        if (is_sealed(view, view->pages[i]))
+            memset(view->pages[i]->key.entry, 0, ENTRY_BYTES);
 }
 
 bool view_catch_up(struct view *view, int64_t since_ns)
@@ -83,10 +99,29 @@ int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *
     return 0;
 }
 
+int view_item(struct view *view, unsigned level, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+              struct span *out)
+{
+    uint8_t name[OBJECT_ID_BYTES];
+
+    TRY(view_page(view, entry, out));
+    const struct page *page = (const void *)(out->data - offsetof(struct page, data));
+
+    if (!is_sealed(view, page))
+        return 0;
+    name_sealed(index, name);
+    if (level || memcmp(page->key.object_id, name, sizeof name) != 0)
+        return object_refuse(view->object, NULL, -EBADMSG, "tree");
+    return 0;
+}
+
 int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *page)
 {
     page->key = view_key(view, entry);
-    cache_add(&view->object->volume->cache, page);
+    if (memcmp(entry, view->sealed_entry, ENTRY_BYTES) == 0)
+        name_sealed(view->sealed_index, page->key.object_id);
+    else
+        cache_add(&view->object->volume->cache, page);
     return pin(view, page);
 }
 
@@ -161,5 +196,9 @@ int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BY
                                 &view->choice);
     if (result == 0)
         result = block_open(view->choice.cipher, index, entry, stored, plain);
+    if (result == 0 && entry_key_of(entry).range) {
+        memcpy(view->sealed_entry, entry, ENTRY_BYTES);
+        view->sealed_index = index;
+    }
     return object_refuse(view->object, NULL, result, "data");
 }

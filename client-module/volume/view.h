@@ -15,7 +15,9 @@ struct view {
     struct page **pages;
     size_t page_count;
     size_t page_capacity;
-    struct block_choice choice; /* the last one used with this version */
+    struct block_choice choice;        /* the last one used with this version */
+    uint8_t sealed_entry[ENTRY_BYTES]; /* of the sealed block that was decrypted last */
+    uint64_t sealed_index;
 };
 
 /* Starts from the object's cached version, however old. */
@@ -28,7 +30,13 @@ bool view_catch_up(struct view *view, int64_t since_ns);
 struct page_key view_key(const struct view *view, const uint8_t entry[ENTRY_BYTES]);
 /* What the entry authenticates, valid until the view is closed. */
 MUST_CHECK int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *out);
-/* Files a verified page under its entry. Takes over the reference. */
+/* The same for an item that is to be copied. A sealed block passes only for itself. */
+MUST_CHECK int view_item(struct view *view, unsigned level, uint64_t index,
+                         const uint8_t entry[ENTRY_BYTES], struct span *out);
+/*
+ * Files a verified page under its entry. Takes over the reference. A sealed block stays out of the
+ * cache, and lasts for this version only: a forged header could name its entry outside the range.
+ */
 MUST_CHECK int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *page);
 
 bool entry_is_hole(const uint8_t entry[ENTRY_BYTES]);

@@ -228,6 +228,27 @@ int journal_checkpoint(struct journal *journal)
     return journal->stopped ? -EIO : 0;
 }
 
+int journal_scrub(struct journal *journal)
+{
+    WITH_LOCK(&journal->mutex);
+
+    while (journal->led)
+        pthread_cond_wait(&journal->changed, &journal->mutex);
+    if (journal->stopped || journal->log.used <= LOG_PAGE_BYTES)
+        return journal->stopped ? -EIO : 0;
+    journal->led = true;
+    pthread_mutex_unlock(&journal->mutex);
+    int result = checkpoint(journal);
+    if (result == 0)
+        result = logfile_scrub(&journal->log);
+    pthread_mutex_lock(&journal->mutex);
+    journal->led = false;
+    if (result < 0)
+        stop(journal, result);
+    pthread_cond_broadcast(&journal->changed);
+    return journal->stopped ? -EIO : 0;
+}
+
 int journal_sync_xattrs(struct journal *journal)
 {
     struct journal_entry entry = {.inodes = true};

@@ -56,5 +56,7 @@ MUST_CHECK int journal_revoke(struct journal *journal, const struct journal_entr
 
 /* Makes the whole export durable and empties the log; or -EIO. */
 MUST_CHECK int journal_checkpoint(struct journal *journal);
+/* A checkpoint that also wipes old headers and blocks from the log. Free if it has none. */
+MUST_CHECK int journal_scrub(struct journal *journal);
 /* Makes durable the xattrs that were changed outside a transaction. */
 MUST_CHECK int journal_sync_xattrs(struct journal *journal);

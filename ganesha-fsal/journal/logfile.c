@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 
 #define NEW_LOG_NAME LOG_NAME ".new"
 
@@ -38,7 +39,8 @@ static int make(struct logfile *log, struct span root)
 
 int logfile_open(struct logfile *log, const char *folder, struct span root, struct fault *fault)
 {
-    *log = (struct logfile){.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), .fd = -1};
+    *log = (struct logfile){
+        .folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), .fd = -1, .used = LOG_BYTES};
     if (log->folder < 0 || flock(log->folder, LOCK_EX | LOCK_NB))
         return FAIL(fault, FAULT_OTHER,
                     "cannot take the folder %s for the log: %s; give each export one of its own",
@@ -88,6 +90,15 @@ int logfile_reset(struct logfile *log, struct span root)
     return fdatasync(log->fd) ? -errno : 0;
 }
 
+int logfile_scrub(struct logfile *log)
+{
+    for (size_t at = LOG_PAGE_BYTES; at < log->used; at += sizeof zeros)
+        TRY(write_at(log->fd, &(struct iovec){(void *)zeros, MIN(sizeof zeros, log->used - at)}, 1,
+                     at));
+    log->used = LOG_PAGE_BYTES;
+    return fdatasync(log->fd) ? -errno : 0;
+}
+
 bool logfile_has_room(const struct logfile *log, size_t payload_bytes)
 {
     return frame_room(payload_bytes) <= LOG_BYTES - log->end;
@@ -108,5 +119,6 @@ int logfile_append(struct logfile *log, const struct iovec *pieces, size_t count
     TRY(frame_seal(log->salt, log->end, pieces, count, prefix));
     TRY(write_at(log->fd, all, count + 2, log->end));
     log->end += frame_room(size);
+    log->used = MAX(log->used, log->end);
     return 0;
 }

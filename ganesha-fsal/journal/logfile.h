@@ -14,7 +14,8 @@ struct logfile {
     int folder; /* locked, so that two exports cannot share it */
     int fd;
     uint64_t salt;
-    size_t end; /* where the next frame goes */
+    size_t end;  /* where the next frame goes */
+    size_t used; /* all is zero from here on */
 };
 
 /* Needs logfile_close even after a failure. A new file gets `root` in its head. */
@@ -25,6 +26,8 @@ void logfile_close(struct logfile *log);
 MUST_CHECK int logfile_read(const struct logfile *log, uint8_t **out, size_t *size);
 /* Empties the log, durably. */
 MUST_CHECK int logfile_reset(struct logfile *log, struct span root);
+/* For an empty log: overwrites the frames that it once had, durably. */
+MUST_CHECK int logfile_scrub(struct logfile *log);
 bool logfile_has_room(const struct logfile *log, size_t payload_bytes);
 /* Writes one frame of at most LOG_BATCH_MAX pieces, and does not sync it. */
 MUST_CHECK int logfile_append(struct logfile *log, const struct iovec *pieces, size_t count);

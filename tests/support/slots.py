@@ -46,6 +46,10 @@ class Slots:
         bag.harvest(self.volume.stored)
         return bag
 
+    def is_logged(self, data):
+        """Whether the server's redo log holds these bytes."""
+        return data in (self.volume.server.dir / "journal/log").read_bytes()
+
     def stored(self, *names):
         found = stored_root(self.volume)
         for name in names:
