@@ -3,16 +3,14 @@
 import ctypes
 import os
 import struct
-import subprocess
 
 import pytest
 
 from support.acl import BLOCK, DENIED, USERS, Person, Team, pattern, succeeds
-from support.commands import RTNFS, rtnfs
+from support.commands import rtnfs
 from support.forgery import Forgery
-from support.slots import Slots
-from support.stored import HEADER_XATTR, ClearObject, place
-from support.waiting import wait_until
+from support.slots import Slots, kill_halfway
+from support.stored import HEADER_XATTR, place
 
 pytest_plugins = ["support.acl_fixtures"]
 
@@ -197,8 +195,10 @@ def test_a_range_outlives_changes_to_its_peoples_slots(team, scratch, mount, mou
 
 
 @pytest.mark.alarms
-def test_sealing_that_is_cut_short_leaves_the_file_readable_and_can_be_finished(team):
-    alice, bob, _ = team.file(blocks=2000)
+def test_sealing_that_is_cut_short_leaves_the_file_readable_and_can_be_finished(
+    team, mount, make_proxy
+):
+    alice, bob, _ = team.file(blocks=4000)
     contents = alice.path.read_bytes()
     alice.acl("set", "--sealed", "bob:read", blocks="100-1999")
     stored = team.stored()
@@ -212,18 +212,14 @@ def test_sealing_that_is_cut_short_leaves_the_file_readable_and_can_be_finished(
     team.mounts[0].remount()
     assert alice.path.read_bytes() == contents
 
-    def kill_during(verb, *arguments):
-        goal = ClearObject(stored.body).generation + 3
-        with subprocess.Popen([RTNFS, "acl", verb, alice.path, *arguments]) as command:
-            wait_until(
-                lambda: command.poll() is not None or ClearObject(stored.body).generation > goal, 60
-            )
-            team.mounts[0].kill()
-        team.mounts[0].start()
-        assert alice.path.read_bytes() == contents
-
-    kill_during("set", "--sealed", "bob:read")
-    kill_during("clear")
+    alice.acl("revoke", "bob", blocks="100-1999")
+    proxy = make_proxy(team.server)
+    doomed = mount(team.volume, via=proxy)
+    path = doomed / team.folder / "file"
+    kill_halfway(doomed, proxy, stored.body, "acl", "set", path, "--sealed", "bob:read")
+    assert path.read_bytes() == contents
+    kill_halfway(doomed, proxy, stored.body, "acl", "clear", path)
+    assert path.read_bytes() == contents
     alice.acl("set", "--sealed", "bob:read", blocks="0-99999")
     alice.acl("clear", blocks="100000-549755813887")
     assert [(each["last"], each["state"]) for each in alice.show()["sealed"]] == [(99999, "sealed")]

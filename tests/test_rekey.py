@@ -12,7 +12,7 @@ import pytest
 from support import keys
 from support.acl import BLOCK, DENIED, pattern
 from support.commands import RTNFS, refusal, rtnfs
-from support.slots import Slots, filled, oldest_epoch
+from support.slots import Slots, filled, kill_halfway, oldest_epoch
 from support.stored import ClearObject, place
 from support.waiting import wait_until
 
@@ -202,6 +202,18 @@ def test_a_damaged_file_is_named_and_keeps_its_old_key(slots, join, mount_plain)
     assert "plain mount" in refusal("rekey", mount_plain())
     assert rekey(alice)["min_epoch"] == 2
     assert slots.stored("damaged").contents() == filled(b"data", 40)
+
+
+def test_rekey_goes_on_where_it_was_killed(slots, mount, make_proxy):
+    proxy = make_proxy(slots.volume.server)
+    alice = mount(slots.volume, via=proxy)
+    contents = random.Random(5).randbytes(16 * MIB)
+    (alice / "large").write_bytes(contents)
+    slots.rotate()
+    kill_halfway(alice, proxy, slots.stored("large").body, "rekey", alice.path)
+    assert (alice / "large").read_bytes() == contents
+    assert 0 < rekey(alice)["bytes"] < len(contents)
+    assert (epochs(slots.volume), slots.stored("large").contents()) == ((2, 2), contents)
 
 
 class Workload:

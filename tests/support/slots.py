@@ -1,11 +1,13 @@
 """A volume in which each person has a slot of their own, and what each can get from its disk."""
 
+import subprocess
 import uuid
 
 from support.acl import BLOCK
 from support.bag import Bag
-from support.commands import rtnfs
+from support.commands import RTNFS, rtnfs
 from support.stored import ClearObject, stored_root
+from support.waiting import wait_until
 
 
 class Slots:
@@ -55,6 +57,29 @@ class Slots:
         for name in names:
             found /= name
         return found
+
+
+def kill_halfway(mount, proxy, body, *arguments):
+    """Run a command that rewrites a file, and kill the daemon with some blocks done and some not.
+
+    The proxy loses all once the first have landed. At most 12 MiB are in flight, so use more.
+    """
+
+    def written():
+        return sum(key.uses for key in ClearObject(body).data_keys.values())
+
+    before = written()
+    proxy.on_sent = lambda data: data if written() == before else b""
+    with subprocess.Popen([RTNFS, *arguments]) as command:
+        try:
+            wait_until(lambda: written() > before, 60)
+        finally:
+            mount.kill()
+    assert command.returncode == 1
+    assert written() - before < ClearObject(body).blocks
+    proxy.cut()
+    proxy.on_sent = None
+    mount.start()
 
 
 def oldest_epoch(stored):
