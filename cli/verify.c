@@ -59,8 +59,9 @@ static int check(struct store *store, struct report *report, struct fault *fault
         if (fault->kind != FAULT_NONE)
             return -ECANCELED;
     }
+    TRY(explain_stop(store->client, "the check", repair_count_held(store, &report->held), fault));
     report->complete = true;
-    if (!totals->met_all || totals->findings[VERIFY_DAMAGED])
+    if (!totals->met_all || report->held || totals->findings[VERIFY_DAMAGED])
         return 0;
     return ledger_walk_end(ledger, &report->forgotten, fault);
 }
@@ -84,6 +85,11 @@ static int conclude(const struct request *request, const struct report *report, 
                     "damaged paths: %" PRIu64
                     "; restore them from a backup, or save what is left with --repair",
                     findings[VERIFY_DAMAGED]);
+    if (report->held && !report->left)
+        return FAIL(fault, FAULT_OTHER,
+                    "a repair is not finished, and holds objects that no mount shows: %" PRIu64
+                    "; run 'rtnfs verify --repair'",
+                    report->held);
     if (findings[VERIFY_DENIED] || findings[VERIFY_SEALED])
         return FAIL(fault, FAULT_DENIED,
                     "no damage found, but paths that you may not read in full: %" PRIu64

@@ -174,12 +174,13 @@ static int print_json(const struct report *report, const struct fault *failure)
 {
     const struct verify_totals *totals = &report->totals;
     AUTO(json_decref)
-    json_t *all = json_pack("{sbsosIsIsIsOsOsIsI}", "complete", report->complete, "error",
-                            text_or_null(failure ? failure->text : NULL), "directories",
-                            (json_int_t)totals->directories, "files", (json_int_t)totals->files,
-                            "bytes", (json_int_t)totals->bytes, "findings", report->findings,
-                            "repairs", report->repairs, "forgotten", (json_int_t)report->forgotten,
-                            "discarded", (json_int_t)report->discarded);
+    json_t *all =
+        json_pack("{sbsosIsIsIsOsOsIsIsI}", "complete", report->complete, "error",
+                  text_or_null(failure ? failure->text : NULL), "directories",
+                  (json_int_t)totals->directories, "files", (json_int_t)totals->files, "bytes",
+                  (json_int_t)totals->bytes, "findings", report->findings, "repairs",
+                  report->repairs, "forgotten", (json_int_t)report->forgotten, "discarded",
+                  (json_int_t)report->discarded, "held", (json_int_t)report->held);
 
     if (!all || report->lacks_memory)
         return -ENOMEM;

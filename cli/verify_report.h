@@ -15,6 +15,7 @@ struct report {
     uint64_t rollbacks; /* among the damaged */
     uint64_t left;      /* by the repair */
     uint64_t changes;   /* by the repair */
+    uint64_t held;      /* by a repair that is not finished */
     uint64_t forgotten;
     uint64_t discarded;
 };

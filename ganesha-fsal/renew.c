@@ -12,6 +12,7 @@
 #include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
+#include "keymgmt/record.h"
 
 typedef char stored_name[2 * NAME_HASH_BYTES + 1];
 
@@ -25,7 +26,20 @@ static int draw_name(stored_name out)
     return 0;
 }
 
-/* A volume's root has no parent to agree with, and anybody may make a volume. */
+static int check_record(struct handle *root, const struct header *header)
+{
+    AUTO(handle_release) struct handle *record = NULL;
+    uint8_t prefix[RECORD_PREFIX_BYTES];
+    struct record_summary summary;
+    size_t size = sizeof prefix;
+
+    TRY(epochs_read_record(root, &record, prefix, &size));
+    if (record_peek(span_of(prefix, size), &summary) < 0)
+        return -EINVAL;
+    return memcmp(summary.volume_id, header->volume_id, VOLUME_ID_BYTES) == 0 ? 0 : -EXDEV;
+}
+
+/* A volume's root must agree with its record, and any other directory with its parent. */
 static int check_volume(struct handle *directory, const struct header *header)
 {
     AUTO(handle_release) struct handle *parent = NULL;
@@ -36,7 +50,7 @@ static int check_volume(struct handle *directory, const struct header *header)
 
     TRY(below_lookup(directory, "..", NULL, &parent));
     if (handle_is_export_root(parent))
-        return 0;
+        return check_record(directory, header);
     TRY(reserved_body_of(parent, &body));
     TRY(below_xattr_get(body, KEY_HEADER, &stored));
     if (header_decode(span_of(stored.bytes, stored.size), &above, &sealed) < 0)

@@ -83,13 +83,14 @@ def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted
         ("saved", "/page", f"{HOME}/page", [blocks(128, 255)], []),
         ("saved", "/short", f"{HOME}/short", [(270 * BLOCK, END)], []),
         ("saved", "/sparse", f"{HOME}/sparse", [(1 << 30, (1 << 30) + BLOCK - 1)], []),
-        ("saved", "/spill", f"{HOME}/spill", [], ["xattrs"]),
+        ("saved", "/spill", f"{HOME}/spill", [], ["xattrs", "group"]),
     ]
     mounted.start()
     assert sorted(os.listdir(mounted)) == ["folder", "lost+found", "sound"]
     for action, path, saved_as, lost, _ in events:
         if action == "saved" and path != "/sparse":
             assert at(mounted, saved_as).read_bytes() == with_zeros(DATA, lost)
+    assert not at(mounted, f"{HOME}/spill").stat().st_mode & stat.S_IRWXG
     copy = at(mounted, f"{HOME}/folder/blocks")
     status = copy.stat()
     assert (status.st_mode, status.st_uid, status.st_gid, status.st_mtime) == (0o100750, 12, 34, 6)
@@ -180,12 +181,13 @@ def test_the_children_of_a_damaged_directory_outlive_their_names(volume, mounted
     events = repair(volume)
     assert {path: lost for _, path, _, _, lost in events if lost} == {
         "/bucket": ["names"],
-        "/spill": ["xattrs"],
+        "/spill": ["xattrs", "group"],
         **{f"/{name}": ["names", "xattrs"] for name in folders[1:5]},
     }
     mounted.start()
     assert sorted(os.listdir(mounted)) == ["bucket", "lost+found", "model", "spill"]
     assert (mounted / "spill/inner/named").read_text() == "deep in spill"
+    assert not (mounted / "spill").stat().st_mode & stat.S_IRWXG
     for name in folders[:5]:
         inner, file = tags[name]
         assert at(mounted, f"{HOME}/{name}/{inner}/named").read_text() == f"deep in {name}"
@@ -284,6 +286,8 @@ def test_an_original_that_is_mended_on_the_server_is_taken_up_again(volume, moun
     os.setxattr(original, HEADER_XATTR, stored.header)
     original.rename(original.with_name("1" + original.name[1:]))
     assert "not finished" in report(volume, "--discard", code=1)["error"]
+    unfinished = report(volume, code=1)
+    assert (unfinished["held"], "--repair" in unfinished["error"]) == (1, True)
     (event,) = repair(volume)
     mounted.remount()
     assert at(mounted, event[2]).read_text() == "data"

@@ -28,6 +28,7 @@ def test_only_its_owner_renews_a_directory_and_the_old_body_stays(alice, bob, to
         (alice, folder, old, replace(new, principal=bob.user.principal), Status.PERM),
         (alice, file, file.header, new, Status.PERM),
         (alice, folder, old, replace(new, volume=elsewhere), Status.XDEV),
+        (alice, top, top.header, replace(new, volume=elsewhere), Status.XDEV),
         (alice, folder, old, replace(new, blocks=1), Status.INVAL),
         (alice, folder, old.next(), new, CONFLICT),
         (alice, folder, None, new, CONFLICT),

@@ -203,6 +203,7 @@ def test_json_has_the_documented_keys_and_keeps_odd_names_exact(volume, mounted)
         "repairs": [],
         "forgotten": 0,
         "discarded": 0,
+        "held": 0,
     }
     (event,) = report(volume, "--repair")["repairs"]
     manual = (CHECKOUT / "docs/verify.md").read_text()

@@ -51,15 +51,17 @@ static int reach(struct object *parent, const char *principal, bool make, struct
     TRY(result);
     if (!out->version || memcmp(out->version->object_id, id, ID_MARK_BYTES) != 0 ||
         out->version->blocks)
-        TRY(stored_renew(volume, out, id));
+        TRY(stored_renew(volume, out, id, NULL));
     return !*principal || stored_is_mine(volume, out) ? 0 : -EACCES;
 }
 
 static int reach_room(struct attic *attic, bool make, struct object **out)
 {
     SCOPED(stored_clear) struct stored_file probe = {0};
+    int result =
+        reach(object_of(attic->volume->store.root), "", make && !attic->root_is_left, &probe);
 
-    TRY(reach(object_of(attic->volume->store.root), "", make, &probe));
+    TRY(make && result == -ENOENT ? -EACCES : result);
     return stored_adopt(attic->volume, &probe, out);
 }
 
@@ -123,12 +125,49 @@ static int load_held(struct attic *attic, const char *stored, struct held **out)
     return held->probe.version ? index_by_id(attic, held) : 0;
 }
 
+static bool is_held(const char *stored)
+{
+    return *stored == HELD && strlen(stored) == strlen(ATTIC_NAME);
+}
+
 static int load_if_held(void *attic, const char *stored)
 {
     struct held *held;
 
-    return *stored == HELD && strlen(stored) == strlen(ATTIC_NAME) ? load_held(attic, stored, &held)
-                                                                   : 0;
+    if (!is_held(stored))
+        return 0;
+    TRY(load_held(attic, stored, &held));
+    held->is_inherited = true;
+    return 0;
+}
+
+static int count_if_held(void *count, const char *stored)
+{
+    *(uint64_t *)count += is_held(stored);
+    return 0;
+}
+
+int attic_count_held(struct volume *volume, uint64_t *count)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
+    struct nfs_fh fh = object_handle(object_of(volume->store.root));
+    uint8_t digest[DIGEST_BYTES];
+    attic_name name;
+    int result;
+
+    *count = 0;
+    if (!call)
+        return -ENOMEM;
+    TRY(digest_of(span_of_text(volume->principal), digest));
+    text_hex(digest, NAME_HASH_BYTES, name);
+    nfs_putfh(call, &fh);
+    nfs_lookup(call, ATTIC_NAME);
+    nfs_lookup(call, name);
+    nfs_getfh(call, &fh);
+    result = nfs_call_run(call);
+    if (result == 0)
+        result = stored_list(volume, &fh, count_if_held, count);
+    return result == -ENOENT || result == -ENOTDIR || result == -EACCES ? 0 : fetch_result(result);
 }
 
 int attic_open(struct attic *attic)
@@ -216,7 +255,7 @@ int attic_hold(struct attic *attic, struct end from, const char *folder)
     return attic_set_origin(held, folder, from.entry ? from.entry->name.text : NULL);
 }
 
-int attic_hold_copy(struct attic *attic, struct span bytes, const char *path)
+int attic_hold_new(struct attic *attic, const uint8_t *id, struct span bytes, struct held **out)
 {
     AUTO(object_release) struct object *copy = NULL;
     struct nfs_fh fh;
@@ -226,7 +265,7 @@ int attic_hold_copy(struct attic *attic, struct span bytes, const char *path)
 
     TRY(attic_make(attic));
     TRY(draw_name(HELD, name));
-    TRY(move_create((struct end){.directory = attic->directory, .stored = name}, NULL,
+    TRY(move_create((struct end){.directory = attic->directory, .stored = name}, id,
                     S_IFREG | S_IRUSR | S_IWUSR));
     TRY(load_held(attic, name, &held));
     if (!held->probe.version)
@@ -235,12 +274,21 @@ int attic_hold_copy(struct attic *attic, struct span bytes, const char *path)
     result = salvage_write(copy, 0, bytes);
     fh = held->probe.fh;
     TRY(stored_probe(attic->volume, &fh, NULL, &held->probe));
-    held->is_copy = true;
+    *out = held;
     if (result == 0)
-        return attic_set_origin(held, path, NULL);
+        return 0;
     held->settled = true;
     TRY(move_delete(attic_end(attic, held)));
     return result;
+}
+
+int attic_hold_copy(struct attic *attic, struct span bytes, const char *path)
+{
+    struct held *held;
+
+    TRY(attic_hold_new(attic, NULL, bytes, &held));
+    held->is_copy = true;
+    return attic_set_origin(held, path, NULL);
 }
 
 int attic_keep(struct attic *attic, struct end from)

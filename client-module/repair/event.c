@@ -17,7 +17,15 @@ static const struct {
     [LOSS_NAMES] = {"names", "names in it"},
     [LOSS_XATTRS] = {"xattrs", "its xattrs"},
     [LOSS_RULES] = {"rules", "its block ACLs"},
+    [LOSS_GROUP] = {"group", "its group's permissions"},
 };
+
+unsigned repair_spill_losses(mode_t mode)
+{
+    if (S_ISLNK(mode))
+        return LOSS(XATTRS) | LOSS(CONTENTS);
+    return LOSS(XATTRS) | (mode & S_IRWXG ? LOSS(GROUP) : 0);
+}
 
 const char *repair_action_name(enum repair_action action)
 {

@@ -4,6 +4,7 @@
 #include "client-module/verify/stretches.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 enum repair_action {
     REPAIR_SAVED,
@@ -23,6 +24,7 @@ enum repair_loss {
     LOSS_NAMES,
     LOSS_XATTRS,
     LOSS_RULES,
+    LOSS_GROUP, /* with a POSIX ACL, the group's bits were only its mask */
     LOSS_KINDS,
 };
 
@@ -36,6 +38,9 @@ struct repair_event {
     struct stretches lost; /* in bytes */
     unsigned losses;
 };
+
+/* What goes with the spill of an object of this mode. */
+unsigned repair_spill_losses(mode_t mode);
 
 const char *repair_action_name(enum repair_action action);
 const char *repair_loss_name(enum repair_loss loss);

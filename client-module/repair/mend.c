@@ -99,6 +99,10 @@ static int mend_some(struct txn *txn, struct edit *edit, const struct roster *ro
     edit->meta.stat.st_size = (off_t)roster->count;
     edit->meta.stat.st_nlink = 2 + roster->subdirectories;
     if (roster->scan.spill_lost) {
+        const struct store_change change = {.fields = STORE_MODE,
+                                            .mode = edit->meta.stat.st_mode & ALLPERMS & ~S_IRWXG};
+
+        TRY(edit_change(edit, &change));
         edit->header.spill_bytes = 0;
         memset(edit->header.spill_digest, 0, DIGEST_BYTES);
     }
@@ -132,6 +136,8 @@ static int attempt(const struct roster *roster, struct object *directory, step *
     SCOPED(txn_end) struct txn txn;
 
     txn_begin(&txn, &retry, &directory, 1);
+    if (roster->scan.unreadable)
+        return REPAIR_UNREADABLE;
     TRY(fetch_current(txn.views, clock_now_ns(), NULL, 0));
     if (!version_equal(txn.views->version, roster->probe.version))
         return -EAGAIN;

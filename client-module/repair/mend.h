@@ -6,7 +6,7 @@
 /* Makes the roster's version the newest for every ledger, and loads it again. For its owner. */
 MUST_CHECK int mend_rollback(struct roster *roster, struct object *directory);
 /*
- * Puts empty buckets in place of lost ones, drops a lost spill, sets the counts right, and loads
- * it again. The children whose names were lost become strays.
+ * Puts empty buckets in place of lost ones, drops a lost spill and the group's bits, sets the
+ * counts right, and loads it again. The children whose names were lost become strays.
  */
 MUST_CHECK int mend_folder(struct roster *roster, struct object *directory);

@@ -5,6 +5,7 @@ repair = declare_dependency(
     'event.c',
     'mend.c',
     'move.c',
+    'notes.c',
     'repair.c',
     'rescue.c',
     'roster.c',

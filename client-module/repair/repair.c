@@ -1,9 +1,14 @@
 /* The start of a run, which must work however damaged the root is. */
 #include "client-module/repair/state.h"
 
+#include "client-module/volume/extensions.h"
 #include "client-module/volume/strays.h"
+#include "client-module/volume/txn.h"
 #include "client-module/volume/volume.h"
 #include "format/stage.h"
+
+/* Nothing can be noted under a damaged root, so the new one has this xattr until its loss is. */
+#define RENEWED_XATTR "user.rtnfs-repair-unfinished"
 
 enum {
     CACHE_BYTES = 64 << 20
@@ -42,7 +47,7 @@ static int has_header(void *context, const char *stored)
 
 static int renew_root(struct repair *repair, struct stored_file *root, struct fault *fault)
 {
-    const struct repair_event event = {REPAIR_REBUILT, "/", .losses = LOSS(NAMES) | LOSS(XATTRS)};
+    const struct store_xattr mark = {.name = RENEWED_XATTR, .value = span_of_text("1")};
     struct header_search search = {repair->volume, root, false};
     int result = root->has_header ? 1 : stored_list(repair->volume, &root->fh, has_header, &search);
 
@@ -52,26 +57,53 @@ static int renew_root(struct repair *repair, struct stored_file *root, struct fa
                     "nothing in the volume's root has a header, so a repair could save nothing; if "
                     "the volume was copied, copy it again with its xattrs (cp -a, rsync -X, "
                     "tar --xattrs)");
-    result = stored_renew(repair->volume, root, keyring_facts(repair->volume->keyring).root_id);
+    result =
+        stored_renew(repair->volume, root, keyring_facts(repair->volume->keyring).root_id, &mark);
     if (result == -EPERM)
         return FAIL(
             fault, FAULT_DENIED,
             "the volume's root is damaged, and is not yours; have its owner run the repair");
-    TRY(result);
+    return result;
+}
+
+static int unmark(struct edit *edit, const void *argument)
+{
+    const struct store_change change = {.xattr_count = 1,
+                                        .xattrs = {{.name = RENEWED_XATTR, .remove = true}}};
+
+    (void)argument;
+    return edit_change(edit, &change);
+}
+
+static int note_renewal(struct repair *repair, const struct stored_file *root)
+{
+    const struct repair_event event = {REPAIR_REBUILT, "/", .losses = LOSS(NAMES) | LOSS(XATTRS)};
+    struct span value;
+
+    if (!stored_is_mine(repair->volume, root) ||
+        extensions_xattr(root->version->meta.extensions, RENEWED_XATTR, &value) < 0)
+        return 0;
     repair_tell(repair, &event);
-    return rescue_log(&repair->rescue, &event);
+    TRY(notes_record(repair, &event));
+    return txn_update(object_of(repair->volume->store.root), unmark, NULL);
 }
 
 /* The store has no ledger, so that it can reach what has gone back. */
 static int start(struct repair *repair, struct nfs_client *client, const char *name,
-                 const struct keyring *keyring, struct stored_file *root)
+                 const struct keyring *keyring, struct stored_file *root, struct fault *fault)
 {
     const struct store_settings settings = {.cache_bytes = CACHE_BYTES, .no_ledger = true};
     struct store *store;
+    int result;
 
     TRY(volume_new(client, keyring, &settings, &store));
     repair->volume = repair->attic.volume = repair->rescue.volume = volume_of(store);
-    return probe_root(repair->volume, name, root);
+    result = probe_root(repair->volume, name, root);
+    if (result == REPAIR_LATER_EPOCH)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the key of the volume's root is later than the volume's record, so nothing "
+                    "was changed; restore the newest " VOLUME_RECORD_NAME " on the server");
+    return result;
 }
 
 static bool is_the_root(const struct repair *repair, const struct stored_file *root)
@@ -106,15 +138,22 @@ int repair_volume(struct nfs_client *client, const char *name, const struct keyr
     struct task *task;
 
     TRY(ledger_open(keyring_facts(keyring).volume_id, &repair.ledger, fault));
-    TRY(start(&repair, client, name, keyring, &root));
+    TRY(start(&repair, client, name, keyring, &root, fault));
     if (!is_the_root(&repair, &root))
         TRY(renew_root(&repair, &root, fault));
     TRY(adopt_root(&repair, &root));
     TRY(repair_excuse(&repair, "/#" ATTIC_NAME, attic_open(&repair.attic)));
+    TRY(repair_excuse(&repair, "/#" ATTIC_NAME, notes_take_up(&repair)));
+    TRY(repair_excuse(&repair, "", note_renewal(&repair, &root)));
     TRY(seen_count(&repair, &root, "", VERDICT_SOUND));
     TRY(task_add(&repair.unwalked, object_of(repair.volume->store.root), "", NULL, &task));
     TRY(settle_all(&repair));
     return repair.met_others ? repair_excuse(&repair, "", make_room_for_others(&repair)) : 0;
+}
+
+int repair_count_held(struct store *store, uint64_t *count)
+{
+    return attic_count_held(volume_of(store), count);
 }
 
 int repair_discard(struct nfs_client *client, const char *name, const struct keyring *keyring,
@@ -125,7 +164,7 @@ int repair_discard(struct nfs_client *client, const char *name, const struct key
     int result = -EINPROGRESS;
 
     *count = 0;
-    TRY(start(&repair, client, name, keyring, &root));
+    TRY(start(&repair, client, name, keyring, &root, fault));
     if (is_the_root(&repair, &root)) {
         TRY(adopt_root(&repair, &root));
         TRY(attic_open(&repair.attic));

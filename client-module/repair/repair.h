@@ -7,6 +7,7 @@
 
 #include "client-module/nfs/client.h"
 #include "client-module/repair/event.h"
+#include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 
 struct repair_observer {
@@ -19,6 +20,8 @@ struct repair_observer {
 MUST_CHECK int repair_volume(struct nfs_client *client, const char *name,
                              const struct keyring *keyring, struct repair_observer observer,
                              struct fault *fault);
+/* Counts what the caller's unfinished repairs hold, to which no name leads. Changes nothing. */
+MUST_CHECK int repair_count_held(struct store *store, uint64_t *count);
 /* Deletes the originals that the caller's repairs have kept, and counts them. Fails alike. */
 MUST_CHECK int repair_discard(struct nfs_client *client, const char *name,
                               const struct keyring *keyring, uint64_t *count, struct fault *fault);

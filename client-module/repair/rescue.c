@@ -110,7 +110,17 @@ static int descend(struct spot *spot, const char *name, enum use use)
 
 static int reach_room(struct rescue *rescue, struct spot *out)
 {
-    TRY(spot_at(object_of(rescue->volume->store.root), "", out));
+    struct store *store = &rescue->volume->store;
+    struct store_found found;
+
+    if (rescue->root_is_left) {
+        if (store->ops->lookup(store, store->root, LOST_AND_FOUND, STORE_AGE_NOW, &found) < 0)
+            return -EACCES;
+        store->ops->release(store, found.object);
+        if (!suits(&found.attr, FOR_EVERYONE))
+            return -EACCES;
+    }
+    TRY(spot_at(object_of(store->root), "", out));
     return descend(out, LOST_AND_FOUND, FOR_EVERYONE);
 }
 
@@ -188,10 +198,13 @@ static int flush_log(struct rescue *rescue)
         TRY(spot_at(rescue->home, rescue->home_path, &spot));
         TRY(claim_name(&spot, name, create_log, rescue));
     }
-    if (fclose(TAKE(rescue->unlogged)) != 0)
-        return -ENOMEM;
-    TRY(salvage_write(rescue->log, rescue->log_bytes,
-                      span_of(rescue->unlogged_text, rescue->unlogged_bytes)));
+    int result = fclose(TAKE(rescue->unlogged)) == 0 ? 0 : -ENOMEM;
+
+    if (result == 0)
+        result = salvage_write(rescue->log, rescue->log_bytes,
+                               span_of(rescue->unlogged_text, rescue->unlogged_bytes));
+    rescue->log_failed |= result < 0;
+    TRY(result);
     rescue->log_bytes += rescue->unlogged_bytes;
     return 0;
 }

@@ -14,10 +14,12 @@
 /* Set the volume, and zero the rest. */
 struct rescue {
     struct volume *volume;
+    bool root_is_left;   /* so lost+found may not be made */
     struct object *home; /* NULL until it is opened */
     char *home_path;
     struct object *log;
     uint64_t log_bytes;
+    bool log_failed; /* some lines are missing from it */
     FILE *unlogged;
     char *unlogged_text;
     size_t unlogged_bytes;

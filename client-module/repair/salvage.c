@@ -11,6 +11,7 @@ struct copying {
     struct spot *spot;
     struct object *copy; /* NULL until there is something to put in it */
     struct scan scan;
+    bool even_if_sound;
     bool had_rules;
 };
 
@@ -80,6 +81,8 @@ static int copy_attributes(struct edit *edit, const void *argument)
         .mtime = stat->st_mtim,
     };
 
+    if (copying->scan.spill_lost)
+        change.mode &= ~S_IRWXG;
     if (S_ISREG(stat->st_mode)) {
         TRY(edit_resize(edit, layout_blocks_for(stat->st_size)));
         edit->meta.stat.st_size = stat->st_size;
@@ -112,7 +115,7 @@ static int list_losses(const struct copying *copying, struct repair_event *event
             &event->lost, scan->lost.all[i].first * BLOCK_BYTES,
             MIN(scan->lost.all[i].end * BLOCK_BYTES, (uint64_t)copying->stat->st_size)));
     if (scan->spill_lost)
-        event->losses |= LOSS(XATTRS) | (S_ISLNK(copying->stat->st_mode) ? LOSS(CONTENTS) : 0);
+        event->losses |= repair_spill_losses(copying->stat->st_mode);
     if (copying->had_rules)
         event->losses |= LOSS(RULES);
     return 0;
@@ -130,6 +133,8 @@ static int copy_file(struct copying *copying, const struct stored_file *original
     TRY(scan_run(&copying->scan, volume, original));
     if (scan->closed)
         return -EKEYREJECTED;
+    if (!scan_found_damage(scan) && !copying->even_if_sound)
+        return REPAIR_CHANGED;
     TRY(list_losses(copying, event));
     if ((event->losses & LOSS(CONTENTS)) ||
         (!copying->copy && scan->lost.count && !scan->extensions.size)) {
@@ -141,11 +146,12 @@ static int copy_file(struct copying *copying, const struct stored_file *original
     return rescue_finish(copying->rescue, event, copying->spot);
 }
 
-int salvage_file(struct rescue *rescue, const struct stored_file *original,
+int salvage_file(struct rescue *rescue, const struct stored_file *original, bool even_if_sound,
                  struct repair_event *event, struct spot *out)
 {
     SCOPED(copying_close)
-    struct copying copying = {rescue, &original->version->meta.stat, out, .copy = NULL};
+    struct copying copying = {rescue, &original->version->meta.stat, out,
+                              .even_if_sound = even_if_sound};
     int result;
 
     if (S_ISREG(copying.stat->st_mode))

@@ -8,8 +8,6 @@
 
 #include <sys/param.h>
 
-#define BAD_SECTOR (-EREMOTEIO)
-
 struct reading {
     struct scan *scan;
     struct volume *volume;
@@ -39,7 +37,7 @@ static int read_once(struct volume *volume, const struct stored_file *probe, str
     /* A read stops short at a bad sector, and fails if it starts there. */
     if (result == -EIO ||
         (result == 0 && count > 1 && data.size < count * BLOCK_BYTES && !nfs_call_at_eof(call)))
-        return BAD_SECTOR;
+        return REPAIR_UNREADABLE;
     TRY(fetch_result(result));
     *got = MIN(data.size, count * BLOCK_BYTES);
     if (*got)
@@ -50,11 +48,12 @@ static int read_once(struct volume *volume, const struct stored_file *probe, str
 int scan_read(struct volume *volume, const struct stored_file *probe, struct place first,
               size_t count, uint8_t *out, size_t *got)
 {
+    bool unreadable = false;
     int result;
 
     memset(out, 0, count * BLOCK_BYTES);
     result = read_once(volume, probe, first, count, out, got);
-    if (result != BAD_SECTOR)
+    if (result != REPAIR_UNREADABLE)
         return result;
     /* One bad sector must not cost its neighbours. */
     *got = 0;
@@ -63,11 +62,13 @@ int scan_read(struct volume *volume, const struct stored_file *probe, struct pla
 
         result =
             read_once(volume, probe, (struct place){first.at + i}, 1, out + i * BLOCK_BYTES, &part);
-        if (result != BAD_SECTOR)
+        if (result == REPAIR_UNREADABLE)
+            unreadable = true;
+        else
             TRY(result);
         *got += part;
     }
-    return 0;
+    return unreadable;
 }
 
 /* Returns 1 if the caller may not read them. */
@@ -77,8 +78,9 @@ static int read_places(const struct reading *reading, struct place first, size_t
     size_t got;
     int result = scan_read(reading->volume, reading->probe, first, count, out, &got);
 
+    reading->scan->unreadable |= result > 0;
     if (result != -EACCES)
-        return result;
+        return MIN(result, 0);
     reading->scan->closed = true;
     return 1;
 }

@@ -6,6 +6,7 @@
 #include "client-module/repair/state.h"
 
 #include "client-module/repair/salvage.h"
+#include "client-module/volume/strays.h"
 #include "client-module/volume/txn.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -133,7 +134,7 @@ static int settle_held_directory(struct repair *repair, struct held *held, const
     if (needs_renewal(repair, held)) {
         if (held->probe.stat.st_uid != repair->attic.owner)
             return keep(repair, held, path);
-        TRY(stored_renew(repair->volume, &held->probe, NULL));
+        TRY(stored_renew(repair->volume, &held->probe, NULL, NULL));
         held->was_renewed = true;
     }
     return publish(repair, held, path, VERDICT_SOUND);
@@ -148,7 +149,8 @@ static int salvage(struct repair *repair, struct end end, const char *path, enum
     int result = open_rescue(repair);
 
     if (result == 0)
-        result = salvage_file(&repair->rescue, end.occupant, &event, &spot);
+        result = salvage_file(&repair->rescue, end.occupant,
+                              !end.entry || verdict == VERDICT_ROLLED_BACK, &event, &spot);
     SCOPED(stretches_clear) __attribute__((unused)) struct stretches lost = event.lost;
 
     TRY(result);
@@ -193,6 +195,9 @@ static int settle_held(struct repair *repair, struct held *held)
     if (!path)
         return -ENOMEM;
     held->settled = true;
+    /* It may have been sound when it was taken, and an older record still opens it. */
+    if (held->is_inherited && held->probe.is_retired)
+        return repair_excuse(repair, path, REPAIR_RETIRED_EPOCH);
     return repair_excuse(repair, path,
                          is_directory ? settle_held_directory(repair, held, path)
                                       : settle_held_file(repair, held, path));
@@ -233,7 +238,7 @@ static int settle_missing(struct repair *repair, const struct task *task)
     TRY(end_confirm(end_of(task, NULL)));
     if (!rescue_depends_on(&repair->rescue, task->path))
         TRY(open_rescue(repair));
-    TRY(rescue_log(&repair->rescue, &event));
+    TRY(notes_record(repair, &event));
     TRY(move_drop_entry(end_of(task, NULL)));
     repair_tell(repair, &event);
     return 0;
@@ -352,5 +357,7 @@ int settle_all(struct repair *repair)
     for (const struct seen *seen = repair->seen; seen; seen = seen->hh.next)
         if (seen->fh && seen->names != seen->links && seen->verdict < VERDICT_DAMAGED)
             TRY(repair_excuse(repair, seen->path, recount(repair, seen)));
-    return repair->rescue.unlogged ? repair_excuse(repair, "", open_rescue(repair)) : 0;
+    if (repair->rescue.unlogged)
+        TRY(repair_excuse(repair, "", open_rescue(repair)));
+    return repair_excuse(repair, "/#" ATTIC_NAME, notes_drop(repair));
 }

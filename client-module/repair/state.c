@@ -179,6 +179,14 @@ static const char *reason_for(int result)
         return "there are too many stored files for one run; run the repair again";
     case EPROTONOSUPPORT:
         return "it is in a newer format; upgrade rtnfs";
+    case -REPAIR_UNREADABLE:
+        return "the server could not read it; check the server's disk, and run the repair again";
+    case -REPAIR_LATER_EPOCH:
+        return "its key is later than the volume's record; restore the newest " VOLUME_RECORD_NAME
+               ", and run the repair again";
+    case -REPAIR_RETIRED_EPOCH:
+        return "its key was retired before a repair gave it back; use 'rtnfs decrypt' on a copy of "
+               "the volume with an older " VOLUME_RECORD_NAME;
     default:
         return "the server failed or refused; see its log, and run the repair again";
     }

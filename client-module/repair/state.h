@@ -78,6 +78,14 @@ void repair_tell(struct repair *repair, const struct repair_event *event);
 /* Turns a failure to repair the path into an event. Returns what must end the run. */
 MUST_CHECK int repair_excuse(struct repair *repair, const char *path, int result);
 
+/* notes.c */
+/* Lists a loss that has no ranges, durably even while lost+found is not open. */
+MUST_CHECK int notes_record(struct repair *repair, const struct repair_event *event);
+/* Tells and lists the losses that an earlier run noted. */
+MUST_CHECK int notes_take_up(struct repair *repair);
+/* Deletes the notes, if the list in lost+found has all that they say. */
+MUST_CHECK int notes_drop(struct repair *repair);
+
 /* survey.c */
 MUST_CHECK int survey_entry(struct repair *repair, struct object *directory, const char *folder,
                             const struct child *entry);

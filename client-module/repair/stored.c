@@ -12,6 +12,20 @@ enum {
     STORED_NAMES_MAX = 1 << 24, /* in one directory; a server could go on for ever */
 };
 
+/* A header that does not open may be sound, if it is the record that does not fit. */
+static int weigh_epoch(const struct volume *volume, struct span stored, struct stored_file *out)
+{
+    const struct volume_facts facts = keyring_facts(volume->keyring);
+    struct header header;
+    struct span sealed;
+
+    if (header_decode(stored, &header, &sealed) < 0 ||
+        memcmp(header.volume_id, facts.volume_id, VOLUME_ID_BYTES) != 0)
+        return 0;
+    out->is_retired = header.epoch && header.epoch < facts.min_epoch;
+    return header.epoch > facts.epoch ? REPAIR_LATER_EPOCH : 0;
+}
+
 static int open_header(struct volume *volume, struct span header, int64_t sent_ns,
                        struct stored_file *out)
 {
@@ -22,7 +36,9 @@ static int open_header(struct volume *volume, struct span header, int64_t sent_n
     if (result == 0 && (S_ISDIR(out->version->meta.stat.st_mode) != S_ISDIR(out->stat.st_mode) ||
                         keyring_was_retired(volume->keyring, out->version->epoch, sent_ns)))
         version_release(TAKE(out->version));
-    return result == -EBADMSG ? 0 : result;
+    if (result != -EBADMSG)
+        TRY(result);
+    return out->version ? 0 : weigh_epoch(volume, header, out);
 }
 
 int stored_probe(struct volume *volume, const struct nfs_fh *fh, const char *name,
@@ -149,7 +165,8 @@ struct store_new stored_new(mode_t mode)
     return what;
 }
 
-int stored_renew(struct volume *volume, struct stored_file *directory, const uint8_t *id)
+int stored_renew(struct volume *volume, struct stored_file *directory, const uint8_t *id,
+                 const struct store_xattr *xattr)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
     /* The mode is only the server's word, so it lets no other local user write. */
@@ -163,6 +180,8 @@ int stored_renew(struct volume *volume, struct stored_file *directory, const uin
 
     if (!call)
         return -ENOMEM;
+    if (xattr)
+        what.initial.xattrs[what.initial.xattr_count++] = *xattr;
     TRY(edit_create(&edit, volume, id, &what));
     TRY(stored_leap(&edit));
     TRY(edit_seal(&edit));

@@ -8,12 +8,18 @@
 
 /* Something has changed since it was judged, so the judgment no longer holds. */
 #define REPAIR_CHANGED (-EBUSY)
+/* The server could not read it. That may pass, so it proves no damage. */
+#define REPAIR_UNREADABLE (-EREMOTEIO)
+/* A header of this volume's, under a key that the record does not have yet, or has no more. */
+#define REPAIR_LATER_EPOCH (-EKEYEXPIRED)
+#define REPAIR_RETIRED_EPOCH (-ETIME)
 
 /* What lies under one stored name. Starts zeroed. */
 struct stored_file {
     struct nfs_fh fh;
     struct stat stat; /* the server's */
     bool has_header;
+    bool is_retired; /* the header has no version, and names an epoch that is retired */
     uint8_t digest[DIGEST_BYTES]; /* of the header; zeros if there is none */
     struct version *version;      /* NULL unless that is authentic, and of the stored type */
 };
@@ -36,9 +42,9 @@ MUST_CHECK int stored_list(struct volume *volume, const struct nfs_fh *directory
 MUST_CHECK int stored_leap(struct edit *edit);
 /*
  * Gives a directory an empty body, and probes it again. The old body becomes a stray in it.
- * id is NULL for a random one.
+ * id is NULL for a random one. xattr may be NULL.
  */
-MUST_CHECK int stored_renew(struct volume *volume, struct stored_file *directory,
-                            const uint8_t *id);
+MUST_CHECK int stored_renew(struct volume *volume, struct stored_file *directory, const uint8_t *id,
+                            const struct store_xattr *xattr);
 /* For a new object of the caller's, made now. mode includes the type. */
 struct store_new stored_new(mode_t mode);

@@ -52,7 +52,7 @@ static int note_directory(struct repair *repair, struct end end, const char *pat
     return task_add(&repair->unwalked, object, path, NULL, &task);
 }
 
-static int note_file(struct repair *repair, struct end end, const char *path)
+static int note_file(struct repair *repair, struct end end, const char *path, bool is_left)
 {
     const struct seen *seen = seen_find(repair, end.entry->id);
     enum verdict verdict = seen ? seen->verdict : VERDICT_UNCHECKED;
@@ -60,12 +60,14 @@ static int note_file(struct repair *repair, struct end end, const char *path)
     struct task *task;
 
     TRY(seen_count(repair, end.occupant, path, result < 0 ? VERDICT_UNCHECKED : verdict));
-    if (result < 0 || verdict < VERDICT_DAMAGED)
+    if (result < 0 || is_left || verdict < VERDICT_DAMAGED)
         return result;
     return task_add(&repair->unsettled, end.directory, path, end.entry, &task);
 }
 
-static int examine(struct repair *repair, struct end end, const char *folder, const char *path)
+/* In a directory that is left, it only counts and descends. */
+static int examine(struct repair *repair, struct end end, const char *folder, const char *path,
+                   bool is_left)
 {
     SCOPED(stored_clear) struct stored_file probe = {0};
     struct nfs_fh fh = object_handle(end.directory);
@@ -73,7 +75,7 @@ static int examine(struct repair *repair, struct end end, const char *folder, co
     int result = stored_probe(repair->volume, &fh, end.stored, &probe);
 
     if (result == -ENOENT)
-        return note_missing(repair, end, folder, path);
+        return is_left ? 0 : note_missing(repair, end, folder, path);
     if (result == -EACCES) { /* a directory that may be read, but not entered */
         repair->met_others = true;
         return 0;
@@ -82,18 +84,25 @@ static int examine(struct repair *repair, struct end end, const char *folder, co
     end.occupant = &probe;
     if (!stored_is(&probe, end.entry->id, end.entry->type) ||
         (seen && seen->inode != probe.stat.st_ino))
-        return note_missing(repair, end, folder, path);
+        return is_left ? 0 : note_missing(repair, end, folder, path);
     return S_ISDIR(end.entry->type) ? note_directory(repair, end, path)
-                                    : note_file(repair, end, path);
+                                    : note_file(repair, end, path, is_left);
+}
+
+static int visit(struct repair *repair, struct object *directory, const char *folder,
+                 const struct child *entry, bool is_left)
+{
+    AUTO_FREE char *path = path_join(folder, entry->name.text);
+    struct end end = {directory, entry->name.stored, entry, NULL};
+
+    return path ? repair_excuse(repair, path, examine(repair, end, folder, path, is_left))
+                : -ENOMEM;
 }
 
 int survey_entry(struct repair *repair, struct object *directory, const char *folder,
                  const struct child *entry)
 {
-    AUTO_FREE char *path = path_join(folder, entry->name.text);
-    struct end end = {directory, entry->name.stored, entry, NULL};
-
-    return path ? repair_excuse(repair, path, examine(repair, end, folder, path)) : -ENOMEM;
+    return visit(repair, directory, folder, entry, false);
 }
 
 struct sweeping {
@@ -141,8 +150,10 @@ static int read_as_stored(struct volume *volume, const struct stored_file *direc
         if (!more)
             return *size < BODY_BYTES_MAX ? -ENOMEM : -EFBIG;
         *out = more;
-        TRY(scan_read(volume, directory, (struct place){*size / BLOCK_BYTES - 1},
-                      STORE_IO_BYTES_MAX / BLOCK_BYTES, more + *size, &got));
+        int result = scan_read(volume, directory, (struct place){*size / BLOCK_BYTES - 1},
+                               STORE_IO_BYTES_MAX / BLOCK_BYTES, more + *size, &got);
+
+        TRY(result > 0 ? REPAIR_UNREADABLE : result);
     }
     first_block = writer_of(memset(*out, 0, BLOCK_BYTES), BLOCK_BYTES);
     writer_opaque(&first_block, directory->version->stored);
@@ -167,19 +178,22 @@ static int mend_if_need_be(struct repair *repair, const struct task *task, struc
     int went_back = repair_went_back(repair, &roster->probe);
 
     TRY(went_back);
-    event.losses = (went_back ? LOSS(CHANGES) : 0) |
-                   (roster_lost_buckets(roster) ? LOSS(NAMES) : 0) |
-                   (roster->scan.spill_lost ? LOSS(XATTRS) : 0);
+    event.losses =
+        (went_back ? LOSS(CHANGES) : 0) | (roster_lost_buckets(roster) ? LOSS(NAMES) : 0) |
+        (roster->scan.spill_lost ? repair_spill_losses(roster->probe.version->meta.stat.st_mode)
+                                 : 0);
     if (!event.losses && roster_counts_are_right(roster))
         return 0;
     /* A directory that is being removed has no links. */
     if (!event.losses && roster->probe.version->meta.stat.st_nlink == 0)
         return -ESTALE;
-    if (went_back && !task->directory->mine)
+    if (roster->scan.unreadable)
+        return REPAIR_UNREADABLE;
+    if ((event.losses & (LOSS(CHANGES) | LOSS(GROUP))) && !task->directory->mine)
         return -EPERM;
     if (event.losses) {
         TRY(keep_a_copy(repair, task, &roster->probe));
-        TRY(rescue_log(&repair->rescue, &event));
+        TRY(notes_record(repair, &event));
     } else {
         event.action = REPAIR_RECOUNTED;
     }
@@ -203,8 +217,10 @@ static int walk_directory(struct repair *repair, const struct task *task)
     TRY(result);
     result = mend_if_need_be(repair, task, &roster);
     TRY(repair_excuse(repair, task->path, result));
+    if (result < 0 && !*task->path)
+        repair->attic.root_is_left = repair->rescue.root_is_left = true;
     for (size_t i = 0; i < roster.count; i++)
-        TRY(survey_entry(repair, task->directory, task->path, &roster.children[i]));
+        TRY(visit(repair, task->directory, task->path, &roster.children[i], result < 0));
     if (result < 0)
         return 0;
     result = stored_list(repair->volume, &roster.probe.fh, take_if_stray, &sweeping);
