@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/pool.h"
 
+#include <assert.h>
 #include <sys/param.h>
 #include <utlist.h>
 
@@ -227,16 +228,17 @@ static void advance(struct volume *volume)
 /* The program has come to a spot that was expected, so what lies below that comes next. */
 static void arrive(struct walk *walk, struct spot *spot)
 {
+    struct spot *below = spot->next;
     struct spot *after = NULL;
 
-    while (spot->next && spot->next->depth > spot->depth) {
-        struct spot *below = spot->next;
-
+    DL_DELETE(walk->ahead, spot);
+    for (struct spot *next; below && below->depth > spot->depth; below = next) {
+        next = below->next;
+        assert(walk->ahead && (below != walk->ahead || next || below->prev == below));
         DL_DELETE(walk->ahead, below);
         DL_APPEND_ELEM(walk->ahead, after, below);
         after = below;
     }
-    DL_DELETE(walk->ahead, spot);
     pace_add(&walk->directories, 1);
 }
 
