@@ -10,7 +10,8 @@
 enum {
     SCHEMA_VERSION = 1,
     BUSY_MS = 10000,
-    CHECKED_BYTES_MAX = 16 << 20, /* damage to a larger file is found when it is reached */
+    /* Every command pays for the check. Damage to a larger file is found when it is reached. */
+    CHECKED_BYTES_MAX = 256 << 10,
 };
 
 /* Ids are random, so each new entry dirties a page of its own. Small pages make that cheap. */
