@@ -60,8 +60,8 @@ static int read_payloads(const struct body *body)
         REQUIRE(payload.size <= PAYLOAD_BYTES_MAX);
         touch(payload);
     }
-    REQUIRE(reply.chunk_count == 0);
-    return 0;
+    /* A chunk may point into a payload that was inline. The decoder of results refuses that. */
+    return reply.chunk_count ? -EBADMSG : 0;
 }
 
 static int read_replies(struct channel *channel, int fd)
