@@ -35,6 +35,10 @@ def profile(server):
     return ["--profile", server.users["alice"].profile]
 
 
+# A shell that starts the tests in the background has them ignore SIGINT.
+AS_IN_A_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
+
+
 class Terminal:
     """rtnfs, run with a terminal of its own."""
 
@@ -42,7 +46,7 @@ class Terminal:
         self.master, self.slave = pty.openpty()
         self.shown = ""
         ends = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
-        self.process = subprocess.Popen(["setsid", "--ctty", RTNFS, *arguments], **ends)
+        self.process = subprocess.Popen([*AS_IN_A_TERMINAL, RTNFS, *arguments], **ends)
         cleanup.callback(os.close, self.master)
         cleanup.callback(os.close, self.slave)
         cleanup.callback(self.process.kill)
