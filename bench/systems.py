@@ -187,7 +187,6 @@ class Rclone(System):
         command: list[Word] = [*link.enter, "rclone", "mount", "secret:", path, "--config", config]
         command += ["--cache-dir", cache, "--vfs-cache-mode", "off" if streaming else "full"]
         command += ["--vfs-write-back", "50ms", "--transfers", 16, "--async-read=false"]
-        command += ["--vfs-write-wait", "60s"]  # or on busy cores it takes a late write for a seek
         try:
             with mounts.mounted(path, command) as mount:
                 yield replace(mount, finish=partial(self._finish, cache))
