@@ -1,0 +1,27 @@
+/* What the server counts for its metrics (docs/monitoring.md). Thread-safe. */
+#pragma once
+
+#include <stdint.h>
+
+enum counter {
+    COUNTER_CONNECTIONS_OPENED,
+    COUNTER_CONNECTIONS_CLOSED,
+    COUNTER_CONNECTIONS_DROPPED,
+    COUNTER_CONTEXTS_OPENED,
+    COUNTER_CONTEXTS_CLOSED,
+    COUNTER_BYTES_RECEIVED,
+    COUNTER_BYTES_SENT,
+    COUNTER_AUTHENTICATIONS_FAILED,
+    COUNTER_KINDS
+};
+
+struct svc_req;
+
+void counters_add(enum counter counter, uint64_t amount);
+/* A connection has come. The first also opens the socket that offers the metrics. */
+void counters_note_connection(void);
+/* For every reply, before service_seal. */
+void counters_note_reply(struct svc_req *req);
+
+/* A member of struct hook. */
+void counters_note_read_only(void);
