@@ -16,6 +16,7 @@ keymgmt = declare_dependency(
     'bech32.c',
     'block.c',
     'create.c',
+    'credstore.c',
     'curve.c',
     'derive.c',
     'draft.c',

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/credstore.h"
 #include "keymgmt/identity.h"
 #include "keymgmt/prompt.h"
 #include "keymgmt/recovery.h"
@@ -152,13 +153,12 @@ static int from_file(const char *path, bool is_identity, struct secret *input, s
     TRY(extract(input, origin, is_identity, out, fault));
     if (identity_resembles(secret_span(*out)) && fstat(fd, &status) == 0 &&
         S_ISREG(status.st_mode) && (status.st_mode & (S_IRGRP | S_IROTH)))
-        log_warning("warning: others can read %s; run chmod 600 on it", origin);
+        log_warning("others can read %s; run chmod 600 on it", origin);
     return 0;
 }
 
-static int spawn_shell(const char *command, int output, pid_t *child)
+static int spawn(const char *const *arguments, int output, pid_t *child)
 {
-    char *arguments[] = {"sh", "-c", (char *)command, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t ignored_here;
@@ -174,30 +174,32 @@ static int spawn_shell(const char *command, int output, pid_t *child)
     if (!error)
         error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (!error)
-        error = posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
+        error = posix_spawn(child, arguments[0], &actions, &attributes, (char *const *)arguments,
+                            environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -error;
 }
 
-/* The command is never quoted in a message: it may hold the passphrase. */
-static int from_command(const char *command, struct secret *input, struct secret **out,
-                        struct fault *fault)
+/* Messages use the title, since the arguments may hold the passphrase. */
+static int from_program(const char *title, const char *const *arguments, struct secret *input,
+                        struct secret **out, struct fault *fault)
 {
-    static const char origin[] = "the output of --extpass";
+    char origin[64];
     int status = -1;
     int ends[2];
     pid_t child = -1;
     int result;
 
+    (void)snprintf(origin, sizeof origin, "the output of %s", title);
     if (pipe2(ends, O_CLOEXEC))
-        return FAIL(fault, FAULT_OTHER, "cannot run --extpass: %s; try again", strerror(errno));
-    result = spawn_shell(command, ends[1], &child);
+        return FAIL(fault, FAULT_OTHER, "cannot run %s: %s; try again", title, strerror(errno));
+    result = spawn(arguments, ends[1], &child);
     close(ends[1]);
     if (result < 0) {
         close(ends[0]);
-        return FAIL(fault, FAULT_OTHER, "cannot run --extpass: %s; check /bin/sh",
-                    strerror(-result));
+        return FAIL(fault, FAULT_OTHER, "cannot run %s: %s; check %s", title, strerror(-result),
+                    arguments[0]);
     }
     result = read_input(ends[0], input, origin, fault);
     close(ends[0]);
@@ -206,11 +208,23 @@ static int from_command(const char *command, struct secret *input, struct secret
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
     TRY(result);
     if (status != 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "the --extpass command failed with %s %d; run it alone to see why",
-                    WIFEXITED(status) ? "exit code" : "signal",
+        return FAIL(fault, FAULT_OTHER, "the %s command failed with %s %d; run it alone to see why",
+                    title, WIFEXITED(status) ? "exit code" : "signal",
                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
     return extract(input, origin, false, out, fault);
+}
+
+static int from_credential(const char *name, struct secret *input, struct secret **out,
+                           struct fault *fault)
+{
+    struct stored_credential stored;
+    const char *arguments[] = {"/bin/systemd-creds", "decrypt", "--name", name,
+                               stored.path,          "-",       NULL};
+
+    TRY(credstore_find(name, &stored, fault));
+    if (stored.is_encrypted)
+        return from_program("systemd-creds", arguments, input, out, fault);
+    return from_file(stored.path, false, input, out, fault);
 }
 
 static int from_terminal(const char *question, struct secret **out, struct fault *fault)
@@ -243,13 +257,47 @@ static int from_terminal_twice(struct secret **out, struct fault *fault)
     return 0;
 }
 
+static int from_whoever_mounts(const char *share, struct secret *input, struct secret **out,
+                               struct fault *fault)
+{
+    AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    char name[512];
+    char question[sizeof name + 32];
+    const char *arguments[] = {"/bin/systemd-ask-password", "--no-tty", question, NULL};
+
+    text_escape(share, name, sizeof name);
+    (void)snprintf(question, sizeof question, "Passphrase for %s:%s", name,
+                   terminal < 0 ? "" : " ");
+    if (terminal >= 0)
+        return from_terminal(question, out, fault);
+    /* Only root may put a question to the agents. The folder is sd_booted(3)'s test. */
+    if (geteuid() == 0 && access("/run/systemd/system", F_OK) == 0)
+        return from_program("systemd-ask-password", arguments, input, out, fault);
+    return FAIL(fault, FAULT_USAGE,
+                "no terminal to ask for the passphrase on; add passfile=, identity= or credential= "
+                "to the options");
+}
+
+bool passphrase_is_given(struct passphrase_source source)
+{
+    return source.file || source.command || source.identity || source.credential;
+}
+
 int passphrase_check_source(struct passphrase_source source, struct fault *fault)
 {
-    if ((source.file != NULL) + (source.command != NULL) + (source.identity != NULL) < 2)
-        return 0;
-    return FAIL(fault, FAULT_USAGE, "both %s and %s are given; choose one",
-                source.file ? "--passfile" : "--extpass",
-                source.identity ? "--identity" : "--extpass");
+    const char *const values[] = {source.file, source.command, source.identity, source.credential};
+    static const char *const names[] = {"passfile", "extpass", "identity", "credential"};
+    const char *dashes = source.fstab_share ? "" : "--";
+    const char *first = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        if (values[i] && first)
+            return FAIL(fault, FAULT_USAGE, "both %s%s and %s%s are given; choose one", dashes,
+                        first, dashes, names[i]);
+        if (values[i])
+            first = names[i];
+    }
+    return source.credential ? credstore_check_name(source.credential, fault) : 0;
 }
 
 int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
@@ -259,13 +307,19 @@ int passphrase_read(struct passphrase_source source, bool is_new, struct secret 
     AUTO_SECRET struct secret *input = NULL;
 
     TRY(passphrase_check_source(source, fault));
-    if (!source.file && !source.command && !source.identity)
+    if (!passphrase_is_given(source) && !source.fstab_share)
         return is_new ? from_terminal_twice(out, fault)
                       : from_terminal("Passphrase or recovery key: ", out, fault);
     input = secret_new(INPUT_BYTES_MAX);
     if (!input)
         return out_of_memory(fault);
     if (source.command)
-        return from_command(source.command, input, out, fault);
-    return from_file(source.file ? source.file : source.identity, !source.file, input, out, fault);
+        return from_program("--extpass", (const char *[]){"/bin/sh", "-c", source.command, NULL},
+                            input, out, fault);
+    if (source.credential)
+        return from_credential(source.credential, input, out, fault);
+    if (source.file || source.identity)
+        return from_file(source.file ? source.file : source.identity, !source.file, input, out,
+                         fault);
+    return from_whoever_mounts(source.fstab_share, input, out, fault);
 }

@@ -11,11 +11,15 @@ enum {
     CREDENTIAL_BYTES_MAX = 8192
 };
 
-/* At most one is set. With none, the terminal is asked. Otherwise standard input is never read. */
+/* At most one of the first four is set. With none, the terminal is asked. Otherwise standard input
+ * is never read. */
 struct passphrase_source {
-    const char *file;     /* --passfile */
-    const char *command;  /* --extpass, run by the shell */
-    const char *identity; /* --identity */
+    const char *file;       /* --passfile */
+    const char *command;    /* --extpass, run by the shell */
+    const char *identity;   /* --identity */
+    const char *credential; /* --credential: one of systemd's, by name */
+    /* For fstab: the share. A prompt names it, and with no terminal systemd's agents ask. */
+    const char *fstab_share;
 };
 
 /* Rows for a command's table of options. */
@@ -24,11 +28,15 @@ struct passphrase_source {
      .help = "read the passphrase or recovery key from this file"},                                \
         {"extpass", .value = "COMMAND", .text = &(source)->command,                                \
          .help = "read it, or an identity, from this shell command's output"},                     \
+        {"credential", .value = "NAME", .text = &(source)->credential,                             \
+         .help = "read it, or an identity, from this systemd credential"},                         \
     {                                                                                              \
         "identity", .value = "FILE", .text = &(source)->identity,                                  \
                     .help = "use this age identity file"                                           \
     }
 
+/* Whether reading needs no prompt. */
+bool passphrase_is_given(struct passphrase_source source);
 /* Refuses a source with several set. */
 MUST_CHECK int passphrase_check_source(struct passphrase_source source, struct fault *fault);
 /* A prompt asks twice when is_new is set. */

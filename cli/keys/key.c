@@ -215,19 +215,18 @@ static void warn_of_other_slots(const struct session *session)
         const struct record_slot *slot = &record.slots[i];
 
         if (strcmp(slot->maker, gone->principal) == 0)
-            log_warning(
-                "warning: %s chose the first passphrase of the key slot '%s', and can still "
-                "open the volume through it; remove that slot too, and add its user again",
-                slot->maker, slot->name);
+            log_warning("%s chose the first passphrase of the key slot '%s', and can still "
+                        "open the volume through it; remove that slot too, and add its user again",
+                        slot->maker, slot->name);
         if (strcmp(slot->principal, gone->principal) != 0 ||
             strcmp(gone->name, RECOVERY_SLOT_NAME) == 0)
             continue;
         if (slot->kind == SLOT_RECOVERY)
-            log_warning("warning: %s was shown the recovery key, which still opens the volume; if "
+            log_warning("%s was shown the recovery key, which still opens the volume; if "
                         "they are leaving, replace it with 'rtnfs key recovery'",
                         slot->principal);
         else
-            log_warning("warning: %s still has the key slot '%s'; if they are leaving, remove that "
+            log_warning("%s still has the key slot '%s'; if they are leaving, remove that "
                         "too",
                         slot->principal, slot->name);
     }

@@ -36,7 +36,7 @@ static int read_log(struct extraction *work, int root, struct fault *fault)
     if (fd == -ENOENT || fd == -ENOTDIR)
         return 0;
     if (fd < 0)
-        log_warning("warning: cannot open the server's journal/log: %s; if the server had crashed, "
+        log_warning("cannot open the server's journal/log: %s; if the server had crashed, "
                     "its last writes may be missing, so name a readable copy with --log",
                     log_trouble(result));
     else
