@@ -9,17 +9,32 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
+#include <syslog.h>
 #include <time.h>
 
 enum {
     FILE_BYTES_MAX = 1024 * 1024, /* and as much again in the one older file */
     NAME_DIGEST_BYTES = 8,
+    SYSLOG_BYTES_MAX = 8192,
+};
+
+static const struct {
+    const char *label;
+    int priority;
+} levels[] = {
+    [LOG_LEVEL_ERROR] = {"error: ", LOG_ERR},
+    [LOG_LEVEL_WARNING] = {"warning: ", LOG_WARNING},
+    [LOG_LEVEL_INFO] = {"", LOG_INFO},
 };
 
 static struct {
     char path[PATH_MAX];
-    int waiting_file; /* from journal_open to journal_start */
+    int waiting_file;           /* from journal_open to journal_start */
+    const char *syslog_subject; /* NULL for no syslog */
+    bool is_systemd_stream;
     pthread_mutex_t lock;
     char last_error[1024]; /* lock */
 } journal = {.waiting_file = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -76,10 +91,50 @@ static void rotate_if_full(void)
         become_standard_error(open_file());
 }
 
+void journal_add_syslog(const char *mount_point)
+{
+    journal.syslog_subject = mount_point;
+}
+
+/*
+ * RFC 3164, as syslog(3) sends it. That function would wait for a syslog daemon that has stalled,
+ * perhaps on this very mount, and callers hold locks. A line that is dropped is still in the file.
+ */
+static void send_to_syslog(enum log_level level, const char *line, time_t now)
+{
+    static const struct sockaddr_un address = {AF_UNIX, _PATH_LOG};
+    AUTO_CLOSE int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const int facility = geteuid() == 0 ? LOG_DAEMON : LOG_USER;
+    char message[SYSLOG_BYTES_MAX];
+    char subject[1024];
+    char stamp[32];
+    struct tm local;
+
+    if (sender < 0 || !localtime_r(&now, &local) ||
+        !strftime(stamp, sizeof stamp, "%b %e %T", &local))
+        return;
+    text_escape(journal.syslog_subject, subject, sizeof subject);
+    (void)snprintf(message, sizeof message, "<%d>%s rtnfs[%d]: %s: %s%s",
+                   facility | levels[level].priority, stamp, getpid(), subject, levels[level].label,
+                   line);
+    sendto(sender, message, strlen(message), MSG_NOSIGNAL, &address, sizeof address);
+}
+
+/* systemd.exec(5): if so, a line may start with its level. */
+static bool is_systemd_stream(int fd)
+{
+    const char *announced = getenv("JOURNAL_STREAM");
+    struct stat stream;
+    char own[64];
+
+    return announced && fstat(fd, &stream) == 0 &&
+           text_format(own, sizeof own, "%ju:%ju", (uintmax_t)stream.st_dev,
+                       (uintmax_t)stream.st_ino) == 0 &&
+           strcmp(own, announced) == 0;
+}
+
 static void write_line(enum log_level level, const char *line)
 {
-    static const char *const levels[] = {
-        [LOG_LEVEL_ERROR] = "error: ", [LOG_LEVEL_WARNING] = "warning: ", [LOG_LEVEL_INFO] = ""};
     char start[32] = "rtnfs:";
     time_t now = time(NULL);
     struct tm utc;
@@ -90,19 +145,24 @@ static void write_line(enum log_level level, const char *line)
         if (level == LOG_LEVEL_ERROR)
             (void)snprintf(journal.last_error, sizeof journal.last_error, "%s", line);
     }
+    if (journal.syslog_subject)
+        send_to_syslog(level, line, now);
+    if (journal.is_systemd_stream)
+        (void)snprintf(start, sizeof start, "<%d>rtnfs:", levels[level].priority);
     /* Under another lock than last_error, so that a stalled write cannot hold status up. */
     flockfile(stderr);
     if (journal.path[0]) {
         rotate_if_full();
         (void)strftime(start, sizeof start, "%FT%TZ", gmtime_r(&now, &utc));
     }
-    (void)fprintf(stderr, "%s %s%s\n", start, levels[level], line);
+    (void)fprintf(stderr, "%s %s%s\n", start, levels[level].label, line);
     funlockfile(stderr);
 }
 
 void journal_start(void)
 {
     become_standard_error(journal.waiting_file);
+    journal.is_systemd_stream = is_systemd_stream(STDERR_FILENO);
     log_set_sink(write_line);
 }
 

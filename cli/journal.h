@@ -8,6 +8,8 @@
 
 /* Opens the mount point's log file under $XDG_STATE_HOME/rtnfs. Nothing goes there yet. */
 MUST_CHECK int journal_open(const char *mount_point, struct fault *fault);
+/* Once started, lines also go to syslog, each after the mount point, which must stay valid. */
+void journal_add_syslog(const char *mount_point);
 /* From now on errors are remembered, and an open log file takes the place of standard error. */
 void journal_start(void);
 

@@ -1,8 +1,12 @@
 /* rtnfs mount: checks what it can before any passphrase, and starts the daemon. */
+#include "cli/mount.h"
+
 #include "cli/command.h"
 #include "cli/daemon.h"
-#include "cli/mount_table.h"
+#include "cli/journal.h"
 #include "cli/options.h"
+#include "common/clock.h"
+#include "common/log.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -10,10 +14,15 @@
 
 #define FUSE_DEVICE "/dev/fuse"
 
-struct request {
-    struct share share;
-    struct mount_options options;
+enum {
+    RETRY_PAUSE_SECONDS_MAX = 10
 };
+
+int mount_check_words(struct mount_request *request, struct fault *fault)
+{
+    TRY(mount_options_check(&request->options, fault));
+    return share_parse(&request->share, !request->options.plain, fault);
+}
 
 static int check_mount_point(const char *path, struct mount_entry *entry, struct fault *fault)
 {
@@ -34,7 +43,7 @@ static int check_mount_point(const char *path, struct mount_entry *entry, struct
                 strerror(errno));
 }
 
-static int check_fuse(struct fault *fault)
+int mount_check_device(struct fault *fault)
 {
     AUTO_CLOSE int device = open(FUSE_DEVICE, O_RDWR | O_CLOEXEC);
 
@@ -51,9 +60,16 @@ static int check_fuse(struct fault *fault)
                 strerror(errno));
 }
 
+int mount_check_place(struct mount_request *request, const char *mount_point, struct fault *fault)
+{
+    TRY(check_mount_point(mount_point, &request->place, fault));
+    request->options.mount.mount_point = request->place.path;
+    return mount_check_device(fault);
+}
+
 static int run_daemon(void *context, struct background *background, struct fault *fault)
 {
-    struct request *request = context;
+    struct mount_request *request = context;
 
     return daemon_run(&request->share, &request->options, background, fault);
 }
@@ -69,10 +85,26 @@ static int await_answer(const char *mount_point, struct fault *fault)
     return 0;
 }
 
+int mount_in_background(struct mount_request *request, struct fault *fault)
+{
+    const int64_t deadline_ns = clock_now_ns() + request->options.retry_ns;
+
+    if (!request->options.no_syslog)
+        journal_add_syslog(request->place.path);
+    for (unsigned tries = 1; background_run(run_daemon, request, fault) < 0; tries++) {
+        if (fault->kind != FAULT_UNREACHABLE || clock_now_ns() >= deadline_ns)
+            return -ECANCELED;
+        if (tries == 1)
+            log_warning("will keep trying: %s", fault->text);
+        *fault = (struct fault){0};
+        sleep(tries < RETRY_PAUSE_SECONDS_MAX ? tries : RETRY_PAUSE_SECONDS_MAX);
+    }
+    return await_answer(request->place.path, fault);
+}
+
 int command_mount(int argc, char **argv, struct fault *fault)
 {
-    struct request request = {.options = mount_options_default(&request.share.nfs)};
-    struct mount_entry entry;
+    struct mount_request request = {.options = mount_options_default(&request.share)};
     const char *arguments[2];
     bool foreground = false;
     const struct option_spec specs[] = {
@@ -91,14 +123,12 @@ int command_mount(int argc, char **argv, struct fault *fault)
     };
 
     TRY(options_parse(&usage, argc, argv, arguments, fault));
-    TRY(mount_options_check(&request.options, fault));
     request.share.text = arguments[0];
-    TRY(share_parse(&request.share, !request.options.plain, fault));
-    TRY(check_mount_point(arguments[1], &entry, fault));
-    TRY(check_fuse(fault));
-    request.options.mount.mount_point = entry.path;
-    if (foreground)
-        return run_daemon(&request, NULL, fault);
-    TRY(background_run(run_daemon, &request, fault));
-    return await_answer(entry.path, fault);
+    TRY(mount_check_words(&request, fault));
+    if (foreground && request.options.retry_ns)
+        return FAIL(
+            fault, FAULT_USAGE,
+            "--foreground tries once; leave out retry=, and have its supervisor restart it");
+    TRY(mount_check_place(&request, arguments[1], fault));
+    return foreground ? run_daemon(&request, NULL, fault) : mount_in_background(&request, fault);
 }

@@ -14,6 +14,7 @@ enum {
     TIMEO_MAX = 36000,
     ACTIMEO_SECONDS_MAX = 86400,
     IDLE_SECONDS_MAX = 365 * 86400,
+    RETRY_MINUTES_MAX = 10000,
     CACHE_MIB_DEFAULT = 64,
     CACHE_MIB_MIN = 8,
     CACHE_MIB_MAX = 1024 * 1024,
@@ -21,16 +22,20 @@ enum {
 
 const char mount_options_help[] =
     "Mount options, separated by commas:\n"
+    "  profile=FILE, passfile=FILE, extpass=COMMAND, identity=FILE, credential=NAME, volume_id=ID\n"
+    "                         the same as --profile and so on, for fstab\n"
     "  port=N                 the NFS port (the profile's, or 2049)\n"
     "  ro, rw                 read-only, or not (rw)\n"
     "  hard, soft             wait for a server that is away, or fail with ETIMEDOUT (hard)\n"
     "  timeo=TENTHS           how long soft waits, in tenths of a second (250)\n"
+    "  retry=MINUTES          how long to keep trying to mount, if the server is away (0)\n"
     "  nconnect=N             TCP connections, 1 to 16 (1)\n"
     "  actimeo=SECONDS        how long names and attributes are cached (1)\n"
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
+    "  nosyslog               log only to the private file, since lines may name files\n"
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
 
@@ -40,10 +45,11 @@ static const char *const security_names[] = {
     [NFS_SEC_SYS] = "sys",
 };
 
-struct mount_options mount_options_default(struct nfs_settings *nfs)
+struct mount_options mount_options_default(struct share *share)
 {
     return (struct mount_options){
-        .nfs = nfs,
+        .nfs = &share->nfs,
+        .share = share,
         .actimeo_ns = NS_PER_S,
         .cache_bytes = CACHE_MIB_DEFAULT * MIB,
     };
@@ -89,6 +95,15 @@ static int set_timeo(struct mount_options *options, const char *value)
 
     TRY(text_number(value, TIMEO_MIN, TIMEO_MAX, &tenths));
     options->nfs->timeout_ns = (int64_t)tenths * NS_PER_S / 10;
+    return 0;
+}
+
+static int set_retry(struct mount_options *options, const char *value)
+{
+    uint64_t minutes;
+
+    TRY(text_number(value, 0, RETRY_MINUTES_MAX, &minutes));
+    options->retry_ns = (int64_t)minutes * 60 * NS_PER_S;
     return 0;
 }
 
@@ -147,6 +162,7 @@ static const struct {
     {"sec", set_security, "krb5rt, or with plain krb5p or sys"},
     {"nconnect", set_connections, "a number from 1 to 16"},
     {"timeo", set_timeo, "tenths of a second, from 10 to 36000"},
+    {"retry", set_retry, "minutes, from 0 to 10000"},
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},
     {"cache", set_cache, "a size from 8M to 1T, such as 256M"},
     {"idle", set_idle, "a time from 1s to 365d, such as 90s, 15m or 8h, or 0 for never"},
@@ -160,10 +176,16 @@ static bool set_flag(struct mount_options *options, const char *word)
         const char *off;
         bool *flag;
     } flags[] = {
-        {"ro", "rw", &mount->read_only},       {"dev", "nodev", &mount->dev},
-        {"suid", "nosuid", &mount->suid},      {"noexec", "exec", &mount->noexec},
-        {"plain", NULL, &options->plain},      {"allow_other", NULL, &mount->allow_other},
-        {"soft", "hard", &options->nfs->soft}, {"noledger", "ledger", &options->no_ledger},
+        {"ro", "rw", &mount->read_only},
+        {"dev", "nodev", &mount->dev},
+        {"suid", "nosuid", &mount->suid},
+        {"noexec", "exec", &mount->noexec},
+        {"plain", NULL, &options->plain},
+        {"allow_other", NULL, &mount->allow_other},
+        {"soft", "hard", &options->nfs->soft},
+        {"noledger", "ledger", &options->no_ledger},
+        {"nosyslog", "syslog", &options->no_syslog},
+        {"_netdev", NULL, &options->needs_network},
     };
 
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
@@ -184,13 +206,84 @@ static bool names_setting(const char *word, const char *name)
     return length == strlen(name) && strncmp(word, name, length) == 0;
 }
 
+/* Words for mount(8) and systemd, and those that ask for what always or never happens here. */
+static bool is_for_others(const char *word)
+{
+    static const char *const names[] = {
+        "defaults",      "auto",     "noauto",     "nofail",   "comment",    "user",
+        "nouser",        "users",    "nousers",    "owner",    "noowner",    "group",
+        "nogroup",       "helper",   "uhelper",    "fg",       "silent",     "loud",
+        "async",         "dirsync",  "nomand",     "iversion", "noiversion", "atime",
+        "noatime",       "diratime", "nodiratime", "relatime", "norelatime", "strictatime",
+        "nostrictatime", "lazytime", "nolazytime",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names_setting(word, names[i]))
+            return true;
+    return strncasecmp(word, "x-", 2) == 0;
+}
+
+static const struct text_setting {
+    const char *name;
+    size_t offset; /* in the share */
+} text_settings[MOUNT_TEXT_OPTIONS] = {
+    {"profile", offsetof(struct share, profile_path)},
+    {"passfile", offsetof(struct share, passphrase.file)},
+    {"extpass", offsetof(struct share, passphrase.command)},
+    {"identity", offsetof(struct share, passphrase.identity)},
+    {"credential", offsetof(struct share, passphrase.credential)},
+    {"volume_id", offsetof(struct share, volume_id)},
+};
+
+static const struct text_setting *find_text_setting(const char *word)
+{
+    for (size_t i = 0; i < COUNT_OF(text_settings); i++)
+        if (names_setting(word, text_settings[i].name))
+            return &text_settings[i];
+    return NULL;
+}
+
+/* No message quotes the value, since a command may hold the passphrase. */
+static int set_text(struct mount_options *options, const struct text_setting *setting,
+                    const char *value, struct fault *fault)
+{
+    char *text = options->texts[setting - text_settings];
+    size_t length = strlen(value);
+
+    if (length >= 2 && value[0] == '"' && value[length - 1] == '"') {
+        value++;
+        length -= 2;
+    }
+    if (length == 0 || text_format(text, PATH_MAX, "%.*s", (int)length, value) < 0)
+        return FAIL(fault, FAULT_USAGE, "bad value in option '%s'; %s= takes 1 to %d bytes",
+                    setting->name, setting->name, PATH_MAX - 1);
+    *(const char **)((char *)options->share + setting->offset) = text;
+    return 0;
+}
+
+static int refuse_unknown(const char *word, struct fault *fault)
+{
+    if (strncmp(word, "pass", 4) == 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "unknown mount option '%.*s'; anyone can read options, so keep the passphrase "
+                    "in a file and give passfile=FILE",
+                    (int)strcspn(word, "="), word);
+    return FAIL(fault, FAULT_USAGE, "unknown mount option '%.200s'; see 'rtnfs mount --help'",
+                word);
+}
+
 static int parse_word(struct mount_options *options, const char *word, struct fault *fault)
 {
     const char *equals = strchr(word, '=');
+    const struct text_setting *text = find_text_setting(word);
 
     if (options->port_only && !names_setting(word, "port") && !names_setting(word, "timeo"))
         return FAIL(fault, FAULT_USAGE,
-                    "unknown option '%.200s'; this command takes only -o port=N and timeo=N", word);
+                    "unknown option '%.200s'; this command takes only -o port=N and timeo=N",
+                    text ? text->name : word);
+    if (text)
+        return set_text(options, text, equals ? equals + 1 : "", fault);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!names_setting(word, settings[i].name))
             continue;
@@ -199,21 +292,41 @@ static int parse_word(struct mount_options *options, const char *word, struct fa
                         settings[i].name, settings[i].expected);
         return 0;
     }
-    if (!set_flag(options, word))
-        return FAIL(fault, FAULT_USAGE, "unknown mount option '%.200s'; see 'rtnfs mount --help'",
-                    word);
+    options->for_users |= names_setting(word, "user") || names_setting(word, "users");
+    if (set_flag(options, word) || is_for_others(word) || options->sloppy)
+        return 0;
+    return refuse_unknown(word, fault);
+}
+
+/* A space ends a word too, unless its value is text. Double quotes protect both, as in mount(8). */
+static int measure_word(const char *word, size_t *length, struct fault *fault)
+{
+    const char *ends = find_text_setting(word) || is_for_others(word) ? "," : ", ";
+    bool quoted = false;
+    size_t at = 0;
+
+    for (; word[at] && (quoted || !strchr(ends, word[at])); at++)
+        quoted ^= word[at] == '"';
+    if (quoted)
+        return FAIL(fault, FAULT_USAGE, "a quote is left open in option '%.*s'; close it",
+                    (int)strcspn(word, "=\""), word);
+    while (word[at - 1] == ' ')
+        at--;
+    *length = at;
     return 0;
 }
 
 int mount_options_parse(void *context, const char *list, struct fault *fault)
 {
-    AUTO_FREE char *copy = strdup(list);
-    char *rest;
+    for (list += strspn(list, ", "); *list; list += strspn(list, ", ")) {
+        AUTO_FREE char *word = NULL;
+        size_t length;
 
-    if (!copy)
-        return -ENOMEM;
-    for (char *word = strtok_r(copy, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest))
-        TRY(parse_word(context, word, fault));
+        TRY(measure_word(list, &length, fault));
+        word = strndup(list, length);
+        TRY(word ? parse_word(context, word, fault) : -ENOMEM);
+        list += length;
+    }
     return 0;
 }
 

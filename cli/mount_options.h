@@ -1,20 +1,32 @@
 /* The comma-separated options that follow -o, as NFS and FUSE spell them. */
 #pragma once
 
+#include "cli/share.h"
 #include "client-module/fuse/mount.h"
 #include "client-module/nfs/client.h"
+
+enum {
+    MOUNT_TEXT_OPTIONS = 6
+};
 
 struct mount_options {
     struct nfs_settings *nfs; /* receives port, sec, nconnect, soft and timeo */
     bool port_only;           /* for a command that mounts nothing */
+    struct share *share;      /* unless port_only: receives profile, passfile and the like */
+    bool sloppy;              /* pass over unknown words */
+    bool for_users;           /* fstab lets ordinary users mount this */
+    bool needs_network;       /* _netdev */
+    bool no_syslog;
     bool plain;
     bool no_ledger;
+    int64_t retry_ns;
     int64_t actimeo_ns;
     uint64_t cache_bytes;
-    struct mount_settings mount; /* its flags */
+    struct mount_settings mount;              /* its flags */
+    char texts[MOUNT_TEXT_OPTIONS][PATH_MAX]; /* which the share points into */
 };
 
-struct mount_options mount_options_default(struct nfs_settings *nfs);
+struct mount_options mount_options_default(struct share *share);
 /* An option_spec's parse function, whose context is a struct mount_options. The last word wins. */
 MUST_CHECK int mount_options_parse(void *context, const char *list, struct fault *fault);
 /* Checks the options against each other, once all are in. */

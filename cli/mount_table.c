@@ -151,7 +151,8 @@ int mount_table_look_up(const char *path, struct mount_entry *out, struct fault 
         return FAIL(fault, FAULT_OTHER, "cannot follow '%.500s': %s; check the path", path,
                     strerror(-result));
     mount = find(table, is_at, out->path);
-    out->mounted = mount != NULL;
+    /* An automounter's trigger is there to be mounted on. */
+    out->mounted = mount && !mnt_fs_match_fstype(mount, "autofs");
     out->is_rtnfs = mount && is_rtnfs(mount);
     if (out->is_rtnfs) {
         out->device = mnt_fs_get_devno(mount);

@@ -11,7 +11,7 @@
 
 struct mount_entry {
     char path[PATH_MAX]; /* absolute, with no symbolic link */
-    bool mounted;        /* something is mounted at path */
+    bool mounted;        /* something other than autofs is mounted at path */
     bool is_rtnfs;       /* the rest is set only with this */
     dev_t device;
     uid_t owner;

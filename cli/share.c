@@ -120,7 +120,7 @@ void share_note_record(const struct share *share, struct span record)
     struct fault fault;
 
     if (note_record(share, record, &fault) < 0)
-        log_warning("warning: %s", fault.text);
+        log_warning("%s", fault.text);
 }
 
 /* --volume-id overrules what the share held before. */
@@ -136,8 +136,8 @@ static int check_record(const struct share *share, struct span record, struct fa
 }
 
 /* Another process may note a later record while this one is on its way, so a refusal must recur. */
-static int fetch_record(const struct share *share, uint8_t **record, size_t *size,
-                        struct fault *fault)
+int share_fetch_record(const struct share *share, uint8_t **record, size_t *size,
+                       struct fault *fault)
 {
     for (unsigned round = 1;; round++) {
         AUTO_FREE uint8_t *refused = TAKE(*record);
@@ -170,17 +170,23 @@ static int require_pin(const struct share *share, const struct keyring *keyring,
     return pin_require(credential, fault);
 }
 
-int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,
-                 struct fault *fault)
+int share_open_record(const struct share *share, struct span record, const char *principal,
+                      struct keyring **keyring, struct fault *fault)
 {
     AUTO_SECRET struct secret *credential = NULL;
 
-    *record = NULL;
-    TRY(fetch_record(share, record, size, fault));
     TRY(passphrase_read(share->passphrase, false, &credential, fault));
-    TRY(keyring_unlock(span_of(*record, *size), nfs_client_principal(share->client), credential,
-                       keyring, fault));
-    TRY(require_pin(share, *keyring, credential, fault));
+    TRY(keyring_unlock(record, principal, credential, keyring, fault));
+    return require_pin(share, *keyring, credential, fault);
+}
+
+int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,
+                 struct fault *fault)
+{
+    *record = NULL;
+    TRY(share_fetch_record(share, record, size, fault));
+    TRY(share_open_record(share, span_of(*record, *size), nfs_client_principal(share->client),
+                          keyring, fault));
     TRY(note_record(share, span_of(*record, *size), fault));
     return record_explain(
         record_watch_new(share->client, share_volume_name(share), *keyring, &share->watch), fault);

@@ -55,6 +55,16 @@ void share_ledger_key(const struct share *share, char out[PATH_MAX]);
 void share_note_record(const struct share *share, struct span record);
 
 /*
+ * The two halves of share_unlock, which note nothing. The first checks the record against the pin
+ * and the ledger; *record must start as NULL. The second needs no connection. The caller frees the
+ * results, even after a failure.
+ */
+MUST_CHECK int share_fetch_record(const struct share *share, uint8_t **record, size_t *size,
+                                  struct fault *fault);
+MUST_CHECK int share_open_record(const struct share *share, struct span record,
+                                 const char *principal, struct keyring **keyring,
+                                 struct fault *fault);
+/*
  * Checks the volume's record, and asks for the credential. The ring then follows later records
  * until share_clear. The caller frees both results, even after a failure.
  */

@@ -1,9 +1,12 @@
 /* rtnfs unmount: writes everything out, unmounts, and waits for the daemon to leave. */
+#include "cli/unmount.h"
+
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/server/process.h"
 #include "cli/watch.h"
 #include "common/log.h"
+#include "common/text.h"
 
 #include <signal.h>
 #include <string.h>
@@ -12,18 +15,20 @@
 
 enum {
     SILENT_SECONDS_FORCED_MAX = 3,
-    EXIT_WAIT_MS = 30000,
     EXIT_WAIT_FORCED_MS = 2000,
 };
 
 static int await_sync(const struct mount_entry *mount, int connection, bool force,
-                      struct fault *fault)
+                      const char *force_option, struct fault *fault)
 {
-    struct watch watch = {force ? SILENT_SECONDS_FORCED_MAX : WATCH_SILENT_SECONDS,
-                          "wait for the server, or give them up with --force"};
+    char remedy[128];
+    struct watch watch = {force ? SILENT_SECONDS_FORCED_MAX : WATCH_SILENT_SECONDS, remedy};
     AUTO(json_decref) json_t *reply = NULL;
-    int result = watch_receive(mount, connection, watch, &reply, fault);
+    int result;
 
+    TRY(text_format(remedy, sizeof remedy, "wait for the server, or give them up with %s",
+                    force_option));
+    result = watch_receive(mount, connection, watch, &reply, fault);
     if (fault->kind != FAULT_NONE)
         return result;
     if (result == 0)
@@ -31,8 +36,20 @@ static int await_sync(const struct mount_entry *mount, int connection, bool forc
     if (result < 0)
         return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
                     "cannot write out what '%.500s' holds: %s; see 'rtnfs status', or give it up "
-                    "with --force",
-                    mount->path, strerror(-result));
+                    "with %s",
+                    mount->path, strerror(-result), force_option);
+    return 0;
+}
+
+int unmount_await_sync(const struct mount_entry *mount, int connection, bool force,
+                       const char *force_option, struct fault *fault)
+{
+    int result = await_sync(mount, connection, force, force_option, fault);
+
+    if (result == 0 || !force)
+        return result;
+    log_warning("unmounting by force, though %.*s", (int)(strrchr(fault->text, ';') - fault->text),
+                fault->text);
     return 0;
 }
 
@@ -77,7 +94,7 @@ static int detach(const struct mount_entry *mount, bool force, struct fault *fau
 
 static int await_exit(const struct process *daemon, const char *path, struct fault *fault)
 {
-    if (process_ended(daemon, EXIT_WAIT_MS))
+    if (process_ended(daemon, UNMOUNT_EXIT_WAIT_MS))
         return 0;
     return FAIL(fault, FAULT_OTHER,
                 "'%.500s' is written out and unmounted here, but its daemon still runs; unmount "
@@ -110,12 +127,7 @@ static int unmount(const struct mount_entry *mount, bool force, struct fault *fa
                     mount->path, strerror(-connection));
     daemon.pid = control_peer(connection);
     daemon.pidfd = pidfd_open(daemon.pid, 0);
-    if (await_sync(mount, connection, force, fault) < 0) {
-        if (!force)
-            return -ECANCELED;
-        log_warning("unmounting by force, though %.*s",
-                    (int)(strrchr(fault->text, ';') - fault->text), fault->text);
-    }
+    TRY(unmount_await_sync(mount, connection, force, "--force", fault));
     TRY(detach(mount, force, fault));
     if (mount->has_twin) /* which keeps the daemon */
         return 0;

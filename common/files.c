@@ -79,6 +79,14 @@ int directory_make_all(const char *path, mode_t mode)
     return 0;
 }
 
+/* sudo -E leaves root with another's HOME, while mount(8) and systemd give it none. */
+static bool is_borrowed_by_root(const char *home)
+{
+    struct stat status;
+
+    return geteuid() == 0 && stat(home, &status) == 0 && status.st_uid != 0;
+}
+
 /* The XDG Base Directory Specification has relative paths ignored. */
 int state_folder(char out[PATH_MAX])
 {
@@ -87,7 +95,7 @@ int state_folder(char out[PATH_MAX])
 
     if (state && *state == '/')
         return text_format(out, PATH_MAX, "%s/rtnfs", state);
-    if (!home || *home != '/') {
+    if (!home || *home != '/' || is_borrowed_by_root(home)) {
         const struct passwd *user = getpwuid(geteuid());
 
         home = user ? user->pw_dir : NULL;

@@ -1,0 +1,16 @@
+/* Finds the line of fstab behind a mount. mount(8) does not tell its helper, and messages need it.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct fstab_line {
+    char file[PATH_MAX];
+    unsigned number;
+    char *options; /* for the caller to free; NULL if no line was found */
+};
+
+/* Takes the first line that has this share and mount point. */
+bool fstab_line_find(const char *share, const char *mount_point, struct fstab_line *out);
+void fstab_line_clear(struct fstab_line *line);

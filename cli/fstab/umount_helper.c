@@ -1,0 +1,110 @@
+/*
+ * umount.fuse.rtnfs. The kernel lets a FUSE mount go without waiting for its daemon, and at
+ * shutdown the network goes next. So this waits before and after, and leaves the rest to `umount
+ * -i`: what the options mean, and who may unmount.
+ */
+#include "cli/control.h"
+#include "cli/fstab/helper.h"
+#include "cli/server/process.h"
+#include "cli/unmount.h"
+
+#include <getopt.h>
+#include <libmount/libmount.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+
+#define UMOUNT "/bin/umount"
+
+struct call {
+    const char *path;
+    const char *namespace;
+    char letters[16]; /* for umount, as one word */
+};
+
+static int refuse(struct fault *fault)
+{
+    return FAIL(fault, FAULT_USAGE, "this is a helper for umount; use 'umount MNT'");
+}
+
+static int parse(int argc, char **argv, struct call *call, struct fault *fault)
+{
+    /* -c keeps umount from touching a mount that may be hung, but is for root alone. */
+    char *next = stpcpy(call->letters, getuid() == 0 ? "-ic" : "-i");
+
+    for (int code; (code = getopt(argc, argv, "-:flnrvt:N:")) != -1;) {
+        if (code == '?' || code == ':' || (code == 1 && call->path))
+            return refuse(fault);
+        if (code == 1)
+            call->path = optarg;
+        else if (code == 'N')
+            call->namespace = optarg;
+        else if (code != 't' && !strchr(call->letters, code))
+            *next++ = (char)code;
+    }
+    return call->path ? 0 : refuse(fault);
+}
+
+static int run_umount(const struct call *call, const char *path, struct fault *fault)
+{
+    const char *here[] = {"umount", call->letters, "--", path, NULL};
+    const char *there[] = {"umount", call->letters, "-N", call->namespace, "--", path, NULL};
+    pid_t child;
+    int status;
+    int error = posix_spawn(&child, UMOUNT, NULL, NULL,
+                            (char *const *)(call->namespace ? there : here), environ);
+
+    if (error || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot run " UMOUNT ": %s; use 'rtnfs unmount'",
+                    strerror(error ? error : errno));
+    return WIFEXITED(status) ? WEXITSTATUS(status) : MNT_EX_FAIL;
+}
+
+/* With no file open all is on the server already, so a server that is away holds nothing up. */
+static int write_out(const struct mount_entry *mount, bool force, struct process *daemon,
+                     struct fault *fault)
+{
+    AUTO_CLOSE int inquiry = control_send(mount, CONTROL_STATUS);
+    AUTO_CLOSE int connection = -1;
+    AUTO(json_decref) json_t *status = NULL;
+
+    if (inquiry < 0)
+        return 0;
+    daemon->pid = control_peer(inquiry);
+    daemon->pidfd = pidfd_open(daemon->pid, 0);
+    if (control_receive(inquiry, CONTROL_PATIENCE_MS, &status) == 0 &&
+        json_integer_value(json_object_get(status, "open_files")) == 0)
+        return 0;
+    connection = control_send(mount, CONTROL_SYNC);
+    return connection < 0 ? 0 : unmount_await_sync(mount, connection, force, "'umount -f'", fault);
+}
+
+/* A daemon answers only while its mount lives on, as at another path or after -l. */
+static bool has_let_go(const struct mount_entry *mount)
+{
+    AUTO_CLOSE int inquiry = control_send(mount, CONTROL_STATUS);
+    AUTO(json_decref) json_t *status = NULL;
+
+    return inquiry < 0 || control_receive(inquiry, CONTROL_PATIENCE_MS, &status) == -ESRCH;
+}
+
+int helper_umount(int argc, char **argv, struct fault *fault)
+{
+    SCOPED(process_close) struct process daemon = PROCESS_NONE;
+    struct call call = {0};
+    struct mount_entry mount;
+    struct fault unused;
+    bool force;
+    int code;
+
+    TRY(parse(argc, argv, &call, fault));
+    if (call.namespace || mount_table_find_own(call.path, &mount, &unused) < 0)
+        return run_umount(&call, call.path, fault);
+    force = strpbrk(call.letters, "fl") != NULL;
+    TRY(write_out(&mount, force, &daemon, fault));
+    code = run_umount(&call, mount.path, fault);
+    if (code == 0 && !force && daemon.pidfd >= 0 && has_let_go(&mount))
+        process_ended(&daemon, UNMOUNT_EXIT_WAIT_MS);
+    return code;
+}

@@ -1,0 +1,15 @@
+/* What `rtnfs unmount` shares with umount(8)'s helper. */
+#pragma once
+
+#include "cli/mount_table.h"
+
+enum {
+    UNMOUNT_EXIT_WAIT_MS = 30000 /* for a daemon whose mount has gone */
+};
+
+/*
+ * Waits for the answer to CONTROL_SYNC. With force it waits less, and a failure is only a warning.
+ * force_option is how the caller's command spells that.
+ */
+MUST_CHECK int unmount_await_sync(const struct mount_entry *mount, int connection, bool force,
+                                  const char *force_option, struct fault *fault);
