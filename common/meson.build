@@ -8,6 +8,8 @@ common = declare_dependency(
     'files.c',
     'log.c',
     'pool.c',
+    'roster.c',
+    'roster_watch.c',
     'text.c',
     include_directories: root_include,
     dependencies: threads,

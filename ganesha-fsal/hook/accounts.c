@@ -1,4 +1,8 @@
-/* Ganesha asks the C library for a caller's groups. Users in the table need no system account. */
+/*
+ * Ganesha asks the C library for a caller's groups. Users in the table need no system account. If
+ * other callers go by the site's own mapping, the system's answer comes first, since Ganesha keeps
+ * one answer for them all.
+ */
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/users.h"
 
@@ -15,6 +19,12 @@ EXPORTED int getpwuid_r(uid_t uid, struct passwd *resultbuf, char *buffer, size_
 
     if (!users_find_uid(uid, &user))
         return NEXT(getpwuid_r)(uid, resultbuf, buffer, buflen, result);
+    if (!users_cover_all()) {
+        int error = NEXT(getpwuid_r)(uid, resultbuf, buffer, buflen, result);
+
+        if (error == ERANGE || *result)
+            return error;
+    }
     *result = NULL;
     if (strlen(user.principal) >= buflen)
         return ERANGE;
@@ -29,7 +39,7 @@ EXPORTED int getgrouplist(const char *user, gid_t group, gid_t *groups, int *ngr
     struct user found;
     int room = *ngroups;
 
-    if (!users_find_principal(user, &found))
+    if (!users_recall(user, &found) || found.gid != group)
         return NEXT(getgrouplist)(user, group, groups, ngroups);
     *ngroups = 1;
     if (room < 1)

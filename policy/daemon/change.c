@@ -329,6 +329,7 @@ static int apply_entries(struct call *call, int (*update)(struct change *))
 {
     struct change change = {.update = update, .revoking = update == update_revoke};
 
+    call->revoking = change.revoking;
     TRY(read_entries(call, &change.entries));
     return apply(call, &change);
 }

@@ -19,6 +19,7 @@ struct call {
     json_t *request;
     json_t *reply;
     int64_t now;
+    bool revoking; /* so it may name removed users */
     struct fault *fault;
 };
 

@@ -1,25 +1,24 @@
 #include "policy/daemon/users.h"
 
+#include "common/roster_watch.h"
 #include "common/text.h"
 
-#include <stdio.h>
 #include <string.h>
 
-DEFINE_AUTO(FILE, fclose)
+static struct roster_watch table = {.path = "users", .lock = PTHREAD_MUTEX_INITIALIZER};
 
 bool users_has(const char *principal)
 {
-    AUTO(fclose) FILE *table = fopen("users", "re");
-    char word[256];
+    struct user user;
 
-    /* The other words of a row are numbers, and no principal is. */
-    while (table && fscanf(table, "%255s", word) == 1) {
-        if (*word == '#')
-            (void)!fscanf(table, "%*[^\r\n]");
-        else if (strchr(word, '@') && strcmp(word, principal) == 0)
-            return true;
-    }
-    return false;
+    return roster_admit(&table, principal, &user);
+}
+
+bool users_still_has(const char *principal)
+{
+    struct user user;
+
+    return roster_recall(&table, principal, &user);
 }
 
 int users_resolve(const struct call *call, const char *name, char out[256])
@@ -30,10 +29,13 @@ int users_resolve(const struct call *call, const char *name, char out[256])
         return call_malformed(call);
     if (*name == '@')
         return FAIL(call->fault, FAULT_USAGE, "'%.100s' is a group; name a user here", name);
-    if (text_format(out, 256, "%s%s", name, realm && !strchr(name, '@') ? realm : "") < 0 ||
-        !users_has(out))
-        return FAIL(call->fault, FAULT_OTHER,
-                    "unknown user '%.100s'; check the name, or have them added to the server",
-                    name);
-    return 0;
+    if (text_format(out, 256, "%s%s", name, realm && !strchr(name, '@') ? realm : "") == 0) {
+        if (users_has(out) || (call->revoking && roster_lists(&table, out)))
+            return 0;
+        if (roster_lists(&table, out))
+            return FAIL(call->fault, FAULT_OTHER,
+                        "user '%.100s' has been removed from the server; leave them out", name);
+    }
+    return FAIL(call->fault, FAULT_OTHER,
+                "unknown user '%.100s'; check the name, or have them added to the server", name);
 }

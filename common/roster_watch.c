@@ -1,0 +1,182 @@
+#include "common/roster_watch.h"
+
+#include "common/clock.h"
+#include "common/files.h"
+#include "common/log.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <uthash.h>
+
+#define FOLLOW_INTERVAL_NS NS_PER_S
+
+struct account {
+    struct user user;
+    UT_hash_handle hh;
+};
+
+static bool is_same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+static bool is_unchanged(const struct stat *before, const struct stat *now)
+{
+    return before->st_ino == now->st_ino && before->st_size == now->st_size &&
+           is_same_time(before->st_ctim, now->st_ctim) &&
+           is_same_time(before->st_mtim, now->st_mtim);
+}
+
+/*
+ * A link may lead to shared storage, which is too slow to ask on every call. So it is followed once
+ * a second, and when a command has touched the link itself.
+ */
+static bool is_current(struct roster_watch *watch)
+{
+    struct stat now;
+
+    if (lstat(watch->path, &now))
+        return false;
+    if (!S_ISLNK(now.st_mode))
+        return is_unchanged(&watch->loaded, &now);
+    if (is_unchanged(&watch->link, &now) &&
+        clock_now_ns() < watch->followed_ns + FOLLOW_INTERVAL_NS)
+        return true;
+    watch->link = now;
+    watch->followed_ns = clock_now_ns();
+    return stat(watch->path, &now) == 0 && is_unchanged(&watch->loaded, &now);
+}
+
+static int load(struct roster_watch *watch)
+{
+    AUTO_CLOSE int fd = open(watch->path, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *text = NULL;
+    size_t size;
+
+    if (fd < 0 || fstat(fd, &watch->loaded))
+        return -errno;
+    if (watch->loaded.st_size > ROSTER_BYTES_MAX)
+        return -EFBIG;
+    text = calloc(1, watch->loaded.st_size + 1);
+    if (!text)
+        return -ENOMEM;
+    TRY(fd_read_all(fd, text, watch->loaded.st_size, &size));
+    if (strlen(text) < size)
+        return -EILSEQ;
+    TRY(roster_parse(text, &watch->roster));
+    if (watch->roster.bad_line)
+        log_warning("%s, line %u is not understood, so its user is refused; write it as "
+                    "PRINCIPAL UID GID, with ids above 0",
+                    watch->path, watch->roster.bad_line);
+    return 0;
+}
+
+/* A table that cannot be read admits nobody. */
+static const struct roster *refresh(struct roster_watch *watch)
+{
+    const int previous = watch->error;
+
+    if (!previous && is_current(watch))
+        return &watch->roster;
+    roster_clear(&watch->roster);
+    watch->error = load(watch);
+    if (watch->error)
+        roster_clear(&watch->roster);
+    if (watch->error && watch->error != previous)
+        log_error("cannot read %s: %s; every user is refused until it is restored", watch->path,
+                  strerror(-watch->error));
+    return &watch->roster;
+}
+
+static struct account *find_account(struct roster_watch *watch, const char *principal)
+{
+    struct account *account;
+
+    HASH_FIND_STR(watch->accounts, principal, account);
+    return account;
+}
+
+/* Gives the realm to ask the system about, or an empty one if the table has the last word. */
+static bool look_up(struct roster_watch *watch, const char *principal, struct user *out,
+                    char realm[256])
+{
+    WITH_LOCK(&watch->lock);
+    const struct roster *roster = refresh(watch);
+    const struct roster_row *row = roster_find(roster, principal);
+    const struct account *account = row ? NULL : find_account(watch, principal);
+
+    memcpy(realm, roster->accounts_realm, sizeof roster->accounts_realm);
+    if (row)
+        *realm = '\0';
+    if (row && !row->removed) {
+        *out = row->user;
+        return true;
+    }
+    /* An account that was renamed, or given a used uid, must not inherit a listed user's files. */
+    if (!account || strcmp(strchr(principal, '@') + 1, realm) != 0 ||
+        roster_find_id(roster, account->user.uid))
+        return false;
+    *out = account->user;
+    return true;
+}
+
+/* NULL says that there is no such account. */
+static void note_account(struct roster_watch *watch, const char *principal, const struct user *user)
+{
+    WITH_LOCK(&watch->lock);
+    struct account *account = find_account(watch, principal);
+
+    if (account) {
+        HASH_DEL(watch->accounts, account);
+        free(account);
+    }
+    account = user ? calloc(1, sizeof *account) : NULL;
+    if (!account)
+        return;
+    account->user = *user;
+    HASH_ADD_STR(watch->accounts, user.principal, account);
+    if (!account->hh.tbl)
+        free(account);
+}
+
+/* While the directory of accounts is down, its last answers stand. */
+bool roster_admit(struct roster_watch *watch, const char *principal, struct user *out)
+{
+    char realm[256];
+    struct user user;
+    const bool found = look_up(watch, principal, out, realm);
+
+    if (!*realm)
+        return found;
+    const int result = roster_ask_system(realm, principal, &user);
+    if (result == 0 || result == -ENOENT)
+        note_account(watch, principal, result == 0 ? &user : NULL);
+    return look_up(watch, principal, out, realm);
+}
+
+bool roster_recall(struct roster_watch *watch, const char *principal, struct user *out)
+{
+    char realm[256];
+
+    return look_up(watch, principal, out, realm);
+}
+
+bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out)
+{
+    WITH_LOCK(&watch->lock);
+    const struct roster *roster = refresh(watch);
+
+    for (size_t i = 0; i < roster->count; i++)
+        if (roster->rows[i].user.uid == uid && !roster->rows[i].removed) {
+            *out = roster->rows[i].user;
+            return true;
+        }
+    return false;
+}
+
+bool roster_lists(struct roster_watch *watch, const char *principal)
+{
+    WITH_LOCK(&watch->lock);
+
+    return roster_find(refresh(watch), principal);
+}

@@ -1,0 +1,28 @@
+/* A daemon's view of the table of users, which follows the file. Thread-safe. */
+#pragma once
+
+#include "common/roster.h"
+
+#include <sys/stat.h>
+
+/* Set the first two fields, and leave the rest zero. It lasts as long as the process. */
+struct roster_watch {
+    const char *path;
+    pthread_mutex_t lock;
+
+    struct roster roster;
+    struct stat loaded;
+    struct stat link; /* if the path is a symbolic link */
+    int64_t followed_ns;
+    int error;                /* of the last attempt, so that it is logged once */
+    struct account *accounts; /* the system's latest answers, by principal */
+};
+
+/* Whether this is a user now. Asks the system again about an account, and so may wait. */
+bool roster_admit(struct roster_watch *watch, const char *principal, struct user *out);
+/* The same for each call of someone who was admitted. It costs one local lstat. */
+bool roster_recall(struct roster_watch *watch, const char *principal, struct user *out);
+
+/* These look only at rows, and the second at those of removed users too. */
+bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out);
+bool roster_lists(struct roster_watch *watch, const char *principal);
