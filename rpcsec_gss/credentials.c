@@ -19,6 +19,7 @@ struct credentials {
     char principal[256];
     gss_name_t own_name; /* without a profile */
     gss_name_t service;
+    bool is_nfs;
 
     /* With a profile; under lock. */
     pthread_mutex_t lock;
@@ -173,7 +174,7 @@ int credentials_new_for(const char *service, const struct profile *profile, cons
 
     if (!credentials)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
-    *credentials = (struct credentials){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *credentials = (struct credentials){.is_nfs = !service, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (text_format(credentials->host, sizeof credentials->host, "%s", host) < 0)
         return FAIL(fault, FAULT_USAGE, "the host name is too long; use 255 bytes at most");
     TRY(profile ? use_profile(credentials, profile, service, fault)
@@ -212,6 +213,11 @@ int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buff
     if (major == GSS_S_CONTINUE_NEEDED)
         return 0;
     credentials->renew_at = 0;
+    if (!credentials->is_nfs && (int32_t)minor == KRB5KDC_ERR_S_PRINCIPAL_UNKNOWN)
+        return FAIL(fault, FAULT_KERBEROS,
+                    "the realm has no principal for it on %s; ask that server's administrator to "
+                    "add one, as 'rtnfs server set-keytab --help' says",
+                    credentials->host);
     return gss_fault(fault, "cannot get a Kerberos ticket for the server", major, minor,
                      credentials->profile ? "set this machine's clock, and check its krb5.conf"
                                           : KINIT);

@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "policy/protocol.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,22 +10,45 @@
 
 /* docs/server.md has the measurements behind this choice. */
 #define ENCTYPE "aes128-cts-hmac-sha1-96"
-#define NAME_FILE "kdc/realm"
 #define NEW_KEYTAB "run/new.keytab"
 
+/* Takes the realm's name. */
+#define CONFIGURATION_HEAD                                                                         \
+    "# Generated from " SETTINGS_FILE " at each start.\n"                                          \
+    "[libdefaults]\n"                                                                              \
+    "  default_realm = %s\n"                                                                       \
+    "  dns_lookup_kdc = false\n"                                                                   \
+    "  dns_lookup_realm = false\n"                                                                 \
+    "  dns_canonicalize_hostname = false\n"                                                        \
+    "  rdns = false\n"                                                                             \
+    "  qualify_shortname = \"\"\n"
+
 enum {
-    REALM_MAX = 64,
     KEYTAB_MAX = 4096
 };
 
 static const char *const environment[] = {REALM_ENVIRONMENT, NULL};
 
-static int read_name(char out[REALM_MAX], struct fault *fault)
+bool realm_is_joined(void)
+{
+    return access(REALM_POLICY_KEYTAB, F_OK) == 0;
+}
+
+int realm_name(char out[REALM_MAX], struct fault *fault)
 {
     AUTO_FREE char *text = NULL;
 
-    TRY(folder_read(NAME_FILE, REALM_MAX - 1, &text, fault));
+    TRY(folder_read(REALM_NAME_FILE, REALM_MAX, &text, fault));
     return text_format(out, REALM_MAX, "%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
+/* Accepting a ticket takes no KDC. Ganesha asks for nfs/rtnfs, and is given any host's key. */
+static int configure_joined(const char *realm, struct fault *fault)
+{
+    return folder_write("run/krb5.conf", fault,
+                        CONFIGURATION_HEAD "  permitted_enctypes = aes\n"
+                                           "  ignore_acceptor_hostname = true\n",
+                        realm);
 }
 
 int realm_configure(const struct folder *folder, struct fault *fault)
@@ -34,38 +58,32 @@ int realm_configure(const struct folder *folder, struct fault *fault)
     char address[sizeof settings->listen + sizeof "[]:65535"];
     bool ipv6 = strchr(settings->listen, ':');
 
-    TRY(read_name(realm, fault));
+    TRY(realm_name(realm, fault));
     TRY(text_format(address, sizeof address, ipv6 ? "[%s]:%u" : "%s:%u", settings->listen,
                     settings->port + PORT_KDC));
     TRY(folder_make("run", 0700, fault));
+    if (realm_is_joined())
+        return configure_joined(realm, fault);
     return folder_write("run/krb5.conf", fault,
-                        "# Generated from " SETTINGS_FILE " at each start.\n"
-                        "[libdefaults]\n"
-                        "  default_realm = %s\n"
-                        "  permitted_enctypes = " ENCTYPE "\n"
-                        "  dns_lookup_kdc = false\n"
-                        "  dns_lookup_realm = false\n"
-                        "  dns_canonicalize_hostname = false\n"
-                        "  rdns = false\n"
-                        "  qualify_shortname = \"\"\n"
-                        "[realms]\n"
-                        "  %s = {\n"
-                        "    database_name = kdc/principal\n"
-                        "    key_stash_file = kdc/master.keytab\n"
-                        "    master_key_type = " ENCTYPE "\n"
-                        "    supported_enctypes = " ENCTYPE ":normal\n"
-                        "    kdc_listen = %s\n"
-                        "    kdc_tcp_listen = %s\n"
-                        "  }\n"
-                        "[dbmodules]\n"
-                        "  %s = {\n"
-                        "    disable_last_success = true\n"
-                        "    disable_lockout = true\n"
-                        "  }\n"
-                        "[kdcdefaults]\n"
-                        "  kdc_tcp_listen_backlog = 128\n"
-                        "[logging]\n"
-                        "  default = STDERR\n",
+                        CONFIGURATION_HEAD "  permitted_enctypes = " ENCTYPE "\n"
+                                           "[realms]\n"
+                                           "  %s = {\n"
+                                           "    database_name = kdc/principal\n"
+                                           "    key_stash_file = kdc/master.keytab\n"
+                                           "    master_key_type = " ENCTYPE "\n"
+                                           "    supported_enctypes = " ENCTYPE ":normal\n"
+                                           "    kdc_listen = %s\n"
+                                           "    kdc_tcp_listen = %s\n"
+                                           "  }\n"
+                                           "[dbmodules]\n"
+                                           "  %s = {\n"
+                                           "    disable_last_success = true\n"
+                                           "    disable_lockout = true\n"
+                                           "  }\n"
+                                           "[kdcdefaults]\n"
+                                           "  kdc_tcp_listen_backlog = 128\n"
+                                           "[logging]\n"
+                                           "  default = STDERR\n",
                         realm, realm, address, address, realm);
 }
 
@@ -86,6 +104,43 @@ int realm_export_keys(const char *principal, const char *keytab, struct fault *f
         TRY(kadmin((const char *[4]){"addprinc", "-nokey", principal}, fault));
     unlink(keytab);
     return kadmin((const char *[4]){"ktadd", "-k", keytab, principal}, fault);
+}
+
+static int copy_policy_keys(const char *keytab)
+{
+    AUTO_CLOSE int fd = open(REALM_POLICY_KEYTAB, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE uint8_t *bytes = fd < 0 ? NULL : malloc(REALM_KEYTAB_BYTES_MAX);
+    size_t size = 0;
+
+    if (!bytes)
+        return -errno;
+    int result = fd_read_all(fd, bytes, REALM_KEYTAB_BYTES_MAX, &size);
+    if (result == 0)
+        result = file_replace(keytab, span_of(bytes, size), 0600);
+    explicit_bzero(bytes, size);
+    return result;
+}
+
+int realm_policy_keys(const char *keytab, struct fault *fault)
+{
+    if (!realm_is_joined())
+        return realm_export_keys(POLICY_SERVICE_NAME "/" REALM_HOST, keytab, fault);
+    int result = copy_policy_keys(keytab);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot copy the server's " REALM_POLICY_KEYTAB ": %s; check its disk",
+                    strerror(-result));
+    return 0;
+}
+
+int realm_forget(const struct folder *folder, const char *principal, struct fault *fault)
+{
+    struct fault absent;
+
+    TRY(realm_configure(folder, fault));
+    if (kadmin((const char *[4]){"getprinc", principal}, &absent) < 0)
+        return 0;
+    return kadmin((const char *[4]){"delprinc", "-force", principal}, fault);
 }
 
 /* Nobody needs the master password again: the KDC reads the stashed key. */
@@ -113,7 +168,7 @@ int realm_create(const struct folder *folder, struct fault *fault)
 
     TRY(random_fill(&suffix, sizeof suffix));
     TRY(folder_make("kdc", 0700, fault));
-    TRY(folder_write(NAME_FILE, fault, "RTNFS-%08X\n", suffix));
+    TRY(folder_write(REALM_NAME_FILE, fault, "RTNFS-%08X\n", suffix));
     TRY(realm_configure(folder, fault));
     TRY(create_database(fault));
     return realm_export_keys("nfs/" REALM_HOST, REALM_KEYTAB, fault);
@@ -133,7 +188,7 @@ static int take_keytab(struct profile *out, struct fault *fault)
 int realm_issue(const struct folder *folder, const char *user, struct profile *out,
                 struct fault *fault)
 {
-    TRY(read_name(out->realm, fault));
+    TRY(realm_name(out->realm, fault));
     TRY(text_format(out->principal, sizeof out->principal, "%s@%s", user, out->realm));
     TRY(text_format(out->service, sizeof out->service, "nfs/" REALM_HOST "@%s", out->realm));
     out->nfs_port = folder->settings.port + PORT_NFS;

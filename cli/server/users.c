@@ -1,18 +1,37 @@
 #include "cli/server/users.h"
 
+#include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "common/text.h"
 
+#include <fcntl.h>
+#include <grp.h>
 #include <libgen.h>
+#include <pwd.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <time.h>
 
 enum {
     USER_NAME_MAX = 64,
-    ROW_MAX = 256
+    ROW_MAX = 320
 };
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+int users_create(struct fault *fault)
+{
+    char realm[REALM_MAX];
+
+    if (!realm_is_joined())
+        return folder_write(USERS_FILE, fault, "%s", "");
+    TRY(realm_name(realm, fault));
+    return folder_write(USERS_FILE, fault,
+                        "# Without the next line, only those who are listed here are users.\n"
+                        "*@%s " ROSTER_ACCOUNTS "\n",
+                        realm);
+}
 
 int user_check_name(const char *name, struct fault *fault)
 {
@@ -27,29 +46,166 @@ int user_check_name(const char *name, struct fault *fault)
     return 0;
 }
 
-struct survey {
-    bool found;
-    uint64_t next_id;
+/* The table, and the one user whom a command is about. */
+struct edit {
+    char *text;
+    struct roster roster;
+    char realm[REALM_MAX];
+    struct user user;
+    const struct roster_row *row; /* NULL if they have none */
 };
 
-static struct survey survey_table(const char *table, const char *name)
+static void edit_clear(struct edit *edit)
 {
-    struct survey survey = {.next_id = USER_FIRST_ID};
-    size_t name_size = strlen(name);
+    free(edit->text);
+    roster_clear(&edit->roster);
+}
 
-    for (const char *word = table; *(word += strspn(word, " \t\r\n"));) {
-        size_t size = strcspn(word, " \t\r\n");
-        char digits[16];
-        uint64_t id;
+static int read_table(char **text, struct roster *out, struct fault *fault)
+{
+    TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, text, fault));
+    if (roster_parse(*text, out) < 0)
+        return FAIL(fault, FAULT_OTHER, "out of memory");
+    if (!out->bad_line)
+        return 0;
+    AUTO_FREE char *folder = getcwd(NULL, 0);
+    return FAIL(fault, FAULT_OTHER,
+                "%.700s/" USERS_FILE ", line %u: not a user; write NAME@REALM UID GID, with ids "
+                "above 0, and after them at most the word " ROSTER_REMOVED,
+                folder ? folder : ".", out->bad_line);
+}
 
-        if (strncmp(word, name, name_size) == 0 && word[name_size] == '@')
-            survey.found = true;
-        if (text_format(digits, sizeof digits, "%.*s", (int)size, word) == 0 &&
-            text_number(digits, survey.next_id, USER_LAST_ID, &id) == 0)
-            survey.next_id = id + 1;
-        word += size;
+int users_read(struct roster *out, struct fault *fault)
+{
+    AUTO_FREE char *text = NULL;
+
+    return read_table(&text, out, fault);
+}
+
+static int qualify(const char *name, const char *realm, char out[256], struct fault *fault)
+{
+    const char *at = strchr(name, '@');
+
+    if (text_format(out, 256, "%s%s%s", name, at ? "" : "@", at ? "" : realm) < 0 ||
+        !roster_can_name(out))
+        return FAIL(fault, FAULT_USAGE,
+                    "'%.100s' cannot be a user name; write NAME or NAME@REALM as klist shows it, "
+                    "in up to 255 bytes with no space or backslash",
+                    name);
+    if (at && strcasecmp(at + 1, realm) == 0 && strcmp(at + 1, realm) != 0)
+        return FAIL(fault, FAULT_USAGE, "capitals matter in a realm's name; write %.*s@%s",
+                    (int)(at - name), name, realm);
+    return 0;
+}
+
+static int edit_begin(struct edit *edit, const char *name, struct fault *fault)
+{
+    TRY(realm_name(edit->realm, fault));
+    TRY(qualify(name, edit->realm, edit->user.principal, fault));
+    TRY(read_table(&edit->text, &edit->roster, fault));
+    edit->row = roster_find(&edit->roster, edit->user.principal);
+    if (edit->row)
+        edit->user = edit->row->user;
+    return 0;
+}
+
+/* Returns 1 if the user now has the ids of a system account. */
+static int take_account(struct edit *edit, struct fault *fault)
+{
+    struct user account;
+    int result = realm_is_joined() ? roster_ask_system(edit->realm, edit->user.principal, &account)
+                                   : -ENOENT;
+
+    if (result == -ENOENT || (result == 0 && roster_find_id(&edit->roster, account.uid)))
+        return 0;
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot tell whether %s has an account on this machine: %s; try again once "
+                    "`getent passwd` works",
+                    edit->user.principal, strerror(-result));
+    edit->user = account;
+    return 1;
+}
+
+static bool is_ours(uint32_t id)
+{
+    return id >= USER_FIRST_ID && id <= USER_LAST_ID;
+}
+
+/* sssd's range of ids takes in ours. */
+static int take_new_id(struct edit *edit, struct fault *fault)
+{
+    const bool joined = realm_is_joined();
+    uint32_t id = USER_FIRST_ID;
+
+    for (size_t i = 0; i < edit->roster.count; i++) {
+        const struct user *user = &edit->roster.rows[i].user;
+
+        id = is_ours(user->uid) ? MAX(id, user->uid + 1) : id;
+        id = is_ours(user->gid) ? MAX(id, user->gid + 1) : id;
     }
-    return survey;
+    while (joined && is_ours(id) && (getpwuid(id) || getgrgid(id)))
+        id++;
+    if (!is_ours(id))
+        return FAIL(fault, FAULT_OTHER, "no uid is left for a user; use another server");
+    edit->user.uid = edit->user.gid = id;
+    return 0;
+}
+
+/* Each row needs room to be marked as removed. */
+static int choose_ids(struct edit *edit, struct fault *fault)
+{
+    if (strlen(edit->text) + edit->roster.count * sizeof ROSTER_REMOVED + ROW_MAX >
+        USER_TABLE_BYTES_MAX)
+        return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
+    int has_account = take_account(edit, fault);
+    return has_account ? MIN(has_account, 0) : take_new_id(edit, fault);
+}
+
+/* Leaves the rest of the text as it is. */
+static int write_row(const struct edit *edit, bool removed, struct fault *fault)
+{
+    const struct roster_row *row = edit->row;
+    const char *text = edit->text;
+    const size_t start = row ? row->start : strlen(text);
+    const bool ends_line = row || start == 0 || text[start - 1] == '\n';
+
+    return folder_write(USERS_FILE, fault, "%.*s%s%s %u %u%s%s", (int)start, text,
+                        ends_line ? "" : "\n", edit->user.principal, edit->user.uid, edit->user.gid,
+                        removed ? " " ROSTER_REMOVED : "", row ? text + row->end : "\n");
+}
+
+/* If the table is a link to shared storage, Ganesha watches the link (common/roster_watch.c). */
+static int announce(struct fault *fault)
+{
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+
+    clock_gettime(CLOCK_REALTIME, &times[1]);
+    if (utimensat(AT_FDCWD, USERS_FILE, times, AT_SYMLINK_NOFOLLOW))
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot touch the server's " USERS_FILE ": %s; check its disk",
+                    strerror(errno));
+    return policy_prepare(fault);
+}
+
+static int check_standing(const struct edit *edit, const char *name, enum addition addition,
+                          struct fault *fault)
+{
+    const struct roster_row *row = edit->row;
+
+    if (!row && addition != ADD_NEW)
+        return FAIL(fault, FAULT_OTHER, "there is no user %s; to add one, leave out %s", name,
+                    addition == ADD_REISSUE ? "--reissue" : "--reinstate");
+    if (row && row->removed && addition != ADD_REINSTATE)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s was removed, and files, grants and groups still go by that name; use "
+                    "--reinstate if this is the same person, and otherwise another name",
+                    name);
+    if (row && !row->removed && addition != ADD_REISSUE)
+        return FAIL(fault, FAULT_OTHER, "user %s already exists; %s", name,
+                    realm_is_joined() ? "they need only run kinit"
+                                      : "to replace a lost profile, use --reissue");
+    return 0;
 }
 
 /* Checked first, since new keys cannot be taken back. */
@@ -67,37 +223,52 @@ static int check_destination(const char *path, bool may_exist, struct fault *fau
     return 0;
 }
 
-int user_add(const struct folder *folder, const char *name, const char *profile_path, bool reissue,
-             struct fault *fault)
+static int issue_profile(const struct folder *folder, const char *name, const char *path,
+                         bool may_exist, struct fault *fault)
 {
     SCOPED(profile_clear) struct profile profile = {0};
-    AUTO_FREE char *table = NULL;
-    struct survey survey;
-    size_t size;
-    int result;
 
-    TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, &table, fault));
-    size = strlen(table);
-    survey = survey_table(table, name);
-    if (survey.found && !reissue)
-        return FAIL(fault, FAULT_OTHER,
-                    "user %s already exists; to replace a lost profile, add --reissue", name);
-    if (!survey.found && reissue)
-        return FAIL(fault, FAULT_OTHER, "there is no user %s; to add one, leave out --reissue",
-                    name);
-    if (!reissue && (size > USER_TABLE_BYTES_MAX - ROW_MAX || survey.next_id > USER_LAST_ID))
-        return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
-    TRY(check_destination(profile_path, reissue, fault));
+    TRY(check_destination(path, may_exist, fault));
     TRY(realm_issue(folder, name, &profile, fault));
-    TRY(profile_save(profile_path, &profile, fault));
-    if (reissue)
-        return 0;
+    return profile_save(path, &profile, fault);
+}
+
+int user_add(const struct folder *folder, const char *name, const char *profile_path,
+             enum addition addition, struct fault *fault)
+{
+    SCOPED(edit_clear) struct edit edit = {0};
+
+    TRY(edit_begin(&edit, name, fault));
+    TRY(check_standing(&edit, name, addition, fault));
+    if (!edit.row)
+        TRY(choose_ids(&edit, fault));
+    if (profile_path)
+        TRY(issue_profile(folder, name, profile_path, addition != ADD_NEW, fault));
 
     /* The row comes last: until then the user does not exist, and the command can be repeated. */
-    result = folder_write(USERS_FILE, fault, "%s%s%s %u %u\n", table,
-                          size > 0 && table[size - 1] != '\n' ? "\n" : "", profile.principal,
-                          (unsigned)survey.next_id, (unsigned)survey.next_id);
-    if (result < 0)
+    int result = addition == ADD_REISSUE ? 0 : write_row(&edit, false, fault);
+    if (result < 0 && profile_path)
         unlink(profile_path);
-    return result;
+    return result < 0 ? result : announce(fault);
+}
+
+int user_remove(const struct folder *folder, const char *name, struct user *out,
+                struct fault *fault)
+{
+    SCOPED(edit_clear) struct edit edit = {0};
+
+    TRY(edit_begin(&edit, name, fault));
+    const int is_known = edit.row ? 1 : take_account(&edit, fault);
+    TRY(is_known);
+    if (!is_known)
+        return FAIL(
+            fault, FAULT_OTHER, "there is no user %s; see `rtnfs server list-users`%s", name,
+            realm_is_joined() ? ", or to bar a name that has no account here, add it first" : "");
+    if (!edit.row && strlen(edit.text) + ROW_MAX > USER_TABLE_BYTES_MAX)
+        return FAIL(fault, FAULT_OTHER, "the table of users is full; delete the account instead");
+    *out = edit.user;
+    /* The row comes first, since it alone shuts them out. */
+    TRY(write_row(&edit, true, fault));
+    TRY(announce(fault));
+    return realm_is_joined() ? 0 : realm_forget(folder, edit.user.principal, fault);
 }

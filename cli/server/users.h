@@ -1,7 +1,12 @@
-/* The table of principals that the hook reads: one "PRINCIPAL UID GID" to a line. */
+/*
+ * Changing the table of users (common/roster.h). A change is in force in the running daemons when
+ * its function returns. A name is a principal, or one without the server's realm. The caller holds
+ * the folder's lock.
+ */
 #pragma once
 
 #include "cli/server/folder.h"
+#include "common/roster.h"
 
 #define USERS_FILE "users"
 
@@ -12,11 +17,24 @@ enum {
     USER_TABLE_BYTES_MAX = 4 << 20,
 };
 
+/* For a new server, once it has its realm. */
+MUST_CHECK int users_create(struct fault *fault);
+/* Needs roster_clear even after a failure. */
+MUST_CHECK int users_read(struct roster *out, struct fault *fault);
+
+/* For a principal of the server's own realm. */
 MUST_CHECK int user_check_name(const char *name, struct fault *fault);
 
-/*
- * Adds a user and writes their profile, at an absolute path. With reissue, the user must exist and
- * keeps their uid. The caller holds the folder's lock.
- */
+enum addition {
+    ADD_NEW,
+    ADD_REISSUE,   /* new keys for a user who exists */
+    ADD_REINSTATE, /* a removed user, with all that they had */
+};
+
+/* profile_path is absolute, or NULL in a site's realm. */
 MUST_CHECK int user_add(const struct folder *folder, const char *name, const char *profile_path,
-                        bool reissue, struct fault *fault);
+                        enum addition addition, struct fault *fault);
+
+/* Their row stays, so that neither name nor ids pass to another. It may be repeated. */
+MUST_CHECK int user_remove(const struct folder *folder, const char *name, struct user *out,
+                           struct fault *fault);

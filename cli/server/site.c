@@ -1,0 +1,148 @@
+#include "cli/server/site.h"
+
+#include "cli/server/realm.h"
+#include "cli/server/site_keytab.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "policy/protocol.h"
+
+#include <string.h>
+
+#define NFS_SERVICE_NAME "nfs"
+
+enum {
+    REALM_NAME_MAX = 190 /* leaves room for a user's name in a principal */
+};
+
+static bool is_for(const struct site_key *key, const char *service, const char *realm)
+{
+    return strcmp(key->service, service) == 0 && (!realm || strcmp(key->realm, realm) == 0);
+}
+
+/* The realm and the host may be NULL, for any. */
+static const struct site_key *find(const struct keytab *keytab, const char *service,
+                                   const char *realm, const char *host, bool needs_aes)
+{
+    for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++)
+        if (is_for(key, service, realm) && (!host || strcmp(key->host, host) == 0) &&
+            (key->is_aes || !needs_aes))
+            return key;
+    return NULL;
+}
+
+/* A realm may be NULL, for any. */
+static int require_nfs_key(const struct keytab *keytab, const char *realm, struct fault *fault)
+{
+    if (find(keytab, NFS_SERVICE_NAME, realm, NULL, false))
+        return 0;
+    return FAIL(fault, FAULT_KERBEROS,
+                "%.400s has no key for nfs/HOST%s%s, where HOST is the name by which clients reach "
+                "this server; add that principal to the realm, and export it with ktadd or adcli",
+                keytab->path, realm ? "@" : "", realm ? realm : "");
+}
+
+/* The name goes into krb5.conf and the table of users. */
+static int check_realm_name(const char *realm, struct fault *fault)
+{
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+
+    if (!*realm || realm[strspn(realm, allowed)] || strlen(realm) > REALM_NAME_MAX)
+        return FAIL(fault, FAULT_KERBEROS,
+                    "cannot join the realm '%s'; its name must have 1 to %d ASCII letters, digits, "
+                    "'.', '_' and '-'",
+                    realm, REALM_NAME_MAX);
+    return 0;
+}
+
+static bool is_ours(const struct site_key *key, const char *realm)
+{
+    return is_for(key, NFS_SERVICE_NAME, realm) || is_for(key, POLICY_SERVICE_NAME, realm);
+}
+
+static int require_aes(const struct keytab *keytab, const char *realm, struct fault *fault)
+{
+    for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++)
+        if (is_ours(key, realm) && !find(keytab, key->service, realm, key->host, true))
+            return FAIL(fault, FAULT_KERBEROS,
+                        "%.400s has no AES key for %s/%s@%s, and weaker ones are not used; allow "
+                        "AES for that principal, and export it again",
+                        keytab->path, key->service, key->host, realm);
+    return 0;
+}
+
+/* Only block ACLs and groups need the policy service's key, so a server may do without. */
+static void warn_of_gaps(const struct keytab *keytab, const char *realm)
+{
+    bool shared = false;
+
+    for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++) {
+        if (key != find(keytab, NFS_SERVICE_NAME, realm, key->host, true))
+            continue;
+        if (!find(keytab, POLICY_SERVICE_NAME, realm, key->host, true))
+            log_warning("warning: %s has no key for " POLICY_SERVICE_NAME
+                        "/%s@%s, so `rtnfs acl` and `rtnfs group` will fail at that name; add the "
+                        "principal, export it too, and run `rtnfs server set-keytab`",
+                        keytab->path, key->host, realm);
+        for (size_t i = 0; i < keytab->count; i++)
+            shared |= is_for(&keytab->keys[i], POLICY_SERVICE_NAME, realm) &&
+                      span_equal(keytab->keys[i].secret, key->secret);
+    }
+    if (shared)
+        log_warning("warning: nfs and " POLICY_SERVICE_NAME " share a key, so whoever breaks into "
+                    "the policy service can pass for any user; give it an account of its own");
+}
+
+/* Any other key, such as the host's, stays out of the folder and its backups. */
+static int save_keys(const struct keytab *keytab, const char *service, const char *realm,
+                     const char *path, struct fault *fault)
+{
+    AUTO_FREE bool *chosen = calloc(keytab->count + 1, sizeof *chosen);
+
+    if (!chosen)
+        return FAIL(fault, FAULT_OTHER, "out of memory");
+    for (size_t i = 0; i < keytab->count; i++)
+        chosen[i] = keytab->keys[i].is_aes && is_for(&keytab->keys[i], service, realm);
+    int result = keytab_save(keytab, chosen, path);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot write the server's %s: %s; check its disk", path,
+                    strerror(-result));
+    return 0;
+}
+
+static int take_keys(const struct keytab *keytab, const char *realm, struct fault *fault)
+{
+    TRY(require_aes(keytab, realm, fault));
+    TRY(save_keys(keytab, NFS_SERVICE_NAME, realm, REALM_KEYTAB, fault));
+    TRY(save_keys(keytab, POLICY_SERVICE_NAME, realm, REALM_POLICY_KEYTAB, fault));
+    warn_of_gaps(keytab, realm);
+    return 0;
+}
+
+int site_join(const char *path, struct fault *fault)
+{
+    SCOPED(keytab_clear) struct keytab keytab = {0};
+
+    TRY(keytab_load(path, &keytab, fault));
+    TRY(require_nfs_key(&keytab, NULL, fault));
+    const char *realm = find(&keytab, NFS_SERVICE_NAME, NULL, NULL, false)->realm;
+    TRY(check_realm_name(realm, fault));
+    TRY(folder_make("kdc", 0700, fault));
+    TRY(folder_write(REALM_NAME_FILE, fault, "%s\n", realm));
+    return take_keys(&keytab, realm, fault);
+}
+
+int site_replace_keys(const char *path, struct fault *fault)
+{
+    SCOPED(keytab_clear) struct keytab keytab = {0};
+    char realm[REALM_MAX];
+
+    if (!realm_is_joined())
+        return FAIL(fault, FAULT_USAGE,
+                    "this server has a realm of its own, which makes its keys; only one made with "
+                    "`rtnfs server init --keytab` takes a keytab");
+    TRY(realm_name(realm, fault));
+    TRY(keytab_load(path, &keytab, fault));
+    TRY(require_nfs_key(&keytab, realm, fault));
+    return take_keys(&keytab, realm, fault);
+}

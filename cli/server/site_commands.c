@@ -1,0 +1,170 @@
+#include "cli/server/site_commands.h"
+
+#include "cli/server/entry.h"
+#include "cli/server/policy.h"
+#include "cli/server/realm.h"
+#include "cli/server/site.h"
+#include "cli/server/users.h"
+#include "common/json.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+static int check_for_realm(const char *name, const char *profile, bool reissue, struct fault *fault)
+{
+    if (realm_is_joined() && (profile || reissue))
+        return FAIL(fault, FAULT_USAGE,
+                    "this server has joined a realm, so users run kinit and have no profile; "
+                    "leave out %s",
+                    profile ? "--profile" : "--reissue");
+    if (realm_is_joined())
+        return 0;
+    TRY(user_check_name(name, fault));
+    if (!profile || !*profile)
+        return FAIL(fault, FAULT_USAGE, "the user needs a profile; add --profile FILE");
+    return 0;
+}
+
+int server_add_user(int argc, char **argv, struct fault *fault)
+{
+    const char *profile = NULL;
+    bool reissue = false;
+    bool reinstate = false;
+    const struct option_spec options[] = {
+        {"profile", 0, "FILE", "where to write the user's private profile", .text = &profile},
+        {"reissue", 0, NULL, "give a user who exists new keys; their old profile stops working",
+         .flag = &reissue},
+        {"reinstate", 0, NULL, "let a removed user back in, with their files, grants and groups",
+         .flag = &reinstate},
+        {0},
+    };
+    const struct usage usage = {
+        "server add-user", "DIR NAME", "Adds a user, whether or not the server is running.",
+        options,
+        .details = "In a realm that the server has joined there is no profile, and NAME may have\n"
+                   "a realm. Someone who has a system account here needs no adding."};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    char path[PATH_MAX];
+
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    if (reissue && reinstate)
+        return FAIL(fault, FAULT_USAGE, "--reinstate gives new keys too; leave out --reissue");
+    if (profile)
+        TRY(path_make_absolute(profile, path, fault));
+    TRY(server_open(&folder, arguments[0], fault));
+    TRY(check_for_realm(arguments[1], profile, reissue, fault));
+    const enum addition addition = reissue ? ADD_REISSUE : ADD_NEW;
+    return user_add(&folder, arguments[1], profile ? path : NULL,
+                    reinstate ? ADD_REINSTATE : addition, fault);
+}
+
+int server_remove_user(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "server remove-user", "DIR NAME",
+        "Shuts a user out at once, even if they have a ticket or a mount.",
+        .details = "Their locks end with their lease. Their files stay, and neither their name\n"
+                   "nor their uid passes to anyone else. 'add-user --reinstate' undoes it."};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    struct user user;
+
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    TRY(server_open(&folder, arguments[0], fault));
+    TRY(user_remove(&folder, arguments[1], &user, fault));
+    printf("Removed %s, who can no longer reach this server.\n"
+           "They still know their keys: run `rtnfs key remove` on each volume that they could "
+           "open.\n",
+           user.principal);
+    return 0;
+}
+
+static int print_json(const struct roster *roster, const char *realm, struct fault *fault)
+{
+    AUTO(json_decref)
+    json_t *report = json_pack("{ss sb sb s[]}", "realm", realm, "joined", realm_is_joined(),
+                               "system_accounts", *roster->accounts_realm != '\0', "users");
+    json_t *users = json_object_get(report, "users");
+
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct roster_row *row = &roster->rows[i];
+
+        json_array_append_new(users, json_pack("{ss sI sI sb}", "principal", row->user.principal,
+                                               "uid", (json_int_t)row->user.uid, "gid",
+                                               (json_int_t)row->user.gid, "removed", row->removed));
+    }
+    if (!users || json_array_size(users) != roster->count)
+        return FAIL(fault, FAULT_OTHER, "out of memory");
+    json_dumpf(report, stdout, JSON_INDENT(2));
+    putchar('\n');
+    return 0;
+}
+
+static void print_table(const struct roster *roster)
+{
+    int width = sizeof "USER" - 1;
+
+    for (size_t i = 0; i < roster->count; i++)
+        width = MAX(width, (int)strlen(roster->rows[i].user.principal));
+    printf("%-*s  %-10s  STATE\n", width, "USER", "UID");
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct roster_row *row = &roster->rows[i];
+
+        printf("%-*s  %-10u  %s\n", width, row->user.principal, row->user.uid,
+               row->removed ? "removed" : "active");
+    }
+    if (*roster->accounts_realm)
+        printf("Anyone else in %s who has a system account here is a user too.\n",
+               roster->accounts_realm);
+}
+
+int server_list_users(int argc, char **argv, struct fault *fault)
+{
+    bool json = false;
+    const struct option_spec options[] = {
+        {"json", 0, NULL, "print them as JSON", .flag = &json},
+        {0},
+    };
+    const struct usage usage = {"server list-users", "DIR",
+                                .summary = "Lists the users who have been added or removed.",
+                                .options = options};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(roster_clear) struct roster roster = {0};
+    char realm[REALM_MAX];
+    const char *path;
+
+    TRY(server_begin(&usage, argc, argv, &path, fault));
+    TRY(server_open(&folder, path, fault));
+    TRY(realm_name(realm, fault));
+    TRY(users_read(&roster, fault));
+    if (json)
+        return print_json(&roster, realm, fault);
+    print_table(&roster);
+    return 0;
+}
+
+int server_set_keytab(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        "server set-keytab", "DIR FILE",
+        "Replaces the keys of a server that has joined a realm, even while it runs.",
+        .details = "FILE needs nfs/HOST for each name by which clients reach the server, and for\n"
+                   "block ACLs and groups rtnfs-policy/HOST too. Mounts carry on. Tickets for a\n"
+                   "key that FILE lacks stop working until their users run kinit."};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    const char *arguments[2];
+    char path[PATH_MAX];
+
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    TRY(path_make_absolute(arguments[1], path, fault));
+    TRY(server_open(&folder, arguments[0], fault));
+    TRY(site_replace_keys(path, fault));
+    /* It is copied again from kdc/. */
+    if (unlink(POLICY_FOLDER "/keytab") && errno != ENOENT)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot replace the server's " POLICY_FOLDER "/keytab: %s; check its disk",
+                    strerror(errno));
+    return policy_prepare(fault);
+}

@@ -1,0 +1,10 @@
+/* The commands of `rtnfs server` that say who may use it, and under which keys. */
+#pragma once
+
+#include "common/cleanup.h"
+#include "common/fault.h"
+
+MUST_CHECK int server_add_user(int argc, char **argv, struct fault *fault);
+MUST_CHECK int server_remove_user(int argc, char **argv, struct fault *fault);
+MUST_CHECK int server_list_users(int argc, char **argv, struct fault *fault);
+MUST_CHECK int server_set_keytab(int argc, char **argv, struct fault *fault);
