@@ -107,7 +107,7 @@ static krb5_error_code prepare(struct attempt *attempt, const struct profile *pr
 }
 
 /* RFC 4120 section 7.2.2. The KDC closes the connection after each reply. */
-static int ask_kdc(const char *host, uint16_t port, const krb5_data *request, krb5_data *reply)
+int login_ask_kdc(const char *host, uint16_t port, const krb5_data *request, krb5_data *reply)
 {
     AUTO_CLOSE int fd = stream_connect(host, port);
     int64_t deadline_ns = clock_now_ns() + KDC_TIMEOUT_S * NS_PER_S;
@@ -138,7 +138,7 @@ static int converse(struct attempt *attempt, const char *host, uint16_t port, kr
                                      &attempt->request, &attempt->realm, &flags);
         if (*code || !(flags & KRB5_INIT_CREDS_STEP_FLAG_CONTINUE))
             return 0;
-        TRY(ask_kdc(host, port, &attempt->request, &reply));
+        TRY(login_ask_kdc(host, port, &attempt->request, &reply));
     }
     return -ENOMEM;
 }
@@ -150,9 +150,14 @@ static int refused(krb5_context kerberos, const struct profile *profile, krb5_er
     const char *cause = krb5_get_error_message(kerberos, code);
     /* Here a failed decryption is about the user's key, not the service's. */
     bool own_key = code == KRB5KRB_AP_ERR_BAD_INTEGRITY;
+    const char *remedy = own_key ? new_profile : login_remedy(code, new_profile);
 
+    if (code == KRB5KDC_ERR_C_PRINCIPAL_UNKNOWN)
+        remedy =
+            "the user was removed or the profile is another server's, so ask for a new profile "
+            "from 'rtnfs server add-user'";
     fault_set(fault, FAULT_KERBEROS, "cannot get a Kerberos ticket for %s: %s; %s",
-              profile->principal, cause, own_key ? new_profile : login_remedy(code, new_profile));
+              profile->principal, cause, remedy);
     krb5_free_error_message(kerberos, cause);
     return -ECANCELED;
 }
