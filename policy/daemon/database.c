@@ -70,17 +70,28 @@ static const char *relative_vfs(void)
     return vfs.zName;
 }
 
+static int note_version(void *version, int count, char **values, char **names)
+{
+    (void)count, (void)names;
+    *(int64_t *)version = strtoll(values[0], NULL, 10);
+    return 0;
+}
+
 static int connect_to_file(struct database *database, int64_t *version)
 {
     if (sqlite3_open_v2(DATABASE_FILE, &database->handle,
                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, relative_vfs()) ||
         sqlite3_busy_timeout(database->handle, BUSY_MS) ||
-        sqlite3_exec(database->handle,
+        sqlite3_exec(database->handle, "PRAGMA user_version", note_version, version, NULL))
+        return -EIO;
+    /* Even the choice of journal would write to a file that is about to be refused. */
+    if (*version < 0 || *version > SCHEMA_VERSION)
+        return 0;
+    if (sqlite3_exec(database->handle,
                      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                      "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
                      NULL, NULL, NULL))
         return -EIO;
-    TRY(database_number(database, "PRAGMA user_version", NULL, version));
     return *version == 0 && sqlite3_exec(database->handle, schema, NULL, NULL, NULL) ? -EIO : 0;
 }
 
@@ -95,6 +106,8 @@ int database_open(struct database **out, struct fault *fault)
         return FAIL(fault, FAULT_OTHER,
                     "cannot open " DATABASE_FILE ": %s; check the disk, or restore a backup",
                     sqlite3_errmsg(database->handle));
+    if (version < 0)
+        return FAIL(fault, FAULT_OTHER, DATABASE_FILE " is damaged; restore a backup");
     if (version > SCHEMA_VERSION)
         return FAIL(fault, FAULT_OTHER,
                     DATABASE_FILE " was written by a later version of rtnfs; upgrade this one");
