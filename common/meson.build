@@ -7,6 +7,8 @@ common = declare_dependency(
     'fault.c',
     'files.c',
     'log.c',
+    'metrics.c',
+    'metrics_socket.c',
     'pool.c',
     'roster.c',
     'roster_watch.c',
