@@ -29,6 +29,7 @@ policy_service = declare_dependency(
     'daemon/answer_query.c',
     'daemon/audit.c',
     'daemon/change.c',
+    'daemon/counters.c',
     'daemon/database.c',
     'daemon/files.c',
     'daemon/groups.c',

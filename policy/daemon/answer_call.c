@@ -1,6 +1,7 @@
 /* ONC RPC (RFC 5531) under rt-privacy. */
 #include "policy/daemon/answer.h"
 
+#include "policy/daemon/counters.h"
 #include "policy/daemon/users.h"
 
 enum {
@@ -103,6 +104,9 @@ int answer_call(struct policy_service *service, struct acceptor *acceptor, struc
     const enum verdict verdict = acceptor_judge(acceptor, call, &exchange);
     if (verdict == VERDICT_DROP)
         return 0;
+    /* An answer goes unsigned if the GSS library has refused the ticket. */
+    if (verdict == VERDICT_DENY || !exchange.verifier.size)
+        counters_note_failed_authentication();
     writer_u32(out, header.xid);
     writer_u32(out, MESSAGE_REPLY);
     if (verdict == VERDICT_DENY) {

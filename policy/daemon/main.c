@@ -1,6 +1,8 @@
 /* rtnfs-policyd. `rtnfs server` starts it as root, and it becomes the owner of its state. */
 #include "common/log.h"
+#include "common/metrics_socket.h"
 #include "common/text.h"
+#include "policy/daemon/counters.h"
 #include "policy/daemon/files.h"
 #include "policy/daemon/serve.h"
 
@@ -121,6 +123,7 @@ static int run_service(const char *folder, const char *host, const char *port, s
     if (users < 0)
         return FAIL(fault, FAULT_OTHER, "cannot listen on %s port %s: %s; check server.conf", host,
                     port, strerror(-users));
+    const int metrics = metrics_socket_listen(); /* while it is still root */
     TRY(enter(folder, fault));
     TRY(database_open(&database, fault));
     int result = files_reconcile(database);
@@ -128,6 +131,7 @@ static int run_service(const char *folder, const char *host, const char *port, s
         return FAIL(fault, FAULT_OTHER,
                     "cannot bring " POLICY_MARKS " up to date: %s; check the disk",
                     strerror(-result));
+    metrics_socket_serve(metrics, counters_write);
     return serve_database(database, users, fault);
 }
 

@@ -1,6 +1,8 @@
 #include "policy/daemon/service.h"
 
+#include "common/clock.h"
 #include "policy/daemon/change.h"
+#include "policy/daemon/counters.h"
 #include "policy/daemon/groups.h"
 #include "policy/daemon/report.h"
 #include "policy/daemon/users.h"
@@ -73,14 +75,16 @@ json_t *service_execute(struct policy_service *service, const char *caller, stru
         .now = service_now(),
         .fault = &fault,
     };
+    const int64_t started_ns = clock_now_ns();
     int result = reply ? dispatch(&call) : -ENOMEM;
 
-    if (result >= 0)
-        return TAKE(reply);
-    if (fault.kind == FAULT_NONE)
+    if (result < 0 && fault.kind == FAULT_NONE)
         fault_set(&fault, FAULT_OTHER,
                   "the policy service failed: %s; see the server's log/policy.log",
                   strerror(-result));
+    counters_note_request(result < 0 ? fault.kind : FAULT_NONE, clock_now_ns() - started_ns);
+    if (result >= 0)
+        return TAKE(reply);
     if (fault.kind == FAULT_DENIED)
         audit_denial(&service->audit, caller, call.operation,
                      json_pack("{sO*}", "request", parsed));
