@@ -3,7 +3,10 @@
 
 #include "cli/server/folder.h"
 
-/* From one moment, whether or not the server is running. Takes the folder's lock as needed. */
+/*
+ * From one moment, whether or not the server is running. Takes the folder's lock as needed.
+ * The copy gets folder->settings.
+ */
 MUST_CHECK int backup_make(const struct folder *folder, const char *path, struct fault *fault);
 
 /* From a stopped server, which it only reads. The copy gets folder->settings. Hold the lock. */

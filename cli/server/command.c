@@ -1,68 +1,99 @@
 /* `rtnfs server`: the command lines. */
 #include "cli/command.h"
 
-#include "cli/options.h"
 #include "cli/server/backup.h"
 #include "cli/server/create.h"
 #include "cli/server/daemons.h"
+#include "cli/server/entry.h"
+#include "cli/server/lease.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
+#include "cli/server/supervisor.h"
 #include "cli/server/users.h"
-#include "common/text.h"
 
-#include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
+/* The options that say where a new server listens and stores. NULL if not given. */
+struct placement {
+    const char *listen;
+    const char *port;
+    const char *ceph;
+    const char *ceph_config;
+    const char *ceph_user;
+    const char *ceph_fs;
+};
 
-/* Parses the command line, and undoes what the caller's environment could do to the daemons. */
-static int begin(const struct usage *usage, int argc, char **argv, const char **arguments,
-                 struct fault *fault)
+// clang-format off
+#define CEPH_OPTIONS(placement)                                                                    \
+    {"ceph", 0, "PATH", "keep the data in this folder of CephFS", .text = &(placement).ceph},      \
+    {"ceph-config", 0, "FILE", "Ceph's configuration (default /etc/ceph/ceph.conf)",               \
+     .text = &(placement).ceph_config},                                                            \
+    {"ceph-user", 0, "ID", "the Ceph user (default admin)", .text = &(placement).ceph_user},       \
+    {"ceph-fs", 0, "NAME", "the file system, if the cluster has several",                          \
+     .text = &(placement).ceph_fs}
+// clang-format on
+
+static int set_if_given(struct settings *settings, const char *name, const char *value,
+                        struct fault *fault)
 {
-    TRY(options_parse(usage, argc, argv, arguments, fault));
-    if (geteuid() != 0)
-        return FAIL(fault, FAULT_DENIED, "rtnfs %s needs root; run it with sudo", usage->command);
-    umask(022);
-    (void)signal(SIGCHLD, SIG_DFL);
-    return 0;
+    return value ? settings_set(settings, name, value, fault) : 0;
 }
 
-static int open_to_change(struct folder *folder, const char *path, struct fault *fault)
+/* Call it before the folder is entered, since the configuration's path may be relative. */
+static int place_on_ceph(const struct placement *placement, struct settings *settings,
+                         struct fault *fault)
 {
-    TRY(folder_open(folder, path, fault));
-    TRY(folder_lock(folder, fault));
-    return settings_load(folder->path, &folder->settings, fault);
+    const char *config = placement->ceph_config ? placement->ceph_config : getenv("CEPH_CONF");
+    char path[PATH_MAX];
+
+    if (!placement->ceph && (placement->ceph_config || placement->ceph_user || placement->ceph_fs))
+        return FAIL(fault, FAULT_USAGE, "those options are for Ceph; add --ceph PATH");
+    if (!placement->ceph)
+        return 0;
+    if (config) {
+        TRY(path_make_absolute(config, path, fault));
+        TRY(settings_set(settings, "ceph_config", path, fault));
+    }
+    TRY(settings_set(settings, "ceph", placement->ceph, fault));
+    TRY(set_if_given(settings, "ceph_user", placement->ceph_user, fault));
+    return set_if_given(settings, "ceph_fs", placement->ceph_fs, fault);
 }
 
-/* Either may be NULL. */
-static int set_address(struct settings *settings, const char *listen, const char *port,
+static int set_address(const struct placement *placement, struct settings *settings,
                        struct fault *fault)
 {
-    if (listen)
-        TRY(settings_set(settings, "listen", listen, fault));
-    return port ? settings_set(settings, "port", port, fault) : 0;
+    TRY(set_if_given(settings, "listen", placement->listen, fault));
+    return set_if_given(settings, "port", placement->port, fault);
 }
 
 static int server_init(int argc, char **argv, struct fault *fault)
 {
-    struct settings settings = settings_default();
-    const char *listen = NULL;
-    const char *port = NULL;
+    struct blueprint blueprint = {.settings = settings_default()};
+    struct placement placement = {0};
     const char *path;
     const struct option_spec options[] = {
         {"listen", 0, "ADDR", "a numeric address, or 0.0.0.0 for all (default 127.0.0.1)",
-         .text = &listen},
-        {"port", 0, "N", "NFS takes N, the KDC N+1 and policy N+2 (default 2049)", .text = &port},
+         .text = &placement.listen},
+        {"port", 0, "N", "NFS takes N, the KDC N+1 and policy N+2 (default 2049)",
+         .text = &placement.port},
         {"plain", 0, NULL, "also export /plain, with no encryption, for comparison",
-         .flag = &settings.plain},
+         .flag = &blueprint.settings.plain},
+        CEPH_OPTIONS(placement),
+        {"standby", 0, NULL, "join the server that is already in that folder of CephFS",
+         .flag = &blueprint.standby},
         {0},
     };
     const struct usage usage = {
         "server init", "DIR", "Writes a Kerberos realm and an export into a new or empty folder.",
         options, .details = "The settings can be changed later in DIR/server.conf."};
 
-    TRY(begin(&usage, argc, argv, &path, fault));
-    TRY(set_address(&settings, listen, port, fault));
-    return server_create(path, &settings, fault);
+    TRY(server_begin(&usage, argc, argv, &path, fault));
+    if (blueprint.standby && (!placement.ceph || placement.port || blueprint.settings.plain))
+        return FAIL(fault, FAULT_USAGE,
+                    "a standby takes its settings from a server on Ceph; give --ceph PATH, and "
+                    "otherwise only --listen and the options for Ceph");
+    blueprint.own_address = placement.listen;
+    TRY(set_address(&placement, &blueprint.settings, fault));
+    TRY(place_on_ceph(&placement, &blueprint.settings, fault));
+    return server_create(path, &blueprint, fault);
 }
 
 static int server_start(int argc, char **argv, struct fault *fault)
@@ -70,11 +101,11 @@ static int server_start(int argc, char **argv, struct fault *fault)
     const struct usage usage = {
         "server start", "DIR",
         .summary = "Starts the daemons that are not running, and returns once they answer."};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
-    TRY(begin(&usage, argc, argv, &path, fault));
-    TRY(open_to_change(&folder, path, fault));
+    TRY(server_begin(&usage, argc, argv, &path, fault));
+    TRY(server_open(&folder, path, fault));
     return daemons_start(&folder, fault);
 }
 
@@ -82,13 +113,19 @@ static int server_run(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server run", "DIR",
-        .summary = "Serves in the foreground, until a signal comes or a daemon dies."};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+        .summary = "Serves in the foreground, until a signal comes or a daemon dies.",
+        .details = "On Ceph it stands by while another machine serves, and then takes over."};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
-    TRY(begin(&usage, argc, argv, &path, fault));
-    TRY(open_to_change(&folder, path, fault));
-    return daemons_run(&folder, fault);
+    TRY(server_begin(&usage, argc, argv, &path, fault));
+    TRY(folder_load(&folder, path, fault));
+    supervisor_block_signals();
+    int result = lease_await(&folder, fault);
+    TRY(result);
+    if (result != LEASE_GIVEN_UP)
+        return daemons_run(&folder, fault);
+    return 0;
 }
 
 /* Stop and status do not read the settings, so a mistake there cannot get in their way. */
@@ -96,13 +133,17 @@ static int server_stop(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {"server stop", "DIR",
                                 .summary = "Stops the daemons, and returns once they have ended."};
+    SCOPED(process_close) struct process standby = PROCESS_NONE;
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
-    TRY(begin(&usage, argc, argv, &path, fault));
+    TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(folder_open(&folder, path, fault));
     TRY(folder_lock(&folder, fault));
-    return daemons_stop(fault);
+    TRY(process_find(STANDBY_DAEMON, &standby, fault));
+    TRY(process_stop(&standby, fault));
+    TRY(daemons_stop(fault));
+    return lease_release(&folder, fault);
 }
 
 static int server_status(int argc, char **argv, struct fault *fault)
@@ -118,19 +159,9 @@ static int server_status(int argc, char **argv, struct fault *fault)
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
-    TRY(begin(&usage, argc, argv, &path, fault));
+    TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(folder_open(&folder, path, fault));
     return daemons_report(&folder, json, fault);
-}
-
-static int make_absolute(const char *path, char out[PATH_MAX], struct fault *fault)
-{
-    bool absolute = *path == '/';
-    AUTO_FREE char *here = absolute ? strdup("") : getcwd(NULL, 0);
-
-    if (!here || text_format(out, PATH_MAX, "%s%s%s", here, absolute ? "" : "/", path) < 0)
-        return FAIL(fault, FAULT_USAGE, "cannot resolve %.200s; give a short, absolute path", path);
-    return 0;
 }
 
 static int server_add_user(int argc, char **argv, struct fault *fault)
@@ -146,16 +177,16 @@ static int server_add_user(int argc, char **argv, struct fault *fault)
     const struct usage usage = {"server add-user", "DIR NAME",
                                 .summary = "Adds a user, whether or not the server is running.",
                                 .options = options};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *arguments[2];
     char profile_path[PATH_MAX];
 
-    TRY(begin(&usage, argc, argv, arguments, fault));
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(user_check_name(arguments[1], fault));
     if (!profile || !*profile)
         return FAIL(fault, FAULT_USAGE, "the user needs a profile; add --profile FILE");
-    TRY(make_absolute(profile, profile_path, fault));
-    TRY(open_to_change(&folder, arguments[0], fault));
+    TRY(path_make_absolute(profile, profile_path, fault));
+    TRY(server_open(&folder, arguments[0], fault));
     TRY(user_add(&folder, arguments[1], profile_path, reissue, fault));
     return policy_prepare(fault);
 }
@@ -165,13 +196,13 @@ static int server_backup_policy(int argc, char **argv, struct fault *fault)
     const struct usage usage = {
         "server backup-policy", "DIR FILE",
         .summary = "Copies all block ACLs and groups to a new file, even while the server runs."};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *arguments[2];
     char path[PATH_MAX];
 
-    TRY(begin(&usage, argc, argv, arguments, fault));
-    TRY(make_absolute(arguments[1], path, fault));
-    TRY(open_to_change(&folder, arguments[0], fault));
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    TRY(path_make_absolute(arguments[1], path, fault));
+    TRY(server_open(&folder, arguments[0], fault));
     TRY(realm_configure(&folder, fault));
     return policy_back_up(path, fault);
 }
@@ -182,39 +213,47 @@ static int server_backup(int argc, char **argv, struct fault *fault)
         "server backup", "DIR DEST",
         "Copies a server as it is at one moment into a new or empty folder, even while it runs.",
         .details = "It needs no volume key. Writes wait during its last pass, and reads go on."};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *arguments[2];
     char path[PATH_MAX];
 
-    TRY(begin(&usage, argc, argv, arguments, fault));
-    TRY(make_absolute(arguments[1], path, fault));
-    TRY(open_to_change(&folder, arguments[0], fault));
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    TRY(path_make_absolute(arguments[1], path, fault));
+    TRY(server_open(&folder, arguments[0], fault));
     folder_unlock(&folder);
+    folder.settings.ceph = settings_default().ceph; /* the copy is a local server */
     return backup_make(&folder, path, fault);
 }
 
 static int server_restore(int argc, char **argv, struct fault *fault)
 {
-    const char *listen = NULL;
-    const char *port = NULL;
+    struct blueprint blueprint = {.settings = settings_default()};
+    struct placement placement = {0};
     const struct option_spec options[] = {
-        {"listen", 0, "ADDR", "listen on another address than the original", .text = &listen},
-        {"port", 0, "N", "use other ports; each user then needs a new profile", .text = &port},
+        {"listen", 0, "ADDR", "listen on another address than the original",
+         .text = &placement.listen},
+        {"port", 0, "N", "use other ports; each user then needs a new profile",
+         .text = &placement.port},
+        CEPH_OPTIONS(placement),
         {0},
     };
     const struct usage usage = {
         "server restore", "BACKUP DIR",
         "Makes a server in a new or empty folder from a backup, which stays as it is.", options,
         .details = "Then run 'rtnfs server start DIR'. Clients must mount again."};
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *arguments[2];
     char path[PATH_MAX];
 
-    TRY(begin(&usage, argc, argv, arguments, fault));
-    TRY(make_absolute(arguments[1], path, fault));
-    TRY(open_to_change(&folder, arguments[0], fault));
-    TRY(set_address(&folder.settings, listen, port, fault));
-    return backup_restore(&folder, path, fault);
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    TRY(path_make_absolute(arguments[1], path, fault));
+    TRY(place_on_ceph(&placement, &blueprint.settings, fault));
+    TRY(server_open(&folder, arguments[0], fault));
+    TRY(set_address(&placement, &folder.settings, fault));
+    folder.settings.ceph = blueprint.settings.ceph;
+    if (!placement.ceph)
+        return backup_restore(&folder, path, fault);
+    return server_create(path, &(struct blueprint){folder.settings, .backup = &folder}, fault);
 }
 
 int command_server(int argc, char **argv, struct fault *fault)

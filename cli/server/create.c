@@ -1,11 +1,17 @@
 #include "cli/server/create.h"
 
+#include "cli/server/backup.h"
+#include "cli/server/ceph.h"
 #include "cli/server/ganesha.h"
+#include "cli/server/lease.h"
+#include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/users.h"
+#include "common/files.h"
 #include "common/text.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
@@ -39,32 +45,30 @@ static void unmake_path(char *path, unsigned made)
         *strrchr(path, '/') = '\0';
 }
 
-static int check_empty(const struct folder *folder, struct fault *fault)
+/* What a standby needs. */
+static const char *const shared_names[] = {USERS_FILE, "export",   "journal",    "plain",
+                                           "kdc",      "recovery", POLICY_FOLDER};
+
+/* path is its name in messages. */
+static int check_empty(const char *name, const char *path, const char *remedy, struct fault *fault)
 {
-    AUTO(closedir) DIR *directory = opendir(".");
+    AUTO(closedir) DIR *directory = opendir(name);
     const struct dirent *entry;
 
     if (!directory)
-        return FAIL(fault, FAULT_OTHER, "cannot read %s: %s", folder->path, strerror(errno));
-    if (access(SETTINGS_FILE, F_OK) == 0)
-        return FAIL(fault, FAULT_OTHER, "%s already holds a server; run `rtnfs server start`",
-                    folder->path);
+        return FAIL(fault, FAULT_OTHER, "cannot read %s: %s", path, strerror(errno));
+    if (faccessat(dirfd(directory), SETTINGS_FILE, F_OK, 0) == 0)
+        return FAIL(fault, FAULT_OTHER, "%s already holds a server; %s", path, remedy);
     while ((entry = readdir(directory)))
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
             strcmp(entry->d_name, "lost+found") != 0)
-            return FAIL(fault, FAULT_OTHER, "%s is not empty; name a new or empty folder",
-                        folder->path);
+            return FAIL(fault, FAULT_OTHER, "%s is not empty; name a new or empty folder", path);
     return 0;
 }
 
-/* The settings come last, since they are what marks a folder as a server. */
-static int fill(const struct folder *folder, struct fault *fault)
+static int check_unused(const struct folder *folder, struct fault *fault)
 {
-    TRY(folder_make("run", 0700, fault));
-    TRY(ganesha_prepare(folder, fault));
-    TRY(realm_create(folder, fault));
-    TRY(folder_write(USERS_FILE, fault, "%s", ""));
-    return settings_save(&folder->settings, fault);
+    return check_empty(".", folder->path, "run `rtnfs server start`", fault);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -73,49 +77,167 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-static void unfill(void)
+static void unfill(const char *directory)
 {
-    static const char *const names[] = {SETTINGS_FILE, USERS_FILE, "export", "journal",
-                                        "plain",       "kdc",      "run"};
+    static const char *const own_names[] = {SETTINGS_FILE, "run", "log", "lease"};
+    char path[PATH_MAX];
 
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        nftw(names[i], remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    for (size_t i = 0; i < COUNT_OF(own_names) + COUNT_OF(shared_names); i++)
+        if (text_format(path, sizeof path, "%s/%s", directory,
+                        i < COUNT_OF(own_names) ? own_names[i]
+                                                : shared_names[i - COUNT_OF(own_names)]) == 0)
+            nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-static int claim_and_fill(const struct folder *folder, struct fault *fault)
+static int fill_new(const struct folder *folder, struct fault *fault)
+{
+    TRY(folder_make("run", 0700, fault));
+    TRY(ganesha_prepare(folder, fault));
+    TRY(realm_create(folder, fault));
+    return folder_write(USERS_FILE, fault, "%s", "");
+}
+
+static int mount_new(const struct folder *folder, struct fault *fault)
+{
+    const char *path = folder->settings.ceph.path;
+    char inside[PATH_MAX];
+    int result = ceph_mount(folder, path, fault);
+
+    if (result != -ENOENT)
+        return result;
+    TRY(ceph_mount(folder, "/", fault));
+    TRY(text_format(inside, sizeof inside, SHARED_FOLDER "%s", path));
+    result = directory_make_all(inside, 0755);
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot make %s in CephFS: %s; make it, or name another",
+                    path, strerror(-result));
+    TRY(ceph_unmount(fault));
+    return ceph_mount(folder, path, fault);
+}
+
+/* A start must not touch these on Ceph, so they are all made now. */
+static int make_exports(struct fault *fault)
+{
+    TRY(folder_make("export", 01777, fault));
+    TRY(folder_make("plain", 01777, fault));
+    return folder_make("recovery", 0700, fault);
+}
+
+static int restore_shared(const struct folder *folder, const struct folder *backup,
+                          struct fault *fault)
+{
+    char path[PATH_MAX];
+
+    TRY(text_format(path, sizeof path, "%s/" SHARED_FOLDER, folder->path));
+    int result = fchdir(backup->fd) ? -errno : backup_restore(backup, path, fault);
+    if (fchdir(folder->fd))
+        abort(); /* clearing up would delete from the wrong folder */
+    TRY(result);
+    TRY(make_exports(fault));
+    return lease_create(fault);
+}
+
+static int fill_shared(const struct folder *folder, const struct folder *backup,
+                       struct fault *fault)
+{
+    const char *path = folder->settings.ceph.path;
+
+    TRY(mount_new(folder, fault));
+    TRY(check_empty(SHARED_FOLDER, path, "add --standby to join it", fault));
+    if (chown(SHARED_FOLDER, 0, 0) || chmod(SHARED_FOLDER, 0700))
+        return FAIL(fault, FAULT_OTHER, "cannot make %s private: %s; give this Ceph user rw there",
+                    path, strerror(errno));
+    if (backup)
+        return restore_shared(folder, backup, fault);
+    TRY(lease_create(fault)); /* of two machines at once, one fails here */
+    if (make_exports(fault) == 0 && fill_new(folder, fault) == 0 &&
+        settings_save(SHARED_FOLDER "/" SETTINGS_FILE, &folder->settings, fault) == 0)
+        return 0;
+    unfill(SHARED_FOLDER);
+    return -ECANCELED;
+}
+
+static int join_shared(struct folder *folder, bool own_address, struct fault *fault)
+{
+    struct settings theirs;
+
+    TRY(ceph_mount(folder, folder->settings.ceph.path, fault));
+    if (access(SHARED_FOLDER "/" SETTINGS_FILE, F_OK) || access(LEASE_FILE, F_OK))
+        return FAIL(fault, FAULT_OTHER, "%s in CephFS holds no server; leave out --standby",
+                    folder->settings.ceph.path);
+    TRY(settings_load(folder->path, SHARED_FOLDER "/" SETTINGS_FILE, &theirs, fault));
+    /* Ceph lets a Ganesha take over only from one with the same user. */
+    if (strcmp(theirs.ceph.user, folder->settings.ceph.user) != 0)
+        return FAIL(fault, FAULT_OTHER, "that server is another Ceph user; add --ceph-user %s",
+                    theirs.ceph.user);
+    theirs.ceph = folder->settings.ceph;
+    if (own_address)
+        memcpy(theirs.listen, folder->settings.listen, sizeof theirs.listen);
+    folder->settings = theirs;
+    return ganesha_prepare(folder, fault);
+}
+
+static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint,
+                        struct fault *fault)
+{
+    char target[PATH_MAX];
+    struct fault later;
+
+    for (size_t i = 0; i < COUNT_OF(shared_names); i++) {
+        TRY(text_format(target, sizeof target, SHARED_FOLDER "/%s", shared_names[i]));
+        TRY(folder_link(shared_names[i], target, fault));
+    }
+    int result = blueprint->standby ? join_shared(folder, blueprint->own_address, fault)
+                                    : fill_shared(folder, blueprint->backup, fault);
+    int unmounted = ceph_unmount(result < 0 ? &later : fault);
+    return result < 0 ? result : unmounted;
+}
+
+/* The settings come last, since they are what marks a folder as a server. */
+static int fill(struct folder *folder, const struct blueprint *blueprint, struct fault *fault)
+{
+    TRY(*folder->settings.ceph.path ? fill_on_ceph(folder, blueprint, fault)
+                                    : fill_new(folder, fault));
+    return settings_save(SETTINGS_FILE, &folder->settings, fault);
+}
+
+static int claim_and_fill(struct folder *folder, const struct blueprint *blueprint,
+                          struct fault *fault)
 {
     struct stat before;
 
     TRY(folder_lock(folder, fault));
-    TRY(check_empty(folder, fault));
+    TRY(check_unused(folder, fault));
     if (fstat(folder->fd, &before) || fchown(folder->fd, 0, 0) || fchmod(folder->fd, 0700))
         return FAIL(fault, FAULT_OTHER, "cannot make %s private: %s; use ext4 or XFS", folder->path,
                     strerror(errno));
     /* Its former owner could add to it until now. */
-    if (check_empty(folder, fault) == 0) {
-        if (fill(folder, fault) == 0)
+    if (check_unused(folder, fault) == 0) {
+        if (fill(folder, blueprint, fault) == 0)
             return 0;
-        unfill();
+        unfill(".");
+        rmdir(SHARED_FOLDER);
     }
     if (fchown(folder->fd, before.st_uid, before.st_gid) == 0)
         fchmod(folder->fd, before.st_mode & ALLPERMS);
     return -ECANCELED;
 }
 
-int server_create(const char *path, const struct settings *settings, struct fault *fault)
+int server_create(const char *path, const struct blueprint *blueprint, struct fault *fault)
 {
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
     unsigned made = 0;
     sigset_t all;
     int result;
 
-    /* It takes a moment, and an interrupt must not leave half a server. */
+    /* It takes a moment, and an interrupt must not leave half a server. A restore takes long. */
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
-    folder.settings = *settings;
+    if (!blueprint->backup)
+        sigprocmask(SIG_BLOCK, &all, NULL);
+    folder.settings = blueprint->settings;
     TRY(make_path(path, &made, fault));
     TRY(folder_enter(&folder, path, fault));
-    result = claim_and_fill(&folder, fault);
+    result = claim_and_fill(&folder, blueprint, fault);
     if (result < 0)
         unmake_path(folder.path, made);
     return result;

@@ -1,8 +1,15 @@
-/* Making a new server. */
+/* Making a server's folder. */
 #pragma once
 
-#include "cli/server/settings.h"
+#include "cli/server/folder.h"
+
+struct blueprint {
+    struct settings settings;
+    const struct folder *backup; /* on Ceph: fill it from this, which is open and locked */
+    bool standby;                /* on Ceph: join the server that is there, and take its settings */
+    bool own_address;            /* ... but for `listen` */
+};
 
 /* Fills a new or empty folder. A failure leaves it as it was. */
-MUST_CHECK int server_create(const char *path, const struct settings *settings,
+MUST_CHECK int server_create(const char *path, const struct blueprint *blueprint,
                              struct fault *fault);

@@ -1,21 +1,19 @@
 #include "cli/server/daemons.h"
 
 #include "cli/server/backup.h"
+#include "cli/server/ceph.h"
 #include "cli/server/ganesha.h"
 #include "cli/server/policy.h"
 #include "cli/server/probe.h"
 #include "cli/server/realm.h"
+#include "cli/server/supervisor.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/text.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/param.h>
-#include <sys/stat.h>
+#include <sys/pidfd.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
@@ -26,23 +24,59 @@ enum {
     NEARLY_FULL_BLOCKS = 64
 };
 
+static int find_pid(const char *name, pid_t *out, struct fault *fault)
+{
+    SCOPED(process_close) struct process process = PROCESS_NONE;
+
+    TRY(process_find(name, &process, fault));
+    *out = process.pid;
+    return 0;
+}
+
+/* It has no port, so it counts as started once it holds its name. */
+static int keeper_launch(const struct folder *folder, bool attached, struct process *out,
+                         struct fault *fault)
+{
+    static const char *const environment[] = {NULL};
+    char program[PATH_MAX];
+    const char *const arguments[] = {program, NULL};
+
+    TRY(installed_find("rtnfs-keeper", "server", program, fault));
+    TRY(process_start("keeper", &(struct program){"rtnfs-server", arguments, environment}, attached,
+                      out, fault));
+    for (pid_t pid = 0; !pid;) {
+        if (process_ended(out, RETRY_MS))
+            return FAIL(fault, FAULT_OTHER, "the keeper ended as it started; see %s/log/keeper.log",
+                        folder->path);
+        TRY(find_pid("keeper", &pid, fault));
+    }
+    return 0;
+}
+
 /* In the order of starting. */
 static const struct daemon {
     const char *name;
     enum port_offset port;
     int (*launch)(const struct folder *, bool attached, struct process *, struct fault *);
-    int (*probe)(const struct folder *, struct fault *);
+    int (*probe)(const struct folder *, struct fault *); /* NULL if it has no port */
     const char *last_words; /* what its log has before a fatal message, with cause and remedy */
     bool dispensable;       /* the others are of use without it */
+    bool (*wanted)(void);   /* NULL if every server has it */
 } daemons[] = {
-    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false},
-    {"policy", PORT_POLICY, policy_launch, probe_policy, "rtnfs: ", true},
-    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false},
+    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false, NULL},
+    {"policy", PORT_POLICY, policy_launch, probe_policy, "rtnfs: ", true, NULL},
+    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false, NULL},
+    {"keeper", .launch = keeper_launch, .wanted = folder_is_shared},
 };
 
 enum {
     DAEMON_COUNT = COUNT_OF(daemons)
 };
+
+static bool is_wanted(const struct daemon *daemon)
+{
+    return !daemon->wanted || daemon->wanted();
+}
 
 /* The daemons that this command has started, by their place in the table. */
 struct children {
@@ -107,51 +141,39 @@ static int await_port(const struct folder *folder, enum port_offset port, struct
     return probe_port_free(folder, port, fault);
 }
 
-static off_t log_size(const char *path)
-{
-    struct stat status;
-
-    return stat(path, &status) ? 0 : status.st_size;
-}
-
 /* Quotes what the daemon has logged as fatal since the offset. */
-static int fail_to_start(const struct folder *folder, const struct daemon *daemon, const char *log,
-                         off_t since, struct fault *fault)
+static int fail_to_start(const struct folder *folder, const struct daemon *daemon, off_t since,
+                         struct fault *fault)
 {
-    const char *mark = daemon->last_words;
-    AUTO_CLOSE int fd = open(log, O_RDONLY | O_CLOEXEC);
-    char text[8192] = "";
-    ssize_t size =
-        pread(fd, text, sizeof text - 1, MAX(since, log_size(log) - (off_t)sizeof text + 1));
-    const char *found = size > 0 && mark ? strstr(text, mark) : NULL;
+    char words[sizeof fault->text];
 
-    if (!found)
-        return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/%s",
-                    daemon->name, folder->path, log);
-    found += strlen(mark);
-    return FAIL(fault, FAULT_OTHER, "%.*s", (int)strcspn(found, "\n"), found);
+    if (daemon->last_words &&
+        process_last_words(daemon->name, since, daemon->last_words, words, sizeof words))
+        return FAIL(fault, FAULT_OTHER, "%s", words);
+    return FAIL(fault, FAULT_OTHER, "the %s daemon ended as it started; see %s/log/%s.log",
+                daemon->name, folder->path, daemon->name);
 }
 
 static int start_one(const struct folder *folder, const struct daemon *daemon, bool attached,
                      struct process *child, struct fault *fault)
 {
     SCOPED(process_close) struct process running = PROCESS_NONE;
-    char log[32];
     int result;
 
     TRY(process_find(daemon->name, &running, fault));
     if (running.pid && attached)
         return FAIL(fault, FAULT_OTHER, "the server in %s is already running; stop it first",
                     folder->path);
+    if (!daemon->probe)
+        return running.pid ? 0 : daemon->launch(folder, attached, child, fault);
     result = running.pid ? await_answer(folder, daemon, &running, fault) : -ESRCH;
     if (result != -ESRCH)
         return result;
     TRY(await_port(folder, daemon->port, fault));
-    TRY(text_format(log, sizeof log, "log/%s.log", daemon->name));
-    const off_t logged = log_size(log);
+    const off_t logged = process_log_size(daemon->name);
     TRY(daemon->launch(folder, attached, child, fault));
     result = await_answer(folder, daemon, child, fault);
-    return result == -ESRCH ? fail_to_start(folder, daemon, log, logged, fault) : result;
+    return result == -ESRCH ? fail_to_start(folder, daemon, logged, fault) : result;
 }
 
 static int start_all(const struct folder *folder, bool attached, struct children *children,
@@ -163,15 +185,17 @@ static int start_all(const struct folder *folder, bool attached, struct children
     int result = 0;
 
     /* It could also be damage to an only volume, whose repair needs the server. */
-    if (backup_check_xattrs(folder, &warning) < 0)
+    if (!folder_is_shared() && backup_check_xattrs(folder, &warning) < 0)
         log_warning("%s", warning.text);
     /* Makes room for the generated files on a full disk. FSAL_RTP takes it back. */
-    if (statvfs(".", &disk) == 0 && disk.f_bavail < NEARLY_FULL_BLOCKS)
+    if (!folder_is_shared() && statvfs(".", &disk) == 0 && disk.f_bavail < NEARLY_FULL_BLOCKS)
         (void)!truncate("journal/spare", 0);
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
     for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++) {
+        if (!is_wanted(&daemons[i]))
+            continue;
         result = start_one(folder, &daemons[i], attached, &children->of[i], fault);
         if (result < 0 && daemons[i].dispensable && !attached) {
             missing = *fault;
@@ -199,9 +223,41 @@ int daemons_stop(struct fault *fault)
         SCOPED(process_close) struct process process = PROCESS_NONE;
 
         TRY(process_find(daemons[i].name, &process, fault));
-        TRY(process_stop(&process, fault));
+        int result = process_stop(&process, fault);
+        /* It waits for a cluster that does not answer. */
+        if (result < 0 && folder_is_shared())
+            daemons_kill();
+        if (result < 0 && !process_ended(&process, 0))
+            return result;
     }
     return 0;
+}
+
+void daemons_kill(void)
+{
+    SCOPED(children_close) struct children found = children_none();
+    struct fault unseen;
+
+    /* One that waits for the mount cannot die before the mount does. */
+    for (size_t i = 0; i < DAEMON_COUNT; i++)
+        if (process_find(daemons[i].name, &found.of[i], &unseen) == 0 && found.of[i].pid)
+            pidfd_send_signal(found.of[i].pidfd, SIGKILL, NULL, 0);
+    ceph_abort();
+    for (size_t i = 0; i < DAEMON_COUNT; i++)
+        process_kill(&found.of[i]);
+}
+
+bool daemons_any_running(void)
+{
+    struct fault unseen;
+
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        SCOPED(process_close) struct process process = PROCESS_NONE;
+
+        if (process_find(daemons[i].name, &process, &unseen) < 0 || process.pid)
+            return true;
+    }
+    return false;
 }
 
 /* Returns the place of a child that has ended, or -1 once we are told to stop. */
@@ -213,7 +269,7 @@ static int await_end(const struct children *children, const sigset_t *signals, i
         if (number > 0 && number != SIGCHLD)
             return -1;
         for (int i = 0; i < DAEMON_COUNT; i++)
-            if (waitpid(children->of[i].pid, status, WNOHANG) > 0)
+            if (children->of[i].pid && waitpid(children->of[i].pid, status, WNOHANG) > 0)
                 return i;
     }
 }
@@ -235,20 +291,16 @@ static bool revive(const struct folder *folder, const struct daemon *daemon, str
 
 int daemons_run(const struct folder *folder, struct fault *fault)
 {
-    static const int awaited[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
     SCOPED(children_close) struct children children = children_none();
-    sigset_t signals;
+    const sigset_t signals = supervisor_block_signals();
     int status = 0;
     int ended;
 
-    sigemptyset(&signals);
-    for (size_t i = 0; i < COUNT_OF(awaited); i++)
-        sigaddset(&signals, awaited[i]);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
     TRY(start_all(folder, true, &children, fault));
     folder_unlock(folder);
     log_info("serving %s on %s, port %u", folder->path, folder->settings.listen,
              folder->settings.port);
+    supervisor_notify("Serving");
     do
         ended = await_end(&children, &signals, &status);
     while (ended >= 0 && status != 0 && revive(folder, &daemons[ended], &children.of[ended]));
@@ -259,35 +311,45 @@ int daemons_run(const struct folder *folder, struct fault *fault)
     return 0;
 }
 
-static void print_pids(const pid_t pids[DAEMON_COUNT], bool json)
+static void print_pid(const struct daemon *daemon, pid_t pid, bool json)
 {
     if (json)
-        printf("{\"pids\": {");
-    for (size_t i = 0; i < DAEMON_COUNT; i++) {
-        if (json)
-            printf(pids[i] ? "%s\"%s\": %d" : "%s\"%s\": null", i ? ", " : "", daemons[i].name,
-                   pids[i]);
-        else
-            printf(pids[i] ? "%s: running, pid %d\n" : "%s: stopped\n", daemons[i].name, pids[i]);
-    }
-    if (json)
-        printf("}}\n");
+        printf(pid ? "%s\"%s\": %d" : "%s\"%s\": null", daemon == daemons ? "" : ", ", daemon->name,
+               pid);
+    else
+        printf(pid ? "%s: running, pid %d\n" : "%s: stopped\n", daemon->name, pid);
 }
 
 int daemons_report(const struct folder *folder, bool json, struct fault *fault)
 {
     pid_t pids[DAEMON_COUNT];
     size_t running = 0;
+    size_t stopped = 0;
+    pid_t standby;
 
+    TRY(find_pid(STANDBY_DAEMON, &standby, fault));
+    for (size_t i = 0; i < DAEMON_COUNT; i++)
+        TRY(find_pid(daemons[i].name, &pids[i], fault));
+    if (json)
+        printf("{\"pids\": {");
     for (size_t i = 0; i < DAEMON_COUNT; i++) {
-        SCOPED(process_close) struct process process = PROCESS_NONE;
+        const bool wanted = is_wanted(&daemons[i]);
 
-        TRY(process_find(daemons[i].name, &process, fault));
-        pids[i] = process.pid;
-        running += process.pid != 0;
+        /* Scripts can count on a key for each daemon that has a port. */
+        if (wanted || (json && daemons[i].probe))
+            print_pid(&daemons[i], pids[i], json);
+        running += wanted && pids[i];
+        stopped += wanted && !pids[i];
     }
-    print_pids(pids, json);
-    if (running < DAEMON_COUNT && !json)
+    if (json) {
+        printf(folder_is_shared() ? "}, \"standby\": %s}\n" : "}}\n", standby ? "true" : "false");
+        return 0;
+    }
+    if (standby)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the server in %s is standing by; it takes over when the one that serves ends",
+                    folder->path);
+    if (stopped)
         return FAIL(fault, FAULT_UNREACHABLE, "the server in %s is %s; run `rtnfs server start`",
                     folder->path, running ? "partly down" : "stopped");
     return 0;

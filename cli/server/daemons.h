@@ -1,14 +1,19 @@
-/* The daemons of a server, together. The caller holds the folder's lock, unless noted. */
+/* The daemons of a server, as one. To start or stop them, hold the folder's lock. */
 #pragma once
 
 #include "cli/server/folder.h"
 
-/* Starts whichever are not running, and waits until all answer. A failure stops those again. */
+/* The name under which `run` waits for the lease. */
+#define STANDBY_DAEMON "standby"
+
+/* Starts those that are not running, and waits for all to answer. A failure stops the new ones. */
 MUST_CHECK int daemons_start(const struct folder *folder, struct fault *fault);
-MUST_CHECK int daemons_stop(struct fault *fault);
-
-/* Starts them, lets go of the lock, and stops them on a signal or when one of them ends. */
+/* Starts all, unlocks the folder, and stays until a signal comes or one of them dies. */
 MUST_CHECK int daemons_run(const struct folder *folder, struct fault *fault);
+MUST_CHECK int daemons_stop(struct fault *fault);
+/* For when the mount that they depend on is lost. That is aborted too. */
+void daemons_kill(void);
 
-/* Prints their pids. Without json, fails unless all are running. Needs no lock. */
+/* These two leave out the calling process. */
+bool daemons_any_running(void);
 MUST_CHECK int daemons_report(const struct folder *folder, bool json, struct fault *fault);

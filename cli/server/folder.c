@@ -39,10 +39,34 @@ int folder_open(struct folder *folder, const char *path, struct fault *fault)
     return 0;
 }
 
+int folder_load(struct folder *folder, const char *path, struct fault *fault)
+{
+    TRY(folder_open(folder, path, fault));
+    TRY(folder_lock(folder, fault));
+    return settings_load(folder->path, SETTINGS_FILE, &folder->settings, fault);
+}
+
 void folder_close(struct folder *folder)
 {
+    close_scoped(&folder->lease);
     close_scoped(&folder->fd);
-    folder->fd = -1;
+    folder->fd = folder->lease = -1;
+}
+
+/* Where a name leads if it is one of the links into shared/, or else the name itself. */
+static const char *follow(const char *name, char target[PATH_MAX])
+{
+    ssize_t size = readlink(name, target, PATH_MAX - 1);
+
+    target[size > 0 ? size : 0] = '\0';
+    return strncmp(target, SHARED_FOLDER "/", strlen(SHARED_FOLDER "/")) == 0 ? target : name;
+}
+
+bool folder_is_shared(void)
+{
+    char target[PATH_MAX];
+
+    return follow("export", target) == target;
 }
 
 int folder_lock(const struct folder *folder, struct fault *fault)
@@ -51,6 +75,11 @@ int folder_lock(const struct folder *folder, struct fault *fault)
         return FAIL(fault, FAULT_OTHER, "cannot lock %s: %s; keep it on a local file system",
                     folder->path, strerror(errno));
     return 0;
+}
+
+bool folder_try_lock(const struct folder *folder)
+{
+    return flock(folder->fd, LOCK_EX | LOCK_NB) == 0;
 }
 
 void folder_unlock(const struct folder *folder)
@@ -79,6 +108,7 @@ int folder_read(const char *name, size_t max, char **out, struct fault *fault)
 
 int folder_write(const char *name, struct fault *fault, const char *format, ...)
 {
+    char target[PATH_MAX];
     va_list arguments;
     char *text;
     int result;
@@ -88,7 +118,7 @@ int folder_write(const char *name, struct fault *fault, const char *format, ...)
     va_end(arguments);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "out of memory");
-    result = file_replace(name, span_of_text(text), 0600);
+    result = file_replace(follow(name, target), span_of_text(text), 0600);
     free(text);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot write the server's %s: %s; check its disk", name,
@@ -98,8 +128,19 @@ int folder_write(const char *name, struct fault *fault, const char *format, ...)
 
 int folder_make(const char *name, mode_t mode, struct fault *fault)
 {
-    if (mkdir(name, mode) ? errno != EEXIST : chmod(name, mode) != 0)
+    char target[PATH_MAX];
+
+    if (mkdir(follow(name, target), mode) ? errno != EEXIST : chmod(name, mode) != 0)
         return FAIL(fault, FAULT_OTHER, "cannot make the server's %s/: %s; check its disk", name,
+                    strerror(errno));
+    return 0;
+}
+
+int folder_link(const char *name, const char *target, struct fault *fault)
+{
+    unlink(name);
+    if (symlink(target, name))
+        return FAIL(fault, FAULT_OTHER, "cannot make the server's %s: %s; check its disk", name,
                     strerror(errno));
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "cli/server/ganesha.h"
 
+#include "cli/server/ceph.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/users.h"
@@ -48,27 +49,25 @@ static int link_plugin(const char *name, const char *target, struct fault *fault
     char link[PATH_MAX];
 
     TRY(text_format(link, sizeof link, PLUGINS "/%s", name));
-    unlink(link);
-    if (symlink(target, link))
-        return FAIL(fault, FAULT_OTHER, "cannot make the server's %s: %s; check its disk", link,
-                    strerror(errno));
-    return 0;
+    return folder_link(link, target, fault);
 }
 
 static int link_plugins(struct fault *fault)
 {
-    static const char vfs[] = GANESHA_PLUGINS "/libfsalvfs.so";
+    const bool shared = folder_is_shared();
+    const char *below =
+        shared ? GANESHA_PLUGINS "/libfsalceph.so" : GANESHA_PLUGINS "/libfsalvfs.so";
     char path[PATH_MAX];
 
-    if (access(vfs, R_OK))
-        return FAIL(fault, FAULT_OTHER,
-                    "%s is not installed; run `apt-get install nfs-ganesha-vfs`", vfs);
+    if (access(below, R_OK))
+        return FAIL(fault, FAULT_OTHER, "%s is not installed; run `apt-get install nfs-ganesha-%s`",
+                    below, shared ? "ceph" : "vfs");
     TRY(folder_make(PLUGINS, 0700, fault));
     for (size_t i = 0; i < COUNT_OF(libraries); i++) {
         TRY(installed_find(libraries[i].name, libraries[i].built_in, path, fault));
         TRY(link_plugin(libraries[i].name, path, fault));
     }
-    return link_plugin("libfsalvfs.so", vfs, fault);
+    return link_plugin(strrchr(below, '/') + 1, below, fault);
 }
 
 static int check_exportable(const struct folder *folder, const char *name, struct fault *fault)
@@ -127,6 +126,9 @@ int ganesha_prepare(const struct folder *folder, struct fault *fault)
     TRY(check_path(folder->path, fault));
     TRY(link_plugins(fault));
     TRY(folder_make("journal", 0700, fault));
+    /* On Ceph, a glance at an export would wait until a dead Ganesha has been fenced. */
+    if (folder_is_shared())
+        return 0;
     TRY(folder_make("export", 01777, fault));
     TRY(check_exportable(folder, "export", fault));
     TRY(check_xattrs(folder, fault));
@@ -141,21 +143,15 @@ struct served {
     const char *directory;
     const char *pseudo;
     const char *rules;
+    bool encrypted;
 };
 
 static const struct served encrypted_export = {
-    1,
-    "export",
-    "/rtnfs",
-    "  SecType = krb5p;\n  Squash = Root_Squash;\n"
-    "  FSAL { Name = RTP; Journal = \"journal\"; FSAL { Name = VFS; } }\n",
+    1, "export", "/rtnfs", "  SecType = krb5p;\n  Squash = Root_Squash;\n", true,
 };
 
 static const struct served plain_export = {
-    2,
-    "plain",
-    "/plain",
-    "  SecType = sys, krb5p;\n  Squash = No_Root_Squash;\n  FSAL { Name = VFS; }\n",
+    2, "plain", "/plain", "  SecType = sys, krb5p;\n  Squash = No_Root_Squash;\n", false,
 };
 
 enum {
@@ -167,8 +163,15 @@ static int format_export(const struct folder *folder, const struct served *serve
 {
     char quoted[2 * EXPORT_PATH_MAX + 1];
     char *end = quoted;
+    const struct ceph_settings *ceph = &folder->settings.ceph;
+    char below[sizeof *ceph] = "Name = VFS;";
 
-    for (const char *c = folder->path; *c; *end++ = *c++)
+    if (*ceph->path)
+        TRY(text_format(below, sizeof below,
+                        *ceph->file_system ? "Name = CEPH; User_Id = \"%s\"; Filesystem = \"%s\";"
+                                           : "Name = CEPH; User_Id = \"%s\";",
+                        ceph->user, ceph->file_system));
+    for (const char *c = *ceph->path ? ceph->path : folder->path; *c; *end++ = *c++)
         if (*c == '"' || *c == '\\')
             *end++ = '\\';
     *end = '\0';
@@ -182,9 +185,11 @@ static int format_export(const struct folder *folder, const struct served *serve
                        "  Transports = TCP;\n"
                        "  MaxRead = %d;\n"
                        "  MaxWrite = %d;\n"
-                       "%s}\n",
+                       "%s  FSAL { %s%s%s }\n}\n",
                        served->id, quoted, served->directory, served->pseudo, MAX_IO_SIZE,
-                       MAX_IO_SIZE, served->rules);
+                       MAX_IO_SIZE, served->rules,
+                       served->encrypted ? "Name = RTP; Journal = \"journal\"; FSAL { " : "", below,
+                       served->encrypted ? " }" : "");
 }
 
 /* With NLM enabled, Ganesha would sit out the grace period even with no client to wait for. */
@@ -229,9 +234,22 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "# Or else every malformed record from a stranger would be logged.\n"
                         "LOG { COMPONENTS { TIRPC = FATAL; } }\n"
                         "MDCACHE { Dir_Chunk = 0; }\n"
-                        "%s%s",
+                        "%s%s%s",
                         settings->listen, settings->port + PORT_NFS, settings->lease_s,
-                        settings->lease_s + settings->lease_s / 2, encrypted, plain);
+                        settings->lease_s + settings->lease_s / 2,
+                        *settings->ceph.path ? "CEPH { Ceph_Conf = \"" CEPH_CONFIG "\"; }\n" : "",
+                        encrypted, plain);
+}
+
+/* Ceph fences an older Ganesha of the same name, so a standby shares it and no other server does.
+ */
+static int name_node(char *setting, size_t capacity, struct fault *fault)
+{
+    AUTO_FREE char *name = NULL;
+
+    if (folder_is_shared())
+        TRY(folder_read(LEASE_FILE, HOST_NAME_MAX - 1, &name, fault));
+    return text_format(setting, capacity, "RTNFS_NODE=%s", name ? name : "");
 }
 
 int ganesha_launch(const struct folder *folder, bool attached, struct process *out,
@@ -239,12 +257,14 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
 {
     char epoch[24];
     char users[PATH_MAX];
+    char node[2 * HOST_NAME_MAX];
     const char *const arguments[] = {"ganesha.nfsd", "-F",     "-f", "run/ganesha.conf",
                                      "-L",           "STDERR", "-p", "run/ganesha.pid",
                                      "-E",           epoch,    NULL};
     const char *const environment[] = {
         REALM_ENVIRONMENT,
         users,
+        node,
         folder->settings.page_cache ? "RTNFS_PAGE_CACHE=yes" : "RTNFS_PAGE_CACHE=no",
         "RTNFS_POLICY=" POLICY_FOLDER,
         "LD_PRELOAD=" PRELOAD_FIRST PLUGINS "/librtnfs-hook.so " PLUGINS "/librtnfs-bind.so",
@@ -270,6 +290,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
     clock_gettime(CLOCK_REALTIME, &now);
     TRY(text_format(epoch, sizeof epoch, "%" PRId64, now.tv_sec * NS_PER_S + now.tv_nsec));
     TRY(text_format(users, sizeof users, "RTNFS_USERS=%s/" USERS_FILE, folder->path));
+    TRY(name_node(node, sizeof node, fault));
     TRY(ganesha_prepare(folder, fault));
     TRY(configure(folder, fault));
     return process_start("nfs", &(struct program){"nfs-ganesha", arguments, environment}, attached,

@@ -24,21 +24,33 @@ server_commands = declare_dependency(
   link_with: static_library(
     'server_commands',
     'backup.c',
+    'ceph.c',
     'clone.c',
     'command.c',
     'create.c',
     'daemons.c',
+    'entry.c',
     'folder.c',
     'ganesha.c',
+    'lease.c',
     'mirror.c',
     'policy.c',
     'probe.c',
     'process.c',
     'realm.c',
     'settings.c',
+    'supervisor.c',
     'users.c',
     c_args: server_arguments,
     dependencies: server_needs,
   ),
   dependencies: server_needs,
+)
+
+executable(
+  'rtnfs-keeper',
+  'keeper.c',
+  dependencies: server_commands,
+  install: true,
+  install_dir: 'lib/rtnfs',
 )

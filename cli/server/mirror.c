@@ -315,13 +315,17 @@ int mirror_copy(struct mirror *mirror, struct mirror_source source, struct fault
     return run_pass(mirror, source, true, fault);
 }
 
-int mirror_copy_file(struct mirror *mirror, const char *path, struct fault *fault)
+int mirror_copy_file(struct mirror *mirror, const char *folder, const char *name,
+                     struct fault *fault)
 {
-    const struct pass pass = {mirror, .is_final = true, .name = path};
+    const struct pass pass = {mirror, .is_final = true, .name = name};
+    AUTO_CLOSE int from = directory_open_at(AT_FDCWD, folder);
     struct stat status;
-    int result = lstat(path, &status) ? -errno : take_file(&pass, AT_FDCWD, mirror->to, &status);
+    int result = from < 0 || fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW)
+                     ? -errno
+                     : take_file(&pass, from, mirror->to, &status);
 
-    return result < 0 ? fail_to_copy(path, "folder", result, fault) : 0;
+    return result < 0 ? fail_to_copy(name, "folder", result, fault) : 0;
 }
 
 int mirror_finish(struct mirror *mirror, struct fault *fault)

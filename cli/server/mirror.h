@@ -46,7 +46,8 @@ MUST_CHECK int mirror_stage(struct mirror *mirror, struct mirror_source source,
                             struct fault *fault);
 /* While it is still. A folder that does not exist is passed over. */
 MUST_CHECK int mirror_copy(struct mirror *mirror, struct mirror_source source, struct fault *fault);
-MUST_CHECK int mirror_copy_file(struct mirror *mirror, const char *path, struct fault *fault);
+MUST_CHECK int mirror_copy_file(struct mirror *mirror, const char *folder, const char *name,
+                                struct fault *fault);
 
 /* Drops what was staged in vain, and makes the copy durable. */
 MUST_CHECK int mirror_finish(struct mirror *mirror, struct fault *fault);

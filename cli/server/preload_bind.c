@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <mntent.h>
 #include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,6 +45,17 @@ FILE *setmntent(const char *file, const char *mode)
     __typeof__(setmntent) *next = dlsym(RTLD_NEXT, "setmntent");
 
     return next(strcmp(file, "/etc/mtab") == 0 ? "/proc/self/mounts" : file, mode);
+}
+
+/* Ganesha goes by the host's name, to Ceph and to clients. A standby must go by the same one. */
+int gethostname(char *name, size_t len)
+{
+    __typeof__(gethostname) *next = dlsym(RTLD_NEXT, "gethostname");
+    const char *node = getenv("RTNFS_NODE");
+
+    if (!node || !*node)
+        return next(name, len);
+    return (size_t)snprintf(name, len, "%s", node) < len ? 0 : -1;
 }
 
 /* NFSv4 needs no rpcbind, and the machine's own NFS server must keep its entries there. */

@@ -10,9 +10,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 enum {
@@ -85,17 +88,37 @@ static int fail_to_run(const char *path, struct fault *fault)
     return FAIL(fault, FAULT_OTHER, "cannot run %s: %s", path, strerror(errno));
 }
 
-static int fail_with_output(const char *path, int output, struct fault *fault)
+static off_t size_of(int fd)
 {
-    char text[4096];
-    ssize_t size = pread(output, text, sizeof text - 1, 0);
-    const char *last;
+    struct stat status;
+
+    return fstat(fd, &status) ? 0 : status.st_size;
+}
+
+static bool last_words(int fd, off_t since, const char *mark, char *out, size_t capacity)
+{
+    char text[8192];
+    ssize_t size =
+        pread(fd, text, sizeof text - 1, MAX(since, size_of(fd) - (off_t)sizeof text + 1));
 
     while (size > 0 && text[size - 1] == '\n')
         size--;
     text[size > 0 ? size : 0] = '\0';
-    last = strrchr(text, '\n');
-    return FAIL(fault, FAULT_OTHER, "%s failed: %s", path, last ? last + 1 : text);
+    const char *found = mark ? strstr(text, mark) : strrchr(text, '\n');
+    if (found)
+        found += mark ? strlen(mark) : 1;
+    else
+        found = mark ? "" : text;
+    (void)snprintf(out, capacity, "%.*s", (int)strcspn(found, "\n"), found);
+    return *out;
+}
+
+static int fail_with_output(const char *path, int output, struct fault *fault)
+{
+    char words[sizeof fault->text];
+
+    last_words(output, 0, NULL, words, sizeof words);
+    return FAIL(fault, FAULT_OTHER, "%s failed: %s", path, words);
 }
 
 int program_run(const struct program *program, const char *input, struct fault *fault)
@@ -128,13 +151,43 @@ static int open_named(const char *directory, const char *name, const char *suffi
     return open(path, flags, 0600);
 }
 
-/* The lock outlives exec, since its descriptor stays open. */
-static void child_become_daemon(const char *name, bool attached)
+off_t process_log_size(const char *name)
+{
+    AUTO_CLOSE int fd = open_named("log", name, "log", O_RDONLY | O_CLOEXEC);
+
+    return size_of(fd);
+}
+
+bool process_last_words(const char *name, off_t since, const char *mark, char *out, size_t capacity)
+{
+    AUTO_CLOSE int fd = open_named("log", name, "log", O_RDONLY | O_CLOEXEC);
+
+    return last_words(fd, since, mark, out, capacity);
+}
+
+int process_claim(const char *name)
 {
     struct flock lock = {.l_type = F_WRLCK};
     int fd = open_named("run", name, "lock", O_RDWR | O_CREAT);
+    int result = fd < 0 || fcntl(fd, F_SETLK, &lock) ? -errno : fd;
 
-    if (fd < 0 || fcntl(fd, F_SETLK, &lock) || setsid() < 0 ||
+    if (result < 0)
+        close_scoped(&fd);
+    return result;
+}
+
+/* The first descriptor to be opened after child_isolate. */
+static bool child_share_lease(void)
+{
+    int fd = open(LEASE_FILE, O_RDONLY);
+
+    return fd < 0 ? errno == ENOENT : fd == LEASE_FD && flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+/* The locks outlive exec, since their descriptors stay open. */
+static void child_become_daemon(const char *name, bool attached)
+{
+    if (!child_share_lease() || process_claim(name) < 0 || setsid() < 0 ||
         (attached && prctl(PR_SET_PDEATHSIG, SIGTERM))) {
         perror(name);
         _exit(EXIT_NOT_RUN);
@@ -193,6 +246,16 @@ int process_find(const char *name, struct process *out, struct fault *fault)
     return 0;
 }
 
+bool process_shares_mounts(const struct process *process)
+{
+    char path[64];
+    struct stat theirs;
+    struct stat ours;
+
+    return text_format(path, sizeof path, "/proc/%d/ns/mnt", process->pid) < 0 ||
+           stat(path, &theirs) || stat("/proc/self/ns/mnt", &ours) || theirs.st_ino == ours.st_ino;
+}
+
 bool process_ended(const struct process *process, int timeout_ms)
 {
     struct pollfd ended = {.fd = process->pidfd, .events = POLLIN};
@@ -207,13 +270,18 @@ static bool signal_and_wait(const struct process *process, int number)
     return process_ended(process, STOP_TIMEOUT_MS);
 }
 
+bool process_kill(const struct process *process)
+{
+    return signal_and_wait(process, SIGKILL);
+}
+
 int process_stop(const struct process *process, struct fault *fault)
 {
     if (process_ended(process, 0) || signal_and_wait(process, SIGTERM))
         return 0;
     log_warning("process %d did not stop in %d s; killing it", process->pid,
                 STOP_TIMEOUT_MS / 1000);
-    if (signal_and_wait(process, SIGKILL))
+    if (process_kill(process))
         return 0;
     return FAIL(fault, FAULT_OTHER, "process %d does not end; check the server's disk",
                 process->pid);

@@ -4,6 +4,7 @@
 #include "common/text.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <ini.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,7 +17,12 @@ enum {
 
 struct settings settings_default(void)
 {
-    return (struct settings){.listen = "127.0.0.1", .port = 2049, .lease_s = 20};
+    return (struct settings){
+        .listen = "127.0.0.1",
+        .port = 2049,
+        .lease_s = 20,
+        .ceph = {.config = "/etc/ceph/ceph.conf", .user = "admin"},
+    };
 }
 
 static int set_listen(struct settings *settings, const char *value, struct fault *fault)
@@ -47,6 +53,61 @@ static int set_switch(bool *setting, const char *name, const char *value, struct
     return FAIL(fault, FAULT_USAGE, "%s cannot be '%s'; write yes or no", name, value);
 }
 
+/* These would not come back from the file as they went in, or Ceph would expand them. */
+static int set_path(char out[CEPH_PATH_MAX + 1], const char *name, const char *value,
+                    struct fault *fault)
+{
+    size_t size = strlen(value);
+    bool fit = *value == '/' && !strpbrk(value, "#;$") && !strstr(value, "\xc2\xa0");
+
+    while (size > 0 && value[size - 1] == '/')
+        size--;
+    for (size_t i = 0; i < size; i++)
+        fit = fit && !iscntrl((unsigned char)value[i]);
+    if (!fit || !size || value[size - 1] == ' ' ||
+        text_format(out, CEPH_PATH_MAX + 1, "%.*s", (int)size, value) < 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "%s cannot be '%.200s'; give an absolute path below /, of up to %d bytes, "
+                    "without #, ; or $",
+                    name, value, CEPH_PATH_MAX);
+    return 0;
+}
+
+static int set_name(char out[CEPH_NAME_MAX + 1], const char *name, const char *value,
+                    struct fault *fault)
+{
+    bool fit = isalnum((unsigned char)*value);
+
+    for (const char *c = value; *c; c++)
+        fit = fit && (isalnum((unsigned char)*c) || strchr("_.-", *c));
+    if (!fit || text_format(out, CEPH_NAME_MAX + 1, "%s", value) < 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "%s cannot be '%.200s'; give up to %d letters, digits, '_', '.' and '-'", name,
+                    value, CEPH_NAME_MAX);
+    return 0;
+}
+
+static int set_ceph(struct ceph_settings *ceph, const char *name, const char *value,
+                    struct fault *fault)
+{
+    static const char kind[] = "client.";
+
+    if (strcasecmp(name, "ceph") == 0)
+        return set_path(ceph->path, "ceph", value, fault);
+    if (strcasecmp(name, "ceph_config") == 0)
+        return set_path(ceph->config, "ceph_config", value, fault);
+    if (strcasecmp(name, "ceph_fs") == 0)
+        return set_name(ceph->file_system, "ceph_fs", value, fault);
+    if (strcasecmp(name, "ceph_user") == 0)
+        return set_name(ceph->user, "ceph_user",
+                        strncmp(value, kind, strlen(kind)) == 0 ? value + strlen(kind) : value,
+                        fault);
+    return FAIL(fault, FAULT_USAGE,
+                "unknown setting '%s'; use listen, port, plain, lease, page_cache, ceph, "
+                "ceph_config, ceph_user or ceph_fs",
+                name);
+}
+
 int settings_set(struct settings *settings, const char *name, const char *value,
                  struct fault *fault)
 {
@@ -72,8 +133,7 @@ int settings_set(struct settings *settings, const char *name, const char *value,
         settings->lease_s = number;
         return 0;
     }
-    return FAIL(fault, FAULT_USAGE,
-                "unknown setting '%s'; use listen, port, plain, lease or page_cache", name);
+    return set_ceph(&settings->ceph, name, value, fault);
 }
 
 struct parse {
@@ -128,28 +188,37 @@ static int parse_line(char *line, struct settings *settings, struct fault *fault
     return 0;
 }
 
-int settings_load(const char *folder, struct settings *out, struct fault *fault)
+int settings_load(const char *folder, const char *file, struct settings *out, struct fault *fault)
 {
     AUTO_FREE char *text = NULL;
     char *rest;
 
-    TRY(folder_read(SETTINGS_FILE, FILE_MAX, &text, fault));
+    TRY(folder_read(file, FILE_MAX, &text, fault));
     if (!*text)
         return FAIL(fault, FAULT_OTHER,
-                    "%s/" SETTINGS_FILE " is empty; write at least port = N, as in the profiles",
-                    folder);
+                    "%s/%s is empty; write at least port = N, as in the profiles", folder, file);
     *out = settings_default();
     rest = text;
     for (unsigned number = 1; rest; number++)
         if (parse_line(take_line(&rest), out, fault) < 0)
-            return FAIL(fault, FAULT_OTHER, "%s/" SETTINGS_FILE ", line %u: %s", folder, number,
+            return FAIL(fault, FAULT_OTHER, "%s/%s, line %u: %s", folder, file, number,
                         fault->text);
     return 0;
 }
 
-int settings_save(const struct settings *settings, struct fault *fault)
+int settings_save(const char *file, const struct settings *settings, struct fault *fault)
 {
-    return folder_write(SETTINGS_FILE, fault,
+    const struct ceph_settings *ceph = &settings->ceph;
+    char on_ceph[sizeof *ceph + 256] = "";
+
+    if (*ceph->path)
+        TRY(text_format(on_ceph, sizeof on_ceph,
+                        "# The server's folder in CephFS, and how this machine reaches it.\n"
+                        "ceph = %s\nceph_config = %s\nceph_user = %s\n%s%s%s",
+                        ceph->path, ceph->config, ceph->user,
+                        *ceph->file_system ? "ceph_fs = " : "", ceph->file_system,
+                        *ceph->file_system ? "\n" : ""));
+    return folder_write(file, fault,
                         "# After a change, run `rtnfs server stop` and `rtnfs server start`.\n"
                         "[server]\n"
                         "# A numeric address of this machine, or 0.0.0.0 for all.\n"
@@ -161,7 +230,7 @@ int settings_save(const struct settings *settings, struct fault *fault)
                         "# Seconds for which a silent client keeps its locks.\n"
                         "lease = %u\n"
                         "# Whether large reads and writes go through this machine's cache.\n"
-                        "page_cache = %s\n",
+                        "page_cache = %s\n%s",
                         settings->listen, settings->port, settings->plain ? "yes" : "no",
-                        settings->lease_s, settings->page_cache ? "yes" : "no");
+                        settings->lease_s, settings->page_cache ? "yes" : "no", on_ceph);
 }

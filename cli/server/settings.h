@@ -17,12 +17,25 @@ enum port_offset {
     PORT_POLICY
 };
 
+enum {
+    CEPH_PATH_MAX = 160, /* so that a setting fits on a line */
+    CEPH_NAME_MAX = 63,  /* Ganesha's limit for a user */
+};
+
+struct ceph_settings {
+    char path[CEPH_PATH_MAX + 1]; /* of the server's folder in CephFS; empty on a local server */
+    char config[CEPH_PATH_MAX + 1];
+    char user[CEPH_NAME_MAX + 1];
+    char file_system[CEPH_NAME_MAX + 1]; /* empty for the cluster's default */
+};
+
 struct settings {
     char listen[INET6_ADDRSTRLEN]; /* numeric, in canonical form */
     uint16_t port;
     bool plain;
     bool page_cache;
     unsigned lease_s;
+    struct ceph_settings ceph;
 };
 
 struct settings settings_default(void);
@@ -32,5 +45,7 @@ MUST_CHECK int settings_set(struct settings *settings, const char *name, const c
                             struct fault *fault);
 
 /* These use the current directory. folder is its name in messages. */
-MUST_CHECK int settings_load(const char *folder, struct settings *out, struct fault *fault);
-MUST_CHECK int settings_save(const struct settings *settings, struct fault *fault);
+MUST_CHECK int settings_load(const char *folder, const char *file, struct settings *out,
+                             struct fault *fault);
+MUST_CHECK int settings_save(const char *file, const struct settings *settings,
+                             struct fault *fault);
