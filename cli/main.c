@@ -1,5 +1,6 @@
 /* The rtnfs command: picks the subcommand, and turns its fault into one line and an exit code. */
 #include "cli/command.h"
+#include "cli/fstab/helper.h"
 #include "cli/options.h"
 #include "common/log.h"
 
@@ -38,6 +39,8 @@ static int occupy_standard_descriptors(void)
 static int run(int argc, char **argv, struct fault *fault)
 {
     TRY(occupy_standard_descriptors());
+    if (helper_is_called(argv[0]))
+        exit(helper_main(argc, argv));
     if (argc == 2 && strcmp(argv[1], "--version") == 0) {
         printf("rtnfs %s\n", RTNFS_VERSION);
         return 0;

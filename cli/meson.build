@@ -1,3 +1,4 @@
+subdir('fstab')
 subdir('keys')
 subdir('server')
 subdir('tasks')
@@ -31,6 +32,7 @@ executable(
   'verify_report.c',
   'watch.c',
   'wiping.c',
+  fstab_sources,
   key_commands,
   task_sources,
   dependencies: [

@@ -8,8 +8,8 @@
 #include "cli/server/lease.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
+#include "cli/server/site_commands.h"
 #include "cli/server/supervisor.h"
-#include "cli/server/users.h"
 
 /* The options that say where a new server listens and stores. NULL if not given. */
 struct placement {
@@ -68,6 +68,9 @@ static int server_init(int argc, char **argv, struct fault *fault)
 {
     struct blueprint blueprint = {.settings = settings_default()};
     struct placement placement = {0};
+    const char *keytab = NULL;
+    char keytab_path[PATH_MAX];
+    bool no_ganesha = false;
     const char *path;
     const struct option_spec options[] = {
         {"listen", 0, "ADDR", "a numeric address, or 0.0.0.0 for all (default 127.0.0.1)",
@@ -76,6 +79,10 @@ static int server_init(int argc, char **argv, struct fault *fault)
          .text = &placement.port},
         {"plain", 0, NULL, "also export /plain, with no encryption, for comparison",
          .flag = &blueprint.settings.plain},
+        {"keytab", 0, "FILE", "join the realm that has issued these keys, and run no KDC",
+         .text = &keytab},
+        {"no-ganesha", 0, NULL, "leave NFS to a Ganesha that you run yourself",
+         .flag = &no_ganesha},
         CEPH_OPTIONS(placement),
         {"standby", 0, NULL, "join the server that is already in that folder of CephFS",
          .flag = &blueprint.standby},
@@ -86,13 +93,21 @@ static int server_init(int argc, char **argv, struct fault *fault)
         options, .details = "The settings can be changed later in DIR/server.conf."};
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    if (blueprint.standby && (!placement.ceph || placement.port || blueprint.settings.plain))
+    if (blueprint.standby &&
+        (!placement.ceph || placement.port || keytab || blueprint.settings.plain))
         return FAIL(fault, FAULT_USAGE,
                     "a standby takes its settings from a server on Ceph; give --ceph PATH, and "
                     "otherwise only --listen and the options for Ceph");
+    if (keytab) {
+        TRY(path_make_absolute(keytab, keytab_path, fault));
+        blueprint.keytab = keytab_path;
+    }
+    blueprint.settings.kdc = !keytab;
+    blueprint.settings.ganesha = !no_ganesha;
     blueprint.own_address = placement.listen;
     TRY(set_address(&placement, &blueprint.settings, fault));
     TRY(place_on_ceph(&placement, &blueprint.settings, fault));
+    TRY(settings_check(&blueprint.settings, fault));
     return server_create(path, &blueprint, fault);
 }
 
@@ -128,7 +143,7 @@ static int server_run(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-/* Stop and status do not read the settings, so a mistake there cannot get in their way. */
+/* A mistake in the settings cannot get in the way of stop and status. */
 static int server_stop(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {"server stop", "DIR",
@@ -161,34 +176,9 @@ static int server_status(int argc, char **argv, struct fault *fault)
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(folder_open(&folder, path, fault));
+    if (settings_load(folder.path, SETTINGS_FILE, &folder.settings, &(struct fault){0}) < 0)
+        folder.settings = settings_default();
     return daemons_report(&folder, json, fault);
-}
-
-static int server_add_user(int argc, char **argv, struct fault *fault)
-{
-    const char *profile = NULL;
-    bool reissue = false;
-    const struct option_spec options[] = {
-        {"profile", 0, "FILE", "where to write the user's private profile", .text = &profile},
-        {"reissue", 0, NULL, "give a user who exists new keys; their old profile stops working",
-         .flag = &reissue},
-        {0},
-    };
-    const struct usage usage = {"server add-user", "DIR NAME",
-                                .summary = "Adds a user, whether or not the server is running.",
-                                .options = options};
-    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
-    const char *arguments[2];
-    char profile_path[PATH_MAX];
-
-    TRY(server_begin(&usage, argc, argv, arguments, fault));
-    TRY(user_check_name(arguments[1], fault));
-    if (!profile || !*profile)
-        return FAIL(fault, FAULT_USAGE, "the user needs a profile; add --profile FILE");
-    TRY(path_make_absolute(profile, profile_path, fault));
-    TRY(server_open(&folder, arguments[0], fault));
-    TRY(user_add(&folder, arguments[1], profile_path, reissue, fault));
-    return policy_prepare(fault);
 }
 
 static int server_backup_policy(int argc, char **argv, struct fault *fault)
@@ -251,6 +241,7 @@ static int server_restore(int argc, char **argv, struct fault *fault)
     TRY(server_open(&folder, arguments[0], fault));
     TRY(set_address(&placement, &folder.settings, fault));
     folder.settings.ceph = blueprint.settings.ceph;
+    TRY(settings_check(&folder.settings, fault));
     if (!placement.ceph)
         return backup_restore(&folder, path, fault);
     return server_create(path, &(struct blueprint){folder.settings, .backup = &folder}, fault);
@@ -264,7 +255,10 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"stop", "stop it", server_stop},
         {"status", "show which daemons are running", server_status},
         {"run", "run it in the foreground", server_run},
-        {"add-user", "add a user and write their profile", server_add_user},
+        {"add-user", "add a user", server_add_user},
+        {"remove-user", "shut a user out at once", server_remove_user},
+        {"list-users", "list the users", server_list_users},
+        {"set-keytab", "replace the keys of a server in a site's realm", server_set_keytab},
         {"backup", "copy all of it, even while it runs", server_backup},
         {"restore", "make a server from a backup", server_restore},
         {"backup-policy", "copy only the block ACLs and groups", server_backup_policy},

@@ -6,6 +6,7 @@
 #include "cli/server/lease.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
+#include "cli/server/site.h"
 #include "cli/server/users.h"
 #include "common/files.h"
 #include "common/text.h"
@@ -46,7 +47,7 @@ static void unmake_path(char *path, unsigned made)
 }
 
 /* What a standby needs. */
-static const char *const shared_names[] = {USERS_FILE, "export",   "journal",    "plain",
+static const char *const shared_names[] = {USERS_FILE, "export",   "journal",
                                            "kdc",      "recovery", POLICY_FOLDER};
 
 /* path is its name in messages. */
@@ -79,7 +80,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static void unfill(const char *directory)
 {
-    static const char *const own_names[] = {SETTINGS_FILE, "run", "log", "lease"};
+    static const char *const own_names[] = {SETTINGS_FILE, "run", "log", "lease", "plain"};
     char path[PATH_MAX];
 
     for (size_t i = 0; i < COUNT_OF(own_names) + COUNT_OF(shared_names); i++)
@@ -89,12 +90,12 @@ static void unfill(const char *directory)
             nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-static int fill_new(const struct folder *folder, struct fault *fault)
+static int fill_new(const struct folder *folder, const char *keytab, struct fault *fault)
 {
     TRY(folder_make("run", 0700, fault));
     TRY(ganesha_prepare(folder, fault));
-    TRY(realm_create(folder, fault));
-    return folder_write(USERS_FILE, fault, "%s", "");
+    TRY(keytab ? site_join(keytab, fault) : realm_create(folder, fault));
+    return users_create(fault);
 }
 
 static int mount_new(const struct folder *folder, struct fault *fault)
@@ -115,11 +116,10 @@ static int mount_new(const struct folder *folder, struct fault *fault)
     return ceph_mount(folder, path, fault);
 }
 
-/* A start must not touch these on Ceph, so they are all made now. */
+/* A start leaves these alone on Ceph, so they are made now. */
 static int make_exports(struct fault *fault)
 {
     TRY(folder_make("export", 01777, fault));
-    TRY(folder_make("plain", 01777, fault));
     return folder_make("recovery", 0700, fault);
 }
 
@@ -137,7 +137,7 @@ static int restore_shared(const struct folder *folder, const struct folder *back
     return lease_create(fault);
 }
 
-static int fill_shared(const struct folder *folder, const struct folder *backup,
+static int fill_shared(const struct folder *folder, const struct blueprint *blueprint,
                        struct fault *fault)
 {
     const char *path = folder->settings.ceph.path;
@@ -147,10 +147,10 @@ static int fill_shared(const struct folder *folder, const struct folder *backup,
     if (chown(SHARED_FOLDER, 0, 0) || chmod(SHARED_FOLDER, 0700))
         return FAIL(fault, FAULT_OTHER, "cannot make %s private: %s; give this Ceph user rw there",
                     path, strerror(errno));
-    if (backup)
-        return restore_shared(folder, backup, fault);
+    if (blueprint->backup)
+        return restore_shared(folder, blueprint->backup, fault);
     TRY(lease_create(fault)); /* of two machines at once, one fails here */
-    if (make_exports(fault) == 0 && fill_new(folder, fault) == 0 &&
+    if (make_exports(fault) == 0 && fill_new(folder, blueprint->keytab, fault) == 0 &&
         settings_save(SHARED_FOLDER "/" SETTINGS_FILE, &folder->settings, fault) == 0)
         return 0;
     unfill(SHARED_FOLDER);
@@ -188,7 +188,7 @@ static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint
         TRY(folder_link(shared_names[i], target, fault));
     }
     int result = blueprint->standby ? join_shared(folder, blueprint->own_address, fault)
-                                    : fill_shared(folder, blueprint->backup, fault);
+                                    : fill_shared(folder, blueprint, fault);
     int unmounted = ceph_unmount(result < 0 ? &later : fault);
     return result < 0 ? result : unmounted;
 }
@@ -197,7 +197,7 @@ static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint
 static int fill(struct folder *folder, const struct blueprint *blueprint, struct fault *fault)
 {
     TRY(*folder->settings.ceph.path ? fill_on_ceph(folder, blueprint, fault)
-                                    : fill_new(folder, fault));
+                                    : fill_new(folder, blueprint->keytab, fault));
     return settings_save(SETTINGS_FILE, &folder->settings, fault);
 }
 

@@ -5,6 +5,7 @@
 
 struct blueprint {
     struct settings settings;
+    const char *keytab;          /* absolute; NULL for a realm of its own */
     const struct folder *backup; /* on Ceph: fill it from this, which is open and locked */
     bool standby;                /* on Ceph: join the server that is there, and take its settings */
     bool own_address;            /* ... but for `listen` */

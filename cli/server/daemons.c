@@ -53,6 +53,21 @@ static int keeper_launch(const struct folder *folder, bool attached, struct proc
     return 0;
 }
 
+static bool wants_kdc(const struct settings *settings)
+{
+    return settings->kdc;
+}
+
+static bool wants_ganesha(const struct settings *settings)
+{
+    return settings->ganesha;
+}
+
+static bool wants_keeper(const struct settings *settings)
+{
+    return *settings->ceph.path;
+}
+
 /* In the order of starting. */
 static const struct daemon {
     const char *name;
@@ -61,21 +76,21 @@ static const struct daemon {
     int (*probe)(const struct folder *, struct fault *); /* NULL if it has no port */
     const char *last_words; /* what its log has before a fatal message, with cause and remedy */
     bool dispensable;       /* the others are of use without it */
-    bool (*wanted)(void);   /* NULL if every server has it */
+    bool (*wanted)(const struct settings *); /* NULL if every server has it */
 } daemons[] = {
-    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false, NULL},
+    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false, wants_kdc},
     {"policy", PORT_POLICY, policy_launch, probe_policy, "rtnfs: ", true, NULL},
-    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false, NULL},
-    {"keeper", .launch = keeper_launch, .wanted = folder_is_shared},
+    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false, wants_ganesha},
+    {"keeper", .launch = keeper_launch, .wanted = wants_keeper},
 };
 
 enum {
     DAEMON_COUNT = COUNT_OF(daemons)
 };
 
-static bool is_wanted(const struct daemon *daemon)
+static bool is_wanted(const struct folder *folder, const struct daemon *daemon)
 {
-    return !daemon->wanted || daemon->wanted();
+    return !daemon->wanted || daemon->wanted(&folder->settings);
 }
 
 /* The daemons that this command has started, by their place in the table. */
@@ -194,7 +209,7 @@ static int start_all(const struct folder *folder, bool attached, struct children
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
     for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++) {
-        if (!is_wanted(&daemons[i]))
+        if (!is_wanted(folder, &daemons[i]))
             continue;
         result = start_one(folder, &daemons[i], attached, &children->of[i], fault);
         if (result < 0 && daemons[i].dispensable && !attached) {
@@ -333,10 +348,10 @@ int daemons_report(const struct folder *folder, bool json, struct fault *fault)
     if (json)
         printf("{\"pids\": {");
     for (size_t i = 0; i < DAEMON_COUNT; i++) {
-        const bool wanted = is_wanted(&daemons[i]);
+        const bool wanted = is_wanted(folder, &daemons[i]);
 
         /* Scripts can count on a key for each daemon that has a port. */
-        if (wanted || (json && daemons[i].probe))
+        if (wanted || pids[i] || (json && daemons[i].probe))
             print_pid(&daemons[i], pids[i], json);
         running += wanted && pids[i];
         stopped += wanted && !pids[i];

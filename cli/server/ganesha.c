@@ -52,22 +52,29 @@ static int link_plugin(const char *name, const char *target, struct fault *fault
     return folder_link(link, target, fault);
 }
 
-static int link_plugins(struct fault *fault)
+/* One of Ganesha's own FSALs, whose package has the same name. */
+static int link_stock_plugin(const char *fsal, struct fault *fault)
 {
-    const bool shared = folder_is_shared();
-    const char *below =
-        shared ? GANESHA_PLUGINS "/libfsalceph.so" : GANESHA_PLUGINS "/libfsalvfs.so";
     char path[PATH_MAX];
 
-    if (access(below, R_OK))
+    TRY(text_format(path, sizeof path, GANESHA_PLUGINS "/libfsal%s.so", fsal));
+    if (access(path, R_OK))
         return FAIL(fault, FAULT_OTHER, "%s is not installed; run `apt-get install nfs-ganesha-%s`",
-                    below, shared ? "ceph" : "vfs");
+                    path, fsal);
+    return link_plugin(strrchr(path, '/') + 1, path, fault);
+}
+
+static int link_plugins(struct fault *fault)
+{
+    char path[PATH_MAX];
+
     TRY(folder_make(PLUGINS, 0700, fault));
+    TRY(link_stock_plugin("vfs", fault));
     for (size_t i = 0; i < COUNT_OF(libraries); i++) {
         TRY(installed_find(libraries[i].name, libraries[i].built_in, path, fault));
         TRY(link_plugin(libraries[i].name, path, fault));
     }
-    return link_plugin(strrchr(below, '/') + 1, below, fault);
+    return folder_is_shared() ? link_stock_plugin("ceph", fault) : 0;
 }
 
 static int check_exportable(const struct folder *folder, const char *name, struct fault *fault)
@@ -126,12 +133,12 @@ int ganesha_prepare(const struct folder *folder, struct fault *fault)
     TRY(check_path(folder->path, fault));
     TRY(link_plugins(fault));
     TRY(folder_make("journal", 0700, fault));
-    /* On Ceph, a glance at an export would wait until a dead Ganesha has been fenced. */
-    if (folder_is_shared())
-        return 0;
-    TRY(folder_make("export", 01777, fault));
-    TRY(check_exportable(folder, "export", fault));
-    TRY(check_xattrs(folder, fault));
+    /* On Ceph, a glance at the export would wait until a dead Ganesha has been fenced. */
+    if (!folder_is_shared()) {
+        TRY(folder_make("export", 01777, fault));
+        TRY(check_exportable(folder, "export", fault));
+        TRY(check_xattrs(folder, fault));
+    }
     if (!folder->settings.plain)
         return 0;
     TRY(folder_make("plain", 01777, fault));
@@ -165,13 +172,15 @@ static int format_export(const struct folder *folder, const struct served *serve
     char *end = quoted;
     const struct ceph_settings *ceph = &folder->settings.ceph;
     char below[sizeof *ceph] = "Name = VFS;";
+    /* A plain export there would let anybody reach the keys, by guessing inode numbers. */
+    const bool on_ceph = *ceph->path && served->encrypted;
 
-    if (*ceph->path)
+    if (on_ceph)
         TRY(text_format(below, sizeof below,
                         *ceph->file_system ? "Name = CEPH; User_Id = \"%s\"; Filesystem = \"%s\";"
                                            : "Name = CEPH; User_Id = \"%s\";",
                         ceph->user, ceph->file_system));
-    for (const char *c = *ceph->path ? ceph->path : folder->path; *c; *end++ = *c++)
+    for (const char *c = on_ceph ? ceph->path : folder->path; *c; *end++ = *c++)
         if (*c == '"' || *c == '\\')
             *end++ = '\\';
     *end = '\0';

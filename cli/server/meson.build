@@ -19,7 +19,7 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [common, log_format, profile, dependency('inih')]
+server_needs = [common, log_format, profile, dependency('inih'), dependency('jansson')]
 server_commands = declare_dependency(
   link_with: static_library(
     'server_commands',
@@ -39,6 +39,9 @@ server_commands = declare_dependency(
     'process.c',
     'realm.c',
     'settings.c',
+    'site.c',
+    'site_commands.c',
+    'site_keytab.c',
     'supervisor.c',
     'users.c',
     c_args: server_arguments,

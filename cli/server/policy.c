@@ -31,7 +31,7 @@ static int fail_to_prepare(const char *path, int error, struct fault *fault)
 static int make_key(struct fault *fault)
 {
     if (access(KEYTAB, F_OK)) {
-        TRY(realm_export_keys(POLICY_SERVICE_NAME "/" REALM_HOST, NEW_KEYTAB, fault));
+        TRY(realm_policy_keys(NEW_KEYTAB, fault));
         if (rename(NEW_KEYTAB, KEYTAB))
             return fail_to_prepare(KEYTAB, errno, fault);
     }

@@ -20,6 +20,8 @@ struct settings settings_default(void)
     return (struct settings){
         .listen = "127.0.0.1",
         .port = 2049,
+        .kdc = true,
+        .ganesha = true,
         .lease_s = 20,
         .ceph = {.config = "/etc/ceph/ceph.conf", .user = "admin"},
     };
@@ -102,10 +104,11 @@ static int set_ceph(struct ceph_settings *ceph, const char *name, const char *va
         return set_name(ceph->user, "ceph_user",
                         strncmp(value, kind, strlen(kind)) == 0 ? value + strlen(kind) : value,
                         fault);
-    return FAIL(fault, FAULT_USAGE,
-                "unknown setting '%s'; use listen, port, plain, lease, page_cache, ceph, "
-                "ceph_config, ceph_user or ceph_fs",
-                name);
+    return FAIL(
+        fault, FAULT_USAGE,
+        "unknown setting '%s'; use listen, port, plain, lease, page_cache, kdc, ganesha, ceph, "
+        "ceph_config, ceph_user or ceph_fs",
+        name);
 }
 
 int settings_set(struct settings *settings, const char *name, const char *value,
@@ -119,6 +122,10 @@ int settings_set(struct settings *settings, const char *name, const char *value,
         return set_switch(&settings->plain, "plain", value, fault);
     if (strcasecmp(name, "page_cache") == 0)
         return set_switch(&settings->page_cache, "page_cache", value, fault);
+    if (strcasecmp(name, "kdc") == 0)
+        return set_switch(&settings->kdc, "kdc", value, fault);
+    if (strcasecmp(name, "ganesha") == 0)
+        return set_switch(&settings->ganesha, "ganesha", value, fault);
     if (strcasecmp(name, "port") == 0) {
         if (text_number(value, 1, UINT16_MAX - PORT_POLICY, &number) < 0)
             return FAIL(fault, FAULT_USAGE, "port cannot be '%s'; give a number from 1 to %d",
@@ -134,6 +141,14 @@ int settings_set(struct settings *settings, const char *name, const char *value,
         return 0;
     }
     return set_ceph(&settings->ceph, name, value, fault);
+}
+
+int settings_check(const struct settings *settings, struct fault *fault)
+{
+    if (!settings->ganesha && (settings->plain || *settings->ceph.path))
+        return FAIL(fault, FAULT_USAGE,
+                    "plain and ceph need a Ganesha that rtnfs runs; leave them out, or let it");
+    return 0;
 }
 
 struct parse {
@@ -203,6 +218,8 @@ int settings_load(const char *folder, const char *file, struct settings *out, st
         if (parse_line(take_line(&rest), out, fault) < 0)
             return FAIL(fault, FAULT_OTHER, "%s/%s, line %u: %s", folder, file, number,
                         fault->text);
+    if (settings_check(out, fault) < 0)
+        return FAIL(fault, FAULT_OTHER, "%s/%s: %s", folder, file, fault->text);
     return 0;
 }
 
@@ -230,7 +247,11 @@ int settings_save(const char *file, const struct settings *settings, struct faul
                         "# Seconds for which a silent client keeps its locks.\n"
                         "lease = %u\n"
                         "# Whether large reads and writes go through this machine's cache.\n"
-                        "page_cache = %s\n%s",
+                        "page_cache = %s\n"
+                        "# Whether to run these. A site may have its own.\n"
+                        "kdc = %s\n"
+                        "ganesha = %s\n%s",
                         settings->listen, settings->port, settings->plain ? "yes" : "no",
-                        settings->lease_s, settings->page_cache ? "yes" : "no", on_ceph);
+                        settings->lease_s, settings->page_cache ? "yes" : "no",
+                        settings->kdc ? "yes" : "no", settings->ganesha ? "yes" : "no", on_ceph);
 }

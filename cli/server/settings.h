@@ -32,6 +32,8 @@ struct ceph_settings {
 struct settings {
     char listen[INET6_ADDRSTRLEN]; /* numeric, in canonical form */
     uint16_t port;
+    bool kdc;     /* false in a site's realm */
+    bool ganesha; /* false if the site runs its own */
     bool plain;
     bool page_cache;
     unsigned lease_s;
@@ -43,6 +45,9 @@ struct settings settings_default(void);
 /* Checks and stores one value, from the file or from the command line. */
 MUST_CHECK int settings_set(struct settings *settings, const char *name, const char *value,
                             struct fault *fault);
+
+/* Checks that the values go together. */
+MUST_CHECK int settings_check(const struct settings *settings, struct fault *fault);
 
 /* These use the current directory. folder is its name in messages. */
 MUST_CHECK int settings_load(const char *folder, const char *file, struct settings *out,
