@@ -242,9 +242,9 @@ int record_decode(struct span stored, struct record *out)
     struct span signed_part;
     struct span signature;
 
-    if (stored.size > RECORD_BYTES_MAX)
-        return -EBADMSG;
     TRY(decode_format(&in, &record));
+    if (stored.size > RECORD_BYTES_MAX) /* a later version may allow more */
+        return -EBADMSG;
     TRY(decode_summary(&in, &record.summary));
     TRY(decode_keys(&in, &record));
     signed_part = span_of(stored.data, stored.size - in.rest.size);

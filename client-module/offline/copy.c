@@ -184,6 +184,9 @@ int offline_read_record(const char *stored, uint8_t **record, size_t *size, stru
     AUTO_FREE uint8_t *bytes = malloc(RECORD_BYTES_MAX);
     int result = fd < 0 ? fd : bytes ? fd_read_all(fd, bytes, RECORD_BYTES_MAX, size) : -ENOMEM;
 
+    if (result == -EFBIG && record_peek(span_of(bytes, RECORD_BYTES_MAX),
+                                        &(struct record_summary){0}) == -EPROTONOSUPPORT)
+        return record_explain(-EPROTONOSUPPORT, fault);
     if (result == -EFBIG || result == -EMEDIUMTYPE)
         return FAIL(fault, FAULT_INTEGRITY,
                     "%.400s/" VOLUME_RECORD_NAME " is no volume record; take it from another copy",
