@@ -13,6 +13,12 @@ enum {
     ITEMS_MAX = 2 * FILE_RANGES_MAX,
 };
 
+uint16_t relay_port(const struct share *share)
+{
+    return share->profile_path ? share->profile.policy_port
+                               : share_nfs_port(share) + PORT_AFTER_NFS;
+}
+
 static int call_service(const struct share *share, struct span request, json_t **reply,
                         struct fault *fault)
 {
@@ -24,9 +30,7 @@ static int call_service(const struct share *share, struct span request, json_t *
     if (strcmp(credentials_principal(credentials), nfs_client_principal(share->client)) != 0)
         return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket is not that of %s; run 'kinit'",
                     nfs_client_principal(share->client));
-    return policy_call(share->host,
-                       profile ? profile->policy_port : share_nfs_port(share) + PORT_AFTER_NFS,
-                       credentials, request, reply, fault);
+    return policy_call(share->host, relay_port(share), credentials, request, reply, fault);
 }
 
 json_t *relay_serve(const struct share *share, struct span request)

@@ -4,6 +4,7 @@
 #include "cli/control.h"
 #include "cli/share.h"
 
+uint16_t relay_port(const struct share *share);
 /* The daemon's side. Blocks for a bounded time, and returns a reply even for a failure. */
 json_t *relay_serve(const struct share *share, struct span request);
 

@@ -28,6 +28,7 @@ rpcsec_gss = declare_dependency(
     'client.c',
     'credentials.c',
     'login.c',
+    'probe.c',
     'stream.c',
     implicit_include_directories: false, # Kerberos has a profile.h too
     dependencies: rpcsec_gss_needs,

@@ -116,20 +116,40 @@ static int judge(struct ledger_record_order found, uint64_t since_serial, struct
                 found.held_serial);
 }
 
+static bool is_unknown(const uint8_t volume_id[VOLUME_ID_BYTES])
+{
+    char folder[PATH_MAX];
+
+    return ledger_locate(volume_id, folder) == 0 && access(folder, F_OK) < 0 && errno == ENOENT;
+}
+
+int ledger_peek(const uint8_t volume_id[VOLUME_ID_BYTES], const uint8_t id[OBJECT_ID_BYTES],
+                struct ledger_entry *out, struct fault *fault)
+{
+    AUTO(ledger_close) struct ledger *ledger = NULL;
+
+    *out = (struct ledger_entry){0};
+    if (is_unknown(volume_id))
+        return 0;
+    TRY(ledger_open(volume_id, &ledger, fault));
+    if (ledger_recall(ledger, id, out) == 0)
+        return 0;
+    *fault = ledger_trouble(ledger);
+    return -ECANCELED;
+}
+
 int ledger_check_volume(const char *share, struct span record, struct fault *fault)
 {
     AUTO(ledger_close) struct ledger *ledger = NULL;
     struct ledger_record_order found;
     struct record_summary summary;
-    char folder[PATH_MAX];
 
     if (record_verify(record, &summary) < 0)
         return 0;
     if (share)
         TRY(ledger_check_share(share, summary.volume_id, fault));
     /* Until it is unlocked the id is the server's word, and gets no folder. */
-    if (ledger_locate(summary.volume_id, folder) == 0 && access(folder, F_OK) < 0 &&
-        errno == ENOENT)
+    if (is_unknown(summary.volume_id))
         return 0;
     TRY(ledger_open(summary.volume_id, &ledger, fault));
     TRY(ledger_weigh_record(ledger, record, &found, fault));

@@ -15,6 +15,11 @@ MUST_CHECK int ledger_recall_share(const char *share, uint8_t volume_id[VOLUME_I
 MUST_CHECK int ledger_check_share(const char *share, const uint8_t id[VOLUME_ID_BYTES],
                                   struct fault *fault);
 
+/* ledger_recall, which makes no ledger where there is none. */
+MUST_CHECK int ledger_peek(const uint8_t volume_id[VOLUME_ID_BYTES],
+                           const uint8_t id[OBJECT_ID_BYTES], struct ledger_entry *out,
+                           struct fault *fault);
+
 /*
  * Before unlocking. FAULT_INTEGRITY if the share held another volume, or if the record is older
  * than one seen before or does not follow from it. Notes nothing. A NULL share skips the first

@@ -306,7 +306,7 @@ static int adopt_root(struct volume *volume, struct span header, const struct nf
     return 0;
 }
 
-static int explain_root(const struct nfs_call *call, int result, const char *name,
+int volume_explain_root(const struct nfs_call *call, int result, const char *name,
                         struct fault *fault)
 {
     if (result == REFUSED_ROLLBACK || result == REFUSED_FORK)
@@ -361,7 +361,7 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
             return -ECANCELED;
     }
     if (result < 0)
-        return explain_root(call, result, name, fault);
+        return volume_explain_root(call, result, name, fault);
     *out = TAKE(store);
     return 0;
 }

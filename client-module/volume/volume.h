@@ -23,6 +23,12 @@ MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct keyring *keyring, const struct store_settings *settings,
                            struct store **out, struct fault *fault);
 
+struct nfs_call;
+/* Puts into words why the root's header, from this call or NULL, could not be had or was refused.
+ */
+MUST_CHECK int volume_explain_root(const struct nfs_call *call, int result, const char *name,
+                                   struct fault *fault);
+
 /* NULL with no_ledger. */
 struct ledger *volume_ledger(struct store *store);
 /* What a ledger would hold of the object as it was last seen. */

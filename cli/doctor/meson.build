@@ -1,0 +1,1 @@
+doctor_sources = files('client.c', 'doctor.c', 'exam.c', 'network.c', 'storage.c')
