@@ -15,7 +15,7 @@
 /* The service can read its folder, and change nothing but its state. */
 #define STATE POLICY_FOLDER "/" POLICY_STATE
 #define KEYTAB POLICY_FOLDER "/keytab"
-#define NEW_KEYTAB "run/policy.keytab"
+#define NEW_KEYTAB KEYTAB ".new"
 
 enum {
     SERVICE_ID = USER_FIRST_ID - 1
