@@ -13,6 +13,7 @@ static const struct command commands[] = {
     {"mount", "mount a volume", command_mount},
     {"unmount", "write everything out and unmount", command_unmount},
     {"status", "show the state of a mount", command_status},
+    {"doctor", "find out why a volume does not mount", command_doctor},
     {"verify", "read and check a whole volume", command_verify},
     {"ledger", "export, import or reset what this machine has seen of a volume", command_ledger},
     {"decrypt", "turn a copy of a stored volume into plain files", command_decrypt},

@@ -1,3 +1,4 @@
+subdir('doctor')
 subdir('fstab')
 subdir('keys')
 subdir('server')
@@ -32,6 +33,7 @@ executable(
   'verify_report.c',
   'watch.c',
   'wiping.c',
+  doctor_sources,
   fstab_sources,
   key_commands,
   task_sources,

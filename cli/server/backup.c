@@ -78,7 +78,7 @@ static int complete(const struct folder *folder, struct mirror *mirror, struct f
 static int copy_accounts(struct mirror *mirror, struct fault *fault)
 {
     TRY(mirror_copy(mirror, (struct mirror_source){"kdc", NULL}, fault));
-    return mirror_copy_file(mirror, folder_is_shared() ? SHARED_FOLDER : ".", USERS_FILE, fault);
+    return mirror_copy_file(mirror, folder_is_shared() ? SHARED_FILES : ".", USERS_FILE, fault);
 }
 
 /* While it lasts, no command and no client changes the server. */

@@ -12,7 +12,6 @@
 #include "common/text.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
@@ -46,20 +45,17 @@ static void unmake_path(char *path, unsigned made)
         *strrchr(path, '/') = '\0';
 }
 
-/* What a standby needs. */
-static const char *const shared_names[] = {USERS_FILE, "export",   "journal",
-                                           "kdc",      "recovery", POLICY_FOLDER};
+/* The folders that a standby needs. */
+static const char *const shared_names[] = {"export", "journal", "kdc", "recovery", POLICY_FOLDER};
 
 /* path is its name in messages. */
-static int check_empty(const char *name, const char *path, const char *remedy, struct fault *fault)
+static int check_empty(const char *name, const char *path, struct fault *fault)
 {
     AUTO(closedir) DIR *directory = opendir(name);
     const struct dirent *entry;
 
     if (!directory)
         return FAIL(fault, FAULT_OTHER, "cannot read %s: %s", path, strerror(errno));
-    if (faccessat(dirfd(directory), SETTINGS_FILE, F_OK, 0) == 0)
-        return FAIL(fault, FAULT_OTHER, "%s already holds a server; %s", path, remedy);
     while ((entry = readdir(directory)))
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
             strcmp(entry->d_name, "lost+found") != 0)
@@ -69,7 +65,15 @@ static int check_empty(const char *name, const char *path, const char *remedy, s
 
 static int check_unused(const struct folder *folder, struct fault *fault)
 {
-    return check_empty(".", folder->path, "run `rtnfs server start`", fault);
+    if (access(SETTINGS_FILE, F_OK) == 0)
+        return FAIL(fault, FAULT_OTHER, "%s already holds a server; run `rtnfs server start`",
+                    folder->path);
+    return check_empty(".", folder->path, fault);
+}
+
+static bool holds_shared_server(void)
+{
+    return access(SHARED_FILES "/" SETTINGS_FILE, F_OK) == 0;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -80,7 +84,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static void unfill(const char *directory)
 {
-    static const char *const own_names[] = {SETTINGS_FILE, "run", "log", "lease", "plain"};
+    static const char *const own_names[] = {SETTINGS_FILE, "run",   "log",     "lease",
+                                            "plain",       "files", USERS_FILE};
     char path[PATH_MAX];
 
     for (size_t i = 0; i < COUNT_OF(own_names) + COUNT_OF(shared_names); i++)
@@ -117,9 +122,10 @@ static int mount_new(const struct folder *folder, struct fault *fault)
 }
 
 /* A start leaves these alone on Ceph, so they are made now. */
-static int make_exports(struct fault *fault)
+static int make_shared_folders(struct fault *fault)
 {
     TRY(folder_make("export", 01777, fault));
+    TRY(folder_make(SHARED_FILES, 0700, fault));
     return folder_make("recovery", 0700, fault);
 }
 
@@ -133,8 +139,13 @@ static int restore_shared(const struct folder *folder, const struct folder *back
     if (fchdir(folder->fd))
         abort(); /* clearing up would delete from the wrong folder */
     TRY(result);
-    TRY(make_exports(fault));
-    return lease_create(fault);
+    TRY(make_shared_folders(fault));
+    TRY(lease_create(fault));
+    if (rename(SHARED_FOLDER "/" USERS_FILE, SHARED_FILES "/" USERS_FILE) ||
+        rename(SHARED_FOLDER "/" SETTINGS_FILE, SHARED_FILES "/" SETTINGS_FILE))
+        return FAIL(fault, FAULT_OTHER, "cannot finish the copy in CephFS: %s; see `ceph status`",
+                    strerror(errno));
+    return 0;
 }
 
 static int fill_shared(const struct folder *folder, const struct blueprint *blueprint,
@@ -143,15 +154,20 @@ static int fill_shared(const struct folder *folder, const struct blueprint *blue
     const char *path = folder->settings.ceph.path;
 
     TRY(mount_new(folder, fault));
-    TRY(check_empty(SHARED_FOLDER, path, "add --standby to join it", fault));
+    if (holds_shared_server())
+        return FAIL(fault, FAULT_OTHER,
+                    "%s in CephFS already holds a server; to join it, run "
+                    "`rtnfs server init` with --standby",
+                    path);
+    TRY(check_empty(SHARED_FOLDER, path, fault));
     if (chown(SHARED_FOLDER, 0, 0) || chmod(SHARED_FOLDER, 0700))
         return FAIL(fault, FAULT_OTHER, "cannot make %s private: %s; give this Ceph user rw there",
                     path, strerror(errno));
     if (blueprint->backup)
         return restore_shared(folder, blueprint->backup, fault);
     TRY(lease_create(fault)); /* of two machines at once, one fails here */
-    if (make_exports(fault) == 0 && fill_new(folder, blueprint->keytab, fault) == 0 &&
-        settings_save(SHARED_FOLDER "/" SETTINGS_FILE, &folder->settings, fault) == 0)
+    if (make_shared_folders(fault) == 0 && fill_new(folder, blueprint->keytab, fault) == 0 &&
+        settings_save(SHARED_FILES "/" SETTINGS_FILE, &folder->settings, fault) == 0)
         return 0;
     unfill(SHARED_FOLDER);
     return -ECANCELED;
@@ -162,10 +178,10 @@ static int join_shared(struct folder *folder, bool own_address, struct fault *fa
     struct settings theirs;
 
     TRY(ceph_mount(folder, folder->settings.ceph.path, fault));
-    if (access(SHARED_FOLDER "/" SETTINGS_FILE, F_OK) || access(LEASE_FILE, F_OK))
+    if (!holds_shared_server())
         return FAIL(fault, FAULT_OTHER, "%s in CephFS holds no server; leave out --standby",
                     folder->settings.ceph.path);
-    TRY(settings_load(folder->path, SHARED_FOLDER "/" SETTINGS_FILE, &theirs, fault));
+    TRY(settings_load(folder->path, SHARED_FILES "/" SETTINGS_FILE, &theirs, fault));
     /* Ceph lets a Ganesha take over only from one with the same user. */
     if (strcmp(theirs.ceph.user, folder->settings.ceph.user) != 0)
         return FAIL(fault, FAULT_OTHER, "that server is another Ceph user; add --ceph-user %s",
@@ -187,6 +203,7 @@ static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint
         TRY(text_format(target, sizeof target, SHARED_FOLDER "/%s", shared_names[i]));
         TRY(folder_link(shared_names[i], target, fault));
     }
+    TRY(folder_link(USERS_FILE, SHARED_FILES "/" USERS_FILE, fault));
     int result = blueprint->standby ? join_shared(folder, blueprint->own_address, fault)
                                     : fill_shared(folder, blueprint, fault);
     int unmounted = ceph_unmount(result < 0 ? &later : fault);

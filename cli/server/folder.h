@@ -10,6 +10,11 @@
 
 /* On Ceph, what a standby needs is mounted here, and the usual names are links into it. */
 #define SHARED_FOLDER "shared"
+/*
+ * The loose files among it. No name in shared/ itself may change once Ganesha has run: it caches
+ * that directory, and after its death Ceph holds up such a change until it has been fenced.
+ */
+#define SHARED_FILES SHARED_FOLDER "/files"
 
 struct folder {
     char path[PATH_MAX]; /* absolute */

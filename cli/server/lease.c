@@ -16,7 +16,7 @@
 #include <sys/file.h>
 #include <sys/utsname.h>
 
-#define HOLDER_FILE SHARED_FOLDER "/holder"
+#define HOLDER_FILE SHARED_FILES "/holder"
 
 enum {
     PATIENCE_S = 5, /* a server whose Ganesha has just died needs a moment to let go */
@@ -47,7 +47,7 @@ static int announce(const struct folder *folder, struct fault *fault)
     struct utsname machine = {0};
 
     uname(&machine);
-    TRY(settings_save(SHARED_FOLDER "/" SETTINGS_FILE, &folder->settings, fault));
+    TRY(settings_save(SHARED_FILES "/" SETTINGS_FILE, &folder->settings, fault));
     return folder_write(HOLDER_FILE, fault, "%s:%s", machine.nodename, folder->path);
 }
 

@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum {
+    FORMAT = 1, /* of the whole folder */
     FILE_MAX = 65536,
     SETTING_MAX = 190, /* inih would split a longer line */
     LEASE_MAX_S = 180, /* Ganesha's limit */
@@ -111,11 +112,27 @@ static int set_ceph(struct ceph_settings *ceph, const char *name, const char *va
         name);
 }
 
+static int check_format(const char *value, struct fault *fault)
+{
+    uint64_t format;
+
+    if (text_number(value, 1, UINT32_MAX, &format) < 0)
+        return FAIL(fault, FAULT_USAGE, "format cannot be '%s'; put it back as it was", value);
+    if (format > FORMAT)
+        return FAIL(fault, FAULT_OTHER,
+                    "this folder was written by a later version of rtnfs (format %s); upgrade "
+                    "this one",
+                    value);
+    return 0;
+}
+
 int settings_set(struct settings *settings, const char *name, const char *value,
                  struct fault *fault)
 {
     uint64_t number;
 
+    if (strcasecmp(name, "format") == 0)
+        return check_format(value, fault);
     if (strcasecmp(name, "listen") == 0)
         return set_listen(settings, value, fault);
     if (strcasecmp(name, "plain") == 0)
@@ -238,6 +255,8 @@ int settings_save(const char *file, const struct settings *settings, struct faul
     return folder_write(file, fault,
                         "# After a change, run `rtnfs server stop` and `rtnfs server start`.\n"
                         "[server]\n"
+                        "# The layout of this folder. Do not change it.\n"
+                        "format = %d\n"
                         "# A numeric address of this machine, or 0.0.0.0 for all.\n"
                         "listen = %s\n"
                         "# NFS uses this port and the KDC the next. Profiles name both.\n"
@@ -251,7 +270,7 @@ int settings_save(const char *file, const struct settings *settings, struct faul
                         "# Whether to run these. A site may have its own.\n"
                         "kdc = %s\n"
                         "ganesha = %s\n%s",
-                        settings->listen, settings->port, settings->plain ? "yes" : "no",
+                        FORMAT, settings->listen, settings->port, settings->plain ? "yes" : "no",
                         settings->lease_s, settings->page_cache ? "yes" : "no",
                         settings->kdc ? "yes" : "no", settings->ganesha ? "yes" : "no", on_ceph);
 }
