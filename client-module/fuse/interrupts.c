@@ -18,8 +18,8 @@ enum {
 /* A request that has had no reply from its handler. */
 struct working {
     uint64_t unique;
-    pid_t thread;
-    bool repeatable;
+    uint32_t opcode;
+    pid_t thread; /* that waits for it, or zero */
     bool committed;
     bool abandoned;
     int64_t started_ns;
@@ -43,12 +43,16 @@ static bool is_repeatable(uint32_t opcode)
     return false;
 }
 
-/* Nobody waits for a release or for what the kernel sends of itself; the rest get no reply. */
-static bool has_waiter(const struct fuse_in_header *header)
+static bool gets_reply(uint32_t opcode)
 {
-    return header->pid && header->opcode != FUSE_RELEASE && header->opcode != FUSE_RELEASEDIR &&
-           header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
-           header->opcode != FUSE_INTERRUPT;
+    return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+}
+
+/* Nobody waits for a release, or for what the kernel sends of itself. */
+static pid_t waiter_of(const struct fuse_in_header *header)
+{
+    return header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR ? 0
+                                                                               : (pid_t)header->pid;
 }
 
 static struct working *find(struct mount *mount, uint64_t unique)
@@ -69,13 +73,13 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argumen
     if (size < (ssize_t)sizeof *header)
         return size;
     own_unique = header->unique;
-    working = has_waiter(header) ? malloc(sizeof *working) : NULL;
+    working = gets_reply(header->opcode) ? malloc(sizeof *working) : NULL;
     if (!working)
         return size;
     *working = (struct working){
         .unique = header->unique,
-        .thread = (pid_t)header->pid,
-        .repeatable = is_repeatable(header->opcode),
+        .opcode = header->opcode,
+        .thread = waiter_of(header),
         .started_ns = clock_now_ns(),
     };
     WITH_LOCK(&mount->lock);
@@ -84,28 +88,46 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argumen
     return size;
 }
 
-/* Returns whether the request had been abandoned. */
-static bool retire(struct mount *mount, uint64_t unique)
+/* The caller frees what it returns, which may be NULL. */
+static struct working *retire(struct mount *mount, uint64_t unique)
 {
     WITH_LOCK(&mount->lock);
-    AUTO_FREE struct working *working = find(mount, unique);
+    struct working *working = find(mount, unique);
 
     if (!working)
-        return false;
+        return NULL;
     DL_DELETE(mount->working, working);
     if (!working->abandoned)
-        return false;
+        return working;
     if (--mount->abandoned == 0)
         node_sweep(mount);
     pthread_cond_broadcast(&mount->abandoned_changed);
-    return true;
+    return working;
 }
 
-static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *mount)
+static void count_reply(struct tally *tally, const struct working *working,
+                        const struct iovec *pieces, int count)
 {
     const struct fuse_out_header *header = pieces[0].iov_base;
 
-    if (header->unique && retire(mount, header->unique)) {
+    tally_request(tally, working->opcode, header->error, clock_now_ns() - working->started_ns);
+    if (working->opcode == FUSE_READ)
+        counter_add(&tally->read_bytes, header->len - sizeof *header);
+    if (working->opcode == FUSE_WRITE && count > 1)
+        counter_add(&tally->written_bytes, ((struct fuse_write_out *)pieces[1].iov_base)->size);
+}
+
+static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *argument)
+{
+    struct mount *mount = argument;
+    const struct fuse_out_header *header = pieces[0].iov_base;
+    struct working *working = header->unique ? retire(mount, header->unique) : NULL;
+    const bool abandoned = working && working->abandoned;
+
+    if (working && !abandoned)
+        count_reply(&mount->tally, working, pieces, count);
+    free(working);
+    if (abandoned) {
         errno = ENOENT; /* as from the kernel, for a request that it no longer waits for */
         return -1;
     }
@@ -117,6 +139,14 @@ int interrupts_attach(struct mount *mount)
     const struct fuse_custom_io io = {.read = read_request, .writev = write_reply};
 
     return fuse_session_custom_io(mount->session, &io, fuse_session_fd(mount->session));
+}
+
+void interrupts_clear(struct mount *mount)
+{
+    for (struct working *each = TAKE(mount->working), *next; each; each = next) {
+        next = each->next;
+        free(each);
+    }
 }
 
 int interrupts_commit(struct mount *mount)
@@ -172,7 +202,7 @@ static struct working *next_to_check(struct mount *mount, int64_t tick_ns)
     struct working *oldest = NULL;
 
     for (struct working *each = mount->working; each; each = each->next)
-        if (!each->abandoned && each->checked_ns != tick_ns &&
+        if (each->thread && !each->abandoned && each->checked_ns != tick_ns &&
             tick_ns - each->started_ns >= TICK_MS * NS_PER_MS)
             oldest = each;
     return oldest;
@@ -196,12 +226,14 @@ static void check(struct mount *mount, struct working *working, int64_t tick_ns)
     if (!working || signalled == SIGNALLED_NOT)
         return;
     if (signalled == SIGNALLED_CAUGHT &&
-        (!working->repeatable || working->committed ||
+        (!is_repeatable(working->opcode) || working->committed ||
          tick_ns - working->started_ns <
              (status.connected ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
         return;
     working->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
     mount->abandoned += working->abandoned;
+    if (working->abandoned)
+        tally_request(&mount->tally, working->opcode, -EINTR, tick_ns - working->started_ns);
     pthread_cond_broadcast(&mount->abandoned_changed);
 }
 

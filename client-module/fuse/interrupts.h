@@ -11,6 +11,8 @@
 
 /* Starts watching the session's requests and replies. */
 MUST_CHECK int interrupts_attach(struct mount *mount);
+/* Forgets the requests that the session ended without answering. */
+void interrupts_clear(struct mount *mount);
 /* The thread that looks for signals. */
 void *interrupts_run(void *argument);
 

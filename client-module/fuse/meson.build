@@ -19,6 +19,7 @@ fuse_mount = declare_dependency(
     'readahead.c',
     'sentry.c',
     'signals.c',
+    'tally.c',
     'workers.c',
     'writeback.c',
     'xattrs.c',

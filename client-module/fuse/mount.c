@@ -33,6 +33,7 @@ void reply_result(fuse_req_t request, int result)
     bool internal = result == -EAGAIN || result == NFS_CONFLICT || result == -EBADMSG ||
                     result == -EPROTO || result == -EPROTONOSUPPORT || result == -ENOSYS;
 
+    tally_denial(&mount_of(request)->tally, result);
     if (store_is_denial(result))
         result = -EACCES;
     fuse_reply_err(request, internal ? EIO : -result);
@@ -274,6 +275,7 @@ void mount_free(struct mount *mount)
     node_release_all(mount);
     if (mount->session)
         fuse_session_destroy(mount->session);
+    interrupts_clear(mount);
     free(mount);
 }
 
@@ -331,4 +333,9 @@ void mount_status(struct mount *mount, struct mount_status *out)
 {
     *out = (struct mount_status){.state = state_of(mount)};
     file_each(mount, count_file, out);
+}
+
+void mount_write_metrics(struct mount *mount, struct metrics *metrics)
+{
+    tally_write(&mount->tally, metrics);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "common/metrics.h"
 
 /* Whoever has the store's keys. */
 struct key_keeper {
@@ -61,5 +62,6 @@ struct mount_status {
     uint64_t open_files;
 };
 
-/* Thread-safe; never waits for the network. */
+/* Both are thread-safe, and never wait for the network. */
 void mount_status(struct mount *mount, struct mount_status *out);
+void mount_write_metrics(struct mount *mount, struct metrics *metrics);

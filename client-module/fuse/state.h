@@ -7,6 +7,7 @@
 #define FUSE_USE_VERSION 312
 
 #include "client-module/fuse/mount.h"
+#include "client-module/fuse/tally.h"
 #include "common/pool.h"
 
 #include <fuse_lowlevel.h>
@@ -36,6 +37,7 @@ struct mount {
     _Atomic int refusal;             /* what the door tells requests, or zero */
     _Atomic bool takes_mapped_pages; /* even so */
     _Atomic uint64_t mapped_writes;  /* that were taken so */
+    struct tally tally;
 
     pthread_mutex_t lock; /* guards what follows, and every node */
     struct node *nodes;

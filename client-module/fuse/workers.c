@@ -141,6 +141,8 @@ ssize_t workers_read(struct mount *mount, int fd, void *buffer, size_t capacity)
     if (!reply.error)
         return size;
     reply.unique = header->unique;
+    tally_request(&mount->tally, header->opcode, reply.error, 0);
+    tally_denial(&mount->tally, reply.error);
     explicit_bzero(buffer, size);
     (void)!write(fd, &reply, sizeof reply);
     errno = EINTR; /* which has libfuse read again */

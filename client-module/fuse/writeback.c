@@ -68,6 +68,7 @@ static void finish(struct batch *batch, int result)
         file->error = result;
         file->guarded |= store_is_denial(result);
         file->error_serial++;
+        counter_add(&file->mount->tally.failed_batches, 1);
         notify_pages_wrong(file->mount, file->node);
         /* What follows would leave zeros in its place. The store stops those that it has. */
         for (struct batch *later = batch->next, *next; later; later = next) {

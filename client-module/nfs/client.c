@@ -176,3 +176,8 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
         out->ticket_expiry = MIN(out->ticket_expiry, status.expiry);
     }
 }
+
+const struct histogram *nfs_client_round_trips(const struct nfs_client *client)
+{
+    return &client->round_trips;
+}

@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "common/fault.h"
+#include "common/metrics.h"
 
 enum nfs_security {
     NFS_SEC_KRB5RT,
@@ -57,3 +58,5 @@ struct nfs_status {
 
 /* Never waits for the network. */
 void nfs_client_status(struct nfs_client *client, struct nfs_status *out);
+/* From sending each call to its reply, or its loss. It lasts as long as the client. */
+const struct histogram *nfs_client_round_trips(const struct nfs_client *client);

@@ -117,6 +117,7 @@ static void on_reply(struct rpc_call *rpc, void *context)
     int64_t took_ns = clock_now_ns() - call->sent_ns;
 
     (void)rpc;
+    histogram_add(&call->client->round_trips, took_ns);
     if (!*fastest_ns || took_ns < *fastest_ns)
         *fastest_ns = took_ns;
     note_event(call);

@@ -107,6 +107,7 @@ struct nfs_client {
     int64_t quiet_since_ns; /* from when calls have been in flight with no sign of life */
 
     struct nfs_status totals; /* its bytes are those of links that have been freed */
+    struct histogram round_trips;
     int64_t fault_ns;
 };
 

@@ -25,6 +25,7 @@ static bool list_alarm(struct volume *volume, const struct alarm *alarm)
         at++;
     is_new = at == alarms->count;
     alarms->raised += is_new;
+    alarms->raised_of[alarm->kind] += is_new;
     alarms->count = MIN(alarms->count + is_new, ALARMS_MAX);
     memmove(alarms->latest + 1, alarms->latest, MIN(at, ALARMS_MAX - 1) * sizeof *alarm);
     alarms->latest[0] = *alarm;
@@ -50,6 +51,13 @@ void volume_alarms(struct store *store, struct alarms *out)
     WITH_LOCK(&volume_of(store)->lock);
 
     *out = volume_of(store)->alarms;
+}
+
+uint64_t volume_alarms_raised(struct store *store, enum alarm_kind kind)
+{
+    WITH_LOCK(&volume_of(store)->lock);
+
+    return volume_of(store)->alarms.raised_of[kind];
 }
 
 bool volume_alarm_find(struct store *store, const char *path, struct alarm *out)

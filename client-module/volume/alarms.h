@@ -11,6 +11,7 @@ enum {
 enum alarm_kind {
     ALARM_DAMAGE,   /* no key holder wrote it, or it does not belong where it is */
     ALARM_ROLLBACK, /* a key holder wrote it, but this machine has seen a later state */
+    ALARM_KINDS
 };
 
 struct alarm {
@@ -23,6 +24,7 @@ struct alarm {
 /* One for each path and reason. */
 struct alarms {
     uint64_t raised; /* also those that are no longer listed */
+    uint64_t raised_of[ALARM_KINDS];
     size_t count;
     struct alarm latest[ALARMS_MAX]; /* newest first */
 };
@@ -33,6 +35,7 @@ struct volume;
 void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path,
                   const char *reason);
 void volume_alarms(struct store *store, struct alarms *out);
+uint64_t volume_alarms_raised(struct store *store, enum alarm_kind kind);
 /* The newest that is listed for this path. */
 bool volume_alarm_find(struct store *store, const char *path, struct alarm *out);
 

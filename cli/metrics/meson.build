@@ -1,0 +1,10 @@
+metrics_sources = files('exporter.c', 'exposition.c', 'mounts.c', 'report.c')
+
+# A program of its own, so that nothing that holds keys or runs as root loads an HTTP parser.
+executable(
+  'rtnfs-http',
+  'http.c',
+  dependencies: [common, dependency('libmicrohttpd', include_type: 'system')],
+  install: true,
+  install_dir: 'lib/rtnfs',
+)

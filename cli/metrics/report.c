@@ -1,0 +1,69 @@
+#include "cli/metrics/report.h"
+
+#include "client-module/volume/alarms.h"
+#include "client-module/volume/volume.h"
+#include "common/clock.h"
+
+static void write_connection(struct metrics *metrics, struct nfs_client *client)
+{
+    struct nfs_status nfs;
+
+    nfs_client_status(client, &nfs);
+    metrics_single(metrics, "rtnfs_mount_connected", nfs.connected,
+                   "1 while the mount has a session with its server.");
+    metrics_single(metrics, "rtnfs_mount_silent_seconds", nfs.silent_ns / NS_PER_S,
+                   "How long calls have waited with no sign of the server.");
+    metrics_single(metrics, "rtnfs_mount_reconnects_total", nfs.reconnects,
+                   "Connections made again after a loss.");
+    if (nfs.ticket_expiry)
+        metrics_single(metrics, "rtnfs_mount_ticket_expiry_time_seconds", nfs.ticket_expiry,
+                       "When the Kerberos ticket in use expires.");
+    metrics_single(metrics, "rtnfs_mount_sent_bytes_total", nfs.bytes_sent,
+                   "Bytes of calls to the server.");
+    metrics_single(metrics, "rtnfs_mount_received_bytes_total", nfs.bytes_received,
+                   "Bytes of replies from the server.");
+    metrics_single(metrics, "rtnfs_mount_calls_total", nfs.calls, "NFS calls sent.");
+    metrics_histogram_family(metrics, "rtnfs_mount_call_duration_seconds", NULL,
+                             "Time from sending an NFS call to its reply, or its loss.");
+    metrics_histogram(metrics, NULL, nfs_client_round_trips(client));
+}
+
+static void write_integrity(struct metrics *metrics, struct store *volume)
+{
+    struct ledger *ledger = volume_ledger(volume);
+
+    metrics_family(metrics, "rtnfs_mount_alarms_total", "kind",
+                   "Alarms about the volume's integrity.");
+    for (enum alarm_kind kind = 0; kind < ALARM_KINDS; kind++)
+        metrics_sample(metrics, alarm_kind_name(kind), volume_alarms_raised(volume, kind));
+    metrics_single(metrics, "rtnfs_mount_ledger_failing",
+                   ledger && ledger_trouble(ledger).kind != FAULT_NONE,
+                   "1 while this machine's ledger cannot be kept.");
+}
+
+static void write_metrics(struct metrics *metrics, void *context)
+{
+    const struct report *report = context;
+    struct mount_status mount;
+
+    mount_status(report->mount, &mount);
+    metrics_single(metrics, "rtnfs_mount_start_time_seconds", report->started,
+                   "When the mount's daemon started.");
+    metrics_single(metrics, "rtnfs_mount_unwritten_bytes", mount.unwritten_bytes,
+                   "Bytes that programs have written and the server does not have yet.");
+    metrics_single(metrics, "rtnfs_mount_open_files", mount.open_files, "Files that are open.");
+    write_connection(metrics, report->client);
+    if (report->volume) {
+        metrics_single(metrics, "rtnfs_mount_locked", mount.state != MOUNT_UNLOCKED,
+                       "1 while the mount is locked, and refuses requests.");
+        write_integrity(metrics, report->volume);
+    }
+    mount_write_metrics(report->mount, metrics);
+}
+
+json_t *report_metrics(struct report *report)
+{
+    AUTO_FREE char *text = metrics_text(write_metrics, report);
+
+    return text ? json_pack("{ss}", "text", text) : json_pack("{si}", "errno", ENOMEM);
+}
