@@ -37,13 +37,16 @@ LAYERS = {
     "client-module/offline": "format keymgmt client-module/store client-module/ledger "
     "client-module/volume ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "cli/server/process.h": "",
+    "cli/metrics/exporter.h": "",
+    "cli/metrics/exposition.h": "",
     "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
     "client-module/ledger client-module/repair client-module/offline client-module/rekey "
-    "cli/server/process.h",
+    "cli/server/process.h cli/metrics/exporter.h cli/metrics/exposition.h",
     "cli/server": "format/sizes.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h "
-    "cli/command.h cli/options.h cli/server/process.h",
+    "cli/command.h cli/options.h cli/server/process.h "
+    "cli/metrics/exporter.h cli/metrics/exposition.h",
 }
 
 # Libraries whose headers only some folders may include.

@@ -12,6 +12,7 @@ MUST_CHECK int command_acl(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_group(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_status(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_doctor(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_metrics(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_verify(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_ledger(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_decrypt(int argc, char **argv, struct fault *fault);

@@ -14,6 +14,7 @@ static const struct command commands[] = {
     {"unmount", "write everything out and unmount", command_unmount},
     {"status", "show the state of a mount", command_status},
     {"doctor", "find out why a volume does not mount", command_doctor},
+    {"metrics", "give the metrics of mounts to Prometheus", command_metrics},
     {"verify", "read and check a whole volume", command_verify},
     {"ledger", "export, import or reset what this machine has seen of a volume", command_ledger},
     {"decrypt", "turn a copy of a stored volume into plain files", command_decrypt},

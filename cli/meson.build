@@ -1,6 +1,7 @@
 subdir('doctor')
 subdir('fstab')
 subdir('keys')
+subdir('metrics')
 subdir('server')
 subdir('tasks')
 
@@ -36,6 +37,7 @@ executable(
   doctor_sources,
   fstab_sources,
   key_commands,
+  metrics_sources,
   task_sources,
   dependencies: [
     fuse_mount,

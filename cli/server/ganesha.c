@@ -1,6 +1,7 @@
 #include "cli/server/ganesha.h"
 
 #include "cli/server/ceph.h"
+#include "cli/server/metrics.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/users.h"
@@ -275,6 +276,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
         users,
         node,
         folder->settings.page_cache ? "RTNFS_PAGE_CACHE=yes" : "RTNFS_PAGE_CACHE=no",
+        METRICS_ENVIRONMENT("nfs"),
         "RTNFS_POLICY=" POLICY_FOLDER,
         "LD_PRELOAD=" PRELOAD_FIRST PLUGINS "/librtnfs-hook.so " PLUGINS "/librtnfs-bind.so",
         /* Or else malloc maps, faults in and unmaps the buffer of every large request. */

@@ -226,7 +226,7 @@ static pid_t lock_holder(int fd)
 
 int process_find(const char *name, struct process *out, struct fault *fault)
 {
-    AUTO_CLOSE int fd = open_named("run", name, "lock", O_RDWR | O_CLOEXEC);
+    AUTO_CLOSE int fd = open_named("run", name, "lock", O_RDONLY | O_CLOEXEC);
     pid_t holder = fd < 0 && errno == ENOENT ? 0 : lock_holder(fd);
 
     if (holder > 0) {
