@@ -47,7 +47,7 @@ install_packages() {
                 sed -n 's/^installed //p')
     )
     ((${#missing[@]} > 0)) || return 0
-    command -v apt-get >/dev/null || die "apt-get is missing; use Debian 12"
+    command -v apt-get >/dev/null || die "apt-get is missing; use Debian 12 or 13"
     announce_sudo "install packages"
     say "Installing ${missing[*]}"
     as_root "$checkout/ci/install-packages" "${missing[@]}" >&2
