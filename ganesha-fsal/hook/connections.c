@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/pool.h"
+#include "ganesha-fsal/hook/counters.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -103,6 +104,7 @@ static void drop(struct connection *connection)
     leave(connection);
     connection->dropped = true;
     drops++;
+    counters_add(COUNTER_CONNECTIONS_DROPPED, 1);
     dropped_bytes += bytes_of(connection);
     /* So that closing it also frees what the kernel has queued. */
     setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
@@ -209,6 +211,7 @@ void connection_open(int fd, struct span address, unsigned connections_max)
     }
     *connection =
         (struct connection){.fd = fd, .deadline_ns = clock_now_ns() + STRANGER_LIFETIME_NS};
+    counters_note_connection();
 
     WITH_LOCK(&lock);
     by_fd[fd] = connection;
@@ -228,6 +231,7 @@ static void trim_if_due(void)
 void connection_close(int fd)
 {
     trim_if_due();
+    counters_add(COUNTER_CONNECTIONS_CLOSED, 1);
 
     WITH_LOCK(&lock);
 

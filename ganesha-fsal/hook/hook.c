@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "ganesha-fsal/hook/access.h"
 #include "ganesha-fsal/hook/compound.h"
+#include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/credentials.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
@@ -19,6 +20,7 @@ EXPORTED const struct hook rtnfs_hook = {
     .position = service_position,
     .restrict_export = access_restrict_export,
     .hold_credentials = credentials_hold,
+    .note_read_only = counters_note_read_only,
 };
 
 static void log_to_ganesha(enum log_level level, const char *line)
@@ -83,6 +85,7 @@ EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
 {
     COMPOUND4res *results = compound_results(req);
 
+    counters_note_reply(req);
     if (results) {
         access_advertise(results);
         sessions_note_reply(results);

@@ -4,6 +4,7 @@ shared_library(
   'accounts.c',
   'compound.c',
   'connections.c',
+  'counters.c',
   'credentials.c',
   'direct.c',
   'hook.c',

@@ -7,6 +7,7 @@
 #include "ganesha-fsal/compat.h"
 
 #include "ganesha-fsal/hook/connections.h"
+#include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/outbox.h"
 #include "ganesha-fsal/hook/sessions.h"
@@ -53,6 +54,7 @@ static ssize_t receive_mark(int fd, struct record *record, void *out)
     if (!size || record->size > RPC_MESSAGE_MAX || ++record->fragments > FRAGMENTS_MAX)
         return 0;
     connection_receive(fd, FRAGMENT_OVERHEAD_BYTES + size, record->fragments == 1);
+    counters_add(COUNTER_BYTES_RECEIVED, sizeof mark);
     memcpy(out, &mark, sizeof mark);
     return sizeof mark;
 }
@@ -68,6 +70,7 @@ EXPORTED ssize_t recv(int fd, void *buf, size_t n, int flags)
     if (flags == MSG_WAITALL && n == sizeof records->mark)
         return receive_mark(fd, &records[fd], buf);
     got = NEXT(recv)(fd, buf, n, flags);
+    counters_add(COUNTER_BYTES_RECEIVED, MAX(got, 0));
     if (got > 0 && (size_t)got < n)
         sessions_note_arrival(fd);
     return got;
@@ -83,6 +86,7 @@ EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     for (size_t i = 0; i < message->msg_iovlen; i++)
         size += message->msg_iov[i].iov_len;
     connection_answer(fd, size);
+    counters_add(COUNTER_BYTES_SENT, size);
     outbox_send(fd, message, size);
     errno = 0; /* ntirpc looks at it even after a success */
     return (ssize_t)size;

@@ -15,9 +15,17 @@ enum {
 
 struct req_op_context;
 
+/* Why a COMPOUND is refused, should it be. For the metrics. */
+enum hook_refusal {
+    HOOK_REFUSAL_MODE,
+    HOOK_REFUSAL_BLOCK_ACL,
+    HOOK_REFUSAL_NO_POLICY,
+};
+
 /* One COMPOUND that came through rt-privacy. Only the thread that executes it may use it. */
 struct hook_request {
     const char *principal; /* "name@REALM", authenticated */
+    enum hook_refusal refusal;
 
     /*
      * The FSAL's own; both start as NULL. If release is set, the hook calls it once, when the
@@ -51,4 +59,7 @@ struct hook {
      * for one caller, and only through files that are already open. Calls do not nest.
      */
     void (*hold_credentials)(bool hold);
+
+    /* For the metrics: an export takes no more writes. Thread-safe. */
+    void (*note_read_only)(void);
 };

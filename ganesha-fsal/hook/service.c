@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "ganesha-fsal/hook/compound.h"
+#include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/sessions.h"
 #include "ganesha-fsal/hook/streams.h"
@@ -50,11 +51,13 @@ static void *admit(const char *principal, gss_ctx_id_t gss)
     data->auth = gsh_calloc(1, sizeof *data->auth);
     data->auth->svc_ah_ops = &operations;
     data->auth->svc_ah_private = data;
+    counters_add(COUNTER_CONTEXTS_OPENED, 1);
     return data;
 }
 
 static void dismiss(void *record)
 {
+    counters_add(COUNTER_CONTEXTS_CLOSED, 1);
     unref_svc_rpc_gss_data(record);
 }
 
@@ -265,6 +268,8 @@ enum auth_stat service_authenticate(struct svc_req *req, bool *no_dispatch)
     if (verdict == VERDICT_DENY)
         return (enum auth_stat)request->exchange.denial;
     if (verdict == VERDICT_ANSWER) {
+        if (!request->exchange.verifier.size) /* the GSS library has refused a ticket */
+            counters_add(COUNTER_AUTHENTICATIONS_FAILED, 1);
         req->rq_msg.RPCM_ack.ar_results.proc = xdr_void;
         if (NEXT(svc_sendreply)(req) >= XPRT_DIED)
             SVC_DESTROY(req->rq_xprt);
