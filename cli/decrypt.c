@@ -2,8 +2,11 @@
 #include "cli/command.h"
 #include "cli/keys/pin.h"
 #include "cli/options.h"
+#include "cli/relay.h"
 #include "cli/share.h"
+#include "cli/verify_report.h"
 #include "client-module/offline/offline.h"
+#include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
@@ -14,16 +17,22 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum {
-    ESCAPE_GROWTH = 4
-};
-
 static const char *const labels[OFFLINE_FINDINGS] = {
     [OFFLINE_DAMAGED] = "damaged",   [OFFLINE_OUTDATED] = "outdated",
     [OFFLINE_NOT_KEPT] = "not kept", [OFFLINE_SEALED] = "sealed",
     [OFFLINE_UNREADABLE] = "denied", [OFFLINE_NEEDS_ROOT] = "needs root",
     [OFFLINE_RESCUED] = "rescued",   [OFFLINE_IGNORED] = "ignored",
 };
+
+static const char *const json_kinds[OFFLINE_FINDINGS] = {
+    [OFFLINE_DAMAGED] = "damaged",   [OFFLINE_OUTDATED] = "outdated",
+    [OFFLINE_NOT_KEPT] = "not-kept", [OFFLINE_SEALED] = "sealed",
+    [OFFLINE_UNREADABLE] = "denied", [OFFLINE_NEEDS_ROOT] = "needs-root",
+    [OFFLINE_RESCUED] = "rescued",   [OFFLINE_IGNORED] = "ignored",
+};
+
+/* For --json. NULL once memory has run out, so that no short list is printed. */
+static json_t *collected;
 
 static void erase_progress(void)
 {
@@ -53,11 +62,8 @@ static void show_progress(const struct offline_totals *totals)
 
 static void print_escaped(const char *text)
 {
-    const size_t capacity = ESCAPE_GROWTH * strlen(text) + 1;
-    AUTO_FREE char *escaped = malloc(capacity);
+    AUTO_FREE char *escaped = wording_escape(text);
 
-    if (escaped)
-        text_escape(text, escaped, capacity);
     printf(": %s", escaped ? escaped : "?");
 }
 
@@ -69,6 +75,29 @@ static void show_finding(enum offline_finding finding, const char *path, const c
     print_escaped(detail);
     printf("\n");
     (void)fflush(stdout);
+}
+
+static void collect_finding(enum offline_finding finding, const char *path, const char *detail)
+{
+    AUTO_FREE char *reason = wording_escape(detail);
+    json_t *item = json_pack("{ssss}", "kind", json_kinds[finding], "reason", reason);
+
+    if (json_array_append_new(collected, item) ||
+        report_set_path(item, "path", "path_hex", path) < 0)
+        json_decref(TAKE(collected));
+}
+
+static int print_json(const char *id, const struct offline_totals *totals)
+{
+    AUTO(json_decref)
+    json_t *all = json_pack("{sssIsIsIsO}", "volume_id", id, "directories",
+                            (json_int_t)totals->directories, "files", (json_int_t)totals->files,
+                            "bytes", (json_int_t)totals->bytes, "findings", collected);
+
+    if (!all)
+        return -ENOMEM;
+    relay_print_json(all);
+    return 0;
 }
 
 static int judge(const struct offline_settings *settings, const struct offline_totals *totals,
@@ -130,9 +159,13 @@ static int decrypt(const struct offline_settings *settings, struct passphrase_so
     int result = offline_extract(settings, keyring, summary.min_epoch, &totals, fault);
     erase_progress();
     TRY(result);
-    printf("Wrote ");
-    print_totals(stdout, &totals);
-    printf(" from volume %s.\n", id);
+    if (settings->found == collect_finding) {
+        TRY(print_json(id, &totals));
+    } else {
+        printf("Wrote ");
+        print_totals(stdout, &totals);
+        printf(" from volume %s.\n", id);
+    }
     (void)fflush(stdout);
     return judge(settings, &totals, fault);
 }
@@ -143,6 +176,7 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     struct passphrase_source source = {0};
     const char *volume_id = NULL;
     bool progress = false;
+    bool as_json = false;
     const struct option_spec specs[] = {
         CREDENTIAL_OPTIONS(&source),
         {"volume-id", 0, "ID", "refuse a copy of any other volume", .text = &volume_id},
@@ -153,6 +187,7 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
         {"strays", 0, NULL, "also rescue objects that an intact directory does not list",
          .flag = &settings.strays},
         {"progress", 0, NULL, "show progress even with no terminal", .flag = &progress},
+        {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
     };
     const struct usage usage = {
@@ -168,6 +203,10 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     TRY(pin_parse(volume_id, fault));
     settings.stored = arguments[0];
     settings.destination = arguments[1];
+    if (as_json) {
+        settings.found = collect_finding;
+        collected = json_array();
+    }
     if (progress || isatty(STDERR_FILENO))
         settings.progress = show_progress;
     TRY(share_guard_process(fault));

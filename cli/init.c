@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-static int create(struct share *share, enum suite suite, struct fault *fault)
+static int create(struct share *share, enum suite suite, bool as_json, struct fault *fault)
 {
     const char *name = share_volume_name(share);
     SCOPED(new_volume_clear) struct new_volume made = {0};
@@ -20,10 +20,10 @@ static int create(struct share *share, enum suite suite, struct fault *fault)
     secret_free(TAKE(passphrase));
 
     /* Printed first, so that whatever fails, no volume exists whose recovery key nobody has. */
-    TRY(recovery_key_print(made.keyring, made.recovery_key, fault));
+    TRY(recovery_key_print(made.keyring, made.recovery_key, as_json, fault));
     TRY(volume_create(share->client, name, &made, fault));
     share_note_record(share, span_of(made.record, made.record_size));
-    if (isatty(STDOUT_FILENO))
+    if (!as_json && isatty(STDOUT_FILENO))
         printf("\nThe volume is ready. Keep the recovery key somewhere safe: it is not shown "
                "again,\nand it is the only way in if you forget the passphrase.\n");
     return 0;
@@ -35,11 +35,13 @@ int command_init(int argc, char **argv, struct fault *fault)
     struct mount_options options = {.nfs = &share.nfs, .port_only = true};
     const char *suite_text = suite_name(SUITE_AES256);
     enum suite suite;
+    bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&share),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
         {"options", 'o', "port=N", "the NFS port (the profile's, or 2049)",
          .parse = mount_options_parse, .context = &options},
+        {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
     };
     const struct usage usage = {
@@ -58,5 +60,5 @@ int command_init(int argc, char **argv, struct fault *fault)
                     "a new volume gets an id of its own; leave --volume-id out");
     TRY(share_parse(&share, true, fault));
     TRY(share_connect(&share, fault));
-    return create(&share, suite, fault);
+    return create(&share, suite, as_json, fault);
 }

@@ -2,9 +2,12 @@
 #include "cli/command.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
+#include "cli/relay.h"
 #include "cli/share.h"
 #include "cli/survey.h"
+#include "cli/verify_report.h"
 #include "client-module/ledger/export.h"
+#include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/log.h"
@@ -17,7 +20,6 @@
 
 enum {
     CACHE_BYTES = 64 << 20,
-    ESCAPE_GROWTH = 4,
 };
 
 /* A volume that is opened whatever its ledger says, and that ledger. */
@@ -34,6 +36,7 @@ struct session {
     /* The objects on which the ledger and the other side disagree. */
     struct ledger_entry *disputed;
     size_t disputed_count;
+    json_t *differences; /* for --json, and otherwise NULL */
 };
 
 static void session_close(struct session *session)
@@ -46,6 +49,7 @@ static void session_close(struct session *session)
     keyring_free(session->keyring);
     free(session->record);
     free(session->disputed);
+    json_decref(session->differences);
 }
 
 /* extra is one more option. Without it, the command takes a FILE. */
@@ -54,10 +58,12 @@ static int session_parse(struct session *session, struct usage usage, struct opt
 {
     struct mount_options options = {.nfs = &session->share.nfs, .port_only = true};
     AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
+    bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&session->share),
         {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
          .parse = mount_options_parse, .context = &options},
+        {"json", .flag = &as_json, .help = "print one JSON object"},
         extra,
         {0},
     };
@@ -71,6 +77,9 @@ static int session_parse(struct session *session, struct usage usage, struct opt
     if (files > 1)
         return FAIL(fault, FAULT_USAGE, "too many arguments; use 'rtnfs %s %s'", usage.command,
                     usage.arguments);
+    session->differences = as_json ? json_array() : NULL;
+    if (as_json && !session->differences)
+        return -ENOMEM;
     session->share.text = arguments[0];
     session->file = files && strcmp(arguments[1], "-") != 0 ? arguments[1] : NULL;
     return share_parse(&session->share, true, fault);
@@ -124,15 +133,58 @@ static int add_dispute(void *context, const struct ledger_entry *entry)
     return 0;
 }
 
-static int print_path(const char *title, const char *path)
+static bool is_difference(enum ledger_order order)
 {
-    size_t capacity = ESCAPE_GROWTH * strlen(path) + 1;
-    AUTO_FREE char *escaped = malloc(capacity);
+    return order == LEDGER_FORKED || order == LEDGER_OLDER;
+}
 
-    if (!escaped)
+static const char *title_of(enum ledger_order order)
+{
+    return order == LEDGER_FORKED ? "different history" : "went back";
+}
+
+static json_t *difference_new(enum ledger_order order, const char *subject)
+{
+    return json_pack("{ssss}", "kind", order == LEDGER_FORKED ? "different-history" : "went-back",
+                     "of", subject);
+}
+
+/* Takes the item. */
+static int collect(struct session *session, json_t *item)
+{
+    return json_array_append_new(session->differences, item) ? -ENOMEM : 0;
+}
+
+/* path is NULL if the object's name was not found. */
+static int show_object(struct session *session, enum ledger_order order,
+                       const struct ledger_entry *object, const char *path)
+{
+    char id[2 * OBJECT_ID_BYTES + 1];
+
+    text_hex(object->id, OBJECT_ID_BYTES, id);
+    if (session->differences) {
+        json_t *item = difference_new(order, "object");
+
+        TRY(collect(session, item));
+        return json_object_set_new(item, "id", json_string(id))
+                   ? -ENOMEM
+                   : report_set_path(item, "path", "path_hex", path);
+    }
+    if (path)
+        wording_print(stdout, title_of(order), ": ", path);
+    else
+        printf("%s: object %s, whose name was not found", title_of(order), id);
+    putchar('\n');
+    return 0;
+}
+
+/* Takes the report. */
+static int print_json(json_t *report)
+{
+    if (!report)
         return -ENOMEM;
-    text_escape(path, escaped, capacity);
-    printf("%s: %s\n", title, escaped);
+    relay_print_json(report);
+    json_decref(report);
     return 0;
 }
 
@@ -173,6 +225,8 @@ static int export_command(int argc, char **argv, struct fault *fault)
     int result;
 
     TRY(session_parse(&session, usage, (struct option_spec){0}, argc, argv, fault));
+    if (!session.file && session.differences)
+        return FAIL(fault, FAULT_USAGE, "--json needs standard output; give a FILE for the ledger");
     if (!session.file && isatty(STDOUT_FILENO))
         return FAIL(fault, FAULT_USAGE, "an exported ledger is not text; give a FILE for it");
     TRY(session_open(&session, false, fault));
@@ -185,6 +239,8 @@ static int export_command(int argc, char **argv, struct fault *fault)
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; choose another place",
                     session.file ? session.file : "-", strerror(-result));
+    if (session.differences)
+        return print_json(json_pack("{sI}", "objects", (json_int_t)count));
     (void)fprintf(session.file ? stdout : stderr, "Objects exported: %" PRIu64 "\n", count);
     return 0;
 }
@@ -212,24 +268,39 @@ static int show_if_forked(void *context, const char *path, const struct ledger_e
     if (!fork)
         return 0;
     fork->generation = 0;
-    return print_path("different history", path);
+    return show_object(session, LEDGER_FORKED, fork, path);
 }
 
 /* A ledger holds no names, so they come from the server, as far as it will give them. */
-static void show_forks(struct session *session)
+static int show_forks(struct session *session)
 {
     struct survey survey = {.visit = show_if_forked};
-    char id[2 * OBJECT_ID_BYTES + 1];
     struct fault fault = {0};
 
     qsort(session->disputed, session->disputed_count, sizeof *session->disputed, compare_ids);
     if (run_survey(session, &survey, &fault) < 0)
         log_warning("%s", fault.text);
-    for (size_t i = 0; i < session->disputed_count; i++) {
-        text_hex(session->disputed[i].id, OBJECT_ID_BYTES, id);
+    for (size_t i = 0; i < session->disputed_count; i++)
         if (session->disputed[i].generation)
-            printf("different history: object %s, whose name was not found\n", id);
-    }
+            TRY(show_object(session, LEDGER_FORKED, &session->disputed[i], NULL));
+    return 0;
+}
+
+static int show_import(struct session *session, uint64_t count, const struct ledger_import *import)
+{
+    if (!session->differences)
+        printf("Objects in the file: %" PRIu64 ", of which new or newer: %" PRIu64 "\n", count,
+               import->newer);
+    if (import->record.order == LEDGER_FORKED && session->differences)
+        TRY(collect(session, difference_new(LEDGER_FORKED, "record")));
+    else if (import->record.order == LEDGER_FORKED)
+        printf("different history: the volume record\n");
+    if (session->disputed_count)
+        TRY(show_forks(session));
+    if (!session->differences)
+        return 0;
+    return print_json(json_pack("{sIsIsO}", "objects", (json_int_t)count, "newer",
+                                (json_int_t)import->newer, "differences", session->differences));
 }
 
 static int import_command(int argc, char **argv, struct fault *fault)
@@ -255,12 +326,7 @@ static int import_command(int argc, char **argv, struct fault *fault)
     TRY(session_open(&session, false, fault));
     TRY(ledger_export_open(session.keyring, span_of(bytes, size), &export, fault));
     TRY(ledger_import(session.ledger, &export, &import, fault));
-    printf("Objects in the file: %" PRIu64 ", of which new or newer: %" PRIu64 "\n", export.count,
-           import.newer);
-    if (import.record.order == LEDGER_FORKED)
-        printf("different history: the volume record\n");
-    if (session.disputed_count)
-        show_forks(&session);
+    TRY(show_import(&session, export.count, &import));
     if (session.disputed_count || import.record.order == LEDGER_FORKED)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the two machines were told different histories, and this one keeps its own; "
@@ -269,24 +335,17 @@ static int import_command(int argc, char **argv, struct fault *fault)
     return ledger_note_volume(session.share_key, record_of(&session), fault);
 }
 
-static const char *title_of(enum ledger_order order)
-{
-    if (order == LEDGER_FORKED)
-        return "different history";
-    return order == LEDGER_OLDER ? "went back" : NULL;
-}
-
 static int show_if_behind(void *context, const char *path, const struct ledger_entry *state)
 {
     struct session *session = context;
     struct ledger_entry held;
-    const char *title;
+    enum ledger_order order;
 
     TRY(ledger_recall(session->ledger, state->id, &held) < 0 ? -ECANCELED : 0);
-    title = title_of(ledger_entry_compare(&held, state));
-    if (!title)
+    order = ledger_entry_compare(&held, state);
+    if (!is_difference(order))
         return 0;
-    TRY(print_path(title, path));
+    TRY(show_object(session, order, state, path));
     return add_dispute(session, state);
 }
 
@@ -304,14 +363,21 @@ static int show_volume(struct session *session, struct fault *fault)
     if (replaced) {
         text_hex(held, VOLUME_ID_BYTES, ids[0]);
         text_hex(facts.volume_id, VOLUME_ID_BYTES, ids[1]);
-        printf("another volume: %s, in place of %s\n", ids[1], ids[0]);
+        if (session->differences)
+            TRY(collect(session, json_pack("{ssssssss}", "kind", "replaced", "of", "volume", "id",
+                                           ids[1], "was", ids[0])));
+        else
+            printf("another volume: %s, in place of %s\n", ids[1], ids[0]);
     }
     TRY(ledger_weigh_record(session->ledger, record_of(session), &record, fault));
-    if (!title_of(record.order))
+    if (!is_difference(record.order))
         return replaced;
-    printf("%s: the volume record, from number %" PRIu64 " to %" PRIu64
-           "; anyone removed since has a key again, so check 'rtnfs key list'\n",
-           title_of(record.order), record.held_serial, record.serial);
+    if (session->differences)
+        TRY(collect(session, difference_new(record.order, "record")));
+    else
+        printf("%s: the volume record, from number %" PRIu64 " to %" PRIu64
+               "; anyone removed since has a key again, so check 'rtnfs key list'\n",
+               title_of(record.order), record.held_serial, record.serial);
     return replaced + 1;
 }
 
@@ -329,6 +395,27 @@ static int confirm(struct fault *fault)
     if (strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0)
         return 0;
     return FAIL(fault, FAULT_OTHER, "nothing was accepted; answer yes, or give --yes");
+}
+
+static int accept_all(struct session *session, struct fault *fault)
+{
+    TRY(ledger_walk_accept(session->ledger, session->disputed, session->disputed_count, fault));
+    return ledger_accept_volume(session->ledger, session->share_key, record_of(session), fault);
+}
+
+/* It never asks, since the question would come before the list. */
+static int conclude_in_json(struct session *session, bool yes, uint64_t skipped, uint64_t unmet,
+                            struct fault *fault)
+{
+    const bool differs = unmet || json_array_size(session->differences);
+
+    if (differs && yes)
+        TRY(accept_all(session, fault));
+    TRY(print_json(json_pack("{sOsIsIsb}", "differences", session->differences, "skipped",
+                             (json_int_t)skipped, "missing", (json_int_t)unmet, "accepted",
+                             differs && yes)));
+    return differs && !yes ? FAIL(fault, FAULT_OTHER, "nothing was accepted; to accept, add --yes")
+                           : 0;
 }
 
 static int accept_command(int argc, char **argv, struct fault *fault)
@@ -353,6 +440,8 @@ static int accept_command(int argc, char **argv, struct fault *fault)
     TRY(ledger_walk_begin(session.ledger, fault));
     TRY(run_survey(&session, &survey, fault));
     TRY(ledger_walk_unmet(session.ledger, &unmet, fault));
+    if (session.differences)
+        return conclude_in_json(&session, yes, survey.skipped, unmet, fault);
     if (survey.skipped)
         printf("paths that are damaged or denied: %" PRIu64 "\n", survey.skipped);
     if (unmet)
@@ -363,8 +452,7 @@ static int accept_command(int argc, char **argv, struct fault *fault)
     }
     if (!yes)
         TRY(confirm(fault));
-    TRY(ledger_walk_accept(session.ledger, session.disputed, session.disputed_count, fault));
-    TRY(ledger_accept_volume(session.ledger, session.share_key, record_of(&session), fault));
+    TRY(accept_all(&session, fault));
     printf("Accepted. Do the same on each machine that has used the volume.\n");
     return 0;
 }

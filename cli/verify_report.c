@@ -71,8 +71,7 @@ static json_t *text_or_null(const char *text)
     return text ? json_string(escaped) : json_null();
 }
 
-/* The escaped form could also be some other file's very name, so the bytes come with it. */
-static int set_path(json_t *object, const char *key, const char *hex_key, const char *path)
+int report_set_path(json_t *object, const char *key, const char *hex_key, const char *path)
 {
     AUTO_FREE char *hex = NULL;
 
@@ -115,7 +114,7 @@ static void show_finding(void *context, enum verify_finding finding, const char 
                                  text_or_null(explained ? alarm.reason : NULL));
 
         report->lacks_memory |= json_array_append_new(report->findings, item) < 0 ||
-                                set_path(item, "path", "path_hex", path) < 0;
+                                report_set_path(item, "path", "path_hex", path) < 0;
         return;
     }
     report_erase_progress();
@@ -154,8 +153,8 @@ static void show_repair(void *context, const struct repair_event *event)
                      ranges_of(&event->lost), "lost", losses_of(event), "reason",
                      text_or_null(event->reason));
     report->lacks_memory |= json_array_append_new(report->repairs, item) < 0 ||
-                            set_path(item, "path", "path_hex", event->path) < 0 ||
-                            set_path(item, "saved_as", "saved_as_hex", event->saved_as) < 0;
+                            report_set_path(item, "path", "path_hex", event->path) < 0 ||
+                            report_set_path(item, "saved_as", "saved_as_hex", event->saved_as) < 0;
 }
 
 struct verify_observer report_verify_observer(struct report *report)

@@ -27,5 +27,12 @@ struct verify_observer report_verify_observer(struct report *report);
 struct repair_observer report_repair_observer(struct report *report);
 void report_erase_progress(void);
 
+/*
+ * Sets key to the escaped path, or to null. That form could also be some other file's very name, so
+ * if it differs, hex_key gets the bytes.
+ */
+MUST_CHECK int report_set_path(json_t *object, const char *key, const char *hex_key,
+                               const char *path);
+
 /* The last words on standard output. failure is NULL if there was none. */
 MUST_CHECK int report_finish(const struct report *report, const struct fault *failure);

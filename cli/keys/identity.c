@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/options.h"
+#include "cli/relay.h"
 #include "cli/share.h"
 #include "common/files.h"
 #include "keymgmt/curve.h"
@@ -37,12 +38,31 @@ static int write_new(const char *path, struct span text)
     return result;
 }
 
+static int print_public_keys(json_t *keys, bool as_json)
+{
+    AUTO(json_decref) json_t *all = json_pack("{sO}", "public_keys", keys);
+
+    if (!all)
+        return -ENOMEM;
+    if (as_json)
+        relay_print_json(all);
+    for (size_t i = 0; !as_json && i < json_array_size(keys); i++)
+        puts(json_string_value(json_array_get(keys, i)));
+    return 0;
+}
+
 static int command_new(int argc, char **argv, struct fault *fault)
 {
+    bool as_json = false;
+    const struct option_spec specs[] = {
+        {"json", .flag = &as_json, .help = "print one JSON object"},
+        {0},
+    };
     const struct usage usage = {
         .command = "identity new",
         .arguments = "FILE",
         .summary = "Writes a new private key to FILE, in age's format, and prints its public key.",
+        .options = specs,
         .details = "Send the public key to an admin of the volume, and keep FILE to yourself.",
     };
     AUTO_SECRET struct secret *text = NULL;
@@ -61,17 +81,24 @@ static int command_new(int argc, char **argv, struct fault *fault)
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; check its folder", path,
                     strerror(-result));
-    puts(recipient);
-    return 0;
+    AUTO(json_decref) json_t *list = json_pack("[s]", recipient);
+    return print_public_keys(list, as_json);
 }
 
 static int command_show(int argc, char **argv, struct fault *fault)
 {
+    bool as_json = false;
+    const struct option_spec specs[] = {
+        {"json", .flag = &as_json, .help = "print one JSON object"},
+        {0},
+    };
     const struct usage usage = {
         .command = "identity show",
         .arguments = "FILE",
         .summary = "Prints the public key of each private key in FILE.",
+        .options = specs,
     };
+    AUTO(json_decref) json_t *list = json_array();
     struct passphrase_source source = {0};
     AUTO_SECRET struct secret *text = NULL;
     AUTO_SECRET struct secret *keys = NULL;
@@ -88,9 +115,10 @@ static int command_show(int argc, char **argv, struct fault *fault)
         if (!key || x25519_public(key, public_key) < 0)
             return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
         recipient_format(public_key, recipient);
-        puts(recipient);
+        if (json_array_append_new(list, json_string(recipient)))
+            return -ENOMEM;
     }
-    return 0;
+    return print_public_keys(list, as_json);
 }
 
 int command_identity(int argc, char **argv, struct fault *fault)

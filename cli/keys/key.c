@@ -312,10 +312,12 @@ static int command_recovery(int argc, char **argv, struct fault *fault)
     SCOPED(session_clear) struct session session = SESSION_START(session);
     struct key_change change = {.kind = KEY_RECOVERY};
     SCOPED(revision_clear) struct revision trial = {0};
+    bool as_json = false;
     const struct option_spec specs[] = {
         {"discard-sealed", .flag = &change.discard_sealed,
          .help = "even if sealed ranges may open only with the old key"},
         SESSION_OPTIONS(session),
+        {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
     };
     const struct usage usage = {
@@ -335,9 +337,10 @@ static int command_recovery(int argc, char **argv, struct fault *fault)
     change.secret = session.secret;
     /* So that no key is printed for a change that is then refused. */
     TRY(revision_make(session.keyring, &change, &trial, fault));
-    TRY(recovery_key_print(session.keyring, text, fault));
+    TRY(recovery_key_print(session.keyring, text, as_json, fault));
     TRY(apply(&session, change, fault));
-    puts("This key is now in force, and the old one is not. Keep it somewhere safe.");
+    if (!as_json)
+        puts("This key is now in force, and the old one is not. Keep it somewhere safe.");
     return 0;
 }
 

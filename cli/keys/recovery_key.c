@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* Past stdio, whose buffer would keep a copy of the key. */
-static int print_keys(const struct keyring *keyring, struct span key)
+/* Past stdio and Jansson, which would keep a copy of the key. Neither value needs escaping. */
+static int print_keys(const struct keyring *keyring, struct span key, bool as_json)
 {
     struct volume_facts facts = keyring_facts(keyring);
     char id[2 * VOLUME_ID_BYTES + 1];
@@ -17,17 +17,19 @@ static int print_keys(const struct keyring *keyring, struct span key)
         return -ENOMEM;
     text = (char *)secret_bytes(lines);
     text_hex(facts.volume_id, VOLUME_ID_BYTES, id);
-    TRY(text_format(text, secret_span(lines).size, "Volume id: %s\nRecovery key: %.*s\n", id,
-                    (int)key.size, key.data));
+    TRY(text_format(text, secret_span(lines).size,
+                    as_json ? "{\n  \"volume_id\": \"%s\",\n  \"recovery_key\": \"%.*s\"\n}\n"
+                            : "Volume id: %s\nRecovery key: %.*s\n",
+                    id, (int)key.size, key.data));
     TRY(fd_write_all(STDOUT_FILENO, span_of_text(text)));
     /* Terminals and pipes cannot be synced. */
     return fsync(STDOUT_FILENO) && errno != EINVAL ? -errno : 0;
 }
 
-int recovery_key_print(const struct keyring *keyring, const struct secret *text,
+int recovery_key_print(const struct keyring *keyring, const struct secret *text, bool as_json,
                        struct fault *fault)
 {
-    int result = print_keys(keyring, secret_span(text));
+    int result = print_keys(keyring, secret_span(text), as_json);
 
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,

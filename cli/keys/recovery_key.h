@@ -5,4 +5,4 @@
 
 /* Prints the volume's id and the key's text, durably. Call it before the key is stored. */
 MUST_CHECK int recovery_key_print(const struct keyring *keyring, const struct secret *text,
-                                  struct fault *fault);
+                                  bool as_json, struct fault *fault);
