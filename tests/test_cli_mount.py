@@ -13,18 +13,11 @@ import pytest
 from support.account import fuse_mounts
 from support.commands import refusal, rtnfs, run
 from support.server import kill_and_wait
-from support.waiting import wait_until
+from support.waiting import has_ended, wait_until
 
 
 def status_of(path, **options):
     return json.loads(rtnfs("status", path, "--json", **options).stdout)
-
-
-def has_ended(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 @pytest.fixture

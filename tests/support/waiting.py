@@ -1,6 +1,7 @@
 """Waiting on conditions."""
 
 import time
+from pathlib import Path
 
 
 def wait_until(condition, timeout=20, what=None):
@@ -14,6 +15,13 @@ def wait_until(condition, timeout=20, what=None):
         assert not is_last_look, f"waited {timeout} s for {what or condition}"
         time.sleep(pause)
         pause = min(1.5 * pause, 0.05)
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def within(seconds, attempt, tries=10):
