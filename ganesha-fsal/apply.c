@@ -73,7 +73,7 @@ static void unprepare(struct work *work)
 }
 
 static int describe_object(struct work *work, const struct staged *object, struct handle *body,
-                           struct handle *directory)
+                           struct handle *directory, struct below_file *file)
 {
     struct wire_handle *hints = work->hints[work->redo.object_count];
     const bool direct = edits_growth_bytes(object) >= DIRECT_BYTES_MIN;
@@ -81,8 +81,10 @@ static int describe_object(struct work *work, const struct staged *object, struc
     TRY(below_wire(body, &hints[0]));
     if (directory)
         TRY(below_wire(directory, &hints[1]));
-    if (direct)
+    if (direct) {
+        work->entry.files[work->entry.body_count] = file;
         work->entry.bodies[work->entry.body_count++] = body;
+    }
     work->redo.objects[work->redo.object_count++] = (struct redo_object){
         .header = object->stage.header,
         .old_header = span_of(object->old_bytes.bytes, object->old_bytes.size),
@@ -113,7 +115,7 @@ static int describe_existing(struct work *work, unsigned i)
     }
     if (change->kind == NAME_LINK && handle_same(object->body, change->subject.body))
         work->redo.subject = i;
-    return describe_object(work, object, object->body, directory);
+    return describe_object(work, object, object->body, directory, &work->files[i]);
 }
 
 static int submit(struct work *work)
@@ -134,7 +136,7 @@ static int submit(struct work *work)
         /* Recovery could make the object again, but not with the handle that the client has. */
         work->entry.inodes = true;
         redo->subject = redo->object_count;
-        TRY(describe_object(work, transaction->created, work->unborn.body, NULL));
+        TRY(describe_object(work, transaction->created, work->unborn.body, NULL, NULL));
     }
     return journal_submit(work->journal, &work->entry, redo);
 }
@@ -164,6 +166,7 @@ static int revoke_record(struct work *work)
                                 span_of(object->old_bytes.bytes, object->old_bytes.size),
                                 SETXATTR4_REPLACE),
                 object->body);
+        require(below_settle(object->body, NULL), object->body);
     }
     TRY(journal_revoke(work->journal, &work->entry));
     /* Only now, since a replay would need it. In a chain, others may have grown the body since. */
@@ -198,6 +201,11 @@ static int apply_logged(struct work *work)
     }
     for (unsigned i = 0; i < transaction->object_count; i++)
         require(finish(transaction->objects[i], &work->files[i]), transaction->objects[i]->body);
+    /* The next in a chain need not wait for a sync. Readers do, since the lock is still held. */
+    chain_leave(&transaction->link);
+    for (unsigned i = 0; i < transaction->object_count; i++)
+        require(below_settle(transaction->objects[i]->body, &work->files[i]),
+                transaction->objects[i]->body);
     journal_applied(work->journal);
     return 0;
 }

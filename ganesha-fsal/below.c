@@ -19,13 +19,23 @@ int below_access(struct handle *handle, const struct facts *facts, fsal_accessfl
     /* The server's copy of a mode always leaves the owner's bits open. */
     if (facts->owner == op_ctx->creds.caller_uid)
         return 0;
-    return result_of(
-        BELOW(fsal_test_access(handle->sub, FSAL_MODE_MASK_SET(wanted), NULL, NULL, false)));
+    return result_of(BELOW_AS_CALLER(
+        fsal_test_access(handle->sub, FSAL_MODE_MASK_SET(wanted), NULL, NULL, false)));
 }
 
 static int set_attrs(struct handle *handle, struct state_t *state, struct fsal_attrlist attrs)
 {
-    return result_of(CALL_BELOW(handle, setattr2, true, state, &attrs));
+    const struct fsal_attrlist wanted = attrs;
+    struct facts facts;
+
+    TRY(result_of(CALL_BELOW(handle, setattr2, true, state, &attrs)));
+    if (!on_ceph())
+        return 0;
+    /* FSAL_CEPH 4.3 reports success whatever happens. */
+    TRY(below_facts(handle, &facts));
+    if (wanted.valid_mask == ATTR_SIZE)
+        return facts.size == wanted.filesize ? 0 : -EIO;
+    return facts.mode == wanted.mode ? 0 : -EIO;
 }
 
 int below_set_mode(struct handle *handle, mode_t mode)
@@ -36,6 +46,14 @@ int below_set_mode(struct handle *handle, mode_t mode)
 int below_sync(struct handle *handle)
 {
     return result_of(CALL_BELOW(handle, commit2, 0, 0));
+}
+
+int below_space(struct handle *handle, fsal_dynamicfsinfo_t *out)
+{
+    struct fsal_export *export = op_ctx->fsal_export->sub_export;
+
+    *out = (fsal_dynamicfsinfo_t){0};
+    return result_of(BELOW(export->exp_ops.get_fs_dynamic_info(export, handle->sub, out)));
 }
 
 /* Takes the address of sub, which the call that yields the status fills. */
@@ -62,7 +80,7 @@ int below_lookup_if_present(struct handle *directory, const char *name, struct h
 }
 
 struct visit {
-    struct fsal_export *export;
+    struct level level;
     struct handle *directory;
     below_visitor *visitor;
     void *argument;
@@ -74,10 +92,9 @@ static enum fsal_dir_result visit_entry(const char *name, struct fsal_obj_handle
                                         fsal_cookie_t cookie)
 {
     struct visit *visit = argument;
-    SCOPED(below_leave) __attribute__((unused)) struct fsal_export *below = op_ctx->fsal_export;
+    AT_LEVEL(visit->level);
 
     (void)attrs, (void)cookie;
-    op_ctx->fsal_export = visit->export;
     AUTO(handle_release) struct handle *entry = handle_new(sub);
     visit->result = visit->visitor(visit->directory, name, entry, visit->argument);
     return visit->result ? DIR_TERMINATE : DIR_CONTINUE;
@@ -85,7 +102,7 @@ static enum fsal_dir_result visit_entry(const char *name, struct fsal_obj_handle
 
 int below_list(struct handle *directory, below_visitor *visit, void *argument)
 {
-    struct visit state = {op_ctx->fsal_export, directory, visit, argument, 0};
+    struct visit state = {level_current(), directory, visit, argument, 0};
     bool at_end = false;
 
     TRY(result_of(CALL_BELOW(directory, readdir, NULL, &state, visit_entry, ATTR_TYPE, &at_end)));
@@ -113,7 +130,8 @@ int below_find(struct span wire, struct handle **out)
         return -ESTALE;
     memcpy(bytes, wire.data, wire.size);
     TRY(result_of(BELOW(export->exp_ops.wire_to_host(export, FSAL_DIGEST_NFSV4, &host, flags))));
-    return wrap(BELOW(export->exp_ops.create_handle(export, &host, &sub, NULL)), &sub, out);
+    int result = wrap(BELOW(export->exp_ops.create_handle(export, &host, &sub, NULL)), &sub, out);
+    return result == -ENOENT ? -ESTALE : result;
 }
 
 static struct state_t *state_new(void)
@@ -137,8 +155,8 @@ int below_create(struct handle *directory, const char *name, mode_t mode, struct
     struct fsal_obj_handle *sub = NULL;
     bool unchecked;
 
-    TRY(wrap(CALL_BELOW(directory, open2, own ? own : state, flags, FSAL_GUARDED, name, &attrs,
-                        NULL, &sub, NULL, &unchecked),
+    TRY(wrap(CALL_AS_CALLER(directory, open2, own ? own : state, flags, FSAL_GUARDED, name, &attrs,
+                            NULL, &sub, NULL, &unchecked),
              &sub, out));
     if (own)
         CALL_BELOW(*out, close2, own);
@@ -150,25 +168,46 @@ int below_mkdir(struct handle *directory, const char *name, mode_t mode, struct 
     struct fsal_attrlist attrs = {.valid_mask = ATTR_MODE, .mode = mode};
     struct fsal_obj_handle *sub = NULL;
 
-    return wrap(CALL_BELOW(directory, mkdir, name, &attrs, &sub, NULL), &sub, out);
+    return wrap(CALL_AS_CALLER(directory, mkdir, name, &attrs, &sub, NULL), &sub, out);
+}
+
+/* A failure here must not pass for a refusal of the change, which has been made. */
+static int settle_name(fsal_status_t change, struct handle *directory)
+{
+    TRY(result_of(change));
+
+    int result = below_settle(directory, NULL);
+    if (result < 0)
+        LogFatal(COMPONENT_FSAL,
+                 "cannot sync directory inode %" PRIu64
+                 ": %s; check the Ceph cluster, and start the server again",
+                 directory->base.fileid, strerror(-result));
+    return 0;
+}
+
+int below_link(struct handle *object, struct handle *directory, const char *name)
+{
+    return settle_name(CALL_BELOW(object, link, directory->sub, name), directory);
 }
 
 int below_unlink(struct handle *directory, const char *name, struct handle *object)
 {
-    return result_of(CALL_BELOW(directory, unlink, object->sub, name));
+    return settle_name(CALL_AS_CALLER(directory, unlink, object->sub, name), directory);
 }
 
 int below_rename(struct handle *object, struct handle *from, const char *from_name,
                  struct handle *to, const char *to_name)
 {
-    return result_of(CALL_BELOW(object, rename, from->sub, from_name, to->sub, to_name));
+    return settle_name(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub, to_name), to);
 }
 
 struct user_cred below_become_server(void)
 {
     struct user_cred caller = op_ctx->creds;
 
-    op_ctx->creds = (struct user_cred){.caller_uid = geteuid(), .caller_gid = getegid()};
+    op_ctx->creds = on_ceph()
+                        ? (struct user_cred){0}
+                        : (struct user_cred){.caller_uid = geteuid(), .caller_gid = getegid()};
     return caller;
 }
 
@@ -211,12 +250,35 @@ int below_open(struct handle *handle, struct below_file *out)
     return 0;
 }
 
+static int close_file(struct below_file *file)
+{
+    AUTO(state_free) struct state_t *state = TAKE(file->state);
+
+    return state ? result_of(CALL_BELOW(file->handle, close2, state)) : 0;
+}
+
 void below_close(struct below_file *file)
 {
-    if (!file->state)
-        return;
-    CALL_BELOW(file->handle, close2, file->state);
-    state_free(TAKE(file->state));
+    close_file(file);
+}
+
+/* libcephfs throws buffered writes away when the cluster fills, and only a close says so. */
+int below_check_writes(struct below_file *file)
+{
+    if (!on_ceph() || !file || !file->state)
+        return 0;
+
+    struct below_file old = *file;
+    TRY(below_open(old.handle, file));
+    return close_file(&old);
+}
+
+int below_settle(struct handle *handle, struct below_file *file)
+{
+    if (!on_ceph())
+        return 0;
+    TRY(below_sync(handle));
+    return below_check_writes(file);
 }
 
 typedef void transfer_call(struct fsal_obj_handle *sub, bool bypass, struct fsal_io_arg *io,
@@ -258,8 +320,22 @@ int below_write(const struct below_file *file, uint64_t offset, struct span data
     return 0;
 }
 
+/* CephFS reserves nothing: its fallocate only lengthens a file, or in later versions fails. */
 int below_allocate(const struct below_file *file, uint64_t offset, uint64_t length)
 {
+    struct facts facts;
+
+    if (!on_ceph())
+        return below_claim(file, offset, length);
+    TRY(below_facts(file->handle, &facts));
+    return facts.size < offset + length ? below_write(file, offset + length - 1, span_of("", 1))
+                                        : 0;
+}
+
+int below_claim(const struct below_file *file, uint64_t offset, uint64_t length)
+{
+    if (on_ceph())
+        return 0;
     return result_of(CALL_BELOW(file->handle, fallocate, file->state, offset, length, true));
 }
 

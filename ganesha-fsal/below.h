@@ -1,6 +1,9 @@
 /*
  * The FSAL below, as plain blocking calls. Names are changed with the caller's credentials.
  * Nothing else here checks a permission.
+ *
+ * CephFS has no order among its servers, and nothing here can sync all of it. So there, a change of
+ * a name is durable on return, and every other change needs below_settle. See docs/crashes.md.
  */
 #pragma once
 
@@ -20,6 +23,8 @@ MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
                             fsal_accessflags_t wanted);
 MUST_CHECK int below_set_mode(struct handle *handle, mode_t mode);
 MUST_CHECK int below_sync(struct handle *handle);
+/* Of the export's file system. */
+MUST_CHECK int below_space(struct handle *handle, fsal_dynamicfsinfo_t *out);
 
 /* attrs may be NULL. */
 MUST_CHECK int below_lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
@@ -51,6 +56,7 @@ MUST_CHECK int below_create(struct handle *directory, const char *name, mode_t m
                             struct state_t *state, fsal_openflags_t flags, struct handle **out);
 MUST_CHECK int below_mkdir(struct handle *directory, const char *name, mode_t mode,
                            struct handle **out);
+MUST_CHECK int below_link(struct handle *object, struct handle *directory, const char *name);
 MUST_CHECK int below_unlink(struct handle *directory, const char *name, struct handle *object);
 MUST_CHECK int below_rename(struct handle *object, struct handle *from, const char *from_name,
                             struct handle *to, const char *to_name);
@@ -80,7 +86,16 @@ MUST_CHECK int below_open(struct handle *handle, struct below_file *out);
 void below_close(struct below_file *file);
 MUST_CHECK int below_write(const struct below_file *file, uint64_t offset, struct span data);
 MUST_CHECK int below_allocate(const struct below_file *file, uint64_t offset, uint64_t length);
+/* Allocates within the file, if the file system can promise space at all. */
+MUST_CHECK int below_claim(const struct below_file *file, uint64_t offset, uint64_t length);
 MUST_CHECK int below_punch(const struct below_file *file, uint64_t offset, uint64_t length);
 MUST_CHECK int below_truncate(const struct below_file *file, uint64_t size);
+/* After below_sync: fails if the file system has dropped a write since the file was opened. */
+MUST_CHECK int below_check_writes(struct below_file *file);
+/*
+ * Leaves an inode's changes such that a checkpoint keeps them: on CephFS, durable. The file is the
+ * one that was written through, and may be closed or NULL.
+ */
+MUST_CHECK int below_settle(struct handle *handle, struct below_file *file);
 
 fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io);

@@ -156,14 +156,19 @@ static bool frees_space(const struct transaction *transaction, const struct name
     return change->victim.object != NULL;
 }
 
+static bool takes_space(const struct transaction *transaction)
+{
+    return transaction->created || transaction->edit_count;
+}
+
 /* Deleting can take some space before it gives any, and must work on a full disk. */
 static int apply_with_spare(struct transaction *transaction, struct name_change *change)
 {
     struct disk *disk = journal_disk(journal_current());
     const bool frees = frees_space(transaction, change);
 
-    if (!frees)
-        disk_fill_spare(disk);
+    if (!frees && !disk_keep_spare(disk) && takes_space(transaction))
+        return -ENOSPC;
     int result = transaction_apply(transaction, change);
     if (result != -ENOSPC || !frees)
         return result;
@@ -258,9 +263,8 @@ static void invalidate_others(const struct transaction *transaction,
     if (!handle_is_directory(change->victim.object))
         return;
     handle_invalidate(change->victim.object, FSAL_UP_INVALIDATE_CACHE);
-    /* A cached descriptor would keep the body, and its space, after the directory has gone. */
     if (change->victim.body)
-        handle_invalidate(change->victim.body, FSAL_UP_INVALIDATE_ATTRS | FSAL_UP_INVALIDATE_CLOSE);
+        handle_forget(change->victim.body);
 }
 
 int transaction_commit(struct name_change *change)

@@ -66,7 +66,8 @@ static int fill_body(const struct staged *object, struct handle *body)
         TRY(below_open(body, &file));
         TRY(edits_prepare(object, &file));
     }
-    return below_xattr_set(body, KEY_HEADER, object->stage.header, SETXATTR4_CREATE);
+    TRY(below_xattr_set(body, KEY_HEADER, object->stage.header, SETXATTR4_CREATE));
+    return below_settle(body, &file);
 }
 
 static int make_reserved(struct handle *directory, const char *name, mode_t mode,
@@ -84,7 +85,8 @@ static int make_record(const struct transaction *transaction, struct handle *dir
     TRY(make_reserved(directory, VOLUME_RECORD_NAME, RECORD_MODE, &record));
     TRY(below_open(record, &file));
     TRY(below_write(&file, 0, span_of(transaction->record, transaction->record_size)));
-    return below_sync(record);
+    TRY(below_sync(record));
+    return below_check_writes(&file);
 }
 
 static int make_directory(const struct transaction *transaction, struct unborn *out)

@@ -48,7 +48,7 @@ static int claim_space(const struct below_file *file, struct edit edit)
 {
     if (!edit.length || edit.kind == EDIT_DEALLOCATE)
         return 0;
-    int result = below_allocate(file, edit.offset, edit.length);
+    int result = below_claim(file, edit.offset, edit.length);
     /* A file system that cannot promise space can still be written to. */
     return result == -ENOTSUP && edit.kind == EDIT_WRITE ? 0 : result;
 }

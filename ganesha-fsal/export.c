@@ -33,9 +33,11 @@ static void rtp_release(struct fsal_export *export)
     gsh_free(own);
 }
 
+/* FSAL_CEPH would drop its connection, and so leave its session to block others for minutes. */
 static void rtp_prepare_unexport(struct fsal_export *export)
 {
-    EXPORT_BELOW(export, prepare_unexport);
+    if (!on_ceph())
+        EXPORT_BELOW(export, prepare_unexport);
 }
 
 static fsal_status_t wrap(fsal_status_t status, struct fsal_obj_handle **handle)
@@ -50,10 +52,25 @@ static fsal_status_t rtp_lookup_path(struct fsal_export *export, const char *pat
     return wrap(EXPORT_BELOW(export, lookup_path, path, out, attrs), out);
 }
 
+/* CephFS finds a removed file until it has purged it. MDCACHE never asks for one that is open. */
+static bool is_stale(struct handle *handle)
+{
+    struct facts facts;
+
+    return on_ceph() &&
+           (handle_is_snapshot(handle) || (below_facts(handle, &facts) == 0 && !facts.links));
+}
+
 static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_buffdesc *host,
                                        struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
 {
-    return wrap(EXPORT_BELOW(export, create_handle, host, out, attrs), out);
+    fsal_status_t status = wrap(EXPORT_BELOW(export, create_handle, host, out, attrs), out);
+
+    if (*out && is_stale(handle_of(*out))) {
+        handle_release(handle_of(TAKE(*out)));
+        return status_of(-ESTALE);
+    }
+    return status.major == ERR_FSAL_NOENT ? status_of(-ESTALE) : status;
 }
 
 /* Every PUTFH comes here, even when MDCACHE could answer all that follows by itself. */
@@ -114,9 +131,9 @@ static void inherit_features(struct fsal_staticfsinfo_t *own, const struct fsal_
 
 static bool is_nearly_full(struct handle *root)
 {
-    fsal_dynamicfsinfo_t info = {0};
+    fsal_dynamicfsinfo_t info;
 
-    return result_of(rtp_dynamic_info(op_ctx->fsal_export, &root->base, &info)) == 0 &&
+    return below_space(root, &info) == 0 &&
            (info.avail_bytes < NEARLY_FULL_BYTES || (info.total_files && info.avail_files < 8));
 }
 
@@ -239,6 +256,7 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
     set_methods(&export->base.exp_ops);
     export->base.fsal = module;
     export->base.up_ops = up;
+    export->on_ceph = strcasecmp(sub->name, "CEPH") == 0;
     fsal_export_stack(op_ctx->fsal_export, &export->base);
     op_ctx->fsal_export = &export->base;
 

@@ -2,17 +2,39 @@
 
 struct fsal_obj_ops handle_methods;
 
-struct fsal_export *below_enter(void)
+static const struct rtp_export *current_export(void)
 {
-    struct fsal_export *above = op_ctx->fsal_export;
-
-    op_ctx->fsal_export = above->sub_export;
-    return above;
+    return container_of(op_ctx->fsal_export, struct rtp_export, base);
 }
 
-void below_leave(struct fsal_export *const *above)
+bool on_ceph(void)
 {
-    op_ctx->fsal_export = *above;
+    return current_export()->on_ceph;
+}
+
+struct level level_current(void)
+{
+    return (struct level){op_ctx->fsal_export, op_ctx->creds};
+}
+
+struct level level_below(bool as_caller)
+{
+    return (struct level){op_ctx->fsal_export->sub_export,
+                          as_caller || !on_ceph() ? op_ctx->creds : (struct user_cred){0}};
+}
+
+struct level level_enter(struct level level)
+{
+    const struct level left = level_current();
+
+    level_resume(&level);
+    return left;
+}
+
+void level_resume(const struct level *level)
+{
+    op_ctx->fsal_export = level->export;
+    op_ctx->creds = level->creds;
 }
 
 struct handle *handle_new(struct fsal_obj_handle *sub)
@@ -67,9 +89,16 @@ bool handle_is_directory(const struct handle *handle)
 
 bool handle_is_export_root(const struct handle *handle)
 {
-    const struct rtp_export *export = container_of(op_ctx->fsal_export, struct rtp_export, base);
+    return handle && inode_key_equal(handle_key(handle), current_export()->root);
+}
 
-    return handle && inode_key_equal(handle_key(handle), export->root);
+/* FSAL_CEPH gives each snapshot an fsid of its own. */
+bool handle_is_snapshot(const struct handle *handle)
+{
+    const struct inode_key root = current_export()->root;
+
+    return on_ceph() && (handle->base.fsid.major != root.fsid_major ||
+                         handle->base.fsid.minor != root.fsid_minor);
 }
 
 void handle_invalidate(struct handle *handle, uint32_t flags)
@@ -79,4 +108,18 @@ void handle_invalidate(struct handle *handle, uint32_t flags)
 
     CALL_BELOW(handle, handle_to_key, &key);
     up->invalidate(up, &key, flags);
+}
+
+/* A descriptor keeps a local file, but any handle keeps one in CephFS. */
+void handle_forget(struct handle *handle)
+{
+    const struct fsal_up_vector *up = op_ctx->fsal_export->up_ops;
+    struct gsh_buffdesc key;
+
+    handle_invalidate(handle, FSAL_UP_INVALIDATE_ATTRS | FSAL_UP_INVALIDATE_CLOSE);
+    if (!on_ceph())
+        return;
+    CALL_BELOW(handle, handle_to_key, &key);
+    AT_LEVEL(((struct level){up->up_fsal_export, op_ctx->creds}));
+    up->try_release(up, &key, 0);
 }

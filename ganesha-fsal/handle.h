@@ -11,6 +11,7 @@ struct rtp_export {
     struct inode_key root;
     struct journal *journal;
     struct handle *nursery; /* a reference */
+    bool on_ceph;
 };
 
 /* Counted, because a transaction may outlast MDCACHE's interest in its objects. */
@@ -23,17 +24,44 @@ struct handle {
 /* Every handle's methods. The module fills them when it loads. */
 extern struct fsal_obj_ops handle_methods;
 
-struct fsal_export *below_enter(void);
-void below_leave(struct fsal_export *const *above);
+/* Whether op_ctx's export is stacked on FSAL_CEPH. */
+bool on_ceph(void);
+
+/* What differs in op_ctx between one FSAL of the stack and the next. */
+struct level {
+    struct fsal_export *export;
+    struct user_cred creds;
+};
+
+struct level level_current(void);
+/*
+ * libcephfs checks modes on every call, and FSAL_VFS only when it changes a name. Modes do not
+ * have the last word here, so libcephfs is called as root unless the caller's own ids are wanted.
+ */
+struct level level_below(bool as_caller);
+/* Gives the level that it leaves. */
+struct level level_enter(struct level level);
+void level_resume(const struct level *level);
+
+/* Until the end of the scope. A callback from below needs it to come back up. */
+#define AT_LEVEL(which)                                                                            \
+    SCOPED(level_resume) __attribute__((unused)) struct level left_ = level_enter(which)
 
 /* Evaluates a call with op_ctx set to the export below, as every FSAL expects of its caller. */
 #define BELOW(call)                                                                                \
     ({                                                                                             \
-        SCOPED(below_leave) __attribute__((unused)) struct fsal_export *above_ = below_enter();    \
+        AT_LEVEL(level_below(false));                                                              \
+        call;                                                                                      \
+    })
+#define BELOW_AS_CALLER(call)                                                                      \
+    ({                                                                                             \
+        AT_LEVEL(level_below(true));                                                               \
         call;                                                                                      \
     })
 #define CALL_BELOW(handle, method, ...)                                                            \
     BELOW((handle)->sub->obj_ops->method((handle)->sub, ##__VA_ARGS__))
+#define CALL_AS_CALLER(handle, method, ...)                                                        \
+    BELOW_AS_CALLER((handle)->sub->obj_ops->method((handle)->sub, ##__VA_ARGS__))
 
 static inline struct handle *handle_of(const struct fsal_obj_handle *base)
 {
@@ -52,6 +80,10 @@ struct inode_key handle_key(const struct handle *handle);
 bool handle_same(const struct handle *a, const struct handle *b);
 bool handle_is_directory(const struct handle *handle);
 bool handle_is_export_root(const struct handle *handle);
+/* CephFS shows its snapshots in every directory. They would outlive changes of rights. */
+bool handle_is_snapshot(const struct handle *handle);
 
 /* Tells MDCACHE of a change behind its back. The flags are FSAL_UP_INVALIDATE_*. */
 void handle_invalidate(struct handle *handle, uint32_t flags);
+/* Tells MDCACHE of a file that was removed behind its back, so that it frees the file's space. */
+void handle_forget(struct handle *handle);

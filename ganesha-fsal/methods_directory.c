@@ -25,6 +25,10 @@ static int lookup(struct handle *directory, const char *name, struct fsal_attrli
         return -ENOENT;
     lock_set_share(&lock, handle_key(directory));
     TRY(below_lookup(directory, name, attrs, out));
+    if (handle_is_snapshot(*out)) {
+        handle_release(TAKE(*out));
+        return -ENOENT;
+    }
     renew_mark(directory, name, *out);
     return 0;
 }
@@ -40,7 +44,7 @@ static fsal_status_t rtp_lookup(struct fsal_obj_handle *directory, const char *n
 }
 
 struct listing {
-    struct fsal_export *export;
+    struct level level;
     struct handle *directory;
     fsal_readdir_cb emit;
     void *argument;
@@ -51,10 +55,9 @@ static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle 
                                        fsal_cookie_t cookie)
 {
     const struct listing *listing = argument;
-    SCOPED(below_leave) __attribute__((unused)) struct fsal_export *below = op_ctx->fsal_export;
     struct lock_set lock = {0};
+    AT_LEVEL(listing->level);
 
-    op_ctx->fsal_export = listing->export;
     struct handle *entry = handle_new(sub);
     if (reserved_is_hidden(name)) {
         handle_release(entry);
@@ -71,7 +74,7 @@ static fsal_status_t rtp_readdir(struct fsal_obj_handle *directory, fsal_cookie_
                                  void *argument, fsal_readdir_cb emit, attrmask_t mask,
                                  bool *at_end)
 {
-    struct listing listing = {op_ctx->fsal_export, handle_of(directory), emit, argument};
+    struct listing listing = {level_current(), handle_of(directory), emit, argument};
 
     if (request_admit() < 0)
         return status_of(-EACCES);

@@ -7,7 +7,7 @@
 #include "ganesha-fsal/transaction.h"
 
 enum {
-    LIST_BYTES_MAX = 4096 /* FSAL_VFS reads no longer list of names */
+    LIST_BYTES_MAX = 65536 /* as in Linux */
 };
 
 /* Ganesha ends a key with a NUL, but does not look for one inside it. */
@@ -97,6 +97,13 @@ static fsal_status_t rtp_getxattr(struct fsal_obj_handle *object, xattrkey4 *nam
     return status_of(error);
 }
 
+static int finish_change(struct handle *object)
+{
+    handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
+    TRY(below_settle(object, NULL));
+    return journal_sync_xattrs(journal_current());
+}
+
 static int set_value(struct handle *object, setxattr_option4 option, const xattrkey4 *name,
                      struct span value)
 {
@@ -122,8 +129,7 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
     }
     TRY(check_change(object, key));
     TRY(below_xattr_set(object, key, value, option));
-    handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
-    return journal_sync_xattrs(journal_current());
+    return finish_change(object);
 }
 
 static fsal_status_t rtp_setxattr(struct fsal_obj_handle *object, setxattr_option4 option,
@@ -140,8 +146,7 @@ static int remove_value(struct handle *object, const xattrkey4 *name)
     TRY(key_of(name, &key));
     TRY(check_change(object, key));
     TRY(below_xattr_remove(object, key));
-    handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
-    return journal_sync_xattrs(journal_current());
+    return finish_change(object);
 }
 
 static fsal_status_t rtp_removexattr(struct fsal_obj_handle *object, xattrkey4 *name)

@@ -82,8 +82,7 @@ int names_check_empty(struct handle *directory)
 static int change_name(const struct name_change *change)
 {
     if (change->kind == NAME_LINK)
-        return result_of(
-            CALL_BELOW(change->subject.object, link, change->to.object->sub, change->to_name));
+        return below_link(change->subject.object, change->to.object, change->to_name);
     if (change->kind == NAME_REMOVE)
         return below_unlink(change->from.object, change->from_name, change->victim.object);
     return below_rename(change->subject.object, change->from.object, change->from_name,

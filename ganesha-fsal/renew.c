@@ -102,6 +102,7 @@ static int install(struct handle *directory, struct handle *old, struct handle *
 
     TRY(reserved_mark(directory, DIRECTORY_BODY_NAME, body));
     TRY(below_xattr_set(body, KEY_HEADER, header, SETXATTR4_CREATE));
+    TRY(below_settle(body, NULL));
     /* No record about the old body may be replayed in the new one's directory. */
     TRY(journal_checkpoint(journal_current()));
     if (old)

@@ -118,7 +118,8 @@ static int write_new(struct replacement *work)
     TRY(reserved_mark(work->directory, VOLUME_RECORD_NAME, work->file));
     TRY(below_open(work->file, &file));
     TRY(below_write(&file, 0, work->bytes));
-    return below_sync(work->file);
+    TRY(below_sync(work->file));
+    return below_check_writes(&file);
 }
 
 static int write_with_spare(struct replacement *work)
@@ -186,7 +187,7 @@ int replace_record(struct handle *directory, struct span expected)
     TRY(write_with_spare(&work));
     TRY(install(&work));
     handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
-    handle_invalidate(work.old_file, FSAL_UP_INVALIDATE_ATTRS);
+    handle_forget(work.old_file);
     epochs_drain(work.record.summary.volume_id);
     return 0;
 }

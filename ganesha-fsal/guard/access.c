@@ -116,7 +116,7 @@ static struct request *find_request(void)
     struct request *request = NULL;
 
     if (own && own->fsal == wrapped.own_module)
-        (void)!BELOW(request_current(&request));
+        (void)!BELOW_AS_CALLER(request_current(&request));
     return request;
 }
 

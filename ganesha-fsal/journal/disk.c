@@ -1,5 +1,8 @@
 #include "ganesha-fsal/journal/disk.h"
 
+#include "common/clock.h"
+#include "ganesha-fsal/create.h"
+
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/param.h>
@@ -9,7 +12,19 @@
 enum {
     SPARE_BYTES = 4 * 1024 * 1024,
     NEARLY_FULL_BYTES = 1024 * 1024,
+    CEPH_RECORDS_MAX = 256,
 };
+
+#define CEPH_MARGIN_BYTES_MAX (UINT64_C(16) << 30)
+
+/* A full cluster takes no write, not even to the log, so nobody could delete anything. */
+static bool is_in_margin(void)
+{
+    fsal_dynamicfsinfo_t space;
+
+    return below_space(nursery_current(), &space) == 0 &&
+           space.avail_bytes < MIN(space.total_bytes / 100, CEPH_MARGIN_BYTES_MAX);
+}
 
 static off_t room_of(const struct disk *disk)
 {
@@ -24,7 +39,10 @@ int disk_open(struct disk *disk, const char *export_path, int journal_folder)
     struct stat folder;
     struct statfs facts;
 
-    *disk = (struct disk){.spare_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *disk = (struct disk){
+        .on_ceph = on_ceph(), .export_fd = -1, .spare_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (disk->on_ceph)
+        return 0;
     disk->export_fd = open(export_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (disk->export_fd < 0 || fstat(disk->export_fd, &export) || fstat(journal_folder, &folder) ||
         fstatfs(disk->export_fd, &facts))
@@ -44,11 +62,14 @@ void disk_close(struct disk *disk)
 
 int disk_sync_export(const struct disk *disk)
 {
-    return syncfs(disk->export_fd) ? -errno : 0;
+    return !disk->on_ceph && syncfs(disk->export_fd) ? -errno : 0;
 }
 
 int disk_sync_log(const struct disk *disk, int log_fd, bool inodes)
 {
+    /* Only a close tells of a write that a full cluster has dropped. */
+    if (disk->on_ceph)
+        return fdatasync(log_fd) || close(fcntl(log_fd, F_DUPFD_CLOEXEC, 0)) ? -errno : 0;
     /* The file system's own journal commits in order, so the last change carries all the others. */
     if (inodes && disk->one_commit)
         return futimens(log_fd, NULL) || fsync(log_fd) ? -errno : 0;
@@ -57,9 +78,15 @@ int disk_sync_log(const struct disk *disk, int log_fd, bool inodes)
     return fdatasync(log_fd) ? -errno : 0;
 }
 
+/* On CephFS a checkpoint is cheap, and a standby must replay the log before it serves. */
+unsigned disk_records_max(const struct disk *disk)
+{
+    return disk->on_ceph ? CEPH_RECORDS_MAX : UINT_MAX;
+}
+
 bool disk_is_nearly_full(const struct disk *disk)
 {
-    return room_of(disk) < NEARLY_FULL_BYTES;
+    return disk->on_ceph ? is_in_margin() : room_of(disk) < NEARLY_FULL_BYTES;
 }
 
 void disk_borrow_spare(struct disk *disk)
@@ -78,12 +105,27 @@ void disk_return_spare(struct disk *disk)
     disk->borrowers--;
 }
 
-void disk_fill_spare(struct disk *disk)
+/* Asking takes a round trip to a monitor, whose figures are seconds old anyway. */
+static bool was_in_margin(struct disk *disk)
 {
+    const int64_t now_ns = clock_now_ns();
+    int64_t due_ns = disk->next_look_ns;
+
+    if (now_ns >= due_ns &&
+        atomic_compare_exchange_strong(&disk->next_look_ns, &due_ns, now_ns + NS_PER_S))
+        disk->in_margin = is_in_margin();
+    return disk->in_margin;
+}
+
+bool disk_keep_spare(struct disk *disk)
+{
+    if (disk->on_ceph)
+        return !was_in_margin(disk);
     WITH_LOCK(&disk->mutex);
 
     if (disk->spare_fd >= 0 && !disk->spare_whole && !disk->borrowers)
         disk->spare_whole = fallocate(disk->spare_fd, 0, 0, SPARE_BYTES) == 0;
+    return true;
 }
 
 void disk_start_spare(struct disk *disk)

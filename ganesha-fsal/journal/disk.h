@@ -1,20 +1,25 @@
 /*
  * The one adapter for what the FSAL below does not offer, and a local file system does: making
- * names and inodes durable, and keeping space in hand. Thread-safe, apart from opening and closing.
+ * names and inodes durable, and keeping space in hand. On CephFS below.h has done the first
+ * already. Thread-safe, apart from opening and closing.
  */
 #pragma once
 
 #include "common/cleanup.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct disk {
+    bool on_ceph; /* then it has no descriptors */
     int export_fd;
     int spare_fd;    /* -1 if the log is on another file system, where a spare is no use */
     bool one_commit; /* an fsync of the log commits the export's inodes too */
     pthread_mutex_t mutex;
-    bool spare_whole;   /* under mutex */
-    unsigned borrowers; /* under mutex */
+    bool spare_whole;             /* under mutex */
+    unsigned borrowers;           /* under mutex */
+    _Atomic int64_t next_look_ns; /* on CephFS: when to ask again how full it is */
+    _Atomic bool in_margin;       /* and the last answer */
 };
 
 /* Needs disk_close even after a failure. */
@@ -25,13 +30,15 @@ void disk_close(struct disk *disk);
 MUST_CHECK int disk_sync_export(const struct disk *disk);
 /* Makes the log durable, and with `inodes` also the export's names, inodes and xattrs. */
 MUST_CHECK int disk_sync_log(const struct disk *disk, int log_fd, bool inodes);
+/* With so many records in the log, a checkpoint is due. */
+unsigned disk_records_max(const struct disk *disk);
 
 /* Whether there is too little room to tell a full disk from another cause of ENOSPC. */
 bool disk_is_nearly_full(const struct disk *disk);
 /* Frees the spare space, and keeps it free until disk_return_spare. */
 void disk_borrow_spare(struct disk *disk);
 void disk_return_spare(struct disk *disk);
-/* Takes back as much as it can, ahead of a write that could use it up. */
-void disk_fill_spare(struct disk *disk);
+/* Takes back as much as it can, ahead of a write. False if only refusing the write can keep it. */
+bool disk_keep_spare(struct disk *disk);
 /* The same when opening, but leaves Ganesha the room that it needs in order to take a client. */
 void disk_start_spare(struct disk *disk);

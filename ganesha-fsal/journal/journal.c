@@ -9,6 +9,7 @@ struct journal {
     struct disk disk;
     struct wire_handle root;
     struct logfile log; /* the leader's alone */
+    unsigned records;   /* the leader's alone: how many the log holds */
     struct gate gate;
 
     pthread_mutex_t mutex;
@@ -64,6 +65,7 @@ static void stop(struct journal *journal, int result)
 static int empty_log(struct journal *journal)
 {
     TRY(disk_sync_export(&journal->disk));
+    journal->records = 0;
     return logfile_reset(&journal->log, wire_span(&journal->root));
 }
 
@@ -108,18 +110,25 @@ static int sync_bodies(const struct batch *batch)
 {
     AS_SERVER;
 
-    for (size_t i = 0; i < batch->count; i++)
-        for (unsigned j = 0; j < batch->entries[i]->body_count; j++)
-            if (!is_synced_before(batch, i, batch->entries[i]->bodies[j]))
-                TRY(below_sync(batch->entries[i]->bodies[j]));
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct journal_entry *entry = batch->entries[i];
+
+        for (unsigned j = 0; j < entry->body_count; j++) {
+            if (!is_synced_before(batch, i, entry->bodies[j]))
+                TRY(below_sync(entry->bodies[j]));
+            TRY(below_check_writes(entry->files[j]));
+        }
+    }
     return 0;
 }
 
 static int write_batch(struct journal *journal, const struct batch *batch)
 {
     TRY(sync_bodies(batch));
-    if (!logfile_has_room(&journal->log, batch->bytes))
+    if (!logfile_has_room(&journal->log, batch->bytes) ||
+        journal->records >= disk_records_max(&journal->disk))
         TRY(checkpoint(journal));
+    journal->records += batch->count;
     TRY(logfile_append(&journal->log, batch->pieces, batch->count));
     return disk_sync_log(&journal->disk, journal->log.fd, batch->inodes);
 }
@@ -274,7 +283,7 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
     struct recovery recovery = {.root = root, .disk = &journal->disk, .folder = folder};
 
     TRY(below_wire(root, &journal->root));
-    TRY(logfile_open(&journal->log, folder, wire_span(&journal->root), fault));
+    TRY(logfile_open(&journal->log, folder, wire_span(&journal->root), on_ceph(), fault));
     journal->gate.fd = journal->log.fd;
     WITH_GATE(&journal->gate);
     TRY(disk_open(&journal->disk, CTX_FULLPATH(op_ctx), journal->log.folder));

@@ -30,6 +30,7 @@ MUST_CHECK int journal_check(struct journal *journal);
 struct journal_entry {
     /* The caller's: what must be durable for the record to count. */
     struct handle *bodies[REDO_OBJECTS_MAX];
+    struct below_file *files[REDO_OBJECTS_MAX]; /* that they were written through, or NULL */
     unsigned body_count;
     bool inodes;
 

@@ -24,12 +24,14 @@ static int write_at(int fd, const struct iovec *pieces, size_t count, size_t off
     return (size_t)written == size ? 0 : -EIO;
 }
 
-static int make(struct logfile *log, struct span root)
+static int make(struct logfile *log, struct span root, bool sparse)
 {
     log->fd = openat(log->folder, NEW_LOG_NAME, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (log->fd < 0)
         return -errno;
-    for (size_t done = 0; done < LOG_BYTES; done += sizeof zeros)
+    if (sparse && (ftruncate(log->fd, LOG_BYTES) || fsync(log->fd)))
+        return -errno;
+    for (size_t done = 0; !sparse && done < LOG_BYTES; done += sizeof zeros)
         TRY(fd_write_all(log->fd, span_of(zeros, sizeof zeros)));
     TRY(logfile_reset(log, root));
     if (renameat(log->folder, NEW_LOG_NAME, log->folder, LOG_NAME) || fsync(log->folder))
@@ -37,7 +39,8 @@ static int make(struct logfile *log, struct span root)
     return 0;
 }
 
-int logfile_open(struct logfile *log, const char *folder, struct span root, struct fault *fault)
+int logfile_open(struct logfile *log, const char *folder, struct span root, bool sparse,
+                 struct fault *fault)
 {
     *log = (struct logfile){
         .folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), .fd = -1, .used = LOG_BYTES};
@@ -49,7 +52,7 @@ int logfile_open(struct logfile *log, const char *folder, struct span root, stru
     if (log->fd >= 0)
         return 0;
 
-    int result = errno == ENOENT ? make(log, root) : -errno;
+    int result = errno == ENOENT ? make(log, root, sparse) : -errno;
     if (result == 0)
         return 0;
     unlinkat(log->folder, NEW_LOG_NAME, 0);

@@ -18,8 +18,11 @@ struct logfile {
     size_t used; /* all is zero from here on */
 };
 
-/* Needs logfile_close even after a failure. A new file gets `root` in its head. */
-MUST_CHECK int logfile_open(struct logfile *log, const char *folder, struct span root,
+/*
+ * Needs logfile_close even after a failure. A new file gets `root` in its head. It is `sparse`
+ * where writing it would reserve nothing.
+ */
+MUST_CHECK int logfile_open(struct logfile *log, const char *folder, struct span root, bool sparse,
                             struct fault *fault);
 void logfile_close(struct logfile *log);
 /* Gives what is in the file, up to one byte more than it should hold. The caller frees *out. */

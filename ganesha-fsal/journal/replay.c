@@ -47,9 +47,11 @@ static int set_headers(const struct scene *scene, bool back)
         const struct redo_object *logged = &scene->redo->objects[i];
         const struct located *object = &scene->objects[i];
 
-        if (object->body && logged->old_header.size && (back || object->stored_is_old))
-            TRY(below_xattr_set(object->body, KEY_HEADER,
-                                back ? logged->old_header : logged->header, SETXATTR4_REPLACE));
+        if (!object->body || !logged->old_header.size || !(back || object->stored_is_old))
+            continue;
+        TRY(below_xattr_set(object->body, KEY_HEADER, back ? logged->old_header : logged->header,
+                            SETXATTR4_REPLACE));
+        TRY(below_settle(object->body, NULL));
     }
     return 0;
 }
@@ -157,9 +159,9 @@ static int redo_body(const struct redo_object *logged, const struct located *obj
     TRY(edits_redo(logged->edits, logged->edit_count, dead_from, &file));
     if (cuts)
         TRY(below_truncate(&file, allowed));
-    if (!logged->sets_mode)
-        return 0;
-    return modes_set(object->body, logged->directory.size != 0, object->directory, logged->mode);
+    if (logged->sets_mode)
+        TRY(modes_set(object->body, logged->directory.size != 0, object->directory, logged->mode));
+    return below_settle(object->body, &file);
 }
 
 int replay(const struct recovery *recovery, const struct census *census, const struct redo *redo,
