@@ -1,6 +1,7 @@
 """Fixtures for the system tests, which drive the real binaries as root.
 
     RTNFS_BUILD=build /usr/bin/python3 -m pytest [-n 2] [--long] [tests/test_x.py]
+    RTNFS_BUILD=build ci/ceph /usr/bin/python3 -m pytest --ceph ...
 
 A test fails if any process prints a sanitizer report, if a daemon dies, if a mount raises an
 alarm about integrity that the test is not marked for, or after 120 seconds;
@@ -22,6 +23,7 @@ from pathlib import Path
 
 import pytest
 
+from support import ceph
 from support.account import Account, force_unmount
 from support.commands import RTNFS, assert_no_report, run
 from support.mount import Mount, Volume
@@ -37,6 +39,7 @@ _rescues = []
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the tests at their full size")
+    parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
 
 
 def pytest_configure(config):
@@ -45,9 +48,23 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
     config.addinivalue_line("markers", "unsanitized: run in the ordinary build, and not under ASan")
     config.addinivalue_line("markers", "both_builds: run in the ordinary build, and under ASan")
+    config.addinivalue_line("markers", "ceph: run only with --ceph")
+    config.addinivalue_line("markers", "local_disk: about a local disk, so not run with --ceph")
 
 
-def pytest_sessionstart():
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        if not config.option.ceph:
+            return item.get_closest_marker("ceph")
+        return item.get_closest_marker("local_disk") or "make_disk_server" in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_sessionstart(session):
+    if session.config.option.ceph and not ceph.is_test_cluster():
+        raise pytest.UsageError("--ceph needs the cluster of ci/ceph; run ./ci/test --ceph")
     if os.geteuid() != 0:
         raise pytest.UsageError("the system tests need root; run ./ci/test, which uses sudo")
     if not RTNFS.exists():
@@ -100,7 +117,7 @@ def _take_reports(folder):
 
 
 @pytest.fixture(scope="session")
-def scratch_root():
+def scratch_root(request):
     """The session's folder, under $RTNFS_SCRATCH or /var/tmp, which Ganesha must be able to export.
 
     It also keeps every process away from this machine's Kerberos settings and rtnfs state.
@@ -124,7 +141,11 @@ def scratch_root():
             options = f"log_path={root}/reports/report:log_exe_name=1"
             patch.setenv(name, f"{options}:{os.environ.get(name, '')}")
         patch.setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+        if request.config.option.ceph:
+            ceph.session = ceph.FileSystem(root / "cephfs")
         yield root
+        if ceph.session:
+            ceph.session.close()
     force_unmount(root)
     reports = _take_reports(root / "reports")
     # shutil fails on a tree a thousand deep, and --long leaves enough to take minutes.

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from socket import SOCK_DGRAM, SOCK_STREAM
 
+from support import ceph
 from support.commands import assert_no_report, rtnfs
+from support.waiting import wait_until
 
 HOST = "127.0.0.1"
 
@@ -63,23 +65,43 @@ class Server:
 
     `export` and `plain` are the stored folders behind /rtnfs and /plain. `users` maps names to
     User. A daemon that ends other than through stop() or kill() fails the test.
+
+    With --ceph it keeps its data at `ceph_path` in `file_system`, which is the session's unless
+    another is given. A standby joins the server that it is `standby_of`, with the same ports.
     """
 
     host = HOST
+    file_system = None
 
-    def __init__(self, home, name="server", options=("--plain",)):
+    def __init__(
+        self, home, name="server", options=("--plain",), file_system=None, standby_of=None
+    ):
         self.home = home
         self.dir = home / name
-        self.port, self._claim = reserve_ports()
+        self.port, self._claim = (standby_of.port, ExitStack()) if standby_of else reserve_ports()
         self.kdc_port = self.port + 1
-        self.users = {}
+        self.users = standby_of.users if standby_of else {}
         self._expected = {}
         self._log_checked = {"nfs": 0, "policy": 0}
-        rtnfs("server", "init", self.dir, "--port", self.port, *options)
+        self.file_system = standby_of.file_system if standby_of else file_system or ceph.session
+        options = ["--standby"] if standby_of else ["--port", self.port, *options]
+        if self.file_system:
+            self.ceph_path = standby_of.ceph_path if standby_of else self.file_system.new_folder()
+            options += ["--ceph", self.ceph_path, *self.file_system.options]
+        rtnfs("server", "init", self.dir, *options)
+
+    @property
+    def store(self):
+        """Where export/, journal/, policy/, kdc/ and recovery/ are, running or not."""
+        return self.file_system.view(self.ceph_path) if self.file_system else self.dir
+
+    @property
+    def users_file(self):
+        return self.store / ("files/users" if self.file_system else "users")
 
     @property
     def export(self):
-        return self.dir / "export"
+        return self.store / "export"
 
     @property
     def plain(self):
@@ -88,7 +110,7 @@ class Server:
     def add_user(self, name):
         profile = self.home / f"{name}.profile"
         rtnfs("server", "add-user", self.dir, name, "--profile", profile)
-        rows = (line.split() for line in (self.dir / "users").read_text().splitlines())
+        rows = (line.split() for line in self.users_file.read_text().splitlines())
         principal, uid, gid = next(row for row in rows if row[0].startswith(f"{name}@"))
         self.users[name] = User(name, principal, int(uid), int(gid), profile)
         return self.users[name]
@@ -118,9 +140,18 @@ class Server:
         self.stop()
         self.start()
 
-    def kill(self, daemon="nfs"):
-        """Kill one daemon as a crash would. start() brings it back."""
+    def kill(self, daemon="nfs", evict=True):
+        """Kill one daemon as a crash would. start() brings it back.
+
+        On Ceph the others end with Ganesha, and its files stay out of reach until a start or,
+        with `evict`, until now.
+        """
         kill_and_wait(self._expected.pop(daemon))
+        if daemon == "nfs" and self.file_system:
+            self._expected = {}
+            if evict:
+                self.file_system.evict(f"{self.ceph_path}/export")
+                wait_until(lambda: not any(self.pids().values()), what="the other daemons to end")
 
     def log(self, daemon="nfs"):
         path = self.dir / "log" / f"{daemon}.log"
