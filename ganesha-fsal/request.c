@@ -1,6 +1,5 @@
 #include "ganesha-fsal/request.h"
 
-#include "ganesha-fsal/hook/request.h"
 #include "ganesha-fsal/transaction.h"
 
 #include <dlfcn.h>
@@ -16,6 +15,19 @@ bool request_find_hook(void)
 void request_restrict_export(uint16_t export_id)
 {
     hook->restrict_export(export_id);
+}
+
+void request_note_refusal(enum hook_refusal refusal)
+{
+    struct hook_request *hooked = hook->request(op_ctx);
+
+    if (hooked)
+        hooked->refusal = refusal;
+}
+
+void request_note_read_only(void)
+{
+    hook->note_read_only();
 }
 
 int request_admit(void)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ganesha-fsal/guard/guard.h"
+#include "ganesha-fsal/hook/request.h"
 
 struct transaction;
 
@@ -21,6 +22,10 @@ struct request {
 /* Finds the hook in the process. False if it is missing or of another version. */
 bool request_find_hook(void);
 void request_restrict_export(uint16_t export_id);
+
+/* For the metrics. */
+void request_note_refusal(enum hook_refusal refusal);
+void request_note_read_only(void);
 
 /* -EACCES for a client that does not use rt-privacy. Ganesha's own calls pass. */
 MUST_CHECK int request_admit(void);

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "policy/oracle.h"
 #include "policy/query.h"
@@ -117,6 +118,7 @@ int standing_find(struct handle *body, const struct guard_subject *subject, cons
         return 0;
     if (result < 0) {
         complain(result);
+        request_note_refusal(HOOK_REFUSAL_NO_POLICY);
         return -EACCES;
     }
     *out = (struct standing){subject, principal, .rights = TAKE(rights)};
@@ -137,6 +139,7 @@ unsigned standing_anywhere(const struct standing *standing)
 int standing_deny(const struct standing *standing, const char *action, uint64_t block)
 {
     query_report_denial(folder, &standing->subject->identity, standing->principal, action, block);
+    request_note_refusal(HOOK_REFUSAL_BLOCK_ACL);
     return -EACCES;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ganesha-fsal/journal/logfile.h"
 #include "ganesha-fsal/journal/recover.h"
+#include "ganesha-fsal/request.h"
 
 #include <utlist.h>
 
@@ -60,6 +61,7 @@ static void stop(struct journal *journal, int result)
             "its disk and restart the server",
             strerror(-result));
     journal->stopped = true;
+    request_note_read_only();
 }
 
 static int empty_log(struct journal *journal)
