@@ -54,9 +54,9 @@ class FileSystem:
     def view(self, path):
         return self.point / path.lstrip("/")
 
-    def evict(self, root):
-        """Throw out the clients that have mounted this folder, as Ceph would after a time."""
-        ceph("tell", f"mds.{self.name}:0", "client", "evict", f"client_metadata.root={root}")
+    def evict(self, value, by="root"):
+        """Throw out the clients that have this metadata, as Ceph would after a time."""
+        ceph("tell", f"mds.{self.name}:0", "client", "evict", f"client_metadata.{by}={value}")
 
     def close(self):
         force_unmount(self.point)

@@ -132,8 +132,12 @@ class Server:
         rtnfs("server", "start", self.dir, env=env)
         self._expected = self.pids()
 
-    def stop(self):
+    def expect_to_end(self):
+        """From now until the next start, daemons may end."""
         self._expected = {}
+
+    def stop(self):
+        self.expect_to_end()
         rtnfs("server", "stop", self.dir)
 
     def restart(self):
@@ -148,7 +152,7 @@ class Server:
         """
         kill_and_wait(self._expected.pop(daemon))
         if daemon == "nfs" and self.file_system:
-            self._expected = {}
+            self.expect_to_end()
             if evict:
                 self.file_system.evict(f"{self.ceph_path}/export")
                 wait_until(lambda: not any(self.pids().values()), what="the other daemons to end")
