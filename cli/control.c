@@ -191,6 +191,10 @@ static void serve_one(struct control *control, int accepted)
         answer(connection, control->handlers.status(control->handlers.context));
         return;
     }
+    if (strcmp(request, CONTROL_METRICS) == 0) {
+        answer(connection, control->handlers.metrics(control->handlers.context));
+        return;
+    }
     result = start_errand(control, connection, request);
     if (result < 0)
         answer_errno(connection, result);

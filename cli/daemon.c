@@ -2,6 +2,7 @@
 
 #include "cli/control.h"
 #include "cli/journal.h"
+#include "cli/metrics/report.h"
 #include "cli/relay.h"
 #include "cli/status.h"
 #include "cli/tasks/task.h"
@@ -24,6 +25,7 @@ struct daemon {
     struct store *store;
     struct mount *mount;
     struct control *control;
+    time_t started;
     atomic_uint tasks; /* that are running */
 };
 
@@ -103,6 +105,15 @@ static json_t *report_status(void *context)
         json_object_set_new(status, fields[i].key, fields[i].value);
     status_add_integrity(status, daemon->options->plain ? NULL : daemon->store, &nfs);
     return status;
+}
+
+static json_t *give_metrics(void *context)
+{
+    const struct daemon *daemon = context;
+
+    return report_metrics(&(struct report){daemon->mount, daemon->share->client,
+                                           daemon->options->plain ? NULL : daemon->store,
+                                           daemon->started});
 }
 
 static json_t *relay_policy(void *context, struct span request)
@@ -222,6 +233,7 @@ static int open_control(struct daemon *daemon, struct fault *fault)
     bool is_volume = !daemon->options->plain;
     struct control_handlers handlers = {
         .status = report_status,
+        .metrics = give_metrics,
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
         .task = is_volume ? run_task : NULL,
@@ -307,7 +319,8 @@ static void daemon_clear(struct daemon *daemon)
 int daemon_run(struct share *share, const struct mount_options *options,
                struct background *background, struct fault *fault)
 {
-    SCOPED(daemon_clear) struct daemon daemon = {.share = share, .options = options};
+    SCOPED(daemon_clear)
+    struct daemon daemon = {.share = share, .options = options, .started = time(NULL)};
     const char *mount_point = options->mount.mount_point;
     int result;
 
