@@ -1,12 +1,8 @@
 """Passphrases and recovery keys, through init and mount."""
 
 import os
-import pty
 import re
-import select
 import signal
-import subprocess
-import termios
 import time
 import uuid
 
@@ -15,6 +11,7 @@ import pytest
 from support import keys
 from support.commands import CHECKOUT, RTNFS, refusal, rtnfs, run
 from support.mount import PASSPHRASE
+from support.terminal import Terminal
 
 
 def printed(output, title):
@@ -33,35 +30,6 @@ def new_share(server):
 @pytest.fixture
 def profile(server):
     return ["--profile", server.users["alice"].profile]
-
-
-# A shell that starts the tests in the background has them ignore SIGINT.
-AS_IN_A_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
-
-
-class Terminal:
-    """rtnfs, run with a terminal of its own."""
-
-    def __init__(self, cleanup, *arguments):
-        self.master, self.slave = pty.openpty()
-        self.shown = ""
-        ends = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
-        self.process = subprocess.Popen([*AS_IN_A_TERMINAL, RTNFS, *arguments], **ends)
-        cleanup.callback(os.close, self.master)
-        cleanup.callback(os.close, self.slave)
-        cleanup.callback(self.process.kill)
-
-    def expect(self, text):
-        while text not in self.shown:
-            assert select.select([self.master], [], [], 30)[0], self.shown
-            self.shown += os.read(self.master, 4096).decode()
-
-    def answer(self, question, typed):
-        self.expect(question)
-        os.write(self.master, typed.encode())
-
-    def echoes(self):
-        return bool(termios.tcgetattr(self.slave)[3] & termios.ECHO)
 
 
 @pytest.mark.parametrize(("suite", "number"), [("aes256", keys.AES256), ("aes128", keys.AES128)])
