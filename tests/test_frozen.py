@@ -1,0 +1,237 @@
+"""What each release stored opens whole. Never change a set in fixtures/ to make these pass."""
+
+import json
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from support.acl import succeeds
+from support.commands import CHECKOUT, assert_no_report, refusal, rtnfs, run
+from support.copies import decrypt, second_reader
+from support.frozen import FIXTURES, describe, unpack
+from support.mount import Mount
+from support.network import Host
+from support.stored import BLOCK
+from support.trees import differences, error_of, snapshot
+
+TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
+
+
+class Thawed:
+    """A copy of a frozen set in `dir`. Its ports are free, since the test has its own network."""
+
+    def __init__(self, frozen, new_folder, cleanup):
+        self._new_folder, self._cleanup = new_folder, cleanup
+        self.dir = new_folder("thawed")
+        self.server, self.backup, self.state = (self.dir / x for x in ("server", "backup", "state"))
+        for path in frozen.iterdir():
+            if path.name.endswith(".tar.gz"):
+                unpack(path, self.dir)
+            else:
+                os.chmod(shutil.copy(path, self.dir), 0o600)
+        self.manifest = json.loads((frozen / "manifest.json").read_text())
+
+    def start(self, folder):
+        self._cleanup.callback(self.stop, folder)
+        rtnfs("server", "start", folder)
+
+    def stop(self, folder):
+        rtnfs("server", "stop", folder)
+        for log in folder.glob("log/*"):
+            assert_no_report(log.read_text(errors="backslashreplace"), log)
+
+    def access(self, user, key):
+        option = "--identity" if key.endswith(".key") else "--passfile"
+        return ["--profile", self.dir / f"{user}.profile", option, self.dir / key]
+
+    def rtnfs(self, *arguments, user="alice", key="team.recovery", state=None, **options):
+        env = {"XDG_STATE_HOME": state or self.state}
+        return rtnfs(*arguments, *self.access(user, key), env=env, **options)
+
+    def mount(self, share=TEAM, user="alice", key="team.recovery", state=None, **options):
+        arguments = self.access(user, key)
+        folder = self._new_folder("mount")
+        mount = Mount(folder, share, arguments, state=state or self.state, **options)
+        self._cleanup.callback(mount.close)
+        mount.start()
+        return mount
+
+    def compare(self, root, volume):
+        assert not differences(describe(root), self.manifest[volume])
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("v*")) or ["v1"])
+def thawed(request, new_folder, cleanup):
+    cleanup.enter_context(Host(cleanup).entered())
+    return Thawed(FIXTURES / request.param, new_folder, cleanup)
+
+
+def json_of(*arguments):
+    return json.loads(rtnfs(*arguments, "--json").stdout)
+
+
+def holds(found, frozen):
+    """Whether JSON has all that it had. It may have gained keys."""
+    if isinstance(frozen, dict):
+        return all(key in found and holds(found[key], value) for key, value in frozen.items())
+    if isinstance(frozen, list):
+        return len(found) == len(frozen) and all(map(holds, found, frozen))
+    return found == frozen
+
+
+def rights(path, blocks):
+    """Try to read each block, and to write it as it is: "w", "r" or "-"."""
+
+    def read(block):
+        with open(path, "rb", buffering=0) as file:
+            assert os.pread(file.fileno(), BLOCK, block * BLOCK).rstrip() == b"block %d" % block
+
+    def write(block):
+        with open(path, "r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), b"block", block * BLOCK)
+            os.fsync(file.fileno())
+
+    return "".join("-rw"[succeeds(read, n) + succeeds(write, n)] for n in range(blocks))
+
+
+def test_a_crashed_server_replays_its_log_and_every_reader_agrees(thawed, scratch):
+    export, manifest = thawed.server / "export", thawed.manifest
+    before = decrypt(export / "team", scratch / "before", thawed.dir / "team.recovery", code=6)
+    assert any(line.startswith("outdated: /tree/recent") for line in before), before
+
+    thawed.start(thawed.server)
+    log = (thawed.server / "log/nfs.log").read_text()
+    assert re.findall(r"recovered (\d+) transactions", log) == [str(manifest["logged"])]
+    # An identity with no --volume-id opens only what the frozen state knows at that address.
+    for volume, user, key in (("team", "alice", "alice.pass"), ("small", "bob", "bob.key")):
+        share = f"127.0.0.1:/{volume}"
+        mount = thawed.mount(share, user, key)
+        thawed.compare(mount, volume)
+        assert mount.status()["volume_id"] == manifest["ids"][volume]
+        if volume == "team":
+            status = (mount / "tree/attributes").stat()
+            assert [status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns] == manifest["times"]
+        recovery = thawed.dir / f"{volume}.recovery"
+        thawed.rtnfs("verify", share, user=user, key=recovery.name)
+    listing = json.loads(thawed.rtnfs("key", "list", TEAM, "--json").stdout)
+    assert holds(listing, manifest["keys"])
+
+    for volume, option, key in (
+        ("team", "--passfile", "alice.pass"),
+        ("small", "--identity", "bob.key"),
+    ):
+        opening = [option, thawed.dir / key, "--volume-id", manifest["ids"][volume]]
+        rtnfs("decrypt", export / volume, scratch / volume, *opening)
+        thawed.compare(scratch / volume, volume)
+        second_reader(export / volume, scratch / f"{volume} again", *opening)
+        thawed.compare(scratch / f"{volume} again", volume)
+
+
+def test_the_rules_still_decide_and_everything_can_be_changed(thawed):
+    thawed.start(thawed.server)
+    alice = thawed.mount(key="alice.pass")
+    bob = thawed.mount(user="bob", key="bob.key")
+    carol = thawed.mount(user="carol", key="carol.pass")
+    for name, rules in thawed.manifest["rules"].items():
+        assert holds(json_of("acl", "show", alice / name), rules)
+    assert [rights(who / "ruled", 6) for who in (alice, bob, carol)] == [
+        "wwwrww",
+        "w--wrr",
+        "-r--rr",
+    ]
+    assert [rights(who / "tree/sealed", 2) for who in (alice, bob, carol)] == ["ww", "rr", "r-"]
+
+    thawed.rtnfs("key", "list", TEAM, user="removed", code=4)
+
+    rtnfs("acl", "accept", carol / "ruled")
+    rtnfs("group", "add", alice, "auditors", "bob")
+    assert rights(bob / "ruled", 2) == "wr"
+    rtnfs("acl", "revoke", alice / "tree/half sealed", "--blocks", "1-1", "bob")
+    assert [rights(who / "tree/half sealed", 2) for who in (alice, bob)] == ["ww", "r-"]
+    rtnfs("acl", "give", carol / "ruled", "--blocks", "4-4", "alice")
+    rtnfs("acl", "accept", alice / "ruled")
+    carol.unmount()
+    thawed.rtnfs("key", "remove", TEAM, "carol")
+
+    tree, kept = alice / "tree", {}
+    for name in ("large", "sparse", "spilled", "epochs", "empty"):
+        old = (tree / name).read_bytes()
+        with open(tree / name, "r+b") as file:
+            file.write(b"new")
+            file.seek(0, os.SEEK_END)
+            file.write(b"end")
+        kept[name] = b"new" + old[3:] + b"end"
+    for path in list((tree / "split").iterdir()):
+        path.rename(tree / "names" / path.name)
+    (tree / "split").rmdir()
+    for mount in (alice, bob):
+        rtnfs("rekey", mount, code=None)
+    rtnfs("rekey", alice)
+    alice.remount()
+    assert {name: (tree / name).read_bytes() for name in kept} == kept
+    assert os.getxattr(tree / "spilled", "user.long") == b"spill" * 700
+    thawed.rtnfs("verify", TEAM)
+    said = thawed.rtnfs("verify", SMALL, "--discard", user="bob", key="bob.key").stdout
+    assert "Discarded 1 " in said
+
+
+def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder, scratch):
+    thawed.start(thawed.server)
+    for stored in thawed.manifest["stored"].values():
+        run("cp", "-a", thawed.backup / stored, thawed.server / stored)
+
+    def refused(state):
+        mount = thawed.mount(state=state, may_alarm=True)
+        errors = [error_of((mount / "tree" / name).read_bytes) for name in ("exported", "recent")]
+        assert mount.status()["health"] == ("rollback" if any(errors) else "ok")
+        mount.unmount()
+        return errors
+
+    # The later state of `recent` is in the ledger's file of that name, and nowhere else.
+    assert refused(thawed.state) == ["EIO", "EIO"]
+    elsewhere = new_folder("state")
+    assert refused(elsewhere) == [None, None]
+    thawed.rtnfs("ledger", "import", TEAM, thawed.dir / "team.ledger", state=elsewhere)
+    assert refused(elsewhere) == ["EIO", None]
+    thawed.stop(thawed.server)
+
+    rtnfs("server", "restore", thawed.backup, scratch / "restored")
+    thawed.start(scratch / "restored")
+    rtnfs(
+        "server", "add-user", scratch / "restored", "dave", "--profile", thawed.dir / "dave.profile"
+    )
+    uids = re.findall(r"(?m)^\S+@\S+ (\d+)", (scratch / "restored/users").read_text())
+    assert len(set(uids)) == len(uids) == 5, "a removed user's uid is never used again"
+    assert "a rollback" in thawed.rtnfs("verify", TEAM, code=6).stderr
+    mount = thawed.mount(user="dave", state=new_folder("state"))
+    assert (mount / "tree/recent").read_bytes() == b"as in the backup"
+    assert len(json_of("group", "show", mount, "auditors")["members"]) == 1
+
+
+def test_a_later_folder_or_record_is_refused_by_name_and_left_alone(thawed, scratch, cleanup):
+    cleanup.callback(rtnfs, "server", "stop", thawed.backup)
+    settings = thawed.backup / "server.conf"
+    settings.write_text(settings.read_text().replace("format = 1", "format = 999") + "new = 1\n")
+    # Too long for version 1, which must not make it pass for damage.
+    (thawed.backup / "export/team/rtnfs.volume").write_bytes(b"RTNFSVOL\3\xe7".ljust(800_000))
+    before = snapshot(thawed.backup)
+    for verb, *more in (
+        ("start",),
+        ("run",),
+        ("add-user", "dave", "--profile", scratch / "new"),
+        ("backup", scratch / "new"),
+        ("restore", scratch / "new"),
+    ):
+        assert "later version" in refusal("server", verb, thawed.backup, *more)
+    key = ["--passfile", thawed.dir / "team.recovery"]
+    assert "upgrade" in refusal("decrypt", thawed.backup / "export/team", scratch / "new", *key)
+    assert not differences(snapshot(thawed.backup), before)
+    assert not (scratch / "new").exists()
+
+
+def test_a_frozen_set_is_never_made_again():
+    result = run(sys.executable, "-B", CHECKOUT / "tests/freeze.py", FIXTURES / "v1", code=1)
+    assert "never changes" in result.stderr
