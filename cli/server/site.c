@@ -16,29 +16,28 @@ enum {
 
 static bool is_for(const struct site_key *key, const char *service, const char *realm)
 {
-    return strcmp(key->service, service) == 0 && (!realm || strcmp(key->realm, realm) == 0);
+    return strcmp(key->service, service) == 0 && strcmp(key->realm, realm) == 0;
 }
 
-/* The realm and the host may be NULL, for any. */
-static const struct site_key *find(const struct keytab *keytab, const char *service,
-                                   const char *realm, const char *host, bool needs_aes)
+static const struct site_key *find_aes(const struct keytab *keytab, const char *service,
+                                       const char *realm, const char *host)
 {
     for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++)
-        if (is_for(key, service, realm) && (!host || strcmp(key->host, host) == 0) &&
-            (key->is_aes || !needs_aes))
+        if (is_for(key, service, realm) && strcmp(key->host, host) == 0 && key->is_aes)
             return key;
     return NULL;
 }
 
-/* A realm may be NULL, for any. */
-static int require_nfs_key(const struct keytab *keytab, const char *realm, struct fault *fault)
+/* An empty realm stands for any. Gives that of the first key. */
+static int require_nfs_key(const struct keytab *keytab, char realm[REALM_MAX], struct fault *fault)
 {
-    if (find(keytab, NFS_SERVICE_NAME, realm, NULL, false))
-        return 0;
+    for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++)
+        if (is_for(key, NFS_SERVICE_NAME, *realm ? realm : key->realm))
+            return text_format(realm, REALM_MAX, "%s", key->realm);
     return FAIL(fault, FAULT_KERBEROS,
                 "%.400s has no key for nfs/HOST%s%s, where HOST is the name by which clients reach "
                 "this server; add that principal to the realm, and export it with ktadd or adcli",
-                keytab->path, realm ? "@" : "", realm ? realm : "");
+                keytab->path, *realm ? "@" : "", realm);
 }
 
 /* The name goes into krb5.conf and the table of users. */
@@ -63,7 +62,7 @@ static bool is_ours(const struct site_key *key, const char *realm)
 static int require_aes(const struct keytab *keytab, const char *realm, struct fault *fault)
 {
     for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++)
-        if (is_ours(key, realm) && !find(keytab, key->service, realm, key->host, true))
+        if (is_ours(key, realm) && !find_aes(keytab, key->service, realm, key->host))
             return FAIL(fault, FAULT_KERBEROS,
                         "%.400s has no AES key for %s/%s@%s, and weaker ones are not used; allow "
                         "AES for that principal, and export it again",
@@ -77,9 +76,9 @@ static void warn_of_gaps(const struct keytab *keytab, const char *realm)
     bool shared = false;
 
     for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++) {
-        if (key != find(keytab, NFS_SERVICE_NAME, realm, key->host, true))
+        if (key != find_aes(keytab, NFS_SERVICE_NAME, realm, key->host))
             continue;
-        if (!find(keytab, POLICY_SERVICE_NAME, realm, key->host, true))
+        if (!find_aes(keytab, POLICY_SERVICE_NAME, realm, key->host))
             log_warning("warning: %s has no key for " POLICY_SERVICE_NAME
                         "/%s@%s, so `rtnfs acl` and `rtnfs group` will fail at that name; add the "
                         "principal, export it too, and run `rtnfs server set-keytab`",
@@ -122,10 +121,10 @@ static int take_keys(const struct keytab *keytab, const char *realm, struct faul
 int site_join(const char *path, struct fault *fault)
 {
     SCOPED(keytab_clear) struct keytab keytab = {0};
+    char realm[REALM_MAX] = "";
 
     TRY(keytab_load(path, &keytab, fault));
-    TRY(require_nfs_key(&keytab, NULL, fault));
-    const char *realm = find(&keytab, NFS_SERVICE_NAME, NULL, NULL, false)->realm;
+    TRY(require_nfs_key(&keytab, realm, fault));
     TRY(check_realm_name(realm, fault));
     TRY(folder_make("kdc", 0700, fault));
     TRY(folder_write(REALM_NAME_FILE, fault, "%s\n", realm));
