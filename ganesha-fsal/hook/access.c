@@ -55,12 +55,12 @@ static bool map_caller(struct svc_req *req)
     struct user user;
 
     if (req->rq_msg.cb_cred.oa_flavor != RPCSEC_GSS || op_ctx->cred_flags & CREDS_LOADED ||
-        !users_in_use())
+        !(service_owns(req) ? users_in_use() : users_cover_all()))
         return true;
     name = &SVCAUTH_PRIVATE(req->rq_auth)->cname;
     if (text_format(principal, sizeof principal, "%.*s", (int)name->length,
                     (const char *)name->value) < 0 ||
-        !users_find_principal(principal, &user))
+        !(users_recall(principal, &user) || users_find_principal(principal, &user)))
         return false;
     op_ctx->original_creds.caller_uid = user.uid;
     op_ctx->original_creds.caller_gid = user.gid;
@@ -68,10 +68,21 @@ static bool map_caller(struct svc_req *req)
     return true;
 }
 
+/* The table's ids mean nothing on exports that go by the site's own mapping. */
+static bool is_out_of_bounds(const struct svc_req *req)
+{
+    const struct gsh_export *export = op_ctx->ctx_export;
+
+    return users_in_use() && !users_cover_all() && service_owns(req) && export &&
+           export->export_id != 0 && !restricted[export->export_id];
+}
+
 /* Ganesha calls this whenever a COMPOUND enters an export, or asks SECINFO about one. */
 EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
 {
-    nfsstat4 status = map_caller(req) ? NEXT(nfs4_export_check_access)(req) : NFS4ERR_ACCESS;
+    nfsstat4 status = !is_out_of_bounds(req) && map_caller(req)
+                          ? NEXT(nfs4_export_check_access)(req)
+                          : NFS4ERR_ACCESS;
 
     if (status == NFS4ERR_ACCESS || !op_ctx->ctx_export ||
         !restricted[op_ctx->ctx_export->export_id])
@@ -80,6 +91,9 @@ EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
     op_ctx->export_perms.options &= ~EXPORT_OPTION_AUTH_TYPES;
     if (!service_owns(req))
         return NFS4ERR_WRONGSEC;
+    /* A system account's groups could hold the gid of another user's files. */
+    if (users_in_use())
+        op_ctx->creds.caller_glen = 0;
     /* The site's mapping gives one anonymous id to all the principals that it does not know. */
     return op_ctx->cred_flags & CREDS_ANON ? NFS4ERR_ACCESS : status;
 }

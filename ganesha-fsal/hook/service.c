@@ -63,7 +63,7 @@ static void dismiss(void *record)
 
 static void start_acceptor(void)
 {
-    static const struct acceptor_host host = {admit, dismiss};
+    static const struct acceptor_host host = {.admit = admit, .release = dismiss};
 
     if (acceptor_new(&host, &acceptor) < 0)
         log_error("rt-privacy is off for lack of memory; restart the server");

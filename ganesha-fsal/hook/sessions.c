@@ -4,6 +4,7 @@
 #include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/service.h"
+#include "ganesha-fsal/hook/users.h"
 
 #include <rpc/gss_internal.h>
 
@@ -58,6 +59,14 @@ static bool belongs_to_another(clientid4 id, const struct svc_req *req)
            !span_equal(principal_of(maker), principal_of(SVCAUTH_PRIVATE(req->rq_auth)));
 }
 
+static bool is_of_removed_user(const nfs_client_id_t *record)
+{
+    const struct svc_rpc_gss_data *maker = record->cid_credential.auth_union.auth_gss.gd;
+
+    return record->cid_credential.flavor == RPCSEC_GSS && service_made(maker) &&
+           !users_still_has(principal_of(maker));
+}
+
 void sessions_note_arrival(int fd)
 {
     SCOPED(release_client) struct held_client held = {0};
@@ -67,7 +76,8 @@ void sessions_note_arrival(int fd)
     /* Waiting could go against Ganesha's lock order, and more bytes will come. */
     if (!held.record || pthread_mutex_trylock(&held.record->cid_mutex))
         return;
-    held.record->cid_last_renew = time(NULL);
+    if (held.record->cid_last_renew != time(NULL) && !is_of_removed_user(held.record))
+        held.record->cid_last_renew = time(NULL);
     pthread_mutex_unlock(&held.record->cid_mutex);
 }
 
@@ -128,7 +138,9 @@ bool sessions_admit(struct svc_req *req)
     const COMPOUND4args *arguments = &nfs_request_of(req)->arg_nfs.arg_compound4;
     bool has_ticket = req->rq_msg.cb_cred.oa_flavor == RPCSEC_GSS;
 
-    if (!has_ticket && !access_has_ordinary_export())
+    /* In a site's realm, many have a ticket who are not users. */
+    if (!access_has_ordinary_export() && !service_owns(req) &&
+        !(has_ticket && users_still_has(principal_of(SVCAUTH_PRIVATE(req->rq_auth)))))
         return !is_compound(req) || is_discovery(arguments);
     connection_trust(req->rq_xprt->xp_fd,
                      has_ticket ? principal_of(SVCAUTH_PRIVATE(req->rq_auth)) : span_of_text(""));
