@@ -1,0 +1,311 @@
+"""Servers on Ceph: the lease, taking over, and sharing a cluster. See docs/ceph.md."""
+
+import errno
+import fcntl
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from support.acl import BLOCK, Person, pattern
+from support.commands import RTNFS, refusal, rtnfs
+from support.trees import error_of, random_tree, snapshot
+from support.waiting import wait_until
+
+on_ceph = pytest.mark.ceph
+
+
+@pytest.fixture
+def standby(make_server, private_server):
+    return make_server(standby_of=private_server)
+
+
+@pytest.fixture
+def run_server(cleanup):
+    """run_server(server) starts `server run`, and gives it and a way to hear its next status."""
+
+    def start(server):
+        listener = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        listener.bind("")
+        listener.settimeout(200)
+        address = "@" + listener.getsockname()[1:].decode()
+        process = subprocess.Popen(
+            [RTNFS, "server", "run", server.dir], env=os.environ | {"NOTIFY_SOCKET": address}
+        )
+        cleanup.callback(process.wait, 100)
+        cleanup.callback(process.terminate)
+        return process, lambda: listener.recv(200).decode().removeprefix("READY=1\nSTATUS=")
+
+    return start
+
+
+def status_of(server):
+    return json.loads(rtnfs("server", "status", server.dir, "--json").stdout)
+
+
+def fuse_pid(server):
+    with (server.dir / "run/ceph.lock").open("r+b") as file:
+        answer = fcntl.fcntl(file, fcntl.F_GETLK, bytes([fcntl.F_WRLCK]).ljust(32, b"\0"))
+    return int.from_bytes(answer[24:28], "little")
+
+
+def is_gone(server):
+    return not any(server.pids().values()) and not fuse_pid(server)
+
+
+def write_synced(path, data):
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file)
+
+
+@on_ceph
+@pytest.mark.time_limit(400)
+def test_a_copy_finishes_on_the_standby(private_server, standby, make_volume, mount):
+    volume = make_volume(server=private_server)
+    mounted = mount(volume)
+    contents = [random.Random(n).randbytes(3 << 20 if n % 4 == 0 else 9000) for n in range(60)]
+    copied, may_end = [], threading.Event()
+
+    def copy():
+        while not (may_end.is_set() and len(copied) >= len(contents)):
+            number = len(copied)
+            (mounted / f"{number}.part").write_bytes(contents[number % len(contents)])
+            (mounted / f"{number}.part").rename(mounted / str(number))
+            copied.append(number)
+
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(copy)
+        try:
+            for serving, waiting in ((private_server, standby), (standby, private_server)):
+                enough = len(copied) + 6
+                wait_until(lambda n=enough: len(copied) >= n or copying.done(), 100, "progress")
+                serving.kill(evict=False)
+                waiting.start()
+        finally:
+            may_end.set()
+        copying.result()
+
+    assert mounted.status()["reconnects"] >= 2
+    mounted.remount()
+    assert sorted(map(int, os.listdir(mounted))) == copied
+    for number in copied:
+        assert (mounted / str(number)).read_bytes() == contents[number % len(contents)]
+    rtnfs("verify", volume.share, *volume.quick_access())
+    assert is_gone(standby)
+
+
+@on_ceph
+def test_locks_rules_and_users_pass_to_the_standby(private_server, standby, make_volume, mount):
+    volume = make_volume(server=private_server)
+    alice, bob = (Person(mount(volume, name), ".", "file") for name in ("alice", "bob"))
+    alice.path.write_bytes(b"".join(map(pattern, range(3))))
+    alice.path.chmod(0o600)
+    alice.acl("set", "bob:read", blocks="1-1")
+    (alice.mount / "locked").touch()
+    (alice.mount / "locked").chmod(0o666)
+    with (alice.mount / "locked").open("r+b") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX, BLOCK)
+        private_server.kill(evict=False)
+        standby.start()
+
+        assert bob.rights(0, 1, 2) == "-r-"
+        with (bob.mount / "locked").open("r+b") as wanted:
+            found = error_of(fcntl.lockf, wanted, fcntl.LOCK_EX | fcntl.LOCK_NB, BLOCK)
+        assert found in (errno.EAGAIN, errno.EACCES)
+    alice.acl("grant", "bob:write", blocks="2-2")
+    assert bob.rights(0, 1, 2) == "-rw"
+    standby.add_user("dave")
+    standby.stop()
+    private_server.start()
+    assert bob.rights(0, 1, 2) == "-rw"
+    assert "file" in os.listdir(mount(volume, "dave"))
+
+
+@on_ceph
+def test_a_standby_leaves_a_healthy_server_alone(private_server, standby, make_volume, mount):
+    mounted = mount(make_volume(server=private_server))
+    standby.configure(listen="127.0.0.2")
+    for command, *more in (["start"], ["add-user", "dave", "--profile", standby.home / "profile"]):
+        line = refusal("server", command, standby.dir, *more)
+        assert f"in use by {socket.gethostname()}:{private_server.dir};" in line
+        assert is_gone(standby)
+    assert not standby.log("nfs")
+    write_synced(mounted / "file", b"still served")
+    assert mounted.status()["reconnects"] == 0
+
+
+@on_ceph
+def test_daemons_hold_the_lease_without_their_keeper(private_server, standby):
+    private_server.kill("keeper")
+    private_server.kill(evict=False)
+    assert "in use by" in refusal("server", "start", standby.dir)
+    private_server.stop()
+    standby.start()
+
+
+@on_ceph
+def test_run_stands_by_and_takes_over(private_server, standby, make_volume, mount, run_server):
+    mounted = mount(make_volume(server=private_server))
+    process, next_status = run_server(standby)
+    assert next_status() == "Standing by"
+    assert status_of(standby)["standby"]
+    assert "standing by" in refusal("server", "status", standby.dir, code=5)
+    assert "already standing by" in refusal("server", "run", standby.dir)
+    standby.stop()
+    assert process.wait(20) == 0
+    assert is_gone(standby)
+
+    process, next_status = run_server(standby)
+    assert next_status() == "Standing by"
+    private_server.kill(evict=False)
+    assert next_status() == "Serving"
+    assert not status_of(standby)["standby"]
+    write_synced(mounted / "file", b"served again")
+    mounted.unmount()
+    process.terminate()
+    assert process.wait(100) == 0
+    assert is_gone(standby)
+
+
+@on_ceph
+@pytest.mark.time_limit(300)
+def test_a_frozen_server_is_fenced(
+    private_server, standby, make_volume, mount, run_server, cleanup, long
+):
+    """As when a machine hangs, or is cut off. --long lets Ceph find that out by itself."""
+    volume = make_volume(server=private_server)
+    old = mount(volume, options="soft,timeo=20")
+    write_synced(old / "before", b"acknowledged")
+    standby.configure(listen="127.0.0.2")
+    _, next_status = run_server(standby)
+    assert next_status() == "Standing by"
+    fuse = fuse_pid(private_server)
+    frozen = [os.pidfd_open(pid) for pid in (*private_server.pids().values(), fuse)]
+
+    def send(number):
+        for pidfd in frozen:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, number)
+
+    for pidfd in frozen:
+        cleanup.callback(os.close, pidfd)
+    cleanup.callback(send, signal.SIGCONT)
+    private_server.expect_to_end()
+    send(signal.SIGSTOP)
+    if not long:
+        private_server.file_system.evict(fuse, by="pid")
+    assert next_status() == "Serving"
+    volume.share = f"127.0.0.2:/{volume.name}"
+    new = mount(volume)
+    assert (new / "before").read_bytes() == b"acknowledged"
+    write_synced(new / "after", b"from the standby")
+
+    send(signal.SIGCONT)
+    assert error_of(write_synced, old / "after", b"from the fenced server")
+    old.kill()
+    wait_until(lambda: is_gone(private_server), 60, "the fenced server to end")
+    assert "the lease is lost" in private_server.log("keeper")
+    new.remount()
+    assert (new / "after").read_bytes() == b"from the standby"
+    rtnfs("verify", volume.share, *volume.quick_access())
+    assert "in use by" in refusal("server", "start", private_server.dir)
+
+
+@on_ceph
+def test_servers_share_a_cluster(server, private_server, volume, make_volume, mount):
+    ours, theirs = mount(make_volume(server=private_server)), mount(volume)
+    private_server.kill(evict=False)
+    private_server.start()
+    for mounted in (ours, theirs):
+        write_synced(mounted / "file", str(mounted).encode())
+    assert theirs.status()["reconnects"] == 0
+    assert volume.name not in os.listdir(private_server.export)
+
+
+@on_ceph
+@pytest.mark.time_limit(300)
+def test_a_local_server_moves_onto_ceph(private_server, make_volume, mount, scratch, cleanup):
+    volume = make_volume(server=private_server)
+    mounted = mount(volume)
+    random_tree(mounted.path, seed=9, count=30)
+    expected = snapshot(mounted.path)
+    mounted.unmount()
+    local, moved = scratch / "local", scratch / "moved"
+    rtnfs("server", "backup", private_server.dir, local)
+    private_server.stop()
+    assert not (local / "export").is_symlink()
+
+    taken = ["--ceph", private_server.ceph_path]
+    assert "already holds a server" in refusal("server", "restore", local, moved, *taken)
+    path = private_server.file_system.new_folder() + "/made as needed"
+    rtnfs("server", "restore", local, moved, "--ceph", path)
+    cleanup.callback(rtnfs, "server", "stop", moved)
+    rtnfs("server", "start", moved)
+    mounted.start()
+    assert snapshot(mounted.path) == expected
+    mounted.unmount()
+    assert os.listdir(private_server.file_system.view(path) / "export" / volume.name)
+
+
+@on_ceph
+def test_init_names_what_is_wrong_with_ceph(server, scratch):
+    folder = scratch / "new"
+    empty, used = server.file_system.new_folder(), server.file_system.new_folder()
+    (server.file_system.view(used) / "photo").touch()
+    for words, options, code in (
+        ("--standby", [server.ceph_path], 1),
+        ("is not empty", [used], 1),
+        ("holds no server", [empty, "--standby"], 1),
+        ("has no folder", [empty + "/absent", "--standby"], 1),
+        ("cannot mount", [empty, "--ceph-user", "client.nobody"], 5),
+    ):
+        assert words in refusal("server", "init", folder, "--ceph", *options, code=code)
+        assert not folder.exists()
+    assert os.listdir(server.file_system.view(used)) == ["photo"]
+    assert os.listdir(server.file_system.view(empty)) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        (["--ceph", "relative"], 2, "absolute path"),
+        (["--ceph", "/"], 2, "below /"),
+        (["--ceph", "/a#b"], 2, "without #"),
+        (["--ceph", "/" + "x" * 200], 2, "up to 160 bytes"),
+        (["--ceph", "/a", "--ceph-user", 'x"; y'], 2, "letters, digits"),
+        (["--ceph", "/a", "--standby", "--port", "4000"], 2, "takes its settings"),
+        (["--ceph", "/a", "--no-ganesha"], 2, "a Ganesha that rtnfs runs"),
+        (["--ceph", "/a", "--ceph-config", "/no/such/file"], 1, "cannot read /no/such/file"),
+        (["--standby"], 2, "--ceph PATH"),
+        (["--ceph-fs", "name"], 2, "--ceph PATH"),
+    ],
+)
+def test_bad_options_for_ceph_leave_nothing(scratch, options, code, words):
+    assert words in refusal("server", "init", scratch / "new", *options, code=code)
+    assert not (scratch / "new").exists()
+
+
+@pytest.mark.local_disk
+def test_a_setting_does_not_move_a_server_to_ceph(make_server):
+    server = make_server()
+    with (server.dir / "server.conf").open("a") as settings:
+        settings.write("ceph = /elsewhere\n")
+    assert "`restore`" in refusal("server", "start", server.dir)
+
+
+def test_run_tells_systemd_once_it_serves(make_server, run_server):
+    server = make_server()
+    process, next_status = run_server(server)
+    assert next_status() == "Serving"
+    rtnfs("server", "status", server.dir)
+    process.terminate()
+    assert process.wait(60) == 0
