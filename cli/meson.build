@@ -5,7 +5,7 @@ subdir('metrics')
 subdir('server')
 subdir('tasks')
 
-executable(
+rtnfs = executable(
   'rtnfs',
   'acl.c',
   'acl_print.c',

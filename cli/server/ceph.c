@@ -82,7 +82,14 @@ int ceph_mount(const struct folder *folder, const char *path, struct fault *faul
 {
     SCOPED(process_close) struct process fuse = PROCESS_NONE;
     const int64_t deadline_ns = clock_now_ns() + MOUNT_TIMEOUT_S * NS_PER_S;
+    AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
 
+    if (device < 0)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "cannot open /dev/fuse (%s), which a server on Ceph needs; run `modprobe fuse`, "
+            "and under systemd use rtnfs-server-ceph@",
+            strerror(errno));
     ceph_abort();
     TRY(link_config(&folder->settings.ceph, fault));
     TRY(folder_make("log", 0700, fault));

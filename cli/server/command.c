@@ -6,6 +6,7 @@
 #include "cli/server/daemons.h"
 #include "cli/server/entry.h"
 #include "cli/server/lease.h"
+#include "cli/server/metrics.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/site_commands.h"
@@ -254,6 +255,7 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"start", "start it in the background", server_start},
         {"stop", "stop it", server_stop},
         {"status", "show which daemons are running", server_status},
+        {"metrics", "give its metrics to Prometheus", server_metrics},
         {"run", "run it in the foreground", server_run},
         {"add-user", "add a user", server_add_user},
         {"remove-user", "shut a user out at once", server_remove_user},

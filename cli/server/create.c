@@ -252,6 +252,7 @@ int server_create(const char *path, const struct blueprint *blueprint, struct fa
     if (!blueprint->backup)
         sigprocmask(SIG_BLOCK, &all, NULL);
     folder.settings = blueprint->settings;
+    TRY(folder_require_parts(fault));
     TRY(make_path(path, &made, fault));
     TRY(folder_enter(&folder, path, fault));
     result = claim_and_fill(&folder, blueprint, fault);

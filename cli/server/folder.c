@@ -1,5 +1,6 @@
 #include "cli/server/folder.h"
 
+#include "cli/server/process.h"
 #include "common/files.h"
 #include "common/text.h"
 
@@ -39,8 +40,16 @@ int folder_open(struct folder *folder, const char *path, struct fault *fault)
     return 0;
 }
 
+int folder_require_parts(struct fault *fault)
+{
+    char path[PATH_MAX];
+
+    return installed_find("rtnfs-policyd", "../policy", path, fault);
+}
+
 int folder_load(struct folder *folder, const char *path, struct fault *fault)
 {
+    TRY(folder_require_parts(fault));
     TRY(folder_open(folder, path, fault));
     TRY(folder_lock(folder, fault));
     return settings_load(folder->path, SETTINGS_FILE, &folder->settings, fault);

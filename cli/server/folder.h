@@ -32,6 +32,8 @@ struct folder {
 MUST_CHECK int folder_enter(struct folder *folder, const char *path, struct fault *fault);
 /* The same for a server that exists, which must be root's alone. */
 MUST_CHECK int folder_open(struct folder *folder, const char *path, struct fault *fault);
+/* Fails if only the client is installed. Stopping a server must not depend on it. */
+MUST_CHECK int folder_require_parts(struct fault *fault);
 /* Opens and locks it, and loads its settings. */
 MUST_CHECK int folder_load(struct folder *folder, const char *path, struct fault *fault);
 void folder_close(struct folder *folder);

@@ -33,6 +33,7 @@ server_commands = declare_dependency(
     'folder.c',
     'ganesha.c',
     'lease.c',
+    'metrics.c',
     'mirror.c',
     'policy.c',
     'probe.c',

@@ -63,9 +63,13 @@ int probe_port_free(const struct folder *folder, enum port_offset offset, struct
         result = udp = open_socket(settings, offset, SOCK_DGRAM, true);
     if (result == -EADDRINUSE)
         return FAIL(fault, FAULT_OTHER,
-                    "port %u on %s is in use; stop what listens there, or change the port in "
+                    "port %u on %s is in use; stop what listens there%s, or change the port in "
                     "%s/" SETTINGS_FILE,
-                    settings->port + offset, settings->listen, folder->path);
+                    settings->port + offset, settings->listen,
+                    settings->port + offset == settings_default().port
+                        ? " (Debian's own server goes with `systemctl disable --now nfs-ganesha`)"
+                        : "",
+                    folder->path);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,
                     "cannot listen on %s: %s; put an address of this machine in %s/" SETTINGS_FILE,

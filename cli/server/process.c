@@ -26,8 +26,9 @@ enum {
 int installed_find(const char *name, const char *built_in, char out[PATH_MAX], struct fault *fault)
 {
     const char *const places[] = {built_in, "../lib/rtnfs"};
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    const char *bin = self ? dirname(self) : NULL;
+    char self[PATH_MAX] = "";
+    /* Not realpath, which fails once an upgrade has replaced the executable. */
+    const char *bin = readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? dirname(self) : NULL;
 
     if (!bin)
         return FAIL(fault, FAULT_OTHER, "cannot find the rtnfs executable; mount /proc");
@@ -35,8 +36,10 @@ int installed_find(const char *name, const char *built_in, char out[PATH_MAX], s
         if (text_format(out, PATH_MAX, "%s/%s/%s", bin, places[i], name) == 0 &&
             access(out, R_OK) == 0)
             return 0;
-    return FAIL(fault, FAULT_OTHER, "%s is missing from %s/%s; build or install rtnfs again", name,
-                bin, places[1]);
+    return FAIL(fault, FAULT_OTHER,
+                "%s is missing from %s/%s; run `apt-get install rtnfs-server`, or "
+                "`./ci/build --prefix` in a checkout",
+                name, bin, places[1]);
 }
 
 /* PATH is no guide: under su and cron it lacks sbin, where the KDC lives. */
@@ -76,6 +79,7 @@ static void child_isolate(int input, int output)
 
 static _Noreturn void child_execute(const char *path, const struct program *program)
 {
+    unsetenv("NOTIFY_SOCKET");
     for (const char *const *setting = program->environment; *setting; setting++)
         putenv((char *)*setting);
     execv(path, (char *const *)program->arguments);
