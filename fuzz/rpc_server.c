@@ -120,7 +120,7 @@ int fuzz_one(struct span input)
 
     kerberos_any_tag = options & OPTION_ANY_TAG;
     hook_connect(options % OPTION_ANY_TAG);
-    REQUIRE(acceptor_new(&(struct acceptor_host){admit, release}, &acceptor) == 0);
+    REQUIRE(acceptor_new(&(struct acceptor_host){admit, release, NULL}, &acceptor) == 0);
     for (int i = 0; i < CALLS_MAX && in.rest.size; i++) {
         struct span call;
 

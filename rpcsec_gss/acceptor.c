@@ -74,6 +74,17 @@ static void unlist(struct peer *peer)
         unlist_locked(peer->acceptor, peer);
 }
 
+static void unlist_principal(struct acceptor *acceptor, const char *principal)
+{
+    struct peer *peer;
+    struct peer *next;
+    WITH_LOCK(&acceptor->lock);
+
+    HASH_ITER (hh, acceptor->peers, peer, next)
+        if (strcmp(peer->principal, principal) == 0)
+            unlist_locked(acceptor, peer);
+}
+
 static struct peer *older(struct peer *oldest, struct peer *other)
 {
     return oldest && oldest->used_ns <= other->used_ns ? oldest : other;
@@ -224,6 +235,10 @@ static enum verdict judge_signed(struct acceptor *acceptor, struct incoming *cal
         return deny(exchange, DENIAL_CREDENTIAL_PROBLEM);
     if (sequence >= SEQUENCE_LIMIT || time(NULL) >= peer->expiry) {
         unlist(peer);
+        return deny(exchange, DENIAL_CONTEXT_PROBLEM);
+    }
+    if (acceptor->host.is_user && !acceptor->host.is_user(peer->principal)) {
+        unlist_principal(acceptor, peer->principal);
         return deny(exchange, DENIAL_CONTEXT_PROBLEM);
     }
     if (!is_new(peer, sequence))

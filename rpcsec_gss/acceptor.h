@@ -12,12 +12,14 @@ enum {
     ACCEPTOR_CONTEXTS_PER_PRINCIPAL = 512,
 };
 
-/* How the server keeps its own record of each context. Neither may call the acceptor. */
+/* How the server keeps its own record of each context. None may call the acceptor. */
 struct acceptor_host {
     /* NULL refuses the principal. Otherwise the record now owns the GSS context. */
     void *(*admit)(const char *principal, gss_ctx_id_t gss);
     /* The acceptor has finished with the GSS context. */
     void (*release)(void *record);
+    /* Asked before each call is executed. False ends all contexts of the principal. May be NULL. */
+    bool (*is_user)(const char *principal);
 };
 
 struct acceptor;

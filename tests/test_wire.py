@@ -308,17 +308,19 @@ def test_principals_have_the_ids_in_the_table(server, connect, sec):
     assert connect("alice", sec).status(*walk(f"/plain/{name}"), read(0, 1)) == Status.ACCESS
 
 
-def test_a_principal_outside_the_table_is_refused(server, connect):
+def test_a_principal_outside_the_table_is_refused(server, connect, cleanup):
     user = server.add_user(f"leaver{os.getpid()}")
-    clients = [connect(user.name, sec) for sec in ("krb5rt", "krb5p")]
+    client = connect(user.name, "krb5p")
+    connection = rpc.Connection(server.host, server.port, "krb5rt", user.profile)
+    cleanup.callback(connection.close)
     table = server.dir / "users"
     kept = [line for line in table.read_text().splitlines() if user.principal not in line]
     # As an editor on Windows might leave it.
     edited = table.with_suffix(".new")
     edited.write_text("\ufeff" + " \r\n\r\n".join(kept))
     edited.replace(table)
-    for client in clients:
-        assert client.status(*walk("/plain")) == Status.ACCESS
+    assert denial(connection, connection.encode(procedure=0)) == rpc.CTXPROBLEM
+    assert client.status(*walk("/plain")) == Status.ACCESS
     with pytest.raises(Denied) as caught:
         connect(user.name)
     assert caught.value.status == rpc.TOOWEAK
