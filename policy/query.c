@@ -26,8 +26,16 @@ static void reply_clear(struct reply *reply)
 int query_connect(const char *folder, const char *name, int type)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
+    AUTO_CLOSE int near = -1;
 
-    TRY(text_format(address.sun_path, sizeof address.sun_path, "%s/%s", folder, name));
+    /* An address is too short for some folders' paths. */
+    if (text_format(address.sun_path, sizeof address.sun_path, "%s/%s", folder, name) < 0) {
+        near = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (near < 0)
+            return -errno;
+        TRY(text_format(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", near,
+                        name));
+    }
     int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     int result = fd < 0 || connect(fd, &address, sizeof address) ? -errno : fd;
 
