@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 
+#include <ctype.h>
 #include <pwd.h>
 #include <string.h>
 
@@ -178,16 +179,22 @@ static int ask_for(const char *name, const char *principal, uid_t *out)
 
 int roster_ask_system(const char *realm, const char *principal, struct user *out)
 {
+    const size_t at = strcspn(principal, "@");
     char name[sizeof out->principal];
 
     if (!roster_can_name(principal) || strchr(principal, '/') ||
-        strcmp(strchr(principal, '@') + 1, realm) != 0)
+        strcmp(principal + at + 1, realm) != 0)
         return -ENOENT;
-    TRY(text_format(name, sizeof name, "%.*s", (int)strcspn(principal, "@"), principal));
+    TRY(text_format(name, sizeof name, "%s", principal));
+    name[at] = '\0';
     int result = ask_for(name, principal, &out->uid);
     /* A machine that has joined a domain often knows its users only with the domain's name. */
-    if (result == -ENOENT)
-        result = ask_for(principal, principal, &out->uid);
+    if (result == -ENOENT) {
+        name[at] = '@';
+        for (char *letter = name + at; *letter; letter++)
+            *letter = (char)tolower((unsigned char)*letter);
+        result = ask_for(name, principal, &out->uid);
+    }
     TRY(result);
     /* Everyone has a group of their own, so that a mode's group bits open a file to nobody. */
     out->gid = out->uid;
