@@ -26,8 +26,9 @@ static void rtp_release(struct fsal_export *export)
     journal_close(own->journal);
     op_ctx->fsal_export = export;
     handle_release(own->nursery);
-    op_ctx->fsal_export = current;
+    op_ctx->fsal_export = sub;
     sub->exp_ops.release(sub);
+    op_ctx->fsal_export = current;
     fsal_put(sub_module);
     free_export_ops(export);
     gsh_free(own);
