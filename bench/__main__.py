@@ -49,7 +49,7 @@ def run_side(options: Options) -> None:
         scale.check_space(options.dir, options.scale)
     else:
         check_space(options.dir, 2 * options.size + 256 * MIB)
-    with new_rig(options) as rig, rig.serving():
+    with new_rig(options) as rig, rig.serving(isolated=options.side != "ceph"):
         if options.scale:
             result = scale.measure(rig, options.scale)
         else:

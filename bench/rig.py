@@ -72,22 +72,32 @@ class Rig:
         (self.folder / f"{name}.recovery").write_text(key)
         return _volume(name, name)
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        """Call it before starting threads: the caller moves into the server's network."""
-        isolate_network()
-        log = self.folder / "server.log"
+    def create(self, *options: Word) -> None:
+        """Make the server and its user. The options are those of `server init`."""
         self.passfile.write_text(secrets.token_hex())
-        os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
-        run(self.rtnfs, "server", "init", self.server, "--plain", "--listen", "0.0.0.0")
-        for target in (KRB5P, SYS, UNDER_GOCRYPTFS):
-            (self.server / target.stored).mkdir(parents=True)
-            (self.server / target.stored).chmod(0o777)
-        self.add_user(USER)
+        run(self.rtnfs, "server", "init", self.server, *options)
+        run(self.rtnfs, "server", "add-user", self.server, USER, *self._profile(USER))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        log = self.folder / "server.log"
         command = (self.rtnfs, "server", "run", self.server)
         with daemon(*command, log=log, ready=lambda: "rtnfs: serving" in log.read_text()):
             pids = json.loads(run(self.rtnfs, "server", "status", self.server, "--json"))["pids"]
             self.server_pid, self.server_pids = pids["nfs"], list(pids.values())
+            yield
+
+    @contextmanager
+    def serving(self, *, isolated: bool = True) -> Iterator[None]:
+        """Call it before starting threads: the caller moves into the server's network."""
+        if isolated:
+            isolate_network()
+        os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
+        self.create("--plain", "--listen", "0.0.0.0" if isolated else HOST)
+        for target in (KRB5P, SYS, UNDER_GOCRYPTFS):
+            (self.server / target.stored).mkdir(parents=True)
+            (self.server / target.stored).chmod(0o777)
+        with self.running():
             self.new_volume(RTNFS.share)
             yield
 
