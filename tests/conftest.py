@@ -5,7 +5,7 @@
 
 A test fails if any process prints a sanitizer report, if a daemon dies, if a mount raises an
 alarm about integrity that the test is not marked for, or after 120 seconds;
-@pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much.
+@pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much, --ceph three.
 ./ci/test runs a test once, under ASan, unless one of the markers below says otherwise.
 """
 
@@ -76,6 +76,7 @@ def pytest_runtest_call(item):
     """Enforce the time limit. It takes a thread, since no signal gets through a hung mount."""
     marker = item.get_closest_marker("time_limit")
     limit = (marker.args[0] if marker else TIME_LIMIT_S) * (10 if item.config.option.long else 1)
+    limit *= 3 if item.config.option.ceph else 1
     expired = threading.Event()
 
     def expire():

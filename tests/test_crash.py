@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import random
+from contextlib import closing
 
 import pytest
 
+from support.ceph import PrivateFileSystem
 from support.commands import rtnfs
 from support.disk import SYNCS
 from support.waiting import wait_until
@@ -56,7 +58,7 @@ class Trial:
                 wait_until(lambda: done.value >= goal or any(r.ready() for r in results), 60)
                 assert not [result.get()[1] for result in results if result.ready()]
                 # So that the export is not always as far behind the log as it can be.
-                if self.random.random() < 0.3:
+                if self.random.random() < 0.3 and not self.server.file_system:
                     self.server.sync()
                 crash()
                 stop.set()
@@ -105,6 +107,24 @@ def test_kills_lose_nothing_acknowledged(make_trial, long):
         trial.crash(trial.server.kill, client_too=number % 2)
         trial.check()
     assert trial.server.recovered()
+
+
+@pytest.mark.ceph
+@pytest.mark.time_limit(300)
+def test_kills_of_server_and_mds_lose_nothing_acknowledged(
+    make_server, make_volume, mount, scratch, cleanup, long
+):
+    file_system = cleanup.enter_context(closing(PrivateFileSystem(scratch / "cephfs")))
+    server = make_server(options=(), file_system=file_system)
+    server.configure(lease=4)
+    server.add_user("alice")
+    server.start()
+    volume = make_volume(server=server)
+    trial = Trial(volume, mount(volume), scratch, "ceph")
+    for number in range(20 if long else 2):
+        trial.crash(file_system.prepare_crash(server), client_too=number % 2)
+        trial.check()
+    assert server.recovered()
 
 
 def test_the_power_cut_test_fails_without_the_syncs(make_trial):

@@ -25,6 +25,8 @@ from support.transactions import (
 )
 from support.wire import Status, putfh, write
 
+pytestmark = pytest.mark.local_disk
+
 # As many blocks as bypass the log.
 RUN = 64
 

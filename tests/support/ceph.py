@@ -1,6 +1,8 @@
 """The cluster that ci/ceph runs, and a mount of the tests' own through which to see into it."""
 
+import json
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,9 +15,13 @@ from support.waiting import wait_until
 session = None
 
 
+def _home():
+    return Path(os.environ.get("CEPH_CONF", "/")).parent
+
+
 def is_test_cluster():
     """Tests evict clients and kill daemons, which they must not do to anybody's real cluster."""
-    return Path(os.environ.get("CEPH_CONF", "/")).parent.name.startswith("rtnfs-ceph-")
+    return _home().name.startswith("rtnfs-ceph-")
 
 
 def ceph(*arguments):
@@ -32,7 +38,7 @@ class FileSystem:
         point.mkdir()
         # The kernel's caches would learn of a server's changes only a moment later.
         command = ["ceph-fuse", "-f", f"--client_fs={name}", "--fuse_disable_pagecache=true"]
-        command += ["--client_try_dentry_invalidate=true", point]
+        command += ["--client_try_dentry_invalidate=true", "--client_permissions=false", point]
         log = point.with_suffix(".log")
         with log.open("wb") as file:
             self._daemon = subprocess.Popen(
@@ -54,6 +60,13 @@ class FileSystem:
     def view(self, path):
         return self.point / path.lstrip("/")
 
+    def clients(self, path):
+        """Give what the MDS knows of each client that has mounted this folder or one within it."""
+        clients = json.loads(ceph("tell", f"mds.{self.name}:0", "client", "ls"))
+        return [
+            each for each in clients if Path(each["client_metadata"]["root"]).is_relative_to(path)
+        ]
+
     def evict(self, value, by="root"):
         """Throw out the clients that have this metadata, as Ceph would after a time."""
         ceph("tell", f"mds.{self.name}:0", "client", "evict", f"client_metadata.{by}={value}")
@@ -64,3 +77,65 @@ class FileSystem:
             self._daemon.wait(20)
         finally:
             self._daemon.kill()
+
+
+class PrivateFileSystem(FileSystem):
+    """A new one, with pools and an MDS of its own, which a test may fill or kill."""
+
+    def __init__(self, point):
+        name = f"fs{os.urandom(4).hex()}"
+        self.data_pool, self._metadata_pool = f"{name}-data", f"{name}-metadata"
+        for pool in (self.data_pool, self._metadata_pool):
+            ceph("osd", "pool", "create", pool, "1")
+        ceph("fs", "new", name, self._metadata_pool, self.data_pool)
+        rights = ["mon", "allow profile mds", "osd", "allow *", "mds", "allow"]
+        ceph("auth", "get-or-create", f"mds.{name}", *rights, "-o", _home() / f"{name}.keyring")
+        self.name = name
+        self.start_mds(name)
+        super().__init__(point, name)
+
+    def _active_mds(self):
+        """Two file systems that each lack an MDS may get the other's."""
+        ranks = json.loads(ceph("fs", "get", self.name, "--format=json"))["mdsmap"]["info"]
+        return next((mds for mds in ranks.values() if mds["state"] == "up:active"), None)
+
+    def start_mds(self, name, instead_of=None):
+        run("ceph-mds", "--id", name, "--keyring", _home() / f"{name}.keyring")
+        self._mds = wait_until(
+            lambda: (mds := self._active_mds()) and mds["gid"] != instead_of and mds,
+            timeout=90,
+            what="an active MDS",
+        )
+
+    def _mds_pid(self):
+        return int((_home() / f"run/mds.{self._mds['name']}.pid").read_text())
+
+    def prepare_crash(self, server):
+        """Give a function that kills the server and the MDS at one moment, and starts a new MDS.
+
+        It does so at once, since the MDS would write its journal within seconds.
+        """
+        clients = self.clients(server.ceph_path)
+        victims = {int(client["client_metadata"]["pid"]) for client in clients}
+        victims |= {self._mds_pid(), *filter(None, server.pids().values())}
+
+        def crash():
+            server.expect_to_end()
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in victims:
+                    os.kill(pid, number)
+            # Or else the new MDS would wait for them.
+            for client in clients:
+                ceph("osd", "blocklist", "add", client["inst"].split()[1])
+            self.start_mds(self._mds["name"], instead_of=self._mds["gid"])
+
+        return crash
+
+    def close(self):
+        super().close()
+        os.kill(self._mds_pid(), signal.SIGKILL)
+        ceph("fs", "fail", self.name)
+        ceph("mds", "fail", self._mds["name"])
+        ceph("fs", "rm", self.name, "--yes-i-really-mean-it")
+        for pool in (self.data_pool, self._metadata_pool):
+            ceph("osd", "pool", "rm", pool, pool, "--yes-i-really-really-mean-it")

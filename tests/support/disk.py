@@ -1,21 +1,16 @@
-"""A server on a disk of its own, whose power can be cut, and strace on its Ganesha."""
+"""A server on a disk of its own, whose power can be cut."""
 
 import errno
 import fcntl
 import os
-import re
 import select
-import shutil
 import signal
 import struct
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from support.commands import run
 from support.server import Server
-from support.waiting import wait_until
 
 BLOCK = 4096
 SYNCS = "fsync,fdatasync,syncfs"
@@ -78,45 +73,8 @@ class DiskServer(Server):
             (self.home / "copy").replace(self.image)
         self._mount()
 
-    def await_crash(self):
-        """Wait for a Ganesha that has been killed by other means."""
-        del self._expected["nfs"]
-        wait_until(lambda: not self.pids()["nfs"], what="Ganesha to end")
-
-    def forget_clients(self):
-        """Spare the next start its grace period, for clients that will not be back."""
-        shutil.rmtree(self.dir / "recovery", ignore_errors=True)
-
-    def recovered(self):
-        """Give the number of transactions that each recovery so far has found."""
-        return [int(count) for count in re.findall(r"recovered (\d+) transactions", self.log())]
-
     def close(self):
         try:
             super().close()
         finally:
             run("umount", "--lazy", self.disk)
-
-    @contextmanager
-    def traced(self, calls, inject=None):
-        """Run strace on these system calls of Ganesha's. Afterwards the list names those made."""
-        pid, output, made = self._expected["nfs"], self.home / "strace", []
-        command = ["strace", "--quiet=exit", "-fo", output, "-p", str(pid), f"--trace={calls}"]
-        command += [f"--inject={calls}:{inject}"] if inject else []
-        messages = self.home / "strace messages"
-        with messages.open("wb") as file:
-            tracer = subprocess.Popen(command, stderr=file)
-
-        def attached():
-            """strace says so once it has stopped every thread that it found."""
-            assert tracer.poll() is None, messages.read_text()
-            return f"Process {pid} attached" in messages.read_text()
-
-        try:
-            wait_until(attached, what="strace to attach")
-            yield made
-        finally:
-            # Asked more gently, it can hang over a process that is dying.
-            tracer.kill()
-            tracer.wait(20)
-        made += re.findall(r"(?m)^\d+ +(\w+)\(", output.read_text())

@@ -6,9 +6,11 @@ import os
 import random
 import re
 import select
+import shutil
 import signal
 import socket
-from contextlib import ExitStack
+import subprocess
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from socket import SOCK_DGRAM, SOCK_STREAM
@@ -137,8 +139,13 @@ class Server:
         self._expected = {}
 
     def stop(self):
+        was_serving = self._expected.get("nfs")
         self.expect_to_end()
         rtnfs("server", "stop", self.dir)
+        # Its session would hold up later tests.
+        if self.file_system and was_serving and "regular exit" not in self.log()[-2000:]:
+            self.file_system.evict(f"{self.ceph_path}/export")
+            raise AssertionError(f"Ganesha did not end cleanly:\n{self.log()[-2000:]}")
 
     def restart(self):
         self.stop()
@@ -154,8 +161,52 @@ class Server:
         if daemon == "nfs" and self.file_system:
             self.expect_to_end()
             if evict:
-                self.file_system.evict(f"{self.ceph_path}/export")
-                wait_until(lambda: not any(self.pids().values()), what="the other daemons to end")
+                self._await_rest()
+
+    def _await_rest(self):
+        self.expect_to_end()
+        self.file_system.evict(f"{self.ceph_path}/export")
+        wait_until(lambda: not any(self.pids().values()), what="the other daemons to end")
+
+    def await_crash(self):
+        """Wait for a Ganesha that has been killed by other means."""
+        del self._expected["nfs"]
+        wait_until(lambda: not self.pids()["nfs"], what="Ganesha to end")
+        if self.file_system:
+            self._await_rest()
+
+    def forget_clients(self):
+        """Spare the next start its grace period, for clients that will not be back."""
+        shutil.rmtree(self.store / "recovery/v4recov", ignore_errors=True)
+        shutil.rmtree(self.store / "recovery/v4old", ignore_errors=True)
+
+    def recovered(self):
+        """Give the number of transactions that each recovery so far has found."""
+        return [int(count) for count in re.findall(r"recovered (\d+) transactions", self.log())]
+
+    @contextmanager
+    def traced(self, calls, inject=None):
+        """Run strace on these system calls of Ganesha's. Afterwards the list names those made."""
+        pid, output, made = self._expected["nfs"], self.home / "strace", []
+        command = ["strace", "--quiet=exit", "-fo", output, "-p", str(pid), f"--trace={calls}"]
+        command += [f"--inject={calls}:{inject}"] if inject else []
+        messages = self.home / "strace messages"
+        with messages.open("wb") as file:
+            tracer = subprocess.Popen(command, stderr=file)
+
+        def attached():
+            """strace says so once it has stopped every thread that it found."""
+            assert tracer.poll() is None, messages.read_text()
+            return f"Process {pid} attached" in messages.read_text()
+
+        try:
+            wait_until(attached, what="strace to attach")
+            yield made
+        finally:
+            # Asked more gently, it can hang over a process that is dying.
+            tracer.kill()
+            tracer.wait(20)
+        made += re.findall(r"(?m)^\d+ +(\w+)\(", output.read_text())
 
     def log(self, daemon="nfs"):
         path = self.dir / "log" / f"{daemon}.log"

@@ -1,0 +1,246 @@
+"""What FSAL_RTP must do differently on CephFS."""
+
+import json
+import os
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from support import wire
+from support.ceph import PrivateFileSystem, ceph
+from support.transactions import (
+    BLOCK,
+    COMMIT,
+    SET_MODE,
+    Writer,
+    blocks_of,
+    linking,
+    new_name,
+    removal,
+    renaming,
+    stage,
+)
+from support.waiting import wait_until
+from support.wire import Status, putfh, write
+
+pytestmark = [pytest.mark.ceph, pytest.mark.time_limit(300)]
+pytest_plugins = ["support.transaction_fixtures"]
+
+MIB = 1 << 20
+CHECKPOINT = wire.setxattr("rtnfs.scrub")
+
+
+@pytest.fixture
+def start_server(make_server):
+    def start(**options):
+        server = make_server(options=(), **options)
+        server.configure(lease=4)
+        server.add_user("alice")
+        server.start()
+        return server
+
+    return start
+
+
+@pytest.fixture
+def file_system(scratch, cleanup):
+    return cleanup.enter_context(closing(PrivateFileSystem(scratch / "cephfs")))
+
+
+def changes(alice, top):
+    """Map each kind of change to its operations and a test of what is stored. None interfere."""
+    small, large, cut, chmod, tagged = (alice.make_file(top, "ab") for _ in range(5))
+    made, linked, moved, emptied = (alice.make_directory(top, "d") for _ in range(4))
+    first, mover, empty = (
+        alice.make_file(linked),
+        alice.make_file(moved),
+        alice.make_directory(emptied),
+    )
+    name, listing, run = new_name(), write(0, blocks_of("e")), "x" * 64
+
+    def holds(node, letters):
+        return (node.body_path.read_bytes(), node.header.blocks) == (
+            blocks_of(letters),
+            len(letters),
+        )
+
+    def names(node):
+        return set(os.listdir(node.path)) - {"rtnfs.dir"}
+
+    return {
+        "overwrite": (
+            [*small.update(blocks=3), write(BLOCK, blocks_of("cd")), COMMIT],
+            lambda: holds(small, "acd"),
+        ),
+        "append past the log": (
+            [
+                *large.update(blocks=66),
+                write(0, blocks_of("c")),
+                write(2 * BLOCK, blocks_of(run[1:] + "y")),
+                COMMIT,
+            ],
+            lambda: holds(large, "cb" + run[1:] + "y"),
+        ),
+        "punch and cut": (
+            [*cut.update(blocks=1), wire.deallocate(0, BLOCK), COMMIT],
+            lambda: holds(cut, "."),
+        ),
+        "mode": (
+            [*chmod.update(SET_MODE, 0o640), COMMIT],
+            lambda: (chmod.path.stat().st_mode & 0o777, chmod.header.generation) == (0o640, 2),
+        ),
+        "create": (
+            alice.creation(made, name, blocks_of("n")),
+            lambda: names(made) == {name} and (made.path / name).read_bytes() == blocks_of("n"),
+        ),
+        "link": (
+            linking(first, linked, name, *first.update()),
+            lambda: names(linked) == {name, first.name} and first.header.generation == 2,
+        ),
+        "rename": (
+            renaming(moved, mover.name, moved, name, listing),
+            lambda: names(moved) == {name} and holds(moved, "e"),
+        ),
+        "rmdir": (
+            removal(emptied, empty.name, listing),
+            lambda: not names(emptied) and holds(emptied, "e"),
+        ),
+        "xattr": (
+            [putfh(tagged.handle), wire.setxattr("tag", b"kept")],
+            lambda: os.listxattr(tagged.path).count("user.tag") == 1,
+        ),
+    }
+
+
+def test_recovery_finishes_each_kind_of_transaction(start_server):
+    server = start_server()
+    with Writer(server) as alice:
+        cases = changes(alice, alice.make_volume())
+    del cases["xattr"]
+    for kind, (ops, is_stored) in cases.items():
+        with Writer(server) as alice, server.traced("fdatasync", inject="signal=KILL"):
+            alice.send(*ops)
+            server.await_crash()
+        assert not is_stored(), kind
+        server.forget_clients()
+        server.start()
+        assert is_stored(), kind
+    assert not os.listdir(server.export / "rtnfs.new")
+
+
+def test_what_has_left_the_log_survives_the_server_and_the_mds(start_server, file_system, long):
+    server = start_server(file_system=file_system)
+    with Writer(server) as alice:
+        cases = changes(alice, alice.make_volume())
+    # A sync for one change also saves the earlier ones, so it is the last that is on trial.
+    kinds = list(cases)[::-1]
+    for group in [[kind] for kind in kinds] if long else [kinds[1:], kinds[:1]]:
+        crash = file_system.prepare_crash(server)
+        with Writer(server) as alice:
+            for kind in group:
+                alice.run(*cases[kind][0])
+            alice.run(*wire.walk("/rtnfs"), CHECKPOINT)
+            crash()
+        server.forget_clients()
+        server.start()
+        assert [kind for kind in group if not cases[kind][1]()] == []
+    assert not server.recovered()
+
+
+def test_a_clean_stop_leaves_no_session_to_block_others(start_server):
+    server = start_server()
+    with Writer(server) as alice:
+        top = alice.make_volume()
+        alice.run(putfh(top.handle), wire.open_file(alice.make_file(top, "a").name))
+        assert len(server.file_system.clients(server.ceph_path)) == 2
+        server.stop()
+    assert server.file_system.clients(server.ceph_path) == []
+
+
+def test_the_last_of_the_space_is_kept_for_deleting(start_server):
+    """A quota stands in for the cluster's size, since statfs then reports it."""
+    server = start_server()
+    with Writer(server) as alice:
+        top = alice.make_volume()
+        kept, doomed = alice.make_file(top, "ab"), alice.make_file(top, "c")
+        os.setxattr(server.export, "ceph.quota.max_bytes", b"%d" % (1200 * MIB))
+        with open(server.export / "filler", "wb") as filler:
+            filler.truncate(1192 * MIB)
+            os.fsync(filler.fileno())
+
+        def overwrite():
+            return alice.status(*kept.update(), write(0, blocks_of("a")), COMMIT)
+
+        wait_until(lambda: overwrite() == Status.NOSPC, timeout=60)
+        assert alice.refusal(top, *alice.creation(top, new_name())) == Status.NOSPC
+        alice.run(*removal(top, doomed.name))
+        alice.run(*kept.update(blocks=1), COMMIT)
+        (server.export / "filler").unlink()
+        wait_until(lambda: overwrite() == Status.OK, timeout=60)
+
+
+def test_a_quota_reaches_the_writer_and_leaves_the_old_state(start_server):
+    server = start_server()
+    with Writer(server) as alice:
+        top = alice.make_volume()
+        file = alice.make_file(top, "ab")
+        os.setxattr(server.export, "ceph.quota.max_bytes", b"%d" % (16 * BLOCK))
+        growth = [write(0, blocks_of("c")), write(2 * BLOCK, blocks_of("x" * 64))]
+        assert alice.refusal(top, *file.update(blocks=66), *growth, COMMIT) == Status.DQUOT
+        alice.run(*file.update(), growth[0], COMMIT)
+
+
+def test_a_pool_that_fills_under_a_writer_leaves_all_or_none(start_server, file_system):
+    server = start_server(file_system=file_system)
+    set_quota = partial(ceph, "osd", "pool", "set-quota", file_system.data_pool, "max_bytes")
+    with Writer(server) as alice:
+        file = alice.make_file(alice.make_volume(), "a")
+        header = file.header
+
+        def is_refused():
+            """Number the first block, and add one. The export is not looked at meanwhile."""
+            nonlocal header
+            new = header.next(blocks=header.blocks + 1)
+            edits = [write(at * BLOCK, new.blocks.to_bytes(BLOCK)) for at in (0, header.blocks)]
+            try:
+                if alice.status(putfh(file.body), stage(header, new), *edits, COMMIT) != Status.OK:
+                    return True
+            except OSError:
+                return True
+            header = new
+            return False
+
+        # It refuses, stops writing or exits, according to the step that is interrupted.
+        server.expect_to_end()
+        assert not is_refused()
+        set_quota(BLOCK)
+        wait_until(is_refused, timeout=120)
+    set_quota(0)
+    wait_until(lambda: "full" not in ceph("osd", "pool", "ls", "detail"), timeout=60)
+    server.stop()
+    server.forget_clients()
+    server.start()
+    blocks = file.header.blocks
+    assert blocks in (header.blocks, header.blocks + 1)
+    expected = b"".join(number.to_bytes(BLOCK) for number in (blocks, *range(2, blocks + 1)))
+    assert file.path.read_bytes()[: len(expected)] == expected
+
+
+def test_snapshots_are_out_of_reach(alice, top):
+    file = alice.make_file(top, "a")
+    snapshot = top.path / ".snap" / top.name
+    snapshot.mkdir()
+    try:
+        assert alice.status(putfh(top.handle), wire.lookup(".snap")) == Status.NOENT
+        # A handle ends with the inode's number, its snapshot's and the file system's.
+        live = file.path.stat().st_ino.to_bytes(8, "little") + (-2).to_bytes(
+            8, "little", signed=True
+        )
+        snapshots = json.loads(ceph("tell", "mds.cephfs:0", "dump", "snaps"))["snaps"]
+        number = next(each["snapid"] for each in snapshots if each["name"] == top.name)
+        assert live in file.handle
+        handle = file.handle.replace(live, live[:8] + number.to_bytes(8, "little"))
+        assert alice.status(putfh(handle), wire.read(0, BLOCK)) == Status.STALE
+    finally:
+        snapshot.rmdir()
