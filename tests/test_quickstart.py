@@ -110,3 +110,18 @@ def test_install_stands_alone_and_may_move(scratch, make_server):
     for name in ("libfsalrtp.so", "librtnfs-hook.so"):
         assert str(prefix / "lib" / "rtnfs" / name) in loaded
     assert str(BUILD) not in loaded
+
+
+@pytest.mark.unsanitized
+def test_install_has_working_helpers_and_units(scratch):
+    prefix = scratch / "100% & more"
+    for _ in range(2):
+        run(CHECKOUT / "ci" / "build", "--prefix", prefix)
+    assert (prefix / "sbin" / "mount.rtnfs").resolve() == prefix / "bin" / "rtnfs"
+    units = list((prefix / "lib" / "systemd" / "system").iterdir())
+    assert not any("/usr/local" in unit.read_text() for unit in units)
+    # It fails unless each ExecStart exists, and each page under Documentation.
+    ours = [unit for unit in units if "logrotate" not in unit.name]
+    assert ours
+    checked = run("systemd-analyze", "verify", *ours, env={"MANPATH": prefix / "share" / "man"})
+    assert "rtnfs" not in checked.stderr
