@@ -25,6 +25,8 @@ CHECKS = ["fuse", "name", "ports", "clock", "ticket"]
 CHECKS += ["rt-privacy", "xattrs", "volume", "key", "policy"]
 OTHER, USAGE, WRONG_KEY, KERBEROS, UNREACHABLE, INTEGRITY, DENIED = range(1, 8)
 
+pytestmark = pytest.mark.unsanitized
+
 
 @pytest.fixture(scope="module")
 def own_server(scratch_root):

@@ -19,6 +19,8 @@ from support.trees import differences, error_of, snapshot
 
 TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
 
+pytestmark = pytest.mark.unsanitized
+
 
 class Thawed:
     """A copy of a frozen set in `dir`. Its ports are free, since the test has its own network."""
