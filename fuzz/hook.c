@@ -27,6 +27,10 @@ void connection_receive(int fd, size_t size, bool starts_call)
     REQUIRE(size <= FRAGMENT_OVERHEAD_BYTES + RPC_MESSAGE_MAX);
 }
 
+void counters_add(enum counter counter, uint64_t amount)
+{
+}
+
 #define UNREACHED(function, ...)                                                                   \
     void function(__VA_ARGS__)                                                                     \
     {                                                                                              \
@@ -102,6 +106,10 @@ static bool decode_word_and_rest(XDR *stream, const struct iovec *out)
 
 bool hook_read_body(const struct body *body, uint8_t *out, size_t size)
 {
-    return stream_decode(body, (xdrproc_t)(void (*)(void))decode_word_and_rest, NULL,
-                         &(struct iovec){out, size});
+    struct write_data *writes = NULL;
+    bool whole = stream_decode(body, (xdrproc_t)(void (*)(void))decode_word_and_rest, NULL,
+                               &(struct iovec){out, size}, &writes);
+
+    write_data_free(writes);
+    return whole;
 }

@@ -1,5 +1,8 @@
 subdir('journal')
 
+# Lines that `rtnfs server` adds to two blocks of Ganesha's configuration.
+ganesha_settings = {'CORE': '', 'NFSV4': ''}
+
 ganesha_source = get_option('ganesha_source')
 if ganesha_source == ''
   warning('the server side is left out; set ganesha_source to build it')
@@ -8,20 +11,42 @@ endif
 
 # Ganesha keeps its library in a private folder.
 ganesha_libdir = '/usr/lib/ganesha'
-ganesha = declare_dependency(
+ganesha_library = cc.find_library('ganesha_nfsd', dirs: ganesha_libdir)
+ntirpc = dependency('libntirpc', include_type: 'system')
+ganesha_release = run_command(
+  'readlink',
+  ganesha_libdir / 'libganesha_nfsd.so',
+  check: true,
+).stdout().strip().split('.so.')[1]
+if ganesha_release not in ['4.3', '6.5']
+  error('Ganesha @0@ is installed; use 4.3 (Debian 12) or 6.5 (Debian 13)'.format(ganesha_release))
+endif
+if ganesha_release == '6.5'
+  ganesha_settings = {
+    'CORE': 'Allow_Set_Io_Flusher_Fail = true;', # or it needs CAP_SYS_RESOURCE
+    'NFSV4': 'Expired_Client_Threshold = 0;', # or state outlives a lease by a day
+  }
+endif
+
+ganesha_headers = declare_dependency(
   compile_args: [
     '-D_FILE_OFFSET_BITS=64',
+    '-DGANESHA_MAJOR=' + ganesha_release.split('.')[0],
+    '-DGANESHA_RELEASE="@0@"'.format(ganesha_release),
+    '-DNTIRPC_RELEASE="@0@"'.format(ntirpc.version()),
     '-isystem' + meson.current_source_dir() / 'ganesha',
     '-isystem' + ganesha_source / 'include',
   ],
-  link_args: '-Wl,-rpath,' + ganesha_libdir,
   dependencies: [
-    cc.find_library('ganesha_nfsd', dirs: ganesha_libdir),
-    dependency('libntirpc', include_type: 'system'),
+    ntirpc.partial_dependency(compile_args: true),
     dependency('liburcu-bp'),
     dependency('krb5-gssapi'),
     threads,
   ],
+)
+ganesha = declare_dependency(
+  link_args: '-Wl,-rpath,' + ganesha_libdir,
+  dependencies: [ganesha_library, ntirpc, ganesha_headers],
 )
 
 subdir('hook')

@@ -1,6 +1,6 @@
 /*
- * The build settings of Debian's nfs-ganesha 4.3, which its headers include under this name. Most
- * of them change the layout of a structure, so they must match the installed binary.
+ * The build settings of Debian's nfs-ganesha 4.3 and 6.5, which its headers include under this
+ * name. Most of them change the layout of a structure, so they must match the installed binary.
  */
 #pragma once
 

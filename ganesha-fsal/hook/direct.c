@@ -13,7 +13,7 @@
 #include <sys/uio.h>
 
 enum {
-    ALIGNMENT = 4096,
+    ALIGNMENT = COMPAT_BUFFER_ALIGNMENT,
     DIRECT_BYTES_MIN = 256 * 1024,
 };
 
@@ -31,7 +31,7 @@ static bool is_large(size_t size)
     return size >= DIRECT_BYTES_MIN && size % ALIGNMENT == 0;
 }
 
-/* Ganesha aligns the buffer of a READ. That of a WRITE comes from here. */
+/* The buffer of a READ is aligned already. That of a WRITE comes from here. */
 static void *allocate(size_t size, const char *file, int line, const char *function)
 {
     return is_large(size) ? gsh_malloc_aligned__(ALIGNMENT, size, file, line, function)

@@ -9,6 +9,7 @@
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/sessions.h"
+#include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/message.h"
 
 #include <rpc/gss_internal.h>
@@ -30,7 +31,8 @@ static void log_to_ganesha(enum log_level level, const char *line)
 
 __attribute__((constructor)) static void start(void)
 {
-    log_set_sink(log_to_ganesha);
+    if (version_check())
+        log_set_sink(log_to_ganesha);
 }
 
 /* Ganesha decodes a call straight after authenticating it, on the same thread. */

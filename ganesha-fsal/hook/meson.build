@@ -1,3 +1,5 @@
+# It names neither of Ganesha's libraries and binds late, or the loader would refuse it in another
+# Ganesha before it could say why. See IN_HOOK in compat.h.
 shared_library(
   'rtnfs-hook',
   'access.c',
@@ -14,10 +16,13 @@ shared_library(
   'sessions.c',
   'streams.c',
   'users.c',
+  'version.c',
   implicit_include_directories: false,
-  dependencies: [acceptor, ganesha],
+  dependencies: [acceptor, ganesha_headers],
+  c_args: '-DIN_HOOK',
+  link_args: '-Wl,-z,lazy',
+  override_options: 'b_lundef=false',
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: 'lib/rtnfs',
-  install_rpath: ganesha_libdir,
 )

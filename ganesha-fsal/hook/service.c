@@ -20,6 +20,7 @@ struct request {
     struct svc_req *req;
     uint8_t *joined; /* the call, if it came in several fragments */
     struct exchange exchange;
+    struct write_data *writes;
     struct encoded results;
 
     const struct req_op_context *context; /* set while it is in the table */
@@ -61,9 +62,14 @@ static void dismiss(void *record)
     unref_svc_rpc_gss_data(record);
 }
 
+static bool is_user(const char *principal)
+{
+    return users_still_has(span_of_text(principal));
+}
+
 static void start_acceptor(void)
 {
-    static const struct acceptor_host host = {.admit = admit, .release = dismiss};
+    static const struct acceptor_host host = {admit, dismiss, is_user};
 
     if (acceptor_new(&host, &acceptor) < 0)
         log_error("rt-privacy is off for lack of memory; restart the server");
@@ -132,8 +138,10 @@ uint32_t service_position(const struct hook_request *shared)
 
 static bool decode_arguments(struct svc_req *req)
 {
-    if (!stream_decode(&request_of(req)->exchange.arguments, req->rq_msg.rm_xdr.proc,
-                       req->rq_xdrs->x_public, req->rq_msg.rm_xdr.where))
+    struct request *request = request_of(req);
+
+    if (!stream_decode(&request->exchange.arguments, req->rq_msg.rm_xdr.proc,
+                       req->rq_xdrs->x_public, req->rq_msg.rm_xdr.where, &request->writes))
         return false;
     compound_limit_caching(req, true);
     return sessions_admit(req);
@@ -173,6 +181,7 @@ static bool release(struct svc_req *req)
     finish(request);
     encoded_clear(&request->results);
     exchange_clear(&request->exchange);
+    write_data_free(request->writes);
     gsh_free(request->joined);
     gsh_free(request);
     req->rq_auth = NULL;
@@ -276,6 +285,9 @@ enum auth_stat service_authenticate(struct svc_req *req, bool *no_dispatch)
     }
     /* With any other verifier, Ganesha would add a denial of its own. */
     req->rq_msg.RPCM_ack.ar_verf.oa_flavor = RPCSEC_GSS;
+    /* If it took this for a data call, it might close the connection. */
+    memcpy(req->rq_msg.rq_cred_body, &(struct rpc_gss_cred){.gc_proc = RPCSEC_GSS_INIT},
+           sizeof(struct rpc_gss_cred));
     *no_dispatch = true;
     return AUTH_OK;
 }

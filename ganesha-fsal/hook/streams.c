@@ -14,7 +14,24 @@ static XDR stream_of(enum xdr_op direction, const struct xdr_ops *operations, vo
     };
 }
 
+struct write_data {
+    struct write_data *next;
+    uint8_t *bytes;
+};
+
+void write_data_free(struct write_data *list)
+{
+    while (list) {
+        struct write_data *next = list->next;
+
+        gsh_free(list->bytes);
+        gsh_free(list);
+        list = next;
+    }
+}
+
 struct source {
+    struct write_data **writes;
     const struct body *body;
     size_t position;   /* in the XDR */
     size_t next_chunk; /* the first that has not been begun */
@@ -69,10 +86,38 @@ static bool get_word(XDR *stream, uint32_t *out)
     return whole;
 }
 
-bool stream_decode(const struct body *body, xdrproc_t decode, void *lookahead, void *out)
+static int count_buffers(XDR *stream, u_int position, u_int size)
 {
-    static const struct xdr_ops operations = {.x_getunit = get_word, .x_getbytes = get_bytes};
-    struct source source = {.body = body};
+    (void)stream, (void)position, (void)size;
+    return 1;
+}
+
+/* For a decoder that borrows the data of a WRITE. It gets a copy, in one piece and aligned. */
+static bool lend_buffer(XDR *stream, u_int position, xdr_vio *out, u_int size)
+{
+    struct source *source = stream->x_private;
+    struct write_data *data;
+
+    (void)position;
+    if (size > RPC_MESSAGE_MAX)
+        return false;
+    data = gsh_malloc(sizeof *data);
+    data->bytes = mem_alloc(size + padding_of(size));
+    data->next = *source->writes;
+    *source->writes = data;
+    *out = (xdr_vio){.vio_head = data->bytes, .vio_length = size};
+    return get_bytes(stream, (char *)data->bytes, size + padding_of(size));
+}
+
+bool stream_decode(const struct body *body, xdrproc_t decode, void *lookahead, void *out,
+                   struct write_data **writes)
+{
+    static const struct xdr_ops operations = {.x_getunit = get_word,
+                                              .x_getbytes = get_bytes,
+                                              .x_iovcount = count_buffers,
+                                              .x_fillbufs = lend_buffer,
+                                              COMPAT_XDR_POSITIONS};
+    struct source source = {.writes = writes, .body = body};
     XDR stream = stream_of(XDR_DECODE, &operations, &source);
 
     stream.x_public = lookahead;
@@ -81,7 +126,7 @@ bool stream_decode(const struct body *body, xdrproc_t decode, void *lookahead, v
 
 struct sink {
     struct encoded *out;
-    const void *reads[RPC_CHUNKS_MAX];
+    struct iovec reads[RPC_CHUNKS_MAX];
     size_t read_count;
 };
 
@@ -106,12 +151,13 @@ static bool put_word(XDR *stream, const uint32_t value)
     return put_bytes(stream, (const char *)&word, sizeof word);
 }
 
-static bool is_read_data(const struct sink *sink, const xdr_uio *buffer)
+/* The data lies in one piece, though the buffer may list a padded copy of its last word. */
+static const struct iovec *find_read(const struct sink *sink, const xdr_uio *buffer)
 {
     for (size_t i = 0; i < sink->read_count; i++)
-        if (buffer->uio_count == 1 && buffer->uio_vio[0].vio_base == sink->reads[i])
-            return true;
-    return false;
+        if (buffer->uio_count && buffer->uio_vio[0].vio_base == sink->reads[i].iov_base)
+            return &sink->reads[i];
+    return NULL;
 }
 
 /* READDIR's entries come this way too, and they must stay inside the wrap. */
@@ -120,10 +166,11 @@ static bool put_buffer(XDR *stream, xdr_uio *buffer, u_int flags)
     struct sink *sink = stream->x_private;
     struct encoded *out = sink->out;
     const xdr_vio *parts = buffer->uio_vio;
+    const struct iovec *read = find_read(sink, buffer);
 
     buffer->uio_references++;
-    if (is_read_data(sink, buffer)) {
-        out->pieces[out->count] = (struct iovec){parts->vio_head, parts->vio_length};
+    if (read) {
+        out->pieces[out->count] = *read;
         out->payloads[out->count] =
             (struct rpc_payload){out->xdr.size, &out->pieces[out->count], 1};
         out->buffers[out->count++] = buffer;
@@ -149,10 +196,12 @@ bool stream_encode(xdrproc_t encode, void *results, const COMPOUND4res *compound
     for (u_int i = 0; compound && i < compound->resarray.resarray_len; i++) {
         const nfs_resop4 *result = &compound->resarray.resarray_val[i];
         const READ4res *read = &result->nfs_resop4_u.opread;
+        const READ4resok *got = &read->READ4res_u.resok4;
 
-        if (result->resop == NFS4_OP_READ && read->status == NFS4_OK &&
-            read->READ4res_u.resok4.data.data_len && sink.read_count < RPC_CHUNKS_MAX)
-            sink.reads[sink.read_count++] = read->READ4res_u.resok4.data.data_val;
+        if (result->resop == NFS4_OP_READ && read->status == NFS4_OK && got->data.data_len &&
+            sink.read_count < RPC_CHUNKS_MAX)
+            sink.reads[sink.read_count++] =
+                (struct iovec){compat_read_data(got), got->data.data_len};
     }
     return encode(&stream, results) && writer_end(&out->xdr) == 0;
 }

@@ -5,8 +5,16 @@
 
 #include "rpcsec_gss/body.h"
 
-/* Decodes the whole body, with each chunk back in its place. False also if any of it is left. */
-bool stream_decode(const struct body *body, xdrproc_t decode, void *lookahead, void *out);
+/* A list of buffers that decoded WRITEs borrow. Starts as NULL. */
+struct write_data;
+void write_data_free(struct write_data *list);
+
+/*
+ * Decodes the whole body, with each chunk back in its place. False also if any of it is left.
+ * It adds to *writes, even if it fails.
+ */
+bool stream_decode(const struct body *body, xdrproc_t decode, void *lookahead, void *out,
+                   struct write_data **writes);
 
 /* Encoded results, with the data of each READ still in Ganesha's buffer. Starts zeroed. */
 struct encoded {
