@@ -1,6 +1,10 @@
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: true).stdout().strip()
 server_arguments = ['-DGANESHA_PLUGINS="/usr/lib/@0@/ganesha"'.format(multiarch)]
 
+foreach block, lines : ganesha_settings
+  server_arguments += '-DGANESHA_@0@_SETTINGS="@1@"'.format(block, lines)
+endforeach
+
 shared_module('rtnfs-bind', 'preload_bind.c', install: true, install_dir: 'lib/rtnfs')
 
 # Ganesha itself is not instrumented, so the sanitizer's runtime has to be preloaded into it.
