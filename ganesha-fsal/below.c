@@ -143,7 +143,7 @@ static struct state_t *state_new(void)
 
 static void state_free(struct state_t *state)
 {
-    op_ctx->fsal_export->exp_ops.free_state(op_ctx->fsal_export, state);
+    compat_free_state(op_ctx->fsal_export, state);
 }
 DEFINE_AUTO(struct state_t, state_free)
 
@@ -156,7 +156,7 @@ int below_create(struct handle *directory, const char *name, mode_t mode, struct
     bool unchecked;
 
     TRY(wrap(CALL_AS_CALLER(directory, open2, own ? own : state, flags, FSAL_GUARDED, name, &attrs,
-                            NULL, &sub, NULL, &unchecked),
+                            NULL, &sub, NULL, &unchecked COMPAT_NO_ATTRS),
              &sub, out));
     if (own)
         CALL_BELOW(*out, close2, own);
@@ -168,7 +168,8 @@ int below_mkdir(struct handle *directory, const char *name, mode_t mode, struct 
     struct fsal_attrlist attrs = {.valid_mask = ATTR_MODE, .mode = mode};
     struct fsal_obj_handle *sub = NULL;
 
-    return wrap(CALL_AS_CALLER(directory, mkdir, name, &attrs, &sub, NULL), &sub, out);
+    return wrap(CALL_AS_CALLER(directory, mkdir, name, &attrs, &sub, NULL COMPAT_NO_ATTRS), &sub,
+                out);
 }
 
 /* A failure here must not pass for a refusal of the change, which has been made. */
@@ -187,18 +188,21 @@ static int settle_name(fsal_status_t change, struct handle *directory)
 
 int below_link(struct handle *object, struct handle *directory, const char *name)
 {
-    return settle_name(CALL_BELOW(object, link, directory->sub, name), directory);
+    return settle_name(CALL_BELOW(object, link, directory->sub, name COMPAT_NO_ATTRS), directory);
 }
 
 int below_unlink(struct handle *directory, const char *name, struct handle *object)
 {
-    return settle_name(CALL_AS_CALLER(directory, unlink, object->sub, name), directory);
+    return settle_name(CALL_AS_CALLER(directory, unlink, object->sub, name COMPAT_NO_ATTRS),
+                       directory);
 }
 
 int below_rename(struct handle *object, struct handle *from, const char *from_name,
                  struct handle *to, const char *to_name)
 {
-    return settle_name(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub, to_name), to);
+    return settle_name(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub,
+                                      to_name COMPAT_NO_ATTRS COMPAT_NO_ATTRS),
+                       to);
 }
 
 struct user_cred below_become_server(void)
@@ -245,7 +249,7 @@ int below_open(struct handle *handle, struct below_file *out)
     bool unchecked;
 
     TRY(result_of(CALL_BELOW(handle, open2, state, FSAL_O_RDWR, FSAL_NO_CREATE, NULL, NULL, NULL,
-                             &same, NULL, &unchecked)));
+                             &same, NULL, &unchecked COMPAT_NO_ATTRS)));
     *out = (struct below_file){handle, TAKE(state)};
     return 0;
 }
@@ -290,7 +294,7 @@ static fsal_status_t transfer(transfer_call *call, struct handle *handle, bool b
 {
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     pthread_cond_t done = PTHREAD_COND_INITIALIZER;
-    struct async_process_data progress = {.mutex = &mutex, .cond = &done};
+    struct async_process_data progress = COMPAT_PROGRESS(&mutex, &done);
 
     BELOW(call(handle->sub, bypass, io, &progress));
     return progress.ret;
@@ -303,19 +307,14 @@ fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg 
 
 int below_write(const struct below_file *file, uint64_t offset, struct span data)
 {
-    union {
-        struct fsal_io_arg io;
-        char room[sizeof(struct fsal_io_arg) + sizeof(struct iovec)];
-    } one;
-
     /* A write that runs out of space is short, and only the next one says why. */
-    for (size_t done = 0; done < data.size; done += one.io.io_amount) {
-        one.io =
-            (struct fsal_io_arg){.state = file->state, .offset = offset + done, .iov_count = 1};
-        one.io.iov[0] = (struct iovec){(void *)(data.data + done), data.size - done};
-        TRY(result_of(transfer(fsal_write, file->handle, true, &one.io)));
-        if (!one.io.io_amount)
+    for (size_t done = 0; done < data.size;) {
+        COMPAT_IO(io, file->state, offset + done, (void *)(data.data + done), data.size - done);
+
+        TRY(result_of(transfer(fsal_write, file->handle, true, io)));
+        if (!io->io_amount)
             return -EIO;
+        done += io->io_amount;
     }
     return 0;
 }

@@ -100,11 +100,6 @@ static struct state_t *rtp_alloc_state(struct fsal_export *export, enum state_ty
     return EXPORT_BELOW(export, alloc_state, type, related);
 }
 
-static void rtp_free_state(struct fsal_export *export, struct state_t *state)
-{
-    EXPORT_BELOW(export, free_state, state);
-}
-
 static void set_methods(struct export_ops *methods)
 {
     methods->release = rtp_release;
@@ -115,7 +110,7 @@ static void set_methods(struct export_ops *methods)
     methods->host_to_key = rtp_host_to_key;
     methods->get_fs_dynamic_info = rtp_dynamic_info;
     methods->alloc_state = rtp_alloc_state;
-    methods->free_state = rtp_free_state;
+    compat_set_methods(methods);
 }
 
 /* Ganesha's default methods answer every question about limits and features from this. */
@@ -128,6 +123,7 @@ static void inherit_features(struct fsal_staticfsinfo_t *own, const struct fsal_
     own->delegations = 0;
     own->pnfs_mds = false;
     own->pnfs_ds = false;
+    compat_set_features(own);
 }
 
 static bool is_nearly_full(struct handle *root)

@@ -41,7 +41,7 @@ struct handle *handle_new(struct fsal_obj_handle *sub)
 {
     struct handle *handle = gsh_calloc(1, sizeof *handle);
 
-    fsal_obj_handle_init(&handle->base, op_ctx->fsal_export, sub->type);
+    compat_handle_init(&handle->base, sub->type);
     handle->base.obj_ops = &handle_methods;
     handle->base.fs = sub->fs;
     handle->base.fsid = sub->fsid;
@@ -67,7 +67,7 @@ void handle_release(struct handle *handle)
         BELOW(fsal_close(handle->sub));
         CALL_BELOW(handle, release);
     }
-    fsal_obj_handle_fini(&handle->base);
+    compat_handle_fini(&handle->base);
     gsh_free(handle);
 }
 

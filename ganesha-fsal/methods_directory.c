@@ -88,7 +88,7 @@ static struct party party_of(struct fsal_obj_handle *object)
 
 static fsal_status_t rtp_mkdir(struct fsal_obj_handle *directory, const char *name,
                                struct fsal_attrlist *wanted, struct fsal_obj_handle **out,
-                               struct fsal_attrlist *attrs)
+                               struct fsal_attrlist *attrs COMPAT_DIRECTORY_ATTRS(parent))
 {
     SCOPED(names_release)
     struct name_change change = {
@@ -103,7 +103,7 @@ static fsal_status_t rtp_mkdir(struct fsal_obj_handle *directory, const char *na
 }
 
 static fsal_status_t rtp_link(struct fsal_obj_handle *object, struct fsal_obj_handle *directory,
-                              const char *name)
+                              const char *name COMPAT_DIRECTORY_ATTRS(parent))
 {
     SCOPED(names_release)
     struct name_change change = {
@@ -117,7 +117,7 @@ static fsal_status_t rtp_link(struct fsal_obj_handle *object, struct fsal_obj_ha
 }
 
 static fsal_status_t rtp_unlink(struct fsal_obj_handle *directory, struct fsal_obj_handle *object,
-                                const char *name)
+                                const char *name COMPAT_DIRECTORY_ATTRS(parent))
 {
     SCOPED(names_release)
     struct name_change change = {
@@ -132,7 +132,8 @@ static fsal_status_t rtp_unlink(struct fsal_obj_handle *directory, struct fsal_o
 
 static fsal_status_t rtp_rename(struct fsal_obj_handle *object, struct fsal_obj_handle *from,
                                 const char *from_name, struct fsal_obj_handle *to,
-                                const char *to_name)
+                                const char *to_name COMPAT_DIRECTORY_ATTRS(from)
+                                    COMPAT_DIRECTORY_ATTRS(to))
 {
     SCOPED(names_release)
     struct name_change change = {
@@ -150,7 +151,8 @@ static fsal_status_t rtp_rename(struct fsal_obj_handle *object, struct fsal_obj_
 /* Links and special files are stored as regular files. Ganesha's defaults would log each try. */
 static fsal_status_t rtp_symlink(struct fsal_obj_handle *directory, const char *name,
                                  const char *target, struct fsal_attrlist *wanted,
-                                 struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+                                 struct fsal_obj_handle **out,
+                                 struct fsal_attrlist *attrs COMPAT_DIRECTORY_ATTRS(parent))
 {
     (void)directory, (void)name, (void)target, (void)wanted, (void)out, (void)attrs;
     return status_of(-ENOTSUP);
@@ -158,10 +160,11 @@ static fsal_status_t rtp_symlink(struct fsal_obj_handle *directory, const char *
 
 static fsal_status_t rtp_mknode(struct fsal_obj_handle *directory, const char *name,
                                 object_file_type_t type, struct fsal_attrlist *wanted,
-                                struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
+                                struct fsal_obj_handle **out,
+                                struct fsal_attrlist *attrs COMPAT_DIRECTORY_ATTRS(parent))
 {
     (void)type;
-    return rtp_symlink(directory, name, NULL, wanted, out, attrs);
+    return rtp_symlink(directory, name, NULL, wanted, out, attrs COMPAT_NO_ATTRS);
 }
 
 void methods_add_directory(struct fsal_obj_ops *methods)

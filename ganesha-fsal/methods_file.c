@@ -16,7 +16,7 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
                               fsal_openflags_t flags, enum fsal_create_mode how, const char *name,
                               struct fsal_attrlist *wanted, fsal_verifier_t verifier,
                               struct fsal_obj_handle **out, struct fsal_attrlist *attrs,
-                              bool *caller_must_check)
+                              bool *caller_must_check COMPAT_DIRECTORY_ATTRS(parent))
 {
     struct fsal_obj_handle *same = NULL;
     int result = check_open_flags(flags);
@@ -26,7 +26,7 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
     /* MDCACHE opens by handle whatever exists. */
     if (!name && how == FSAL_NO_CREATE)
         return CALL_BELOW(handle_of(object), open2, state, flags, how, NULL, wanted, verifier,
-                          &same, attrs, caller_must_check);
+                          &same, attrs, caller_must_check COMPAT_NO_ATTRS);
     if (!name || how != FSAL_GUARDED || !state)
         return status_of(how == FSAL_NO_CREATE ? -ENOENT : -EPERM);
 
@@ -90,6 +90,7 @@ static int read_file(struct handle *file, bool bypass, struct fsal_io_arg *io)
         lock_set_share(&lock, handle_key(file));
         TRY(check_readable(file, &request->subject));
     }
+    compat_prepare_read(io);
     int result = guard_read(file, request, &request->subject, bypass, io);
     if (!request_read_follows(request))
         lock_set_release(&request->snapshot);
@@ -104,7 +105,7 @@ static void rtp_read(struct fsal_obj_handle *file, bool bypass, fsal_async_cb do
 
 static int stage_write(struct handle *file, struct fsal_io_arg *io)
 {
-    struct edit edit = {EDIT_WRITE, io->offset, io->iov[0].iov_len, io->iov[0].iov_base};
+    struct edit edit = {EDIT_WRITE, io->offset, compat_write_size(io), io->iov[0].iov_base};
     struct request *request;
 
     TRY(request_current(&request));

@@ -3,26 +3,10 @@
 #include "ganesha-fsal/methods.h"
 #include "ganesha-fsal/request.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 static struct fsal_module module;
-
-/* Ganesha checks only the API's version, but its build settings change its structures too. */
-static bool layout_matches(void)
-{
-    const ElfW(Sym) *symbol = NULL;
-    Dl_info info;
-
-    return dladdr1(&nfs_param, &info, (void **)&symbol, RTLD_DL_SYMENT) && symbol &&
-           symbol->st_size == sizeof nfs_param;
-}
 
 MODULE_INIT static void load(void)
 {
-    if (!layout_matches())
-        LogFatal(COMPONENT_FSAL, "FSAL RTP was built for another build of Ganesha; "
-                                 "rebuild it with this one's source and settings");
     if (!request_find_hook())
         LogFatal(COMPONENT_FSAL, "FSAL RTP needs the librtnfs-hook.so of its own version; "
                                  "start Ganesha with that in LD_PRELOAD");

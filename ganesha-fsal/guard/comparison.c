@@ -32,16 +32,12 @@ static bool is_hole(const uint8_t *entry)
 static int read_stored(const struct comparison *comparison, struct place place,
                        uint8_t page[BLOCK_BYTES])
 {
-    union {
-        struct fsal_io_arg io;
-        char room[sizeof(struct fsal_io_arg) + sizeof(struct iovec)];
-    } one = {.io = {.offset = place.at * BLOCK_BYTES, .iov_count = 1}};
+    COMPAT_IO(io, NULL, place.at * BLOCK_BYTES, page, BLOCK_BYTES);
 
     if (comparison->link && chain_pending_page(comparison->link, place.at * BLOCK_BYTES, page))
         return 0;
     memset(page, 0, BLOCK_BYTES);
-    one.io.iov[0] = (struct iovec){page, BLOCK_BYTES};
-    return result_of(below_read(comparison->object->body, true, &one.io));
+    return result_of(below_read(comparison->object->body, true, io));
 }
 
 /* The last edit that changes any bytes from one place up to another, or NULL. */
