@@ -94,6 +94,7 @@ struct nfs_call {
     struct nfs_link *link;
     int slot;
     unsigned awaited; /* of two events: the sender's return and the reply */
+    bool sending;     /* a thread is in rpc_call_send, and may be waiting there for room */
     bool ordered;     /* its sender went on, so later calls must not overtake it */
     bool has_waiter;
     bool reply_lost; /* on the slot that it holds */

@@ -163,9 +163,11 @@ static void transmit(struct nfs_client *client, struct nfs_call *call)
     call->phase = CALL_IN_FLIGHT;
     call->link = link;
     call->awaited = 2;
+    call->sending = true;
     pthread_mutex_unlock(&client->lock);
     result = send_request(call, link->rpc, is_replay);
     pthread_mutex_lock(&client->lock);
+    call->sending = false;
     if (result > 0) {
         client->totals.calls++;
         note_event(call);
@@ -296,6 +298,16 @@ void dispatch_expire(struct nfs_client *client)
 
     expire_list(client->queue, now);
     expire_list(client->in_flight, now);
+}
+
+void dispatch_expire_senders(struct nfs_client *client)
+{
+    int64_t now = clock_now_ns();
+    struct nfs_call *call;
+
+    DL_FOREACH (client->in_flight, call)
+        if (call->sending && !call->abandoned && deadline_of(call) <= now)
+            time_out(call);
 }
 
 static int await_finish(struct nfs_client *client, struct nfs_call *call)

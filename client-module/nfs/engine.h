@@ -122,6 +122,8 @@ bool client_is_connected(const struct nfs_client *client);
 unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state state);
 /* Fails every call that has waited too long. Breaks the connections of those in flight. */
 void dispatch_expire(struct nfs_client *client);
+/* The same for those whose own thread cannot look: it waits for the GSS window or the socket. */
+void dispatch_expire_senders(struct nfs_client *client);
 
 /* settle.c. All but the first need the lock. */
 

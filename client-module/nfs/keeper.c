@@ -151,6 +151,7 @@ static bool inspect(struct nfs_client *client)
     WITH_LOCK(&client->lock);
 
     notice_movement(client);
+    dispatch_expire_senders(client);
     break_if_silent(client);
     for (unsigned i = 0; i < client->link_count; i++) {
         struct rpc_status status = {0};
