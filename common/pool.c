@@ -1,13 +1,10 @@
 #include "common/pool.h"
 
+#include <alloca.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <utlist.h>
-
-enum {
-    STACK_USED_BYTES_MAX = 256 * 1024
-};
 
 struct pool {
     pthread_mutex_t lock; /* guards all below */
@@ -36,11 +33,17 @@ int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
     return -error;
 }
 
-__attribute__((noinline)) void thread_wipe_stack(void)
+/* AddressSanitizer would leave gaps around the buffer. */
+__attribute__((noinline, no_sanitize("address"))) void thread_wipe_below(const size_t *bytes)
 {
-    unsigned char below[STACK_USED_BYTES_MAX];
+    explicit_bzero(alloca(*bytes), *bytes);
+}
 
-    explicit_bzero(below, sizeof below);
+void thread_wipe_stack(void)
+{
+    static const size_t most_used_bytes = (size_t)256 * 1024;
+
+    thread_wipe_below(&most_used_bytes);
 }
 
 static void *work(void *argument)

@@ -23,3 +23,5 @@ void pool_rest(struct pool *pool);
 MUST_CHECK int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 /* Wipes what the calls that have returned left on this thread's stack. */
 void thread_wipe_stack(void);
+/* Only so many bytes of it. It takes a pointer in order to suit SCOPED. */
+void thread_wipe_below(const size_t *bytes);

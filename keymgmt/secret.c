@@ -2,7 +2,6 @@
 
 #include "common/files.h"
 
-#include <alloca.h>
 #include <assert.h>
 #include <openssl/crypto.h>
 #include <string.h>
@@ -100,9 +99,4 @@ void secret_shorten(struct secret *secret, size_t size)
 bool secret_equal(const struct secret *a, const struct secret *b)
 {
     return a->size == b->size && CRYPTO_memcmp(a->bytes, b->bytes, a->size) == 0;
-}
-
-__attribute__((noinline, no_sanitize("address"))) void secret_scrub_stack(const size_t *bytes)
-{
-    explicit_bzero(alloca(*bytes), *bytes);
 }

@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "common/fault.h"
+#include "common/pool.h"
 
 struct secret;
 
@@ -26,8 +27,7 @@ void secret_shorten(struct secret *secret, size_t size);
 bool secret_equal(const struct secret *a, const struct secret *b);
 
 /* Libraries leave keys in dead stack frames. These wipe below the caller's as its scope ends. */
-#define SCRUB_STACK SCOPED(secret_scrub_stack) __attribute__((unused)) size_t scrub_bytes_ = 4096
+#define SCRUB_STACK SCOPED(thread_wipe_below) __attribute__((unused)) size_t scrub_bytes_ = 4096
 /* For public-key and passphrase work. */
 #define SCRUB_DEEP_STACK                                                                           \
-    SCOPED(secret_scrub_stack) __attribute__((unused)) size_t scrub_bytes_ = 32768
-void secret_scrub_stack(const size_t *bytes);
+    SCOPED(thread_wipe_below) __attribute__((unused)) size_t scrub_bytes_ = 32768

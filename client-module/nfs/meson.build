@@ -2,7 +2,7 @@ rpcgen = find_program('rpcgen')
 tirpc = dependency('libtirpc', include_type: 'system')
 
 # rpcgen's C file looks for its header beside its input, so the input goes to the build folder.
-nfs4_x = configure_file(input: 'nfs4.x', output: 'nfs4.x', copy: true)
+nfs4_x = import('fs').copyfile('nfs4.x')
 nfs4_h = custom_target(
   input: nfs4_x,
   output: 'nfs4.h',
