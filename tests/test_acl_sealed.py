@@ -9,6 +9,7 @@ import pytest
 from support.acl import BLOCK, DENIED, USERS, Person, Team, pattern, succeeds
 from support.commands import rtnfs
 from support.forgery import Forgery
+from support.metrics import of_mount
 from support.slots import Slots, kill_halfway
 from support.stored import HEADER_XATTR, place
 
@@ -127,6 +128,7 @@ def test_whatever_is_written_in_a_range_takes_its_key_or_fails(team, policy):
     file = alice.show()["file"]
     policy("alice").must("grant", file=file, blocks=[10, 20], entries=[["carol", "write"]])
     assert not succeeds(carol.read, 10)
+    assert of_mount(carol.mount)("mount_denials_total", reason="sealed") >= 1
     assert not succeeds(carol.write, 10)
     assert not succeeds(carol.write, 13, b"x")
     alice.acl("grant", "bob", blocks="10-20")

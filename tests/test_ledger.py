@@ -17,6 +17,7 @@ import pytest
 from support import keys
 from support.commands import refusal, rtnfs, run
 from support.disk import fill
+from support.metrics import of_mount
 from support.stored import BLOCK, HEADER_XATTR, stored_root
 from support.tampering import copy_volume, remember
 from support.trees import error_of
@@ -443,6 +444,7 @@ def test_a_committed_write_succeeds_though_the_ledger_fails(volume, mounted, mou
         file.write(b"once")
         wait_until(lambda: mounted.status()["unwritten_bytes"] == 0)
         assert "is damaged" in mounted.status()["ledger_error"]
+        assert of_mount(mounted)("mount_ledger_failing") == 1
         recent.write_bytes(good)
         os.fsync(file.fileno())
     assert (mount(volume) / "file").read_bytes() == b"once"

@@ -12,6 +12,7 @@ import uuid
 
 import pytest
 
+from support.metrics import of_mount
 from support.trees import error_of
 from support.waiting import wait_until
 from support.workloads import is_locked
@@ -121,6 +122,7 @@ def test_soft_fails_and_then_works_again(volume, mount, proxy):
         go_away(proxy)
         os.pwrite(file.fileno(), b"new", 0)
         assert error_of(os.fsync, file.fileno()) == "ETIMEDOUT"
+        assert of_mount(mounted)("mount_writeback_errors_total") == 1
         come_back(proxy)
         wait_until(lambda: error_of(os.statvfs, mounted) is None)
         file.write(b" and more")
