@@ -35,8 +35,8 @@ static int link_config(const struct ceph_settings *ceph, struct fault *fault)
     return folder_link(CEPH_CONFIG, ceph->config, fault);
 }
 
-static int launch(const struct ceph_settings *ceph, const char *path, struct process *out,
-                  struct fault *fault)
+static int launch(const struct ceph_settings *ceph, const char *path, bool attached,
+                  struct process *out, struct fault *fault)
 {
     char root[sizeof "--client_mountpoint=" + sizeof ceph->path];
     char file_system[sizeof "--client_fs=" + sizeof ceph->file_system];
@@ -54,9 +54,8 @@ static int launch(const struct ceph_settings *ceph, const char *path, struct pro
 
     TRY(text_format(root, sizeof root, "--client_mountpoint=%s", path));
     TRY(text_format(file_system, sizeof file_system, "--client_fs=%s", ceph->file_system));
-    /* Never attached: the daemons need it until they have ended. */
-    return process_start(CEPH_DAEMON, &(struct program){"ceph-fuse", arguments, environment}, false,
-                         out, fault);
+    return process_start(CEPH_DAEMON, &(struct program){"ceph-fuse", arguments, environment},
+                         attached, out, fault);
 }
 
 static int fail_to_mount(const struct folder *folder, const char *path, off_t logged,
@@ -78,7 +77,7 @@ static int fail_to_mount(const struct folder *folder, const char *path, off_t lo
                 path, words, folder->settings.ceph.config, folder->settings.ceph.user);
 }
 
-int ceph_mount(const struct folder *folder, const char *path, struct fault *fault)
+int ceph_mount(const struct folder *folder, const char *path, bool attached, struct fault *fault)
 {
     SCOPED(process_close) struct process fuse = PROCESS_NONE;
     const int64_t deadline_ns = clock_now_ns() + MOUNT_TIMEOUT_S * NS_PER_S;
@@ -95,7 +94,7 @@ int ceph_mount(const struct folder *folder, const char *path, struct fault *faul
     TRY(folder_make("log", 0700, fault));
     TRY(folder_make(SHARED_FOLDER, 0700, fault));
     const off_t logged = process_log_size(CEPH_DAEMON);
-    TRY(launch(&folder->settings.ceph, path, &fuse, fault));
+    TRY(launch(&folder->settings.ceph, path, attached, &fuse, fault));
     while (!is_mount_point())
         if (process_ended(&fuse, RETRY_MS) || clock_now_ns() > deadline_ns)
             return fail_to_mount(folder, path, logged, fault);

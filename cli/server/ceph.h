@@ -7,8 +7,12 @@
 /* A link to the configuration, whose own path Ceph would split at a space or a comma. */
 #define CEPH_CONFIG "run/ceph.conf"
 
-/* Mounts `path` of CephFS in place of any older mount. -ENOENT, with a fault, if there is none. */
-MUST_CHECK int ceph_mount(const struct folder *folder, const char *path, struct fault *fault);
+/*
+ * Mounts `path` of CephFS in place of any older mount. -ENOENT, with a fault, if there is none.
+ * An attached mount ends with this process, so no daemon may depend on it.
+ */
+MUST_CHECK int ceph_mount(const struct folder *folder, const char *path, bool attached,
+                          struct fault *fault);
 /* Whether ceph-fuse runs. It fails if this process cannot see its mount. */
 MUST_CHECK int ceph_is_mounted(bool *out, struct fault *fault);
 

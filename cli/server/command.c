@@ -155,7 +155,7 @@ static int server_stop(int argc, char **argv, struct fault *fault)
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(folder_open(&folder, path, fault));
-    TRY(folder_lock(&folder, fault));
+    TRY(lease_break_in(&folder, fault));
     TRY(process_find(STANDBY_DAEMON, &standby, fault));
     TRY(process_stop(&standby, fault));
     TRY(daemons_stop(fault));
@@ -211,6 +211,9 @@ static int server_backup(int argc, char **argv, struct fault *fault)
     TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(path_make_absolute(arguments[1], path, fault));
     TRY(server_open(&folder, arguments[0], fault));
+    AUTO_CLOSE int claim = folder_is_shared() ? process_claim(BACKUP_DAEMON) : -1;
+    if (folder_is_shared() && claim < 0)
+        return FAIL(fault, FAULT_OTHER, "a backup of %s is under way; wait for it", folder.path);
     folder_unlock(&folder);
     folder.settings.ceph = settings_default().ceph; /* the copy is a local server */
     return backup_make(&folder, path, fault);

@@ -9,6 +9,7 @@
 #include "cli/server/site.h"
 #include "cli/server/users.h"
 #include "common/files.h"
+#include "common/log.h"
 #include "common/text.h"
 
 #include <dirent.h>
@@ -107,18 +108,18 @@ static int mount_new(const struct folder *folder, struct fault *fault)
 {
     const char *path = folder->settings.ceph.path;
     char inside[PATH_MAX];
-    int result = ceph_mount(folder, path, fault);
+    int result = ceph_mount(folder, path, true, fault);
 
     if (result != -ENOENT)
         return result;
-    TRY(ceph_mount(folder, "/", fault));
+    TRY(ceph_mount(folder, "/", true, fault));
     TRY(text_format(inside, sizeof inside, SHARED_FOLDER "%s", path));
     result = directory_make_all(inside, 0755);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot make %s in CephFS: %s; make it, or name another",
                     path, strerror(-result));
     TRY(ceph_unmount(fault));
-    return ceph_mount(folder, path, fault);
+    return ceph_mount(folder, path, true, fault);
 }
 
 /* A start leaves these alone on Ceph, so they are made now. */
@@ -177,7 +178,7 @@ static int join_shared(struct folder *folder, bool own_address, struct fault *fa
 {
     struct settings theirs;
 
-    TRY(ceph_mount(folder, folder->settings.ceph.path, fault));
+    TRY(ceph_mount(folder, folder->settings.ceph.path, true, fault));
     if (!holds_shared_server())
         return FAIL(fault, FAULT_OTHER, "%s in CephFS holds no server; leave out --standby",
                     folder->settings.ceph.path);
@@ -243,6 +244,7 @@ static int claim_and_fill(struct folder *folder, const struct blueprint *bluepri
 int server_create(const char *path, const struct blueprint *blueprint, struct fault *fault)
 {
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    const struct ceph_settings *ceph = &blueprint->settings.ceph;
     unsigned made = 0;
     sigset_t all;
     int result;
@@ -258,5 +260,10 @@ int server_create(const char *path, const struct blueprint *blueprint, struct fa
     result = claim_and_fill(&folder, blueprint, fault);
     if (result < 0)
         unmake_path(folder.path, made);
+    else if (*ceph->path && strcmp(ceph->user, settings_default().ceph.user) == 0)
+        log_warning("as Ceph's admin, this server lets its users reach any other rtnfs server's "
+                    "files in the file system; before you add one, make a user with `ceph fs "
+                    "authorize FS client.NAME %s rw` and set ceph_user",
+                    ceph->path);
     return result;
 }

@@ -5,6 +5,8 @@
 
 /* The name under which `run` waits for the lease. */
 #define STANDBY_DAEMON "standby"
+/* The name of a backup on Ceph, which shares the lease for too long to be waited for. */
+#define BACKUP_DAEMON "backup"
 
 /* Starts those that are not running, and waits for all to answer. A failure stops the new ones. */
 MUST_CHECK int daemons_start(const struct folder *folder, struct fault *fault);

@@ -27,6 +27,18 @@ static int check_lease(void)
     return flock(LEASE_FD, LOCK_SH | LOCK_NB) ? -errno : 0;
 }
 
+static void end_backup(void)
+{
+    SCOPED(process_close) struct process backup = PROCESS_NONE;
+    struct fault fault;
+
+    if (process_find(BACKUP_DAEMON, &backup, &fault) < 0 || !backup.pid)
+        return;
+    log_warning("ending a backup, which would keep any server from starting; make it again");
+    if (process_stop(&backup, &fault) < 0)
+        log_error("%s", fault.text);
+}
+
 /* Returns with the folder locked, once there is no Ganesha or no lease. */
 static int watch(const struct folder *folder, struct fault *fault)
 {
@@ -42,6 +54,7 @@ static int watch(const struct folder *folder, struct fault *fault)
         while (!process_ended(&nfs, CHECK_MS))
             if (check_lease() < 0)
                 process_kill(&nfs);
+        end_backup();
     }
 }
 

@@ -20,6 +20,7 @@
 
 enum {
     PATIENCE_S = 5, /* a server whose Ganesha has just died needs a moment to let go */
+    BREAK_IN_S = 60,
     RETRY_MS = 100,
     STANDBY_RETRY_MS = 500,
     HOLDER_MAX = PATH_MAX + 128,
@@ -89,7 +90,7 @@ static int try_once(struct folder *folder, struct fault *fault)
     /* The mount is dead or evicted. Daemons that depend on it have lost the lease. */
     if (result < 0 && result != -EWOULDBLOCK) {
         daemons_kill();
-        TRY(ceph_mount(folder, path, fault));
+        TRY(ceph_mount(folder, path, false, fault));
         result = try_mounted(folder, &fresh);
     }
     if (result < 0 && result != -EWOULDBLOCK)
@@ -180,6 +181,21 @@ int lease_await(struct folder *folder, struct fault *fault)
     int result = folder_is_shared() ? try_once(folder, fault) : 0;
 
     return result == -EWOULDBLOCK ? stand_by(folder, fault) : result;
+}
+
+int lease_break_in(const struct folder *folder, struct fault *fault)
+{
+    const int64_t deadline_ns = clock_now_ns() + BREAK_IN_S * NS_PER_S;
+
+    while (folder_is_shared() && !folder_try_lock(folder)) {
+        if (clock_now_ns() > deadline_ns) {
+            log_warning("%s has been busy for %d s; killing the server", folder->path, BREAK_IN_S);
+            daemons_kill();
+            break;
+        }
+        poll(NULL, 0, RETRY_MS);
+    }
+    return folder_lock(folder, fault);
 }
 
 int lease_release(struct folder *folder, struct fault *fault)

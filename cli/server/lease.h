@@ -20,6 +20,9 @@ enum {
     LEASE_GIVEN_UP = 1
 };
 
+/* Locks the folder. If its holder waits for a cluster that does not answer, kills the server. */
+MUST_CHECK int lease_break_in(const struct folder *folder, struct fault *fault);
+
 /* Gives up this command's share, and unmounts if that was the last. */
 MUST_CHECK int lease_release(struct folder *folder, struct fault *fault);
 
