@@ -3,7 +3,6 @@
 The others are copies of the installed one, whose libraries have been given other names.
 """
 
-import os
 import re
 import shutil
 import struct
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import BUILD, refusal, run
+from support.commands import BUILD, RTNFS, run
 
 HOOK = BUILD / "ganesha-fsal/hook/librtnfs-hook.so"
 PROGRAM = Path("/usr/bin/ganesha.nfsd")
@@ -86,7 +85,11 @@ def test_the_shell_that_starts_ganesha_is_left_alone():
 
 def test_start_gives_the_cause_and_leaves_nothing_running(make_server, scratch):
     server = make_server()
-    copy_ganesha(scratch, LIBRARY)
-    line = refusal("server", "start", server.dir, env={"PATH": f"{scratch}:{os.environ['PATH']}"})
+    script = f'mount --bind "$0" {PROGRAM} && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, copy_ganesha(scratch, LIBRARY)]
+    result = run(
+        *command, RTNFS, "server", "start", server.dir, code=1, env={"LD_LIBRARY_PATH": scratch}
+    )
+    (line,) = result.stderr.splitlines()
     assert line.endswith(f"built for Ganesha {version_of(LIBRARY)}, but this one is 9.9{REMEDY}")
     assert not any(server.pids().values())
