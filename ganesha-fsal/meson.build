@@ -1,7 +1,7 @@
 subdir('journal')
 
-# Lines that `rtnfs server` adds to two blocks of Ganesha's configuration.
-ganesha_settings = {'CORE': '', 'NFSV4': ''}
+# Lines that `rtnfs server` adds to blocks of Ganesha's configuration.
+ganesha_settings = {'CEPH': '', 'CORE': '', 'NFSV4': ''}
 
 ganesha_source = get_option('ganesha_source')
 if ganesha_source == ''
@@ -23,6 +23,7 @@ if ganesha_release not in ['4.3', '6.5']
 endif
 if ganesha_release == '6.5'
   ganesha_settings = {
+    'CEPH': 'Client_Oc = true;', # or each page is a write to the cluster, and waits for it
     'CORE': 'Allow_Set_Io_Flusher_Fail = true;', # or it needs CAP_SYS_RESOURCE
     'NFSV4': 'Expired_Client_Threshold = 0;', # or state outlives a lease by a day
   }
