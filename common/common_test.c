@@ -3,6 +3,9 @@
 #include "common/testing.h"
 #include "common/text.h"
 
+#include <signal.h>
+#include <string.h>
+
 static void reader_refuses_short_long_and_trailing_input(void **state)
 {
     struct reader in = reader_of(span_of("\0\0\0\3abcX", 8));
@@ -82,6 +85,34 @@ static void pool_runs_every_job_before_it_stops(void **state)
     assert_int_equal(jobs_run, COUNT_OF(jobs));
 }
 
+static void ignore(int number)
+{
+    (void)number;
+}
+
+/* The kernel saves every register on the stack of a signal's handler. */
+static void wiping_leaves_no_text_in_registers(void **state)
+{
+    static char text[250]; /* which memcpy spreads over several */
+    static char copy[sizeof text];
+    static char handler_stack[128 * 1024];
+    volatile size_t size = sizeof text;
+
+    (void)state;
+    assert_ok(sigaltstack(&(stack_t){handler_stack, 0, sizeof handler_stack}, NULL));
+    assert_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore, .sa_flags = SA_ONSTACK},
+                        NULL));
+    for (size_t i = 0; i < size; i++)
+        text[i] = "secret "[i % 7];
+    memcpy(copy, text, size);
+    thread_wipe_stack();
+    assert_ok(raise(SIGUSR1));
+    assert_ok(sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL));
+    assert_memory_equal(copy, text, size);
+    assert_false(bytes_are_zero(handler_stack, sizeof handler_stack));
+    assert_null(memmem(handler_stack, sizeof handler_stack, "secret", 6));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -90,6 +121,7 @@ int main(void)
         cmocka_unit_test(escaping_keeps_text_and_removes_controls),
         cmocka_unit_test(numbers_are_digits_within_range),
         cmocka_unit_test(pool_runs_every_job_before_it_stops),
+        cmocka_unit_test(wiping_leaves_no_text_in_registers),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,10 +39,33 @@ __attribute__((noinline, no_sanitize("address"))) void thread_wipe_below(const s
     explicit_bzero(alloca(*bytes), *bytes);
 }
 
+/* memcpy leaves text in them, which a signal or a lazily bound call would put back on the stack. */
+#if __has_attribute(zero_call_used_regs)
+__attribute__((zero_call_used_regs("all")))
+#endif
+__attribute__((noinline)) static void
+clear_registers(void)
+{
+    __asm__ volatile("");
+#ifdef __x86_64__
+    /* The attribute knows only the registers that every such processor has. */
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile("vzeroall" ::
+                             : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",
+                               "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",
+                               "xmm15");
+    if (__builtin_cpu_supports("avx512f"))
+        __asm__ volatile(".irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31\n"
+                         "vpxord %zmm\\n, %zmm\\n, %zmm\\n\n"
+                         ".endr");
+#endif
+}
+
 void thread_wipe_stack(void)
 {
     static const size_t most_used_bytes = (size_t)256 * 1024;
 
+    clear_registers();
     thread_wipe_below(&most_used_bytes);
 }
 

@@ -21,7 +21,7 @@ void pool_rest(struct pool *pool);
 
 /* Starts a thread that takes no signals. */
 MUST_CHECK int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-/* Wipes what the calls that have returned left on this thread's stack. */
+/* Wipes what the calls that have returned left on this thread's stack and in its registers. */
 void thread_wipe_stack(void);
 /* Only so many bytes of it. It takes a pointer in order to suit SCOPED. */
 void thread_wipe_below(const size_t *bytes);
