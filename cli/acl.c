@@ -16,6 +16,10 @@
 #include <sys/xattr.h>
 #include <time.h>
 
+#define RANGE_HELP                                                                                 \
+    "A range includes both ends. Without one, the whole file is meant, however it grows."
+#define WHO_HELP "WHO is a user or @GROUP. RIGHT is read, or write, which includes read."
+
 enum takes {
     TAKES_RANGE = 1,
     TAKES_UNTIL = 2,
@@ -88,9 +92,7 @@ static int parse(struct acl_command *command, struct usage usage, unsigned takes
                                        .text = &blocks};
         *next++ = (struct option_spec){"bytes", 0, "A-B", "these bytes, which must be whole blocks",
                                        .text = &bytes};
-        usage.details = "A range includes both ends. Without one, the whole file is meant, however "
-                        "it grows.\nWHO is a user or @GROUP. RIGHT is read, or write, which "
-                        "includes read.";
+        usage.details = strstr(usage.arguments, "WHO") ? RANGE_HELP "\n" WHO_HELP : RANGE_HELP;
     }
     if (takes & TAKES_UNTIL)
         *next++ = (struct option_spec){
@@ -217,9 +219,10 @@ static int acl_grant(int argc, char **argv, struct fault *fault)
 
 static int acl_revoke(int argc, char **argv, struct fault *fault)
 {
-    const struct usage usage = {"acl revoke", "PATH WHO[:RIGHT]...",
-                                .summary = "Takes entries out of the ACL of blocks that you own. "
-                                           "WHO:write leaves them read."};
+    const struct usage usage = {
+        "acl revoke", "PATH WHO[:RIGHT]...",
+        .summary = "Takes entries out of the ACL of blocks that you own. "
+                   "WHO:write leaves them read.\nIt acts at once, so it refuses --until."};
     SCOPED(acl_command_clear) struct acl_command command = {0};
 
     TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
@@ -254,7 +257,7 @@ static int acl_clear(int argc, char **argv, struct fault *fault)
 
 static int acl_give(int argc, char **argv, struct fault *fault)
 {
-    return run_bare((struct usage){"acl give", "PATH WHO",
+    return run_bare((struct usage){"acl give", "PATH USER",
                                    .summary = "Offers your blocks to a user, who owns them once "
                                               "they accept.\nTo withdraw an offer, name yourself."},
                     argc, argv, fault);

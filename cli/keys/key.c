@@ -97,7 +97,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
     bool as_json = false;
     const struct option_spec specs[] = {
         SESSION_OPTIONS(session),
-        {"json", .flag = &as_json, .help = "print JSON"},
+        {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
     };
     const struct usage usage = {

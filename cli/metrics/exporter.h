@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#define EXPORTER_LISTEN_HELP "serve /metrics over HTTP until stopped, such as on 127.0.0.1:9749"
+#define EXPORTER_LISTEN_HELP "serve /metrics over HTTP at this address until stopped"
 
 struct exposition;
 
@@ -17,6 +17,5 @@ typedef int exporter_gather(void *context, struct exposition *out);
 MUST_CHECK int exporter_run(const char *address, exporter_gather *gather, void *context,
                             struct fault *fault);
 
-/* Logs why something is down, once for each outage. *is_down starts false; why is NULL if it is up.
- */
+/* Logs why something is down, once an outage. *is_down starts false; why is NULL if it is up. */
 void exporter_note(bool *is_down, const struct fault *why);

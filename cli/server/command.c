@@ -25,7 +25,7 @@ struct placement {
 // clang-format off
 #define CEPH_OPTIONS(placement)                                                                    \
     {"ceph", 0, "PATH", "keep the data in this folder of CephFS", .text = &(placement).ceph},      \
-    {"ceph-config", 0, "FILE", "Ceph's configuration (default /etc/ceph/ceph.conf)",               \
+    {"ceph-config", 0, "FILE", "Ceph's configuration (default $CEPH_CONF, or /etc/ceph/ceph.conf)",\
      .text = &(placement).ceph_config},                                                            \
     {"ceph-user", 0, "ID", "the Ceph user (default admin)", .text = &(placement).ceph_user},       \
     {"ceph-fs", 0, "NAME", "the file system, if the cluster has several",                          \
@@ -89,9 +89,9 @@ static int server_init(int argc, char **argv, struct fault *fault)
          .flag = &blueprint.standby},
         {0},
     };
-    const struct usage usage = {
-        "server init", "DIR", "Writes a Kerberos realm and an export into a new or empty folder.",
-        options, .details = "The settings can be changed later in DIR/server.conf."};
+    const struct usage usage = {"server init", "DIR", "Writes a server into a new or empty folder.",
+                                options,
+                                .details = "The settings can be changed later in DIR/server.conf."};
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
     if (blueprint.standby &&
@@ -129,7 +129,8 @@ static int server_run(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server run", "DIR",
-        .summary = "Serves in the foreground, until a signal comes or a daemon dies.",
+        .summary = "Serves in the foreground until a signal comes.\nIt restarts the policy "
+                   "service, and ends if another daemon dies.",
         .details = "On Ceph it stands by while another machine serves, and then takes over."};
     SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *path;

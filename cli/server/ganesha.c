@@ -249,7 +249,9 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "%s%s%s",
                         settings->listen, settings->port + PORT_NFS, settings->lease_s,
                         settings->lease_s + settings->lease_s / 2,
-                        *settings->ceph.path ? "CEPH { Ceph_Conf = \"" CEPH_CONFIG "\"; }\n" : "",
+                        *settings->ceph.path ? "CEPH { Ceph_Conf = \"" CEPH_CONFIG
+                                               "\"; " GANESHA_CEPH_SETTINGS " }\n"
+                                             : "",
                         encrypted, plain);
 }
 
