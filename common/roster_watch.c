@@ -12,6 +12,8 @@
 
 struct account {
     struct user user;
+    bool clashes;
+    uint64_t compared_at; /* the load of the table for which that holds, or zero */
     UT_hash_handle hh;
 };
 
@@ -79,6 +81,7 @@ static const struct roster *refresh(struct roster_watch *watch)
     if (!previous && is_current(watch))
         return &watch->roster;
     roster_clear(&watch->roster);
+    watch->loads++;
     watch->error = load(watch);
     if (watch->error)
         roster_clear(&watch->roster);
@@ -96,6 +99,15 @@ static struct account *find_account(struct roster_watch *watch, const char *prin
     return account;
 }
 
+/* An account that was renamed, or given a used uid, must not inherit a listed user's files. */
+static bool clashes(const struct roster_watch *watch, struct account *account)
+{
+    if (account->compared_at != watch->loads)
+        account->clashes = roster_find_id(&watch->roster, account->user.uid);
+    account->compared_at = watch->loads;
+    return account->clashes;
+}
+
 /* Gives the realm to ask the system about, or an empty one if the table has the last word. */
 static bool look_up(struct roster_watch *watch, const char *principal, struct user *out,
                     char realm[256])
@@ -103,7 +115,7 @@ static bool look_up(struct roster_watch *watch, const char *principal, struct us
     WITH_LOCK(&watch->lock);
     const struct roster *roster = refresh(watch);
     const struct roster_row *row = roster_find(roster, principal);
-    const struct account *account = row ? NULL : find_account(watch, principal);
+    struct account *account = row ? NULL : find_account(watch, principal);
 
     memcpy(realm, roster->accounts_realm, sizeof roster->accounts_realm);
     if (row)
@@ -112,9 +124,7 @@ static bool look_up(struct roster_watch *watch, const char *principal, struct us
         *out = row->user;
         return true;
     }
-    /* An account that was renamed, or given a used uid, must not inherit a listed user's files. */
-    if (!account || strcmp(strchr(principal, '@') + 1, realm) != 0 ||
-        roster_find_id(roster, account->user.uid))
+    if (!account || strcmp(strchr(principal, '@') + 1, realm) != 0 || clashes(watch, account))
         return false;
     *out = account->user;
     return true;
@@ -159,6 +169,14 @@ bool roster_recall(struct roster_watch *watch, const char *principal, struct use
     char realm[256];
 
     return look_up(watch, principal, out, realm);
+}
+
+bool roster_leaves_to_system(struct roster_watch *watch, const char *principal)
+{
+    WITH_LOCK(&watch->lock);
+    const struct roster *roster = refresh(watch);
+
+    return *roster->accounts_realm && !roster_find(roster, principal);
 }
 
 bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out)

@@ -44,23 +44,32 @@ bool access_has_ordinary_export(void)
     return has_ordinary_export;
 }
 
+static bool find_caller(const struct svc_req *req, struct user *out)
+{
+    const gss_buffer_desc *name = &SVCAUTH_PRIVATE(req->rq_auth)->cname;
+    char principal[256];
+
+    if (service_owns(req)) {
+        *out = *service_user(req);
+        return true;
+    }
+    return text_format(principal, sizeof principal, "%.*s", (int)name->length,
+                       (const char *)name->value) == 0 &&
+           (users_recall(principal, out) || users_find_principal(principal, out));
+}
+
 /*
  * Loading the ids first bypasses Ganesha's own mapping, which makes root of any host/ principal,
  * and its cache, which would keep a removed user.
  */
 static bool map_caller(struct svc_req *req)
 {
-    const gss_buffer_desc *name;
-    char principal[256];
     struct user user;
 
     if (req->rq_msg.cb_cred.oa_flavor != RPCSEC_GSS || op_ctx->cred_flags & CREDS_LOADED ||
         !(service_owns(req) ? users_in_use() : users_cover_all()))
         return true;
-    name = &SVCAUTH_PRIVATE(req->rq_auth)->cname;
-    if (text_format(principal, sizeof principal, "%.*s", (int)name->length,
-                    (const char *)name->value) < 0 ||
-        !(users_recall(principal, &user) || users_find_principal(principal, &user)))
+    if (!find_caller(req, &user))
         return false;
     op_ctx->original_creds.caller_uid = user.uid;
     op_ctx->original_creds.caller_gid = user.gid;

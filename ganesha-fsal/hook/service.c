@@ -20,6 +20,7 @@ struct request {
     struct svc_req *req;
     uint8_t *joined; /* the call, if it came in several fragments */
     struct exchange exchange;
+    struct user user; /* as the table had them when the call began */
     struct write_data *writes;
     struct encoded results;
 
@@ -62,9 +63,12 @@ static void dismiss(void *record)
     unref_svc_rpc_gss_data(record);
 }
 
+/* The acceptor asks on the thread that then dispatches the call, so one look serves both. */
+static _Thread_local struct user last_seen;
+
 static bool is_user(const char *principal)
 {
-    return users_still_has(span_of_text(principal));
+    return !users_in_use() || users_recall(principal, &last_seen);
 }
 
 static void start_acceptor(void)
@@ -200,6 +204,11 @@ bool service_owns(const struct svc_req *req)
     return req->rq_auth && req->rq_auth->svc_ah_ops == &operations;
 }
 
+const struct user *service_user(const struct svc_req *req)
+{
+    return &request_of(req)->user;
+}
+
 bool service_made(const struct svc_rpc_gss_data *context)
 {
     return context && context->auth && context->auth->svc_ah_ops == &operations;
@@ -253,6 +262,7 @@ static enum auth_stat dispatch(struct request *request)
 
     memcpy(request->req->rq_msg.rq_cred_body, &shown, sizeof shown);
     request->auth.svc_ah_private = request->exchange.record;
+    request->user = last_seen;
     request->shared.principal = request->exchange.principal;
     return begin(request) ? AUTH_OK : AUTH_FAILED;
 }

@@ -11,6 +11,9 @@ bool service_is_wanted(const struct svc_req *req);
 enum auth_stat service_authenticate(struct svc_req *req, bool *no_dispatch);
 
 bool service_owns(const struct svc_req *req);
+struct user;
+/* The caller of a request that the service owns, if there is a table of users. */
+const struct user *service_user(const struct svc_req *req);
 /* Ends the request for the FSAL, and encodes and wraps its results. False if they do not fit. */
 bool service_seal(struct svc_req *req);
 
