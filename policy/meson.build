@@ -53,4 +53,13 @@ executable(
 )
 
 executable('decision_bench', 'decision_bench.c', dependencies: policy_oracle)
+test(
+  'users',
+  executable(
+    'users_test',
+    'daemon/users_test.c',
+    dependencies: [policy_service, cmocka],
+    link_args: '-Wl,--wrap=getpwnam_r',
+  ),
+)
 test('rights', executable('rights_test', 'rights_test.c', dependencies: [policy_oracle, cmocka]))

@@ -1,12 +1,15 @@
 """A server in a realm that was there before it. test_site_manual.py has the ordinary course."""
 
 import json
+import os
 import struct
 
 import pytest
 
+from support.acl import PolicyClient
 from support.commands import assert_no_report, refusal, rtnfs
 from support.site import ALIAS, NAS, PARTNER, REALM, Site
+from support.waiting import wait_until
 
 AES256, RC4 = 18, 23
 NFS, POLICY = f"nfs/{NAS}@{REALM}", f"rtnfs-policy/{NAS}@{REALM}"
@@ -55,7 +58,9 @@ def test_only_the_servers_own_keys_are_taken(scratch):
     hole = struct.pack(">i", -7) + bytes(7)
     others = [entry(f"host/{NAS}@{REALM}"), entry(f"NAS$@{REALM}"), entry(NFS, RC4), hole]
     file.write_bytes(keytab(*others, entry(NFS), entry(f"nfs/{NAS}@{PARTNER}"), bytes(9)))
-    assert f"no key for {POLICY}" in rtnfs("server", "init", server, "--keytab", file).stderr
+    warning = rtnfs("server", "init", server, "--keytab", file).stderr
+    assert f"no key for {POLICY}" in warning
+    assert warning.count("warning:") == 1
     assert (server / "kdc/nfs.keytab").read_bytes() == keytab(entry(NFS))
 
     file.write_bytes(keytab(entry(f"nfs/{NAS}@{PARTNER}")))
@@ -141,6 +146,34 @@ def test_who_is_a_user(site):
 
     site.root(f"sed -i '/ accounts$/d' {site.dir}/users")
     assert [is_user(site, tickets) for tickets in "02"] == [False, True]
+
+
+@pytest.mark.unsanitized
+def test_a_directory_of_accounts_that_hangs_holds_up_no_request(site, cleanup):
+    site.add_account("dave", 61002)
+    site.add_account("erin", 61003)
+    access, pipe = site.raw_access("alice"), site.folder / "pipe"
+
+    def connect():
+        with site.host.entered():
+            return cleanup.enter_context(PolicyClient(access, "alice"))
+
+    def add(name):
+        return alice.ask("group-add", group="team", members=[name]).get("error", "")
+
+    alice = connect()
+    alice.must("group-create", group="team", members=["dave"])
+    os.mkfifo(pipe)
+    site.root(f"mount --bind {pipe} /etc/passwd")  # opening it waits for a writer
+    try:
+        assert "directory of accounts is slow" in add("erin")
+        assert add("dave") == ""
+        connect().must("group-show", group="team")
+    finally:
+        site.root("umount -cl /etc/passwd")
+        cleanup.callback(os.close, os.open(pipe, os.O_RDWR))
+    wait_until(lambda: add("erin") == "")
+    assert "unknown user" in add("stranger")
 
 
 @pytest.mark.unsanitized

@@ -79,7 +79,7 @@ static void warn_of_gaps(const struct keytab *keytab, const char *realm)
         if (key != find_aes(keytab, NFS_SERVICE_NAME, realm, key->host))
             continue;
         if (!find_aes(keytab, POLICY_SERVICE_NAME, realm, key->host))
-            log_warning("warning: %s has no key for " POLICY_SERVICE_NAME
+            log_warning("%s has no key for " POLICY_SERVICE_NAME
                         "/%s@%s, so `rtnfs acl` and `rtnfs group` will fail at that name; add the "
                         "principal, export it too, and run `rtnfs server set-keytab`",
                         keytab->path, key->host, realm);
@@ -88,7 +88,7 @@ static void warn_of_gaps(const struct keytab *keytab, const char *realm)
                       span_equal(keytab->keys[i].secret, key->secret);
     }
     if (shared)
-        log_warning("warning: nfs and " POLICY_SERVICE_NAME " share a key, so whoever breaks into "
+        log_warning("nfs and " POLICY_SERVICE_NAME " share a key, so whoever breaks into "
                     "the policy service can pass for any user; give it an account of its own");
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "policy/daemon/answer.h"
+#include "policy/daemon/users.h"
 
 #include <netinet/in.h>
 #include <poll.h>
@@ -168,6 +169,7 @@ static int take_turn(struct server *server, const struct listeners *listeners)
         return -errno;
 
     const int64_t now_ns = clock_now_ns();
+    users_begin_turn();
     for (size_t i = CONNECTIONS_MAX; i-- > 0;) {
         struct connection *connection = &connections[i];
 

@@ -50,7 +50,7 @@ int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)
 
 static int dispatch(struct call *call)
 {
-    if (!users_has(call->caller))
+    if (!users_still_has(call->caller))
         return FAIL(call->fault, FAULT_DENIED,
                     "%s is not a user of this server; run 'rtnfs server add-user'", call->caller);
     for (size_t i = 0; call->operation && i < COUNT_OF(operations); i++)

@@ -1,4 +1,4 @@
-/* The state of rtnfs-policyd, which has one thread and runs in its own folder. */
+/* The state of rtnfs-policyd, which serves on one thread and runs in its own folder. */
 #pragma once
 
 #include "policy/daemon/audit.h"

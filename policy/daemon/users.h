@@ -3,7 +3,13 @@
 
 #include "policy/daemon/service.h"
 
-/* The first may wait for the system's directory of accounts. The second is for those it passed. */
+/*
+ * The guard waits while the service does. So from one call of this to the next, the system's
+ * directory of accounts gets a second in all, and after that its last answers stand.
+ */
+void users_begin_turn(void);
+
+/* The first may wait for that directory. The second is for those whom it passed. */
 bool users_has(const char *principal);
 bool users_still_has(const char *principal);
 
