@@ -2,12 +2,12 @@
 
 import json
 import os
-import pty
 import re
 import signal
 import socket
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +18,7 @@ from support.machine import Machine
 from support.server import kill_and_wait, reserve_ports
 from support.stored import stored_root
 from support.team import Team
+from support.terminal import Terminal
 from support.waiting import has_ended, wait_until
 
 SHARE = "127.0.0.1:/v"
@@ -145,7 +146,7 @@ def test_the_command_line_of_the_helper(scratch):
     helper.symlink_to(RTNFS)
     assert "passfile=FILE" in run(helper, "--help").stdout
     assert run(helper, "-V").stdout == rtnfs("--version").stdout
-    run(helper, SHARE, scratch, "-sfnv", "-t", "fuse.rtnfs", "-rw", "-o", " ro , user=a b,")
+    run(helper, SHARE, scratch, "-sfnv", "-t", "fuse.rtnfs", "-rw", "-o", " ro , comment=a b,")
     for arguments, words in [
         ([SHARE], "missing argument"),
         ([SHARE, "a", "b"], "too many"),
@@ -185,7 +186,7 @@ def test_a_user_mounts_their_line_with_their_own_rights(machine, volume, server)
     assert re.search(rf"Uid:(\s+{account.uid}){{4}}\n", process)
     assert re.search(r"CapPrm:\s+0+\n", process)
     assert Path(status["ledger"]).is_relative_to(account.home)
-    assert [message[:4] for message in machine.logged()] == ["<14>"]
+    assert [message[:4] for message in wait_until(machine.logged)] == ["<14>"]
     machine.user("tee", machine.point / "file", input="mine")
     busy = machine.user("env", f"--chdir={machine.point}", "umount", machine.point, code=32)
     assert "busy" in busy.stderr
@@ -222,6 +223,29 @@ def test_root_leaves_the_files_and_commands_of_a_user_alone(machine, volume, scr
     assert "must not be set-user-ID" in machine.refusal(*privileged, code=1)
 
 
+def test_root_mounts_for_users_only_where_they_have_no_say(machine, scratch):
+    home, sticky = machine.account.home, scratch / "sticky"
+    sticky.mkdir()
+    sticky.chmod(0o1777)
+    for folder in (home / "mnt", sticky / "theirs", sticky / "roots"):
+        folder.mkdir()
+    os.chown(sticky / "theirs", machine.account.uid, -1)
+    (home / "link").symlink_to(machine.point)
+    (scratch / "through").symlink_to(home / "mnt")
+    (scratch / "safe").symlink_to(f"{machine.point}/")
+    for target in (home / "mnt", home / "link", scratch / "through", sticky / "theirs"):
+        machine.fstab.write_text(f"{SHARE} {target} rtnfs user\n")
+        line = machine.refusal("mount", "-f", target, code=1)
+        assert "fstab:1: " in line
+        assert "root will not use its mount point" in line
+    machine.user("mount", "-f", sticky / "theirs")
+    for target in (machine.point, f"{machine.point}//", scratch / "safe", sticky / "roots"):
+        machine.fstab.write_text(f"{SHARE} {target} rtnfs users\n")
+        machine.root("mount", "-fa")
+    unlisted = ["mount", "-ft", "rtnfs", "-o", "user", SHARE, machine.point]
+    assert "only what a line of fstab names" in machine.refusal(*unlisted, code=1)
+
+
 def test_umount_waits_for_the_writes_of_a_killed_program(
     machine, volume, access, server, make_proxy, cleanup
 ):
@@ -254,8 +278,18 @@ def test_umount_waits_for_the_writes_of_a_killed_program(
 def test_umount_keeps_its_other_meanings(machine, volume, access):
     point = machine.point
     machine.list_in_fstab(volume.share, f"users,allow_other,{access}")
-    machine.root("mount", point)
-    machine.user("umount", point)
+    helper = ["sh", "-c", 'eval "$0" && exec /sbin/umount.fuse.rtnfs "$@"']
+    hide_sockets = "mount -t tmpfs none /proc/$$/net"
+    for unmount, reason in [
+        (lambda: machine.user("umount", point), "another user mounted it"),
+        (lambda: machine.root(*helper, ":", point, "-N", "/proc/self/ns/mnt"), "namespace"),
+        (lambda: machine.root(*helper, hide_sockets, point, "-l"), "out of reach"),
+    ]:
+        machine.root("mount", point)
+        pid = machine.status()["pid"]
+        assert "cannot reach the daemon" in machine.refusal(*helper, hide_sockets, point, code=32)
+        assert re.search(f"without waiting for its data, since .*{reason}", unmount().stderr)
+        wait_until(partial(has_ended, pid))
 
     machine.root("mount", point)
     pid = machine.status()["pid"]
@@ -265,7 +299,7 @@ def test_umount_keeps_its_other_meanings(machine, volume, access):
 
     machine.root("mount", point)
     kill_and_wait(machine.status()["pid"])
-    machine.root("umount", point)
+    assert "its daemon has died" in machine.root("umount", point).stderr
     assert machine.mounts() == 0
 
 
@@ -322,15 +356,10 @@ def test_a_mount_unit_finds_its_credential_in_the_stores(machine, volume, profil
 
 def test_a_prompt_names_the_share(machine, volume, profile, cleanup):
     machine.list_in_fstab(volume.share, profile)
-    master, slave = pty.openpty()
-    for end in (master, slave):
-        cleanup.callback(os.close, end)
-    mount = machine.account.command("setsid", "--ctty", "--wait", "mount", "-a", root=True)
-    mounting = subprocess.Popen(mount, stdin=slave)
-    cleanup.callback(mounting.kill)
-    assert os.read(master, 4096).decode() == f"Passphrase for {volume.share}: "
-    os.write(master, f"{volume.recovery_key}\n".encode())
-    assert mounting.wait(60) == 0
+    program, *arguments = machine.account.command("mount", "-a", root=True)
+    terminal = Terminal(cleanup, *arguments, program=program)
+    terminal.answer(f"Passphrase for {volume.share}: ", f"{volume.recovery_key}\n")
+    assert terminal.process.wait(60) == 0
     machine.root("umount", "-c", machine.point)
 
 

@@ -58,7 +58,7 @@ static bool is_same_place(const char *left, const char *right)
 
 /* libmount numbers only the lines that it rejects, so it is given one at a time. */
 static char *options_if_matching(char *text, size_t size, const char *share,
-                                 const char *mount_point)
+                                 const char *mount_point, char target[PATH_MAX])
 {
     AUTO(mnt_unref_table) struct libmnt_table *table = mnt_new_table();
     AUTO(fclose) FILE *stream = fmemopen(text, size, "r");
@@ -66,7 +66,8 @@ static char *options_if_matching(char *text, size_t size, const char *share,
 
     if (!table || !stream || mnt_table_parse_stream(table, stream, "fstab") != 0 ||
         mnt_table_first_fs(table, &entry) != 0 || !mnt_fs_streq_srcpath(entry, share) ||
-        !mnt_fs_get_target(entry) || !is_same_place(mnt_fs_get_target(entry), mount_point))
+        !mnt_fs_get_target(entry) || !is_same_place(mnt_fs_get_target(entry), mount_point) ||
+        text_format(target, PATH_MAX, "%s", mnt_fs_get_target(entry)) < 0)
         return NULL;
     return strdup(mnt_fs_get_options(entry) ? mnt_fs_get_options(entry) : "");
 }
@@ -85,7 +86,7 @@ bool fstab_line_find(const char *share, const char *mount_point, struct fstab_li
         file = fopen(out->file, "re");
     while (file && !out->options && (size = getline(&text, &capacity, file)) > 0) {
         out->number++;
-        out->options = options_if_matching(text, size, share, mount_point);
+        out->options = options_if_matching(text, size, share, mount_point, out->target);
     }
     return out->options != NULL;
 }

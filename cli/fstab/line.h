@@ -8,7 +8,8 @@
 struct fstab_line {
     char file[PATH_MAX];
     unsigned number;
-    char *options; /* for the caller to free; NULL if no line was found */
+    char target[PATH_MAX]; /* as the line spells it */
+    char *options;         /* for the caller to free; NULL if no line was found */
 };
 
 /* Takes the first line that has this share and mount point. */

@@ -114,23 +114,27 @@ static int refuse_root(const char *what, struct fault *fault)
 }
 
 /* `mount -a` and systemd run the lines of users as root. */
+static bool is_wary(const struct mount_request *request)
+{
+    return request->options.for_users && geteuid() == 0;
+}
+
 static int check_files(const struct mount_request *request, struct fault *fault)
 {
     const struct share *share = &request->share;
-    const bool is_wary = request->options.for_users && geteuid() == 0;
     const char *const paths[] = {share->profile_path, share->passphrase.file,
                                  share->passphrase.identity};
     static const char *const names[] = {"profile", "passfile", "identity"};
     char what[64];
 
-    if (is_wary && share->passphrase.command)
+    if (is_wary(request) && share->passphrase.command)
         return refuse_root("extpass command", fault);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         if (paths[i] && access(paths[i], R_OK))
             return FAIL(fault, FAULT_OTHER,
                         "cannot read %s=%.500s: %s; check its name and permissions", names[i],
                         paths[i], strerror(errno));
-        if (paths[i] && is_wary && !trust_is_roots_alone(paths[i])) {
+        if (paths[i] && is_wary(request) && !trust_is_roots_alone(paths[i])) {
             (void)snprintf(what, sizeof what, "%s, which others can change", names[i]);
             return refuse_root(what, fault);
         }
@@ -138,9 +142,28 @@ static int check_files(const struct mount_request *request, struct fault *fault)
     return 0;
 }
 
-static int carry_out(const struct call *call, struct mount_request *request, struct fault *fault)
+/*
+ * mount(8) has followed the links in the target already, so only the line shows them. One that has
+ * been turned elsewhere since then leaves no line to be found.
+ */
+static int check_target(const struct fstab_line *line, struct fault *fault)
+{
+    if (!line->options)
+        return FAIL(fault, FAULT_DENIED,
+                    "root mounts with 'user' or 'users' only what a line of fstab names; leave out "
+                    "that option, or add the line");
+    if (!trust_is_fixed_place(line->target))
+        return refuse_root("mount point, which is not in a folder that only root can change",
+                           fault);
+    return 0;
+}
+
+static int carry_out(const struct call *call, const struct fstab_line *line,
+                     struct mount_request *request, struct fault *fault)
 {
     TRY(check_files(request, fault));
+    if (is_wary(request))
+        TRY(check_target(line, fault));
     if (!call->fake) {
         TRY(mount_check_place(request, call->mount_point, fault));
         TRY(mount_in_background(request, fault));
@@ -186,7 +209,7 @@ static int mount_share(const struct call *call, struct fault *fault)
 
     if (read_words(call, call->lists, &request, fault) < 0)
         return is_listed && line_has_mistake(call, &line, fault) ? blame(&line, fault) : -ECANCELED;
-    if (carry_out(call, &request, fault) < 0)
+    if (carry_out(call, &line, &request, fault) < 0)
         return blame(&line, fault);
     warn_of_early_start(&request, &line);
     return 0;

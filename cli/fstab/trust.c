@@ -35,20 +35,33 @@ static int expand_link(char path[PATH_MAX], const char *link, size_t length)
     return text_format(path, PATH_MAX, "%s", joined);
 }
 
-bool trust_is_roots_alone(const char *path)
+/* Unlike lstat, it asks nothing of a file system that is mounted there. */
+static bool is_link(const char *path)
+{
+    char first;
+
+    return readlink(path, &first, 1) > 0;
+}
+
+static bool walk(const char *path, bool end_may_be_open)
 {
     AUTO_FREE char *here = *path == '/' ? strdup("") : getcwd(NULL, 0);
     char whole[PATH_MAX];
     char part[PATH_MAX];
     unsigned links = 0;
-    struct stat status;
+    struct stat status = {0};
 
     if (!here || text_format(whole, sizeof whole, "%s/%s", here, path) < 0)
         return false;
     for (size_t length = 0; whole[length];) {
         length += 1 + strcspn(whole + length + 1, "/");
-        if (text_format(part, sizeof part, "%.*s", (int)length, whole) < 0 ||
-            lstat(part, &status) || !is_closed(&status))
+        if (text_format(part, sizeof part, "%.*s", (int)length, whole) < 0)
+            return false;
+        /* The status is still the parent's. In a sticky one, an entry's owner can replace it. */
+        if (end_may_be_open && !whole[length + strspn(whole + length, "/")] &&
+            !(status.st_mode & (S_IWGRP | S_IWOTH)) && !is_link(part))
+            return true;
+        if (lstat(part, &status) || !is_closed(&status))
             return false;
         if (!S_ISLNK(status.st_mode))
             continue;
@@ -57,4 +70,14 @@ bool trust_is_roots_alone(const char *path)
         length = 0;
     }
     return true;
+}
+
+bool trust_is_roots_alone(const char *path)
+{
+    return walk(path, false);
+}
+
+bool trust_is_fixed_place(const char *path)
+{
+    return walk(path, true);
 }

@@ -7,6 +7,7 @@
 #include "cli/fstab/helper.h"
 #include "cli/server/process.h"
 #include "cli/unmount.h"
+#include "common/log.h"
 
 #include <getopt.h>
 #include <libmount/libmount.h>
@@ -61,6 +62,19 @@ static int run_umount(const struct call *call, const char *path, struct fault *f
     return WIFEXITED(status) ? WEXITSTATUS(status) : MNT_EX_FAIL;
 }
 
+/* For a mount whose daemon cannot be asked to write out. */
+static int run_umount_blindly(const struct call *call, const char *path, const char *reason,
+                              struct fault *fault)
+{
+    const int code = run_umount(call, path, fault);
+
+    if (code == 0)
+        log_warning("unmounted '%.500s' without waiting for its data, since %s; what was not "
+                    "synced may be lost",
+                    path, reason);
+    return code;
+}
+
 /* With no file open all is on the server already, so a server that is away holds nothing up. */
 static int write_out(const struct mount_entry *mount, bool force, struct process *daemon,
                      struct fault *fault)
@@ -69,24 +83,24 @@ static int write_out(const struct mount_entry *mount, bool force, struct process
     AUTO_CLOSE int connection = -1;
     AUTO(json_decref) json_t *status = NULL;
 
-    if (inquiry < 0)
-        return 0;
+    TRY(inquiry);
     daemon->pid = control_peer(inquiry);
     daemon->pidfd = pidfd_open(daemon->pid, 0);
     if (control_receive(inquiry, CONTROL_PATIENCE_MS, &status) == 0 &&
         json_integer_value(json_object_get(status, "open_files")) == 0)
         return 0;
     connection = control_send(mount, CONTROL_SYNC);
-    return connection < 0 ? 0 : unmount_await_sync(mount, connection, force, "'umount -f'", fault);
+    return connection < 0 ? connection
+                          : unmount_await_sync(mount, connection, force, "'umount -f'", fault);
 }
 
-/* A daemon answers only while its mount lives on, as at another path or after -l. */
+/* A daemon answers only while its mount lives on, as at another path. */
 static bool has_let_go(const struct mount_entry *mount)
 {
     AUTO_CLOSE int inquiry = control_send(mount, CONTROL_STATUS);
     AUTO(json_decref) json_t *status = NULL;
 
-    return inquiry < 0 || control_receive(inquiry, CONTROL_PATIENCE_MS, &status) == -ESRCH;
+    return inquiry < 0 || control_receive(inquiry, CONTROL_PATIENCE_MS, &status) < 0;
 }
 
 int helper_umount(int argc, char **argv, struct fault *fault)
@@ -94,15 +108,30 @@ int helper_umount(int argc, char **argv, struct fault *fault)
     SCOPED(process_close) struct process daemon = PROCESS_NONE;
     struct call call = {0};
     struct mount_entry mount;
-    struct fault unused;
+    struct fault unfound = {0};
     bool force;
     int code;
 
     TRY(parse(argc, argv, &call, fault));
-    if (call.namespace || mount_table_find_own(call.path, &mount, &unused) < 0)
-        return run_umount(&call, call.path, fault);
+    if (call.namespace)
+        return run_umount_blindly(&call, call.path, "it is in another namespace", fault);
+    if (mount_table_find_own(call.path, &mount, &unfound) < 0)
+        return run_umount_blindly(&call, call.path,
+                                  unfound.kind == FAULT_DENIED
+                                      ? "another user mounted it"
+                                      : "it was not found in the table of mounts",
+                                  fault);
     force = strpbrk(call.letters, "fl") != NULL;
-    TRY(write_out(&mount, force, &daemon, fault));
+    code = write_out(&mount, force, &daemon, fault);
+    if (code < 0 && fault->kind != FAULT_NONE && !force)
+        return code;
+    if (code < 0 && code != -ESRCH && !force)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot reach the daemon of '%.500s': %s; try again, or use 'umount -f'",
+                    mount.path, strerror(-code));
+    if (code < 0)
+        return run_umount_blindly(&call, mount.path, "its daemon has died or is out of reach",
+                                  fault);
     code = run_umount(&call, mount.path, fault);
     if (code == 0 && !force && daemon.pidfd >= 0 && has_let_go(&mount))
         process_ended(&daemon, UNMOUNT_EXIT_WAIT_MS);

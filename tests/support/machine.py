@@ -15,13 +15,13 @@ DEVICES = ("fuse", "null", "tty", "random", "urandom")
 class Machine:
     """An Account's namespace, with an /etc/fstab, /run, /sbin, /root and /dev/log of its own.
 
-    `point` is a folder of the account's to mount on. `root_home` and `run_folder` are the folders
-    behind /root and /run.
+    `point` is a folder of the account's to mount on, in one of root's. `root_home` and
+    `run_folder` are the folders behind /root and /run.
     """
 
     def __init__(self, account, folder):
         self.account = account
-        self.point = account.home / "mnt"
+        self.point = account.home.parent / "mnt"
         self.point.mkdir()
         os.chown(self.point, account.uid, account.gid)
         self.fstab, self.root_home, self.run_folder, sbin, dev = (

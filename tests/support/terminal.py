@@ -13,13 +13,13 @@ AS_IN_A_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
 
 
 class Terminal:
-    """rtnfs, run with a terminal of its own."""
+    """rtnfs, or another program, run with a terminal of its own."""
 
-    def __init__(self, cleanup, *arguments):
+    def __init__(self, cleanup, *arguments, program=RTNFS):
         self.master, self.slave = pty.openpty()
         self.shown = ""
         ends = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
-        self.process = subprocess.Popen([*AS_IN_A_TERMINAL, RTNFS, *arguments], **ends)
+        self.process = subprocess.Popen([*AS_IN_A_TERMINAL, program, *arguments], **ends)
         cleanup.callback(os.close, self.master)
         cleanup.callback(os.close, self.slave)
         cleanup.callback(self.process.kill)
