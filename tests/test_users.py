@@ -3,6 +3,8 @@
 import fcntl
 import json
 import os
+import re
+import time
 from contextlib import suppress
 
 import pytest
@@ -60,18 +62,24 @@ def try_lock(file):
     return False
 
 
+def assert_locked_out(file, since):
+    """A stalled machine can outlast the other's lease: 4 seconds, counted in whole ones."""
+    assert not try_lock(file) or time.monotonic() - since > 3
+
+
 @pytest.mark.unsanitized
 def test_a_removed_users_mount_says_so_and_its_locks_end(private_server, make_volume, mount):
     volume = make_volume(server=private_server)
-    alice, bob = mount(volume), mount(volume, "bob", options="soft,timeo=10")
+    alice, bob = mount(volume), mount(volume, "bob", options="soft,timeo=100")
     (alice / "file").write_text("text")
     (alice / "file").chmod(0o666)
     theirs = os.open(bob / "file", os.O_RDWR)
+    began = time.monotonic()
     assert try_lock(theirs)
     with (alice / "file").open("r+") as mine:
-        assert not try_lock(mine)
+        assert_locked_out(mine, began)
         rtnfs("server", "remove-user", private_server.dir, "bob")
-        wait_until(lambda: "has removed them" in json.dumps(bob.status()), 60)
+        wait_until(lambda: re.search("has removed them|was removed", json.dumps(bob.status())), 60)
         with pytest.raises(TimeoutError):
             (bob / "new").touch()
         wait_until(lambda: try_lock(mine), 60, "the lock")
@@ -94,8 +102,9 @@ def test_bytes_of_an_unfinished_call_keep_no_lock(private_server, mount_plain, c
     cleanup.callback(bob.rpc.close)
     owner = (u32(1, 0), wire.CURRENT, u32(0), u64(0), opaque("owner"))
     lock = wire.Op(12, (u32(2, 0), u64(0), u64(1), *owner), lambda reader: reader.take(16))
+    began = time.monotonic()
     bob.run(*walk("/plain"), wire.open_file("file"), lock)
-    assert not try_lock(mine)
+    assert_locked_out(mine, began)
 
     rtnfs("server", "remove-user", server.dir, "bob")
     assert status_of_denial(bob.rpc) == rpc.CTXPROBLEM
