@@ -40,12 +40,14 @@ class Reader:
         self.libraries.mkdir()
         for name in ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so"):
             (self.libraries / Path(name).name).symlink_to(BUILD / name)
+        site.root(f"ln -s {site.dir} /run/server")  # short enough for the address of a socket
         self.ganesha = None
         cleanup.callback(lambda: assert_no_report(site.stop_server(site.dir), "the server"))
         cleanup.callback(self.stop_ganesha)
 
     def follow(self, heading):
         section = re.search(rf"(?ms)^## {heading}\n(.*?)(^## |\Z)", self.page)[1]
+        section = section.replace("/srv/rtnfs/run/", "/run/server/run/")
         section = section.replace("/srv/rtnfs", str(self.site.dir))
         section = section.replace("/usr/lib/rtnfs", str(self.libraries))
         blocks = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", section)
@@ -159,6 +161,8 @@ def test_the_export_is_added_to_a_sites_own_ganesha(reader, cleanup):
     reader.follow("Mounting")
     assert owners_of_volume(site) == {site.account.uid}
     site.root(f"rtnfs server status {site.dir}")
+    scrape, up = f"rtnfs server metrics {site.dir}", r'(?m)^rtnfs_server_up.*daemon="nfs".* 1$'
+    wait_until(lambda: re.search(up, site.root(scrape).stdout), what="Ganesha's metrics")
     site.user("cd ~/notes && mkdir -p a/b && cp plan a/b && mv a/b c && rm -r a && ls c/plan")
 
     # The guard is in force.
