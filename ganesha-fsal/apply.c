@@ -134,7 +134,7 @@ static int submit(struct work *work)
         TRY(describe_existing(work, i));
     if (transaction->created) {
         /* Recovery could make the object again, but not with the handle that the client has. */
-        work->entry.inodes = true;
+        work->entry.inodes = !on_ceph(); /* where it is durable already */
         redo->subject = redo->object_count;
         TRY(describe_object(work, transaction->created, work->unborn.body, NULL, NULL));
     }

@@ -14,6 +14,13 @@ int below_facts(struct handle *handle, struct facts *out)
     return 0;
 }
 
+bool below_is_removed(struct handle *handle)
+{
+    struct facts facts;
+
+    return below_facts(handle, &facts) == 0 && !facts.links;
+}
+
 int below_access(struct handle *handle, const struct facts *facts, fsal_accessflags_t wanted)
 {
     /* The server's copy of a mode always leaves the owner's bits open. */
@@ -131,7 +138,11 @@ int below_find(struct span wire, struct handle **out)
     memcpy(bytes, wire.data, wire.size);
     TRY(result_of(BELOW(export->exp_ops.wire_to_host(export, FSAL_DIGEST_NFSV4, &host, flags))));
     int result = wrap(BELOW(export->exp_ops.create_handle(export, &host, &sub, NULL)), &sub, out);
-    return result == -ENOENT ? -ESTALE : result;
+    if (result < 0 || !on_ceph() || !handle_is_alone(*out) || !below_is_removed(*out))
+        return result == -ENOENT ? -ESTALE : result;
+    /* CephFS would find it until it is purged, which each look puts off. */
+    handle_release(TAKE(*out));
+    return -ESTALE;
 }
 
 static struct state_t *state_new(void)

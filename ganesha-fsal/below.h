@@ -18,6 +18,8 @@ struct facts {
 };
 
 MUST_CHECK int below_facts(struct handle *handle, struct facts *out);
+/* Whether it is known to have lost its last name. */
+bool below_is_removed(struct handle *handle);
 /* Zero or -EACCES, for the caller and a mask of FSAL_R_OK, FSAL_W_OK and FSAL_X_OK. */
 MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
                             fsal_accessflags_t wanted);
@@ -49,7 +51,7 @@ static inline struct span wire_span(const struct wire_handle *wire)
 }
 
 MUST_CHECK int below_wire(struct handle *handle, struct wire_handle *out);
-/* From the bytes that below_wire gave. */
+/* From the bytes that below_wire gave. -ESTALE once it has no name and nobody uses it. */
 MUST_CHECK int below_find(struct span wire, struct handle **out);
 /* Leaves the file open through the state, or closed if there is none. */
 MUST_CHECK int below_create(struct handle *directory, const char *name, mode_t mode,

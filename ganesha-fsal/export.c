@@ -23,8 +23,8 @@ static void rtp_release(struct fsal_export *export)
     struct rtp_export *own = container_of(export, struct rtp_export, base);
     struct fsal_export *current = op_ctx->fsal_export;
 
-    journal_close(own->journal);
     op_ctx->fsal_export = export;
+    journal_close(own->journal);
     handle_release(own->nursery);
     op_ctx->fsal_export = sub;
     sub->exp_ops.release(sub);
@@ -56,10 +56,7 @@ static fsal_status_t rtp_lookup_path(struct fsal_export *export, const char *pat
 /* CephFS finds a removed file until it has purged it. MDCACHE never asks for one that is open. */
 static bool is_stale(struct handle *handle)
 {
-    struct facts facts;
-
-    return on_ceph() &&
-           (handle_is_snapshot(handle) || (below_facts(handle, &facts) == 0 && !facts.links));
+    return on_ceph() && (handle_is_snapshot(handle) || below_is_removed(handle));
 }
 
 static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_buffdesc *host,

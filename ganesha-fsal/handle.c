@@ -1,6 +1,45 @@
 #include "ganesha-fsal/handle.h"
 
+#include <uthash.h>
+
 struct fsal_obj_ops handle_methods;
+
+/* How many handles an inode has. */
+struct tally {
+    struct inode_key key;
+    unsigned handles;
+    UT_hash_handle hh;
+};
+
+static pthread_mutex_t tallies_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tally *tallies; /* under the lock, as is all in them */
+
+static struct tally *tally_join(struct inode_key key)
+{
+    WITH_LOCK(&tallies_lock);
+    struct tally *tally;
+
+    HASH_FIND(hh, tallies, &key, sizeof key, tally);
+    if (!tally) {
+        tally = gsh_calloc(1, sizeof *tally);
+        tally->key = key;
+        HASH_ADD(hh, tallies, key, sizeof key, tally);
+        if (!tally->hh.tbl)
+            abort();
+    }
+    tally->handles++;
+    return tally;
+}
+
+static void tally_leave(struct tally *tally)
+{
+    WITH_LOCK(&tallies_lock);
+
+    if (--tally->handles)
+        return;
+    HASH_DEL(tallies, tally);
+    gsh_free(tally);
+}
 
 static const struct rtp_export *current_export(void)
 {
@@ -48,6 +87,8 @@ struct handle *handle_new(struct fsal_obj_handle *sub)
     handle->base.fileid = sub->fileid;
     handle->sub = sub;
     handle->references = 1;
+    if (on_ceph())
+        handle->tally = tally_join(handle_key(handle));
     return handle;
 }
 
@@ -67,6 +108,8 @@ void handle_release(struct handle *handle)
         BELOW(fsal_close(handle->sub));
         CALL_BELOW(handle, release);
     }
+    if (handle->tally)
+        tally_leave(handle->tally);
     compat_handle_fini(&handle->base);
     gsh_free(handle);
 }
@@ -90,6 +133,13 @@ bool handle_is_directory(const struct handle *handle)
 bool handle_is_export_root(const struct handle *handle)
 {
     return handle && inode_key_equal(handle_key(handle), current_export()->root);
+}
+
+bool handle_is_alone(const struct handle *handle)
+{
+    WITH_LOCK(&tallies_lock);
+
+    return handle->tally->handles == 1;
 }
 
 /* FSAL_CEPH gives each snapshot an fsid of its own. */

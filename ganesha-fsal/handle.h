@@ -19,6 +19,7 @@ struct handle {
     struct fsal_obj_handle base;
     struct fsal_obj_handle *sub;
     atomic_uint references;
+    struct tally *tally; /* on CephFS */
 };
 
 /* Every handle's methods. The module fills them when it loads. */
@@ -80,6 +81,8 @@ struct inode_key handle_key(const struct handle *handle);
 bool handle_same(const struct handle *a, const struct handle *b);
 bool handle_is_directory(const struct handle *handle);
 bool handle_is_export_root(const struct handle *handle);
+/* On CephFS: whether no other handle of its inode exists, in MDCACHE or in any request. */
+bool handle_is_alone(const struct handle *handle);
 /* CephFS shows its snapshots in every directory. They would outlive changes of rights. */
 bool handle_is_snapshot(const struct handle *handle);
 

@@ -118,11 +118,41 @@ static void unpark_body(struct handle *directory, struct handle *parent, struct 
                 directory->base.fileid, strerror(-result));
 }
 
+/* After a rename over one name of a file, libcephfs takes its other names for absent. */
+static int replace_one_link(const struct name_change *change)
+{
+    struct handle *parent = change->to.object;
+    struct handle *victim = change->victim.object;
+    AS_SERVER;
+
+    TRY(below_rename(victim, parent, change->to_name, parent, PARKED_BODY_NAME));
+    const int result = change_name(change);
+    const int cleared =
+        result == 0 ? below_unlink(parent, PARKED_BODY_NAME, victim)
+                    : below_rename(victim, parent, PARKED_BODY_NAME, parent, change->to_name);
+    if (cleared < 0)
+        LogFatal(COMPONENT_FSAL,
+                 "cannot finish a rename in directory inode %" PRIu64
+                 ": %s; check the Ceph cluster, and start the server again to finish it",
+                 parent->base.fileid, strerror(-cleared));
+    return result;
+}
+
 int names_apply(const struct name_change *change)
 {
     struct handle *parent = change->kind == NAME_REMOVE ? change->from.object : change->to.object;
     AUTO(handle_release) struct handle *body = NULL;
 
+    if (on_ceph() && change->kind == NAME_RENAME && change->victim.object &&
+        !handle_is_directory(change->victim.object)) {
+        struct facts facts;
+
+        TRY(below_facts(change->victim.object, &facts));
+        if (facts.links > 1)
+            return handle_same(change->subject.object, change->victim.object)
+                       ? 0
+                       : replace_one_link(change);
+    }
     /* An unlinked body could not be put back if the change were refused. */
     if (handle_is_directory(change->victim.object))
         TRY(park_body(change->victim.object, parent, &body));

@@ -1,5 +1,7 @@
 #include "ganesha-fsal/status.h"
 
+#include "ganesha-fsal/handle.h"
+
 static const struct {
     fsal_errors_t major;
     int number;
@@ -32,6 +34,10 @@ fsal_status_t status_of(int result)
 
 int result_of(fsal_status_t status)
 {
+    /* It would fail every call from now on, and keep a standby waiting. */
+    if (FSAL_IS_ERROR(status) && status.minor == ESHUTDOWN && on_ceph())
+        LogFatal(COMPONENT_FSAL, "Ceph has evicted this Ganesha; start the server again, "
+                                 "unless a standby has taken over");
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (pairs[i].major == status.major)
             return -pairs[i].number;

@@ -60,22 +60,30 @@ void disk_close(struct disk *disk)
     close_scoped(&disk->spare_fd);
 }
 
+/* An eviction ends a client's syncs with success. So they count only if a later request works. */
+static int check_session(void)
+{
+    return below_xattr_set(nursery_current(), "rtnfs.alive", span_of_text("yes"), SETXATTR4_EITHER);
+}
+
 int disk_sync_export(const struct disk *disk)
 {
-    return !disk->on_ceph && syncfs(disk->export_fd) ? -errno : 0;
+    if (disk->on_ceph)
+        return check_session();
+    return syncfs(disk->export_fd) ? -errno : 0;
 }
 
 int disk_sync_log(const struct disk *disk, int log_fd, bool inodes)
 {
-    /* Only a close tells of a write that a full cluster has dropped. */
-    if (disk->on_ceph)
-        return fdatasync(log_fd) || close(fcntl(log_fd, F_DUPFD_CLOEXEC, 0)) ? -errno : 0;
     /* The file system's own journal commits in order, so the last change carries all the others. */
     if (inodes && disk->one_commit)
         return futimens(log_fd, NULL) || fsync(log_fd) ? -errno : 0;
     if (inodes)
         TRY(disk_sync_export(disk));
-    return fdatasync(log_fd) ? -errno : 0;
+    if (fdatasync(log_fd))
+        return -errno;
+    /* Only a close tells of a write that a full cluster has dropped. */
+    return disk->on_ceph && close(fcntl(log_fd, F_DUPFD_CLOEXEC, 0)) ? -errno : 0;
 }
 
 /* On CephFS a checkpoint is cheap, and a standby must replay the log before it serves. */

@@ -1,6 +1,11 @@
 #include "ganesha-fsal/journal/gate.h"
 
 #include <fcntl.h>
+#include <poll.h>
+
+enum {
+    RETRY_MS = 10
+};
 
 /* Bytes of the log's file. The locks are advisory, so they do not disturb its contents. */
 enum lock_byte {
@@ -13,7 +18,13 @@ static int set_lock(int fd, enum lock_byte byte, short type)
 {
     struct flock lock = {.l_type = type, .l_start = byte, .l_len = 1};
 
-    return TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &lock)) ? -errno : 0;
+    /* CephFS sees a deadlock when one thread waits at the turnstile while another is inside. */
+    while (TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &lock))) {
+        if (errno != EDEADLK)
+            return -errno;
+        poll(NULL, 0, RETRY_MS);
+    }
+    return 0;
 }
 
 static bool is_locked(int fd, enum lock_byte byte)

@@ -72,6 +72,8 @@ int logfile_read(const struct logfile *log, uint8_t **out, size_t *size)
     *out = malloc(LOG_BYTES + 1);
     if (!*out)
         return -ENOMEM;
+    /* On CephFS, another server may have written it since this machine last did. */
+    posix_fadvise(log->fd, 0, 0, POSIX_FADV_DONTNEED);
     if (lseek(log->fd, 0, SEEK_SET))
         return -errno;
     int result = fd_read_all(log->fd, *out, LOG_BYTES + 1, size);
