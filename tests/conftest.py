@@ -107,6 +107,12 @@ def long(request):
     return request.config.option.long
 
 
+@pytest.fixture(scope="session")
+def vast(request):
+    """A unit for offsets in sparse files: 1 TiB, or less on CephFS, whose files end there."""
+    return 1 << (31 if request.config.option.ceph else 40)
+
+
 def _take_reports(folder):
     """Give and remove what sanitizers have written. Each file is named for its program and pid."""
     text = ""

@@ -137,6 +137,7 @@ def test_a_backup_under_load_works_elsewhere(
     assert "integrity" not in alice.log()
 
 
+@pytest.mark.local_disk
 def test_writes_wait_at_the_gate_and_reads_go_on(private_server):
     server, log = private_server, private_server.dir / "journal/log"
     with Writer(server) as writer, Writer(server) as reader, ThreadPoolExecutor() as pool:
@@ -218,6 +219,7 @@ def test_any_shape_is_copied_exactly(make_server, scratch):
     assert not differences(snapshot(copy), snapshot(server.export))
 
 
+@pytest.mark.local_disk
 def test_a_failing_disk_costs_only_what_it_will_not_give(make_server, scratch):
     server = make_server(options=())
     top = server.export / "volume"
@@ -249,6 +251,7 @@ def test_a_failing_disk_costs_only_what_it_will_not_give(make_server, scratch):
     assert back_up("inode", ["bad"], ("openat", "")) == ["unreadable: export/volume/bad: all of it"]
 
 
+@pytest.mark.local_disk
 def test_refusals(server, make_server, scratch):
     assert "is running" in refusal("server", "restore", server.dir, scratch / "new")
     stopped = make_server(options=())

@@ -23,7 +23,7 @@ from support.waiting import wait_until
 BENCH = ["env", f"PYTHONPATH={CHECKOUT}", f"RTNFS_BUILD={BUILD}", sys.executable, "-BPm", "bench"]
 TINY = ["--size", "4", "--files", "2"]
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.local_disk]
 
 
 def processes_in(folder):

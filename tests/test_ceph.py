@@ -1,9 +1,11 @@
 """What FSAL_RTP must do differently on CephFS."""
 
+import copy
 import json
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,9 @@ from support.transactions import (
     BLOCK,
     COMMIT,
     SET_MODE,
+    Header,
     Writer,
+    bare_rename,
     blocks_of,
     linking,
     new_name,
@@ -148,6 +152,28 @@ def test_what_has_left_the_log_survives_the_server_and_the_mds(start_server, fil
     assert not server.recovered()
 
 
+def test_a_rename_over_one_name_of_a_file_leaves_its_others(alice, top):
+    """A look at the export meanwhile would make libcephfs forget what it has cached."""
+    header, names = top.header, [new_name() for _ in range(3)]
+
+    def next_turn():
+        nonlocal header
+        old, header = header, header.next()
+        return [putfh(top.body), stage(old, header)]
+
+    made = [Header(header.volume, header.principal) for _ in range(2)]
+    for name, new in zip(names, made, strict=False):
+        opening = [putfh(top.handle), wire.open_file(name, wire.GUARDED), wire.close()]
+        alice.run(*next_turn(), stage(None, new, mode=0o666), *opening)
+    find = [putfh(top.handle), wire.lookup(names[0])]
+    first = alice.run(*find, wire.getfh())[-1]
+    restaged = [putfh(first), stage(made[0], made[0].next())]
+    alice.run(*next_turn(), *restaged, wire.savefh(), putfh(top.handle), wire.link(names[2]))
+    alice.run(*next_turn(), *bare_rename(top, names[1], top, names[2]))
+    assert alice.run(*find, wire.getfh())[-1] == first
+    assert set(os.listdir(top.path)) == {names[0], names[2], "rtnfs.dir", "rtnfs.volume"}
+
+
 def test_a_clean_stop_leaves_no_session_to_block_others(start_server):
     server = start_server()
     with Writer(server) as alice:
@@ -156,6 +182,49 @@ def test_a_clean_stop_leaves_no_session_to_block_others(start_server):
         assert len(server.file_system.clients(server.ceph_path)) == 2
         server.stop()
     assert server.file_system.clients(server.ceph_path) == []
+
+
+def test_a_ganesha_that_is_evicted_ends(start_server):
+    server = start_server()
+    with Writer(server) as alice:
+        file = alice.make_file(alice.make_volume(), "a")
+        server.file_system.evict(f"{server.ceph_path}/export")
+
+        def has_ended():
+            with suppress(OSError):
+                alice.status(putfh(file.body), wire.getxattr("rtnfs"))
+            return not server.pids()["nfs"]
+
+        wait_until(has_ended, timeout=60)
+        server.await_crash()
+    assert "has evicted this Ganesha" in server.log()
+    server.start()
+    assert file.path.read_bytes() == blocks_of("a")
+
+
+def test_a_confined_user_serves_and_reaches_no_other_server(
+    start_server, make_server, server, alice, top, scratch
+):
+    confined = copy.copy(server.file_system)
+    path, user = confined.new_folder(), scratch.name
+    keyring, config = scratch / "keyring", scratch / "ceph.conf"
+    keyring.write_text(ceph("fs", "authorize", confined.name, f"client.{user}", path, "rw"))
+    config.write_text(
+        f"{Path(os.environ['CEPH_CONF']).read_text()}[client.{user}]\nkeyring = {keyring}\n"
+    )
+    confined.new_folder = lambda: path
+    confined.options = ["--ceph-user", user, "--ceph-config", config]
+    first = start_server(file_system=confined)
+    second = make_server(standby_of=first)
+    theirs = alice.make_file(top, "t")
+    with Writer(first) as writer:
+        ours = writer.make_file(writer.make_volume(), "o")
+    first.kill(evict=False)
+    second.start()
+    with Writer(second) as writer:
+        assert writer.run(putfh(ours.body), wire.read(0, BLOCK))[-1] == blocks_of("o")
+        assert writer.status(putfh(theirs.body), wire.read(0, BLOCK)) == Status.ACCESS
+        assert writer.status(putfh(top.handle), wire.readdir()) == Status.ACCESS
 
 
 def test_the_last_of_the_space_is_kept_for_deleting(start_server):

@@ -8,6 +8,7 @@ import pytest
 from support import wire
 from support.commands import RTNFS, refusal, run
 from support.disk import SYNCS, DiskServer
+from support.metrics import of_server
 from support.server import Server
 from support.transactions import (
     BLOCK,
@@ -294,6 +295,7 @@ def test_a_failed_sync_stops_writes_and_not_reads(server):
         assert alice.refusal(top, *overwrite(file, "c")) == Status.ROFS
         assert alice.run(putfh(file.body), wire.read(0, BLOCK))[-1] == blocks_of("a")
     assert "takes no more writes" in server.log()
+    assert of_server(server)("server_read_only") == 1
     server.restart()
     with Writer(server) as alice:
         alice.run(*overwrite(file, "d"))

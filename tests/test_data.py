@@ -75,8 +75,10 @@ def test_writes_and_reads_at_every_boundary_match_a_local_file(twins):
         twins.compare(boundary + shift - size, size)
 
 
-def test_truncation_across_every_boundary_leaves_nothing_behind(twins):
-    for boundary, shift in itertools.product(BOUNDARIES, (-1, 0, 1)):
+def test_truncation_across_every_boundary_leaves_nothing_behind(twins, server):
+    # CephFS cuts even a hole 4 MiB at a time.
+    boundaries = [at for at in BOUNDARIES if at < GIB or not server.file_system]
+    for boundary, shift in itertools.product(boundaries, (-1, 0, 1)):
         twins.both(os.pwrite, NOISE[: 3 * BLOCK], 0)
         twins.both(os.pwrite, NOISE[: 4 * BLOCK], max(boundary - 2 * BLOCK, 0))
         twins.both(os.pwrite, b"far", 20 * boundary)
@@ -145,6 +147,7 @@ def extents(fd):
     return found
 
 
+@pytest.mark.local_disk
 def test_holes_cost_nothing_and_can_be_found_and_punched(volume, twins):
     for offset in (5 * BLOCK, 40 * MIB, 3 * GIB, 15 * TIB):
         twins.both(os.pwrite, NOISE[: 2 * MIB], offset)
@@ -168,6 +171,7 @@ def test_fallocate_reserves_space_on_the_server(volume, twins):
     assert error_of(fallocate, twins.remote, COLLAPSE_RANGE, 0, BLOCK) == "ENOTSUP"
 
 
+@pytest.mark.local_disk
 def test_past_the_largest_size_nothing_changes(twins):
     twins.both(os.pwrite, b"kept", 0)
     assert error_of(os.ftruncate, twins.remote, 2**51 + 1) == "EFBIG"

@@ -173,11 +173,11 @@ def test_a_full_destination_has_no_half_file_under_its_name(sample, scratch, cle
     assert [name[:16] for name in os.listdir(scratch)] == ["rtnfs-unfinished"]
 
 
-def test_a_deep_tree_with_few_descriptors_and_a_vast_sparse_file(make_volume, mount, scratch):
+def test_a_deep_tree_with_few_descriptors_and_a_vast_sparse_file(make_volume, mount, scratch, vast):
     volume = make_volume("--suite", "aes128")
     mounted = mount(volume)
     with (mounted / "vast").open("wb") as file:
-        file.seek(1 << 40)
+        file.seek(vast)
         file.write(b"end")
     with bottom(mounted, make=True) as deep:
         os.link(mounted / "vast", f"{deep}/again")
@@ -188,4 +188,4 @@ def test_a_deep_tree_with_few_descriptors_and_a_vast_sparse_file(make_volume, mo
     for out in (scratch / "rtnfs", scratch / "python"):
         with bottom(out) as deep, open(f"{deep}/again", "rb") as file:
             assert (out / "vast").samefile(f"{deep}/again")
-            assert os.pread(file.fileno(), 9, (1 << 40) - 1) == b"\0end"
+            assert os.pread(file.fileno(), 9, vast - 1) == b"\0end"

@@ -258,7 +258,7 @@ def test_the_log_of_a_crashed_server_completes_its_files(
     assert "outdated: /behind: the server's log has a later state" in findings
     assert "damaged: /torn: bytes 0-81919 are lost" in findings
     arguments[1] = scratch / "out"
-    assert decrypt(*arguments, "--log", server.dir / "journal/log") == []
+    assert decrypt(*arguments, "--log", server.store / "journal/log") == []
     for name in old:
         assert (scratch / "out" / name).read_bytes() == b"synced" + NOISE[6 : 20 * BLOCK]
         assert os.getxattr(scratch / "out" / name, "user.long") == bytes(3500)

@@ -348,6 +348,7 @@ def test_a_profile_that_is_out_of_date(server, sound, scratch):
         ("/rtnfs", True, "xattrs", "xattrs", "FSAL_RTP"),
     ],
 )
+@pytest.mark.local_disk
 def test_a_ganesha_that_is_set_up_wrongly(
     server, sound, cleanup, pseudo, hook, check, cause, remedy
 ):

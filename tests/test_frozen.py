@@ -19,7 +19,7 @@ from support.trees import differences, error_of, snapshot
 
 TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.local_disk]
 
 
 class Thawed:

@@ -147,6 +147,7 @@ def test_files_dropped_into_the_stored_tree_are_hidden_and_logged(volume, furnis
     assert any(strays[1] in line for line in complaints)
 
 
+@pytest.mark.local_disk
 def test_a_server_cannot_make_names_look_absent_by_its_choice_of_error(
     private_server, make_volume, mount
 ):

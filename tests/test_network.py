@@ -9,6 +9,8 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import pytest
+
 from support.commands import rtnfs, run
 from support.mount import Mount, Volume
 from support.network import Host
@@ -31,6 +33,9 @@ table ip faults {{
     chain loss {{ type filter hook forward priority 0; }}
 }}
 """
+
+# Their hosts have no way to a Ceph cluster.
+pytestmark = pytest.mark.local_disk
 
 
 def pytest_generate_tests(metafunc):

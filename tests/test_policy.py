@@ -31,7 +31,13 @@ def key_of(file):
 
 
 def database(server):
-    return closing(sqlite3.connect(server.dir / "policy/state/rules.db", isolation_level=None))
+    """SQLite shares memory with the service, which on Ceph takes the server's own mount."""
+    is_mounted = (server.dir / "policy").exists()
+    path = (server.dir if is_mounted else server.store) / "policy/state/rules.db"
+    connection = sqlite3.connect(path, isolation_level=None)
+    if not is_mounted:
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return closing(connection)
 
 
 def reads(client, node):
@@ -192,7 +198,7 @@ def test_while_it_is_down(private_server, make_volume, mount, policy):
         check(alice)
 
     server.stop()
-    stored = server.dir / "policy/state/rules.db"
+    stored = server.store / "policy/state/rules.db"
     with database(server) as db:
         db.execute("PRAGMA user_version = 2")
     assert "a later version" in refusal("server", "start", server.dir)
@@ -248,22 +254,22 @@ def test_backing_up_and_restoring(private_server, policy, scratch):
         server.stop()
         for path in lost:
             run("rm", "-r", path)
-        (server.dir / "policy/state").mkdir(parents=True, exist_ok=True)
-        shutil.copy(backup, server.dir / "policy/state/rules.db")
-        run("cp", "-a", server.export, scratch / "copy")
+        (server.store / "policy/state").mkdir(parents=True, exist_ok=True)
+        shutil.copy(backup, server.store / "policy/state/rules.db")
+        run("cp", "-a", server.export, server.store / "copy")
         shutil.rmtree(server.export)
-        (scratch / "copy").rename(server.export)
+        (server.store / "copy").rename(server.export)
         server.start()
 
     def outcomes(user, *nodes):
         with Writer(server, user) as client:
             return [reads(client, client.node(node.path)) == Status.OK for node in nodes]
 
-    restore(server.dir / "policy/state/rules.db")
+    restore(server.store / "policy/state/rules.db")
     assert outcomes("alice", early, late, free) == [True, True, True]
     assert outcomes("bob", early, late, free) == [True, False, True]
     assert outcomes("carol", early, late, free) == [False, False, True]
     assert "only its creator has access" in server.log("policy")
 
-    restore(server.dir / "policy")
+    restore(server.store / "policy")
     assert outcomes("bob", early) + outcomes("carol", early) == [True, False]

@@ -15,6 +15,8 @@ from support.server import kill_and_wait
 
 QUICKSTART = CHECKOUT / "quickstart"
 
+pytestmark = pytest.mark.local_disk
+
 
 def server_pids(folder):
     return json.loads(rtnfs("server", "status", folder / "server", "--json").stdout)["pids"]

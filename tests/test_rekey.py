@@ -66,7 +66,7 @@ def state_of(root):
     return found
 
 
-def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(slots, join):
+def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(slots, join, vast):
     volume, alice = slots.volume, join("alice")
     slots.add("bob")
     (alice / "folder").mkdir()
@@ -81,7 +81,7 @@ def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(
     os.setxattr(alice / "spilled", "user.long", b"OLD SPILL " * 900)
     os.setxattr(alice / "folder/still", "user.long", b"OLD SPILL " * 900)
     with (alice / "sparse").open("wb") as sparse:
-        for offset in (5 * BLOCK, 2**30, 2**43):
+        for offset in (5 * BLOCK, 2**30, 8 * vast):
             os.pwrite(sparse.fileno(), b"OLD DATA", offset)
     write_at(alice / "sealed", 0, b"OLD SEALED")
     rtnfs("acl", "set", alice / "sealed", "--sealed", "bob:read")
@@ -120,7 +120,7 @@ def test_a_removed_person_reads_the_old_data_and_nothing_since_and_then_nothing(
     alice.remount()
     assert state_of(alice.path) == before
     assert {name: [*dict(slots.stored(name).leaves())] for name in blocks} == blocks
-    assert slots.stored("sparse").block(2**43 // BLOCK).startswith(b"OLD DATA")
+    assert slots.stored("sparse").block(8 * vast // BLOCK).startswith(b"OLD DATA")
     assert "everything is under epoch 2" in rtnfs("rekey", alice).stdout
 
 

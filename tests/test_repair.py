@@ -44,7 +44,7 @@ def assert_whole(volume, mount, **options):
     assert report(volume, **options)["directories"] == 1
 
 
-def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted):
+def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted, vast):
     (mounted / "folder").mkdir()
     for name in ("folder/blocks", "page", "short", "spill", "sound"):
         (mounted / name).write_bytes(DATA)
@@ -57,7 +57,7 @@ def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted
     os.utime(mounted / "folder/blocks", (5, 6))
     os.symlink("t" * 4000, mounted / "link")
     with open(mounted / "sparse", "wb") as file:
-        for offset in (0, 1 << 30, 1 << 40):
+        for offset in (0, 1 << 30, vast):
             os.pwrite(file.fileno(), b"x", offset)
     mounted.unmount()
 
@@ -96,7 +96,7 @@ def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted
     assert (status.st_mode, status.st_uid, status.st_gid, status.st_mtime) == (0o100750, 12, 34, 6)
     assert os.getxattr(copy, "user.large") == DATA[:9000]
     with open(at(mounted, f"{HOME}/sparse"), "rb") as file:
-        assert [os.pread(file.fileno(), 1, n) for n in (0, 1 << 30, 1 << 40)] == [b"x", b"\0", b"x"]
+        assert [os.pread(file.fileno(), 1, n) for n in (0, 1 << 30, vast)] == [b"x", b"\0", b"x"]
     at(mounted, f"{HOME}/sparse").unlink()
     (log,) = at(mounted, HOME).glob("lost-*.txt")
     assert f"saved: /page -> {HOME}/page\nlost: /page: bytes 524288-1048575\n" in log.read_text()

@@ -31,6 +31,7 @@ def left_by_repair(volume, *more, **options):
     return {event["path"]: event["reason"] for event in events}
 
 
+@pytest.mark.local_disk
 def test_a_passing_read_error_costs_nothing(private_server, make_volume, mount, make_proxy):
     volume = make_volume(server=private_server)
     mounted = mount(volume)

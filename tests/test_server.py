@@ -53,6 +53,7 @@ def test_listens_only_where_asked(server):
         ("0.0.0.0", "true", "0.0.0.0]"),
     ],
 )
+@pytest.mark.local_disk
 def test_address_is_obeyed_on_a_machine_with_only_loopback(make_server, address, setup, shown):
     server = make_server(options=["--listen", address])
     start = shlex.join([str(RTNFS), "server", "start", str(server.dir)])
@@ -68,6 +69,7 @@ def copy_of_the_build(folder):
     return folder / RTNFS.relative_to(BUILD)
 
 
+@pytest.mark.local_disk
 def test_wider_address_than_asked_is_refused(make_server, scratch):
     server = make_server()
     command = copy_of_the_build(scratch / "copy")
@@ -106,6 +108,7 @@ def test_first_start_serves_at_once_and_a_restart_waits_for_clients(make_server)
 
 
 @pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.local_disk
 def test_large_writes_pass_the_page_cache_unless_it_is_wanted(make_server, server, cached):
     if cached:
         server = make_server(options=())
@@ -130,7 +133,10 @@ def test_plain_is_exported_only_on_request(make_server):
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize(("dead", "other"), [("nfs", "kdc"), ("kdc", "nfs"), ("policy", "nfs")])
+@pytest.mark.parametrize(
+    ("dead", "other"),
+    [pytest.param("nfs", "kdc", marks=pytest.mark.local_disk), ("kdc", "nfs"), ("policy", "nfs")],
+)
 def test_start_restarts_only_what_has_died(private_server, dead, other):
     before = private_server.pids()
     private_server.start()
@@ -140,7 +146,7 @@ def test_start_restarts_only_what_has_died(private_server, dead, other):
     assert f"{dead}: stopped" in rtnfs("server", "status", private_server.dir, code=5).stdout
     private_server.start()
     assert private_server.pids()[other] == before[other]
-    assert rtnfs("server", "status", private_server.dir).stdout.count("running") == 3
+    assert rtnfs("server", "status", private_server.dir).stdout.count("running") == len(before)
 
 
 def test_concurrent_starts_make_one_server(make_server):
@@ -168,7 +174,7 @@ def test_start_lets_go_of_the_callers_descriptors(make_server):
 
 def test_stale_pids_never_reach_a_stranger(private_server, cleanup):
     stranger = cleanup.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
-    for daemon in STOPPED:
+    for daemon in ("kdc", "policy", "nfs"):
         private_server.kill(daemon)
     for name in ("ganesha.pid", "nfs.lock", "kdc.lock"):
         (private_server.dir / "run" / name).write_text(f"{stranger.pid}\n")
@@ -198,6 +204,7 @@ def test_folder_may_move_and_have_any_name(private_server):
     assert (private_server.plain / "moved").read_text() == "sample"
 
 
+@pytest.mark.local_disk
 def test_nothing_is_written_outside_the_folder(scratch, make_server):
     server = make_server()
     shutil.rmtree(server.dir)

@@ -97,7 +97,7 @@ def test_missing_package_leaves_the_folder_as_it_was(scratch, program, package):
 def test_local_users_are_kept_out(make_server, make_account):
     server, account = make_server(), make_account()
     assert "sudo" in account.run(account.rtnfs, "server", "start", server.dir, code=7).stderr
-    for path in (server.export, server.plain, server.dir / "kdc"):
+    for path in (server.export, server.plain, server.store / "kdc"):
         with pytest.raises(PermissionError):
             account.call(os.listdir, path)
     server.dir.chmod(0o755)
@@ -105,6 +105,7 @@ def test_local_users_are_kept_out(make_server, make_account):
     server.dir.chmod(0o700)
 
 
+@pytest.mark.local_disk
 def test_settings_as_people_save_them(make_server):
     server = make_server(options=[])
     text = f"\ufeff[Server]\r\n  Plain = 'YES' # x\r\r\tport=\xa0{server.port}  \r\n  lease : 7"

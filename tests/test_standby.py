@@ -1,6 +1,5 @@
 """Servers on Ceph: the lease, taking over, and sharing a cluster. See docs/ceph.md."""
 
-import errno
 import fcntl
 import json
 import os
@@ -120,7 +119,7 @@ def test_locks_rules_and_users_pass_to_the_standby(private_server, standby, make
         assert bob.rights(0, 1, 2) == "-r-"
         with (bob.mount / "locked").open("r+b") as wanted:
             found = error_of(fcntl.lockf, wanted, fcntl.LOCK_EX | fcntl.LOCK_NB, BLOCK)
-        assert found in (errno.EAGAIN, errno.EACCES)
+        assert found in ("EAGAIN", "EACCES")
     alice.acl("grant", "bob:write", blocks="2-2")
     assert bob.rights(0, 1, 2) == "-rw"
     standby.add_user("dave")

@@ -47,6 +47,7 @@ def ext4_image(folder, block_size):
 
 
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+@pytest.mark.local_disk
 def test_a_full_disk_leaves_the_old_state(mount_export, scratch, kind):
     tmpfs = ["-t", "tmpfs", "-o", "size=4m", "tmpfs"]
     server = mount_export(*(tmpfs if kind == "tmpfs" else ext4_image(scratch, BLOCK)))
@@ -81,6 +82,7 @@ def test_a_full_disk_leaves_the_old_state(mount_export, scratch, kind):
         assert sorted(os.listdir(top.path)) == [file.name, "rtnfs.dir", "rtnfs.volume"]
 
 
+@pytest.mark.local_disk
 def test_ganesha_refuses_to_start_without_room_for_headers_or_without_the_hook(
     mount_export, scratch
 ):

@@ -36,7 +36,7 @@ def test_every_object_and_byte_is_counted_once(volume, mounted):
     assert verify(volume) == ([f"No damage in 3 directories, 5 files, {len(DATA) + 5} bytes."], "")
 
 
-def test_each_kind_of_damage_is_listed(volume, mounted):
+def test_each_kind_of_damage_is_listed(volume, mounted, vast):
     for folder in ("bucket", "body", "sound"):
         (mounted / folder).mkdir()
         (mounted / folder / "inside").write_bytes(b"data")
@@ -45,7 +45,7 @@ def test_each_kind_of_damage_is_listed(volume, mounted):
     os.setxattr(mounted / "xattr", "user.large", DATA[:20000])
     os.symlink("t" * 4000, mounted / "link")
     with open(mounted / "sparse", "wb") as file:
-        for offset in (0, 1 << 40, 15 << 40):
+        for offset in (0, vast, 15 * vast):
             os.pwrite(file.fileno(), b"x", offset)
     mounted.unmount()
     assert verify(volume)[0][0].startswith("No damage in 4 directories, 11 files")
@@ -53,7 +53,7 @@ def test_each_kind_of_damage_is_listed(volume, mounted):
     root = stored_root(volume)
     spoil(root / "last block", place(0, 699))
     spoil(root / "page", place(1, 3))
-    spoil(root / "sparse", place(0, (15 << 40) // BLOCK))
+    spoil(root / "sparse", place(0, 15 * vast // BLOCK))
     spoil(root / "xattr", (root / "xattr").body.stat().st_size // BLOCK - 1)
     spoil(root / ODD_NAME, 0)
     for name in ("bucket", "link"):

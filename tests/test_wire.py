@@ -238,7 +238,9 @@ def test_the_largest_call_is_served_and_a_larger_reply_refused(client, stored):
     size = rpc.MESSAGE_MAX - len(bytes(client.prepare(*at(stored), write(0, b"")).call))
     pending = client.send(*at(stored), write(0, bytes(size)))
     assert len(bytes(pending.call)) == rpc.MESSAGE_MAX
-    assert client.wait(pending).results[-1] == rpc.MESSAGE_MAX - 65536  # the export's MaxWrite
+    written = client.wait(pending).results[-1]
+    assert written in (rpc.MESSAGE_MAX - 65536, size)  # only Ganesha 4.3 stops at MaxWrite
+    assert stored.stat().st_size == written
     with pytest.raises(NotExecuted) as caught:
         client.call(*at(stored), read(0, size), read(0, 65536))
     assert caught.value.status == rpc.SYSTEM_ERR

@@ -126,8 +126,9 @@ class Server:
         path.write_text(text)
 
     def pids(self):
-        """Map "nfs", "kdc" and "policy" to a pid, or to None."""
-        return json.loads(rtnfs("server", "status", self.dir, "--json").stdout)["pids"]
+        """Map "nfs", "kdc" and "policy" to a pid, or to None; and "keeper" if one runs."""
+        pids = json.loads(rtnfs("server", "status", self.dir, "--json").stdout)["pids"]
+        return {name: pid for name, pid in pids.items() if pid or name != "keeper"}
 
     def start(self, env=None):
         """Start whichever daemons are down. They inherit `env`."""
@@ -220,7 +221,7 @@ class Server:
             news += log[checked:]
             self._log_checked[daemon] = len(log)
         alive = self.pids() if self._expected else {}
-        dead = [name for name, pid in self._expected.items() if alive[name] != pid]
+        dead = [name for name, pid in self._expected.items() if alive.get(name) != pid]
         if dead:
             self.start()
         assert_no_report(news, "the server")
