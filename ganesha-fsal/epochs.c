@@ -71,21 +71,19 @@ static void set_epoch(const uint8_t *volume_id, uint32_t epoch)
 int epochs_read_record(struct handle *directory, struct handle **record, uint8_t *bytes,
                        size_t *size)
 {
-    union {
-        struct fsal_io_arg io;
-        char room[sizeof(struct fsal_io_arg) + sizeof(struct iovec)];
-    } one;
     size_t done = 0;
 
     TRY(below_lookup(directory, VOLUME_RECORD_NAME, NULL, record));
     if ((*record)->base.type != REGULAR_FILE)
         return -ENOENT;
-    do {
-        one.io = (struct fsal_io_arg){.offset = done, .iov_count = 1};
-        one.io.iov[0] = (struct iovec){bytes + done, *size - done};
-        TRY(result_of(below_read(*record, true, &one.io)));
-        done += one.io.io_amount;
-    } while (one.io.io_amount && done < *size);
+    while (done < *size) {
+        COMPAT_IO(io, NULL, done, bytes + done, *size - done);
+
+        TRY(result_of(below_read(*record, true, io)));
+        if (!io->io_amount)
+            break;
+        done += io->io_amount;
+    }
     *size = done;
     return 0;
 }
