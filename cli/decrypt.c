@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/keys/pin.h"
 #include "cli/options.h"
-#include "cli/relay.h"
+#include "cli/output.h"
 #include "cli/share.h"
 #include "cli/verify_report.h"
 #include "client-module/offline/offline.h"
@@ -96,7 +96,7 @@ static int print_json(const char *id, const struct offline_totals *totals)
 
     if (!all)
         return -ENOMEM;
-    relay_print_json(all);
+    output_print_json(all);
     return 0;
 }
 

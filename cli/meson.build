@@ -1,42 +1,39 @@
+subdir('acl')
+subdir('daemon')
 subdir('doctor')
 subdir('fstab')
 subdir('keys')
+subdir('ledger')
 subdir('metrics')
 subdir('server')
 subdir('tasks')
 
 rtnfs = executable(
   'rtnfs',
-  'acl.c',
-  'acl_print.c',
-  'acl_words.c',
-  'background.c',
   'control.c',
-  'daemon.c',
   'decrypt.c',
-  'group.c',
   'init.c',
-  'journal.c',
-  'ledger.c',
   'lock.c',
   'main.c',
   'mount.c',
   'mount_options.c',
   'mount_table.c',
   'options.c',
+  'output.c',
   'rekey.c',
   'relay.c',
   'share.c',
   'status.c',
-  'survey.c',
   'unmount.c',
   'verify.c',
   'verify_report.c',
   'watch.c',
-  'wiping.c',
+  acl_sources,
+  daemon_sources,
   doctor_sources,
   fstab_sources,
   key_commands,
+  ledger_sources,
   metrics_sources,
   task_sources,
   dependencies: [

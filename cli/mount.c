@@ -2,8 +2,8 @@
 #include "cli/mount.h"
 
 #include "cli/command.h"
-#include "cli/daemon.h"
-#include "cli/journal.h"
+#include "cli/daemon/daemon.h"
+#include "cli/daemon/logging.h"
 #include "cli/options.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -90,7 +90,7 @@ int mount_in_background(struct mount_request *request, struct fault *fault)
     const int64_t deadline_ns = clock_now_ns() + request->options.retry_ns;
 
     if (!request->options.no_syslog)
-        journal_add_syslog(request->place.path);
+        logging_add_syslog(request->place.path);
     for (unsigned tries = 1; background_run(run_daemon, request, fault) < 0; tries++) {
         if (fault->kind != FAULT_UNREACHABLE || clock_now_ns() >= deadline_ns)
             return -ECANCELED;

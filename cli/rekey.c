@@ -1,7 +1,8 @@
 /* rtnfs rekey: re-encrypts what older key epochs protect, through a mount that stays in use. */
-#include "cli/acl_print.h"
+#include "cli/acl/print.h"
 #include "cli/command.h"
 #include "cli/options.h"
+#include "cli/output.h"
 #include "cli/relay.h"
 #include "cli/tasks/ask.h"
 
@@ -138,12 +139,12 @@ int command_rekey(int argc, char **argv, struct fault *fault)
     /* The server has looked where the caller could not. */
     if (number_at(reply, "min_epoch") >= number_at(reply, "epoch"))
         keep_only_failures(left);
-    TRY(relay_sort(left, compare_leftovers));
+    TRY(output_sort(left, compare_leftovers));
     if (json_object_set(reply, "left", left) ||
         json_object_update(reply, json_object_get(reply, "done")))
         return -ENOMEM;
     json_object_del(reply, "items");
     json_object_del(reply, "done");
-    (as_json ? relay_print_json : print_report)(reply);
+    (as_json ? output_print_json : print_report)(reply);
     return judge(reply, fault);
 }

@@ -14,8 +14,3 @@ json_t *relay_serve(const struct share *share, struct span request);
  */
 MUST_CHECK int relay_ask(const struct mount_entry *mount, json_t *request, json_t **reply,
                          struct fault *fault);
-
-MUST_CHECK int relay_sort(json_t *list, int (*compare)(const json_t *, const json_t *));
-void relay_print_json(const json_t *value);
-/* Prints a name from a reply, which stays on one line whatever it holds. */
-void relay_print_name(const json_t *name);

@@ -3,7 +3,7 @@
 #include "cli/doctor/checks.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
-#include "cli/relay.h"
+#include "cli/output.h"
 #include "common/text.h"
 
 #include <stdio.h>
@@ -114,7 +114,7 @@ static int examine(struct share *share, unsigned timeout_s, bool as_json, struct
 
         if (!whole)
             return -ENOMEM;
-        relay_print_json(whole);
+        output_print_json(whole);
         (void)fflush(stdout);
     }
     return report.first_failure ? -ECANCELED : 0;

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/options.h"
-#include "cli/relay.h"
+#include "cli/output.h"
 #include "cli/share.h"
 #include "common/files.h"
 #include "keymgmt/curve.h"
@@ -45,7 +45,7 @@ static int print_public_keys(json_t *keys, bool as_json)
     if (!all)
         return -ENOMEM;
     if (as_json)
-        relay_print_json(all);
+        output_print_json(all);
     for (size_t i = 0; !as_json && i < json_array_size(keys); i++)
         puts(json_string_value(json_array_get(keys, i)));
     return 0;

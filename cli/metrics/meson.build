@@ -1,4 +1,4 @@
-metrics_sources = files('exporter.c', 'exposition.c', 'mounts.c', 'report.c')
+metrics_sources = files('exporter.c', 'exposition.c', 'mounts.c')
 
 # A program of its own, so that nothing that holds keys or runs as root loads an HTTP parser.
 executable(

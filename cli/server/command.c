@@ -9,8 +9,8 @@
 #include "cli/server/metrics.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
-#include "cli/server/site_commands.h"
 #include "cli/server/supervisor.h"
+#include "cli/server/user_commands.h"
 
 /* The options that say where a new server listens and stores. NULL if not given. */
 struct placement {

@@ -1,6 +1,7 @@
-#include "cli/tasks/acl_sealed.h"
+#include "cli/acl/sealed.h"
 
-#include "cli/acl_print.h"
+#include "cli/acl/print.h"
+#include "cli/output.h"
 #include "cli/relay.h"
 #include "cli/tasks/ask.h"
 #include "format/layout.h"
@@ -37,7 +38,7 @@ int acl_list_sealed(const struct mount_entry *mount, const json_t *request, json
     json_t *task = json_pack("{sssO}", "task", "list-sealed", "object", object_of_request(request));
 
     TRY(task_ask(mount, task, reply, fault));
-    return relay_sort(json_object_get(*reply, "items"), acl_compare_blocks);
+    return output_sort(json_object_get(*reply, "items"), acl_compare_blocks);
 }
 
 /* Those who gain or lose the key. Losing the right to write leaves it. */

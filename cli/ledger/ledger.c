@@ -1,10 +1,10 @@
 /* rtnfs ledger: carries what this machine has seen to another, or gives it up after a restore. */
 #include "cli/command.h"
+#include "cli/ledger/survey.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
-#include "cli/relay.h"
+#include "cli/output.h"
 #include "cli/share.h"
-#include "cli/survey.h"
 #include "cli/verify_report.h"
 #include "client-module/ledger/export.h"
 #include "client-module/verify/wording.h"
@@ -183,7 +183,7 @@ static int print_json(json_t *report)
 {
     if (!report)
         return -ENOMEM;
-    relay_print_json(report);
+    output_print_json(report);
     json_decref(report);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* rtnfs group: the groups that block ACLs name. They belong to the server, not to one volume. */
 #include "cli/command.h"
 #include "cli/options.h"
+#include "cli/output.h"
 #include "cli/relay.h"
 
 #include <stdio.h>
@@ -66,7 +67,7 @@ static int group_remove(int argc, char **argv, struct fault *fault)
 static void print_line(const char *title, const json_t *name)
 {
     fputs(title, stdout);
-    relay_print_name(name);
+    output_print_name(name);
     putchar('\n');
 }
 
@@ -89,7 +90,7 @@ static int group_show(int argc, char **argv, struct fault *fault)
     if (as_json) {
         json_object_set(reply, "members", members);
         json_object_del(reply, "items");
-        relay_print_json(reply);
+        output_print_json(reply);
         return 0;
     }
     print_line("manager ", json_object_get(reply, "manager"));

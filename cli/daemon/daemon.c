@@ -1,12 +1,13 @@
-#include "cli/daemon.h"
+#include "cli/daemon/daemon.h"
 
 #include "cli/control.h"
-#include "cli/journal.h"
-#include "cli/metrics/report.h"
+#include "cli/daemon/logging.h"
+#include "cli/daemon/metrics.h"
+#include "cli/daemon/status.h"
+#include "cli/daemon/wiping.h"
+#include "cli/output.h"
 #include "cli/relay.h"
-#include "cli/status.h"
 #include "cli/tasks/task.h"
-#include "cli/wiping.h"
 #include "client-module/plain/plain.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -56,7 +57,7 @@ static json_t *last_error_of(const struct nfs_status *nfs)
 {
     char logged[sizeof nfs->last_fault.text];
 
-    journal_last_error(logged, sizeof logged);
+    logging_last_error(logged, sizeof logged);
     if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || nfs->in_trouble || !*logged))
         return json_of_text(nfs->last_fault.text);
     return json_of_text(logged);
@@ -99,7 +100,7 @@ static json_t *report_status(void *context)
         {"bytes_sent", json_of_count(nfs.bytes_sent)},
         {"bytes_received", json_of_count(nfs.bytes_received)},
         {"last_error", last_error_of(&nfs)},
-        {"log", json_of_text(journal_path())},
+        {"log", json_of_text(logging_path())},
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
@@ -153,7 +154,7 @@ static void wipe_keys(void *context)
 
     keyring_lock(daemon->keyring);
     task_quiesce();
-    journal_forget_error(); /* which may name a file */
+    logging_forget_error(); /* which may name a file */
 }
 
 static bool is_busy(void *context)
@@ -328,11 +329,11 @@ int daemon_run(struct share *share, const struct mount_options *options,
     if (!options->plain)
         wiping_start();
     if (background)
-        TRY(journal_open(mount_point, fault));
+        TRY(logging_open(mount_point, fault));
     TRY(share_connect(share, fault));
     TRY(open_store(&daemon, fault));
     TRY(start_mount(&daemon, fault));
-    journal_start();
+    logging_start();
     if (background) {
         TRY(background_detach(background, fault));
         log_info("mounted %s at %s", share->text, mount_point);

@@ -1,4 +1,4 @@
-#include "cli/journal.h"
+#include "cli/daemon/logging.h"
 
 #include "common/files.h"
 #include "common/log.h"
@@ -32,7 +32,7 @@ static const struct {
 
 static struct {
     char path[PATH_MAX];
-    int waiting_file;           /* from journal_open to journal_start */
+    int waiting_file;           /* from logging_open to logging_start */
     const char *syslog_subject; /* NULL for no syslog */
     bool is_systemd_stream;
     pthread_mutex_t lock;
@@ -59,7 +59,7 @@ static int create_file(const char *mount_point, char directory[PATH_MAX])
     return open_file();
 }
 
-int journal_open(const char *mount_point, struct fault *fault)
+int logging_open(const char *mount_point, struct fault *fault)
 {
     char directory[PATH_MAX] = STATE_FOLDER_USUAL;
 
@@ -91,7 +91,7 @@ static void rotate_if_full(void)
         become_standard_error(open_file());
 }
 
-void journal_add_syslog(const char *mount_point)
+void logging_add_syslog(const char *mount_point)
 {
     journal.syslog_subject = mount_point;
 }
@@ -159,26 +159,26 @@ static void write_line(enum log_level level, const char *line)
     funlockfile(stderr);
 }
 
-void journal_start(void)
+void logging_start(void)
 {
     become_standard_error(journal.waiting_file);
     journal.is_systemd_stream = is_systemd_stream(STDERR_FILENO);
     log_set_sink(write_line);
 }
 
-const char *journal_path(void)
+const char *logging_path(void)
 {
     return journal.path;
 }
 
-void journal_last_error(char *out, size_t capacity)
+void logging_last_error(char *out, size_t capacity)
 {
     WITH_LOCK(&journal.lock);
 
     (void)snprintf(out, capacity, "%s", journal.last_error);
 }
 
-void journal_forget_error(void)
+void logging_forget_error(void)
 {
     WITH_LOCK(&journal.lock);
 

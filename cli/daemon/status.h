@@ -9,6 +9,3 @@
  * export. Never blocks.
  */
 void status_add_integrity(json_t *status, struct store *volume, const struct nfs_status *nfs);
-
-/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
-json_t *json_of_text(const char *text);

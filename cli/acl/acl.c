@@ -1,10 +1,11 @@
 /* rtnfs acl: who owns, reads and writes each block of a file. */
-#include "cli/acl_print.h"
-#include "cli/acl_words.h"
+#include "cli/acl/print.h"
+#include "cli/acl/sealed.h"
+#include "cli/acl/words.h"
 #include "cli/command.h"
 #include "cli/options.h"
+#include "cli/output.h"
 #include "cli/relay.h"
-#include "cli/tasks/acl_sealed.h"
 #include "client-module/store/store.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -276,7 +277,7 @@ static int print(const struct acl_command *command, const json_t *result,
 {
     if (!result)
         return -EBADMSG;
-    (command->as_json ? relay_print_json : as_text)(result);
+    (command->as_json ? output_print_json : as_text)(result);
     return 0;
 }
 

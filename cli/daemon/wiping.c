@@ -1,4 +1,4 @@
-#include "cli/wiping.h"
+#include "cli/daemon/wiping.h"
 
 #include <malloc.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "cli/survey.h"
+#include "cli/ledger/survey.h"
 
 #include "client-module/volume/volume.h"
 

@@ -1,4 +1,4 @@
-#include "cli/background.h"
+#include "cli/daemon/background.h"
 
 #include "common/files.h"
 #include "common/log.h"

@@ -1,7 +1,7 @@
 /* The process that serves one mount, from the passphrase to the last write. */
 #pragma once
 
-#include "cli/background.h"
+#include "cli/daemon/background.h"
 #include "cli/mount_options.h"
 #include "cli/share.h"
 

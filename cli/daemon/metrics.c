@@ -1,4 +1,4 @@
-#include "cli/metrics/report.h"
+#include "cli/daemon/metrics.h"
 
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/volume.h"

@@ -1,4 +1,4 @@
-#include "cli/server/site_commands.h"
+#include "cli/server/user_commands.h"
 
 #include "cli/server/entry.h"
 #include "cli/server/policy.h"
@@ -33,7 +33,7 @@ int server_add_user(int argc, char **argv, struct fault *fault)
     bool reinstate = false;
     const struct option_spec options[] = {
         {"profile", 0, "FILE", "where to write the user's private profile", .text = &profile},
-        {"reissue", 0, NULL, "give a user who exists new keys; their old profile stops working",
+        {"reissue", 0, NULL, "give a user new keys; their old profile gets no new ticket",
          .flag = &reissue},
         {"reinstate", 0, NULL, "let a removed user back in, with their files, grants and groups",
          .flag = &reinstate},
@@ -124,7 +124,7 @@ int server_list_users(int argc, char **argv, struct fault *fault)
 {
     bool json = false;
     const struct option_spec options[] = {
-        {"json", 0, NULL, "print them as JSON", .flag = &json},
+        {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };
     const struct usage usage = {"server list-users", "DIR",

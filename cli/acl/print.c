@@ -1,7 +1,8 @@
-#include "cli/acl_print.h"
+#include "cli/acl/print.h"
 
-#include "cli/relay.h"
+#include "cli/output.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,7 +17,7 @@ static bool field_is(const json_t *object, const char *key, const char *text)
 static void print_field(const char *before, const json_t *object, const char *key)
 {
     fputs(before, stdout);
-    relay_print_name(json_object_get(object, key));
+    output_print_name(json_object_get(object, key));
 }
 
 int acl_compare_blocks(const json_t *a, const json_t *b)
@@ -65,7 +66,7 @@ static void print_sealed(const json_t *range)
     print_field(": sealed by ", range, "owner");
     for (size_t i = 0; i < json_array_size(readers); i++) {
         fputs(i ? ", " : " for ", stdout);
-        relay_print_name(json_array_get(readers, i));
+        output_print_name(json_array_get(readers, i));
     }
     if (json_is_string(json_object_get(range, "offered_to")))
         print_field("; offered to ", range, "offered_to");

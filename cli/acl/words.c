@@ -1,4 +1,4 @@
-#include "cli/acl_words.h"
+#include "cli/acl/words.h"
 
 #include "common/text.h"
 #include "policy/protocol.h"

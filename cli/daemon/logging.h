@@ -7,15 +7,15 @@
 #include <stddef.h>
 
 /* Opens the mount point's log file under $XDG_STATE_HOME/rtnfs. Nothing goes there yet. */
-MUST_CHECK int journal_open(const char *mount_point, struct fault *fault);
+MUST_CHECK int logging_open(const char *mount_point, struct fault *fault);
 /* Once started, lines also go to syslog, each after the mount point, which must stay valid. */
-void journal_add_syslog(const char *mount_point);
+void logging_add_syslog(const char *mount_point);
 /* From now on errors are remembered, and an open log file takes the place of standard error. */
-void journal_start(void);
+void logging_start(void);
 
 /* Empty if no file is open. */
-const char *journal_path(void);
+const char *logging_path(void);
 /* Empty if none has been logged. */
-void journal_last_error(char *out, size_t capacity);
+void logging_last_error(char *out, size_t capacity);
 /* Wipes it, since it may hold a path. */
-void journal_forget_error(void);
+void logging_forget_error(void);

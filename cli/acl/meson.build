@@ -1,0 +1,1 @@
+acl_sources = files('acl.c', 'group.c', 'print.c', 'sealed.c', 'words.c')

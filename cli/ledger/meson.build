@@ -1,0 +1,1 @@
+ledger_sources = files('ledger.c', 'survey.c')
