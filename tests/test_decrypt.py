@@ -151,6 +151,8 @@ def test_refusals_write_nothing(sample, scratch):
     record.write_bytes(b"RTNFSVOL\0\2" + record.read_bytes()[10:])
     assert "version" in refused(scratch / "newer")
     os.truncate(record, 5 * MIB)
+    assert "version" in refused(scratch / "newer")
+    record.write_bytes(b"RTNFSVOL\0\1" + record.read_bytes()[10:])
     assert "no volume record" in refused(scratch / "newer", code=6)
     record.unlink()
     os.mkfifo(record)
