@@ -94,8 +94,8 @@ def test_a_prefix_gets_the_same_files(scratch):
         run("dpkg-deb", "--extract", package, scratch)
     run(CHECKOUT / "ci" / "build", "--prefix", scratch / "prefix", timeout=None)
     packaged, installed = listing(scratch / "usr"), listing(scratch / "prefix")
-    assert installed <= packaged
-    assert {Path(name).name for name in packaged - installed} == {"changelog", "copyright"}
+    debians = ("/changelog", "/copyright", "/lintian/overrides/rtnfs-server")
+    assert sorted(installed) == sorted(name for name in packaged if not name.endswith(debians))
 
 
 def test_the_client_installs_alone(machine):
