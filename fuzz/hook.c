@@ -27,6 +27,11 @@ void connection_receive(int fd, size_t size, bool starts_call)
     REQUIRE(size <= FRAGMENT_OVERHEAD_BYTES + RPC_MESSAGE_MAX);
 }
 
+bool version_is_ganesha(void)
+{
+    return true;
+}
+
 void counters_add(enum counter counter, uint64_t amount)
 {
 }

@@ -195,6 +195,8 @@ static inline void compat_prepare_read(struct fsal_io_arg *io)
 static inline void compat_set_features(struct fsal_staticfsinfo_t *features)
 {
     features->allocate_own_read_buffer = true;
+    features->supported_attrs &= ~ATTR_ACL; /* see hook/posix_acls.c */
+    features->acl_support = 0;
 }
 
 static inline void compat_handle_init(struct fsal_obj_handle *handle, object_file_type_t type)

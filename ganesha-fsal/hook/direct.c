@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "ganesha-fsal/hook/access.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/version.h"
 
 #include <fcntl.h>
 #include <sys/uio.h>
@@ -59,8 +60,8 @@ static int reopen(int fd, int access, const struct iovec *pieces, int count, off
     char path[32];
 
     if (use_page_cache || count != 1 || !is_large(pieces->iov_len) || offset % ALIGNMENT ||
-        (uintptr_t)pieces->iov_base % ALIGNMENT || !op_ctx || !op_ctx->ctx_export ||
-        !access_is_restricted(op_ctx->ctx_export->export_id))
+        (uintptr_t)pieces->iov_base % ALIGNMENT || !version_is_ganesha() || !op_ctx ||
+        !op_ctx->ctx_export || !access_is_restricted(op_ctx->ctx_export->export_id))
         return -1;
     TRY(text_format(path, sizeof path, "/proc/self/fd/%d", fd));
     return open(path, access | O_DIRECT | O_CLOEXEC);

@@ -31,7 +31,8 @@ static void log_to_ganesha(enum log_level level, const char *line)
 
 __attribute__((constructor)) static void start(void)
 {
-    if (version_check())
+    version_check();
+    if (version_is_ganesha())
         log_set_sink(log_to_ganesha);
 }
 

@@ -11,6 +11,7 @@ shared_library(
   'direct.c',
   'hook.c',
   'outbox.c',
+  'posix_acls.c',
   'records.c',
   'service.c',
   'sessions.c',

@@ -11,6 +11,7 @@
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/outbox.h"
 #include "ganesha-fsal/hook/sessions.h"
+#include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"
 
@@ -119,7 +120,7 @@ EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
     sockaddr_t peer = {0};
     socklen_t size = sizeof peer;
 
-    if (accepted < 0 || !is_nfs_connection(accepted))
+    if (accepted < 0 || !version_is_ganesha() || !is_nfs_connection(accepted))
         return accepted;
     if (accepted < CONNECTION_FD_LIMIT) {
         records[accepted] = (struct record){0};

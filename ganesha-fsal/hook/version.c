@@ -58,15 +58,22 @@ static void require(const char *part, const char *built_for, const char *found)
         refuse(part, built_for, found ? found : "of an unknown version");
 }
 
-bool version_check(void)
+static bool is_ganesha;
+
+bool version_is_ganesha(void)
+{
+    return is_ganesha;
+}
+
+void version_check(void)
 {
     const char *ganesha = loaded_version("libganesha_nfsd.so.");
 
     if (!ganesha && strcmp(program_invocation_short_name, "ganesha.nfsd") != 0)
-        return false;
+        return;
     require("Ganesha", GANESHA_RELEASE, ganesha);
     require("ntirpc", NTIRPC_RELEASE, loaded_version("libntirpc.so."));
     if (!layout_matches())
         refuse("Debian's Ganesha", GANESHA_RELEASE, "built with other settings");
-    return true;
+    is_ganesha = true;
 }
