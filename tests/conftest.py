@@ -23,7 +23,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ceph
+from support import ceph, waiting
 from support.account import Account, force_unmount
 from support.commands import RTNFS, assert_no_report, run
 from support.mount import Mount, Volume
@@ -43,6 +43,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    waiting.slowness = 3 if config.option.ceph else 1
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
@@ -76,7 +77,7 @@ def pytest_runtest_call(item):
     """Enforce the time limit. It takes a thread, since no signal gets through a hung mount."""
     marker = item.get_closest_marker("time_limit")
     limit = (marker.args[0] if marker else TIME_LIMIT_S) * (10 if item.config.option.long else 1)
-    limit *= 3 if item.config.option.ceph else 1
+    limit *= waiting.slowness
     expired = threading.Event()
 
     def expire():

@@ -39,7 +39,6 @@ CHECKPOINT = wire.setxattr("rtnfs.scrub")
 def start_server(make_server):
     def start(**options):
         server = make_server(options=(), **options)
-        server.configure(lease=4)
         server.add_user("alice")
         server.start()
         return server
@@ -198,6 +197,7 @@ def test_a_ganesha_that_is_evicted_ends(start_server):
         wait_until(has_ended, timeout=60)
         server.await_crash()
     assert "has evicted this Ganesha" in server.log()
+    server.forget_clients()
     server.start()
     assert file.path.read_bytes() == blocks_of("a")
 
@@ -273,9 +273,11 @@ def test_a_pool_that_fills_under_a_writer_leaves_all_or_none(start_server, file_
             new = header.next(blocks=header.blocks + 1)
             edits = [write(at * BLOCK, new.blocks.to_bytes(BLOCK)) for at in (0, header.blocks)]
             try:
-                if alice.status(putfh(file.body), stage(header, new), *edits, COMMIT) != Status.OK:
-                    return True
+                status = alice.status(putfh(file.body), stage(header, new), *edits, COMMIT)
             except OSError:
+                return True
+            if status != Status.OK:
+                assert status in (Status.NOSPC, Status.DQUOT, Status.IO)
                 return True
             header = new
             return False

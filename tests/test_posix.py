@@ -478,15 +478,17 @@ def test_a_read_only_mount_changes_nothing(volume, mount, mounted):
 
 
 @pytest.mark.unsanitized
-def test_a_tree_a_thousand_levels_deep(as_user):
+def test_a_tree_a_thousand_levels_deep(as_user, server):
+    depth = 100 if server.file_system else 1000  # the MDS takes longer with each level
+
     def descend():
-        for _ in range(1000):
+        for _ in range(depth):
             os.mkdir("d")
             os.chdir("d")
         Path("bottom").write_text("deep")
 
     def climb():
-        assert Path("d/" * 1000 + "bottom").read_text() == "deep"
+        assert Path("d/" * depth + "bottom").read_text() == "deep"
         subprocess.run(["rm", "-r", "d"], check=True, timeout=100)
         assert os.listdir() == []
 

@@ -80,6 +80,7 @@ def test_wider_address_than_asked_is_refused(make_server, scratch):
     assert server.pids() == STOPPED
 
 
+@pytest.mark.local_disk
 def test_missing_or_unloadable_fsal_fails_the_start(make_server, scratch):
     server = make_server()
     command = copy_of_the_build(scratch / "copy")

@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from support import waiting
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = (CHECKOUT / os.environ.get("RTNFS_BUILD", "build")).resolve()
 RTNFS = BUILD / "cli" / "rtnfs"
@@ -34,7 +36,7 @@ def run(*command, code=0, env=None, timeout=60, **options):
         env=os.environ | {name: str(value) for name, value in (env or {}).items()},
         capture_output=True,
         errors="backslashreplace",
-        timeout=timeout,
+        timeout=timeout and timeout * waiting.slowness,
         start_new_session=True,
         check=False,
         **options,

@@ -1,11 +1,15 @@
 """Waiting on conditions."""
 
 import time
+
+# What every time-out is multiplied by. --ceph raises it.
+slowness = 1
 from pathlib import Path
 
 
 def wait_until(condition, timeout=20, what=None):
     """Poll condition() until it gives something true, and return that. Fail after the timeout."""
+    timeout *= slowness
     deadline = time.monotonic() + timeout
     pause = 0.002
     while True:
