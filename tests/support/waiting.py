@@ -1,10 +1,10 @@
 """Waiting on conditions."""
 
 import time
+from pathlib import Path
 
 # What every time-out is multiplied by. --ceph raises it.
 slowness = 1
-from pathlib import Path
 
 
 def wait_until(condition, timeout=20, what=None):
