@@ -63,7 +63,8 @@ def test_address_is_obeyed_on_a_machine_with_only_loopback(make_server, address,
 
 def copy_of_the_build(folder):
     """Copy the products, so that a test can spoil one. Return the command."""
-    for path in [RTNFS, *BUILD.glob("cli/**/*.so"), *BUILD.glob("ganesha-fsal/**/*.so")]:
+    programs = [RTNFS, *BUILD.glob("**/rtnfs-policyd"), *BUILD.glob("**/rtnfs-keeper")]
+    for path in [*programs, *BUILD.glob("cli/**/*.so"), *BUILD.glob("ganesha-fsal/**/*.so")]:
         (folder / path.relative_to(BUILD)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / path.relative_to(BUILD))
     return folder / RTNFS.relative_to(BUILD)
@@ -80,7 +81,6 @@ def test_wider_address_than_asked_is_refused(make_server, scratch):
     assert server.pids() == STOPPED
 
 
-@pytest.mark.local_disk
 def test_missing_or_unloadable_fsal_fails_the_start(make_server, scratch):
     server = make_server()
     command = copy_of_the_build(scratch / "copy")
