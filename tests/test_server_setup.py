@@ -97,7 +97,7 @@ def test_missing_package_leaves_the_folder_as_it_was(scratch, program, package):
 def test_local_users_are_kept_out(make_server, make_account):
     server, account = make_server(), make_account()
     assert "sudo" in account.run(account.rtnfs, "server", "start", server.dir, code=7).stderr
-    for path in (server.export, server.plain, server.store / "kdc"):
+    for path in (server.dir / "export", server.plain, server.dir / "kdc"):
         with pytest.raises(PermissionError):
             account.call(os.listdir, path)
     server.dir.chmod(0o755)
