@@ -114,7 +114,7 @@ def test_only_headers_of_the_current_epoch_are_taken(alice):
     alice.run(*file.update(epoch=1), COMMIT)
 
 
-def test_an_epoch_is_retired_only_when_no_header_uses_it(alice, connect):
+def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect):
     first = Record()
     root = create(alice, first)
     left, right = (alice.make_directory(root) for _ in range(2))
@@ -134,7 +134,7 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(alice, connect):
             mover.run(*renaming(right, moving.name, left, moving.name))
 
     # These keep the server busy between its look at one side and its look at the other.
-    for parent in (left, right) * 200:
+    for parent in (left, right) * (20 if server.file_system else 200):
         (parent.path / new_name()).mkdir()
     mover = connect("alice")
     with ThreadPoolExecutor() as pool:

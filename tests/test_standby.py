@@ -104,6 +104,10 @@ def test_a_copy_finishes_on_the_standby(private_server, standby, make_volume, mo
 
 @on_ceph
 def test_locks_rules_and_users_pass_to_the_standby(private_server, standby, make_volume, mount):
+    # A lock is lost if its client is slower than the grace period.
+    for server in (private_server, standby):
+        server.configure(lease=30)
+    private_server.restart()
     volume = make_volume(server=private_server)
     alice, bob = (Person(mount(volume, name), ".", "file") for name in ("alice", "bob"))
     alice.path.write_bytes(b"".join(map(pattern, range(3))))
