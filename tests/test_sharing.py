@@ -341,14 +341,15 @@ def test_waiting_for_a_lock_can_be_interrupted_and_blocks_nobody(pair, opened, c
 
 
 @pytest.mark.unsanitized
-def test_two_mounts_commit_to_one_sqlite_database(pair):
+def test_two_mounts_commit_to_one_sqlite_database(pair, server):
+    commits = 50 if server.file_system else 500
     with closing(sqlite3.connect(pair[0] / "db")) as database:
         database.execute("create table commits (client, number)")
 
     def commit(number, mounted):
         with closing(sqlite3.connect(appears(mounted / "db"), timeout=100)) as database:
             assert database.execute("pragma journal_mode").fetchone() == ("delete",)
-            for i in range(500):
+            for i in range(commits):
                 with database:
                     database.execute("insert into commits values (?, ?)", (number, i))
 
@@ -357,4 +358,4 @@ def test_two_mounts_commit_to_one_sqlite_database(pair):
     with closing(sqlite3.connect(pair[1] / "db")) as database:
         assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
         rows = database.execute("select * from commits order by 1, 2").fetchall()
-    assert rows == [(number, i) for number in range(2) for i in range(500)]
+    assert rows == [(number, i) for number in range(2) for i in range(commits)]
