@@ -32,7 +32,6 @@
 #pragma weak ht_confirmed_client_id
 #pragma weak nfs_param
 #pragma weak op_ctx
-#pragma weak xdr_void
 #endif
 
 /* The operations of the COMPOUND that op_ctx executes. Only for a request that the hook knows. */

@@ -51,6 +51,19 @@ def test_the_right_ganesha_has_all_that_the_hook_needs(scratch):
     assert result.stderr == ""
 
 
+def test_nothing_of_ntirpc_is_taken_for_its_namesake_in_the_c_library():
+    def names(library, which):
+        return set(run("nm", "--dynamic", "--format=just-symbols", which, library).stdout.split())
+
+    libc = re.search(r"=> (\S*/libc\.so\S*)", run("ldd", HOOK).stdout)[1]
+    in_libc, in_ntirpc = (
+        {name.split("@")[0] for name in names(library, "--defined-only")}
+        for library in (libc, NTIRPC)
+    )
+    assert "svcerr_systemerr" in in_libc & in_ntirpc
+    assert not names(HOOK, "--undefined-only") & in_libc & in_ntirpc
+
+
 @pytest.mark.parametrize(("part", "library"), [("Ganesha", LIBRARY), ("ntirpc", NTIRPC)])
 def test_another_version_ends_before_it_does_anything(scratch, part, library):
     program = copy_ganesha(scratch, library)

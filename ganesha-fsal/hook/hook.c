@@ -94,6 +94,6 @@ EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
         sessions_note_reply(results);
     }
     if (service_owns(req) && !service_seal(req))
-        return svcerr_systemerr(req);
+        return NEXT(svcerr_systemerr)(req);
     return NEXT(svc_sendreply)(req);
 }

@@ -5,7 +5,10 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* The definition that ours hides. It is looked up once for each place of use. */
+/*
+ * The definition that ours hides. It is looked up once for each place of use. Also the only way to
+ * ntirpc's svcerr_* and xdr_* functions: the loader would bind the C library's obsolete namesakes.
+ */
 #define NEXT(function)                                                                             \
     ({                                                                                             \
         static void *_Atomic next_;                                                                \

@@ -289,7 +289,7 @@ enum auth_stat service_authenticate(struct svc_req *req, bool *no_dispatch)
     if (verdict == VERDICT_ANSWER) {
         if (!request->exchange.verifier.size) /* the GSS library has refused a ticket */
             counters_add(COUNTER_AUTHENTICATIONS_FAILED, 1);
-        req->rq_msg.RPCM_ack.ar_results.proc = xdr_void;
+        req->rq_msg.RPCM_ack.ar_results.proc = NEXT(xdr_void);
         if (NEXT(svc_sendreply)(req) >= XPRT_DIED)
             SVC_DESTROY(req->rq_xprt);
     }
