@@ -72,15 +72,15 @@ static bool wants_keeper(const struct settings *settings)
 static const struct daemon {
     const char *name;
     enum port_offset port;
+    bool dispensable; /* the others are of use without it */
     int (*launch)(const struct folder *, bool attached, struct process *, struct fault *);
     int (*probe)(const struct folder *, struct fault *); /* NULL if it has no port */
     const char *last_words; /* what its log has before a fatal message, with cause and remedy */
-    bool dispensable;       /* the others are of use without it */
     bool (*wanted)(const struct settings *); /* NULL if every server has it */
 } daemons[] = {
-    {"kdc", PORT_KDC, kdc_launch, probe_kdc, NULL, false, wants_kdc},
-    {"policy", PORT_POLICY, policy_launch, probe_policy, "rtnfs: ", true, NULL},
-    {"nfs", PORT_NFS, ganesha_launch, probe_nfs, ":FSAL :FATAL :", false, wants_ganesha},
+    {"kdc", PORT_KDC, false, kdc_launch, probe_kdc, NULL, wants_kdc},
+    {"policy", PORT_POLICY, true, policy_launch, probe_policy, "rtnfs: ", NULL},
+    {"nfs", PORT_NFS, false, ganesha_launch, probe_nfs, ":FSAL :FATAL :", wants_ganesha},
     {"keeper", .launch = keeper_launch, .wanted = wants_keeper},
 };
 
