@@ -2,10 +2,10 @@
 
 #include "format/header.h"
 #include "ganesha-fsal/below_xattr.h"
-#include "ganesha-fsal/create.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction/create.h"
 
 #define PROBE_KEY "rtnfs.probe"
 

@@ -1,6 +1,6 @@
 /* What Ganesha runs when it loads and unloads libfsalrtp.so. */
 #include "ganesha-fsal/export.h"
-#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/request.h"
 
 static struct fsal_module module;

@@ -7,11 +7,11 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "format/digest.h"
-#include "ganesha-fsal/create.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/record.h"
 
 typedef char stored_name[2 * NAME_HASH_BYTES + 1];

@@ -4,11 +4,11 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "format/digest.h"
-#include "ganesha-fsal/create.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/survey.h"
+#include "ganesha-fsal/transaction/create.h"
 
 struct replacement {
     struct handle *directory; /* borrowed */

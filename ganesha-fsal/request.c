@@ -1,6 +1,6 @@
 #include "ganesha-fsal/request.h"
 
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 #include <dlfcn.h>
 

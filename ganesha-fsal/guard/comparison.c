@@ -2,7 +2,7 @@
 
 #include "format/digest.h"
 #include "format/entry.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 enum {
     PAGES_MAX = 4096,           /* a client's largest update touches a few dozen */

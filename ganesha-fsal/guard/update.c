@@ -1,7 +1,7 @@
 /* What a transaction may do to a file that has rules. */
 #include "ganesha-fsal/guard/comparison.h"
 #include "ganesha-fsal/guard/ending.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 static int check_length(const struct standing *standing, uint64_t blocks)
 {

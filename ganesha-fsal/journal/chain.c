@@ -1,6 +1,6 @@
 #include "ganesha-fsal/journal/chain.h"
 
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 #include <utlist.h>
 

@@ -1,7 +1,7 @@
 #include "ganesha-fsal/journal/disk.h"
 
 #include "common/clock.h"
-#include "ganesha-fsal/create.h"
+#include "ganesha-fsal/transaction/create.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

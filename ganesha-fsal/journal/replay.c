@@ -4,8 +4,8 @@
  */
 #include "ganesha-fsal/journal/replay.h"
 
-#include "ganesha-fsal/create.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction/create.h"
 
 struct scene {
     const struct recovery *recovery;

@@ -1,9 +1,9 @@
 /* Finishes one logged transaction, from whatever point a crash stopped it at. */
 #pragma once
 
-#include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/journal/census.h"
 #include "ganesha-fsal/journal/recover.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 /* All earlier records are finished. Each body is left alone from its offset in dead_from. */
 MUST_CHECK int replay(const struct recovery *recovery, const struct census *census,

@@ -1,7 +1,7 @@
 /* The rules under "What the server checks" in docs/transactions.md. Nothing changes here. */
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 #include "keymgmt/record.h"
 
 static bool same_volume(const struct header *a, const struct header *b)

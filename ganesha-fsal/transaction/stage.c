@@ -1,7 +1,7 @@
 /* Collects a transaction, operation by operation. Nothing stored changes here. */
 #include "format/digest.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 #include "keymgmt/record.h"
 
 static void staged_free(struct staged *object)

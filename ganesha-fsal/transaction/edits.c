@@ -1,4 +1,4 @@
-#include "ganesha-fsal/edits.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 uint64_t body_bytes_allowed(const struct header *header)
 {

@@ -1,4 +1,4 @@
-#include "ganesha-fsal/names.h"
+#include "ganesha-fsal/transaction/names.h"
 
 #include "format/sizes.h"
 #include "ganesha-fsal/reserved.h"

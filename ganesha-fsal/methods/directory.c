@@ -1,7 +1,7 @@
 /* Reading and changing names. Every change commits a transaction. */
-#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 /* Clients get their handles here, so this is where a restored export regains its marks. */
 static void renew_mark(struct handle *directory, const char *name, struct handle *found)

@@ -1,4 +1,4 @@
-#include "ganesha-fsal/reservation.h"
+#include "ganesha-fsal/transaction/reservation.h"
 
 #include "common/cleanup.h"
 

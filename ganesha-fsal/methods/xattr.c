@@ -1,10 +1,10 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
 #include "ganesha-fsal/journal/journal.h"
-#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 enum {
     LIST_BYTES_MAX = 65536 /* as in Linux */

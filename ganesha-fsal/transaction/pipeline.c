@@ -1,4 +1,4 @@
-#include "ganesha-fsal/pipeline.h"
+#include "ganesha-fsal/transaction/pipeline.h"
 
 #include "common/cleanup.h"
 #include "common/clock.h"

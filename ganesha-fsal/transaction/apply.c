@@ -7,9 +7,9 @@
  * 4. What destroys the old state: overwriting, punching, cutting and modes.
  */
 #include "common/text.h"
-#include "ganesha-fsal/create.h"
-#include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/transaction/create.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 /* From here on, a sync of the body costs less than writing the blocks twice. */
 enum {

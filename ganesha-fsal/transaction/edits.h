@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 uint64_t body_bytes_allowed(const struct header *header);
 uint64_t edits_boundary(const struct staged *object);

@@ -1,7 +1,7 @@
 /* Opening, reading, staging edits, and byte-range locks. */
-#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 static int check_open_flags(fsal_openflags_t flags)
 {

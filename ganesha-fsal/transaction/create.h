@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "ganesha-fsal/transaction.h"
+#include "ganesha-fsal/transaction/transaction.h"
 
 /* The mode of the volume's own directory decides who can reach its record. */
 #define RECORD_MODE 0644

@@ -1,10 +1,10 @@
 /* Gives a transaction its turn: waits for it, locks, and compares the headers. */
 #include "format/digest.h"
-#include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/survey.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
 

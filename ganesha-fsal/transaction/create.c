@@ -1,9 +1,9 @@
-#include "ganesha-fsal/create.h"
+#include "ganesha-fsal/transaction/create.h"
 
 #include "common/files.h"
 #include "common/text.h"
-#include "ganesha-fsal/edits.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 /* Objects are made with their owners' credentials, so that quotas count. */
 #define NURSERY_MODE 01733

@@ -1,6 +1,6 @@
 /* Methods of every handle. Ganesha needs them to clean up, so they ask nothing about the caller. */
 #include "ganesha-fsal/handle.h"
-#include "ganesha-fsal/methods.h"
+#include "ganesha-fsal/methods/methods.h"
 
 static void rtp_release(struct fsal_obj_handle *object)
 {

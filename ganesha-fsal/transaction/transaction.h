@@ -8,10 +8,10 @@
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/chain.h"
-#include "ganesha-fsal/names.h"
-#include "ganesha-fsal/pipeline.h"
 #include "ganesha-fsal/request.h"
-#include "ganesha-fsal/reservation.h"
+#include "ganesha-fsal/transaction/names.h"
+#include "ganesha-fsal/transaction/pipeline.h"
+#include "ganesha-fsal/transaction/reservation.h"
 
 struct staged {
     struct handle *body;      /* for a new object, its parent's body or the export's root */
