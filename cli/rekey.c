@@ -27,7 +27,10 @@ static int compare_leftovers(const json_t *a, const json_t *b)
 
     if (order == 0)
         order = strcmp(text_at(a, "path"), text_at(b, "path"));
-    return order ? order : acl_compare_blocks(a, b);
+    if (order == 0)
+        order = acl_compare_blocks(a, b);
+    /* A directory can be left for two causes, which different threads report. */
+    return order ? order : strcmp(text_at(b, "cause"), text_at(a, "cause"));
 }
 
 static void print_leftover(const json_t *item)
