@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -141,6 +142,8 @@ def test_what_has_left_the_log_survives_the_server_and_the_mds(start_server, fil
     for group in [[kind] for kind in kinds] if long else [kinds[1:], kinds[:1]]:
         crash = file_system.prepare_crash(server)
         with Writer(server) as alice:
+            # The first wipes the whole log, which gives Ceph the time to save all by itself.
+            alice.run(*wire.walk("/rtnfs"), CHECKPOINT)
             for kind in group:
                 alice.run(*cases[kind][0])
             alice.run(*wire.walk("/rtnfs"), CHECKPOINT)
@@ -149,6 +152,25 @@ def test_what_has_left_the_log_survives_the_server_and_the_mds(start_server, fil
         server.start()
         assert [kind for kind in group if not cases[kind][1]()] == []
     assert not server.recovered()
+
+
+def test_no_reply_comes_before_the_mds_has_stored_the_header(start_server, file_system):
+    """Ceph saves so soon by itself that a kill seldom shows a missing sync. This does."""
+    server = start_server(file_system=file_system)
+    pause = partial(ceph, "tell", f"mds.{file_system.name}:0", "config", "set", "mds_log_pause")
+    with Writer(server) as alice, ThreadPoolExecutor() as pool:
+        file = alice.make_file(alice.make_volume())
+        first = file.header
+        second = first.next()
+        alice.run(putfh(file.body), stage(first, second), COMMIT)
+        pause("true")
+        try:
+            update = pool.submit(alice.run, putfh(file.body), stage(second, second.next()), COMMIT)
+            assert not wait([update], timeout=3).done
+        finally:
+            pause("false")
+        update.result()
+    assert file.header.generation == 3
 
 
 def test_a_rename_over_one_name_of_a_file_leaves_its_others(alice, top):
