@@ -58,6 +58,18 @@ int gethostname(char *name, size_t len)
     return (size_t)snprintf(name, len, "%s", node) < len ? 0 : -1;
 }
 
+/* Ganesha 6.5 passes over a tmpfs by its name, though it can export one. Debian 13's /tmp is one.
+ */
+struct mntent *getmntent(FILE *stream)
+{
+    __typeof__(getmntent) *next = dlsym(RTLD_NEXT, "getmntent");
+    struct mntent *entry = next(stream);
+
+    if (entry && strcmp(entry->mnt_type, "tmpfs") == 0)
+        entry->mnt_type = "shmem";
+    return entry;
+}
+
 /* NFSv4 needs no rpcbind, and the machine's own NFS server must keep its entries there. */
 int rpcb_set(void);
 int rpcb_unset(void);
