@@ -60,13 +60,14 @@ def test_git_clones_collects_and_checks(mounted, scratch, git_config):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.time_limit(400)
 def test_this_project_builds(mounted, scratch, long):
     """The short form builds and runs one unit test. The long one builds it all."""
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
     ganesha = next(option["value"] for option in options if option["name"] == "ganesha_source")
     targets = [] if long else ["format/format_test"]
     for tree in (scratch / "project", mounted / "project"):
-        run("rsync", "-a", "--exclude=/.*", "--exclude=/build*", f"{CHECKOUT}/", tree)
+        run("rsync", "-a", "--exclude=/.*", "--exclude=/build*", f"{CHECKOUT}/", tree, timeout=300)
         run("meson", "setup", "out", f"-Dganesha_source={ganesha}", "-Ddebug=false", cwd=tree)
         run("ninja", "-C", tree / "out", *targets, timeout=900)
     mounted.remount()
