@@ -174,7 +174,7 @@ def test_a_table_behind_a_link_is_followed(closed_server, scratch, cleanup):
 def test_the_table_as_people_edit_it(make_server):
     server = make_server()
     alice, bob = server.add_user("alice"), server.add_user("bob")
-    table = server.dir / "users"
+    table = server.users_file
     first, second = (f"{user.principal}\t{user.uid}  {user.gid}" for user in (alice, bob))
     table.write_bytes(f"\ufeff# staff\r\n\r\n  {first} # on leave\r\n{second} ".encode())
     rtnfs("server", "remove-user", server.dir, "alice")
@@ -191,5 +191,5 @@ def test_the_table_as_people_edit_it(make_server):
     for bad in (f"{second} remove", "bob 7 7", f"{bob.principal} 0 0", f"{bob.principal} 7"):
         table.write_text(f"{first}\r\n\r\n{bad}")
         for command in (["list-users", server.dir], ["remove-user", server.dir, "alice"]):
-            assert f"{table}, line 3:" in refusal("server", *command)
+            assert f"{server.dir}/users, line 3:" in refusal("server", *command)
         assert table.read_bytes() == f"{first}\r\n\r\n{bad}".encode()
