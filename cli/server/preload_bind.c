@@ -58,8 +58,7 @@ int gethostname(char *name, size_t len)
     return (size_t)snprintf(name, len, "%s", node) < len ? 0 : -1;
 }
 
-/* Ganesha 6.5 passes over a tmpfs by its name, though it can export one. Debian 13's /tmp is one.
- */
+/* Ganesha 6.5 passes over a tmpfs by its name, though it can export one, such as /tmp. */
 struct mntent *getmntent(FILE *stream)
 {
     __typeof__(getmntent) *next = dlsym(RTLD_NEXT, "getmntent");

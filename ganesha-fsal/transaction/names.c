@@ -141,24 +141,22 @@ static int replace_one_link(const struct name_change *change)
 int names_apply(const struct name_change *change)
 {
     struct handle *parent = change->kind == NAME_REMOVE ? change->from.object : change->to.object;
+    struct handle *victim = change->victim.object;
     AUTO(handle_release) struct handle *body = NULL;
 
-    if (on_ceph() && change->kind == NAME_RENAME && change->victim.object &&
-        !handle_is_directory(change->victim.object)) {
+    if (on_ceph() && change->kind == NAME_RENAME && victim && !handle_is_directory(victim)) {
         struct facts facts;
 
-        TRY(below_facts(change->victim.object, &facts));
+        TRY(below_facts(victim, &facts));
         if (facts.links > 1)
-            return handle_same(change->subject.object, change->victim.object)
-                       ? 0
-                       : replace_one_link(change);
+            return handle_same(change->subject.object, victim) ? 0 : replace_one_link(change);
     }
     /* An unlinked body could not be put back if the change were refused. */
-    if (handle_is_directory(change->victim.object))
-        TRY(park_body(change->victim.object, parent, &body));
+    if (victim && handle_is_directory(victim))
+        TRY(park_body(victim, parent, &body));
     int result = change_name(change);
     if (body)
-        unpark_body(change->victim.object, parent, body, result == 0);
+        unpark_body(victim, parent, body, result == 0);
     return result;
 }
 
