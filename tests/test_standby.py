@@ -33,7 +33,7 @@ def run_server(cleanup):
     def start(server):
         listener = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         listener.bind("")
-        listener.settimeout(200)
+        listener.settimeout(420)
         address = "@" + listener.getsockname()[1:].decode()
         process = subprocess.Popen(
             [RTNFS, "server", "run", server.dir], env=os.environ | {"NOTIFY_SOCKET": address}

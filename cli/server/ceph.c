@@ -42,7 +42,7 @@ static int launch(const struct ceph_settings *ceph, const char *path, bool attac
     char file_system[sizeof "--client_fs=" + sizeof ceph->file_system];
     const char *const arguments[] = {
         "ceph-fuse", "-f", "--conf", CEPH_CONFIG, "--id", ceph->user, root,
-        /* Ceph evicts a silent client, and so frees the lease, after this long and not 300 s. */
+        /* A silent client that holds up others may be evicted after this long, and not 300 s. */
         "--client_metadata=timeout=60",
         /* An evicted client must stay out. */
         "--client_reconnect_stale=false", "--client_mount_timeout=20",

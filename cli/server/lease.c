@@ -144,7 +144,7 @@ int lease_take(struct folder *folder, struct fault *fault)
     read_holder(holder);
     return FAIL(fault, FAULT_OTHER,
                 "%s in CephFS is in use by %.400s; run this there, or stop that server first. If "
-                "it has died, Ceph frees the folder in about a minute, which `rtnfs server run` "
+                "it has died, Ceph frees the folder within some minutes, which `rtnfs server run` "
                 "waits for",
                 folder->settings.ceph.path, holder);
 }
