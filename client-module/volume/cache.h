@@ -1,17 +1,26 @@
 /*
- * Verified tree pages, blocks and spills, filed under the entry that authenticates them. An entry
- * names its contents for good, so nothing here can go stale. Thread-safe.
+ * Verified tree pages, blocks and spills, filed under their position and the entry that
+ * authenticates them there. That names the contents for good, so nothing here can go stale.
+ * Thread-safe.
  */
 #pragma once
 
 #include "common/buffer.h"
-#include "format/sizes.h"
+#include "format/layout.h"
 
 #include <uthash.h>
 
+enum {
+    SPILL_LEVEL = HEIGHT_MAX + 1 /* which no page of the tree has */
+};
+
+/* It is hashed as bytes, so it has no padding. */
 struct page_key {
     uint8_t object_id[OBJECT_ID_BYTES];
+    uint64_t level;
+    uint64_t index;
     uint8_t entry[ENTRY_BYTES];
+    uint64_t generation; /* the only one that the page serves, or zero */
 };
 
 /* Unchanging once it has been given to the cache. */

@@ -272,8 +272,12 @@ int edit_add_piece(struct edit *edit, struct place place, struct span data, stru
     return 0;
 }
 
-void edit_publish(struct edit *edit, const uint8_t entry[ENTRY_BYTES], struct page *page)
+void edit_publish(struct edit *edit, unsigned level, uint64_t index,
+                  const uint8_t entry[ENTRY_BYTES], struct page *page)
 {
+    page->key = (struct page_key){.level = level, .index = index};
+    if (level == 0 && edit->view && edit->view->object->guarded) /* as in view_key */
+        page->key.generation = edit->header.generation;
     memcpy(page->key.object_id, edit->header.object_id, OBJECT_ID_BYTES);
     memcpy(page->key.entry, entry, ENTRY_BYTES);
     cache_add(&edit->volume->cache, page);
@@ -287,7 +291,7 @@ static int spill(struct edit *edit)
 
     TRY(spill_seal(edit->volume->keyring, &edit->header, edit->meta.extensions, &stored, &padded));
     edit->meta.extensions = span_of(NULL, 0);
-    edit_publish(edit, edit->header.spill_digest, padded);
+    edit_publish(edit, SPILL_LEVEL, 0, edit->header.spill_digest, padded);
     return edit_add_piece(edit, layout_end(edit->header.blocks),
                           span_of(stored->data, stored->size), stored);
 }
@@ -361,8 +365,10 @@ int edit_seal(struct edit *edit)
 void edit_applied(struct edit *edit)
 {
     for (size_t i = 0; i < edit->draft_count; i++) {
-        if (!entry_is_hole(edit->drafts[i].replaces)) {
-            struct page_key key = view_key(edit->view, edit->drafts[i].replaces);
+        const struct draft_page *draft = &edit->drafts[i];
+
+        if (!entry_is_hole(draft->replaces)) {
+            struct page_key key = view_key(edit->view, draft->level, draft->index, draft->replaces);
 
             cache_drop(&edit->volume->cache, &key);
         }

@@ -97,5 +97,6 @@ MUST_CHECK int edit_punch(struct edit *edit, uint64_t first, uint64_t count);
 /* Between edit.c and tree.c. Both take over the caller's reference to the page. */
 MUST_CHECK int edit_add_piece(struct edit *edit, struct place place, struct span data,
                               struct page *owner);
-void edit_publish(struct edit *edit, const uint8_t entry[ENTRY_BYTES], struct page *page);
+void edit_publish(struct edit *edit, unsigned level, uint64_t index,
+                  const uint8_t entry[ENTRY_BYTES], struct page *page);
 MUST_CHECK int tree_seal(struct edit *edit);

@@ -51,7 +51,7 @@ static bool should_ask(struct fetch *fetch, unsigned level, uint64_t index)
 
     if (fetch->whole || view_entry(fetch->view, level, index, &entry) < 0)
         return true;
-    return !entry_is_hole(entry) && view_page(fetch->view, entry, &page) < 0;
+    return !entry_is_hole(entry) && view_page(fetch->view, level, index, entry, &page) < 0;
 }
 
 static void want_spill(struct fetch *fetch)
@@ -244,7 +244,7 @@ static int absorb_page(struct fetch *fetch, unsigned level, uint64_t index)
     struct page *page;
     bool expected = view_entry(view, level, index, &entry) == 0;
 
-    if (expected && (entry_is_hole(entry) || view_page(view, entry, &bytes) == 0))
+    if (expected && (entry_is_hole(entry) || view_page(view, level, index, entry, &bytes) == 0))
         return 0;
     TRY(locate(fetch, layout_place(level, index), &bytes));
     if (bytes.size >= BLOCK_BYTES)
@@ -258,7 +258,7 @@ static int absorb_page(struct fetch *fetch, unsigned level, uint64_t index)
     if (!page)
         return -ENOMEM;
     memcpy(page->data, bytes.data, BLOCK_BYTES);
-    return view_keep(view, digest, page);
+    return view_keep(view, level, index, digest, page);
 }
 
 static int absorb_block(struct fetch *fetch, uint64_t index)
@@ -271,7 +271,7 @@ static int absorb_block(struct fetch *fetch, uint64_t index)
     int result;
 
     if (view_entry(view, 0, index, &entry) < 0 || entry_is_hole(entry) ||
-        view_page(view, entry, &known) == 0)
+        view_page(view, 0, index, entry, &known) == 0)
         return 0;
     TRY(fetch_stored(fetch, index, &stored));
     page = page_new(BLOCK_BYTES);
@@ -280,7 +280,7 @@ static int absorb_block(struct fetch *fetch, uint64_t index)
     result = view_decrypt(view, index, entry, stored, page->data);
     if (result < 0)
         return result == -EAGAIN ? 0 : result; /* the spill has moved, and is asked for again */
-    return view_keep(view, entry, TAKE(page));
+    return view_keep(view, 0, index, entry, TAKE(page));
 }
 
 static int absorb_spill(struct fetch *fetch, const struct fetch_item *item)
@@ -297,7 +297,7 @@ static int absorb_spill(struct fetch *fetch, const struct fetch_item *item)
     bytes.size = MIN(bytes.size, header.spill_bytes);
     TRY(object_refuse(view->object, NULL,
                       spill_open(view->object->volume->keyring, &header, bytes, &page), "spill"));
-    return view_keep(view, header.spill_digest, page);
+    return view_keep(view, SPILL_LEVEL, 0, header.spill_digest, page);
 }
 
 int fetch_absorb(struct fetch *fetch)

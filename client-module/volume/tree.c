@@ -28,14 +28,13 @@ static int draft_of(struct edit *edit, unsigned level, uint64_t index, const uin
         *out = draft->page->data;
         return 0;
     }
-    if (!entry_is_hole(entry) && view_page(edit->view, entry, &old) < 0) {
+    if (!entry_is_hole(entry) && view_page(edit->view, level, index, entry, &old) < 0) {
         struct want want = {level ? WANT_ENTRIES : WANT_BLOCKS, index << (PAGE_ENTRY_BITS * level),
                             1};
 
         TRY(fetch_missing(edit->view, &want, 1));
+        TRY(view_page(edit->view, level, index, entry, &old));
     }
-    if (!entry_is_hole(entry))
-        TRY(view_item(edit->view, level, index, entry, &old));
     page = page_new(BLOCK_BYTES);
     draft = page ? reallocarray(edit->drafts, edit->draft_count + 1, sizeof *draft) : NULL;
     if (!draft)
@@ -261,7 +260,7 @@ static int seal_block(struct edit *edit, struct block_cipher *cipher, struct dra
     if (entry_key_of(entry).range) /* as in view_keep */
         page_release(TAKE(draft->page));
     else
-        edit_publish(edit, entry, TAKE(draft->page));
+        edit_publish(edit, 0, draft->index, entry, TAKE(draft->page));
     return set_leaf(edit, draft->index, entry);
 }
 
@@ -279,7 +278,7 @@ static int seal_page(struct edit *edit, struct draft_page *draft)
     if (memcmp(slot, draft->replaces, ENTRY_BYTES) == 0)
         memset(draft->replaces, 0, ENTRY_BYTES);
     draft->page->references++;
-    edit_publish(edit, slot, draft->page);
+    edit_publish(edit, draft->level, draft->index, slot, draft->page);
     return edit_add_piece(edit, layout_place(draft->level, draft->index), data, TAKE(draft->page));
 }
 

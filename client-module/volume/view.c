@@ -20,16 +20,9 @@ void view_close(struct view *view)
     *view = (struct view){0};
 }
 
-/* A sealed block is filed under its index, in place of the object's id. */
-static void name_sealed(uint64_t index, uint8_t out[OBJECT_ID_BYTES])
+static bool is_sealed(const struct page *page)
 {
-    memset(out, 0, OBJECT_ID_BYTES);
-    memcpy(out, &index, sizeof index);
-}
-
-static bool is_sealed(const struct view *view, const struct page *page)
-{
-    return memcmp(page->key.object_id, view->object->id, OBJECT_ID_BYTES) != 0;
+    return page->key.level == 0 && entry_key_of(page->key.entry).range;
 }
 
 void view_set_version(struct view *view, struct version *version)
@@ -41,7 +34,7 @@ void view_set_version(struct view *view, struct version *version)
         return;
     block_choice_clear(&view->choice);
     for (size_t i = 0; old->has_sealed_ranges && i < view->page_count; i++)
-        if (is_sealed(view, view->pages[i]))
+        if (is_sealed(view->pages[i]))
             memset(view->pages[i]->key.entry, 0, ENTRY_BYTES);
 }
 
@@ -54,12 +47,19 @@ bool view_catch_up(struct view *view, int64_t since_ns)
     return version != NULL;
 }
 
-struct page_key view_key(const struct view *view, const uint8_t entry[ENTRY_BYTES])
+/*
+ * Whoever may write a block of a guarded file could put back an entry from before they might read
+ * it, without the ciphertext. So there a cached block serves only the version that it came with.
+ */
+struct page_key view_key(const struct view *view, unsigned level, uint64_t index,
+                         const uint8_t entry[ENTRY_BYTES])
 {
-    struct page_key key;
+    struct page_key key = {.level = level, .index = index};
 
     memcpy(key.object_id, view->object->id, OBJECT_ID_BYTES);
     memcpy(key.entry, entry, ENTRY_BYTES);
+    if (level == 0 && view->object->guarded)
+        key.generation = view->version->generation;
     return key;
 }
 
@@ -80,16 +80,21 @@ static int pin(struct view *view, struct page *page)
     return 0;
 }
 
-int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *out)
+static struct page *find_pinned(const struct view *view, const struct page_key *key)
 {
-    struct page *page = NULL;
+    for (size_t i = view->page_count; i > 0; i--)
+        if (memcmp(&view->pages[i - 1]->key, key, offsetof(struct page_key, generation)) == 0)
+            return view->pages[i - 1];
+    return NULL;
+}
 
-    for (size_t i = view->page_count; i > 0 && !page; i--)
-        if (memcmp(view->pages[i - 1]->key.entry, entry, ENTRY_BYTES) == 0)
-            page = view->pages[i - 1];
+int view_page(struct view *view, unsigned level, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+              struct span *out)
+{
+    const struct page_key key = view_key(view, level, index, entry);
+    struct page *page = find_pinned(view, &key);
+
     if (!page) {
-        struct page_key key = view_key(view, entry);
-
         page = cache_find(&view->object->volume->cache, &key);
         if (!page)
             return -EAGAIN;
@@ -99,28 +104,11 @@ int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *
     return 0;
 }
 
-int view_item(struct view *view, unsigned level, uint64_t index, const uint8_t entry[ENTRY_BYTES],
-              struct span *out)
+int view_keep(struct view *view, unsigned level, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+              struct page *page)
 {
-    uint8_t name[OBJECT_ID_BYTES];
-
-    TRY(view_page(view, entry, out));
-    const struct page *page = (const void *)(out->data - offsetof(struct page, data));
-
-    if (!is_sealed(view, page))
-        return 0;
-    name_sealed(index, name);
-    if (level || memcmp(page->key.object_id, name, sizeof name) != 0)
-        return object_refuse(view->object, NULL, -EBADMSG, "tree");
-    return 0;
-}
-
-int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *page)
-{
-    page->key = view_key(view, entry);
-    if (memcmp(entry, view->sealed_entry, ENTRY_BYTES) == 0)
-        name_sealed(view->sealed_index, page->key.object_id);
-    else
+    page->key = view_key(view, level, index, entry);
+    if (!is_sealed(page))
         cache_add(&view->object->volume->cache, page);
     return pin(view, page);
 }
@@ -128,16 +116,6 @@ int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *
 bool entry_is_hole(const uint8_t entry[ENTRY_BYTES])
 {
     return memcmp(entry, hole, ENTRY_BYTES) == 0;
-}
-
-/* A key holder could point an entry at a spill, whose size differs. */
-static int whole_page(struct view *view, const uint8_t entry[ENTRY_BYTES], const uint8_t **out)
-{
-    struct span page;
-
-    TRY(view_page(view, entry, &page));
-    *out = page.data;
-    return page.size == BLOCK_BYTES ? 0 : object_refuse(view->object, NULL, -EBADMSG, "tree");
 }
 
 int view_entry(struct view *view, unsigned level, uint64_t index, const uint8_t **out)
@@ -151,11 +129,11 @@ int view_entry(struct view *view, unsigned level, uint64_t index, const uint8_t 
         return 0;
     entry = view->version->top + layout_index(at - level, index) * ENTRY_BYTES;
     while (at > level && !entry_is_hole(entry)) {
-        const uint8_t *page;
+        struct span page;
 
-        TRY(whole_page(view, entry, &page));
+        TRY(view_page(view, at, layout_index(at - level, index), entry, &page));
         at--;
-        entry = page + layout_index(at - level, index) % PAGE_ENTRIES * ENTRY_BYTES;
+        entry = page.data + layout_index(at - level, index) % PAGE_ENTRIES * ENTRY_BYTES;
     }
     *out = entry;
     return 0;
@@ -164,10 +142,13 @@ int view_entry(struct view *view, unsigned level, uint64_t index, const uint8_t 
 int view_block(struct view *view, uint64_t index, const uint8_t **out)
 {
     const uint8_t *entry;
+    struct span block = {0};
 
     TRY(view_entry(view, 0, index, &entry));
-    *out = NULL;
-    return entry_is_hole(entry) ? 0 : whole_page(view, entry, out);
+    if (!entry_is_hole(entry))
+        TRY(view_page(view, 0, index, entry, &block));
+    *out = block.data;
+    return 0;
 }
 
 int view_extensions(struct view *view, struct span *out)
@@ -179,7 +160,7 @@ int view_extensions(struct view *view, struct span *out)
     if (!view->version->spill_bytes)
         return 0;
     version_header(view->version, &header);
-    TRY(view_page(view, header.spill_digest, &padded));
+    TRY(view_page(view, SPILL_LEVEL, 0, header.spill_digest, &padded));
     return object_refuse(view->object, NULL, extensions_unpad(padded, out), "spill");
 }
 
@@ -196,9 +177,5 @@ int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BY
                                 &view->choice);
     if (result == 0)
         result = block_open(view->choice.cipher, index, entry, stored, plain);
-    if (result == 0 && entry_key_of(entry).range) {
-        memcpy(view->sealed_entry, entry, ENTRY_BYTES);
-        view->sealed_index = index;
-    }
     return object_refuse(view->object, NULL, result, "data");
 }

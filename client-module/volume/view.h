@@ -15,9 +15,7 @@ struct view {
     struct page **pages;
     size_t page_count;
     size_t page_capacity;
-    struct block_choice choice;        /* the last one used with this version */
-    uint8_t sealed_entry[ENTRY_BYTES]; /* of the sealed block that was decrypted last */
-    uint64_t sealed_index;
+    struct block_choice choice; /* the last one used with this version */
 };
 
 /* Starts from the object's cached version, however old. */
@@ -27,17 +25,17 @@ void view_set_version(struct view *view, struct version *version);
 /* Moves to the object's version if that was confirmed at since_ns or later. */
 bool view_catch_up(struct view *view, int64_t since_ns);
 
-struct page_key view_key(const struct view *view, const uint8_t entry[ENTRY_BYTES]);
-/* What the entry authenticates, valid until the view is closed. */
-MUST_CHECK int view_page(struct view *view, const uint8_t entry[ENTRY_BYTES], struct span *out);
-/* The same for an item that is to be copied. A sealed block passes only for itself. */
-MUST_CHECK int view_item(struct view *view, unsigned level, uint64_t index,
+struct page_key view_key(const struct view *view, unsigned level, uint64_t index,
+                         const uint8_t entry[ENTRY_BYTES]);
+/* What the entry authenticates at this position, valid until the view is closed. */
+MUST_CHECK int view_page(struct view *view, unsigned level, uint64_t index,
                          const uint8_t entry[ENTRY_BYTES], struct span *out);
 /*
- * Files a verified page under its entry. Takes over the reference. A sealed block stays out of the
- * cache, and lasts for this version only: a forged header could name its entry outside the range.
+ * Files a verified page. Takes over the reference. A sealed block stays out of the cache, and lasts
+ * for this version only: a forged header could keep its entry and drop the range.
  */
-MUST_CHECK int view_keep(struct view *view, const uint8_t entry[ENTRY_BYTES], struct page *page);
+MUST_CHECK int view_keep(struct view *view, unsigned level, uint64_t index,
+                         const uint8_t entry[ENTRY_BYTES], struct page *page);
 
 bool entry_is_hole(const uint8_t entry[ENTRY_BYTES]);
 /* The entry for a block (level 0) or a tree page. Past the end it is a hole. */
