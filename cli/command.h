@@ -17,6 +17,7 @@ MUST_CHECK int command_verify(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_ledger(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_decrypt(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_identity(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_passphrase(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_key(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_rekey(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_lock(int argc, char **argv, struct fault *fault);

@@ -15,6 +15,9 @@ static int create(struct share *share, enum suite suite, bool as_json, struct fa
     AUTO_SECRET struct secret *passphrase = NULL;
 
     TRY(volume_check_absent(share->client, name, fault));
+    share->passphrase.known[0] = name;
+    share->passphrase.known[1] = share->host;
+    share->passphrase.known[2] = nfs_client_principal(share->client);
     TRY(passphrase_read(share->passphrase, true, &passphrase, fault));
     TRY(keyring_create(suite, nfs_client_principal(share->client), passphrase, &made, fault));
     secret_free(TAKE(passphrase));

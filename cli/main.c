@@ -19,6 +19,7 @@ static const struct command commands[] = {
     {"ledger", "export, import or reset what this machine has seen of a volume", command_ledger},
     {"decrypt", "turn a copy of a stored volume into plain files", command_decrypt},
     {"identity", "make a key pair for one person", command_identity},
+    {"passphrase", "make a strong passphrase", command_passphrase},
     {"key", "say who can open a volume, and change a passphrase", command_key},
     {"rekey", "encrypt old data again under the newest key", command_rekey},
     {"lock", "make a mount forget its keys", command_lock},

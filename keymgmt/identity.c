@@ -11,6 +11,8 @@
 #define IDENTITY_PREFIX "AGE-SECRET-KEY-"
 #define RECIPIENT_PREFIX "age"
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define POST_QUANTUM "a post-quantum age key"
+#define PLUGIN "the key of an age plugin"
 
 static bool starts_with(struct span text, const char *start)
 {
@@ -58,15 +60,37 @@ bool identity_resembles(struct span text)
     return false;
 }
 
+static const char *unsupported_kind(struct span line)
+{
+    if (starts_with(line, IDENTITY_PREFIX "PQ-1"))
+        return POST_QUANTUM;
+    return starts_with(line, "AGE-PLUGIN-") && !memchr(line.data, ' ', line.size) ? PLUGIN : NULL;
+}
+
+const char *identity_unsupported(struct span text)
+{
+    const char *kind = NULL;
+
+    while (text.size && !kind)
+        kind = unsupported_kind(next_line(&text));
+    return kind;
+}
+
+static int refuse_unsupported(const char *kind, const char *origin, struct fault *fault)
+{
+    return FAIL(
+        fault, FAULT_USAGE,
+        "%s holds %s, which is unsupported; make a classic X25519 key with 'rtnfs identity "
+        "new', which you can encrypt to that one and give as --extpass 'age -d -i KEY FILE'",
+        origin, kind);
+}
+
 static const char *what_is_wrong(struct span line)
 {
     if (starts_with(line, IDENTITY_PREFIX))
         return "is a damaged private key; restore the file from a copy";
     if (starts_with(line, "age-encryption.org/") || starts_with(line, "-----BEGIN AGE"))
         return "starts an encrypted file; give it as --extpass 'age -d FILE'";
-    if (starts_with(line, "AGE-PLUGIN-"))
-        return "belongs to an age plugin; encrypt an identity to that plugin, and give --extpass "
-               "'age -d -i PLUGIN_FILE FILE'";
     if (starts_with(line, RECIPIENT_PREFIX "1"))
         return "is a public key; give the file that 'rtnfs identity new' or age-keygen wrote";
     return "is not an age private key; give the file that 'rtnfs identity new' or age-keygen wrote";
@@ -77,6 +101,7 @@ int identity_parse(struct span text, const char *origin, struct secret **keys, s
     SCRUB_STACK;
     /* A key is shorter than its line. */
     AUTO_SECRET struct secret *found = secret_new(text.size + BECH32_KEY_BYTES);
+    const char *unsupported = identity_unsupported(text);
     size_t size = 0;
 
     if (!found)
@@ -84,13 +109,15 @@ int identity_parse(struct span text, const char *origin, struct secret **keys, s
     for (unsigned number = 1; text.size; number++) {
         struct span line = next_line(&text);
 
-        if (line.size == 0 || line.data[0] == '#')
+        if (line.size == 0 || line.data[0] == '#' || unsupported_kind(line))
             continue;
         if (bech32_decode(IDENTITY_PREFIX, line, secret_bytes(found) + size) < 0)
             return FAIL(fault, FAULT_USAGE, "line %u of %s %s", number, origin,
                         what_is_wrong(line));
         size += BECH32_KEY_BYTES;
     }
+    if (size == 0 && unsupported)
+        return refuse_unsupported(unsupported, origin, fault);
     if (size == 0)
         return FAIL(fault, FAULT_USAGE,
                     "%s holds no private key; make one with 'rtnfs identity new'", origin);
@@ -136,6 +163,27 @@ void recipient_format(const uint8_t public_key[PUBLIC_KEY_BYTES], char out[RECIP
     writer_u8(&text, '\0');
 }
 
+/* Bech32's data has no 1, so a second one ends a longer prefix, such as age1pq or age1yubikey. */
+static const char *unsupported_recipient(struct span key)
+{
+    const size_t start = strlen(RECIPIENT_PREFIX "1");
+
+    if (starts_with(key, RECIPIENT_PREFIX "1pq1") || starts_with(key, RECIPIENT_PREFIX "1tagpq1"))
+        return POST_QUANTUM;
+    if (key.size >= RECIPIENT_TEXT_BYTES && starts_with(key, RECIPIENT_PREFIX "1") &&
+        memchr(key.data + start, '1', key.size - start) && !memchr(key.data, ' ', key.size))
+        return PLUGIN;
+    return NULL;
+}
+
+bool recipient_resembles(struct span text)
+{
+    struct span key = trimmed(text);
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+
+    return unsupported_recipient(key) || bech32_decode(RECIPIENT_PREFIX, key, public_key) == 0;
+}
+
 int recipient_parse(const char *text, uint8_t public_key[PUBLIC_KEY_BYTES], struct fault *fault)
 {
     struct span key = trimmed(span_of_text(text));
@@ -148,6 +196,11 @@ int recipient_parse(const char *text, uint8_t public_key[PUBLIC_KEY_BYTES], stru
         return FAIL(fault, FAULT_USAGE,
                     "--recipient is not an age public key; give the one that starts with age1, as "
                     "'rtnfs identity new' or 'age-keygen -y FILE' prints it");
+    if (unsupported_recipient(key))
+        return FAIL(fault, FAULT_USAGE,
+                    "--recipient is %s, which is unsupported; ask its owner for a classic X25519 "
+                    "key, as 'rtnfs identity new' makes",
+                    unsupported_recipient(key));
     if (bech32_decode(RECIPIENT_PREFIX, key, public_key) < 0)
         return FAIL(fault, FAULT_USAGE,
                     "the public key '%.100s' is malformed; copy it again: an X25519 key has %d "

@@ -9,7 +9,12 @@ record = declare_dependency(
   dependencies: format,
 )
 
-keymgmt_needs = [record, dependency('libargon2'), cc.find_library('unistring')]
+keymgmt_needs = [
+  record,
+  dependency('libargon2'),
+  cc.find_library('unistring'),
+  cc.find_library('zxcvbn'),
+]
 keymgmt = declare_dependency(
   link_with: static_library(
     'keymgmt',
@@ -32,6 +37,7 @@ keymgmt = declare_dependency(
     'secret.c',
     'signing.c',
     'slot.c',
+    'strength.c',
     'stretch.c',
     'unlock.c',
     dependencies: keymgmt_needs,

@@ -17,9 +17,14 @@
 #include <sys/wait.h>
 #include <unistr.h>
 
+#define TYPED "what was typed"
+#define NEW "New passphrase: "
+#define REPEAT "Repeat the passphrase: "
+
 enum {
     PASSPHRASE_BYTES_MAX = 2048,            /* in UTF-8; a terminal cuts a line off at 4,095 */
     INPUT_BYTES_MAX = CREDENTIAL_BYTES_MAX, /* leaves room for UTF-16 and line ends */
+    PROMPTS_MAX = 3,
 };
 
 static int refuse_length(const char *origin, struct fault *fault)
@@ -94,8 +99,16 @@ static int extract_identity(struct span text, const char *origin, struct secret 
     if (text.size > CREDENTIAL_BYTES_MAX)
         return refuse_length(origin, fault);
     TRY(identity_parse(text, origin, &keys, fault));
+    if (identity_unsupported(text))
+        log_warning("%s holds %s, which is unsupported; using its classic key", origin,
+                    identity_unsupported(text));
     *out = secret_copy(text);
     return *out ? 0 : out_of_memory(fault);
+}
+
+static bool has_several_lines(struct span text)
+{
+    return memchr(text.data, '\n', text.size) || memchr(text.data, '\r', text.size);
 }
 
 /* Guesses at nothing: a passphrase that was misread when it was set locks its owner out. */
@@ -108,7 +121,8 @@ static int extract(struct secret *input, const char *origin, bool is_identity, s
     if (is_utf16(secret_span(input)))
         converted = utf8_of_utf16(input);
     text = text_without_bom(secret_span(converted ? converted : input));
-    if (is_identity || identity_resembles(text))
+    if (is_identity || identity_resembles(text) ||
+        (identity_unsupported(text) && has_several_lines(without_blank_lines(text))))
         return extract_identity(text, origin, out, fault);
     text = without_blank_lines(text);
     if (text.size == 0)
@@ -117,8 +131,7 @@ static int extract(struct secret *input, const char *origin, bool is_identity, s
         return FAIL(fault, FAULT_USAGE, "%s is not UTF-8 text; convert it to UTF-8", origin);
     if (text.size > PASSPHRASE_BYTES_MAX)
         return refuse_length(origin, fault);
-    if ((memchr(text.data, '\n', text.size) || memchr(text.data, '\r', text.size)) &&
-        !recovery_resembles(text))
+    if (has_several_lines(text) && !recovery_resembles(text))
         return FAIL(fault, FAULT_USAGE,
                     "%s has several lines; keep only the passphrase, as 'head -n 1' does", origin);
     *out = secret_copy(text);
@@ -227,34 +240,102 @@ static int from_credential(const char *name, struct secret *input, struct secret
     return from_file(stored.path, false, input, out, fault);
 }
 
-static int from_terminal(const char *question, struct secret **out, struct fault *fault)
+static int ask(const char *question, struct secret **line, struct fault *fault)
 {
-    static const char origin[] = "what was typed";
-    AUTO_SECRET struct secret *input = secret_new(INPUT_BYTES_MAX);
     int result;
 
-    if (!input)
+    *line = secret_new(INPUT_BYTES_MAX);
+    if (!*line)
         return out_of_memory(fault);
-    result = prompt_read(question, input);
+    result = prompt_read(question, *line);
     if (result == -EFBIG)
-        return refuse_length(origin, fault);
+        return refuse_length(TYPED, fault);
     if (result < 0)
         return FAIL(fault, FAULT_USAGE,
                     "no terminal to ask for the passphrase on; use --passfile or --extpass");
-    return extract(input, origin, false, out, fault);
+    return 0;
 }
 
-static int from_terminal_twice(struct secret **out, struct fault *fault)
+static int from_terminal(const char *question, struct secret **out, struct fault *fault)
 {
-    AUTO_SECRET struct secret *first = NULL;
-    AUTO_SECRET struct secret *second = NULL;
+    AUTO_SECRET struct secret *line = NULL;
 
-    TRY(from_terminal("New passphrase: ", &first, fault));
-    TRY(from_terminal("Repeat the passphrase: ", &second, fault));
-    if (!secret_equal(first, second))
-        return FAIL(fault, FAULT_USAGE, "the two passphrases differ; try again");
-    *out = TAKE(first);
+    TRY(ask(question, &line, fault));
+    return extract(line, TYPED, false, out, fault);
+}
+
+static int check_new(const struct secret *credential, const struct passphrase_source *source,
+                     const char *offer, struct fault *fault)
+{
+    AUTO_SECRET struct secret *keys = NULL;
+    struct span text = secret_span(credential);
+    int bits;
+
+    if (identity_resembles(text) || identity_unsupported(text))
+        return identity_parse(text, "the new passphrase", &keys, fault);
+    if (recipient_resembles(text))
+        return FAIL(fault, FAULT_USAGE,
+                    "the new passphrase is a public key, which is no secret; choose another, or %s",
+                    offer);
+    bits = strength_estimate(credential, source->known);
+    if (bits < 0)
+        return out_of_memory(fault);
+    if (bits < STRENGTH_BITS_MIN)
+        return FAIL(
+            fault, FAULT_USAGE,
+            "the new passphrase is too weak: about %d bits of the %d needed, and the server "
+            "can guess it offline; use five unrelated words, or %s",
+            bits, STRENGTH_BITS_MIN, offer);
     return 0;
+}
+
+/* *passphrase passes to *out once it has been typed again. */
+static int confirm(const char *question, struct secret **passphrase, struct secret **out,
+                   struct fault *fault)
+{
+    AUTO_SECRET struct secret *again = NULL;
+
+    TRY(from_terminal(question, &again, fault));
+    if (!secret_equal(*passphrase, again))
+        return FAIL(fault, FAULT_USAGE, "the two passphrases differ; try again");
+    *out = TAKE(*passphrase);
+    return 0;
+}
+
+static int generate_at_terminal(struct secret **out, struct fault *fault)
+{
+    AUTO_SECRET struct secret *question = secret_new(256);
+    AUTO_SECRET struct secret *made = NULL;
+
+    if (!question || strength_generate(&made) < 0)
+        return out_of_memory(fault);
+    TRY(text_format((char *)secret_bytes(question), secret_span(question).size,
+                    "Your passphrase is %.*s\nKeep it somewhere safe. " REPEAT,
+                    (int)secret_span(made).size, secret_span(made).data));
+    return confirm((char *)secret_bytes(question), &made, out, fault);
+}
+
+static int choose_at_terminal(const struct passphrase_source *source, struct secret **out,
+                              struct fault *fault)
+{
+    const char *question = "Press Enter to have a strong passphrase made for you.\n" NEW;
+
+    for (unsigned round = 1;; round++) {
+        AUTO_SECRET struct secret *line = NULL;
+        AUTO_SECRET struct secret *chosen = NULL;
+        struct fault refusal;
+
+        TRY(ask(question, &line, fault));
+        if (secret_span(line).size == 0)
+            return generate_at_terminal(out, fault);
+        TRY(extract(line, TYPED, false, &chosen, fault));
+        if (check_new(chosen, source, "leave it empty to have one made", &refusal) == 0)
+            return confirm(REPEAT, &chosen, out, fault);
+        if (round == PROMPTS_MAX)
+            return FAIL(fault, refusal.kind, "%s", refusal.text);
+        log_warning("%s", refusal.text);
+        question = NEW;
+    }
 }
 
 static int from_whoever_mounts(const char *share, struct secret *input, struct secret **out,
@@ -300,17 +381,10 @@ int passphrase_check_source(struct passphrase_source source, struct fault *fault
     return source.credential ? credstore_check_name(source.credential, fault) : 0;
 }
 
-int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
-                    struct fault *fault)
+static int from_source(struct passphrase_source source, struct secret **out, struct fault *fault)
 {
-    SCRUB_DEEP_STACK;
-    AUTO_SECRET struct secret *input = NULL;
+    AUTO_SECRET struct secret *input = secret_new(INPUT_BYTES_MAX);
 
-    TRY(passphrase_check_source(source, fault));
-    if (!passphrase_is_given(source) && !source.fstab_share)
-        return is_new ? from_terminal_twice(out, fault)
-                      : from_terminal("Passphrase or recovery key: ", out, fault);
-    input = secret_new(INPUT_BYTES_MAX);
     if (!input)
         return out_of_memory(fault);
     if (source.command)
@@ -322,4 +396,21 @@ int passphrase_read(struct passphrase_source source, bool is_new, struct secret 
         return from_file(source.file ? source.file : source.identity, !source.file, input, out,
                          fault);
     return from_whoever_mounts(source.fstab_share, input, out, fault);
+}
+
+int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
+                    struct fault *fault)
+{
+    SCRUB_DEEP_STACK;
+    AUTO_SECRET struct secret *credential = NULL;
+
+    TRY(passphrase_check_source(source, fault));
+    if (!passphrase_is_given(source) && !source.fstab_share)
+        return is_new ? choose_at_terminal(&source, out, fault)
+                      : from_terminal("Passphrase or recovery key: ", out, fault);
+    TRY(from_source(source, &credential, fault));
+    if (is_new)
+        TRY(check_new(credential, &source, "make one with 'rtnfs passphrase new FILE'", fault));
+    *out = TAKE(credential);
+    return 0;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "keymgmt/secret.h"
+#include "keymgmt/strength.h"
 
 enum {
     CREDENTIAL_BYTES_MAX = 8192
@@ -20,6 +20,8 @@ struct passphrase_source {
     const char *credential; /* --credential: one of systemd's, by name */
     /* For fstab: the share. A prompt names it, and with no terminal systemd's agents ask. */
     const char *fstab_share;
+    /* For a new passphrase: names that the server knows, and would guess first. */
+    const char *known[STRENGTH_KNOWN_MAX];
 };
 
 /* Rows for a command's table of options. */
@@ -39,6 +41,6 @@ struct passphrase_source {
 bool passphrase_is_given(struct passphrase_source source);
 /* Refuses a source with several set. */
 MUST_CHECK int passphrase_check_source(struct passphrase_source source, struct fault *fault);
-/* A prompt asks twice when is_new is set. */
+/* With is_new, a weak passphrase is refused, and a prompt asks twice and offers to make one. */
 MUST_CHECK int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
                                struct fault *fault);

@@ -19,7 +19,7 @@ static struct secret *read_as_file(struct span contents, struct fault *fault)
 
     assert_ok(fd_write_all(file, contents));
     sprintf(path, "/proc/self/fd/%d", file);
-    if (passphrase_read((struct passphrase_source){.file = path}, true, &passphrase, fault) < 0)
+    if (passphrase_read((struct passphrase_source){.file = path}, false, &passphrase, fault) < 0)
         return NULL;
     return passphrase;
 }

@@ -82,7 +82,11 @@ static int explain_refusal(const struct search *search, struct span typed, bool 
                            struct fault *fault)
 {
     const struct record *record = &search->access->record;
+    AUTO_SECRET struct secret *keys = NULL;
 
+    /* Only now, since a slot of the first release may have such a line as its passphrase. */
+    if (identity_unsupported(typed))
+        TRY(identity_parse(typed, "what was given as the passphrase", &keys, fault));
     if (!is_recovery_key && recovery_resembles(typed))
         return FAIL(fault, FAULT_WRONG_KEY,
                     "the recovery key has a typing mistake: its checksum does not match; compare "

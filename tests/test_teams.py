@@ -229,7 +229,10 @@ def test_a_change_whose_reply_is_lost_is_made_once(team, make_proxy):
 
 
 def test_a_member_changes_their_passphrase_and_nothing_else(team):
-    old, new = (team.with_passphrase("bob", text) for text in ("old one", "new one"))
+    old, new = (
+        team.with_passphrase("bob", text)
+        for text in ("bob's first passphrase", "the one that bob chose")
+    )
     carol = team.add("carol", "--admin")
     assert "for good" in team.key(carol, "add", "bob", "--new-passfile", old.secret).stdout
     before, record = stored_state(team.volume.stored / "rtnfs.dir"), team.stored()
@@ -248,7 +251,10 @@ def test_a_member_changes_their_passphrase_and_nothing_else(team):
 
 
 def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
-    new, reset = (team.with_passphrase("alice", text) for text in ("new one", "reset one"))
+    new, reset = (
+        team.with_passphrase("alice", text)
+        for text in ("a newer passphrase", "set with the recovery key")
+    )
     own, other = mount_as(team.alice), mount_as(team.admin)
     (own / "before").write_text("written before")
     thief = Bag(passphrases=[team.alice.secret.read_text().strip()])

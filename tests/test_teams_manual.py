@@ -26,7 +26,7 @@ def furnish(home, profile, share):
     for folder in ("team", "bin"):
         (home / folder).mkdir(parents=True)
     for name in ("passphrase", "second", "third"):
-        (home / name).write_text(f"{home.name}'s {name}\n")
+        (home / name).write_text(f"the {name} that {home.name} keeps at home\n")
     (home / "first").write_text("until you change it\n")
     run("age-keygen", "-o", home / "token.txt")
     scripts = {

@@ -2,41 +2,14 @@
 #include "keymgmt/identity.h"
 
 #include "cli/command.h"
+#include "cli/keys/secret_file.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/share.h"
-#include "common/files.h"
 #include "keymgmt/curve.h"
 #include "keymgmt/primitive.h"
 
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <string.h>
-
-static int sync_parent(const char *path)
-{
-    AUTO_FREE char *copy = strdup(path);
-    AUTO_CLOSE int parent = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-
-    /* A folder may be writable and not readable. */
-    return parent >= 0 && fsync(parent) && errno != EINVAL ? -errno : 0;
-}
-
-static int write_new(const char *path, struct span text)
-{
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    int result;
-
-    if (fd < 0)
-        return -errno;
-    result = fd_write_all(fd, text);
-    if (result == 0)
-        result = fsync(fd) ? -errno : sync_parent(path);
-    if (result < 0)
-        unlink(path);
-    return result;
-}
 
 static int print_public_keys(json_t *keys, bool as_json)
 {
@@ -68,19 +41,11 @@ static int command_new(int argc, char **argv, struct fault *fault)
     AUTO_SECRET struct secret *text = NULL;
     char recipient[RECIPIENT_TEXT_BYTES];
     const char *path;
-    int result;
 
     TRY(options_parse(&usage, argc, argv, &path, fault));
     TRY(share_guard_process(fault));
-    result = identity_generate(&text, recipient);
-    if (result == 0)
-        result = write_new(path, secret_span(text));
-    if (result == -EEXIST)
-        return FAIL(fault, FAULT_OTHER,
-                    "'%.500s' already exists and was left as it is; choose another name", path);
-    if (result < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; check its folder", path,
-                    strerror(-result));
+    TRY(identity_generate(&text, recipient));
+    TRY(secret_file_create(path, text, fault));
     AUTO(json_decref) json_t *list = json_pack("[s]", recipient);
     return print_public_keys(list, as_json);
 }

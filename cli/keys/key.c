@@ -71,8 +71,11 @@ static const char *principal_of(const struct session *session)
     return nfs_client_principal(session->share.client);
 }
 
-static int read_new_passphrase(struct session *session, struct fault *fault)
+static int read_new_passphrase(struct session *session, const char *principal, struct fault *fault)
 {
+    session->new_source.known[0] = share_volume_name(&session->share);
+    session->new_source.known[1] = session->share.host;
+    session->new_source.known[2] = principal;
     TRY(passphrase_read(session->new_source, true, &session->secret, fault));
     if (identity_resembles(secret_span(session->secret)))
         return FAIL(fault, FAULT_USAGE,
@@ -189,7 +192,7 @@ static int command_add(int argc, char **argv, struct fault *fault)
     change.maker =
         session.own.kind == SLOT_RECOVERY ? principal_of(&session) : session.own.principal;
     if (!recipient)
-        TRY(read_new_passphrase(&session, fault));
+        TRY(read_new_passphrase(&session, principal, fault));
     TRY(apply(&session, change, fault));
     text_hex(keyring_facts(session.keyring).volume_id, VOLUME_ID_BYTES, id);
     printf("Added %s.\n", change.name);
@@ -287,7 +290,7 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
     else if (rotate)
         change.kind = KEY_ROTATE;
     if (session.own.kind != SLOT_IDENTITY) /* which is refused below */
-        TRY(read_new_passphrase(&session, fault));
+        TRY(read_new_passphrase(&session, principal_of(&session), fault));
     TRY(apply(&session, change, fault));
     if (change.kind == KEY_RESET)
         puts("Set a new passphrase, with new keys. Mounts opened with the old one have stopped.\n"

@@ -1,1 +1,9 @@
-key_commands = files('identity.c', 'key.c', 'list.c', 'pin.c', 'recovery_key.c')
+key_commands = files(
+  'identity.c',
+  'key.c',
+  'list.c',
+  'passphrase.c',
+  'pin.c',
+  'recovery_key.c',
+  'secret_file.c',
+)

@@ -18,6 +18,7 @@ class Terminal:
     def __init__(self, cleanup, *arguments, program=RTNFS):
         self.master, self.slave = pty.openpty()
         self.shown = ""
+        self._answered = 0
         ends = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
         self.process = subprocess.Popen([*AS_IN_A_TERMINAL, program, *arguments], **ends)
         cleanup.callback(os.close, self.master)
@@ -25,12 +26,14 @@ class Terminal:
         cleanup.callback(self.process.kill)
 
     def expect(self, text):
-        while text not in self.shown:
+        """Wait for the text to be shown, after the last question that was answered."""
+        while text not in self.shown[self._answered :]:
             assert select.select([self.master], [], [], 30)[0], self.shown
             self.shown += os.read(self.master, 4096).decode()
 
     def answer(self, question, typed):
         self.expect(question)
+        self._answered = self.shown.index(question, self._answered) + len(question)
         os.write(self.master, typed.encode())
 
     def echoes(self):
