@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from support import keys
 from support.account import fuse_mounts
 from support.commands import BUILD, CHECKOUT, rtnfs, run
 from support.server import kill_and_wait
+from support.terminal import Terminal
 
 QUICKSTART = CHECKOUT / "quickstart"
 
@@ -63,8 +65,52 @@ def test_first_run_second_run_and_stop(place):
 
 
 @pytest.mark.unsanitized
+def test_with_nobody_to_ask_it_makes_a_passphrase_and_uses_it_again(place):
+    folder, _ = place
+    saved = folder / "passphrase"
+    result = run(QUICKSTART, folder)
+    passphrase = saved.read_text()
+    assert f"saved it in {saved}" in result.stdout
+    assert passphrase.strip() not in result.stdout + result.stderr
+    assert saved.stat().st_mode & 0o777 == 0o600
+    (folder / "mnt" / "kept").write_text("still here")
+
+    rtnfs("unmount", folder / "mnt")
+    saved.write_text("since changed\n")
+    assert "delete it to be asked" in run(QUICKSTART, folder, code=3).stderr
+    saved.unlink()
+    assert "no terminal" in run(QUICKSTART, folder, code=2).stderr
+    assert not saved.exists()
+    saved.write_text(passphrase)
+    run(QUICKSTART, "--stop", folder)
+    assert f"The passphrase is in {saved}" in run(QUICKSTART, folder).stdout
+    assert (folder / "mnt" / "kept").read_text() == "still here"
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("answer", ["", " typed by a newcomer \\"])
+def test_at_a_terminal_it_asks_until_the_answer_is_strong_or_empty(place, cleanup, answer):
+    folder, _ = place
+    terminal = Terminal(cleanup, folder, program=QUICKSTART)
+    for first, second, words in [("a", "b", "differ"), ("a", "a", "too weak")]:
+        terminal.answer("New passphrase: ", f"{first}\n")
+        terminal.answer("Repeat the passphrase: ", f"{second}\n")
+        terminal.expect(words)
+    terminal.answer("New passphrase: ", f"{answer}\n")
+    if answer:
+        terminal.answer("Repeat the passphrase: ", f"{answer}\n")
+    terminal.expect("To serve other machines")
+    assert terminal.process.wait(30) == 0
+    assert folder / "mnt" in fuse_mounts()
+    assert "newcomer" not in terminal.shown
+    assert (folder / "passphrase").exists() == (not answer)
+    record = (folder / "server/export/quickstart/rtnfs.volume").read_bytes()
+    assert keys.unlock(record, answer or (folder / "passphrase").read_text().strip()).admin_key
+
+
+@pytest.mark.unsanitized
 def test_ordinary_user_owns_the_mount(make_account, place, scratch):
-    folder, arguments = place
+    folder, _ = place
     account = make_account()
     account.allow_sudo()
     folder.mkdir()
@@ -76,7 +122,8 @@ def test_ordinary_user_owns_the_mount(make_account, place, scratch):
     (copy / "ci" / "build").write_text("#!/bin/sh\n")
     env = {"RTNFS_BUILD": account.rtnfs.parents[1], "XDG_STATE_HOME": ""}
 
-    assert "Using sudo" in account.run(copy / "quickstart", *arguments, env=env).stderr
+    assert "Using sudo" in account.run(copy / "quickstart", folder, env=env).stderr
+    assert (folder / "passphrase").stat().st_uid == account.uid
     assert account.call(os.stat, folder / "mnt" / "hello.txt").st_uid == account.uid
     assert (folder / "profile").stat().st_uid == account.uid
     with pytest.raises(PermissionError):
@@ -92,7 +139,6 @@ def test_ordinary_user_owns_the_mount(make_account, place, scratch):
         (["--passfile"], 2, "needs a value"),
         (["--passfile", "/no/such/file"], 2, "cannot read"),
         (["another"], 2, "one folder"),
-        ([], 2, "no terminal"),
         (["--stop"], 1, "has no server"),
     ],
 )
