@@ -19,6 +19,7 @@ from support.server import kill_and_wait, reserve_ports
 from support.stored import stored_root
 from support.team import Team
 from support.terminal import Terminal
+from support.trees import error_of
 from support.waiting import has_ended, wait_until
 
 SHARE = "127.0.0.1:/v"
@@ -383,7 +384,9 @@ def test_with_no_terminal_the_agents_of_systemd_are_asked(machine, volume, profi
 def test_alarms_reach_syslog_and_the_private_log(machine, volume, access, mounted):
     (mounted / "a\nb").write_text("data")
     mounted.unmount()
-    spoil_header(stored_root(volume) / "a\nb")
+    stored = stored_root(volume) / "a\nb"
+    alias = f"object {stored.id.hex()}"
+    spoil_header(stored)
     machine.list_in_fstab(volume.share, access)
 
     def provoke(*options):
@@ -399,7 +402,8 @@ def test_alarms_reach_syslog_and_the_private_log(machine, volume, access, mounte
     start = rf"\w{{3}} [ \d]\d \d\d:\d\d:\d\d rtnfs\[{provoke()}\]: {machine.point}: "
     first, second, *_ = machine.logged()
     assert re.fullmatch(rf"<30>{start}mounted {volume.share} at {machine.point}", first)
-    assert re.match(rf"<27>{start}error: integrity: /a\\x0ab", second)
+    assert re.match(rf"<27>{start}error: integrity: {alias}: its header", second)
+    assert "x0ab" not in second
     provoke("-o", "nosyslog")
     assert machine.logged() == []
 
@@ -413,14 +417,37 @@ def test_alarms_reach_syslog_and_the_private_log(machine, volume, access, mounte
 
 
 @pytest.mark.alarms
-def test_a_service_tells_the_journal_the_level(volume, mount):
-    env = {"JOURNAL_STREAM": "0:0"}
-    mounted = mount(volume, env=env)
-    (mounted / "file").write_text("data")
+def test_the_journal_gets_levels_and_ids_and_a_private_log_the_names(
+    volume, mount, make_proxy, server
+):
+    env, proxy = {"JOURNAL_STREAM": "0:0"}, make_proxy(server)
+    mounted = mount(volume, options="soft,timeo=20,actimeo=0", via=proxy, env=env)
+    (mounted / "secret folder").mkdir()
+    for name in ("secret damaged", "secret lost"):
+        (mounted / "secret folder" / name).write_text("data")
     mounted.unmount()
-    spoil_header(stored_root(volume) / "file")
+    folder = stored_root(volume) / "secret folder"
+    damaged, lost = folder / "secret damaged", folder / "secret lost"
+    spoil_header(damaged)
+    (folder.path / "secret stray").touch()
     stream = (mounted.path.parent / "log").stat()
     env["JOURNAL_STREAM"] = f"{stream.st_dev}:{stream.st_ino}"
     mounted.start()
-    run("cat", mounted / "file", code=1)
-    assert mounted.log().startswith("<3>rtnfs: error: integrity: /file")
+
+    run("cat", mounted / "secret folder/secret damaged", code=1)
+    assert mounted.log().startswith(f"<3>rtnfs: error: integrity: object {damaged.id.hex()}: ")
+    os.listdir(mounted / "secret folder")
+    fd = os.open(mounted / "secret folder/secret lost", os.O_WRONLY)
+    proxy.refusing = True
+    proxy.cut()
+    os.write(fd, b"more")
+    assert error_of(os.close, fd) == "ETIMEDOUT"
+    proxy.refusing = False
+    wait_until(lambda: mounted.status()["connected"])
+
+    assert "secret" not in mounted.log()
+    private = Path(mounted.status()["log"])
+    assert private.stat().st_mode & 0o777 == 0o600
+    for name, stored in [("damaged", damaged), ("stray", folder), ("lost", lost)]:
+        assert f"object {stored.id.hex()}: " in mounted.log()
+        assert re.search(rf"secret {name}.*\(object {stored.id.hex()}\)\n", private.read_text())

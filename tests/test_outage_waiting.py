@@ -108,10 +108,36 @@ def test_a_signal_ends_the_daemon_without_the_server(volume, mount, proxy, stran
     writer = strand(mounted, silently)
     began = time.monotonic()
     os.kill(mounted.pid, signal.SIGTERM)
-    mounted.await_exit()
+    mounted.await_exit(5)
     print(f"the daemon left after {time.monotonic() - began:.1f} s")
     assert writer.wait(20) != 0
-    assert "a buffered write failed" in mounted.log()
+    assert "file: a buffered write failed" in mounted.log()
+    assert "ended with unwritten data" in mounted.log()
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_a_signal_saves_mapped_pages_or_the_daemon_fails(volume, mount, proxy, cleanup, is_away):
+    program = """
+import mmap, os, sys
+view = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
+view[:3] = b"new"
+print(flush=True)
+input()
+"""
+    mounted = mount(volume, options=CACHED, via=proxy)
+    (mounted / "file").write_text("old data")
+    command = [sys.executable, "-c", program, mounted / "file"]
+    mapper = cleanup.enter_context(
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    )
+    cleanup.callback(mapper.kill)
+    mapper.stdout.readline()
+    if is_away:
+        go_away(proxy)
+        wait_until(lambda: not mounted.status()["connected"])
+    os.kill(mounted.pid, signal.SIGTERM)
+    mounted.await_exit(5 if is_away else 0)
+    assert (mount(volume) / "file").read_text() == ("old data" if is_away else "new data")
 
 
 def test_soft_fails_and_then_works_again(volume, mount, proxy):

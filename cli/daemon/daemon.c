@@ -333,7 +333,7 @@ int daemon_run(struct share *share, const struct mount_options *options,
     TRY(share_connect(share, fault));
     TRY(open_store(&daemon, fault));
     TRY(start_mount(&daemon, fault));
-    logging_start();
+    logging_start(mount_point);
     if (background) {
         TRY(background_detach(background, fault));
         log_info("mounted %s at %s", share->text, mount_point);
@@ -342,6 +342,12 @@ int daemon_run(struct share *share, const struct mount_options *options,
     result = mount_serve(daemon.mount);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "the mount at '%.500s' failed: %s; mount it again",
+                    mount_point, strerror(-result));
+    result = mount_drain(daemon.mount);
+    if (result < 0)
+        return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
+                    "the mount at '%.500s' ended with unwritten data, which is lost: %s; write "
+                    "again the files that its log names",
                     mount_point, strerror(-result));
     return 0;
 }

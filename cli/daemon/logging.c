@@ -32,12 +32,14 @@ static const struct {
 
 static struct {
     char path[PATH_MAX];
-    int waiting_file;           /* from logging_open to logging_start */
+    int file;                   /* at the path, or -1; under flockfile(stderr) once started */
+    bool is_detached;           /* then standard error is the file too */
     const char *syslog_subject; /* NULL for no syslog */
     bool is_systemd_stream;
+    bool is_shared_stream; /* others may read standard error */
     pthread_mutex_t lock;
     char last_error[1024]; /* lock */
-} journal = {.waiting_file = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+} journal = {.file = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int open_file(void)
 {
@@ -59,36 +61,43 @@ static int create_file(const char *mount_point, char directory[PATH_MAX])
     return open_file();
 }
 
-int logging_open(const char *mount_point, struct fault *fault)
+static int open_private_log(const char *mount_point, struct fault *fault)
 {
     char directory[PATH_MAX] = STATE_FOLDER_USUAL;
+    int file = create_file(mount_point, directory);
 
-    journal.waiting_file = create_file(mount_point, directory);
-    if (journal.waiting_file < 0)
+    if (file < 0) {
+        journal.path[0] = '\0';
         return FAIL(fault, FAULT_OTHER,
                     "cannot keep a log in '%.500s': %s; set XDG_STATE_HOME to a folder of yours",
-                    directory, strerror(-journal.waiting_file));
+                    directory, strerror(-file));
+    }
+    journal.file = file;
     return 0;
 }
 
-static void become_standard_error(int file)
+int logging_open(const char *mount_point, struct fault *fault)
 {
-    if (file < 0)
-        return;
-    dup2(file, STDERR_FILENO);
-    close(file);
+    journal.is_detached = true;
+    return open_private_log(mount_point, fault);
 }
 
 static void rotate_if_full(void)
 {
+    AUTO_CLOSE int fresh = -1;
     char older[PATH_MAX + 2];
     struct stat file;
 
-    if (fstat(STDERR_FILENO, &file) || file.st_size < FILE_BYTES_MAX)
+    if (fstat(journal.file, &file) || file.st_size < FILE_BYTES_MAX)
         return;
     (void)snprintf(older, sizeof older, "%s.1", journal.path);
-    if (rename(journal.path, older) == 0 || ftruncate(STDERR_FILENO, 0) == 0)
-        become_standard_error(open_file());
+    if (rename(journal.path, older) == 0 || ftruncate(journal.file, 0) == 0)
+        fresh = open_file();
+    if (fresh < 0)
+        return;
+    dup3(fresh, journal.file, O_CLOEXEC);
+    if (journal.is_detached)
+        dup2(fresh, STDERR_FILENO);
 }
 
 void logging_add_syslog(const char *mount_point)
@@ -100,7 +109,7 @@ void logging_add_syslog(const char *mount_point)
  * RFC 3164, as syslog(3) sends it. That function would wait for a syslog daemon that has stalled,
  * perhaps on this very mount, and callers hold locks. A line that is dropped is still in the file.
  */
-static void send_to_syslog(enum log_level level, const char *line, time_t now)
+static void send_to_syslog(enum log_level level, const char *line)
 {
     static const struct sockaddr_un address = {AF_UNIX, _PATH_LOG};
     AUTO_CLOSE int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -108,6 +117,7 @@ static void send_to_syslog(enum log_level level, const char *line, time_t now)
     char message[SYSLOG_BYTES_MAX];
     char subject[1024];
     char stamp[32];
+    time_t now = time(NULL);
     struct tm local;
 
     if (sender < 0 || !localtime_r(&now, &local) ||
@@ -133,37 +143,66 @@ static bool is_systemd_stream(int fd)
            strcmp(own, announced) == 0;
 }
 
-static void write_line(enum log_level level, const char *line)
+static void send_to_standard_error(enum log_level level, const char *line)
 {
-    char start[32] = "rtnfs:";
+    char start[8] = "";
+
+    if (journal.is_systemd_stream)
+        (void)snprintf(start, sizeof start, "<%d>", levels[level].priority);
+    (void)fprintf(stderr, "%srtnfs: %s%s\n", start, levels[level].label, line);
+}
+
+static void send_to_file(enum log_level level, const char *line)
+{
+    char stamp[32] = "";
     time_t now = time(NULL);
     struct tm utc;
 
-    {
-        WITH_LOCK(&journal.lock);
-
-        if (level == LOG_LEVEL_ERROR)
-            (void)snprintf(journal.last_error, sizeof journal.last_error, "%s", line);
-    }
-    if (journal.syslog_subject)
-        send_to_syslog(level, line, now);
-    if (journal.is_systemd_stream)
-        (void)snprintf(start, sizeof start, "<%d>rtnfs:", levels[level].priority);
+    (void)strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &utc));
     /* Under another lock than last_error, so that a stalled write cannot hold status up. */
     flockfile(stderr);
-    if (journal.path[0]) {
-        rotate_if_full();
-        (void)strftime(start, sizeof start, "%FT%TZ", gmtime_r(&now, &utc));
-    }
-    (void)fprintf(stderr, "%s %s%s\n", start, levels[level].label, line);
+    rotate_if_full();
+    (void)dprintf(journal.file, "%s %s%s\n", stamp, levels[level].label, line);
     funlockfile(stderr);
 }
 
-void logging_start(void)
+static void keep_privately(enum log_level level, const char *line)
 {
-    become_standard_error(journal.waiting_file);
+    if (level == LOG_LEVEL_ERROR) {
+        WITH_LOCK(&journal.lock);
+
+        (void)snprintf(journal.last_error, sizeof journal.last_error, "%s", line);
+    }
+    if (journal.file >= 0)
+        send_to_file(level, line);
+    else if (!journal.is_shared_stream)
+        send_to_standard_error(level, line);
+}
+
+/* The journal's stream is a socket, which shows even if a wrapper has cleared the environment. */
+static bool is_socket(int fd)
+{
+    struct stat stream;
+
+    return fstat(fd, &stream) == 0 && S_ISSOCK(stream.st_mode);
+}
+
+void logging_start(const char *mount_point)
+{
+    struct fault fault;
+
+    if (journal.is_detached)
+        dup2(journal.file, STDERR_FILENO);
     journal.is_systemd_stream = is_systemd_stream(STDERR_FILENO);
-    log_set_sink(write_line);
+    journal.is_shared_stream = journal.is_systemd_stream || is_socket(STDERR_FILENO);
+    log_set_sink(keep_privately);
+    if (journal.syslog_subject)
+        log_set_shared_sink(send_to_syslog);
+    if (!journal.is_shared_stream)
+        return;
+    log_set_shared_sink(send_to_standard_error);
+    if (open_private_log(mount_point, &fault) < 0)
+        log_warning("%s", fault.text);
 }
 
 const char *logging_path(void)

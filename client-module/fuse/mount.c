@@ -242,8 +242,11 @@ int mount_serve(struct mount *mount)
     TRY(thread_start(&loop, run_loop, &serving));
     while (number == SIGNAL_WAKE && !serving.ended)
         sigwait(&awaited, &number);
+    writeback_watch(mount);
     nfs_client_set_patient(mount->store->client, false);
     helper_stop(mount, &mount->sentry);
+    if (!serving.ended && !mount->refusal)
+        sentry_refuse_requests(mount, -ENOTCONN);
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);
     while (!serving.ended) {
@@ -253,6 +256,11 @@ int mount_serve(struct mount *mount)
     }
     pthread_join(loop, NULL);
     return MIN(serving.result, 0);
+}
+
+int mount_drain(struct mount *mount)
+{
+    return writeback_drain(mount);
 }
 
 void mount_free(struct mount *mount)

@@ -29,7 +29,9 @@ MUST_CHECK int mount_new(struct store *store, const struct mount_settings *setti
                          struct mount **out, struct fault *fault);
 /* Answers the kernel until the mount is unmounted, or SIGTERM, SIGINT or SIGHUP arrives. */
 MUST_CHECK int mount_serve(struct mount *mount);
-/* Writes out what is buffered, and unmounts if that is still needed. */
+/* After that: writes out what is buffered. It fails if the mount's end has lost any write. */
+MUST_CHECK int mount_drain(struct mount *mount);
+/* Unmounts if that is still needed. */
 void mount_free(struct mount *mount);
 DEFINE_AUTO(struct mount, mount_free)
 

@@ -39,7 +39,7 @@ static void await_mapped_pages(struct mount *mount)
     } while (mount->mapped_writes != before);
 }
 
-static void lock_down(struct mount *mount, int refusal)
+void sentry_refuse_requests(struct mount *mount, int refusal)
 {
     mount->takes_mapped_pages = true;
     mount->refusal = refusal;
@@ -49,6 +49,11 @@ static void lock_down(struct mount *mount, int refusal)
     await_mapped_pages(mount);
     mount->takes_mapped_pages = false;
     workers_pass();
+}
+
+static void lock_down(struct mount *mount, int refusal)
+{
+    sentry_refuse_requests(mount, refusal);
     file_each(mount, flush_file, NULL);
     pool_rest(mount->writers);
 

@@ -37,6 +37,7 @@ struct mount {
     _Atomic int refusal;             /* what the door tells requests, or zero */
     _Atomic bool takes_mapped_pages; /* even so */
     _Atomic uint64_t mapped_writes;  /* that were taken so */
+    _Atomic int write_error;         /* of the last buffered write that failed */
     struct tally tally;
 
     pthread_mutex_t lock; /* guards what follows, and every node */

@@ -9,6 +9,7 @@
 #include "common/log.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <utlist.h>
@@ -41,10 +42,18 @@ static void wait_for_room(struct mount *mount)
 
 static void log_failure(struct file *file, int result)
 {
+    const struct node *node = file->node;
+    struct store_alias alias;
     WITH_LOCK(&file->mount->lock);
 
-    log_error("%s: a buffered write failed: %s; its next write, fsync or close will say so",
-              file->node->name ? file->node->name : "a file", strerror(-result));
+    if (node->object->id)
+        alias = store_alias_of(node->object->id);
+    else
+        (void)snprintf(alias.text, sizeof alias.text, "inode %ju", (uintmax_t)node->inode_number);
+    log_about(LOG_LEVEL_ERROR,
+              (struct log_subject){NULL, node->name ? node->name : "a file", alias.text},
+              "a buffered write failed: %s; its next write, fsync or close will say so",
+              strerror(-result));
 }
 
 /* The functions from here to run_batch need the file's lock held. */
@@ -66,6 +75,7 @@ static void finish(struct batch *batch, int result)
         if (result != file->error)
             log_failure(file, result);
         file->error = result;
+        file->mount->write_error = result;
         file->guarded |= store_is_denial(result);
         file->error_serial++;
         counter_add(&file->mount->tally.failed_batches, 1);
@@ -334,6 +344,34 @@ int writeback_error(struct handle *handle)
     TRY(interrupts_commit(file->mount)); /* or nobody would hear of it */
     handle->reported_error_serial = file->error_serial;
     return file->error;
+}
+
+static void note_unreported(struct file *file, void *unused)
+{
+    WITH_LOCK(&file->lock);
+
+    (void)unused;
+    for (const struct handle *handle = file->handles; handle; handle = handle->next)
+        if ((handle->access & W_OK) && handle->reported_error_serial != file->error_serial)
+            file->mount->write_error = file->error;
+}
+
+void writeback_watch(struct mount *mount)
+{
+    mount->write_error = 0;
+    file_each(mount, note_unreported, NULL);
+}
+
+static void flush_each(struct file *file, void *unused)
+{
+    (void)unused;
+    writeback_flush(file);
+}
+
+int writeback_drain(struct mount *mount)
+{
+    file_each(mount, flush_each, NULL);
+    return mount->write_error;
 }
 
 void writeback_unwritten(struct file *file, struct unwritten *out)

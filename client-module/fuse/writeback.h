@@ -34,6 +34,13 @@ void writeback_edited(struct file *file);
 /* Reports each failed write once to each handle. */
 MUST_CHECK int writeback_error(struct handle *handle);
 
+/*
+ * For a mount that is ending. writeback_drain flushes every file, and fails if a write has failed
+ * since writeback_watch, or before that without its program having been told.
+ */
+void writeback_watch(struct mount *mount);
+MUST_CHECK int writeback_drain(struct mount *mount);
+
 /* The sum of what is queued. */
 struct unwritten {
     struct store_change change;

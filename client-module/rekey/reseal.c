@@ -4,7 +4,6 @@
 #include "client-module/volume/extensions.h"
 #include "client-module/volume/txn.h"
 #include "common/clock.h"
-#include "common/log.h"
 
 /* A range whose blocks have all been converted, under the keys that have this digest. */
 struct converted {
@@ -213,9 +212,7 @@ int reseal_refresh(struct crew *crew, struct object *object)
             crew, object, &(struct reseal){RESEAL_GRANT, key.first, key.end, .fault = &fault});
 
         if (result == -ECANCELED) {
-            char path[1024];
-
-            log_error("%s: %s", object_path(object, path, sizeof path), fault.text);
+            object_log_error(object, fault.text);
             return -EIO;
         }
         TRY(result);

@@ -1,5 +1,7 @@
 #include "client-module/store/store.h"
 
+#include "common/text.h"
+
 #include <string.h>
 #include <time.h>
 
@@ -56,4 +58,12 @@ struct store_change store_change_now(unsigned time_fields)
 
     clock_gettime(CLOCK_REALTIME, &now);
     return (struct store_change){.fields = time_fields, .atime = now, .mtime = now, .ctime = now};
+}
+
+struct store_alias store_alias_of(const uint8_t id[STORE_ID_BYTES])
+{
+    struct store_alias alias = {"object "};
+
+    text_hex(id, STORE_ID_BYTES, alias.text + strlen(alias.text));
+    return alias;
 }

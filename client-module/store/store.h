@@ -16,6 +16,7 @@ enum {
     STORE_WRITE_BYTES_MAX = 2 * STORE_IO_BYTES_MAX,
     STORE_EXTENTS_MAX = 14, /* in one write */
     STORE_XATTRS_MAX = 2,   /* in one change */
+    STORE_ID_BYTES = 16,
 };
 
 /* The store's own xattrs, which are read-only and left out of listings. */
@@ -43,7 +44,8 @@ struct store_settings {
 
 /* The first member of an implementation's own object. */
 struct store_object {
-    void *user; /* the caller's; NULL whenever it holds no reference */
+    void *user;        /* the caller's; NULL whenever it holds no reference */
+    const uint8_t *id; /* STORE_ID_BYTES, or NULL in a store that has only inode numbers */
 };
 
 struct store_attr {
@@ -218,6 +220,13 @@ static inline bool store_is_denial(int result)
 {
     return result == -EACCES || result == -EKEYREJECTED;
 }
+
+/* What stands for an object in a log that other people may read. */
+struct store_alias {
+    char text[sizeof "object " + 2 * (size_t)STORE_ID_BYTES];
+};
+
+struct store_alias store_alias_of(const uint8_t id[STORE_ID_BYTES]);
 
 /* Copies the name. */
 MUST_CHECK int store_listing_add(struct store_listing *listing, uint64_t cookie, uint64_t ino,

@@ -32,7 +32,8 @@ static bool list_alarm(struct volume *volume, const struct alarm *alarm)
     return is_new;
 }
 
-void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path, const char *reason)
+void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path, const char *alias,
+                  const char *reason)
 {
     struct alarm alarm = {.kind = kind, .time = time(NULL)};
     const char *remedy = strstr(reason, "; ");
@@ -43,7 +44,8 @@ void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path,
     if (!remedy)
         remedy = kind == ALARM_ROLLBACK ? "; " LEDGER_REMEDY : "; restore it from a backup";
     if (list_alarm(volume, &alarm))
-        log_error("integrity: %s: %s%s", alarm.path, alarm.reason, remedy);
+        log_about(LOG_LEVEL_ERROR, (struct log_subject){"integrity: ", alarm.path, alias}, "%s%s",
+                  alarm.reason, remedy);
 }
 
 void volume_alarms(struct store *store, struct alarms *out)
@@ -74,25 +76,53 @@ bool volume_alarm_find(struct store *store, const char *path, struct alarm *out)
     return false;
 }
 
-static int raise_at(struct object *object, const char *child, enum alarm_kind kind, const char *why)
+/* What the logs call an object, or its child. */
+struct naming {
+    char path[ALARM_PATH_BYTES];
+    struct store_alias alias;
+};
+
+static void name_object(struct object *object, const struct dir_entry *child, struct naming *out)
 {
     char parent[ALARM_PATH_BYTES];
-    char path[ALARM_PATH_BYTES];
-    size_t child_bytes = child ? 1 + strnlen(child, NAME_MAX) : 0;
+    size_t child_bytes = child ? 1 + strnlen(child->name, NAME_MAX) : 0;
     const char *start = object_path(object, parent, sizeof parent - child_bytes);
 
-    (void)snprintf(path, sizeof path, "%s%s%s", start, child || !*start ? "/" : "",
-                   child ? child : "");
+    (void)snprintf(out->path, sizeof out->path, "%s%s%s", start, child || !*start ? "/" : "",
+                   child ? child->name : "");
+    out->alias = store_alias_of(child ? child->id : object->id);
+}
+
+static void log_error_at(struct object *object, const struct dir_entry *child, const char *text)
+{
+    struct naming naming;
+
+    name_object(object, child, &naming);
+    log_about(LOG_LEVEL_ERROR, (struct log_subject){NULL, naming.path, naming.alias.text}, "%s",
+              text);
+}
+
+void object_log_error(struct object *object, const char *text)
+{
+    log_error_at(object, NULL, text);
+}
+
+static int raise_at(struct object *object, const struct dir_entry *child, enum alarm_kind kind,
+                    const char *why)
+{
+    struct naming naming;
+
+    name_object(object, child, &naming);
     if (!child) {
         WITH_LOCK(&object->volume->lock);
 
         object->alarmed = true;
     }
-    volume_alarm(object->volume, kind, path, why);
+    volume_alarm(object->volume, kind, naming.path, naming.alias.text, why);
     return -EIO;
 }
 
-int object_alarm(struct object *object, const char *child, const char *why)
+int object_alarm(struct object *object, const struct dir_entry *child, const char *why)
 {
     return raise_at(object, child, ALARM_DAMAGE, why);
 }
@@ -103,14 +133,15 @@ bool object_is_damage(int result)
            result == REFUSED_RETIRED;
 }
 
-int object_refuse(struct object *object, const char *child, int result, const char *what)
+int object_refuse(struct object *object, const struct dir_entry *child, int result,
+                  const char *what)
 {
     char text[1024];
 
     switch (result) {
     case -EPROTONOSUPPORT:
-        log_error("%s/%s: its %s is in a newer format; upgrade rtnfs",
-                  object_path(object, text, sizeof text), child ? child : "", what);
+        (void)snprintf(text, sizeof text, "its %s is in a newer format; upgrade rtnfs", what);
+        log_error_at(object, child, text);
         return -EIO;
     case -EBADMSG:
         (void)snprintf(text, sizeof text, "its %s is damaged or was changed on the server", what);

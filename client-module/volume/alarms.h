@@ -31,8 +31,11 @@ struct alarms {
 
 struct volume;
 
-/* Lists and logs it, unless it is listed already. The reason may bring its own "; remedy". */
-void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path,
+/*
+ * Lists and logs it, unless it is listed already. The alias stands for the path in shared logs. The
+ * reason may bring its own "; remedy".
+ */
+void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path, const char *alias,
                   const char *reason);
 void volume_alarms(struct store *store, struct alarms *out);
 uint64_t volume_alarms_raised(struct store *store, enum alarm_kind kind);

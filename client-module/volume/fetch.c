@@ -2,7 +2,6 @@
 
 #include "client-module/volume/spill.h"
 #include "common/clock.h"
-#include "common/log.h"
 #include "format/digest.h"
 #include "format/stage.h"
 
@@ -325,12 +324,9 @@ int fetch_all(struct fetch *fetch)
 
 int fetch_round(struct object *object, unsigned *rounds)
 {
-    char path[1024];
-
     if (++*rounds < ROUNDS_MAX)
         return 0;
-    log_error("%s: gave up after %u tries, because it keeps changing on the server; try again",
-              object_path(object, path, sizeof path), *rounds);
+    object_log_error(object, "gave up, because it keeps changing on the server; try again");
     return -EIO;
 }
 

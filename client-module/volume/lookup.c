@@ -26,7 +26,7 @@ static void search_close(struct search *search)
 }
 
 /* The probe runs after the directory is read, so one disagreement may be a race. Two are not. */
-static int judge_mismatch(struct search *search, int result)
+static int judge_mismatch(struct search *search, const struct dir_entry *entry, int result)
 {
     struct object *directory = search->view.object;
 
@@ -34,7 +34,7 @@ static int judge_mismatch(struct search *search, int result)
         search->mismatch_generation = search->view.version->generation;
         return -EAGAIN;
     }
-    return object_alarm(directory, search->name.text,
+    return object_alarm(directory, entry,
                         result == -ENOENT    ? "it is missing from the server"
                         : result == -ENODATA ? "its header is missing from the server"
                                              : "the server has another object in its place");
@@ -63,11 +63,11 @@ static int ask_server(struct search *search, struct store_found *out)
     if (result == 0)
         result = probe_adopt(view->object, &entry, &probe, fetch.asked.sent_ns, out);
     if (result == -ENOENT || result == -ENODATA || result == -ESTALE)
-        result = judge_mismatch(search, result);
+        result = judge_mismatch(search, &entry, result);
     else if (object_is_damage(result))
-        result = object_refuse(view->object, entry.name, result, "header");
+        result = object_refuse(view->object, &entry, result, "header");
     else
-        return fetch_result(object_refuse(view->object, entry.name, result, "header"));
+        return fetch_result(object_refuse(view->object, &entry, result, "header"));
     search->damage = (struct damage){
         .type = result == -EIO ? entry.type : 0,
         .is_missing = fetch.call_result == -ENOENT,

@@ -5,12 +5,15 @@
 #include "common/clock.h"
 #include "common/files.h"
 
+#include <assert.h>
 #include <sys/param.h>
 #include <utlist.h>
 
 enum {
     NEAR_ROUND_TRIP_MS = 10,
 };
+
+static_assert((int)OBJECT_ID_BYTES == STORE_ID_BYTES, "a store shows the whole id");
 
 int64_t volume_since(const struct volume *volume, enum store_age age)
 {
@@ -113,6 +116,7 @@ static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_
         return NULL;
     object->volume = volume;
     memcpy(object->id, id, OBJECT_ID_BYTES);
+    object->base.id = object->id;
     object->is_directory = is_directory;
     object->outside_edits = ++volume->outside_edits;
     HASH_ADD(hh, volume->objects, id, OBJECT_ID_BYTES, object);

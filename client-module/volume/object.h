@@ -3,6 +3,7 @@
 
 #include "client-module/store/store.h"
 #include "client-module/volume/alarms.h"
+#include "client-module/volume/bucket.h"
 #include "client-module/volume/cache.h"
 #include "client-module/volume/version.h"
 
@@ -128,13 +129,15 @@ struct asked object_ask(struct object *object);
 MUST_CHECK int object_accept(struct object *object, struct version *version, struct asked asked);
 
 /*
- * Raises an alarm for an object, or with a name its child, and returns -EIO. object_refuse does so
- * if object_is_damage, also explains -EPROTONOSUPPORT, and passes other results on.
+ * Raises an alarm for an object, or with an entry its child, and returns -EIO. object_refuse does
+ * so if object_is_damage, also explains -EPROTONOSUPPORT, and passes other results on.
  */
-MUST_CHECK int object_alarm(struct object *object, const char *child, const char *why);
-MUST_CHECK int object_refuse(struct object *object, const char *child, int result,
+MUST_CHECK int object_alarm(struct object *object, const struct dir_entry *child, const char *why);
+MUST_CHECK int object_refuse(struct object *object, const struct dir_entry *child, int result,
                              const char *what);
 /* Whether the result is -EBADMSG or one of the refusals. */
 bool object_is_damage(int result);
+/* Logs an error about the object. */
+void object_log_error(struct object *object, const char *text);
 /* Like object_alarm's path: cut short at the front if it is too long. */
 const char *object_path(struct object *object, char *buffer, size_t capacity);

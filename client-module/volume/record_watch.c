@@ -66,7 +66,8 @@ static int refuse(struct record_watch *watch, struct span record, enum alarm_kin
     if (record.size)
         memcpy(watch->refused, record.data, prefix_of(record).size);
     if (watch->listener.store)
-        volume_alarm(volume_of(watch->listener.store), kind, VOLUME_RECORD_NAME, reason);
+        volume_alarm(volume_of(watch->listener.store), kind, VOLUME_RECORD_NAME, VOLUME_RECORD_NAME,
+                     reason);
     return -EBADMSG;
 }
 

@@ -4,6 +4,8 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "format/stage.h"
+#include <limits.h>
+#include <stdio.h>
 
 enum {
     SWEEP_INTERVAL_S = 60,
@@ -66,10 +68,22 @@ static bool is_stray(struct view *view, const char *name)
     return true;
 }
 
+static void log_stray(struct object *directory, const char *name)
+{
+    char path[1024];
+    char place[sizeof path + NAME_MAX + 32];
+
+    (void)snprintf(place, sizeof place, "%s/: the server keeps \"%.255s\" here",
+                   object_path(directory, path, sizeof path), name);
+    log_about(LOG_LEVEL_WARNING,
+              (struct log_subject){NULL, place, store_alias_of(directory->id).text},
+              "a stored file in this directory is not part of the volume; ask the server's "
+              "administrator to move it out");
+}
+
 void sweep_finish(struct sweep *sweep, struct view *view)
 {
     struct nfs_entry entry;
-    char path[1024];
 
     if (!sweep->call || nfs_call_wait(sweep->call) < 0 ||
         !span_equal(sweep->header_before, view->version->stored) ||
@@ -78,7 +92,5 @@ void sweep_finish(struct sweep *sweep, struct view *view)
     for (size_t i = 0; i < sweep->stored.count && nfs_entries_next(&sweep->stored, &entry) == 0;
          i++)
         if (is_stray(view, entry.name))
-            log_warning("%s/: the server keeps \"%s\" here, which is not part of the volume; ask "
-                        "its administrator to move it out",
-                        object_path(view->object, path, sizeof path), entry.name);
+            log_stray(view->object, entry.name);
 }

@@ -2,7 +2,6 @@
 
 #include "client-module/volume/records.h"
 #include "common/clock.h"
-#include "common/log.h"
 
 #include <assert.h>
 
@@ -203,7 +202,6 @@ static int was_applied(const struct edit *edit)
     SCOPED(view_close) struct view view = view_of(object);
     uint64_t generation = edit->sealed->generation;
     struct header header;
-    char path[1024];
 
     TRY(fetch_current(&view, clock_now_ns(), NULL, 0));
     version_header(view.version, &header);
@@ -215,9 +213,8 @@ static int was_applied(const struct edit *edit)
     }
     if (header.writer_count < HEADER_WRITERS_MAX)
         return 0;
-    log_error("%s: a reply was lost, and too many clients have written since to tell whether the "
-              "update was made; check its contents",
-              object_path(object, path, sizeof path));
+    object_log_error(object, "a reply was lost, and too many clients have written since to tell "
+                             "whether the update was made; check its contents");
     return -EIO;
 }
 
