@@ -9,6 +9,7 @@
 #include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "keymgmt/identity.h"
 #include "keymgmt/record.h"
 
 #include <inttypes.h>
@@ -18,17 +19,19 @@
 #include <sys/stat.h>
 
 static const char *const labels[OFFLINE_FINDINGS] = {
-    [OFFLINE_DAMAGED] = "damaged",   [OFFLINE_OUTDATED] = "outdated",
-    [OFFLINE_NOT_KEPT] = "not kept", [OFFLINE_SEALED] = "sealed",
-    [OFFLINE_UNREADABLE] = "denied", [OFFLINE_NEEDS_ROOT] = "needs root",
-    [OFFLINE_RESCUED] = "rescued",   [OFFLINE_IGNORED] = "ignored",
+    [OFFLINE_DAMAGED] = "damaged",       [OFFLINE_OUTDATED] = "outdated",
+    [OFFLINE_NOT_KEPT] = "not kept",     [OFFLINE_SEALED] = "sealed",
+    [OFFLINE_DENIED] = "denied",         [OFFLINE_UNREADABLE] = "unreadable",
+    [OFFLINE_NEEDS_ROOT] = "needs root", [OFFLINE_NEEDS_SUID] = "needs --suid",
+    [OFFLINE_RESCUED] = "rescued",       [OFFLINE_IGNORED] = "ignored",
 };
 
 static const char *const json_kinds[OFFLINE_FINDINGS] = {
-    [OFFLINE_DAMAGED] = "damaged",   [OFFLINE_OUTDATED] = "outdated",
-    [OFFLINE_NOT_KEPT] = "not-kept", [OFFLINE_SEALED] = "sealed",
-    [OFFLINE_UNREADABLE] = "denied", [OFFLINE_NEEDS_ROOT] = "needs-root",
-    [OFFLINE_RESCUED] = "rescued",   [OFFLINE_IGNORED] = "ignored",
+    [OFFLINE_DAMAGED] = "damaged",       [OFFLINE_OUTDATED] = "outdated",
+    [OFFLINE_NOT_KEPT] = "not-kept",     [OFFLINE_SEALED] = "sealed",
+    [OFFLINE_DENIED] = "denied",         [OFFLINE_UNREADABLE] = "unreadable",
+    [OFFLINE_NEEDS_ROOT] = "needs-root", [OFFLINE_NEEDS_SUID] = "needs-suid",
+    [OFFLINE_RESCUED] = "rescued",       [OFFLINE_IGNORED] = "ignored",
 };
 
 /* For --json. NULL once memory has run out, so that no short list is printed. */
@@ -109,7 +112,7 @@ static int judge(const struct offline_settings *settings, const struct offline_t
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy's " VOLUME_RECORD_NAME " seems older than its files, and the rest is "
                     "saved; replace it with the newest one that you have, and decrypt again");
-    if (found[OFFLINE_DAMAGED] || found[OFFLINE_OUTDATED])
+    if (found[OFFLINE_DAMAGED] || totals->behind_log)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy is damaged as listed, and the rest is saved; %s",
                     !totals->log_would_help
@@ -117,11 +120,25 @@ static int judge(const struct offline_settings *settings, const struct offline_t
                     : settings->log
                         ? "if its server had crashed, start and stop that, and decrypt again"
                         : "if its server had crashed, add --log with that server's journal/log");
+    if (found[OFFLINE_OUTDATED])
+        return FAIL(
+            fault, FAULT_INTEGRITY,
+            "no damage found, but what is listed as outdated is saved in an older state than this "
+            "machine has seen; take a newer copy, or add --no-ledger if you meant an old one");
+    if (found[OFFLINE_UNREADABLE] > totals->ledger_failed)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "no damage found, but what is listed as unreadable could not be read, and the rest is "
+            "saved; check the copy's disk and try again, or use another copy");
+    if (totals->ledger_failed)
+        return FAIL(fault, FAULT_OTHER,
+                    "no damage found, but this machine's ledger cannot be read, so the copy may be "
+                    "out of date; mend that, or add --no-ledger");
     if (found[OFFLINE_NOT_KEPT])
         return FAIL(fault, FAULT_OTHER,
                     "the destination refused what is listed as not kept; use another file system, "
                     "such as XFS");
-    if (found[OFFLINE_UNREADABLE])
+    if (found[OFFLINE_DENIED])
         return FAIL(fault, FAULT_DENIED,
                     "no damage found, but you may not read all of the copy; have root give it to "
                     "you with `chown -R`");
@@ -132,13 +149,20 @@ static int judge(const struct offline_settings *settings, const struct offline_t
     return 0;
 }
 
-static int unlock(struct span record, struct passphrase_source source, struct keyring **out,
-                  struct fault *fault)
+/* A copy comes from no share, so the ledger cannot tell which volume was meant, as for a mount. */
+static int unlock(struct span record, struct passphrase_source source, bool is_pinned,
+                  struct keyring **out, struct fault *fault)
 {
     AUTO_SECRET struct secret *credential = NULL;
 
     TRY(passphrase_read(source, false, &credential, fault));
-    return keyring_unlock(record, NULL, credential, out, fault);
+    TRY(keyring_unlock(record, NULL, credential, out, fault));
+    if (!is_pinned && identity_resembles(secret_span(credential)))
+        return FAIL(
+            fault, FAULT_USAGE,
+            "an identity needs --volume-id, since anyone can make a volume that it opens; give "
+            "the id that 'rtnfs status' shows, or ask the admin who added you");
+    return 0;
 }
 
 static int decrypt(const struct offline_settings *settings, struct passphrase_source source,
@@ -152,11 +176,11 @@ static int decrypt(const struct offline_settings *settings, struct passphrase_so
     size_t size;
 
     TRY(offline_read_record(settings->stored, &record, &size, fault));
-    TRY(unlock(span_of(record, size), source, &keyring, fault));
+    TRY(unlock(span_of(record, size), source, volume_id != NULL, &keyring, fault));
     TRY(record_verify(span_of(record, size), &summary));
     text_hex(summary.volume_id, VOLUME_ID_BYTES, id);
     TRY(pin_check(volume_id, &summary, fault));
-    int result = offline_extract(settings, keyring, summary.min_epoch, &totals, fault);
+    int result = offline_extract(settings, keyring, span_of(record, size), &totals, fault);
     erase_progress();
     TRY(result);
     if (settings->found == collect_finding) {
@@ -179,13 +203,18 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     bool as_json = false;
     const struct option_spec specs[] = {
         CREDENTIAL_OPTIONS(&source),
-        {"volume-id", 0, "ID", "refuse a copy of any other volume", .text = &volume_id},
+        {"volume-id", 0, "ID", "refuse a copy of any other volume; an identity needs this",
+         .text = &volume_id},
         {"path", 0, "PATH", "take only this directory or file of the volume",
          .text = &settings.subtree},
         {"log", 0, "FILE", "complete files from the journal/log of a server that crashed",
          .text = &settings.log},
         {"strays", 0, NULL, "also rescue objects that an intact directory does not list",
          .flag = &settings.strays},
+        {"suid", 0, NULL, "keep set-id bits, device files and security xattrs",
+         .flag = &settings.suid},
+        {"no-ledger", 0, NULL, "do not list what this machine has seen a later state of",
+         .flag = &settings.no_ledger},
         {"progress", 0, NULL, "show progress even with no terminal", .flag = &progress},
         {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},

@@ -29,21 +29,24 @@ def short_path(directory):
         os.close(fd)
 
 
-def set_attributes(stored, path):
+def set_attributes(stored, path, suid):
     if os.geteuid() == 0:
         os.lchown(path, stored.uid, stored.gid)
     # An ACL can take away the right to set the others.
     for name, value in sorted(stored.xattrs().items(), key=lambda x: x[0].startswith("system.")):
-        os.setxattr(path, name, value, follow_symlinks=False)
+        if suid or not name.startswith("security."):
+            os.setxattr(path, name, value, follow_symlinks=False)
+    withheld = 0 if suid or stat.S_ISDIR(stored.mode) else stat.S_ISUID | stat.S_ISGID
     if not stat.S_ISLNK(stored.mode):
-        os.chmod(path, stat.S_IMODE(stored.mode))
+        os.chmod(path, stat.S_IMODE(stored.mode) & ~withheld)
     os.utime(path, ns=(stored.atime_ns, stored.mtime_ns), follow_symlinks=False)
 
 
 class Extraction:
     """`names` is the way to the object in hand."""
 
-    def __init__(self):
+    def __init__(self, suid):
+        self.suid = suid
         self.names = []
         self.met_sealed = False
         self._linked = {}
@@ -75,9 +78,12 @@ class Extraction:
             self._file(stored, path)
         elif stat.S_ISLNK(stored.mode):
             os.symlink(stored.target(), path)
+        elif not self.suid and (stat.S_ISCHR(stored.mode) or stat.S_ISBLK(stored.mode)):
+            print(f"needs --suid: {self.where()}: the device file")
+            return
         else:
             os.mknod(path, stat.S_IFMT(stored.mode) | 0o600, os.makedev(*stored.device))
-        set_attributes(stored, path)
+        set_attributes(stored, path, self.suid)
         if stored.links > 1:
             self._linked[stored.id] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
 
@@ -88,7 +94,7 @@ class Extraction:
                 self.names.append(os.fsdecode(name))
                 self._object(stored.child(name, *entry), inside / self.names[-1])
                 self.names.pop()
-        set_attributes(stored, path)
+        set_attributes(stored, path, self.suid)
 
 
 def main():
@@ -99,14 +105,17 @@ def main():
     key.add_argument("--passfile", dest="key", type=Path, help="a passphrase or recovery key")
     key.add_argument("--identity", dest="key", type=Path, help="an age identity file")
     parser.add_argument("--volume-id", type=bytes.fromhex, help="refuse any other volume")
+    parser.add_argument("--suid", action="store_true", help="keep set-id bits and device files")
     options = parser.parse_args()
     os.umask(0o077)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     sys.setrecursionlimit(1_000_000)
-    extraction = Extraction()
+    extraction = Extraction(options.suid)
     try:
         typed = options.key.read_text("utf-8-sig").removesuffix("\n")
+        if "AGE-SECRET-KEY-" in typed.upper() and not options.volume_id:
+            parser.error("an identity needs --volume-id")
         record = (options.stored / "rtnfs.volume").read_bytes()
         root = open_root(keys.unlock(record, typed, options.volume_id), options.stored.resolve())
         extraction.directory(root, options.destination)

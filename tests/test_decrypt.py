@@ -2,6 +2,7 @@
 
 import os
 import stat
+import struct
 import tempfile
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pytest
 from support.commands import RTNFS, refusal, rtnfs, run
 from support.copies import bottom, decrypt, second_reader
 from support.mount import Mount, Volume
+from support.slots import Slots
 from support.trees import acl_with_reader, differences, random_tree, snapshot
 
 MIB = 1 << 20
+NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)  # as setcap writes cap_net_raw=ep
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 
@@ -32,6 +35,9 @@ def fill(root, count):
     (root / "root only/program").touch()
     os.chown(root / "root only/program", 1000, 50)
     (root / "root only/program").chmod(0o6755)
+    (root / "root only/capable").touch()
+    os.setxattr(root / "root only/capable", "security.capability", NET_RAW)
+    (root / "many").chmod(0o2755)
     for number in range(35):  # several buckets
         (root / "many" / f"{number:0250}").touch()
     root.chmod(0o751)
@@ -69,14 +75,66 @@ def below(found, top):
 def test_a_random_tree_is_reproduced_exactly(sample, scratch, reader, key):
     out = scratch / "out"
     if reader == "rtnfs":
-        assert decrypt(sample.copy, out, getattr(sample, key)) == []
+        assert decrypt(sample.copy, out, getattr(sample, key), "--suid") == []
     else:
-        second_reader(sample.copy, out, "--passfile", getattr(sample, key))
+        second_reader(sample.copy, out, "--passfile", getattr(sample, key), "--suid")
     sparse, top = (out / "tree/sparse").stat(), out.stat()
     assert sparse.st_atime_ns == 1_234_567_891
     assert sparse.st_blocks * 512 < 2 * MIB
     assert (top.st_mode, top.st_mtime_ns) == (sample.top.st_mode, sample.top.st_mtime_ns)
     assert not differences(snapshot(out), sample.showed)
+
+
+def without_privileges(found):
+    """Give a snapshot of the sample as it is with nothing that gives a privilege."""
+    found = {path: dict(facts) for path, facts in found.items() if path != b"/root only/device"}
+    found[b"/root only/program"]["mode"] = "0o100755"
+    found[b"/root only/capable"]["xattrs"] = {}
+    return found
+
+
+def test_root_writes_nothing_that_gives_a_privilege_unless_asked(sample, scratch):
+    assert sorted(decrypt(sample.copy, scratch / "rtnfs", sample.recovery_file)) == [
+        "needs --suid: /root only/capable: the xattr security.capability",
+        "needs --suid: /root only/device: the device file",
+        "needs --suid: /root only/program: its set-id bits",
+    ]
+    second_reader(sample.copy, scratch / "python", "--passfile", sample.recovery_file)
+    for out in ("rtnfs", "python"):
+        assert not differences(snapshot(scratch / out), without_privileges(sample.showed))
+
+
+def test_what_this_machine_has_seen_later_is_listed(volume, mounted, scratch, monkeypatch):
+    for name in ("changed", "same"):
+        (mounted / name).write_text("old")
+    run("cp", "-a", volume.stored, old := scratch / "old")
+    (mounted / "changed").write_text("new")
+    key = volume.recovery_file
+    assert decrypt(old, scratch / "elsewhere", key) == []
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(mounted.state))
+    outdated = "outdated: {}: this machine has seen a later state of {}".format
+    assert decrypt(volume.stored, scratch / "newest", key) == []
+    assert decrypt(old, scratch / "listed", key, code=6) == [outdated("/changed", "it")]
+    assert (scratch / "listed/changed").read_text() == "old"
+    assert decrypt(old, scratch / "meant", key, "--no-ledger") == []
+
+    (mounted / "added").touch()
+    mounted.unmount()
+    Slots(volume, scratch).rotate()
+    assert decrypt(old, scratch / "more", key, code=6) == [
+        outdated("/", "the volume record"),
+        outdated("/", "it"),
+        outdated("/changed", "it"),
+    ]
+    line = refusal("decrypt", old, scratch / "none", "--passfile", key, "--path", "added", code=6)
+    assert "/ is out of date" in line
+
+    (database,) = mounted.state.glob("rtnfs/ledgers/*/ledger.db")
+    database.write_bytes(b"spoilt")
+    (finding,) = decrypt(volume.stored, scratch / "unchecked", key, code=1)
+    assert finding.startswith("unreadable: /: its age is not checked: the ledger at")
+    assert (scratch / "unchecked/changed").read_text() == "new"
 
 
 def test_an_ordinary_user_gets_all_that_needs_no_root(sample, make_account):
@@ -95,15 +153,14 @@ def test_an_ordinary_user_gets_all_that_needs_no_root(sample, make_account):
 
     run("chown", "-R", account.uid, account.home / "copy")
     assert sorted(account.run(*command, "out").stdout.splitlines()[:-1]) == [
+        "needs root: /root only/capable: the xattr security.capability",
         "needs root: /root only/device: the device file",
         "needs root: /root only/program: its set-id bits",
     ]
     expected = {
         path: facts | {"owner": (account.uid, account.gid)} for path, facts in sample.showed.items()
     }
-    del expected[b"/root only/device"]
-    expected[b"/root only/program"]["mode"] = "0o100755"
-    assert not differences(snapshot(account.home / "out"), expected)
+    assert not differences(snapshot(account.home / "out"), without_privileges(expected))
 
 
 def test_one_subtree_or_one_file(sample, scratch):
@@ -160,7 +217,7 @@ def test_refusals_write_nothing(sample, scratch):
 
 
 def test_what_the_destination_refuses_is_listed(sample, scratch):
-    arguments = [sample.copy, scratch / "out", "--passfile", sample.recovery_file]
+    arguments = [sample.copy, scratch / "out", "--passfile", sample.recovery_file, "--suid"]
     result = run("prlimit", f"--fsize={4 * MIB}", RTNFS, "decrypt", *arguments, code=1)
     assert result.stdout.splitlines()[:-1] == ["not kept: /tree/sparse: its end: File too large"]
     assert not (scratch / "out/tree/sparse").exists()

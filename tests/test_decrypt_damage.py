@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import refusal, run
+from support.commands import RTNFS, refusal, run
 from support.copies import decrypt, second_reader
 from support.mount import Mount, Volume
 from support.stored import BLOCK, HEADER_XATTR, StoredObject, place, stored_root
@@ -68,6 +68,23 @@ def scene(sample, scratch):
 
 def flip(stored, at):
     stored.overwrite(at * BLOCK, bytes([stored.stored(at)[0] ^ 1]))
+
+
+def decrypt_failing(stored, out, key, path, call, when="", options=()):
+    """Give the findings of a run in which a system call on one path fails with EIO."""
+    strace = [
+        "strace",
+        "-o",
+        os.devnull,
+        f"-P{path}",
+        f"--trace={call}",
+        f"--inject={call}:error=EIO{when}",
+    ]
+    # LeakSanitizer cannot work under strace.
+    env = {"ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0"}
+    said = run(*strace, RTNFS, "decrypt", stored, out, "--passfile", key, *options, env=env, code=1)
+    assert "damaged" not in said.stdout + said.stderr
+    return [line for line in said.stdout.splitlines() if not line.startswith("Wrote ")]
 
 
 def test_lost_ranges_are_listed_and_the_rest_is_kept_under_another_name(scene, scratch):
@@ -228,8 +245,47 @@ def test_a_bad_log_in_its_usual_place_is_not_passed_over(sample, make_account):
         assert why in finding
         assert (account.home / why / "small").read_bytes() == b"small"
     key = account.own_copy(sample.recovery_file)
-    said = account.run(account.rtnfs, "decrypt", "export/volume", "out", "--passfile", key)
-    assert "warning: cannot open the server's journal/log: Permission denied" in said.stderr
+    said = account.run(account.rtnfs, "decrypt", "export/volume", "out", "--passfile", key, code=7)
+    assert said.stdout.startswith("denied: /: the last writes may be missing")
+    assert (account.home / "out/small").read_bytes() == b"small"
+    findings = decrypt_failing(stored, account.home / "bad", key, log, "read")
+    assert findings[0].startswith("unreadable: /: the last writes may be missing")
+
+
+def test_what_merely_cannot_be_read_is_not_called_damaged(scene, scratch, make_account):
+    def failing(name, *failure, options=()):
+        shutil.rmtree(scene.out, ignore_errors=True)
+        body = (scene.root / name).body
+        findings = decrypt_failing(
+            scene.root.path, scene.out, scene.key, body, *failure, options=options
+        )
+        return [
+            line.removesuffix(": Input/output error")
+            for line in findings
+            if "rescued: " not in line
+        ]
+
+    assert failing("small", "fgetxattr") == ["unreadable: /small: its header"]
+    assert failing("large", "pread64", ":when=3") == [
+        f"unreadable: /large: bytes {128 * BLOCK}-{256 * BLOCK - 1}"
+    ]
+    assert failing("large", "pread64", ":when=2") == [f"unreadable: /large: bytes 0-{BLOCK - 1}"]
+    assert (scene.out / "large.partial").read_bytes() == bytes(BLOCK) + NOISE[BLOCK:]
+    assert failing("spilled", "pread64", ":when=1") == [
+        "unreadable: /spilled: its list of xattrs and link target"
+    ]
+    assert (scene.out / "spilled.partial").read_bytes() == b"spilled"
+    for options in ([], ["--path", "folder/inner"]):
+        assert failing("folder", "pread64", options=options) == [
+            "unreadable: /folder: some of the names in it"
+        ]
+
+    account = make_account()
+    run("chown", "-R", account.uid, scene.root.path)
+    (scene.root / "folder").body.chmod(0)
+    command = ["decrypt", scene.root.path, "out", "--passfile", account.own_copy(scene.key)]
+    said = account.run(account.rtnfs, *command, "--path", "folder/inner", code=7)
+    assert "/folder cannot be read" in said.stderr
 
 
 def test_the_log_of_a_crashed_server_completes_its_files(

@@ -46,6 +46,12 @@ def test_each_key_opens_all_epochs_and_its_own_ranges(volume, mounted, scratch):
             assert os.getxattr(scratch / out / "file", "user.long") == bytes(3500)
 
     key = ["--identity", slots.identities["carol"]]
+    for unpinned in (key, ["--extpass", f"cat {key[1]}"]):
+        line = refusal("decrypt", volume.stored, scratch / "carol", *unpinned, code=2)
+        assert "needs --volume-id" in line
+    second_reader(volume.stored, scratch / "carol", *key, code=2)
+    assert not (scratch / "carol").exists()
+    key += ["--volume-id", slots.volume_id]
     said = rtnfs("decrypt", volume.stored, scratch / "carol", *key, code=7)
     assert said.stdout.splitlines()[:-1] == [
         "sealed: /file: bytes 24576-40959 (blocks 6-9) are sealed to other people"
@@ -56,7 +62,7 @@ def test_each_key_opens_all_epochs_and_its_own_ranges(volume, mounted, scratch):
         expected = CONTENTS[: 6 * BLOCK] + bytes(4 * BLOCK) + CONTENTS[10 * BLOCK :]
         assert (scratch / out).read_bytes() == expected
 
-    key = ["--identity", slots.identities["visitor"]]
+    key = ["--identity", slots.identities["visitor"], "--volume-id", slots.volume_id]
     refusal("decrypt", volume.stored, scratch / "removed", *key, code=3)
     second_reader(volume.stored, scratch / "removed", *key, code=3)
     assert not (scratch / "removed").exists()

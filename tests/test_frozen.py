@@ -125,7 +125,7 @@ def test_a_crashed_server_replays_its_log_and_every_reader_agrees(thawed, scratc
         ("team", "--passfile", "alice.pass"),
         ("small", "--identity", "bob.key"),
     ):
-        opening = [option, thawed.dir / key, "--volume-id", manifest["ids"][volume]]
+        opening = [option, thawed.dir / key, "--volume-id", manifest["ids"][volume], "--suid"]
         rtnfs("decrypt", export / volume, scratch / volume, *opening)
         thawed.compare(scratch / volume, volume)
         second_reader(export / volume, scratch / f"{volume} again", *opening)

@@ -116,11 +116,19 @@ static int judge(struct ledger_record_order found, uint64_t since_serial, struct
                 found.held_serial);
 }
 
-static bool is_unknown(const uint8_t volume_id[VOLUME_ID_BYTES])
+/* A folder that this user cannot even reach holds no ledger of theirs. */
+int ledger_open_existing(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out,
+                         struct fault *fault)
 {
     char folder[PATH_MAX];
+    int result = ledger_locate(volume_id, folder);
 
-    return ledger_locate(volume_id, folder) == 0 && access(folder, F_OK) < 0 && errno == ENOENT;
+    if (result == 0 && access(folder, F_OK) < 0)
+        result = -errno;
+    *out = NULL;
+    if (result == -ENOENT || result == -ENOTDIR || result == -EACCES)
+        return 0;
+    return ledger_open(volume_id, out, fault);
 }
 
 int ledger_peek(const uint8_t volume_id[VOLUME_ID_BYTES], const uint8_t id[OBJECT_ID_BYTES],
@@ -129,10 +137,8 @@ int ledger_peek(const uint8_t volume_id[VOLUME_ID_BYTES], const uint8_t id[OBJEC
     AUTO(ledger_close) struct ledger *ledger = NULL;
 
     *out = (struct ledger_entry){0};
-    if (is_unknown(volume_id))
-        return 0;
-    TRY(ledger_open(volume_id, &ledger, fault));
-    if (ledger_recall(ledger, id, out) == 0)
+    TRY(ledger_open_existing(volume_id, &ledger, fault));
+    if (!ledger || ledger_recall(ledger, id, out) == 0)
         return 0;
     *fault = ledger_trouble(ledger);
     return -ECANCELED;
@@ -149,9 +155,9 @@ int ledger_check_volume(const char *share, struct span record, struct fault *fau
     if (share)
         TRY(ledger_check_share(share, summary.volume_id, fault));
     /* Until it is unlocked the id is the server's word, and gets no folder. */
-    if (is_unknown(summary.volume_id))
+    TRY(ledger_open_existing(summary.volume_id, &ledger, fault));
+    if (!ledger)
         return 0;
-    TRY(ledger_open(summary.volume_id, &ledger, fault));
     TRY(ledger_weigh_record(ledger, record, &found, fault));
     return judge(found, found.held_serial, fault);
 }

@@ -15,6 +15,9 @@ MUST_CHECK int ledger_recall_share(const char *share, uint8_t volume_id[VOLUME_I
 MUST_CHECK int ledger_check_share(const char *share, const uint8_t id[VOLUME_ID_BYTES],
                                   struct fault *fault);
 
+/* ledger_open, which gives NULL where there is no ledger. */
+MUST_CHECK int ledger_open_existing(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out,
+                                    struct fault *fault);
 /* ledger_recall, which makes no ledger where there is none. */
 MUST_CHECK int ledger_peek(const uint8_t volume_id[VOLUME_ID_BYTES],
                            const uint8_t id[OBJECT_ID_BYTES], struct ledger_entry *out,

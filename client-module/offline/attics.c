@@ -20,7 +20,7 @@ static int list(struct report *report, int parent, const char *name, int *fd,
     if (result == -ENOTDIR || result == -ELOOP)
         report_finding(report, OFFLINE_IGNORED, "the copy also has %s there", name);
     else if (result == -EACCES)
-        report_finding(report, OFFLINE_UNREADABLE, "you may not read what a repair has set aside");
+        report_finding(report, OFFLINE_DENIED, "you may not read what a repair has set aside");
     else if (result < 0)
         return report_bad_source(report, result, "what a repair has set aside");
     return 0;

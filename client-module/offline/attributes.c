@@ -7,6 +7,7 @@
 #include <sys/xattr.h>
 
 #define ACCESS_ACL "system.posix_acl_access"
+#define SECURITY_PREFIX "security." /* capabilities and labels, which do as set-id bits do */
 
 static int result_of(int failed)
 {
@@ -31,6 +32,11 @@ static void restore_xattr(struct report *report, struct target target, struct sp
 
     if (extensions_xattr(list, name, &value) < 0)
         return;
+    if (!report->settings->suid && strncmp(name, SECURITY_PREFIX, strlen(SECURITY_PREFIX)) == 0) {
+        report_finding(report, geteuid() == 0 ? OFFLINE_NEEDS_SUID : OFFLINE_NEEDS_ROOT,
+                       "the xattr %s", name);
+        return;
+    }
     int result = set_xattr(target, name, value);
     if (result == -EPERM && geteuid() != 0)
         report_finding(report, OFFLINE_NEEDS_ROOT, "the xattr %s", name);
@@ -84,10 +90,17 @@ int attributes_restore(struct report *report, struct target target, const struct
     TRY(restore_xattrs(report, target, stored->extensions));
 
     /* To chown, -1 means no change. */
-    const mode_t mode =
+    const mode_t possible =
         mode_for(stat, owned == 0 && stat->st_uid != (uid_t)-1 && stat->st_gid != (gid_t)-1);
+    /* Any key holder could have chosen them. A directory's run nothing. */
+    const mode_t mode = report->settings->suid || S_ISDIR(stat->st_mode)
+                            ? possible
+                            : possible & ~(S_ISUID | S_ISGID);
     if (mode != (stat->st_mode & ALLPERMS))
-        report_finding(report, OFFLINE_NEEDS_ROOT, "its set-id bits");
+        report_finding(report,
+                       possible == (stat->st_mode & ALLPERMS) ? OFFLINE_NEEDS_SUID
+                                                              : OFFLINE_NEEDS_ROOT,
+                       "its set-id bits");
     if (!S_ISLNK(stat->st_mode))
         TRY(report_not_kept(report,
                             result_of(open ? fchmod(target.fd, mode)

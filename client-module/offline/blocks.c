@@ -62,20 +62,21 @@ static int read_run(struct reading *reading, uint64_t first, uint64_t end, const
 {
     const struct place start = layout_place(0, first);
     uint64_t good = first;
+    bool unread[PAGE_ENTRIES + 1] = {0};
 
     stored_read(reading->stored, start, (layout_end(end).at - start.at) * BLOCK_BYTES,
-                reading->cipher);
+                reading->cipher, unread);
     for (uint64_t index = first; index < end; index++) {
-        int result =
-            open_block(reading, index, entries + (index - first) * ENTRY_BYTES,
-                       reading->cipher + (layout_place(0, index).at - start.at) * BLOCK_BYTES,
-                       reading->plain + (index - good) * BLOCK_BYTES);
+        const uint64_t at = layout_place(0, index).at - start.at;
+        int result = open_block(reading, index, entries + (index - first) * ENTRY_BYTES,
+                                reading->cipher + at * BLOCK_BYTES,
+                                reading->plain + (index - good) * BLOCK_BYTES);
 
         if (is_own_failure(result))
             return result;
         if (result < 0) {
             TRY(deliver(reading, good, index));
-            miss(reading, index, index + 1, result);
+            miss(reading, index, index + 1, result == -EBADMSG && unread[at] ? -EIO : result);
             good = index + 1;
         }
     }
@@ -86,8 +87,8 @@ static int read_page(const struct stored *stored, struct place place, const uint
                      uint8_t page[BLOCK_BYTES])
 {
     const struct logged_write *cursor = stored->writes;
+    const int fetched = stored_read(stored, place, BLOCK_BYTES, page, NULL);
 
-    stored_read(stored, place, BLOCK_BYTES, page);
     for (;;) {
         uint8_t digest[DIGEST_BYTES];
 
@@ -96,7 +97,7 @@ static int read_page(const struct stored *stored, struct place place, const uint
             return 0;
         const uint8_t *logged = logged_next(&cursor, place.at * BLOCK_BYTES, BLOCK_BYTES);
         if (!logged)
-            return -EBADMSG;
+            return fetched < 0 ? fetched : -EBADMSG;
         memcpy(page, logged, BLOCK_BYTES);
     }
 }
@@ -124,7 +125,7 @@ static int read_items(struct reading *reading, unsigned level, uint64_t first,
             continue;
         }
         int result = read_page(reading->stored, layout_place(level, index), entry, page);
-        if (result == -EBADMSG)
+        if (result == -EBADMSG || result == -EIO)
             miss(reading, index << shift, (index + 1) << shift, result);
         else
             TRY(result < 0 ? result : read_items(reading, level - 1, index * PAGE_ENTRIES, page));

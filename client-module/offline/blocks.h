@@ -7,7 +7,7 @@
 struct block_sink {
     /* Authentic plaintext: whole blocks, numbered from first. */
     int (*take)(struct block_sink *sink, uint64_t first, struct span plain);
-    /* The longest runs that fail in one way. -EKEYREJECTED means that they are sealed to others. */
+    /* The longest runs that fail in one way: -EKEYREJECTED if sealed to others, -EIO if unread. */
     void (*miss)(struct block_sink *sink, uint64_t first, uint64_t end, int why);
 };
 

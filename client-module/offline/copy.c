@@ -102,12 +102,20 @@ void stored_close(struct stored *stored)
     *stored = (struct stored)STORED_CLOSED;
 }
 
-void stored_read(const struct stored *stored, struct place place, size_t size, uint8_t *out)
+int stored_read(const struct stored *stored, struct place place, size_t size, uint8_t *out,
+                bool *unread)
 {
+    int result = 0;
+
     for (size_t done = 0; done < size;) {
         ssize_t got = TEMP_FAILURE_RETRY(
             pread(stored->body, out + done, size - done, (off_t)(place.at * BLOCK_BYTES + done)));
 
+        if (got < 0) {
+            result = -EIO;
+            if (unread)
+                unread[done / BLOCK_BYTES] = true;
+        }
         if (got <= 0) {
             /* A bad sector costs one block. */
             got = (ssize_t)MIN(size - done, got < 0 ? BLOCK_BYTES - done % BLOCK_BYTES : size);
@@ -115,6 +123,7 @@ void stored_read(const struct stored *stored, struct place place, size_t size, u
         }
         done += got;
     }
+    return result;
 }
 
 int stored_load_extensions(const struct copy *copy, struct stored *stored)
@@ -130,7 +139,7 @@ int stored_load_extensions(const struct copy *copy, struct stored *stored)
     AUTO_FREE uint8_t *buffer = malloc(version->spill_bytes);
     if (!buffer)
         return -ENOMEM;
-    stored_read(stored, place, version->spill_bytes, buffer);
+    const int fetched = stored_read(stored, place, version->spill_bytes, buffer, NULL);
     version_header(version, &header);
     const uint8_t *bytes = buffer;
     int result;
@@ -139,7 +148,7 @@ int stored_load_extensions(const struct copy *copy, struct stored *stored)
                             &stored->spill);
     while (result == -EBADMSG &&
            (bytes = logged_next(&cursor, place.at * BLOCK_BYTES, version->spill_bytes)));
-    TRY(result);
+    TRY(result < 0 && fetched < 0 ? fetched : result);
     return extensions_unpad(span_of(stored->spill->data, stored->spill->size), &stored->extensions);
 }
 
@@ -153,6 +162,12 @@ bool is_stored_name(const char *name)
 bool is_own_failure(int result)
 {
     return result == -ENOMEM || result == -EMFILE || result == -ENFILE;
+}
+
+bool is_damage(int result)
+{
+    return result == -EBADMSG || result == -ENOENT || result == -ENODATA ||
+           result == -EMEDIUMTYPE || result == -EPROTONOSUPPORT || result == -EKEYEXPIRED;
 }
 
 static int find_header(int parent, const char *name)
@@ -195,10 +210,10 @@ int offline_read_record(const char *stored, uint8_t **record, size_t *size, stru
         return FAIL(fault, FAULT_DENIED,
                     "you may not read %.400s; have root give it to you with `chown -R`", stored);
     if (result < 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot read %.400s/" VOLUME_RECORD_NAME
-                    ": %s; name a copy of the server's folder export/NAME",
-                    stored, strerror(-result));
+        return FAIL(fault, FAULT_OTHER, "cannot read %.400s/" VOLUME_RECORD_NAME ": %s; %s", stored,
+                    strerror(-result),
+                    result == -EIO ? "check the disk, or take it from another copy"
+                                   : "name a copy of the server's folder export/NAME");
     if (lacks_xattrs(root))
         return FAIL(fault, FAULT_OTHER,
                     "%.400s was copied without xattrs, which hold each file's key; copy it again "

@@ -80,15 +80,18 @@ static int take_buckets(struct block_sink *sink, uint64_t first, struct span pla
 
         if (is_own_failure(result))
             return result;
-        listing->entries->incomplete |= result < 0;
+        listing->entries->damaged |= result < 0;
     }
     return 0;
 }
 
 static void miss_buckets(struct block_sink *sink, uint64_t first, uint64_t end, int why)
 {
-    (void)first, (void)end, (void)why;
-    ((struct listing *)sink)->entries->incomplete = true;
+    struct entries *entries = ((struct listing *)sink)->entries;
+
+    (void)first, (void)end;
+    entries->unread |= why == -EIO;
+    entries->damaged |= why != -EIO;
 }
 
 int entries_read(const struct copy *copy, const struct stored *directory, struct entries *out)
@@ -101,7 +104,8 @@ int entries_read(const struct copy *copy, const struct stored *directory, struct
 
     if (result == 0)
         result = blocks_read(copy, directory, &listing.sink);
-    out->incomplete |= result < 0 || HASH_CNT(by_name, out->by_name) != version->meta.stat.st_size;
+    out->damaged |= result < 0 ||
+                    (!out->unread && HASH_CNT(by_name, out->by_name) != version->meta.stat.st_size);
     return is_own_failure(result) ? result : 0;
 }
 

@@ -15,7 +15,8 @@ struct entry {
 /* Starts zeroed. */
 struct entries {
     struct entry *by_name, *by_stored;
-    bool incomplete;
+    bool damaged; /* some are lost */
+    bool unread;  /* some could not be read */
 };
 
 MUST_CHECK int entries_read(const struct copy *copy, const struct stored *directory,

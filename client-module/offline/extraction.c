@@ -1,5 +1,6 @@
 #include "client-module/offline/extraction.h"
 
+#include "client-module/offline/age.h"
 #include "client-module/offline/attributes.h"
 #include "client-module/offline/leaf.h"
 #include "client-module/volume/strays.h"
@@ -36,6 +37,8 @@ void extraction_close(struct extraction *work)
     descent_close(&work->to);
     close_scoped(&work->workshop);
     logged_clear(&work->copy.log);
+    if (work->copy.ledger)
+        ledger_close(work->copy.ledger);
     free(work->report.path);
 }
 
@@ -56,13 +59,10 @@ static void note_log(struct extraction *work, const uint8_t *id)
 bool extraction_check_age(struct extraction *work, struct found *found)
 {
     const struct version *version = found->stored.version;
-    const struct logged_object *logged = logged_find(&work->copy.log, version->object_id);
-    const bool outdated = logged && logged->generation > version->generation;
+    const bool outdated = !age_check(&work->copy, &work->report, version);
 
-    if (outdated) {
-        report_finding(&work->report, OFFLINE_OUTDATED, "the server's log has a later state");
+    if (outdated && work->report.totals->behind_log)
         note_log(work, version->object_id);
-    }
     if (version->epoch < work->min_epoch) {
         report_finding(
             &work->report, OFFLINE_DAMAGED,
@@ -79,7 +79,8 @@ static int examine(struct extraction *work, struct found *found)
     int result = stored_load_extensions(&work->copy, &found->stored);
     if (result == 0)
         return 0;
-    found->damaged = true;
+    found->damaged |= is_damage(result);
+    found->partial = true;
     return report_bad_source(&work->report, result, "its list of xattrs and link target");
 }
 
@@ -117,13 +118,16 @@ int extraction_enter(struct extraction *work, struct found *found)
     close_scoped(&level->stored.directory);
     close_scoped(&level->stored.body);
     level->stored.directory = level->stored.body = -1;
-    level->damaged = !level->stored.version || level->entries.incomplete;
+    level->incomplete = !level->stored.version || level->entries.damaged || level->entries.unread;
     return result;
 }
 
-static void report_entries(struct extraction *work)
+void extraction_report_entries(struct extraction *work)
 {
-    if (!work->levels->entries.incomplete)
+    if (work->levels->entries.unread)
+        report_finding(&work->report, OFFLINE_UNREADABLE, "some of the names in it: %s",
+                       strerror(EIO));
+    if (!work->levels->entries.damaged)
         return;
     report_finding(&work->report, OFFLINE_DAMAGED, "some of the names in it are lost");
     note_log(work, work->levels->stored.version->object_id);
@@ -139,7 +143,7 @@ static int begin_directory(struct extraction *work, struct found *found, const c
     TRY(made);
     TRY(descent_enter(&work->to, made));
     TRY(extraction_enter(work, found));
-    report_entries(work);
+    extraction_report_entries(work);
     return 0;
 }
 
@@ -155,19 +159,19 @@ static int extract_found(struct extraction *work, struct found *found, const cha
     if (!found->stored.version)
         return 0;
     return leaf_extract(&(struct leaf){&work->copy, &work->report, work->workshop, &found->stored,
-                                       found->damaged, descent_fd(&work->to), name,
+                                       found->damaged, found->partial, descent_fd(&work->to), name,
                                        &work->levels->entries});
 }
 
 int extraction_take(struct extraction *work, struct entry *entry)
 {
-    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
     const uint64_t *damaged = &work->report.totals->findings[OFFLINE_DAMAGED];
     const uint64_t before = *damaged;
 
     TRY(report_enter(&work->report, entry->name));
     TRY(extraction_open(work, descent_fd(&work->from), entry, &found));
-    work->levels->damaged |= *damaged > before;
+    work->levels->incomplete |= *damaged > before;
     if (!entry->usurped)
         TRY(extract_found(work, &found, entry->name));
     if (*damaged > before)
@@ -177,7 +181,7 @@ int extraction_take(struct extraction *work, struct entry *entry)
 
 static int rescue(struct extraction *work, int parent, const char *stored_name, const char *why)
 {
-    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
     char stem[sizeof RESCUED_PREFIX + NAME_MAX];
     char name[256];
 
@@ -199,7 +203,7 @@ static int rescue(struct extraction *work, int parent, const char *stored_name, 
 /* Something in the copy that no entry accounts for. */
 static int extract_stray(struct extraction *work, const char *stored_name)
 {
-    const bool wanted = work->levels->damaged || work->report.settings->strays;
+    const bool wanted = work->levels->incomplete || work->report.settings->strays;
     const int parent = descent_fd(&work->from);
 
     if (!work->levels->next && strcmp(stored_name, ATTIC_NAME) == 0)
@@ -277,7 +281,7 @@ int extraction_walk(struct extraction *work, struct found *top)
     if (top->stored.version)
         TRY(examine(work, top));
     TRY(extraction_enter(work, top));
-    report_entries(work);
+    extraction_report_entries(work);
     while (work->to.depth) {
         const size_t depth = work->to.depth;
         const size_t length = work->report.length;

@@ -14,7 +14,7 @@ struct level {
     struct entry *entry; /* the last that was begun */
     bool entries_done;
     struct dir_names names; /* what the copy has here, read once the entries are done */
-    bool damaged;           /* so whatever else is here may be all that is left of a child */
+    bool incomplete;        /* so whatever else is here may be all that is left of a child */
     struct level *next;     /* its parent */
 };
 
@@ -34,6 +34,7 @@ struct extraction {
 struct found {
     struct stored stored;
     bool damaged;
+    bool partial; /* its xattrs could not be read */
 };
 
 void found_close(struct found *found);
@@ -46,6 +47,8 @@ MUST_CHECK int extraction_open(struct extraction *work, int parent, struct entry
 bool extraction_check_age(struct extraction *work, struct found *found);
 /* Goes into a directory of the copy and reads its entries. Takes over what was found. */
 MUST_CHECK int extraction_enter(struct extraction *work, struct found *found);
+/* Reports the entries of the last level that are lost or unread. */
+void extraction_report_entries(struct extraction *work);
 
 /* Writes the whole of a directory into the destination itself, and removes the workshop. */
 MUST_CHECK int extraction_walk(struct extraction *work, struct found *top);

@@ -41,15 +41,18 @@ static void list_missed(struct block_sink *sink, uint64_t first, uint64_t end, i
 {
     struct making *making = (struct making *)sink;
     const uint64_t last = MIN(end * BLOCK_BYTES, (uint64_t)making->stat->st_size) - 1;
-    const bool sealed = why == -EKEYREJECTED;
 
-    making->partial |= sealed;
-    making->damaged |= !sealed;
-    if (sealed)
+    making->partial |= !is_damage(why);
+    making->damaged |= is_damage(why);
+    if (why == -EKEYREJECTED)
         report_finding(making->leaf->report, OFFLINE_SEALED,
                        "bytes %" PRIu64 "-%" PRIu64 " (blocks %" PRIu64 "-%" PRIu64
                        ") are sealed to other people",
                        first * BLOCK_BYTES, last, first, end - 1);
+    else if (!is_damage(why))
+        report_finding(making->leaf->report, OFFLINE_UNREADABLE,
+                       "bytes %" PRIu64 "-%" PRIu64 ": %s", first * BLOCK_BYTES, last,
+                       strerror(-why));
     else
         report_finding(making->leaf->report, OFFLINE_DAMAGED, "bytes %" PRIu64 "-%" PRIu64 " %s",
                        first * BLOCK_BYTES, last,
@@ -79,7 +82,9 @@ static int make_link(struct making *making)
     struct span target;
 
     if (extensions_target(leaf->stored->extensions, &target) < 0)
-        return leaf->damaged ? 0 : report_bad_source(leaf->report, -ENODATA, "its target");
+        return leaf->damaged || leaf->partial
+                   ? 0
+                   : report_bad_source(leaf->report, -ENODATA, "its target");
     TRY(text_format(text, sizeof text, "%.*s", (int)target.size, target.data));
     making->made = symlinkat(text, leaf->workshop, UNFINISHED) == 0;
     return making->made ? 0 : report_not_kept(leaf->report, -errno, "the symbolic link");
@@ -89,12 +94,18 @@ static int make_special(struct making *making)
 {
     const struct leaf *leaf = making->leaf;
     const struct stat *stat = making->stat;
+    const bool is_device = S_ISCHR(stat->st_mode) || S_ISBLK(stat->st_mode);
 
+    if (is_device && !leaf->report->settings->suid) {
+        report_finding(leaf->report, geteuid() == 0 ? OFFLINE_NEEDS_SUID : OFFLINE_NEEDS_ROOT,
+                       "the device file");
+        return 0;
+    }
     making->made =
         mknodat(leaf->workshop, UNFINISHED, (stat->st_mode & S_IFMT) | 0600, stat->st_rdev) == 0;
     if (making->made)
         return 0;
-    if (errno != EPERM || geteuid() == 0 || !(S_ISCHR(stat->st_mode) || S_ISBLK(stat->st_mode)))
+    if (errno != EPERM || geteuid() == 0 || !is_device)
         return report_not_kept(leaf->report, -errno, "the special file");
     report_finding(leaf->report, OFFLINE_NEEDS_ROOT, "the device file");
     return 0;
@@ -139,8 +150,9 @@ int leaf_extract(const struct leaf *leaf)
 {
     const struct version *version = leaf->stored->version;
     const mode_t mode = version->meta.stat.st_mode;
-    struct making making = {
-        {write_blocks, list_missed}, leaf, &version->meta.stat, -1, .damaged = leaf->damaged};
+    struct making making = {{write_blocks, list_missed}, leaf,
+                            &version->meta.stat,         -1,
+                            .damaged = leaf->damaged,    .partial = leaf->partial};
     char shared_name[2 * DIGEST_BYTES + 1];
 
     /* By the header and not the id, so that two states of one file are never taken for one. */

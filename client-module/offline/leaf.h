@@ -15,6 +15,7 @@ struct leaf {
 
     const struct stored *stored;
     bool damaged; /* already known to be */
+    bool partial; /* its xattrs could not be read */
     int directory;
     const char *name;
     const struct entries *siblings;

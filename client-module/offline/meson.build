@@ -2,6 +2,7 @@ offline_needs = [log_format, volume]
 offline = declare_dependency(
   link_with: static_library(
     'offline',
+    'age.c',
     'attics.c',
     'attributes.c',
     'blocks.c',

@@ -1,9 +1,10 @@
 #include "client-module/offline/offline.h"
 
+#include "client-module/offline/age.h"
 #include "client-module/offline/extraction.h"
 #include "common/files.h"
-#include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/record.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
@@ -32,18 +33,15 @@ static int read_log(struct extraction *work, int root, struct fault *fault)
     if (is_own_failure(result))
         return result;
     work->log_is_bad = true;
-    /* Only root may open a server's log, and a cleanly stopped server's has nothing to add. */
     if (fd == -ENOENT || fd == -ENOTDIR)
         return 0;
-    if (fd < 0)
-        log_warning("cannot open the server's journal/log: %s; if the server had crashed, "
-                    "its last writes may be missing, so name a readable copy with --log",
-                    log_trouble(result));
-    else
-        report_finding(&work->report, OFFLINE_DAMAGED,
-                       "the last writes may be missing, since the server's journal/log cannot be "
-                       "used: %s",
-                       log_trouble(result));
+    report_finding(&work->report,
+                   result == -EACCES || result == -EPERM ? OFFLINE_DENIED
+                   : is_damage(result)                   ? OFFLINE_DAMAGED
+                                                         : OFFLINE_UNREADABLE,
+                   "the last writes may be missing, since the server's journal/log cannot be "
+                   "used: %s",
+                   log_trouble(result));
     return 0;
 }
 
@@ -58,6 +56,27 @@ static int open_root(struct extraction *work, struct found *out, struct fault *f
     TRY(read_log(work, root, fault));
     memcpy(entry.id, keyring_facts(work->copy.keyring).root_id, OBJECT_ID_BYTES);
     return extraction_open(work, root, &entry, out);
+}
+
+/* Of a search that stops at what the findings have told of. */
+static enum fault_kind kind_of(const struct offline_totals *totals)
+{
+    if (totals->findings[OFFLINE_DAMAGED] || totals->findings[OFFLINE_OUTDATED])
+        return FAULT_INTEGRITY;
+    return totals->findings[OFFLINE_UNREADABLE] ? FAULT_OTHER : FAULT_DENIED;
+}
+
+static int refuse_search(const struct report *report, const char *name, struct fault *fault)
+{
+    const uint64_t *found = report->totals->findings;
+
+    return FAIL(fault, kind_of(report->totals),
+                "%.400s %s, and '%s' cannot be found in it; decrypt that directory",
+                report_path(report),
+                found[OFFLINE_DAMAGED]    ? "is damaged"
+                : found[OFFLINE_OUTDATED] ? "is out of date"
+                                          : "cannot be read",
+                name);
 }
 
 /* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
@@ -77,13 +96,13 @@ static int find_subtree(struct extraction *work, struct found *found, struct ent
             const bool sound = !found->stored.version || extraction_check_age(work, found);
 
             TRY(extraction_enter(work, found));
-            work->levels->damaged |= !sound;
+            work->levels->incomplete |= !sound;
             entry = entries_by_name(&work->levels->entries, name);
         }
-        if (!entry && !*leaf && work->levels->damaged)
-            return FAIL(fault, FAULT_INTEGRITY,
-                        "%.400s is damaged, and '%s' cannot be found in it; decrypt that directory",
-                        report_path(&work->report), name);
+        if (!entry && !*leaf && work->levels->incomplete) {
+            extraction_report_entries(work);
+            return refuse_search(&work->report, name, fault);
+        }
         if (!entry)
             return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
         if (!S_ISDIR(entry->type)) {
@@ -93,9 +112,7 @@ static int find_subtree(struct extraction *work, struct found *found, struct ent
         TRY(report_enter(&work->report, name));
         TRY(extraction_open(work, descent_fd(&work->from), entry, found));
         if (found->stored.directory < 0 || entry->usurped)
-            return FAIL(fault,
-                        work->report.totals->findings[OFFLINE_DAMAGED] ? FAULT_INTEGRITY
-                                                                       : FAULT_DENIED,
+            return FAIL(fault, kind_of(work->report.totals),
                         "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
     }
     return 0;
@@ -125,7 +142,7 @@ static int open_destination(struct extraction *work, struct fault *fault)
 
 static int extract_all(struct extraction *work, struct fault *fault)
 {
-    SCOPED(found_close) struct found found = {STORED_CLOSED, false};
+    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
     struct entry *leaf = NULL;
 
     TRY(open_root(work, &found, fault));
@@ -141,18 +158,20 @@ static int extract_all(struct extraction *work, struct fault *fault)
 }
 
 int offline_extract(const struct offline_settings *settings, const struct keyring *keyring,
-                    uint32_t min_epoch, struct offline_totals *totals, struct fault *fault)
+                    struct span record, struct offline_totals *totals, struct fault *fault)
 {
     SCOPED(extraction_close)
     struct extraction work = {
         .copy.keyring = keyring,
         .report = {.settings = settings, .totals = totals},
-        .min_epoch = min_epoch,
+        .min_epoch = keyring_summary(keyring).min_epoch,
         .attics = ATTICS_CLOSED,
         .workshop = -1,
     };
 
     *totals = (struct offline_totals){0};
+    if (!settings->no_ledger)
+        age_open_ledger(&work.copy, &work.report, record);
     int result = extract_all(&work, fault);
     if (result < 0 && result != -ECANCELED)
         return FAIL(

@@ -5,13 +5,15 @@
 
 enum offline_finding {
     OFFLINE_DAMAGED,
-    OFFLINE_OUTDATED,   /* the server's log has a later state */
+    OFFLINE_OUTDATED,   /* the server's log or this machine's ledger has a later state */
     OFFLINE_NOT_KEPT,   /* the destination refused it */
     OFFLINE_SEALED,     /* a range whose key others hold */
-    OFFLINE_UNREADABLE, /* this user may not read that part of the copy */
+    OFFLINE_DENIED,     /* this user may not read that part of the copy */
+    OFFLINE_UNREADABLE, /* reading it failed, so nothing is known of it */
     OFFLINE_NEEDS_ROOT,
-    OFFLINE_RESCUED, /* authentic, but its name is lost */
-    OFFLINE_IGNORED, /* in the copy, but not in its directory's entries */
+    OFFLINE_NEEDS_SUID, /* it would give a privilege */
+    OFFLINE_RESCUED,    /* authentic, but its name is lost */
+    OFFLINE_IGNORED,    /* in the copy, but not in its directory's entries */
     OFFLINE_FINDINGS
 };
 
@@ -22,6 +24,8 @@ struct offline_totals {
     uint64_t findings[OFFLINE_FINDINGS];
     bool log_would_help;
     bool record_seems_old;
+    bool behind_log;
+    bool ledger_failed;
 };
 
 struct offline_settings {
@@ -30,6 +34,8 @@ struct offline_settings {
     const char *subtree;     /* NULL for everything */
     const char *log;         /* the server's, to complete files from; or NULL */
     bool strays;             /* rescue them from intact directories too */
+    bool suid;               /* keep set-id bits, devices and security xattrs */
+    bool no_ledger;
 
     void (*found)(enum offline_finding finding, const char *path, const char *detail);
     void (*progress)(const struct offline_totals *totals); /* called often; may be NULL */
@@ -39,7 +45,7 @@ struct offline_settings {
 MUST_CHECK int offline_read_record(const char *stored, uint8_t **record, size_t *size,
                                    struct fault *fault);
 
-/* Damage is a finding, not a failure. Headers from before min_epoch count as damaged. */
+/* Damage is a finding, not a failure. The keyring is that of the record. */
 MUST_CHECK int offline_extract(const struct offline_settings *settings,
-                               const struct keyring *keyring, uint32_t min_epoch,
+                               const struct keyring *keyring, struct span record,
                                struct offline_totals *totals, struct fault *fault);

@@ -59,8 +59,10 @@ int report_bad_source(struct report *report, int result, const char *part)
     if (is_own_failure(result))
         return result;
     report->totals->record_seems_old |= result == -EKEYEXPIRED;
-    if (result == -EACCES)
-        report_finding(report, OFFLINE_UNREADABLE, "you may not read it in the copy");
+    if (result == -EACCES || result == -EPERM)
+        report_finding(report, OFFLINE_DENIED, "you may not read it in the copy");
+    else if (!is_damage(result))
+        report_finding(report, OFFLINE_UNREADABLE, "%s: %s", part, strerror(-result));
     else if (result == -ENOENT)
         report_finding(report, OFFLINE_DAMAGED, "its body is missing");
     else if (result == -EMEDIUMTYPE)
@@ -74,10 +76,8 @@ int report_bad_source(struct report *report, int result, const char *part)
         report_finding(report, OFFLINE_DAMAGED,
                        "%s names a later key epoch than the copy's " VOLUME_RECORD_NAME " has",
                        part);
-    else if (result == -EBADMSG)
-        report_finding(report, OFFLINE_DAMAGED, "%s fails verification", part);
     else
-        report_finding(report, OFFLINE_DAMAGED, "%s: %s", part, strerror(-result));
+        report_finding(report, OFFLINE_DAMAGED, "%s fails verification", part);
     return 0;
 }
 
