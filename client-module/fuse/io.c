@@ -92,6 +92,15 @@ static void extend_run(struct handle *handle, uint64_t end)
     handle->run_ns = clock_now_ns();
 }
 
+static int find_end(struct file *file, uint64_t *out)
+{
+    struct store_attr attr;
+
+    TRY(node_attr(file->mount, file->node, STORE_AGE_ANY, &attr));
+    *out = attr.stat.st_size;
+    return 0;
+}
+
 static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, uint64_t offset,
                        struct span data)
 {
@@ -102,6 +111,8 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     bool direct = handle->direct && !info->writepage;
     bool through;
 
+    if (flags & O_APPEND) /* the kernel's offset may date from before a truncation elsewhere */
+        TRY(find_end(file, &offset));
     if (offset + data.size > mount->store->size_max)
         return -EFBIG;
     if (!info->writepage)

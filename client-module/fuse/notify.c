@@ -4,6 +4,7 @@
 
 #include <linux/fuse.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <utlist.h>
 
 enum {
@@ -86,6 +87,28 @@ void notify_written_directly(struct file *file, uint64_t offset, size_t size)
                                          (off_t)size);
 }
 
+/*
+ * The kernel does not ask for the size before sendfile, splice, copy_file_range or a page fault.
+ * A short READ teaches it a smaller one. Only a store teaches it a larger one, which it adopts
+ * before it copies the bytes. So this stores a last byte that cannot be copied, and no page
+ * changes.
+ */
+static void raise_size(struct mount *mount, struct node *node)
+{
+    struct store_attr attr;
+
+    if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_ANY, &attr) < 0 ||
+        attr.stat.st_size == 0)
+        return;
+    struct fuse_notify_store_out store = {node_id(mount, node), attr.stat.st_size - 1, .size = 1};
+    struct fuse_out_header header = {sizeof header + sizeof store + 1, FUSE_NOTIFY_STORE, 0};
+    const struct iovec pieces[] = {{&header, sizeof header}, {&store, sizeof store}, {NULL, 1}};
+
+    (void)!writev(fuse_session_fd(mount->session), pieces, COUNT_OF(pieces));
+    /* The store leaves an unread page, which would split the next read in two. */
+    fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+}
+
 void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
 {
     uint64_t doubts;
@@ -96,6 +119,8 @@ void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outsi
     doubts = node->cache_doubts;
     pthread_mutex_unlock(&mount->lock);
     fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
+    if (outside_edits != EDITS_UNKNOWN) /* only then are the attributes at hand */
+        raise_size(mount, node);
     pthread_mutex_lock(&mount->lock);
     if (node->cache_doubts == doubts)
         node->cached_edits = outside_edits;

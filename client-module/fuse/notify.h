@@ -13,7 +13,10 @@ void *notify_run(void *argument);
 
 /* Has the node's pages dropped soon, unless they date from this count of outside edits. */
 void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits);
-/* The same at once. The caller holds no lock, and its request holds no page. */
+/*
+ * The same at once, and the kernel learns of growth. The caller holds no lock, and its request
+ * holds no page.
+ */
 void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits);
 /* Has them dropped soon in any case. */
 void notify_pages_wrong(struct mount *mount, struct node *node);
