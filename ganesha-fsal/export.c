@@ -7,6 +7,8 @@
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
 
+#include <mdcache_ext.h>
+
 #define PROBE_KEY "rtnfs.probe"
 
 enum {
@@ -184,6 +186,14 @@ static void open_root(struct rtp_export *export, const char *journal)
         LogFatal(COMPONENT_FSAL, "%s", fault.text);
 }
 
+/* Transactions make and remove names below MDCACHE, which would go on answering with old ones. */
+static void require_uncached_names(void)
+{
+    if (mdcache_param.dir.avl_chunk != 0)
+        LogFatal(COMPONENT_FSAL, "FSAL RTP cannot work while Ganesha caches directory listings; "
+                                 "put Dir_Chunk = 0; in the last MDCACHE block");
+}
+
 static struct config_item sub_items[] = {
     CONF_ITEM_STR("name", 1, 10, NULL, subfsal_args, name),
     CONFIG_EOL,
@@ -239,6 +249,7 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
 
     if (!sub)
         return status_of(-EINVAL);
+    require_uncached_names();
     fsal_status_t status = sub->m_ops.create_export(sub, settings.sub.fsal_node, errors, up);
     /* Parsing the block took another reference, which is the one that the export keeps. */
     fsal_put(sub);

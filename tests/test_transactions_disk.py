@@ -83,7 +83,7 @@ def test_a_full_disk_leaves_the_old_state(mount_export, scratch, kind):
 
 
 @pytest.mark.local_disk
-def test_ganesha_refuses_to_start_without_room_for_headers_or_without_the_hook(
+def test_ganesha_refuses_to_start_without_what_the_plugin_needs(
     mount_export, scratch
 ):
     server = mount_export(*ext4_image(scratch, 1024))
@@ -91,10 +91,14 @@ def test_ganesha_refuses_to_start_without_room_for_headers_or_without_the_hook(
     sanitizer = (server.dir / "run/plugins/librtnfs-dlopen.so").exists()
     runtime = run("cc", "-print-file-name=libasan.so").stdout.strip()
     preload = f"run/plugins/librtnfs-dlopen.so {runtime} " if sanitizer else ""
-    for hook, message in [
-        ("run/plugins/librtnfs-hook.so", "cannot hold a user xattr of 3584 bytes"),
-        ("", "needs the librtnfs-hook.so"),
+    settings = server.dir / "run/ganesha.conf"
+    generated = settings.read_text()
+    for hook, dropped, message in [
+        ("run/plugins/librtnfs-hook.so", "", "cannot hold a user xattr of 3584 bytes"),
+        ("run/plugins/librtnfs-hook.so", "Dir_Chunk = 0;", "put Dir_Chunk = 0;"),
+        ("", "", "needs the librtnfs-hook.so"),
     ]:
+        settings.write_text(generated.replace(dropped, ""))
         env = {
             "LD_PRELOAD": preload + hook,
             "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
