@@ -39,7 +39,7 @@ class OnCeph(Nfs):
     def __init__(self, beside: Rig, options: str, stack: ExitStack) -> None:
         rig = Rig(beside.rtnfs, beside.folder / "ceph")
         rig.folder.mkdir()
-        rig.create("--ceph", f"/{new_name()}", "--port", PORT)
+        rig.create("--ceph", f"/{new_name()}", "--ceph-user", "admin", "--port", PORT)
         self._running = stack.enter_context(ExitStack())
         self._running.enter_context(rig.running())
         super().__init__(rig, rig.new_volume("on-ceph"), options)

@@ -49,27 +49,40 @@ static bool is_current(struct roster_watch *watch)
     return stat(watch->path, &now) == 0 && is_unchanged(&watch->loaded, &now);
 }
 
-static int load(struct roster_watch *watch)
+/* The caller frees *out, even after a failure. */
+static int read_text(const char *path, struct stat *status, char **out)
 {
-    AUTO_CLOSE int fd = open(watch->path, O_RDONLY | O_CLOEXEC);
-    AUTO_FREE char *text = NULL;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     size_t size;
 
-    if (fd < 0 || fstat(fd, &watch->loaded))
+    if (fd < 0 || fstat(fd, status))
         return -errno;
-    if (watch->loaded.st_size > ROSTER_BYTES_MAX)
+    if (status->st_size > ROSTER_BYTES_MAX)
         return -EFBIG;
-    text = calloc(1, watch->loaded.st_size + 1);
-    if (!text)
+    *out = calloc(1, status->st_size + 1);
+    if (!*out)
         return -ENOMEM;
-    TRY(fd_read_all(fd, text, watch->loaded.st_size, &size));
-    if (strlen(text) < size)
-        return -EILSEQ;
-    TRY(roster_parse(text, &watch->roster));
-    if (watch->roster.bad_line)
-        log_warning("%s, line %u is not understood, so its user is refused; write it as "
-                    "PRINCIPAL UID GID, with ids above 0",
-                    watch->path, watch->roster.bad_line);
+    TRY(fd_read_all(fd, *out, status->st_size, &size));
+    return strlen(*out) < size ? -EILSEQ : 0;
+}
+
+/* Names the file that it has failed on. */
+static int load(struct roster_watch *watch, const char **path)
+{
+    AUTO_FREE char *table = NULL;
+    AUTO_FREE char *logins = NULL;
+    struct fault mistake;
+
+    *path = watch->path;
+    TRY(read_text(*path, &watch->loaded, &table));
+    TRY(roster_parse(table ? table : "", &watch->roster));
+    *path = watch->logins_path;
+    int result = read_text(*path, &(struct stat){0}, &logins);
+    if (result != -ENOENT)
+        TRY(result);
+    TRY(roster_add_logins(&watch->roster, logins ? logins : ""));
+    if (roster_check(&watch->roster, watch->path, &mistake) < 0)
+        log_warning("some users are refused: %s", mistake.text);
     return 0;
 }
 
@@ -77,16 +90,17 @@ static int load(struct roster_watch *watch)
 static const struct roster *refresh(struct roster_watch *watch)
 {
     const int previous = watch->error;
+    const char *path;
 
     if (!previous && is_current(watch))
         return &watch->roster;
     roster_clear(&watch->roster);
     watch->loads++;
-    watch->error = load(watch);
+    watch->error = load(watch, &path);
     if (watch->error)
         roster_clear(&watch->roster);
     if (watch->error && watch->error != previous)
-        log_error("cannot read %s: %s; every user is refused until it is restored", watch->path,
+        log_error("cannot read %s: %s; every user is refused until it is restored", path,
                   strerror(-watch->error));
     return &watch->roster;
 }
@@ -120,7 +134,7 @@ static bool look_up(struct roster_watch *watch, const char *principal, struct us
     memcpy(realm, roster->accounts_realm, sizeof roster->accounts_realm);
     if (row)
         *realm = '\0';
-    if (row && !row->removed) {
+    if (row && roster_row_admits(row)) {
         *out = row->user;
         return true;
     }
@@ -185,7 +199,7 @@ bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out)
     const struct roster *roster = refresh(watch);
 
     for (size_t i = 0; i < roster->count; i++)
-        if (roster->rows[i].user.uid == uid && !roster->rows[i].removed) {
+        if (roster->rows[i].user.uid == uid && roster_row_admits(&roster->rows[i])) {
             *out = roster->rows[i].user;
             return true;
         }

@@ -5,9 +5,10 @@
 
 #include <sys/stat.h>
 
-/* Set the first two fields, and leave the rest zero. It lasts as long as the process. */
+/* Set the first three fields, and leave the rest zero. It lasts as long as the process. */
 struct roster_watch {
     const char *path;
+    const char *logins_path; /* of ROSTER_LOGINS, which is read whenever the table is */
     pthread_mutex_t lock;
 
     struct roster roster;

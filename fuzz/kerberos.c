@@ -71,6 +71,13 @@ OM_uint32 gss_delete_sec_context(OM_uint32 *minor, gss_ctx_id_t *context, gss_bu
     return GSS_S_COMPLETE;
 }
 
+OM_uint32 gsskrb5_extract_authtime_from_sec_context(OM_uint32 *minor, gss_ctx_id_t context,
+                                                    krb5_timestamp *time)
+{
+    *time = 1;
+    return GSS_S_COMPLETE;
+}
+
 OM_uint32 gss_display_name(OM_uint32 *minor, gss_name_t name, gss_buffer_t output, gss_OID *type)
 {
     *output = buffer_copy(*(const struct span *)name);

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/files.h"
+#include "common/log.h"
 #include "rpcsec_gss/window.h"
 
 #include <gssapi/gssapi_ext.h>
@@ -19,6 +20,7 @@ enum {
 struct peer {
     uint8_t handle[HANDLE_SIZE];
     char principal[256];
+    int64_t login_time;
     time_t expiry;
     struct context context;
     struct acceptor *acceptor;
@@ -74,15 +76,22 @@ static void unlist(struct peer *peer)
         unlist_locked(peer->acceptor, peer);
 }
 
-static void unlist_principal(struct acceptor *acceptor, const char *principal)
+static void unlist_logins(struct acceptor *acceptor, const char *principal, int64_t before)
 {
     struct peer *peer;
     struct peer *next;
     WITH_LOCK(&acceptor->lock);
 
     HASH_ITER (hh, acceptor->peers, peer, next)
-        if (strcmp(peer->principal, principal) == 0)
+        if (peer->login_time < before && strcmp(peer->principal, principal) == 0)
             unlist_locked(acceptor, peer);
+}
+
+static int64_t first_login_of(const struct peer *peer)
+{
+    const struct acceptor_host *host = &peer->acceptor->host;
+
+    return host->first_login ? host->first_login(peer->principal) : 0;
 }
 
 static struct peer *older(struct peer *oldest, struct peer *other)
@@ -195,6 +204,13 @@ static enum verdict establish(struct peer *peer, struct span request, struct exc
     peer->record = peer->acceptor->host.admit(peer->principal, peer->context.gss);
     if (!peer->record)
         return deny(exchange, DENIAL_TOO_WEAK);
+    peer->login_time = context_login_time(peer->context.gss);
+    if (peer->login_time < first_login_of(peer)) {
+        log_warning("refused a ticket of %s from before they were reissued or reinstated; they "
+                    "need the new profile, or to run kinit",
+                    peer->principal);
+        return deny(exchange, DENIAL_TOO_WEAK);
+    }
     if (random_fill(peer->handle, HANDLE_SIZE) < 0 ||
         context_sign_number(&peer->context, WINDOW_SIZE, &exchange->verifier) < 0 ||
         list(peer->acceptor, peer) < 0)
@@ -237,8 +253,9 @@ static enum verdict judge_signed(struct acceptor *acceptor, struct incoming *cal
         unlist(peer);
         return deny(exchange, DENIAL_CONTEXT_PROBLEM);
     }
-    if (acceptor->host.is_user && !acceptor->host.is_user(peer->principal)) {
-        unlist_principal(acceptor, peer->principal);
+    const int64_t first_login = first_login_of(peer);
+    if (peer->login_time < first_login) {
+        unlist_logins(acceptor, peer->principal, first_login);
         return deny(exchange, DENIAL_CONTEXT_PROBLEM);
     }
     if (!is_new(peer, sequence))

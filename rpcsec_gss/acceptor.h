@@ -12,14 +12,19 @@ enum {
     ACCEPTOR_CONTEXTS_PER_PRINCIPAL = 512,
 };
 
+#define ACCEPTOR_NO_LOGIN INT64_MAX
+
 /* How the server keeps its own record of each context. None may call the acceptor. */
 struct acceptor_host {
     /* NULL refuses the principal. Otherwise the record now owns the GSS context. */
     void *(*admit)(const char *principal, gss_ctx_id_t gss);
     /* The acceptor has finished with the GSS context. */
     void (*release)(void *record);
-    /* Asked before each call is executed. False ends all contexts of the principal. May be NULL. */
-    bool (*is_user)(const char *principal);
+    /*
+     * Gives the time of the earliest login that the principal may use, or ACCEPTOR_NO_LOGIN. Asked
+     * after admit, and before each call is executed. Contexts from earlier logins end. May be NULL.
+     */
+    int64_t (*first_login)(const char *principal);
 };
 
 struct acceptor;

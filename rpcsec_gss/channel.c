@@ -203,8 +203,8 @@ static int denied(const struct handshake *handshake)
                     settings->host);
     if (denial == DENIAL_TOO_WEAK)
         return FAIL(handshake->fault, FAULT_DENIED,
-                    "%s has no user %s, or has removed them; ask its administrator to run "
-                    "'rtnfs server add-user'",
+                    "%s has no user %s, or has removed them or ended this login; use their newest "
+                    "profile or run kinit, or ask its administrator to run 'rtnfs server add-user'",
                     settings->host, credentials_principal(settings->credentials));
     if (denial == DENIAL_BAD_CREDENTIAL && settings->security == RPC_SEC_KRB5RT)
         return FAIL(handshake->fault, FAULT_OTHER,

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <gssapi/gssapi_ext.h>
+#include <gssapi/gssapi_krb5.h>
 #include <string.h>
 
 enum {
@@ -44,6 +45,14 @@ int name_display(gss_name_t name, char out[256])
     memcpy(out, text.value, text.length);
     out[text.length] = '\0';
     return 0;
+}
+
+int64_t context_login_time(gss_ctx_id_t gss)
+{
+    krb5_timestamp time;
+    OM_uint32 minor;
+
+    return gsskrb5_extract_authtime_from_sec_context(&minor, gss, &time) ? 0 : (uint32_t)time;
 }
 
 static gss_buffer_desc buffer_of(struct span bytes)

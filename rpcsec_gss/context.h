@@ -31,6 +31,12 @@ void name_clear(gss_name_t *name);
 /* -ENAMETOOLONG unless the name is text of up to 255 bytes. */
 MUST_CHECK int name_display(gss_name_t name, char out[256]);
 
+/*
+ * When the peer proved its key to the KDC, in Unix time by the KDC's clock, or zero if that is not
+ * known. Further tickets and renewals keep that time (RFC 4120, 3.3.3).
+ */
+int64_t context_login_time(gss_ctx_id_t gss);
+
 MUST_CHECK int context_sign(struct context *context, struct span message, struct mic *out);
 MUST_CHECK int context_verify(struct context *context, struct span message,
                               const struct authenticator *verifier);

@@ -69,8 +69,12 @@ def test_only_the_servers_own_keys_are_taken(scratch):
 
     shared = [entry(principal, key=b"k" * 32) for principal in (NFS, POLICY)]
     file.write_bytes(keytab(*shared))
-    assert "share a key" in rtnfs("server", "set-keytab", server, file).stderr
-    assert (server / "policy/keytab").read_bytes() == keytab(shared[1])
+    assert "share a key" in refusal("server", "set-keytab", server, file, code=4)
+    assert "share a key" in refusal("server", "init", scratch / "other", "--keytab", file, code=4)
+    assert (server / "kdc/nfs.keytab").read_bytes() == keytab(entry(NFS))
+    file.write_bytes(keytab(entry(NFS), entry(POLICY)))
+    rtnfs("server", "set-keytab", server, file)
+    assert (server / "policy/keytab").read_bytes() == keytab(entry(POLICY))
 
     add = ["server", "add-user", server]
     assert "leave out --profile" in refusal(*add, "bob", "--profile", scratch / "p", code=2)
@@ -119,6 +123,7 @@ def test_who_is_a_user(site):
     site.add_account("dave", 61002)
     site.add_account("erin@example.org", 61003)
     site.add_account("squatter", 1900000000)
+    site.add_account("stranger", site.account.uid)  # a second name for alice's files
     partner = f"alice@{PARTNER}"
     admitted, refused = ["alice", "dave", "erin"], ["daemon", "stranger", partner, "alice/admin"]
     for number, name in enumerate(admitted + refused):
@@ -143,6 +148,11 @@ def test_who_is_a_user(site):
         (f"erin@{REALM}", 61003, 61003, False),
     ]
     assert report == {"realm": REALM, "joined": True, "system_accounts": True}
+
+    server("add-user", "dave", "--reinstate")
+    assert not is_user(site, "1")
+    site.kinit("dave")
+    assert is_user(site, "dave")
 
     site.root(f"sed -i '/ accounts$/d' {site.dir}/users")
     assert [is_user(site, tickets) for tickets in "02"] == [False, True]

@@ -247,10 +247,11 @@ def test_a_local_server_moves_onto_ceph(private_server, make_volume, mount, scra
     private_server.stop()
     assert not (local / "export").is_symlink()
 
-    taken = ["--ceph", private_server.ceph_path]
+    as_admin = ["--ceph-user", "admin"]
+    taken = ["--ceph", private_server.ceph_path, *as_admin]
     assert "already holds a server" in refusal("server", "restore", local, moved, *taken)
     path = private_server.file_system.new_folder() + "/made as needed"
-    rtnfs("server", "restore", local, moved, "--ceph", path)
+    rtnfs("server", "restore", local, moved, "--ceph", path, *as_admin)
     cleanup.callback(rtnfs, "server", "stop", moved)
     rtnfs("server", "start", moved)
     mounted.start()
@@ -271,7 +272,8 @@ def test_init_names_what_is_wrong_with_ceph(server, scratch):
         ("has no folder", [empty + "/absent", "--standby"], 1),
         ("cannot mount", [empty, "--ceph-user", "client.nobody"], 5),
     ):
-        assert words in refusal("server", "init", folder, "--ceph", *options, code=code)
+        init = ["server", "init", folder, "--ceph-user", "admin", "--ceph"]
+        assert words in refusal(*init, *options, code=code)
         assert not folder.exists()
     assert os.listdir(server.file_system.view(used)) == ["photo"]
     assert os.listdir(server.file_system.view(empty)) == []
@@ -287,7 +289,9 @@ def test_init_names_what_is_wrong_with_ceph(server, scratch):
         (["--ceph", "/a", "--ceph-user", 'x"; y'], 2, "letters, digits"),
         (["--ceph", "/a", "--standby", "--port", "4000"], 2, "takes its settings"),
         (["--ceph", "/a", "--no-ganesha"], 2, "a Ganesha that rtnfs runs"),
-        (["--ceph", "/a", "--ceph-config", "/no/such/file"], 1, "cannot read /no/such/file"),
+        (["--ceph", "/a", "--ceph-user", "a", "--ceph-config", "/none"], 1, "cannot read /none"),
+        (["--ceph", "/a", "--ceph-config", "/none"], 2, "needs --ceph-user"),
+        (["--ceph", "/a", "--ceph-config", "/none", "--standby"], 2, "needs --ceph-user"),
         (["--standby"], 2, "--ceph PATH"),
         (["--ceph-fs", "name"], 2, "--ceph PATH"),
     ],

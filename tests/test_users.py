@@ -55,6 +55,91 @@ def test_removal_ends_contexts_and_tickets(server, cleanup):
     assert "the user was removed" in line
 
 
+def delete_row(server, user):
+    rows = server.users_file.read_text().splitlines(keepends=True)
+    edited = server.users_file.with_suffix(".new")
+    edited.write_text("".join(row for row in rows if user.principal not in row))
+    edited.replace(server.users_file)
+
+
+@pytest.mark.parametrize("way", ["reissue", "reinstate", "delete", "remove and delete"])
+def test_a_new_profile_ends_the_contexts_and_tickets_of_the_old(server, scratch, cleanup, way):
+    user = leaver(server)
+    as_policy = scratch / "policy.profile"
+    as_policy.write_text(user.profile.read_text().replace("= nfs/", "= rtnfs-policy/"))
+    old = [rpc.Connection(server.host, server.port, "krb5rt", user.profile)]
+    old.append(PolicyClient(server, user.name))
+    stock = cleanup.enter_context(Client(server, user.name, "krb5p"))
+    tokens = [rpc.start_contexts(path, server.host, 1)[0][1] for path in (user.profile, as_policy)]
+    for connection in old:
+        cleanup.callback(connection.close)
+
+    if way in ("reinstate", "remove and delete"):
+        rtnfs("server", "remove-user", server.dir, user.name)
+    if "delete" in way:
+        delete_row(server, user)
+    user.profile.unlink()
+    flags = [] if "delete" in way else [f"--{way}"]
+    rtnfs("server", "add-user", server.dir, user.name, "--profile", user.profile, *flags)
+    new = [rpc.Connection(server.host, server.port, "krb5rt", user.profile)]
+    new.append(PolicyClient(server, user.name))
+    for connection in new:
+        cleanup.callback(connection.close)
+
+    for connection, token in zip(old, tokens, strict=True):
+        assert status_of_denial(connection) == rpc.CTXPROBLEM
+        with pytest.raises(Denied) as caught:
+            connection.run(connection.encode_init(token))
+        assert caught.value.status == rpc.TOOWEAK
+    assert stock.status(*walk("/plain")) == Status.ACCESS
+    for connection in new:
+        connection.run(connection.encode(procedure=0))
+    with Client(server, user.name, "krb5p") as stock:
+        assert stock.status(*walk("/plain")) == Status.OK
+
+
+@pytest.mark.unsanitized
+def test_the_mount_of_a_replaced_profile_writes_no_more(private_server, make_volume, mount):
+    server = private_server
+    volume = make_volume(server=server)
+    old = mount(volume, options="soft,timeo=10")
+    (old / "before").write_text("text")
+    profile = server.users["alice"].profile
+    rtnfs("server", "add-user", server.dir, "alice", "--profile", profile, "--reissue")
+    for _ in ("at once", "after a restart"):
+        with pytest.raises(TimeoutError):
+            (old / "after").mkdir()
+        server.stop()
+        server.forget_clients()
+        server.start()
+    assert os.listdir(mount(volume)) == ["before"]
+    assert "newest profile" in old.log()
+    old.kill()
+
+
+@pytest.mark.unsanitized
+def test_two_users_with_one_uid_are_both_refused(private_server):
+    server = private_server
+    alice, bob = server.users["alice"], server.users["bob"]
+    sound = server.users_file.read_text()
+    shared = sound.replace(f"{bob.uid} {bob.gid}", f"{alice.uid} {bob.gid}")
+    for table in (shared, shared.replace(f"{alice.gid}\n", f"{alice.gid} removed\n")):
+        server.users_file.write_text(table)
+        for command in ("list-users", "start"):
+            assert "users, lines 1 and 2: two users" in refusal("server", command, server.dir)
+        for connect in (Client, PolicyClient):
+            with connect(server, "carol"):
+                pass
+            for name in ("alice", "bob"):
+                with pytest.raises(Denied):
+                    connect(server, name)
+    assert "lines 1 and 2" in server.log()
+    server.users_file.write_text(sound)
+    server.start()
+    with Client(server, "bob") as client:
+        assert client.status(*walk("/rtnfs")) == Status.OK
+
+
 def try_lock(file):
     with suppress(BlockingIOError, PermissionError):
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -20,7 +20,6 @@
 #include <sys/xattr.h>
 
 #define LOG_FILE "journal/log"
-#define DATABASE_NAME "rules.db"
 
 enum {
     STAGINGS_MAX = 6,

@@ -12,6 +12,8 @@
 #include "cli/server/supervisor.h"
 #include "cli/server/user_commands.h"
 
+#include <string.h>
+
 /* The options that say where a new server listens and stores. NULL if not given. */
 struct placement {
     const char *listen;
@@ -27,7 +29,7 @@ struct placement {
     {"ceph", 0, "PATH", "keep the data in this folder of CephFS", .text = &(placement).ceph},      \
     {"ceph-config", 0, "FILE", "Ceph's configuration (default $CEPH_CONF, or /etc/ceph/ceph.conf)",\
      .text = &(placement).ceph_config},                                                            \
-    {"ceph-user", 0, "ID", "the Ceph user (default admin)", .text = &(placement).ceph_user},       \
+    {"ceph-user", 0, "ID", "a Ceph user, confined to PATH", .text = &(placement).ceph_user},       \
     {"ceph-fs", 0, "NAME", "the file system, if the cluster has several",                          \
      .text = &(placement).ceph_fs}
 // clang-format on
@@ -55,6 +57,8 @@ static int place_on_ceph(const struct placement *placement, struct settings *set
     }
     TRY(settings_set(settings, "ceph", placement->ceph, fault));
     TRY(set_if_given(settings, "ceph_user", placement->ceph_user, fault));
+    settings->ceph.unconfined =
+        placement->ceph_user && strcmp(settings->ceph.user, CEPH_ADMIN) == 0;
     return set_if_given(settings, "ceph_fs", placement->ceph_fs, fault);
 }
 
@@ -112,6 +116,12 @@ static int server_init(int argc, char **argv, struct fault *fault)
     return server_create(path, &blueprint, fault);
 }
 
+static int load_to_serve(struct folder *folder, const char *path, struct fault *fault)
+{
+    TRY(folder_load(folder, path, fault));
+    return folder_is_shared() ? settings_check_ceph_user(&folder->settings, fault) : 0;
+}
+
 static int server_start(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
@@ -121,7 +131,8 @@ static int server_start(int argc, char **argv, struct fault *fault)
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    TRY(server_open(&folder, path, fault));
+    TRY(load_to_serve(&folder, path, fault));
+    TRY(lease_take(&folder, fault));
     return daemons_start(&folder, fault);
 }
 
@@ -136,7 +147,7 @@ static int server_run(int argc, char **argv, struct fault *fault)
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    TRY(folder_load(&folder, path, fault));
+    TRY(load_to_serve(&folder, path, fault));
     supervisor_block_signals();
     int result = lease_await(&folder, fault);
     TRY(result);

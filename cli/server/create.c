@@ -9,7 +9,6 @@
 #include "cli/server/site.h"
 #include "cli/server/users.h"
 #include "common/files.h"
-#include "common/log.h"
 #include "common/text.h"
 
 #include <dirent.h>
@@ -249,6 +248,12 @@ int server_create(const char *path, const struct blueprint *blueprint, struct fa
     sigset_t all;
     int result;
 
+    if (settings_check_ceph_user(&blueprint->settings, fault) < 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "--ceph needs --ceph-user; make one with `ceph fs authorize FS client.NAME %s "
+                    "rw`, or name admin, as whom this server lets its users reach any other "
+                    "server's files",
+                    ceph->path);
     /* It takes a moment, and an interrupt must not leave half a server. A restore takes long. */
     sigfillset(&all);
     if (!blueprint->backup)
@@ -260,10 +265,5 @@ int server_create(const char *path, const struct blueprint *blueprint, struct fa
     result = claim_and_fill(&folder, blueprint, fault);
     if (result < 0)
         unmake_path(folder.path, made);
-    else if (*ceph->path && strcmp(ceph->user, settings_default().ceph.user) == 0)
-        log_warning("as Ceph's admin, this server lets its users reach any other rtnfs server's "
-                    "files in the file system; before you add one, make a user with `ceph fs "
-                    "authorize FS client.NAME %s rw` and set ceph_user",
-                    ceph->path);
     return result;
 }

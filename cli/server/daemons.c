@@ -6,7 +6,9 @@
 #include "cli/server/policy.h"
 #include "cli/server/probe.h"
 #include "cli/server/realm.h"
+#include "cli/server/site.h"
 #include "cli/server/supervisor.h"
+#include "cli/server/users.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -208,6 +210,7 @@ static int start_all(const struct folder *folder, bool attached, struct children
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
+    TRY(site_check_keys(fault));
     for (size_t i = 0; i < DAEMON_COUNT && result == 0; i++) {
         if (!is_wanted(folder, &daemons[i]))
             continue;
@@ -228,8 +231,13 @@ static int start_all(const struct folder *folder, bool attached, struct children
 int daemons_start(const struct folder *folder, struct fault *fault)
 {
     SCOPED(children_close) struct children children = children_none();
+    struct fault mistake = {0};
 
-    return start_all(folder, false, &children, fault);
+    TRY(start_all(folder, false, &children, fault));
+    if (users_check(&mistake) < 0)
+        return FAIL(fault, mistake.kind, "the server runs, but refuses some users: %.900s",
+                    mistake.text);
+    return 0;
 }
 
 int daemons_stop(struct fault *fault)
@@ -308,10 +316,13 @@ int daemons_run(const struct folder *folder, struct fault *fault)
 {
     SCOPED(children_close) struct children children = children_none();
     const sigset_t signals = supervisor_block_signals();
+    struct fault mistake = {0};
     int status = 0;
     int ended;
 
     TRY(start_all(folder, true, &children, fault));
+    if (users_check(&mistake) < 0)
+        log_warning("some users are refused: %s", mistake.text);
     folder_unlock(folder);
     log_info("serving %s on %s, port %u", folder->path, folder->settings.listen,
              folder->settings.port);

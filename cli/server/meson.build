@@ -37,6 +37,7 @@ server_commands = declare_dependency(
     'folder.c',
     'ganesha.c',
     'lease.c',
+    'logins.c',
     'metrics.c',
     'mirror.c',
     'policy.c',

@@ -5,10 +5,12 @@
 #include "cli/server/users.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "format/sizes.h"
 #include "policy/protocol.h"
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -55,8 +57,32 @@ static int copy_users(struct fault *fault)
     return result < 0 ? fail_to_prepare(copy, -result, fault) : 0;
 }
 
+static bool has_volumes(void)
+{
+    SCOPED(globfree) glob_t found = {0};
+
+    return glob("export/*/" VOLUME_RECORD_NAME, GLOB_PERIOD | GLOB_NOSORT, NULL, &found) !=
+           GLOB_NOMATCH;
+}
+
+/* The database and the marks each tell which files have rules. A new service would know of none. */
+static int require_state(struct fault *fault)
+{
+    if (access(POLICY_FOLDER "/" POLICY_STATE "/" DATABASE_NAME, F_OK) == 0 ||
+        access(POLICY_FOLDER "/" POLICY_MARKS, F_OK) == 0 || !has_volumes())
+        return 0;
+    AUTO_FREE char *folder = getcwd(NULL, 0);
+    return FAIL(fault, FAULT_OTHER,
+                "%.700s has volumes but no " STATE "/" DATABASE_NAME
+                ", so every block ACL would be lifted; restore " POLICY_FOLDER
+                "/ from a backup, or to do without the rules, run `mkdir -p " POLICY_FOLDER
+                "/" POLICY_MARKS "` there",
+                folder ? folder : ".");
+}
+
 int policy_prepare(struct fault *fault)
 {
+    TRY(require_state(fault));
     TRY(folder_make(POLICY_FOLDER, 0750, fault));
     TRY(folder_make(STATE, 0700, fault));
     if (chown(POLICY_FOLDER, 0, SERVICE_ID) || chown(STATE, SERVICE_ID, SERVICE_ID))

@@ -5,8 +5,12 @@
 #include "cli/server/process.h"
 
 #define POLICY_FOLDER "policy"
+#define DATABASE_NAME "rules.db"
 
-/* Makes whatever is missing, and gives the service the present table of users. */
+/*
+ * Makes whatever is missing, and gives the service the present table of users. It fails if the
+ * rules of existing volumes are missing.
+ */
 MUST_CHECK int policy_prepare(struct fault *fault);
 
 MUST_CHECK int policy_launch(const struct folder *folder, bool attached, struct process *out,

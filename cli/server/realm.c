@@ -99,11 +99,13 @@ static int kadmin(const char *const words[4], struct fault *fault)
 int realm_export_keys(const char *principal, const char *keytab, struct fault *fault)
 {
     struct fault absent;
+    const bool is_new = kadmin((const char *[4]){"getprinc", principal}, &absent) < 0;
 
-    if (kadmin((const char *[4]){"getprinc", principal}, &absent) < 0)
+    if (is_new)
         TRY(kadmin((const char *[4]){"addprinc", "-nokey", principal}, fault));
     unlink(keytab);
-    return kadmin((const char *[4]){"ktadd", "-k", keytab, principal}, fault);
+    TRY(kadmin((const char *[4]){"ktadd", "-k", keytab, principal}, fault));
+    return !is_new;
 }
 
 static int copy_policy_keys(const char *keytab)
@@ -195,8 +197,10 @@ int realm_issue(const struct folder *folder, const char *user, struct profile *o
     out->kdc_port = folder->settings.port + PORT_KDC;
     out->policy_port = folder->settings.port + PORT_POLICY;
     TRY(realm_configure(folder, fault));
-    TRY(realm_export_keys(out->principal, NEW_KEYTAB, fault));
-    return take_keytab(out, fault);
+    const int had_keys = realm_export_keys(out->principal, NEW_KEYTAB, fault);
+    TRY(had_keys);
+    TRY(take_keytab(out, fault));
+    return had_keys;
 }
 
 int kdc_launch(const struct folder *folder, bool attached, struct process *out, struct fault *fault)

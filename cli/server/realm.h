@@ -36,10 +36,10 @@ MUST_CHECK int realm_policy_keys(const char *keytab, struct fault *fault);
 MUST_CHECK int realm_forget(const struct folder *folder, const char *principal,
                             struct fault *fault);
 
-/* Gives a principal new keys, making it if need be, and writes them to a new keytab. */
+/* Gives a principal new keys and writes them to a new keytab. Returns 0 if it is new, or else 1. */
 MUST_CHECK int realm_export_keys(const char *principal, const char *keytab, struct fault *fault);
 
-/* Gives the user new keys, which makes any older profile useless. The name must be valid. */
+/* The same for a user, whose older profile then gets no ticket. The name must be valid. */
 MUST_CHECK int realm_issue(const struct folder *folder, const char *user, struct profile *out,
                            struct fault *fault);
 

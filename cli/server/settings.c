@@ -24,7 +24,7 @@ struct settings settings_default(void)
         .kdc = true,
         .ganesha = true,
         .lease_s = 20,
-        .ceph = {.config = "/etc/ceph/ceph.conf", .user = "admin"},
+        .ceph = {.config = "/etc/ceph/ceph.conf", .user = CEPH_ADMIN},
     };
 }
 
@@ -101,6 +101,8 @@ static int set_ceph(struct ceph_settings *ceph, const char *name, const char *va
         return set_path(ceph->config, "ceph_config", value, fault);
     if (strcasecmp(name, "ceph_fs") == 0)
         return set_name(ceph->file_system, "ceph_fs", value, fault);
+    if (strcasecmp(name, "ceph_unconfined") == 0)
+        return set_switch(&ceph->unconfined, "ceph_unconfined", value, fault);
     if (strcasecmp(name, "ceph_user") == 0)
         return set_name(ceph->user, "ceph_user",
                         strncmp(value, kind, strlen(kind)) == 0 ? value + strlen(kind) : value,
@@ -108,7 +110,7 @@ static int set_ceph(struct ceph_settings *ceph, const char *name, const char *va
     return FAIL(
         fault, FAULT_USAGE,
         "unknown setting '%s'; use listen, port, plain, lease, page_cache, kdc, ganesha, ceph, "
-        "ceph_config, ceph_user or ceph_fs",
+        "ceph_config, ceph_user, ceph_unconfined or ceph_fs",
         name);
 }
 
@@ -166,6 +168,19 @@ int settings_check(const struct settings *settings, struct fault *fault)
         return FAIL(fault, FAULT_USAGE,
                     "plain and ceph need a Ganesha that rtnfs runs; leave them out, or let it");
     return 0;
+}
+
+int settings_check_ceph_user(const struct settings *settings, struct fault *fault)
+{
+    const struct ceph_settings *ceph = &settings->ceph;
+
+    if (!*ceph->path || ceph->unconfined || strcmp(ceph->user, CEPH_ADMIN) != 0)
+        return 0;
+    return FAIL(fault, FAULT_OTHER,
+                "as Ceph's admin, this server would let its users reach any other server's files; "
+                "make a user with `ceph fs authorize FS client.NAME %s rw` and set ceph_user "
+                "in " SETTINGS_FILE ", or to accept that, add ceph_unconfined = yes",
+                ceph->path);
 }
 
 struct parse {
@@ -248,8 +263,9 @@ int settings_save(const char *file, const struct settings *settings, struct faul
     if (*ceph->path)
         TRY(text_format(on_ceph, sizeof on_ceph,
                         "# The server's folder in CephFS, and how this machine reaches it.\n"
-                        "ceph = %s\nceph_config = %s\nceph_user = %s\n%s%s%s",
+                        "ceph = %s\nceph_config = %s\nceph_user = %s\n%s%s%s%s",
                         ceph->path, ceph->config, ceph->user,
+                        ceph->unconfined ? "ceph_unconfined = yes\n" : "",
                         *ceph->file_system ? "ceph_fs = " : "", ceph->file_system,
                         *ceph->file_system ? "\n" : ""));
     return folder_write(file, fault,

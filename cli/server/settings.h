@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define SETTINGS_FILE "server.conf"
+#define CEPH_ADMIN "admin"
 
 /* Each service listens at the base port plus its offset. */
 enum port_offset {
@@ -27,6 +28,7 @@ struct ceph_settings {
     char config[CEPH_PATH_MAX + 1];
     char user[CEPH_NAME_MAX + 1];
     char file_system[CEPH_NAME_MAX + 1]; /* empty for the cluster's default */
+    bool unconfined;                     /* CEPH_ADMIN was chosen on purpose */
 };
 
 struct settings {
@@ -48,6 +50,9 @@ MUST_CHECK int settings_set(struct settings *settings, const char *name, const c
 
 /* Checks that the values go together. */
 MUST_CHECK int settings_check(const struct settings *settings, struct fault *fault);
+
+/* Fails for a server that would act as Ceph's admin though nobody chose that. */
+MUST_CHECK int settings_check_ceph_user(const struct settings *settings, struct fault *fault);
 
 /* These use the current directory. folder is its name in messages. */
 MUST_CHECK int settings_load(const char *folder, const char *file, struct settings *out,

@@ -1,5 +1,6 @@
 #include "cli/server/site.h"
 
+#include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "cli/server/site_keytab.h"
 #include "common/log.h"
@@ -70,11 +71,29 @@ static int require_aes(const struct keytab *keytab, const char *realm, struct fa
     return 0;
 }
 
+/* The two may be one keytab. */
+static int require_separate_keys(const struct keytab *nfs, const struct keytab *policy,
+                                 const char *realm, struct fault *fault)
+{
+    for (const struct site_key *key = nfs->keys; key < nfs->keys + nfs->count; key++) {
+        if (!key->is_aes || !is_for(key, NFS_SERVICE_NAME, realm))
+            continue;
+        for (size_t i = 0; i < policy->count; i++)
+            if ((policy != nfs || is_for(&policy->keys[i], POLICY_SERVICE_NAME, realm)) &&
+                span_equal(policy->keys[i].secret, key->secret))
+                return FAIL(fault, FAULT_KERBEROS,
+                            "nfs and " POLICY_SERVICE_NAME " share a key in %.400s, so whoever "
+                            "breaks into the policy service could pass for any user; give each an "
+                            "account of its own and export them again, for `rtnfs server init` or "
+                            "`set-keytab`",
+                            policy->path);
+    }
+    return 0;
+}
+
 /* Only block ACLs and groups need the policy service's key, so a server may do without. */
 static void warn_of_gaps(const struct keytab *keytab, const char *realm)
 {
-    bool shared = false;
-
     for (const struct site_key *key = keytab->keys; key < keytab->keys + keytab->count; key++) {
         if (key != find_aes(keytab, NFS_SERVICE_NAME, realm, key->host))
             continue;
@@ -83,13 +102,7 @@ static void warn_of_gaps(const struct keytab *keytab, const char *realm)
                         "/%s@%s, so `rtnfs acl` and `rtnfs group` will fail at that name; add the "
                         "principal, export it too, and run `rtnfs server set-keytab`",
                         keytab->path, key->host, realm);
-        for (size_t i = 0; i < keytab->count; i++)
-            shared |= is_for(&keytab->keys[i], POLICY_SERVICE_NAME, realm) &&
-                      span_equal(keytab->keys[i].secret, key->secret);
     }
-    if (shared)
-        log_warning("nfs and " POLICY_SERVICE_NAME " share a key, so whoever breaks into "
-                    "the policy service can pass for any user; give it an account of its own");
 }
 
 /* Any other key, such as the host's, stays out of the folder and its backups. */
@@ -112,6 +125,7 @@ static int save_keys(const struct keytab *keytab, const char *service, const cha
 static int take_keys(const struct keytab *keytab, const char *realm, struct fault *fault)
 {
     TRY(require_aes(keytab, realm, fault));
+    TRY(require_separate_keys(keytab, keytab, realm, fault));
     TRY(save_keys(keytab, NFS_SERVICE_NAME, realm, REALM_KEYTAB, fault));
     TRY(save_keys(keytab, POLICY_SERVICE_NAME, realm, REALM_POLICY_KEYTAB, fault));
     warn_of_gaps(keytab, realm);
@@ -129,6 +143,18 @@ int site_join(const char *path, struct fault *fault)
     TRY(folder_make("kdc", 0700, fault));
     TRY(folder_write(REALM_NAME_FILE, fault, "%s\n", realm));
     return take_keys(&keytab, realm, fault);
+}
+
+int site_check_keys(struct fault *fault)
+{
+    SCOPED(keytab_clear) struct keytab nfs = {0};
+    SCOPED(keytab_clear) struct keytab policy = {0};
+    char realm[REALM_MAX];
+
+    TRY(realm_name(realm, fault));
+    TRY(keytab_load(REALM_KEYTAB, &nfs, fault));
+    TRY(keytab_load(POLICY_FOLDER "/keytab", &policy, fault));
+    return require_separate_keys(&nfs, &policy, realm, fault);
 }
 
 int site_replace_keys(const char *path, struct fault *fault)

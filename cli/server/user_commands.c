@@ -33,7 +33,7 @@ int server_add_user(int argc, char **argv, struct fault *fault)
     bool reinstate = false;
     const struct option_spec options[] = {
         {"profile", 0, "FILE", "where to write the user's private profile", .text = &profile},
-        {"reissue", 0, NULL, "give a user new keys; their old profile gets no new ticket",
+        {"reissue", 0, NULL, "give a user new keys, and shut their old profile out at once",
          .flag = &reissue},
         {"reinstate", 0, NULL, "let a removed user back in, with their files, grants and groups",
          .flag = &reinstate},

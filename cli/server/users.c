@@ -1,5 +1,6 @@
 #include "cli/server/users.h"
 
+#include "cli/server/logins.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
 #include "common/text.h"
@@ -31,6 +32,13 @@ int users_create(struct fault *fault)
                         "# Without the next line, only those who are listed here are users.\n"
                         "*@%s " ROSTER_ACCOUNTS "\n",
                         realm);
+}
+
+int users_check(struct fault *fault)
+{
+    SCOPED(roster_clear) struct roster roster = {0};
+
+    return users_read(&roster, fault);
 }
 
 int user_check_name(const char *name, struct fault *fault)
@@ -66,13 +74,11 @@ static int read_table(char **text, struct roster *out, struct fault *fault)
     TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, text, fault));
     if (roster_parse(*text, out) < 0)
         return FAIL(fault, FAULT_OTHER, "out of memory");
-    if (!out->bad_line)
-        return 0;
     AUTO_FREE char *folder = getcwd(NULL, 0);
-    return FAIL(fault, FAULT_OTHER,
-                "%.700s/" USERS_FILE ", line %u: not a user; write NAME@REALM UID GID, with ids "
-                "above 0, and after them at most the word " ROSTER_REMOVED,
-                folder ? folder : ".", out->bad_line);
+    char path[PATH_MAX + sizeof USERS_FILE];
+
+    TRY(text_format(path, sizeof path, "%s/" USERS_FILE, folder ? folder : "."));
+    return roster_check(out, path, fault);
 }
 
 int users_read(struct roster *out, struct fault *fault)
@@ -175,17 +181,26 @@ static int write_row(const struct edit *edit, bool removed, struct fault *fault)
                         removed ? " " ROSTER_REMOVED : "", row ? text + row->end : "\n");
 }
 
-/* If the table is a link to shared storage, Ganesha watches the link (common/roster_watch.c). */
-static int announce(struct fault *fault)
+static int touch(const char *table, struct fault *fault)
 {
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
 
     clock_gettime(CLOCK_REALTIME, &times[1]);
-    if (utimensat(AT_FDCWD, USERS_FILE, times, AT_SYMLINK_NOFOLLOW))
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot touch the server's " USERS_FILE ": %s; check its disk",
+    if (utimensat(AT_FDCWD, table, times, AT_SYMLINK_NOFOLLOW))
+        return FAIL(fault, FAULT_OTHER, "cannot touch the server's %s: %s; check its disk", table,
                     strerror(errno));
-    return policy_prepare(fault);
+    return 0;
+}
+
+/*
+ * If the table is a link to shared storage, Ganesha watches the link (common/roster_watch.c). The
+ * policy service must read its copy again even if only the logins have changed.
+ */
+static int announce(struct fault *fault)
+{
+    TRY(touch(USERS_FILE, fault));
+    TRY(policy_prepare(fault));
+    return touch(POLICY_FOLDER "/" USERS_FILE, fault);
 }
 
 static int check_standing(const struct edit *edit, const char *name, enum addition addition,
@@ -223,14 +238,17 @@ static int check_destination(const char *path, bool may_exist, struct fault *fau
     return 0;
 }
 
+/* Returns 1 if the principal had keys before. */
 static int issue_profile(const struct folder *folder, const char *name, const char *path,
                          bool may_exist, struct fault *fault)
 {
     SCOPED(profile_clear) struct profile profile = {0};
 
     TRY(check_destination(path, may_exist, fault));
-    TRY(realm_issue(folder, name, &profile, fault));
-    return profile_save(path, &profile, fault);
+    const int had_keys = realm_issue(folder, name, &profile, fault);
+    TRY(had_keys);
+    TRY(profile_save(path, &profile, fault));
+    return had_keys;
 }
 
 int user_add(const struct folder *folder, const char *name, const char *profile_path,
@@ -242,11 +260,16 @@ int user_add(const struct folder *folder, const char *name, const char *profile_
     TRY(check_standing(&edit, name, addition, fault));
     if (!edit.row)
         TRY(choose_ids(&edit, fault));
-    if (profile_path)
-        TRY(issue_profile(folder, name, profile_path, addition != ADD_NEW, fault));
+    TRY(policy_prepare(fault));
+    const int had_keys =
+        profile_path ? issue_profile(folder, name, profile_path, addition != ADD_NEW, fault) : 0;
+    TRY(had_keys);
 
+    /* After the keys have changed, so that no old one can log in later. */
+    int result = edit.row || had_keys ? logins_end(edit.user.principal, fault) : 0;
     /* The row comes last: until then the user does not exist, and the command can be repeated. */
-    int result = addition == ADD_REISSUE ? 0 : write_row(&edit, false, fault);
+    if (result == 0)
+        result = write_row(&edit, false, fault);
     if (result < 0 && profile_path)
         unlink(profile_path);
     return result < 0 ? result : announce(fault);
@@ -270,5 +293,8 @@ int user_remove(const struct folder *folder, const char *name, struct user *out,
     /* The row comes first, since it alone shuts them out. */
     TRY(write_row(&edit, true, fault));
     TRY(announce(fault));
-    return realm_is_joined() ? 0 : realm_forget(folder, edit.user.principal, fault);
+    if (!realm_is_joined())
+        TRY(realm_forget(folder, edit.user.principal, fault));
+    /* For the case that the row is deleted, and the name given to somebody else. */
+    return logins_end(edit.user.principal, fault);
 }

@@ -21,13 +21,15 @@ enum {
 MUST_CHECK int users_create(struct fault *fault);
 /* Needs roster_clear even after a failure. */
 MUST_CHECK int users_read(struct roster *out, struct fault *fault);
+/* Fails if a mistake in the table shuts somebody out. */
+MUST_CHECK int users_check(struct fault *fault);
 
 /* For a principal of the server's own realm. */
 MUST_CHECK int user_check_name(const char *name, struct fault *fault);
 
 enum addition {
     ADD_NEW,
-    ADD_REISSUE,   /* new keys for a user who exists */
+    ADD_REISSUE,   /* new keys for a user who exists, and an end to their tickets */
     ADD_REINSTATE, /* a removed user, with all that they had */
 };
 

@@ -163,8 +163,7 @@ static void wrap(void)
 
 void guard_install(void)
 {
-    if (standing_folder())
-        pthread_once(&wrapped.once, wrap);
+    pthread_once(&wrapped.once, wrap);
 }
 
 MODULE_FINI static void unwrap(void)

@@ -71,7 +71,7 @@ void guard_sweep(void)
 {
     int64_t seen_ns = due_ns;
 
-    if (!standing_folder() || seen_ns == NEVER || clock_now_ns() < seen_ns ||
+    if (seen_ns == NEVER || clock_now_ns() < seen_ns ||
         !atomic_compare_exchange_strong(&due_ns, &seen_ns, NEVER))
         return;
     int count = query_doomed(standing_folder(), visit, NULL);

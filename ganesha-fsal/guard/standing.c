@@ -63,7 +63,7 @@ int subject_of_body(struct handle *body, struct guard_subject *out)
 
 static bool may_have_rules(const struct guard_subject *subject)
 {
-    return oracle && *subject->identity.principal;
+    return *subject->identity.principal;
 }
 
 /* The service cannot tell a directory's id from a file's, so it is here that they take no rules. */

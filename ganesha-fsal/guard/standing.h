@@ -14,7 +14,7 @@ struct standing {
     unsigned by_mode;
 };
 
-/* The service's folder, from $RTNFS_POLICY. NULL on a server that has no service. */
+/* The service's folder, from $RTNFS_POLICY. The module does not load without it. */
 const char *standing_folder(void);
 
 void subject_of_header(const struct header *header, struct guard_subject *out);

@@ -1,6 +1,5 @@
 #include "ganesha-fsal/hook/access.h"
 
-#include "common/text.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/users.h"
@@ -44,20 +43,6 @@ bool access_has_ordinary_export(void)
     return has_ordinary_export;
 }
 
-static bool find_caller(const struct svc_req *req, struct user *out)
-{
-    const gss_buffer_desc *name = &SVCAUTH_PRIVATE(req->rq_auth)->cname;
-    char principal[256];
-
-    if (service_owns(req)) {
-        *out = *service_user(req);
-        return true;
-    }
-    return text_format(principal, sizeof principal, "%.*s", (int)name->length,
-                       (const char *)name->value) == 0 &&
-           (users_recall(principal, out) || users_find_principal(principal, out));
-}
-
 /*
  * Loading the ids first bypasses Ganesha's own mapping, which makes root of any host/ principal,
  * and its cache, which would keep a removed user.
@@ -67,9 +52,11 @@ static bool map_caller(struct svc_req *req)
     struct user user;
 
     if (req->rq_msg.cb_cred.oa_flavor != RPCSEC_GSS || op_ctx->cred_flags & CREDS_LOADED ||
-        !(service_owns(req) ? users_in_use() : users_cover_all()))
+        !(service_owns(req) || users_cover_all()))
         return true;
-    if (!find_caller(req, &user))
+    if (service_owns(req))
+        user = *service_user(req);
+    else if (!users_find_context(SVCAUTH_PRIVATE(req->rq_auth), &user))
         return false;
     op_ctx->original_creds.caller_uid = user.uid;
     op_ctx->original_creds.caller_gid = user.gid;
@@ -82,8 +69,8 @@ static bool is_out_of_bounds(const struct svc_req *req)
 {
     const struct gsh_export *export = op_ctx->ctx_export;
 
-    return users_in_use() && !users_cover_all() && service_owns(req) && export &&
-           export->export_id != 0 && !restricted[export->export_id];
+    return !users_cover_all() && service_owns(req) && export && export->export_id != 0 &&
+           !restricted[export->export_id];
 }
 
 /* Ganesha calls this whenever a COMPOUND enters an export, or asks SECINFO about one. */
@@ -101,9 +88,8 @@ EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
     if (!service_owns(req))
         return NFS4ERR_WRONGSEC;
     /* A system account's groups could hold the gid of another user's files. */
-    if (users_in_use())
-        op_ctx->creds.caller_glen = 0;
-    /* The site's mapping gives one anonymous id to all the principals that it does not know. */
+    op_ctx->creds.caller_glen = 0;
+    /* An export that squashes ids would give one to all of its users. */
     return op_ctx->cred_flags & CREDS_ANON ? NFS4ERR_ACCESS : status;
 }
 

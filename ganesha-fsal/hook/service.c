@@ -41,7 +41,7 @@ static void *admit(const char *principal, gss_ctx_id_t gss)
     struct svc_rpc_gss_data *data;
     struct user user;
 
-    if (users_in_use() && !users_find_principal(principal, &user)) {
+    if (!users_find_principal(principal, &user)) {
         log_warning("refused %s, who is not a user here; run 'rtnfs server add-user'", principal);
         return NULL;
     }
@@ -66,14 +66,14 @@ static void dismiss(void *record)
 /* The acceptor asks on the thread that then dispatches the call, so one look serves both. */
 static _Thread_local struct user last_seen;
 
-static bool is_user(const char *principal)
+static int64_t first_login(const char *principal)
 {
-    return !users_in_use() || users_recall(principal, &last_seen);
+    return users_recall(principal, &last_seen) ? last_seen.first_login : ACCEPTOR_NO_LOGIN;
 }
 
 static void start_acceptor(void)
 {
-    static const struct acceptor_host host = {admit, dismiss, is_user};
+    static const struct acceptor_host host = {admit, dismiss, first_login};
 
     if (acceptor_new(&host, &acceptor) < 0)
         log_error("rt-privacy is off for lack of memory; restart the server");

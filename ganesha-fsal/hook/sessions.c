@@ -64,7 +64,7 @@ static bool is_of_removed_user(const nfs_client_id_t *record)
     const struct svc_rpc_gss_data *maker = record->cid_credential.auth_union.auth_gss.gd;
 
     return record->cid_credential.flavor == RPCSEC_GSS && service_made(maker) &&
-           !users_still_has(principal_of(maker));
+           !users_recall_context(maker, &(struct user){0});
 }
 
 void sessions_note_arrival(int fd)
@@ -140,7 +140,7 @@ bool sessions_admit(struct svc_req *req)
 
     /* In a site's realm, many have a ticket who are not users. */
     if (!access_has_ordinary_export() && !service_owns(req) &&
-        !(has_ticket && users_still_has(principal_of(SVCAUTH_PRIVATE(req->rq_auth)))))
+        !(has_ticket && users_recall_context(SVCAUTH_PRIVATE(req->rq_auth), &(struct user){0})))
         return !is_compound(req) || is_discovery(arguments);
     connection_trust(req->rq_xprt->xp_fd,
                      has_ticket ? principal_of(SVCAUTH_PRIVATE(req->rq_auth)) : span_of_text(""));

@@ -1,8 +1,11 @@
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/compat.h"
 
 #include "common/roster_watch.h"
 #include "common/text.h"
+#include "ganesha-fsal/hook/users.h"
+#include "rpcsec_gss/context.h"
 
+#include <rpc/gss_internal.h>
 #include <string.h>
 
 static struct roster_watch table = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -10,15 +13,15 @@ static bool covers_all;
 
 __attribute__((constructor)) static void read_settings(void)
 {
+    static char logins_path[PATH_MAX];
     const char *scope = getenv("RTNFS_USERS_SCOPE");
+    const char *policy = getenv("RTNFS_POLICY");
 
+    if (!policy || text_format(logins_path, sizeof logins_path, "%s/" ROSTER_LOGINS, policy) < 0)
+        return;
     table.path = getenv("RTNFS_USERS");
+    table.logins_path = logins_path;
     covers_all = table.path && scope && strcmp(scope, "all") == 0;
-}
-
-bool users_in_use(void)
-{
-    return table.path;
 }
 
 bool users_cover_all(void)
@@ -36,14 +39,25 @@ bool users_recall(const char *principal, struct user *out)
     return table.path && roster_recall(&table, principal, out);
 }
 
-bool users_still_has(struct span principal)
+static bool look_up(const struct svc_rpc_gss_data *context, bool may_ask, struct user *out)
 {
-    struct user user;
-    char name[sizeof user.principal];
+    char name[sizeof out->principal];
 
-    return !table.path || (text_format(name, sizeof name, "%.*s", (int)principal.size,
-                                       (const char *)principal.data) == 0 &&
-                           users_recall(name, &user));
+    if (text_format(name, sizeof name, "%.*s", (int)context->cname.length,
+                    (const char *)context->cname.value) < 0)
+        return false;
+    return (users_recall(name, out) || (may_ask && users_find_principal(name, out))) &&
+           (!out->first_login || context_login_time(context->ctx) >= out->first_login);
+}
+
+bool users_recall_context(const struct svc_rpc_gss_data *context, struct user *out)
+{
+    return look_up(context, false, out);
+}
+
+bool users_find_context(const struct svc_rpc_gss_data *context, struct user *out)
+{
+    return look_up(context, true, out);
 }
 
 bool users_find_uid(uid_t uid, struct user *out)

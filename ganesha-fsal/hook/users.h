@@ -1,10 +1,11 @@
-/* The table of users in the file that $RTNFS_USERS names, reread when it changes. Thread-safe. */
+/*
+ * The table of users in the file that $RTNFS_USERS names, reread when it changes. It is empty
+ * unless that and $RTNFS_POLICY are set. Thread-safe.
+ */
 #pragma once
 
 #include "common/roster.h"
 
-/* If not, the site's own id mapping applies, and the table is empty. */
-bool users_in_use(void);
 /* Whether the table is for callers of every flavour. If not, it is for rt-privacy alone. */
 bool users_cover_all(void);
 
@@ -15,7 +16,10 @@ bool users_find_principal(const char *principal, struct user *out);
  * through ceph-fuse once a second, and every caller waits for that.
  */
 bool users_recall(const char *principal, struct user *out);
-/* The same for a name that GSS gives. True also if there is no table. */
-bool users_still_has(struct span principal);
+/* The same for Ganesha's record of a context of any service, whose login must not have ended. */
+struct svc_rpc_gss_data;
+bool users_recall_context(const struct svc_rpc_gss_data *context, struct user *out);
+/* The same, but it asks the directory about somebody whom it does not know. */
+bool users_find_context(const struct svc_rpc_gss_data *context, struct user *out);
 
 bool users_find_uid(uid_t uid, struct user *out);

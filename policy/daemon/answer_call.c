@@ -35,7 +35,7 @@ static void release(void *record)
 
 int answer_new_acceptor(struct acceptor **out)
 {
-    return acceptor_new(&(struct acceptor_host){admit, release, users_still_has}, out);
+    return acceptor_new(&(struct acceptor_host){admit, release, users_first_login}, out);
 }
 
 static int run_request(struct policy_service *service, struct exchange *exchange,

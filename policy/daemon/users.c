@@ -5,12 +5,14 @@
 #include "common/pool.h"
 #include "common/roster_watch.h"
 #include "common/text.h"
+#include "rpcsec_gss/acceptor.h"
 
 #include <string.h>
 
 #define PATIENCE_NS NS_PER_S
 
-static struct roster_watch table = {.path = "users", .lock = PTHREAD_MUTEX_INITIALIZER};
+static struct roster_watch table = {
+    .path = "users", .logins_path = ROSTER_LOGINS, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* One question at a time. Its thread lasts as long as the process, since it may never return. */
 static struct {
@@ -73,11 +75,16 @@ bool users_has(const char *principal)
     return found;
 }
 
-bool users_still_has(const char *principal)
+int64_t users_first_login(const char *principal)
 {
     struct user user;
 
-    return roster_recall(&table, principal, &user);
+    return roster_recall(&table, principal, &user) ? user.first_login : ACCEPTOR_NO_LOGIN;
+}
+
+bool users_still_has(const char *principal)
+{
+    return users_first_login(principal) != ACCEPTOR_NO_LOGIN;
 }
 
 int users_resolve(const struct call *call, const char *name, char out[256])

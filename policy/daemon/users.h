@@ -12,6 +12,8 @@ void users_begin_turn(void);
 /* The first may wait for that directory. The second is for those whom it passed. */
 bool users_has(const char *principal);
 bool users_still_has(const char *principal);
+/* Like the second, for struct acceptor_host. */
+int64_t users_first_login(const char *principal);
 
 /* Gives the principal of a user. A name without a realm is in the caller's. */
 MUST_CHECK int users_resolve(const struct call *call, const char *name, char out[256]);

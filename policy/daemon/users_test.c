@@ -17,7 +17,7 @@ int stand_in(const char *name, struct passwd *account, char *buffer, size_t size
 {
     sem_wait(&answers);
     (void)snprintf(buffer, size, "%s", name);
-    *account = (struct passwd){.pw_name = buffer, .pw_uid = 2000 + *name - 'a'};
+    *account = (struct passwd){.pw_name = buffer, .pw_uid = 62000 + *name - 'a'};
     *out = account;
     return 0;
 }
@@ -47,7 +47,7 @@ static void the_last_answers_stand_while_the_directory_hangs(void **state)
     assert_true(users_has("alice@R"));
     assert_false(users_has("bob@R"));
 
-    write_table("*@R accounts\ncarol@R 2000 2000 removed\n");
+    write_table("*@R accounts\ncarol@R 62000 62000 removed\n");
     assert_false(users_still_has("alice@R"));
     assert_ok(unlink("users") || chdir("..") || rmdir(folder));
 }

@@ -34,7 +34,7 @@ class FileSystem:
 
     def __init__(self, point, name="cephfs"):
         self.point, self.name = point, name
-        self.options = [] if name == "cephfs" else ["--ceph-fs", name]
+        self.options = ["--ceph-user", "admin", *([] if name == "cephfs" else ["--ceph-fs", name])]
         point.mkdir()
         # The kernel's caches would learn of a server's changes only a moment later.
         command = ["ceph-fuse", "-f", f"--client_fs={name}", "--fuse_disable_pagecache=true"]
