@@ -83,9 +83,7 @@ def test_a_full_disk_leaves_the_old_state(mount_export, scratch, kind):
 
 
 @pytest.mark.local_disk
-def test_ganesha_refuses_to_start_without_what_the_plugin_needs(
-    mount_export, scratch
-):
+def test_ganesha_refuses_to_start_without_what_the_plugin_needs(mount_export, scratch):
     server = mount_export(*ext4_image(scratch, 1024))
     command = ["ganesha.nfsd", "-F", "-f", "run/ganesha.conf", "-L", "STDERR", "-p", "run/test.pid"]
     sanitizer = (server.dir / "run/plugins/librtnfs-dlopen.so").exists()
