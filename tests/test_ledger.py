@@ -414,6 +414,49 @@ def test_an_export_written_from_the_manual_is_taken_whole(volume, scratch, long)
     assert (scratch / "out").read_bytes()[:-32].endswith(b"".join(sorted(entries)))
 
 
+@pytest.mark.alarms
+def test_a_home_on_nfs_serves_two_machines_at_once(volume, mount, mount_plain):
+    """Each reaches the state folder through an NFS client of its own, so they share no memory."""
+    homes = [mount_plain() / volume.name for _ in range(2)]
+    homes[0].mkdir()
+    wait_until(homes[1].exists)
+    ann, ben = (mount(volume, state=home) for home in homes)
+    written = set()
+    for turn in range(3):
+        for each, home in zip((ann, ben), homes, strict=True):
+            (each / (name := f"{turn} of {each.pid}")).write_text("old")
+            put_back = remember(stored_root(volume) / name)
+            (each / name).write_text("new")
+            written.add((stored_root(volume) / name).id)
+            # Opening the ledger moves the recent entries into the database.
+            exported = home / "exported"
+            ledger("export", volume, home, exported)
+            assert all(known in exported.read_bytes() for known in written)
+    put_back()
+    assert wait_until(lambda: name in os.listdir(ann))
+    assert error_of((ann / name).read_text) == "EIO"
+    assert set(alarms(ann)) == {("rollback", f"/{name}")}
+    for each in (ann, ben):
+        assert each.status()["ledger_error"] is None
+        each.unmount()
+    assert rows(ann) == len(written) + 1
+
+
+def test_a_ledger_in_wal_mode_leaves_it_once_nobody_else_has_it_open(volume, mounted):
+    mounted.unmount()
+    (path,) = mounted.state.glob("rtnfs/ledgers/*/ledger.db")
+    with closing(sqlite3.connect(path)) as holder:
+        assert holder.execute("PRAGMA journal_mode = WAL").fetchone() == ("wal",)
+        holder.execute("SELECT * FROM objects").fetchall()
+        mounted.start()
+        (mounted / "file").touch()
+        mounted.unmount()
+    mounted.start()
+    assert not list(path.parent.glob("*-wal"))
+    mounted.unmount()
+    assert rows(mounted) == 2
+
+
 def test_a_mount_can_cover_its_own_ledger(mounted, scratch, cleanup):
     """Were the daemon to use a path into its own mount, it would wait for itself."""
     mounted.unmount()

@@ -132,11 +132,8 @@ int ledger_locate(const uint8_t volume_id[VOLUME_ID_BYTES], char out[PATH_MAX])
 
 static int load(struct ledger *ledger, void *unused)
 {
-    char path[PATH_MAX];
-
     (void)unused;
-    TRY(text_format(path, sizeof path, "%s/ledger.db", ledger->folder));
-    TRY(tables_open(path, ledger->volume_id, &ledger->tables));
+    TRY(tables_open(ledger->folder, ledger->volume_id, &ledger->tables));
     TRY(recent_prepare(ledger->recent));
     return fold(ledger, NULL);
 }
@@ -180,18 +177,6 @@ int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out, s
     TRY(ledger_explain(ledger->folder, attach(ledger), fault));
     *out = TAKE(ledger);
     return 0;
-}
-
-/* SQLite opens the folder, to sync it, at its first commit. */
-static int anchor(struct ledger *ledger, void *unused)
-{
-    (void)unused;
-    return tables_touch(ledger->tables);
-}
-
-int ledger_anchor(struct ledger *ledger, struct fault *fault)
-{
-    return ledger_explain(ledger->folder, ledger_in_turn(ledger, anchor, NULL), fault);
 }
 
 void ledger_close(struct ledger *ledger)

@@ -1,6 +1,6 @@
 /*
  * This machine's memory of a volume: the newest state seen of each object, and of the record
- * (docs/ledger.md). Processes share it. Thread-safe, and blocks on the local disk.
+ * (docs/ledger.md). Processes share it, also across machines. Thread-safe, and blocks on the disk.
  * A function with no fault logs its failure, and ledger_trouble repeats it.
  */
 #pragma once
@@ -12,14 +12,14 @@
 
 struct ledger;
 
-/* Makes the ledger if there is none. Never replaces one that is damaged. */
+/*
+ * Makes the ledger if there is none. Never replaces one that is damaged. After this its folder is
+ * reached only by descriptor, so a mount may cover it.
+ */
 MUST_CHECK int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out,
                            struct fault *fault);
 void ledger_close(struct ledger *ledger);
 DEFINE_AUTO(struct ledger, ledger_close)
-
-/* After this no path is used until ledger_close, so a mount may cover the ledger's own folder. */
-MUST_CHECK int ledger_anchor(struct ledger *ledger, struct fault *fault);
 
 const char *ledger_folder(const struct ledger *ledger);
 /* The failure that lasts, or FAULT_NONE. Never blocks. */

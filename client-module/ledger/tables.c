@@ -2,10 +2,15 @@
 
 #include "client-module/ledger/cell.h"
 #include "common/files.h"
+#include "common/text.h"
 
+#include <fcntl.h>
+#include <pthread.h>
 #include <sqlite3.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#define VFS_NAME "rtnfs-ledger"
 
 enum {
     SCHEMA_VERSION = 1,
@@ -62,6 +67,7 @@ struct parameters {
 };
 
 struct tables {
+    int folder;
     sqlite3 *connection;
     sqlite3_stmt *prepared[STATEMENT_COUNT];
 };
@@ -158,15 +164,42 @@ static struct span column(sqlite3_stmt *row, int index)
     return span_of(data, sqlite3_column_bytes(row, index));
 }
 
-static int connect_to(const char *path, struct tables **out)
+static int keep_path(sqlite3_vfs *vfs, const char *path, int capacity, char *out)
 {
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
-    struct tables *tables = *out = calloc(1, sizeof *tables);
-    int code;
+    (void)vfs;
+    return text_format(out, capacity, "%s", path) < 0 ? SQLITE_CANTOPEN : SQLITE_OK;
+}
 
-    if (!tables)
-        return -ENOMEM;
-    code = sqlite3_open_v2(path, &tables->connection, flags, NULL);
+/*
+ * SQLite looks for its journal by path in every transaction, and a mount may cover that path. So
+ * it gets one through /proc/self/fd, and a VFS that does not resolve that back to the real one.
+ */
+static void register_vfs(void)
+{
+    static sqlite3_vfs vfs;
+
+    vfs = *sqlite3_vfs_find("unix");
+    vfs.zName = VFS_NAME;
+    vfs.xFullPathname = keep_path;
+    sqlite3_vfs_register(&vfs, false);
+}
+
+static struct tables *tables_new(void)
+{
+    struct tables *tables = calloc(1, sizeof *tables);
+
+    if (tables)
+        tables->folder = -1;
+    return tables;
+}
+
+static int connect_to(struct tables *tables, const char *path)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+
+    pthread_once(&once, register_vfs);
+    const int code = sqlite3_open_v2(path, &tables->connection, flags, VFS_NAME);
     TRY(translate(tables, code));
     return translate(tables, sqlite3_busy_timeout(tables->connection, BUSY_MS));
 }
@@ -174,11 +207,11 @@ static int connect_to(const char *path, struct tables **out)
 /* Built in memory and put in place whole, so that a short or empty file can only be damage. */
 static int create(const char *path, struct span volume_id)
 {
-    AUTO(tables_close) struct tables *tables = NULL;
+    AUTO(tables_close) struct tables *tables = tables_new();
     AUTO(sqlite3_free) void *image = NULL;
     sqlite3_int64 size;
 
-    TRY(connect_to(":memory:", &tables));
+    TRY(tables ? connect_to(tables, ":memory:") : -ENOMEM);
     TRY(execute(tables, schema));
     TRY(run(tables, ADD_VOLUME, (struct parameters){.first = volume_id}));
     image = sqlite3_serialize(tables->connection, "main", &size, 0);
@@ -214,18 +247,38 @@ static int check(struct tables *tables, struct span volume_id, off_t size)
     return span_equal(column(row, 0), volume_id) ? 0 : -EXDEV;
 }
 
-int tables_open(const char *path, const uint8_t volume_id[VOLUME_ID_BYTES], struct tables **out)
+/*
+ * Not WAL, whose index is in shared memory: the folder may be in a home that several machines
+ * mount. A rollback journal needs only file locks. It persists, so that no machine can overlook it
+ * through a cached absence of the name.
+ */
+static int choose_journal(struct tables *tables)
 {
-    AUTO(tables_close) struct tables *tables = NULL;
+    const int result = execute(tables, "PRAGMA journal_mode = PERSIST");
+
+    /* A database in WAL mode can leave it only when nobody else has it open. */
+    TRY(result == -EBUSY ? 0 : result);
+    return execute(tables, "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 1048576");
+}
+
+int tables_open(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES], struct tables **out)
+{
+    AUTO(tables_close) struct tables *tables = tables_new();
     struct span id = span_of(volume_id, VOLUME_ID_BYTES);
     struct stat file = {0};
+    char path[64];
 
+    if (!tables)
+        return -ENOMEM;
+    tables->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (tables->folder < 0)
+        return -errno;
+    TRY(text_format(path, sizeof path, "/proc/self/fd/%d/ledger.db", tables->folder));
     if (stat(path, &file) < 0)
         TRY(errno == ENOENT ? create(path, id) : -errno);
-    TRY(connect_to(path, &tables));
+    TRY(connect_to(tables, path));
     TRY(check(tables, id, file.st_size));
-    TRY(execute(tables, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                        "PRAGMA journal_size_limit = 1048576"));
+    TRY(choose_journal(tables));
     *out = TAKE(tables);
     return 0;
 }
@@ -235,12 +288,8 @@ void tables_close(struct tables *tables)
     for (size_t i = 0; i < STATEMENT_COUNT; i++)
         sqlite3_finalize(tables->prepared[i]);
     sqlite3_close(tables->connection);
+    close_scoped(&tables->folder);
     free(tables);
-}
-
-int tables_touch(struct tables *tables)
-{
-    return execute(tables, "PRAGMA user_version = 1");
 }
 
 int tables_begin(struct tables *tables)

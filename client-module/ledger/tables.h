@@ -12,14 +12,11 @@ enum {
 
 struct tables;
 
-/* Creates the file if there is none. */
-MUST_CHECK int tables_open(const char *path, const uint8_t volume_id[VOLUME_ID_BYTES],
+/* Creates the file in that folder if there is none. */
+MUST_CHECK int tables_open(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES],
                            struct tables **out);
 void tables_close(struct tables *tables);
 DEFINE_AUTO(struct tables, tables_close)
-
-/* Commits a change that changes nothing. */
-MUST_CHECK int tables_touch(struct tables *tables);
 
 MUST_CHECK int tables_begin(struct tables *tables);
 /* Commits durably, unless result is a failure. Returns what came of it. */

@@ -91,7 +91,8 @@ int ledger_claim(struct ledger *ledger, struct fault *fault)
 
     if (result == -EBUSY)
         return FAIL(fault, FAULT_OTHER,
-                    "the volume is mounted or in use on this machine; unmount it first");
+                    "the volume is mounted or in use on this machine, or on one that shares its "
+                    "home folder; unmount it first");
     return ledger_explain(ledger->folder, result, fault);
 }
 

@@ -342,10 +342,8 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
 
     if (result < 0)
         return explain(NULL, result, name, fault);
-    if (!settings->no_ledger) {
+    if (!settings->no_ledger)
         TRY(ledger_open(volume_of(store)->facts.volume_id, &volume_of(store)->ledger, fault));
-        TRY(ledger_anchor(volume_of(store)->ledger, fault));
-    }
     nfs_lookup(call, name);
     nfs_getfh(call, &fh);
     nfs_getxattr(call, KEY_HEADER, &header);
