@@ -23,6 +23,7 @@ enum step {
     STEP_READDIR,
     STEP_SEEK,
     STEP_WRITE,
+    STEP_WRITE_SOME,
     STEP_COMMIT,
     STEP_SETATTR,
     STEP_MKDIR,
@@ -54,6 +55,7 @@ struct result {
         struct span bytes;
         struct nfs_entries entries;
         uint64_t offset;
+        size_t taken;
     };
 };
 
@@ -152,9 +154,11 @@ static void add(struct nfs_call *call, struct nfs_open *open, struct result *out
     case STEP_READDIR:
         return nfs_readdir(call, 0, &out->entries);
     case STEP_SEEK:
-        return nfs_seek(call, 0, true, &out->offset);
+        return nfs_seek(call, open, 0, true, &out->offset);
     case STEP_WRITE:
         return nfs_write(call, 0, &(struct iovec){"data", 4}, 1);
+    case STEP_WRITE_SOME:
+        return nfs_write_some(call, 0, span_of_text("data"), &out->taken);
     case STEP_COMMIT:
         return nfs_commit(call);
     case STEP_SETATTR:
@@ -207,6 +211,8 @@ static void check(struct result *result)
         touch(result->bytes);
     if (step == STEP_READ)
         REQUIRE(result->bytes.size <= READ_BYTES);
+    if (step == STEP_WRITE_SOME)
+        REQUIRE(result->taken >= 1 && result->taken <= 4);
     if (step == STEP_READLINK)
         REQUIRE(result->bytes.size && !memchr(result->bytes.data, 0, result->bytes.size));
     if (step == STEP_READDIR)

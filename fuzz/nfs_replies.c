@@ -98,7 +98,9 @@ static void put_result(struct writer *out, const struct nfs_call *call, const st
         return PUT(nfs4_exchange_id_result, .clientid = 1, .server_scope = {5, "scope"},
                    .implementation = {1, &(nfs4_implementation){.name = {4, "name"}}});
     case OP_CREATE_SESSION:
-        return PUT(nfs4_create_session_result, .fore.slots = 8);
+        return PUT(
+            nfs4_create_session_result,
+            .fore = {.request_bytes = 65536, .reply_bytes = 65536, .operations = 16, .slots = 8});
     default:
         REQUIRE(!op->decode || call->flags & NFS_CALL_SESSIONLESS);
     }

@@ -392,11 +392,14 @@ int rpc_client_new(const struct rpc_settings *settings, struct rpc_client **out,
                    struct fault *fault)
 {
     AUTO(client_put) struct rpc_client *client = malloc(sizeof *client);
+    /* An ordinary export of Linux's nfsd wants that by default. */
+    enum stream_source source =
+        settings->security == RPC_SEC_KRB5RT ? STREAM_ANY_PORT : STREAM_RESERVED_PORT;
 
     if (!client)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
     *client = (struct rpc_client){
-        .fd = stream_connect(settings->host, settings->port),
+        .fd = stream_connect(settings->host, settings->port, source),
         .shape = shapes[settings->security],
         .references = 1,
         .send_lock = PTHREAD_MUTEX_INITIALIZER,

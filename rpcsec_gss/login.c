@@ -109,7 +109,7 @@ static krb5_error_code prepare(struct attempt *attempt, const struct profile *pr
 /* RFC 4120 section 7.2.2. The KDC closes the connection after each reply. */
 int login_ask_kdc(const char *host, uint16_t port, const krb5_data *request, krb5_data *reply)
 {
-    AUTO_CLOSE int fd = stream_connect(host, port);
+    AUTO_CLOSE int fd = stream_connect(host, port, STREAM_ANY_PORT);
     int64_t deadline_ns = clock_now_ns() + KDC_TIMEOUT_S * NS_PER_S;
     uint32_t length = htonl(request->length);
     struct iovec pieces[] = {{&length, sizeof length}, {request->data, request->length}};

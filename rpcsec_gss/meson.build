@@ -20,6 +20,7 @@ acceptor = declare_dependency(
   dependencies: acceptor_needs,
 )
 
+tirpc = dependency('libtirpc', include_type: 'system')
 rpcsec_gss_needs = [acceptor, profile, dependency('krb5')]
 rpcsec_gss = declare_dependency(
   link_with: static_library(
@@ -31,7 +32,7 @@ rpcsec_gss = declare_dependency(
     'probe.c',
     'stream.c',
     implicit_include_directories: false, # Kerberos has a profile.h too
-    dependencies: rpcsec_gss_needs,
+    dependencies: [rpcsec_gss_needs, tirpc],
   ),
   dependencies: rpcsec_gss_needs,
 )

@@ -7,6 +7,7 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <rpc/rpc.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -59,17 +60,27 @@ static int connect_socket(int fd, const struct addrinfo *address, int64_t deadli
     return -error;
 }
 
-static int connect_address(const struct addrinfo *address, int64_t deadline_ns)
+static int bind_source(int fd, enum stream_source source)
+{
+    if (source == STREAM_ANY_PORT || bindresvport_sa(fd, NULL) == 0)
+        return 0;
+    return errno == EACCES ? 0 : -errno;
+}
+
+static int connect_address(const struct addrinfo *address, enum stream_source source,
+                           int64_t deadline_ns)
 {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int result = fd < 0 ? -errno : connect_socket(fd, address, deadline_ns);
+    int result = fd < 0 ? -errno : bind_source(fd, source);
 
+    if (result == 0)
+        result = connect_socket(fd, address, deadline_ns);
     if (result < 0)
         close_scoped(&fd);
     return result < 0 ? result : fd;
 }
 
-int stream_connect(const char *host, uint16_t port)
+int stream_connect(const char *host, uint16_t port, enum stream_source source)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     AUTO(freeaddrinfo) struct addrinfo *addresses = NULL;
@@ -84,7 +95,7 @@ int stream_connect(const char *host, uint16_t port)
         count++;
     /* Each gets a share of the time, so that a silent address does not hide a good one. */
     for (const struct addrinfo *at = addresses; at && result < 0; at = at->ai_next)
-        result = connect_address(at, clock_now_ns() + CONNECT_TIMEOUT_S * NS_PER_S / count);
+        result = connect_address(at, source, clock_now_ns() + CONNECT_TIMEOUT_S * NS_PER_S / count);
     return result;
 }
 
@@ -112,6 +123,8 @@ bool stream_is_moving(int fd, int64_t within_ns)
 
 const char *stream_error(int error)
 {
+    if (error == -EADDRINUSE)
+        return "every reserved port of this machine is in use";
     return error == -ENXIO ? "the name does not resolve" : strerror(-error);
 }
 

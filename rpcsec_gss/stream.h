@@ -5,11 +5,16 @@
 
 #define NO_DEADLINE INT64_MAX
 
+enum stream_source {
+    STREAM_ANY_PORT,
+    STREAM_RESERVED_PORT, /* one below 1024, if this process has the right to bind those */
+};
+
 /*
  * Tries each address of the host, for 10 seconds in all. Returns the socket, which fails within
  * 30 seconds of the peer's death, or a negative errno: -ENXIO if the name does not resolve.
  */
-MUST_CHECK int stream_connect(const char *host, uint16_t port);
+MUST_CHECK int stream_connect(const char *host, uint16_t port, enum stream_source source);
 /* Describes an error from any of these. */
 const char *stream_error(int error);
 

@@ -40,6 +40,7 @@ _rescues = []
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the tests at their full size")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
+    parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
 
 
 def pytest_configure(config):
@@ -50,11 +51,14 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: run in the ordinary build, and not under ASan")
     config.addinivalue_line("markers", "both_builds: run in the ordinary build, and under ASan")
     config.addinivalue_line("markers", "ceph: run only with --ceph")
+    config.addinivalue_line("markers", "nfsd: run only with --nfsd")
     config.addinivalue_line("markers", "local_disk: about a local disk, so not run with --ceph")
 
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
+        if item.get_closest_marker("nfsd"):
+            return not config.option.nfsd
         if not config.option.ceph:
             return item.get_closest_marker("ceph")
         return item.get_closest_marker("local_disk") or "make_disk_server" in item.fixturenames

@@ -13,10 +13,13 @@ import uuid
 import pytest
 
 from support.commands import refusal, run
+from support.descriptors import lock, obstacle
+from support.trees import error_of
 from support.waiting import wait_until
 
+pytest_plugins = ["support.descriptors"]
+
 MIB = 1 << 20
-FLOCK = struct.Struct("hhqqi4x")
 
 # Offsets in a reply under sec=sys, from its record mark on.
 REPLY_STATUS = 28
@@ -31,34 +34,6 @@ NFS4ERR_BADSLOT = 10053
 def name():
     """A name of this test's own in the shared export."""
     return uuid.uuid4().hex
-
-
-@pytest.fixture
-def open_fd(cleanup):
-    """open_fd(path, flags) gives a descriptor, closed before the mounts that were made earlier."""
-
-    def make(path, flags=os.O_RDWR | os.O_CREAT):
-        fd = os.open(path, flags, 0o666)
-        cleanup.callback(os.close, fd)
-        return fd
-
-    return make
-
-
-def lock(fd, kind, start=0, length=0):
-    fcntl.fcntl(fd, fcntl.F_SETLK, FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
-
-
-def obstacle(fd, start=0, length=0):
-    """Give the kind of lock that is in the way of a write lock, or F_UNLCK."""
-    wanted = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)
-    return FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, wanted))[0]
-
-
-def error_of(function, *arguments):
-    with pytest.raises(OSError) as caught:
-        function(*arguments)
-    return caught.value.errno
 
 
 def describe(root):

@@ -6,6 +6,7 @@
 #include "cli/server/lease.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
+#include "cli/server/recovery.h"
 #include "cli/server/site.h"
 #include "cli/server/users.h"
 #include "common/files.h"
@@ -46,7 +47,8 @@ static void unmake_path(char *path, unsigned made)
 }
 
 /* The folders that a standby needs. */
-static const char *const shared_names[] = {"export", "journal", "kdc", "recovery", POLICY_FOLDER};
+static const char *const shared_names[] = {"export", "journal", "kdc", RECOVERY_FOLDER,
+                                           POLICY_FOLDER};
 
 /* path is its name in messages. */
 static int check_empty(const char *name, const char *path, struct fault *fault)
@@ -126,7 +128,7 @@ static int make_shared_folders(struct fault *fault)
 {
     TRY(folder_make("export", 01777, fault));
     TRY(folder_make(SHARED_FILES, 0700, fault));
-    return folder_make("recovery", 0700, fault);
+    return folder_make(RECOVERY_FOLDER, 0700, fault);
 }
 
 static int restore_shared(const struct folder *folder, const struct folder *backup,

@@ -4,6 +4,7 @@
 #include "cli/server/metrics.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
+#include "cli/server/recovery.h"
 #include "cli/server/users.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -237,7 +238,7 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "  Lease_Lifetime = %u;\n"
                         "  Grace_Period = %u;\n"
                         "  RecoveryBackend = fs;\n"
-                        "  RecoveryRoot = \"recovery\";\n"
+                        "  RecoveryRoot = \"" RECOVERY_FOLDER "\";\n"
                         "  IdmapConf = \"run/idmapd.conf\";\n"
                         "  UseGetpwnam = false;\n"
                         "  Only_Numeric_Owners = true;\n"
@@ -308,6 +309,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
     TRY(name_node(node, sizeof node, fault));
     TRY(ganesha_prepare(folder, fault));
     TRY(configure(folder, fault));
+    recovery_merge_clients();
     return process_start("nfs", &(struct program){"nfs-ganesha", arguments, environment}, attached,
                          out, fault);
 }

@@ -44,6 +44,7 @@ server_commands = declare_dependency(
     'probe.c',
     'process.c',
     'realm.c',
+    'recovery.c',
     'settings.c',
     'site.c',
     'site_keytab.c',

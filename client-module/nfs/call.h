@@ -1,6 +1,6 @@
 /*
  * One COMPOUND. Add operations, run it, then read the results from the places that were named.
- * Adding never fails: running reports -ENOMEM, or -E2BIG past NFS_CALL_OPS_MAX.
+ * Adding never fails: running reports -ENOMEM, or -E2BIG past the session's limits.
  *
  * Arguments are copied, except the bytes of a WRITE, which must stay until the call has finished.
  * Spans in results last until the call is freed. One thread at a time per call.
@@ -37,6 +37,14 @@ enum nfs_call_flag {
     NFS_CALL_CHUNKS = 1, /* READ and WRITE payloads are ciphertext, and may pass unwrapped */
     NFS_CALL_ONCE = 2,   /* have the server cache the reply, for a call that is unsafe to repeat */
 };
+
+/* What the server's session allows in one call. A new session may allow less. */
+struct nfs_call_limits {
+    unsigned ops;
+    size_t payload_bytes; /* a multiple of 4 KiB */
+};
+
+struct nfs_call_limits nfs_client_call_limits(struct nfs_client *client);
 
 struct nfs_call;
 struct nfs_open; /* open.h */
@@ -77,7 +85,10 @@ void nfs_statfs(struct nfs_call *call, struct statvfs *out);
 void nfs_getxattr(struct nfs_call *call, const char *key, struct span *out);
 void nfs_setxattr(struct nfs_call *call, const char *key, struct span value);
 
-/* I/O uses the anonymous stateid. WRITEs are unstable, and a short one is -EIO. */
+/*
+ * I/O uses the anonymous stateid. WRITEs are unstable, and a short one is -EIO. An ordinary export
+ * takes nfs_write_some (ordinary.h) instead.
+ */
 void nfs_read(struct nfs_call *call, uint64_t offset, uint32_t count, struct span *out);
 void nfs_write(struct nfs_call *call, uint64_t offset, const struct iovec *pieces, size_t count);
 void nfs_allocate(struct nfs_call *call, uint64_t offset, uint64_t length);

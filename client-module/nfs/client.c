@@ -177,6 +177,13 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
     }
 }
 
+struct nfs_call_limits nfs_client_call_limits(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    return client->limits;
+}
+
 const struct histogram *nfs_client_round_trips(const struct nfs_client *client)
 {
     return &client->round_trips;

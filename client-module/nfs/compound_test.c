@@ -1,5 +1,5 @@
 /* Replies are written out word by word from RFC 8881, with no help from the code under test. */
-#include "client-module/nfs/compound.h"
+#include "client-module/nfs/engine.h"
 #include "client-module/nfs/ordinary.h"
 #include "common/testing.h"
 
@@ -27,9 +27,10 @@ struct fixture {
 
 static int set_up(void **state)
 {
+    static struct nfs_client client = {.lock = PTHREAD_MUTEX_INITIALIZER};
     static struct fixture fixture;
 
-    fixture = (struct fixture){.call = nfs_call_new(NULL, 0)};
+    fixture = (struct fixture){.call = nfs_call_new(&client, 0)};
     fixture.call->sequence = (nfs4_sequence_args){
         .sessionid = {[3] = 1, [7] = 2, [11] = 3, [15] = 4}, .sequenceid = 7, .slot = 3};
     *state = &fixture;
@@ -140,6 +141,20 @@ static void a_write_must_be_whole(void **state)
     assert_memory_equal(verifier, "abcdabcd", sizeof verifier);
     assert_int_equal(decode(fixture, WORDS(ONE_RESULT(38), 3, 0, 0, 0)), -EIO);
     assert_int_equal(decode(fixture, WORDS(ONE_RESULT(38), 5, 0, 0, 0)), -EIO);
+}
+
+static void an_ordinary_write_may_be_short_but_not_empty(void **state)
+{
+    struct fixture *fixture = *state;
+    size_t taken = 0;
+
+    nfs_write_some(fixture->call, 0, span_of_text("abcd"), &taken);
+    assert_accepted(ONE_RESULT(38), 3, 0, ABCD, ABCD);
+    assert_int_equal(taken, 3);
+    assert_int_equal(decode(fixture, WORDS(ONE_RESULT(38), 0, 0, 0, 0)), -EIO);
+    assert_int_equal(decode(fixture, WORDS(ONE_RESULT(38), 5, 0, 0, 0)), -EIO);
+    nfs_write_some(fixture->call, 8, span_of_text("abcd"), &taken);
+    assert_int_equal(fixture->call->error, -E2BIG);
 }
 
 static void a_handle_has_1_to_128_bytes(void **state)
@@ -303,6 +318,7 @@ int main(void)
         TEST(the_session_slot_and_sequence_id_must_be_ours),
         TEST(a_read_is_no_longer_than_asked_and_is_not_copied),
         TEST(a_write_must_be_whole),
+        TEST(an_ordinary_write_may_be_short_but_not_empty),
         TEST(a_handle_has_1_to_128_bytes),
         TEST(attributes_are_those_asked_for_and_in_range),
         TEST(a_listing_has_only_usable_names),

@@ -1,6 +1,6 @@
 /* Operations on the contents of files. A stateid of zeros is the anonymous one. */
-#include "client-module/nfs/compound.h"
 #include "client-module/nfs/ordinary.h"
+#include "client-module/nfs/state.h"
 
 #include <string.h>
 
@@ -39,24 +39,43 @@ bool nfs_call_at_eof(const struct nfs_call *call)
 static int decode_write(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply)
 {
     nfs4_write_result result;
+    size_t *taken = op->out;
 
     TRY(reader_xdr(&reply->results, XDR_OF(nfs4_write_result), &result));
     memcpy(call->outcome.verifier, result.verifier, sizeof result.verifier);
     call->outcome.has_verifier = true;
-    return result.count == op->asked ? 0 : -EIO;
+    if (!taken)
+        return result.count == op->asked ? 0 : -EIO;
+    *taken = result.count;
+    return result.count && result.count <= op->asked ? 0 : -EIO;
 }
 
-void nfs_write(struct nfs_call *call, uint64_t offset, const struct iovec *pieces, size_t count)
+static void add_write(struct nfs_call *call, uint64_t offset, const struct iovec *pieces,
+                      size_t count, size_t *taken)
 {
     nfs4_write_args args = {.offset = offset};
+    struct nfs_op op = {OP_WRITE, .decode = decode_write};
 
     for (size_t i = 0; i < count; i++) {
         count_payload(call, pieces[i].iov_len);
         args.length += pieces[i].iov_len;
     }
-    compound_add(call, (struct nfs_op){OP_WRITE, decode_write, .asked = args.length},
-                 XDR_OF(nfs4_write_args), &args);
+    op.out = taken;
+    op.asked = args.length;
+    compound_add(call, op, XDR_OF(nfs4_write_args), &args);
     compound_attach(call, pieces, count);
+}
+
+void nfs_write(struct nfs_call *call, uint64_t offset, const struct iovec *pieces, size_t count)
+{
+    add_write(call, offset, pieces, count, NULL);
+}
+
+void nfs_write_some(struct nfs_call *call, uint64_t offset, struct span data, size_t *taken)
+{
+    if (call->payload_count)
+        compound_fail(call, -E2BIG);
+    add_write(call, offset, &(struct iovec){(void *)data.data, data.size}, 1, taken);
 }
 
 static int decode_commit(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply)
@@ -110,9 +129,10 @@ static int decode_seek(struct nfs_call *call, const struct nfs_op *op, struct rp
     return 0;
 }
 
-void nfs_seek(struct nfs_call *call, uint64_t offset, bool hole, uint64_t *out)
+void nfs_seek(struct nfs_call *call, const struct nfs_open *open, uint64_t offset, bool hole,
+              uint64_t *out)
 {
-    nfs4_seek_args args = {NFS_CURRENT_STATEID, offset, hole};
+    nfs4_seek_args args = {open_stateid_for(call, open), offset, hole};
     struct nfs_op op = {OP_SEEK, .decode = decode_seek};
 
     op.out = out;

@@ -126,6 +126,7 @@ static void on_reply(struct rpc_call *rpc, void *context)
 /* Returns 1 once the call is sent, or 0 if there is nothing to send. A replay stays as it was. */
 static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_replay)
 {
+    const struct nfs_call_limits *limits = &call->client->limits;
     struct rpc_request request;
 
     if (call->rpc)
@@ -139,6 +140,9 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
         if (call->error || !call->op_count)
             return call->error;
     }
+    /* Linux's nfsd hangs up on a call that is too long, so it would be sent for ever. */
+    if (call->op_count > limits->ops || call->payload_bytes > limits->payload_bytes)
+        return -E2BIG;
     request = compound_request(call);
     request.callback = on_reply;
     request.context = call;

@@ -90,6 +90,7 @@ struct nfs_client {
     uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
     nfs4_sessionid sessionid;
     struct nfs_slot slots[NFS_SLOTS_MAX];
+    struct nfs_call_limits limits; /* these two change only with no call in flight */
     unsigned slot_count;
     unsigned slot_target; /* how many the server would like us to use */
 

@@ -21,6 +21,7 @@ struct locked_file {
 struct request {
     struct nfs_locker *locker;
     struct lock_range range;
+    bool only_opened; /* the call opened the anchor again, and the LOCK is still to be sent */
 };
 
 static struct locked_file *find_file(const struct nfs_open *open)
@@ -119,18 +120,19 @@ static int decode_lock(struct nfs_call *call, const struct nfs_op *op, struct rp
     return 0;
 }
 
-static nfs4_lock_args lock_arguments(const struct nfs_locker *locker, uint64_t epoch,
-                                     const struct lock_range *range, nfs4_stateid open_stateid)
+static nfs4_lock_args lock_arguments(const struct nfs_locker *locker,
+                                     const struct lock_range *range)
 {
+    const struct nfs_grant *opened = &locker->anchor->grant;
     nfs4_lock_args args = {
         .type = wire_type(range->type),
         .range = wire_range(range->first, range->last),
-        .locker.is_new = locker->grant.epoch != epoch,
+        .locker.is_new = locker->grant.epoch != opened->epoch,
     };
 
     if (args.locker.is_new)
-        args.locker.nfs4_locker_u.fresh =
-            (nfs4_new_locker){.open_stateid = open_stateid, .owner = state_owner(locker->number)};
+        args.locker.nfs4_locker_u.fresh = (nfs4_new_locker){.open_stateid = opened->stateid,
+                                                            .owner = state_owner(locker->number)};
     else
         args.locker.nfs4_locker_u.known.stateid = locker->grant.stateid;
     return args;
@@ -139,14 +141,14 @@ static nfs4_lock_args lock_arguments(const struct nfs_locker *locker, uint64_t e
 void lock_add_reclaim(struct nfs_call *call, struct nfs_locker *locker,
                       const struct lock_range *range)
 {
-    const struct nfs_grant *opened = &locker->anchor->grant;
-    nfs4_lock_args args = lock_arguments(locker, opened->epoch, range, opened->stateid);
+    nfs4_lock_args args = lock_arguments(locker, range);
 
     args.reclaim = TRUE;
     compound_add(call, (struct nfs_op){OP_LOCK, decode_lock, .subject = locker},
                  XDR_OF(nfs4_lock_args), &args);
 }
 
+/* Linux's nfsd takes no current stateid in a LOCK. An open that is widened keeps its own. */
 static int compose_lock(struct nfs_call *call, void *context)
 {
     struct request *request = context;
@@ -154,18 +156,16 @@ static int compose_lock(struct nfs_call *call, void *context)
     struct nfs_op op = {OP_LOCK, decode_lock, .out = &request->range, .subject = request->locker};
     WITH_LOCK(&call->client->state.lock);
     int access = anchor->access | (request->range.type == F_RDLCK ? R_OK : W_OK);
-    nfs4_stateid opened = anchor->grant.stateid;
-    nfs4_lock_args args;
+    nfs4_lock_args args = lock_arguments(request->locker, &request->range);
 
     if (request->range.through->lock_lost)
         return -EIO;
+    request->only_opened = anchor->grant.epoch != call->epoch;
     nfs_putfh(call, &anchor->fh);
-    if (access != anchor->access || anchor->grant.epoch != call->epoch) {
+    if (access != anchor->access || request->only_opened)
         open_add(call, anchor, access, CLAIM_FH);
-        opened = NFS_CURRENT_STATEID;
-    }
-    args = lock_arguments(request->locker, call->epoch, &request->range, opened);
-    compound_add(call, op, XDR_OF(nfs4_lock_args), &args);
+    if (!request->only_opened)
+        compound_add(call, op, XDR_OF(nfs4_lock_args), &args);
     return 0;
 }
 
@@ -201,7 +201,7 @@ static void add_full_unlock(struct nfs_call *call, const struct nfs_locker *lock
 {
     WITH_LOCK(&call->client->state.lock);
     const struct nfs_grant *opened = &locker->anchor->grant;
-    nfs4_lock_args again = lock_arguments(locker, opened->epoch, &locker->doubted, opened->stateid);
+    nfs4_lock_args again = lock_arguments(locker, &locker->doubted);
     nfs4_locku_args args = {
         .type = WRITE_LT,
         .stateid = again.locker.is_new ? NFS_CURRENT_STATEID : locker->grant.stateid,
@@ -321,7 +321,9 @@ static int set_in_turn(struct nfs_open *open, const struct nfs_lock *lock)
         request.locker = add_locker(file, open, lock->owner);
     if (!request.locker)
         return locking ? -ENOLCK : 0;
-    error = change(open->client, &request);
+    do
+        error = change(open->client, &request);
+    while (!error && request.only_opened);
     drop_if_empty(file, request.locker);
     return error;
 }
@@ -409,7 +411,7 @@ void locks_drop(struct nfs_open *open)
     for (struct nfs_locker *locker = file ? file->lockers : NULL; locker; locker = following) {
         following = locker->file_next;
         for (size_t i = locker->ranges.count; i-- > 0;) {
-            struct request request = {locker, locker->ranges.items[i]};
+            struct request request = {locker, .range = locker->ranges.items[i]};
 
             request.range.type = F_UNLCK;
             if (request.range.through == open && change(open->client, &request) < 0)

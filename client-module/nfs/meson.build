@@ -1,5 +1,4 @@
 rpcgen = find_program('rpcgen')
-tirpc = dependency('libtirpc', include_type: 'system')
 
 # rpcgen's C file looks for its header beside its input, so the input goes to the build folder.
 nfs4_x = import('fs').copyfile('nfs4.x')

@@ -2,6 +2,7 @@
 #include "client-module/nfs/attributes.h"
 
 #include <string.h>
+#include <sys/param.h>
 #include <sys/sysmacros.h>
 
 enum {
@@ -227,11 +228,13 @@ static int decode_readdir(struct nfs_call *call, const struct nfs_op *op, struct
 
 void nfs_readdir(struct nfs_call *call, uint64_t cookie, struct nfs_entries *out)
 {
+    const size_t allowed = nfs_client_call_limits(call->client).payload_bytes;
+    const unsigned bytes = MIN(allowed, READDIR_REPLY_BYTES);
     u_int words[2];
     nfs4_readdir_args args = {
         .cookie = cookie,
-        .name_bytes = READDIR_REPLY_BYTES,
-        .reply_bytes = READDIR_REPLY_BYTES,
+        .name_bytes = bytes,
+        .reply_bytes = bytes,
         .wanted = attributes_bitmap(ATTRIBUTES_OF_STAT | ATTRIBUTE(FILEHANDLE), words),
     };
 

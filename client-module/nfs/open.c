@@ -56,6 +56,14 @@ void open_add(struct nfs_call *call, struct nfs_open *open, int access, nfs4_cla
     add_open(call, open, access, &(nfs4_open_args){.claim.kind = claim});
 }
 
+nfs4_stateid open_stateid_for(struct nfs_call *call, const struct nfs_open *open)
+{
+    WITH_LOCK(&open->client->state.lock);
+
+    call->only_in_epoch = open->grant.epoch;
+    return open->grant.stateid;
+}
+
 /* Returns the open's access. */
 static int identify(struct nfs_open *open, const struct nfs_fh *fh)
 {
@@ -127,9 +135,8 @@ static int close_on_server(const struct nfs_open *open)
 
     if (!call)
         return -ENOMEM;
-    call->only_in_epoch = open->grant.epoch;
     nfs_putfh(call, &open->fh);
-    add_close(call, open->grant.stateid);
+    add_close(call, open_stateid_for(call, open));
     if (!dispatch_detached(call))
         return nfs_call_run(call);
     call = NULL;

@@ -34,8 +34,18 @@ void nfs_readlink(struct nfs_call *call, struct span *out);
 
 /* Whether the call's last READ or SEEK reached the end of the file. */
 bool nfs_call_at_eof(const struct nfs_call *call);
-/* Must follow nfs_open_current, because Ganesha ignores a SEEK with the anonymous stateid. */
-void nfs_seek(struct nfs_call *call, uint64_t offset, bool hole, uint64_t *out);
+/*
+ * Needs a file that an earlier call has opened: Ganesha ignores a SEEK with the anonymous stateid,
+ * and Linux's nfsd refuses the current one. If the server loses the open first, the call finishes
+ * with no error and with no operation having succeeded.
+ */
+void nfs_seek(struct nfs_call *call, const struct nfs_open *open, uint64_t offset, bool hole,
+              uint64_t *out);
+/*
+ * A WRITE of which the server may take only the first bytes, but at least one. A call holds one at
+ * most, because Linux's nfsd stores the wrong bytes for any after the first.
+ */
+void nfs_write_some(struct nfs_call *call, uint64_t offset, struct span data, size_t *taken);
 
 struct nfs_entry {
     uint64_t cookie; /* above 2 */

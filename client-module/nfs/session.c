@@ -14,6 +14,12 @@ enum {
     MESSAGE_BYTES = NFS_CALL_PAYLOAD_MAX + 512 * 1024,
     CACHED_REPLY_BYTES = 64 * 1024,
     UNUSED_CHANNEL_BYTES = 4096,
+    /* Of a message, beside the payload of one READ or WRITE: RPC, GSS and the other operations. */
+    OVERHEAD_BYTES = 2048,
+    PAYLOAD_UNIT = 4096,
+    /* The least that an ordinary export can be used with. */
+    MESSAGE_BYTES_MIN = 2 * PAYLOAD_UNIT,
+    OPERATIONS_MIN = 10,
 };
 
 /* An operation that travels outside a session. */
@@ -138,6 +144,19 @@ static int fence_spoiled_slots(struct nfs_client *client)
     return 0;
 }
 
+static size_t message_bytes(const nfs4_channel *channel)
+{
+    return MIN(channel->request_bytes, channel->reply_bytes);
+}
+
+static struct nfs_call_limits limits_of(const nfs4_channel *channel)
+{
+    size_t payload_bytes = MIN(message_bytes(channel) - OVERHEAD_BYTES, NFS_CALL_PAYLOAD_MAX);
+
+    return (struct nfs_call_limits){MIN(channel->operations - 1, NFS_CALL_OPS_MAX),
+                                    payload_bytes - payload_bytes % PAYLOAD_UNIT};
+}
+
 static void adopt_session(struct nfs_client *client, const nfs4_create_session_result *result)
 {
     struct nfs_call *call;
@@ -147,6 +166,7 @@ static void adopt_session(struct nfs_client *client, const nfs4_create_session_r
         call_release_slot(call);
     memset(client->slots, 0, sizeof client->slots);
     memcpy(client->sessionid, result->sessionid, sizeof client->sessionid);
+    client->limits = limits_of(&result->fore);
     client->slot_count = MIN(result->fore.slots, NFS_SLOTS_MAX);
     client->slot_target = client->slot_count;
     client->phase = SESSION_RECOVERING;
@@ -173,8 +193,9 @@ static int create_session(struct nfs_client *client)
                          XDR_OF(nfs4_create_session_result), &result};
     int error = run_lone(client, &op, EXCHANGE_TIMEOUT_NS);
 
-    if (!error && !result.fore.slots)
-        error = -EBADMSG;
+    if (!error && (!result.fore.slots || result.fore.operations < OPERATIONS_MIN ||
+                   message_bytes(&result.fore) < MESSAGE_BYTES_MIN))
+        error = -EMSGSIZE;
     if (!error) {
         client->identity.sequenceid++;
         client->identity.has_session = true;
@@ -244,6 +265,10 @@ int session_establish(struct nfs_client *client, struct fault *fault)
         return FAIL(fault, FAULT_UNREACHABLE,
                     "%s stopped answering while an NFS session was being made; check the server",
                     host);
+    if (error == -EMSGSIZE)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s does not allow calls of %d bytes and %d operations; raise its limits", host,
+                    MESSAGE_BYTES_MIN, OPERATIONS_MIN);
     if (error == -EACCES || error == -EPERM ||
         (error == -EPROTO && client->settings.security == RPC_SEC_SYS))
         return FAIL(fault, FAULT_DENIED,

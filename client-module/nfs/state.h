@@ -43,6 +43,7 @@ struct nfs_locker {
     /* Under nfs_state.lock. */
     struct nfs_grant grant;
     struct lock_ranges ranges;
+    size_t claimed;                           /* how many of the ranges a recovery has got to */
     struct nfs_locker *prev, *next;           /* in the client */
     struct nfs_locker *file_prev, *file_next; /* in the file */
 };
@@ -65,6 +66,8 @@ nfs4_owner state_owner(uint64_t number);
 void state_grant(struct nfs_grant *grant, const struct nfs_call *call, nfs4_stateid stateid);
 /* Adds an OPEN of the current file, which the open already knows. */
 void open_add(struct nfs_call *call, struct nfs_open *open, int access, nfs4_claim_kind claim);
+/* The open's stateid, for this call, which finishes unsent if a recovery replaces that first. */
+nfs4_stateid open_stateid_for(struct nfs_call *call, const struct nfs_open *open);
 int decode_unused_stateid(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply);
 /* Closes it with the last reference. */
 void open_release(struct nfs_open *open);

@@ -35,6 +35,7 @@ struct plain_object {
 struct plain {
     struct store base;
     struct store_settings settings;
+    uint64_t write_bytes; /* the export's MaxWrite */
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t turn_ended;

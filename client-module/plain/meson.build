@@ -2,9 +2,11 @@ plain = declare_dependency(
   link_with: static_library(
     'plain',
     'cache.c',
+    'change.c',
     'directory.c',
     'file.c',
     'plain.c',
+    'write.c',
     dependencies: [nfs, store],
   ),
   dependencies: [nfs, store],

@@ -5,6 +5,8 @@
 
 /* A call that begins with the object's handle. NULL if out of memory. */
 struct nfs_call *plain_call(struct store *store, struct store_object *object, unsigned flags);
+/* The most that the export and the present session take in one WRITE. */
+size_t plain_write_bytes(const struct plain *plain);
 
 /* directory.c */
 
@@ -23,15 +25,21 @@ int plain_remove(struct store *store, struct store_object *directory, const char
 int plain_rename(struct store *store, struct store_object *from, const char *from_name,
                  struct store_object *to, const char *to_name, bool may_replace);
 
-/* file.c */
+/* change.c */
 
 int plain_change(struct store *store, struct store_object *object,
                  const struct store_change *change);
-int plain_read(struct store *store, struct store_object *object, uint64_t offset, size_t size,
-               uint8_t *out, size_t *got);
+
+/* write.c */
+
 int plain_write_enqueue(struct store *store, struct store_write *write);
 int plain_write(struct store *store, struct store_write *write);
 int plain_sync(struct store *store, struct store_object *object);
+
+/* file.c */
+
+int plain_read(struct store *store, struct store_object *object, uint64_t offset, size_t size,
+               uint8_t *out, size_t *got);
 int plain_fallocate(struct store *store, struct store_object *object, int mode, uint64_t offset,
                     uint64_t length);
 int plain_seek(struct store *store, struct store_object *object, int whence, uint64_t offset,

@@ -4,6 +4,11 @@
 #include "common/clock.h"
 
 #include <string.h>
+#include <sys/param.h>
+
+enum {
+    WALK_LAST_OPS = 3 /* after the last LOOKUP */
+};
 
 struct nfs_call *plain_call(struct store *store, struct store_object *object, unsigned flags)
 {
@@ -12,6 +17,13 @@ struct nfs_call *plain_call(struct store *store, struct store_object *object, un
     if (call)
         nfs_putfh(call, &plain_object_of(object)->fh);
     return call;
+}
+
+size_t plain_write_bytes(const struct plain *plain)
+{
+    size_t allowed = nfs_client_call_limits(plain->base.client).payload_bytes;
+
+    return MIN(allowed, plain->write_bytes);
 }
 
 static void plain_free(struct store *store)
@@ -154,23 +166,42 @@ static const struct store_ops plain_ops = {
     .seek = plain_seek,
 };
 
+/* Follows as many names of *rest as one call holds, from seen->fh or else the server's root. */
+static int walk_part(struct nfs_client *client, char **rest, struct sighting *seen,
+                     struct nfs_limits *limits)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(client, 0);
+    const unsigned ops = nfs_client_call_limits(client).ops;
+
+    if (!call)
+        return -ENOMEM;
+    seen->asked_ns = clock_now_ns();
+    if (seen->fh.size)
+        nfs_putfh(call, &seen->fh);
+    else
+        nfs_putrootfh(call);
+    while (*rest && nfs_call_added(call) + WALK_LAST_OPS < ops) {
+        const char *name = strsep(rest, "/");
+
+        if (*name)
+            nfs_lookup(call, name);
+    }
+    nfs_getfh(call, &seen->fh);
+    nfs_getattr(call, &seen->attr);
+    nfs_limits(call, limits);
+    return nfs_call_run(call);
+}
+
 static int walk(struct nfs_client *client, const char *path, struct sighting *root,
                 struct nfs_limits *limits)
 {
-    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(client, 0);
     AUTO_FREE char *copy = strdup(path);
-    char *rest = NULL;
 
-    if (!call || !copy)
+    if (!copy)
         return -ENOMEM;
-    root->asked_ns = clock_now_ns();
-    nfs_putrootfh(call);
-    for (char *name = strtok_r(copy, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
-        nfs_lookup(call, name);
-    nfs_getfh(call, &root->fh);
-    nfs_getattr(call, &root->attr);
-    nfs_limits(call, limits);
-    TRY(nfs_call_run(call));
+    root->fh.size = 0;
+    for (char *rest = copy; rest;)
+        TRY(walk_part(client, &rest, root, limits));
     return S_ISDIR(root->attr.stat.st_mode) ? 0 : -ENOTDIR;
 }
 
@@ -180,6 +211,11 @@ static int explain(const char *path, int error, struct fault *fault)
         return FAIL(fault, FAULT_OTHER,
                     "the server has no folder %s; check the name, and that the server was made "
                     "with --plain",
+                    path);
+    if (error == -EPERM && geteuid())
+        return FAIL(fault, FAULT_DENIED,
+                    "the server refuses access to %s, perhaps for want of a reserved port; mount "
+                    "as root, or give the export the option 'insecure'",
                     path);
     if (error == -EACCES || error == -EPERM)
         return FAIL(fault, FAULT_DENIED,
@@ -200,13 +236,11 @@ int plain_open(struct nfs_client *client, const char *path, const struct store_s
 
     if (error)
         return explain(path, error, fault);
-    if (limits.write_bytes && limits.write_bytes < STORE_IO_BYTES_MAX)
-        return FAIL(fault, FAULT_OTHER, "%s takes no writes of 1 MiB; raise the export's MaxWrite",
-                    path);
     *plain = (struct plain){
         .base = {&plain_ops, client, .size_max = INT64_MAX,
                  .small_writes = limits.write_bytes < STORE_WRITE_BYTES_MAX},
         .settings = *settings,
+        .write_bytes = limits.write_bytes ? limits.write_bytes : STORE_IO_BYTES_MAX,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .turn_ended = PTHREAD_COND_INITIALIZER,
         .knows_uid = !*nfs_client_principal(client),
