@@ -87,6 +87,14 @@ static bool has_cause(const json_t *left, const char *cause)
     return false;
 }
 
+static bool has_damage(const json_t *left)
+{
+    for (size_t i = 0; i < json_array_size(left); i++)
+        if (json_is_true(json_object_get(json_array_get(left, i), "damaged")))
+            return true;
+    return false;
+}
+
 static void keep_only_failures(json_t *left)
 {
     for (size_t i = json_array_size(left); i-- > 0;)
@@ -98,9 +106,13 @@ static int judge(const json_t *report, struct fault *fault)
 {
     const json_t *left = json_object_get(report, "left");
 
-    if (has_cause(left, "failed"))
+    if (has_damage(left))
         return FAIL(fault, FAULT_INTEGRITY,
                     "some objects could not be converted; run 'rtnfs verify', and then this again");
+    if (has_cause(left, "failed"))
+        return FAIL(fault, FAULT_OTHER,
+                    "some objects could not be converted, and may be sound; see the server's log, "
+                    "and run this again");
     if (json_array_size(left))
         return FAIL(fault, FAULT_DENIED,
                     "old keys may still open what is listed; have its owners run 'rtnfs rekey'");

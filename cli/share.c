@@ -2,6 +2,7 @@
 
 #include "cli/keys/pin.h"
 #include "client-module/ledger/volumes.h"
+#include "client-module/rekey/reseal.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "keymgmt/identity.h"
@@ -200,7 +201,9 @@ int share_open_volume(struct share *share, const struct store_settings *settings
 
     share->no_ledger |= settings->no_ledger;
     TRY(share_unlock(share, keyring, &record, &size, fault));
-    return volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault);
+    TRY(volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault));
+    reseal_enable_inheritance(*out);
+    return 0;
 }
 
 void share_clear(struct share *share)

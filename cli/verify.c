@@ -31,9 +31,16 @@ static int explain_stop(struct nfs_client *client, const char *job, int result, 
     nfs_client_status(client, &status);
     if (result == -EPROTONOSUPPORT)
         return FAIL(fault, FAULT_OTHER, "the volume's root is in a newer format; upgrade rtnfs");
+    if (result == STORE_DAMAGED)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "%s is incomplete: it met damage; run 'rtnfs verify --repair'", job);
     if (result == -ENOSPC || result == -EDQUOT)
         return FAIL(fault, FAULT_OTHER,
                     "%s is incomplete: the server has no room; free some, and run it again", job);
+    if (result == -EIO)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s is incomplete: the server failed a call; see its log, and run it again",
+                    job);
     if (result != -ETIMEDOUT)
         return FAIL(fault, result == -EACCES || result == -EPERM ? FAULT_DENIED : FAULT_OTHER,
                     "%s is incomplete: %s; see the server's log", job, strerror(-result));
@@ -53,20 +60,22 @@ static int check(struct store *store, struct report *report, struct fault *fault
     report->store = store;
     TRY(explain_stop(store->client, "the check",
                      verify_store(store, report_verify_observer(report), totals), fault));
-    /* What cannot be compared with the ledger is refused, and that is no damage. */
-    if (totals->findings[VERIFY_DAMAGED]) {
+    /* What cannot be compared with the ledger is left unchecked, through no fault of the server's.
+     */
+    if (totals->findings[VERIFY_UNCHECKED]) {
         *fault = ledger_trouble(ledger);
         if (fault->kind != FAULT_NONE)
             return -ECANCELED;
     }
     TRY(explain_stop(store->client, "the check", repair_count_held(store, &report->held), fault));
-    report->complete = true;
-    if (!totals->met_all || report->held || totals->findings[VERIFY_DAMAGED])
+    report->complete = !totals->findings[VERIFY_UNCHECKED];
+    if (!report->complete || !totals->met_all || report->held || totals->findings[VERIFY_DAMAGED])
         return 0;
     return ledger_walk_end(ledger, &report->forgotten, fault);
 }
 
-static int conclude(const struct request *request, const struct report *report, struct fault *fault)
+static int judge_state(const struct request *request, const struct report *report,
+                       struct fault *fault)
 {
     const uint64_t *findings = report->totals.findings;
 
@@ -85,6 +94,18 @@ static int conclude(const struct request *request, const struct report *report, 
                     "damaged paths: %" PRIu64
                     "; restore them from a backup, or save what is left with --repair",
                     findings[VERIFY_DAMAGED]);
+    if (findings[VERIFY_UNCHECKED])
+        return FAIL(
+            fault, FAULT_OTHER,
+            "the check is incomplete: paths that could not be read, and may be sound: %" PRIu64
+            "; see the server's log, and run it again",
+            findings[VERIFY_UNCHECKED]);
+    if (report->failures)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "the repair is incomplete: paths that the server failed to read or change: %" PRIu64
+            "; see its log, and run the repair again",
+            report->failures);
     if (report->held && !report->left)
         return FAIL(fault, FAULT_OTHER,
                     "a repair is not finished, and holds objects that no mount shows: %" PRIu64
@@ -101,6 +122,23 @@ static int conclude(const struct request *request, const struct report *report, 
                     "; see why they were left",
                     report->left);
     return 0;
+}
+
+/* A loss outranks whatever else kept the command from succeeding. */
+static int conclude(const struct request *request, struct report *report, struct fault *fault)
+{
+    struct fault state = {0};
+    const int result = judge_state(request, report, &state);
+
+    report->is_sound = result == 0;
+    if (!report->losses || state.kind == FAULT_INTEGRITY) {
+        *fault = state;
+        return result;
+    }
+    return FAIL(fault, FAULT_INTEGRITY,
+                "%.600s%spaths of which something was lost: %" PRIu64
+                "; restore them from a backup, or see what was saved in lost+found",
+                state.text, result < 0 ? "; " : "", report->losses);
 }
 
 static int verify(struct request *request, struct report *report, struct fault *fault)

@@ -100,8 +100,10 @@ static json_t *ranges_of(const struct stretches *ranges)
 static void show_finding(void *context, enum verify_finding finding, const char *path,
                          const struct stretches *ranges)
 {
-    static const char *const kinds[] = {
-        [VERIFY_DAMAGED] = "damaged", [VERIFY_DENIED] = "denied", [VERIFY_SEALED] = "sealed"};
+    static const char *const kinds[] = {[VERIFY_DAMAGED] = "damaged",
+                                        [VERIFY_DENIED] = "denied",
+                                        [VERIFY_SEALED] = "sealed",
+                                        [VERIFY_UNCHECKED] = "unchecked"};
     struct report *report = context;
     struct alarm alarm;
     bool explained = finding == VERIFY_DAMAGED && volume_alarm_find(report->store, path, &alarm);
@@ -143,6 +145,8 @@ static void show_repair(void *context, const struct repair_event *event)
     json_t *item;
 
     ++*(event->action == REPAIR_LEFT ? &report->left : &report->changes);
+    report->losses += event->lost.count || event->losses;
+    report->failures += event->server_failed;
     if (!report->repairs) {
         report_erase_progress();
         repair_event_print(stdout, event);
@@ -194,7 +198,7 @@ int report_finish(const struct report *report, const struct fault *failure)
         return print_json(report, failure);
     if (report->discarded)
         printf("Discarded %" PRIu64 " originals.\n", report->discarded);
-    if (failure)
+    if (failure && !report->is_sound)
         return 0;
     printf(report->changes ? "Repaired. No damage is left in " : "No damage in ");
     print_totals(stdout, &report->totals);

@@ -11,10 +11,13 @@ struct report {
     json_t *repairs;
     bool lacks_memory;
     bool complete;
+    bool is_sound; /* as it is now, whatever a repair has lost */
     struct verify_totals totals;
     uint64_t rollbacks; /* among the damaged */
     uint64_t left;      /* by the repair */
     uint64_t changes;   /* by the repair */
+    uint64_t losses;    /* the changes that lost something */
+    uint64_t failures;  /* what was left because the server failed */
     uint64_t held;      /* by a repair that is not finished */
     uint64_t forgotten;
     uint64_t discarded;

@@ -16,11 +16,13 @@
 #define KEY_REPLACE "rtnfs.replace"
 #define KEY_SCRUB "rtnfs.scrub"
 #define KEY_RENEW "rtnfs.renew"
+#define KEY_INHERIT "rtnfs.inherit"
 
 enum {
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
     GUARD_RANGES_MAX = 32,       /* writable ranges in the value of KEY_GUARD */
     RECORD_PIECE_BYTES_MAX = 8000,
+    VACATED_SECONDS = 60, /* how long a name keeps the rules of a file that is renamed away */
 };
 
 enum stage_flag {

@@ -182,7 +182,6 @@ struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])
     const struct keyring *keyring = fuzz_volume()->keyring;
     AUTO_SECRET struct secret *secret = secret_random(DIGEST_BYTES);
     struct writer statement = scratch_writer(BLOCK_BYTES);
-    struct writer wraps = scratch_writer(BLOCK_BYTES);
     struct writer list = scratch_writer(BLOCK_BYTES);
     uint8_t replaced[DIGEST_BYTES];
     struct peer own;
@@ -200,14 +199,11 @@ struct span forge_sealed_range(const uint8_t id[OBJECT_ID_BYTES])
 
     REQUIRE(keyring_own_peer(keyring, &own) == 0);
     for (int i = 0; i < 2; i++) {
-        statement.size = wraps.size = 0;
-        sealed_encode_statement(&statement, &key);
-        key.statement = writer_span(&statement);
-        REQUIRE(sealed_wrap(keyring, id, &key, secret, own.public_key, &wraps) == 0);
-        key.wraps = writer_span(&wraps);
-        extensions_put_sealed(&list, &key);
+        REQUIRE(sealed_put_wrapped(keyring, id, key, secret, &list) == 0);
         /* And the key that takes over from it. */
-        REQUIRE(digest_of(key.statement, replaced) == 0);
+        statement.size = 0;
+        sealed_encode_statement(&statement, &key);
+        REQUIRE(digest_of(writer_span(&statement), replaced) == 0);
         key.replaces = span_of(replaced, sizeof replaced);
         key.number--;
         key.state = SEALED_CONVERTING;

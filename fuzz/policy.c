@@ -186,6 +186,19 @@ static void put_query(struct writer *out, enum query kind)
     end_part(out);
 }
 
+static void put_inheritance(struct writer *out)
+{
+    struct file_identity heir = file;
+
+    heir.object_id[0] ^= 1;
+    writer_u8(out, STEP_QUERY);
+    writer_u8(out, QUERY_INHERIT);
+    identity_encode(out, &file);
+    writer_name(out, ALICE);
+    identity_encode(out, &heir);
+    end_part(out);
+}
+
 static void seed_connection(void)
 {
     struct writer arguments = scratch_writer(SEED_BYTES);
@@ -246,6 +259,10 @@ void fuzz_prepare(void)
         put_query(&out, kind);
         seed(&out);
     }
+    out = start;
+    put_inheritance(&out);
+    put_inheritance(&out);
+    seed(&out);
     seed_connection();
     seed_rights();
 }

@@ -78,6 +78,11 @@ static int open_child(struct trial *trial)
     return result;
 }
 
+static bool is_refusal(int result)
+{
+    return result == STORE_DAMAGED || result == -EIO;
+}
+
 /* Only damage makes a read fail, and no damage makes one lie. */
 static int read_at(const struct trial *trial, uint64_t first)
 {
@@ -88,7 +93,7 @@ static int read_at(const struct trial *trial, uint64_t first)
     int result = trial->store->ops->read(trial->store, trial->object, first * BLOCK_BYTES, wanted,
                                          bytes, &got);
 
-    REQUIRE(result == 0 || !trial->well_made || (result == -EIO && !trial->untouched));
+    REQUIRE(result == 0 || !trial->well_made || (is_refusal(result) && !trial->untouched));
     TRY(result);
     REQUIRE(got == MIN(wanted, size - MIN(size, first * BLOCK_BYTES)));
     for (size_t at = 0; trial->well_made && at < got; at += BLOCK_BYTES)
@@ -105,7 +110,7 @@ static void seek_from(const struct trial *trial, uint64_t first)
     int result = trial->store->ops->seek(trial->store, trial->object, SEEK_DATA,
                                          first * BLOCK_BYTES, &found);
 
-    for (size_t i = 0; trial->well_made && result != -EIO && i < child->item_count; i++)
+    for (size_t i = 0; trial->well_made && !is_refusal(result) && i < child->item_count; i++)
         if (child->items[i].level == 0 && child->items[i].index >= first)
             REQUIRE(result == 0 && found <= child->items[i].index * BLOCK_BYTES);
     result = trial->store->ops->seek(trial->store, trial->object, SEEK_HOLE, first * BLOCK_BYTES,

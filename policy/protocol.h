@@ -37,6 +37,7 @@ enum query {
     QUERY_DOOMED,
     QUERY_END,
     QUERY_SPARE,
+    QUERY_INHERIT,
 };
 
 enum {

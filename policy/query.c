@@ -134,6 +134,20 @@ void query_report_denial(const char *folder, const struct file_identity *file,
     (void)post(fd, &request);
 }
 
+int query_inherit(const char *folder, const struct file_identity *file, const char *principal,
+                  const struct file_identity *heir)
+{
+    SCOPED(reply_clear) struct reply reply = {0};
+    uint8_t buffer[REQUEST_BYTES_MAX];
+    struct writer request = begin_about(buffer, QUERY_INHERIT, file, principal);
+    uint8_t allowed;
+
+    identity_encode(&request, heir);
+    TRY(ask(folder, &request, &reply));
+    TRY(reader_u8(&reply.rest, &allowed));
+    return allowed ? 0 : -EACCES;
+}
+
 int query_doom(const char *folder, const struct file_identity *file, const char *principal,
                struct span token)
 {

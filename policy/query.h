@@ -19,6 +19,13 @@ void query_report_denial(const char *folder, const struct file_identity *file,
                          const char *principal, const char *action, uint64_t block);
 
 /*
+ * The principal is about to give the heir a name that was the file's. Has the file's rules copied
+ * to it, durably. -EACCES if the heir can neither take them nor keep its own (docs/acls.md).
+ */
+MUST_CHECK int query_inherit(const char *folder, const struct file_identity *file,
+                             const char *principal, const struct file_identity *heir);
+
+/*
  * A file's rules end in two steps. It is doomed, durably, before it loses its last name. Once the
  * guard has seen what became of it, the rules are ended or spared. The token is how the guard
  * finds the file again.

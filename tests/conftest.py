@@ -199,6 +199,18 @@ def new_folder(scratch):
     return make
 
 
+@pytest.fixture
+def open_fd(cleanup):
+    """open_fd(path, flags) gives a descriptor, closed before the mounts that were made earlier."""
+
+    def make(path, flags=os.O_RDWR | os.O_CREAT):
+        fd = os.open(path, flags, 0o666)
+        cleanup.callback(os.close, fd)
+        return fd
+
+    return make
+
+
 def _populate(server):
     for name in USERS:
         server.add_user(name)

@@ -6,11 +6,11 @@ import struct
 
 import pytest
 
-from support.acl import BLOCK, DENIED, USERS, Person, Team, pattern, succeeds
+from support.acl import BLOCK, DENIED, USERS, Person, pattern, succeeds
 from support.commands import rtnfs
 from support.forgery import Forgery
 from support.metrics import of_mount
-from support.slots import Slots, kill_halfway
+from support.slots import KeyedTeam, Slots, kill_halfway
 from support.stored import HEADER_XATTR, place
 
 pytest_plugins = ["support.acl_fixtures"]
@@ -18,25 +18,6 @@ pytest_plugins = ["support.acl_fixtures"]
 PUNCH_HOLE = 3
 SEALED_TAG = 0x8003
 FORMER = 3
-
-
-class KeyedTeam(Team):
-    """A Team whose members each have a slot."""
-
-    def __init__(self, slots, mount_share):
-        self.slots = slots
-        for user in USERS[1:]:
-            slots.add(user)
-        self.mount = lambda user: mount_share(slots.volume.share, slots.access(user), "actimeo=0")
-        super().__init__(slots.volume, [self.mount(user) for user in USERS])
-        self.bags = {user: slots.bag(user) for user in USERS}
-
-    def stored(self, name="file"):
-        return self.slots.stored(self.folder, name)
-
-    def missed(self, user, name="file"):
-        """The blocks on the disk that none of the keys the user has ever had will decrypt."""
-        return self.bags[user].loot(self.volume.stored).missed[self.stored(name).body]
 
 
 @pytest.fixture
@@ -182,7 +163,7 @@ def test_a_range_outlives_changes_to_its_peoples_slots(team, scratch, mount, mou
     )
     by_passphrase = mount_share(team.volume.share, [*team.volume.access()[:3], new])
     own = by_passphrase / team.folder / "file"
-    rtnfs("acl", "revoke", own, "--blocks", "0-20", "carol")
+    rtnfs("acl", "revoke", own, "--blocks", "0-20", "carol", code=1)  # 5-9 have no ACL
     assert alice.rights(0, 10) == "ww"
     assert team.missed("carol") == [*span(0, 4), *span(10, 20)]
 

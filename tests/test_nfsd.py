@@ -1,6 +1,5 @@
 """`-o plain` against Linux's nfsd. The tests share one virtual machine."""
 
-import errno
 import fcntl
 import hashlib
 import os
@@ -16,7 +15,6 @@ from support.nfsd import Nfsd
 from support.trees import error_of
 from support.waiting import wait_until
 
-pytest_plugins = ["support.descriptors"]
 pytestmark = [pytest.mark.nfsd, pytest.mark.time_limit(300)]
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -111,7 +109,7 @@ def test_holes_are_found(folder, open_fd):
 
     assert os.lseek(fd, 0, os.SEEK_DATA) == MIB
     assert os.lseek(fd, MIB, os.SEEK_HOLE) == MIB + 4096
-    assert error_of(os.lseek, fd, MIB + 4096, os.SEEK_DATA) == errno.ENXIO
+    assert error_of(os.lseek, fd, MIB + 4096, os.SEEK_DATA) == "ENXIO"
 
 
 def test_a_full_disk_is_named_after_a_short_write(nfsd, folder, open_fd, cleanup):
@@ -121,7 +119,7 @@ def test_a_full_disk_is_named_after_a_short_write(nfsd, folder, open_fd, cleanup
     nfsd.run(f"mount -o remount,size={used_kib + 100}k /export")
     os.write(fd, bytes(200 * KIB))
 
-    assert error_of(os.fsync, fd) == errno.ENOSPC
+    assert error_of(os.fsync, fd) == "ENOSPC"
 
 
 def test_a_file_that_is_open_for_reading_takes_an_exclusive_flock(folder, open_fd):
@@ -129,7 +127,7 @@ def test_a_file_that_is_open_for_reading_takes_an_exclusive_flock(folder, open_f
     here, there = (open_fd(folder.mount() / "file", os.O_RDONLY) for _ in "ab")
 
     fcntl.flock(here, fcntl.LOCK_EX)
-    assert error_of(fcntl.flock, there, fcntl.LOCK_SH | fcntl.LOCK_NB) == errno.EAGAIN
+    assert error_of(fcntl.flock, there, fcntl.LOCK_SH | fcntl.LOCK_NB) == "EAGAIN"
     fcntl.flock(here, fcntl.LOCK_UN)
     fcntl.flock(there, fcntl.LOCK_EX | fcntl.LOCK_NB)
 

@@ -1,6 +1,5 @@
 """`-o plain`, and through it the NFS client's sessions, locks and recovery."""
 
-import errno
 import fcntl
 import os
 import random
@@ -16,8 +15,6 @@ from support.commands import refusal, run
 from support.descriptors import lock, obstacle
 from support.trees import error_of
 from support.waiting import wait_until
-
-pytest_plugins = ["support.descriptors"]
 
 MIB = 1 << 20
 
@@ -96,8 +93,8 @@ def test_names_and_sizes_change_as_on_a_local_disk(server, mount_plain, open_fd,
 
     assert (folder / "c").read_bytes() == bytes(2 * MIB) + b"da"
     assert (server.plain / name / "device").stat().st_rdev == os.makedev(240, 7)
-    assert error_of(folder.rmdir) == errno.ENOTEMPTY
-    assert error_of(os.setxattr, folder / "a", "user.colour", b"red") == errno.EOPNOTSUPP
+    assert error_of(folder.rmdir) == "ENOTEMPTY"
+    assert error_of(os.setxattr, folder / "a", "user.colour", b"red") == "ENOTSUP"
     for entry in ("a", "c", "device"):
         (folder / entry).unlink()
     assert os.listdir(folder) == []
@@ -135,7 +132,7 @@ def test_one_owner_locks_through_opens_with_different_access(mount_plain, open_f
     assert obstacle(other, 0, 10) == fcntl.F_UNLCK
     assert obstacle(other, 10, 40) == fcntl.F_RDLCK
     assert obstacle(other, 1 << 40, 1) == fcntl.F_WRLCK
-    assert error_of(lock, other, fcntl.F_RDLCK, 50, 1) == errno.EAGAIN
+    assert error_of(lock, other, fcntl.F_RDLCK, 50, 1) == "EAGAIN"
     lock(reader, fcntl.F_UNLCK)
     lock(other, fcntl.F_WRLCK)
 
@@ -223,7 +220,7 @@ def test_a_refused_call_is_repeated_or_fails_alone(
     if succeeds:
         assert os.readlink(link) == f"target {name}"
     else:
-        assert error_of(os.readlink, link) == errno.EIO
+        assert error_of(os.readlink, link) == "EIO"
     assert rewritten
     proxy.on_received = None
     assert os.readlink(link) == f"target {name}"
@@ -251,7 +248,7 @@ def test_opens_and_locks_survive_a_restart(private_server, mount_plain, open_fd)
     assert obstacle(other, 10, 10) == fcntl.F_WRLCK
     lock(held, fcntl.F_UNLCK)
     assert obstacle(other) == fcntl.F_UNLCK
-    assert error_of(os.fsync, unsaved) == errno.EIO
+    assert error_of(os.fsync, unsaved) == "EIO"
 
 
 def test_a_lock_that_went_with_the_lease_is_not_retaken(private_server, mount_plain, open_fd):
@@ -265,7 +262,7 @@ def test_a_lock_that_went_with_the_lease_is_not_retaken(private_server, mount_pl
     finally:
         os.kill(here.pid, signal.SIGCONT)
 
-    assert error_of(lock, held, fcntl.F_WRLCK) == errno.EIO
+    assert error_of(lock, held, fcntl.F_WRLCK) == "EIO"
     assert obstacle(other) == fcntl.F_UNLCK
     wait_until(lambda: "no longer holds a file lock" in here.log())
     fresh = open_fd(here / "file")

@@ -11,8 +11,6 @@ import pytest
 from support.commands import refusal
 from support.rpc import Reader, opaque, u32, u64
 
-pytest_plugins = ["support.descriptors"]
-
 KIB, MIB = 1 << 10, 1 << 20
 GANESHA_MAX_WRITE = 4 * MIB - 64 * KIB
 LAST_FRAGMENT = 1 << 31

@@ -1,6 +1,5 @@
 """Taking back opens and locks after the server restarts, and how long the grace period lasts."""
 
-import errno
 import fcntl
 import os
 import resource
@@ -12,8 +11,6 @@ from support.descriptors import lock, obstacle
 from support.rounds import Rounds
 from support.trees import error_of
 from support.waiting import wait_until
-
-pytest_plugins = ["support.descriptors"]
 
 # At 100 ms these take a third of the default grace period.
 ROUND_TRIPS_MAX = 100
@@ -76,7 +73,7 @@ def test_a_refused_claim_costs_no_other(private_server, mount_plain, open_fd):
     there = mount_plain(server=private_server)
     for number, fd in enumerate(held):
         if number in gone:
-            assert error_of(lock, fd, fcntl.F_UNLCK) == errno.EIO
+            assert error_of(lock, fd, fcntl.F_UNLCK) == "EIO"
             os.dup2(held[2], fd)  # unlike close, this does not report the loss once more
             lock(fd, fcntl.F_UNLCK, 100, 1)
         else:

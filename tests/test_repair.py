@@ -338,7 +338,7 @@ def test_a_copy_without_xattrs_and_a_newer_format_are_not_repaired(volume, mount
     file = root / "file"
     set_header(file, file.header[:5] + b"\x09" + file.header[6:])
     before = stored_files(volume.stored)
-    (event,) = report(volume, "--repair", code=6)["repairs"]
+    (event,) = report(volume, "--repair", code=1)["repairs"]
     assert (event["action"], event["path"]) == ("left", "/file")
     assert "upgrade" in event["reason"]
     assert stored_files(volume.stored) == before

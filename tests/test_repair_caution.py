@@ -9,6 +9,7 @@ import pytest
 from support.commands import RTNFS
 from support.damage import (
     ATTIC,
+    DATA,
     HOME,
     Snapshot,
     at,
@@ -32,36 +33,35 @@ def left_by_repair(volume, *more, **options):
 
 
 @pytest.mark.local_disk
-def test_a_passing_read_error_costs_nothing(private_server, make_volume, mount, make_proxy):
+@pytest.mark.parametrize(
+    ("calls", "failure"),
+    [
+        ("preadv", "error=EIO"),
+        ("preadv", "error=ENOMEM"),
+        ("fgetxattr", "error=EIO"),
+    ],
+)
+def test_a_call_that_the_server_fails_is_no_damage(
+    private_server, make_volume, mount, calls, failure
+):
     volume = make_volume(server=private_server)
     mounted = mount(volume)
     (mounted / "folder").mkdir()
-    for name in ("file", "folder/inner"):
-        (mounted / name).write_text(name)
+    for name in ("file", "folder/inner", "other"):
+        (mounted / name).write_bytes(DATA)
     mounted.unmount()
     bodies = [(stored_root(volume) / name).body for name in ("file", "folder")]
-    before = [(header_of(body), body.read_bytes()) for body in bodies]
-    command = ["strace", "-fo", os.devnull, "-e", "trace=preadv", "-e", "inject=preadv:error=EIO"]
-    command += ["-P", bodies[0], "-P", bodies[1], "-p", str(private_server.pids()["nfs"])]
-    proxy = make_proxy(private_server)
-
-    def recover_before_the_copy(data):
-        if (volume.stored / ATTIC).exists():
-            tracer.terminate()
-            tracer.wait()
-        return data
-
-    proxy.on_received = recover_before_the_copy
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
-        try:
-            assert any("attached" in line for line in tracer.stderr)
-            left = left_by_repair(volume, "-o", f"port={proxy.port}", code=7)
-        finally:
-            tracer.terminate()
-    assert list(left) == ["/folder"]
-    assert "could not read" in left["/folder"]
-    assert [(header_of(body), body.read_bytes()) for body in bodies] == before
-    assert not list((stored_root(volume) / "lost+found" / "alice").path.glob("[0-9a-f]*"))
+    before = stored_files(volume.stored)
+    with private_server.traced(calls, failure, bodies):
+        checked, repaired = report(volume, code=1), report(volume, "--repair", code=1)
+    for outcome in (checked, repaired):
+        assert not outcome["complete"]
+        assert {finding["kind"] for finding in outcome["findings"]} == {"unchecked"}
+        assert {finding["path"] for finding in outcome["findings"]} <= {"/file", "/folder"}
+    assert {event["action"] for event in repaired["repairs"]} == {"left"}
+    assert not any("delete" in event["reason"] for event in repaired["repairs"])
+    assert stored_files(volume.stored) == before
+    assert report(volume)["complete"]
 
 
 def test_what_is_later_than_the_record_is_no_damage(volume, mounted, scratch):

@@ -121,7 +121,7 @@ def kill_repair(volume, proxy, replies):
         return data
 
     proxy.on_received = kill_in_time
-    assert process.wait(100) in (0, -signal.SIGKILL)
+    assert process.wait(100) in (0, 6, -signal.SIGKILL)
     return process.returncode != 0
 
 

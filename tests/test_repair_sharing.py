@@ -169,7 +169,7 @@ while not os.path.exists("stop"):
     wait_until(lambda: len(os.listdir(mounted)) > len(rounds) + 4)
     for number in rounds:
         spoil(stored[number], 1)
-        output = rtnfs("verify", volume.share, *volume.quick_access(), "--repair").stdout
+        output = rtnfs("verify", volume.share, *volume.quick_access(), "--repair", code=6).stdout
         assert output.splitlines()[:-1] == [
             f"saved: /file{number} -> {HOME}/file{number}",
             f"lost: /file{number}: bytes 4096-8191",

@@ -7,7 +7,6 @@
 #include "cli/output.h"
 #include "cli/relay.h"
 #include "client-module/store/store.h"
-#include "common/log.h"
 #include "common/text.h"
 #include "policy/json.h"
 
@@ -223,7 +222,8 @@ static int acl_revoke(int argc, char **argv, struct fault *fault)
     const struct usage usage = {
         "acl revoke", "PATH WHO[:RIGHT]...",
         .summary = "Takes entries out of the ACL of blocks that you own. "
-                   "WHO:write leaves them read.\nIt acts at once, so it refuses --until."};
+                   "WHO:write leaves them read.\nIt acts at once, so it refuses --until. It fails "
+                   "if WHO keeps the right in another way."};
     SCOPED(acl_command_clear) struct acl_command command = {0};
 
     TRY(parse(&command, usage, TAKES_RANGE | TAKES_UNTIL | TAKES_MANY, argc, argv, fault));
@@ -232,12 +232,8 @@ static int acl_revoke(int argc, char **argv, struct fault *fault)
                     "a revocation is at once and for good; to end a right later, grant it again "
                     "with --until");
     TRY(ask_with_entries(&command, "read", fault));
-    const json_t *by_mode = json_object_get(command.reply, "by_mode");
-    if (by_mode)
-        log_warning("block %lld has no ACL, so the mode bits still decide there; to override them, "
-                    "use 'rtnfs acl set'",
-                    json_integer_value(by_mode));
-    return 0;
+    return acl_require_revoked(json_object_get(command.reply, "items"), command.file.principal,
+                               command.mode, fault);
 }
 
 static int run_bare(struct usage usage, int argc, char **argv, struct fault *fault)

@@ -103,10 +103,15 @@ void acl_print_rules(const json_t *shown)
 }
 
 /* On the server, the creator's bits are always open, and each user has a group of their own. */
+static mode_t bits_for(const json_t *about, const char *creator, mode_t mode)
+{
+    return field_is(about, "who", creator) ? S_IRWXO : mode & S_IRWXO;
+}
+
 void acl_apply_mode(json_t *explained, const char *creator, mode_t mode)
 {
     const json_t *ranges = json_object_get(explained, "ranges");
-    const mode_t bits = field_is(explained, "who", creator) ? S_IRWXO : mode;
+    const mode_t bits = bits_for(explained, creator, mode);
     const char *right = bits & S_IROTH ? "read" : "none";
 
     if (bits & S_IWOTH)
@@ -158,4 +163,45 @@ void acl_print_decisions(const json_t *explained)
         print_reason(explained, range);
         putchar('\n');
     }
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key)) ?: "?";
+}
+
+static int refuse_remaining(const json_t *item, const char *right, struct fault *fault)
+{
+    const char *how = "as its owner; only 'rtnfs acl give' changes that";
+    const char *group = "";
+
+    if (field_is(item, "reason", "mode")) {
+        how = "by the mode bits, since it has no ACL; name those who may with 'rtnfs acl set', or "
+              "use chmod";
+    } else if (field_is(item, "reason", "offer")) {
+        how = "by accepting it; withdraw the offer by naming yourself in 'rtnfs acl give'";
+    } else if (field_is(item, "reason", "entry")) {
+        group = text_of(json_object_get(item, "entry"), "who");
+        how = "; revoke that too, or use 'rtnfs group remove'";
+    }
+    return FAIL(fault, FAULT_OTHER,
+                "%.255s has no such entry left, but can still %s block %lld %s%.80s%s",
+                text_of(item, "who"), right, json_integer_value(json_object_get(item, "first")),
+                *group ? "through " : "", group, how);
+}
+
+int acl_require_revoked(const json_t *remaining, const char *creator, mode_t mode,
+                        struct fault *fault)
+{
+    for (size_t i = 0; i < json_array_size(remaining); i++) {
+        const json_t *item = json_array_get(remaining, i);
+        const mode_t held =
+            field_is(item, "reason", "mode") ? bits_for(item, creator, mode) : S_IRWXO;
+
+        if (field_is(item, "revoked", "read") && (held & S_IROTH))
+            return refuse_remaining(item, "read", fault);
+        if (held & S_IWOTH)
+            return refuse_remaining(item, "write", fault);
+    }
+    return 0;
 }

@@ -51,10 +51,10 @@ static int meet(struct tour *tour, struct store_object *object, bool is_director
     return folder->path ? 0 : -ENOMEM;
 }
 
-/* Keeps going past what concerns one path alone. */
+/* Keeps going past what concerns one path alone. A failed call could hide what has gone back. */
 static int tolerate(struct tour *tour, int result)
 {
-    if (result == -EIO || result == -EACCES || result == -EPERM) {
+    if (result == STORE_DAMAGED || result == -EACCES || result == -EPERM) {
         tour->survey->skipped++;
         return 0;
     }

@@ -1,10 +1,9 @@
 #include "cli/tasks/task.h"
 
-#include "client-module/volume/fetch.h"
+#include "client-module/volume/object.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "format/layout.h"
-#include "format/stage.h"
 #include "policy/json.h"
 
 #include <poll.h>
@@ -99,18 +98,6 @@ static bool proceed(const struct crew *crew)
     return is_wanted(task);
 }
 
-int task_scrub_log(const struct task *task)
-{
-    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(task->store->client, 0);
-    struct nfs_fh fh = object_handle(object_of(task->store->root));
-
-    if (!call)
-        return -ENOMEM;
-    nfs_putfh(call, &fh);
-    nfs_setxattr(call, KEY_SCRUB, span_of(NULL, 0));
-    return fetch_result(nfs_call_run(call));
-}
-
 int task_require_writable(const struct task *task, struct fault *fault)
 {
     if (task->read_only)
@@ -135,7 +122,7 @@ static void explain(const struct task *task, int result, struct fault *fault)
     else if (result == -EACCES || result == -EKEYREJECTED)
         fault_set(fault, FAULT_DENIED,
                   "some of these blocks are closed to you; 'rtnfs acl show' names their owner");
-    else if (result == -EIO)
+    else if (result == STORE_DAMAGED)
         fault_set(fault, FAULT_INTEGRITY,
                   "the file cannot be read; see the log that 'rtnfs status' names");
     else

@@ -34,8 +34,6 @@ void task_send(const struct task *task, json_t *note);
 json_t *task_text(const char *text);
 /* For a range that ends before this block: its last, or null if it has no end. */
 json_t *task_last_block(uint64_t end);
-/* Has the server wipe its log, which still holds blocks under the keys that were replaced. */
-MUST_CHECK int task_scrub_log(const struct task *task);
 MUST_CHECK int task_require_writable(const struct task *task, struct fault *fault);
 
 /* They add to the last reply. A failure with no fault is put into words for them. */

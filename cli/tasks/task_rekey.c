@@ -2,6 +2,7 @@
 #include "cli/tasks/task.h"
 
 #include "client-module/rekey/rekey.h"
+#include "client-module/rekey/reseal.h"
 #include "client-module/volume/records.h"
 
 #include <string.h>
@@ -26,6 +27,7 @@ static void leave(const struct rekey *rekey, const struct leftover *leftover)
     struct outcome *outcome = (struct outcome *)rekey;
     json_t *item = json_pack("{sssoso}", "cause", causes[leftover->cause], "path",
                              task_text(leftover->path), "owner", task_text(leftover->owner));
+    const bool is_damaged = leftover->error == STORE_DAMAGED;
     uint32_t oldest = outcome->oldest_left;
 
     if (leftover->end) {
@@ -33,7 +35,9 @@ static void leave(const struct rekey *rekey, const struct leftover *leftover)
         json_object_set_new(item, "last", task_last_block(leftover->end));
     }
     if (leftover->cause == LEFT_FAILED)
-        json_object_set_new(item, "error", json_string(strerror(-leftover->error)));
+        json_object_update_new(item, json_pack("{sssb}", "error",
+                                               is_damaged ? "damaged" : strerror(-leftover->error),
+                                               "damaged", is_damaged));
     task_send(outcome->task, json_pack("{so}", "item", item));
     outcome->has_left = true;
     while (leftover->epoch && leftover->epoch < oldest &&
@@ -73,7 +77,7 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
     }
     if (result != -EPERM && result != -EBUSY)
         TRY(result);
-    TRY(task_scrub_log(task));
+    TRY(reseal_scrub_log(task->store));
     return json_object_update_new(
                reply, json_pack("{sIsIsb}", "epoch", (json_int_t)before.epoch, "min_epoch",
                                 (json_int_t)keyring_facts(task->keyring).min_epoch, "needs_admin",

@@ -97,7 +97,7 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
     if (!applying)
         return 0;
     TRY(reseal_apply(&task->crew, object, change));
-    return task_scrub_log(task);
+    return reseal_scrub_log(task->store);
 }
 
 static const char *standing_of(const struct object *object, const struct sealed_key *key)

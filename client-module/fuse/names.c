@@ -28,7 +28,7 @@ int names_lookup(struct mount *mount, struct node *parent, const char *name, enu
 
     TRY(permit(mount, parent, X_OK));
     result = mount->store->ops->lookup(mount->store, parent->object, name, age, &found);
-    if (result == -EIO && found.damaged_type && mount->store->ops->stand_in)
+    if (result == STORE_DAMAGED && found.damaged_type && mount->store->ops->stand_in)
         return node_stand_in(mount, parent, name, found.damaged_type, out);
     TRY(result);
     return node_entry(mount, parent, name, &found, out);

@@ -53,7 +53,7 @@ static void log_failure(struct file *file, int result)
     log_about(LOG_LEVEL_ERROR,
               (struct log_subject){NULL, node->name ? node->name : "a file", alias.text},
               "a buffered write failed: %s; its next write, fsync or close will say so",
-              strerror(-result));
+              result == STORE_DAMAGED ? "the file is damaged" : strerror(-result));
 }
 
 /* The functions from here to run_batch need the file's lock held. */

@@ -175,6 +175,39 @@ int reseal_apply(struct crew *crew, struct object *object, const struct reseal *
     return finish_all(crew, object, change);
 }
 
+int reseal_scrub_log(struct store *store)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
+    struct nfs_fh fh = object_handle(object_of(store->root));
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &fh);
+    nfs_setxattr(call, KEY_SCRUB, span_of(NULL, 0));
+    return fetch_result(nfs_call_run(call));
+}
+
+static bool always(const struct crew *crew)
+{
+    (void)crew;
+    return true;
+}
+
+static int finish_sealing(struct object *object)
+{
+    static const struct reseal everything = {RESEAL_GRANT, 0, .end = BLOCKS_MAX};
+    SCOPED(crew_stop) struct crew crew = {.proceed = always};
+
+    TRY(crew_start(&crew));
+    TRY(finish_all(&crew, object, &everything));
+    return crew.blocks_converted ? reseal_scrub_log(&object->volume->store) : 0;
+}
+
+void reseal_enable_inheritance(struct store *store)
+{
+    volume_of(store)->finish_sealing = finish_sealing;
+}
+
 /* Wraps are made in the order of the slots. */
 static bool is_up_to_date(const struct sealed_key *key, const struct peer *slots, size_t count)
 {

@@ -39,6 +39,11 @@ MUST_CHECK int reseal_apply(struct crew *crew, struct object *object, const stru
  */
 MUST_CHECK int reseal_refresh(struct crew *crew, struct object *object);
 
+/* Has the server wipe its redo log, which may hold blocks under their former keys. */
+MUST_CHECK int reseal_scrub_log(struct store *store);
+/* Lets files in this volume inherit sealed ranges (volume/inherit.h). */
+void reseal_enable_inheritance(struct store *store);
+
 /* From reseal_plan.c. */
 
 bool reseal_concerns(const struct reseal *change, const struct view *view,

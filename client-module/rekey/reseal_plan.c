@@ -15,7 +15,6 @@
 enum {
     NAMES_BYTES_MAX = 256 * SEALED_READERS_MAX,
     REPLACES_BYTES_MAX = DIGEST_BYTES * SEALED_REPLACES_MAX,
-    STATEMENT_BYTES_MAX = NAMES_BYTES_MAX + REPLACES_BYTES_MAX + 1024,
     ALL_NUMBERS = (2 << ENTRY_RANGE_MAX) - 2, /* a bit for each */
 };
 
@@ -25,8 +24,6 @@ struct draft {
     unsigned numbers_taken; /* by the keys that it replaces */
     uint8_t replaces[REPLACES_BYTES_MAX];
     uint8_t readers[NAMES_BYTES_MAX];
-    uint8_t statement[STATEMENT_BYTES_MAX];
-    uint8_t wraps[SEALED_WRAPS_MAX * SEALED_WRAP_BYTES];
 };
 
 struct plan {
@@ -105,27 +102,16 @@ static int choose_people(const struct plan *plan, const struct sealed_key *old)
     return 0;
 }
 
-static int wrap_and_put(const struct plan *plan, struct draft *draft, const struct secret *secret)
+static int wrap_and_put(const struct plan *plan, const struct draft *draft,
+                        const struct secret *secret)
 {
-    struct writer statement = writer_of(draft->statement, sizeof draft->statement);
-    struct writer wraps = writer_of(draft->wraps, sizeof draft->wraps);
-    struct sealed_key *key = &draft->key;
+    int result =
+        sealed_put_wrapped(plan->keyring, plan->view->object->id, draft->key, secret, plan->out);
 
-    sealed_encode_statement(&statement, key);
-    key->statement = writer_span(&statement);
-    for (const struct peer *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++)
-        if (sealed_has_party(key, slot->principal))
-            TRY(sealed_wrap(plan->keyring, plan->view->object->id, key, secret, slot->public_key,
-                            &wraps));
-    if (writer_end(&wraps) < 0)
+    if (result == -E2BIG)
         return FAIL(plan->change->fault, FAULT_OTHER, "these people have over %d slots; name fewer",
                     SEALED_WRAPS_MAX);
-    key->wraps = writer_span(&wraps);
-    /* Otherwise the record has changed under the mount, and the owner would be shut out. */
-    if (!sealed_is_mine(plan->keyring, key))
-        return -EKEYREVOKED;
-    extensions_put_sealed(plan->out, key);
-    return 0;
+    return result;
 }
 
 static int flush_waiting(const struct plan *plan)

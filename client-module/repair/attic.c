@@ -45,7 +45,7 @@ static int reach(struct object *parent, const char *principal, bool make, struct
     if (result == -ENOENT && make) {
         result = move_create((struct end){.directory = parent, .stored = name}, id,
                              S_IFDIR | (*principal ? S_IRWXU : S_ISVTX | ACCESSPERMS));
-        if (result == 0 || result == -EIO) /* somebody else may have been first */
+        if (result == 0 || result == STORE_DAMAGED) /* somebody else may have been first */
             result = stored_probe(volume, &fh, name, out);
     }
     TRY(result);

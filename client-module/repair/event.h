@@ -3,6 +3,7 @@
 
 #include "client-module/verify/stretches.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -37,6 +38,7 @@ struct repair_event {
     const char *reason;    /* why it was left; otherwise NULL */
     struct stretches lost; /* in bytes */
     unsigned losses;
+    bool server_failed; /* and so it was left */
 };
 
 /* What goes with the spill of an object of this mode. */

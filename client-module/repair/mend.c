@@ -136,8 +136,6 @@ static int attempt(const struct roster *roster, struct object *directory, step *
     SCOPED(txn_end) struct txn txn;
 
     txn_begin(&txn, &retry, &directory, 1);
-    if (roster->scan.unreadable)
-        return REPAIR_UNREADABLE;
     TRY(fetch_current(txn.views, clock_now_ns(), NULL, 0));
     if (!version_equal(txn.views->version, roster->probe.version))
         return -EAGAIN;

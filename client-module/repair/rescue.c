@@ -89,7 +89,7 @@ static int step_into(struct spot *spot, void *argument)
     int result =
         store->ops->lookup(store, &spot->directory->base, spot->name, STORE_AGE_NOW, &found);
 
-    if (result == -EIO) /* damaged, and so taken */
+    if (result == STORE_DAMAGED) /* and so taken */
         return -EEXIST;
     if (result == -ENOENT)
         result = store->ops->create(store, &spot->directory->base, spot->name, &what, &found);
@@ -114,8 +114,9 @@ static int reach_room(struct rescue *rescue, struct spot *out)
     struct store_found found;
 
     if (rescue->root_is_left) {
-        if (store->ops->lookup(store, store->root, LOST_AND_FOUND, STORE_AGE_NOW, &found) < 0)
-            return -EACCES;
+        int result = store->ops->lookup(store, store->root, LOST_AND_FOUND, STORE_AGE_NOW, &found);
+
+        TRY(result == -ENOENT || result == STORE_DAMAGED ? -EACCES : result);
         store->ops->release(store, found.object);
         if (!suits(&found.attr, FOR_EVERYONE))
             return -EACCES;
@@ -237,7 +238,7 @@ int rescue_open(struct rescue *rescue)
     rescue->home = TAKE(spot.directory);
     rescue->home_path = TAKE(spot.path);
     result = remove_unfinished(rescue);
-    return result < 0 && result != -EIO ? result : flush_log(rescue);
+    return result < 0 && result != STORE_DAMAGED ? result : flush_log(rescue);
 }
 
 void rescue_close(struct rescue *rescue)
@@ -310,7 +311,7 @@ static int rename_here(struct spot *to, void *argument)
     if (result == 0)
         store->ops->release(store, found.object);
     if (result != -ENOENT)
-        return result == 0 || result == -EIO ? -EEXIST : result;
+        return result == 0 || result == STORE_DAMAGED ? -EEXIST : result;
     if (!path)
         return -ENOMEM;
     finishing->event.saved_as = path;

@@ -14,18 +14,20 @@ struct reading {
     const struct stored_file *probe;
 };
 
-static int read_once(struct volume *volume, const struct stored_file *probe, struct place first,
-                     size_t count, uint8_t *out, size_t *got)
+int scan_read(struct volume *volume, const struct stored_file *probe, struct place first,
+              size_t count, uint8_t *out, size_t *got)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, NFS_CALL_CHUNKS);
+    const bool is_directory = S_ISDIR(probe->stat.st_mode);
     struct span header = {0};
     struct span data = {0};
     int result;
 
     if (!call)
         return -ENOMEM;
+    memset(out, 0, count * BLOCK_BYTES);
     nfs_putfh(call, &probe->fh);
-    if (S_ISDIR(probe->stat.st_mode))
+    if (is_directory)
         nfs_lookup(call, DIRECTORY_BODY_NAME);
     nfs_getxattr(call, KEY_HEADER, &header);
     nfs_read(call, first.at * BLOCK_BYTES, count * BLOCK_BYTES, &data);
@@ -34,41 +36,14 @@ static int read_once(struct volume *volume, const struct stored_file *probe, str
         return result == -ENOENT || result == -ENODATA ? REPAIR_CHANGED : fetch_result(result);
     if (!span_equal(header, probe->version->stored))
         return REPAIR_CHANGED;
-    /* A read stops short at a bad sector, and fails if it starts there. */
-    if (result == -EIO ||
-        (result == 0 && count > 1 && data.size < count * BLOCK_BYTES && !nfs_call_at_eof(call)))
-        return REPAIR_UNREADABLE;
-    TRY(fetch_result(result));
+    result = fetch_result(result);
     *got = MIN(data.size, count * BLOCK_BYTES);
+    if (result == 0 && *got < count * BLOCK_BYTES && !nfs_call_at_eof(call))
+        result = fetch_confirm_end(volume, &probe->fh, is_directory, first.at * BLOCK_BYTES + *got);
+    TRY(result == -EIO ? REPAIR_UNREADABLE : result);
     if (*got)
         memcpy(out, data.data, *got);
     return 0;
-}
-
-int scan_read(struct volume *volume, const struct stored_file *probe, struct place first,
-              size_t count, uint8_t *out, size_t *got)
-{
-    bool unreadable = false;
-    int result;
-
-    memset(out, 0, count * BLOCK_BYTES);
-    result = read_once(volume, probe, first, count, out, got);
-    if (result != REPAIR_UNREADABLE)
-        return result;
-    /* One bad sector must not cost its neighbours. */
-    *got = 0;
-    for (size_t i = 0; i < count; i++) {
-        size_t part = BLOCK_BYTES;
-
-        result =
-            read_once(volume, probe, (struct place){first.at + i}, 1, out + i * BLOCK_BYTES, &part);
-        if (result == REPAIR_UNREADABLE)
-            unreadable = true;
-        else
-            TRY(result);
-        *got += part;
-    }
-    return unreadable;
 }
 
 /* Returns 1 if the caller may not read them. */
@@ -78,9 +53,8 @@ static int read_places(const struct reading *reading, struct place first, size_t
     size_t got;
     int result = scan_read(reading->volume, reading->probe, first, count, out, &got);
 
-    reading->scan->unreadable |= result > 0;
     if (result != -EACCES)
-        return MIN(result, 0);
+        return result;
     reading->scan->closed = true;
     return 1;
 }

@@ -14,7 +14,6 @@ struct scan {
     struct stretches lost;                  /* blocks, and all that a bad page may have held */
     struct stretches bad_pages[HEIGHT_MAX]; /* their indexes, from level 1 up */
     bool spill_lost;
-    bool unreadable;        /* the server failed to read some of it, which may be sound */
     bool closed;            /* some of it is denied to the caller, or sealed */
     struct span extensions; /* borrows from the probe too */
 
@@ -28,8 +27,8 @@ void scan_close(struct scan *scan);
 bool scan_found_damage(const struct scan *scan);
 
 /*
- * Reads places of that version's body, with zeros for what the server's disk cannot give.
- * *got counts the bytes up to the end of the stored file. Returns 1 if there were such zeros.
+ * Reads places of that version's body, with zeros past the end of the stored file. *got counts the
+ * bytes up to that end. REPAIR_UNREADABLE if the server fails to give any of them.
  */
 MUST_CHECK int scan_read(struct volume *volume, const struct stored_file *probe, struct place first,
                          size_t count, uint8_t *out, size_t *got);

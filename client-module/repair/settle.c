@@ -233,6 +233,8 @@ static int settle_missing(struct repair *repair, const struct task *task)
     TRY(store->ops->access(store, &task->directory->base, W_OK));
     if (seen && seen->fh && seen->verdict < VERDICT_DAMAGED && seen->names < seen->links)
         return link_back(repair, task, seen);
+    if (repair->met_failure && !(seen && seen->verdict >= VERDICT_DAMAGED))
+        return REPAIR_UNSEARCHED;
     if (!seen)
         event.losses = lost_only_its_body(task) ? LOSS(NAMES) | LOSS(XATTRS) : LOSS(CONTENTS);
     TRY(end_confirm(end_of(task, NULL)));

@@ -181,6 +181,8 @@ static const char *reason_for(int result)
         return "it is in a newer format; upgrade rtnfs";
     case -REPAIR_UNREADABLE:
         return "the server could not read it; check the server's disk, and run the repair again";
+    case -REPAIR_UNSEARCHED:
+        return "it may lie in what the server failed to read; mend that, and run the repair again";
     case -REPAIR_LATER_EPOCH:
         return "its key is later than the volume's record; restore the newest " VOLUME_RECORD_NAME
                ", and run the repair again";
@@ -190,6 +192,11 @@ static const char *reason_for(int result)
     default:
         return "the server failed or refused; see its log, and run the repair again";
     }
+}
+
+static bool is_failure(int result)
+{
+    return result == -EIO || result == REPAIR_UNREADABLE;
 }
 
 int repair_excuse(struct repair *repair, const char *path, int result)
@@ -203,6 +210,8 @@ int repair_excuse(struct repair *repair, const char *path, int result)
     if (result >= 0 || result == REPAIR_CHANGED || result == -ENOENT || result == -ESTALE)
         return 0;
     repair->met_others |= result == -EACCES || result == -EPERM;
-    repair_tell(repair, &(struct repair_event){REPAIR_LEFT, path, .reason = reason_for(result)});
+    repair->met_failure |= is_failure(result);
+    repair_tell(repair, &(struct repair_event){REPAIR_LEFT, path, .reason = reason_for(result),
+                                               .server_failed = is_failure(result)});
     return 0;
 }

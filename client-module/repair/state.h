@@ -50,7 +50,8 @@ struct repair {
     struct seen *seen;
     struct task *unwalked;
     struct task *unsettled;
-    bool met_others; /* there is something that only another principal can check or repair */
+    bool met_others;  /* there is something that only another principal can check or repair */
+    bool met_failure; /* the server failed a call, so the walk may have missed objects */
 };
 
 /* state.c */

@@ -10,6 +10,7 @@
 
 enum {
     STORED_NAMES_MAX = 1 << 24, /* in one directory; a server could go on for ever */
+    PROBE_TRIES = 8,
 };
 
 /* A header that does not open may be sound, if it is the record that does not fit. */
@@ -41,8 +42,9 @@ static int open_header(struct volume *volume, struct span header, int64_t sent_n
     return out->version ? 0 : weigh_epoch(volume, header, out);
 }
 
-int stored_probe(struct volume *volume, const struct nfs_fh *fh, const char *name,
-                 struct stored_file *out)
+/* -EAGAIN if the name led to something that was gone before it could be read. */
+static int probe_once(struct volume *volume, const struct nfs_fh *fh, const char *name,
+                      struct stored_file *out)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
     const int64_t sent_ns = clock_now_ns();
@@ -63,12 +65,29 @@ int stored_probe(struct volume *volume, const struct nfs_fh *fh, const char *nam
     out->stat = attr.stat;
     if (result == 0)
         return open_header(volume, header, sent_ns, out);
-    if (result == -ENOENT || result == -ESTALE)
+    if (name && result == -ENOENT && nfs_call_succeeded(call) == 1) /* from the LOOKUP */
         return -ENOENT;
+    if (result == -ENOENT || result == -ESTALE)
+        return name ? -EAGAIN : -ESTALE;
     if (nfs_call_succeeded(call) + 1 == nfs_call_added(call) &&
         (result == -ENODATA || !(S_ISREG(attr.stat.st_mode) || S_ISDIR(attr.stat.st_mode))))
         return 0;
     return fetch_result(result);
+}
+
+int stored_probe(struct volume *volume, const struct nfs_fh *fh, const char *name,
+                 struct stored_file *out)
+{
+    int result = -EAGAIN;
+
+    for (unsigned tries = 0; result == -EAGAIN && tries < PROBE_TRIES; tries++)
+        result = probe_once(volume, fh, name, out);
+    if (result != -EAGAIN)
+        return result;
+    /* Either the directory itself has gone, or the server cannot tell what lies in it. */
+    result = probe_once(volume, fh, NULL, out);
+    stored_clear(out);
+    return result < 0 ? result : REPAIR_UNREADABLE;
 }
 
 void stored_clear(struct stored_file *probe)

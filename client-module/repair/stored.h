@@ -10,6 +10,8 @@
 #define REPAIR_CHANGED (-EBUSY)
 /* The server could not read it. That may pass, so it proves no damage. */
 #define REPAIR_UNREADABLE (-EREMOTEIO)
+/* Its object may lie in a place that the server failed to show. */
+#define REPAIR_UNSEARCHED (-ECOMM)
 /* A header of this volume's, under a key that the record does not have yet, or has no more. */
 #define REPAIR_LATER_EPOCH (-EKEYEXPIRED)
 #define REPAIR_RETIRED_EPOCH (-ETIME)
@@ -24,7 +26,8 @@ struct stored_file {
     struct version *version;      /* NULL unless that is authentic, and of the stored type */
 };
 
-/* With no name it probes the handle itself. -ENOENT if nothing is there. */
+/* With no name it probes the handle itself. -ENOENT only if the server says that nothing is there.
+ */
 MUST_CHECK int stored_probe(struct volume *volume, const struct nfs_fh *fh, const char *name,
                             struct stored_file *out);
 void stored_clear(struct stored_file *probe);

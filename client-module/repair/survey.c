@@ -150,10 +150,8 @@ static int read_as_stored(struct volume *volume, const struct stored_file *direc
         if (!more)
             return *size < BODY_BYTES_MAX ? -ENOMEM : -EFBIG;
         *out = more;
-        int result = scan_read(volume, directory, (struct place){*size / BLOCK_BYTES - 1},
-                               STORE_IO_BYTES_MAX / BLOCK_BYTES, more + *size, &got);
-
-        TRY(result > 0 ? REPAIR_UNREADABLE : result);
+        TRY(scan_read(volume, directory, (struct place){*size / BLOCK_BYTES - 1},
+                      STORE_IO_BYTES_MAX / BLOCK_BYTES, more + *size, &got));
     }
     first_block = writer_of(memset(*out, 0, BLOCK_BYTES), BLOCK_BYTES);
     writer_opaque(&first_block, directory->version->stored);
@@ -187,8 +185,6 @@ static int mend_if_need_be(struct repair *repair, const struct task *task, struc
     /* A directory that is being removed has no links. */
     if (!event.losses && roster->probe.version->meta.stat.st_nlink == 0)
         return -ESTALE;
-    if (roster->scan.unreadable)
-        return REPAIR_UNREADABLE;
     if ((event.losses & (LOSS(CHANGES) | LOSS(GROUP))) && !task->directory->mine)
         return -EPERM;
     if (event.losses) {

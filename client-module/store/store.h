@@ -19,6 +19,12 @@ enum {
     STORE_ID_BYTES = 16,
 };
 
+/*
+ * Bytes have failed verification, or the server says that they are absent. -EIO proves nothing of
+ * the kind: the server failed a call. Programs get EIO for both.
+ */
+#define STORE_DAMAGED (-EUCLEAN)
+
 /* The store's own xattrs, which are read-only and left out of listings. */
 #define STORE_OWN_XATTRS "system.rtnfs."
 
@@ -60,7 +66,7 @@ struct store_found {
     struct store_object *object;
     struct store_attr attr;
     int64_t name_expires_ns; /* also set with -ENOENT, for the name's absence */
-    /* With -EIO: the name exists, but what it leads to has failed verification. */
+    /* With STORE_DAMAGED: the name exists, and it is what it leads to that is damaged. */
     mode_t damaged_type;
 };
 
@@ -157,7 +163,7 @@ struct store_ops {
     int (*lookup)(struct store *store, struct store_object *directory, const char *name,
                   enum store_age age, struct store_found *out);
     /*
-     * An object on which everything fails with -EIO, to show for a damaged one so that its name can
+     * An object on which everything fails, to show for a damaged one so that its name can
      * be removed. NULL if out of memory. Only in a store whose lookups report damage.
      */
     struct store_object *(*stand_in)(struct store *store, bool is_directory);

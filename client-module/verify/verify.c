@@ -99,7 +99,10 @@ static void item_release(struct walk *walk, struct item *item)
     }
 }
 
-/* The server says that it has gone. Only a directory's sealed entries can confirm that. */
+/*
+ * The server calls its handle stale. Only a look-up by name tells what became of it: -ENOENT if it
+ * was removed or replaced, and -EIO if it is still there.
+ */
 static int explain_absence(struct store *store, const struct item *item)
 {
     struct store_found found;
@@ -113,31 +116,31 @@ static int explain_absence(struct store *store, const struct item *item)
     if (result < 0)
         return result == -ESTALE ? -EIO : result;
     store->ops->release(store, found.object);
-    return found.object == item->object ? -EIO : -ENOENT;
+    return found.object == item->object || !item->object ? -EIO : -ENOENT;
 }
 
 /* Turns a failure into a finding, once for each item. Returns what must end the walk. */
 static int judge(struct walk *walk, struct item *item, int result)
 {
     AUTO_FREE char *path = NULL;
-    bool is_stale = result == -ESTALE;
 
     if (result >= 0 || atomic_exchange(&item->failed, true))
         return 0;
     if (!item->object || S_ISDIR(item->attr.stat.st_mode))
         doubt_names(walk);
-    if (is_stale)
+    if (result == -ESTALE)
         result = explain_absence(walk->store, item);
     if (result == -ENOENT) /* removed or renamed since it was listed */
         return 0;
-    if (result != -EIO && result != -EACCES && result != -EPERM)
+    if (result != STORE_DAMAGED && result != -EIO && result != -EACCES && result != -EPERM)
         return result;
     path = item_path(item);
     if (!path)
         return -ENOMEM;
-    if (is_stale && result == -EIO)
-        log_error("integrity: %s: it is missing from the server; restore it from a backup", path);
-    announce(walk, result == -EIO ? VERIFY_DAMAGED : VERIFY_DENIED, path, NULL);
+    if (result == STORE_DAMAGED)
+        announce(walk, VERIFY_DAMAGED, path, NULL);
+    else
+        announce(walk, result == -EIO ? VERIFY_UNCHECKED : VERIFY_DENIED, path, NULL);
     return 0;
 }
 
@@ -148,7 +151,7 @@ static int refuse(const struct item *item, const char *why)
     if (!path)
         return -ENOMEM;
     log_error("integrity: %s: %s; restore it from a backup", path, why);
-    return -EIO;
+    return STORE_DAMAGED;
 }
 
 static bool changed_during(const struct walk *walk, const struct stat *stat)

@@ -1,5 +1,6 @@
 /*
- * Reads everything in a store, on several threads. The store does the checking: -EIO is damage.
+ * Reads everything in a store, on several threads. The store does the checking: STORE_DAMAGED
+ * is damage, and -EIO proves nothing.
  * Memory grows with the depth of the tree and with hard links that are only partly met, and not
  * with the size of a file or directory. Others may change the store meanwhile.
  */
@@ -10,8 +11,9 @@
 
 enum verify_finding {
     VERIFY_DAMAGED,
-    VERIFY_DENIED, /* the caller may not read all of it, so it is not known to be sound */
-    VERIFY_SEALED, /* likewise, for want of a key */
+    VERIFY_DENIED,    /* the caller may not read all of it, so it is not known to be sound */
+    VERIFY_SEALED,    /* likewise, for want of a key */
+    VERIFY_UNCHECKED, /* likewise, since the server failed, or it is in a newer format */
     VERIFY_FINDINGS,
 };
 

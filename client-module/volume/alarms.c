@@ -119,7 +119,7 @@ static int raise_at(struct object *object, const struct dir_entry *child, enum a
         object->alarmed = true;
     }
     volume_alarm(object->volume, kind, naming.path, naming.alias.text, why);
-    return -EIO;
+    return STORE_DAMAGED;
 }
 
 int object_alarm(struct object *object, const struct dir_entry *child, const char *why)

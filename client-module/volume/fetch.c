@@ -139,7 +139,7 @@ int fetch_build(struct fetch *fetch)
     fetch->call = call;
     fetch->fh = object_handle(object);
     if (!fetch->fh.size) /* a stand-in */
-        return -EIO;
+        return STORE_DAMAGED;
     nfs_putfh(call, &fetch->fh);
     if (object->is_directory && fetch->range_count)
         nfs_lookup(call, DIRECTORY_BODY_NAME);
@@ -209,9 +209,30 @@ int fetch_run(struct fetch *fetch)
     return 0;
 }
 
-/* The reply's bytes from a place to the end of its READ, which may be none. */
-static int locate(const struct fetch *fetch, struct place place, struct span *out)
+int fetch_confirm_end(struct volume *volume, const struct nfs_fh *fh, bool is_directory,
+                      uint64_t offset)
 {
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
+    struct span more = {0};
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, fh);
+    if (is_directory)
+        nfs_lookup(call, DIRECTORY_BODY_NAME);
+    nfs_read(call, offset, 1, &more);
+    TRY(fetch_result(nfs_call_run(call)));
+    return more.size ? -EIO : 0;
+}
+
+/*
+ * The reply's bytes from a place to the end of its READ. They are fewer than `needed` only if the
+ * stored file ends there.
+ */
+static int locate(const struct fetch *fetch, struct place place, size_t needed, struct span *out)
+{
+    const struct object *object = fetch->view->object;
+
     for (const struct fetch_range *range = fetch->ranges;
          range < fetch->ranges + fetch->range_count; range++) {
         uint64_t skip = (place.at - range->first.at) * BLOCK_BYTES;
@@ -220,7 +241,10 @@ static int locate(const struct fetch *fetch, struct place place, struct span *ou
             continue;
         *out = skip < range->data.size ? span_of(range->data.data + skip, range->data.size - skip)
                                        : span_of(NULL, 0);
-        return 0;
+        if (out->size >= needed)
+            return 0;
+        return fetch_confirm_end(object->volume, &fetch->fh, object->is_directory,
+                                 range->first.at * BLOCK_BYTES + range->data.size);
     }
     return -EAGAIN;
 }
@@ -229,7 +253,7 @@ int fetch_stored(const struct fetch *fetch, uint64_t block, const uint8_t **out)
 {
     struct span bytes;
 
-    TRY(locate(fetch, layout_place(0, block), &bytes));
+    TRY(locate(fetch, layout_place(0, block), BLOCK_BYTES, &bytes));
     *out = bytes.size >= BLOCK_BYTES ? bytes.data : NULL;
     return 0;
 }
@@ -245,7 +269,7 @@ static int absorb_page(struct fetch *fetch, unsigned level, uint64_t index)
 
     if (expected && (entry_is_hole(entry) || view_page(view, level, index, entry, &bytes) == 0))
         return 0;
-    TRY(locate(fetch, layout_place(level, index), &bytes));
+    TRY(locate(fetch, layout_place(level, index), expected ? BLOCK_BYTES : 0, &bytes));
     if (bytes.size >= BLOCK_BYTES)
         TRY(digest_of(span_of(bytes.data, BLOCK_BYTES), digest));
     if (expected && memcmp(digest, entry, DIGEST_BYTES) != 0)
@@ -292,7 +316,7 @@ static int absorb_spill(struct fetch *fetch, const struct fetch_item *item)
     version_header(view->version, &header);
     if (header.blocks != item->index || layout_blocks_for(header.spill_bytes) != item->count)
         return 0; /* it has moved */
-    TRY(locate(fetch, layout_end(header.blocks), &bytes));
+    TRY(locate(fetch, layout_end(header.blocks), header.spill_bytes, &bytes));
     bytes.size = MIN(bytes.size, header.spill_bytes);
     TRY(object_refuse(view->object, NULL,
                       spill_open(view->object->volume->keyring, &header, bytes, &page), "spill"));

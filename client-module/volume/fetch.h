@@ -31,6 +31,13 @@ MUST_CHECK int fetch_missing(struct view *view, const struct want *wants, size_t
  */
 MUST_CHECK int fetch_result(int result);
 
+/*
+ * For a READ that came back short, as one does at a bad sector. Zero if the stored file does end at
+ * this offset, and -EIO if it goes on or cannot be read there.
+ */
+MUST_CHECK int fetch_confirm_end(struct volume *volume, const struct nfs_fh *fh, bool is_directory,
+                                 uint64_t offset);
+
 /* Counts the rounds of a loop that a busy or dishonest server could prolong: -EIO in the end. */
 MUST_CHECK int fetch_round(struct object *object, unsigned *rounds);
 

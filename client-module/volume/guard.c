@@ -2,6 +2,7 @@
  */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/fetch.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
@@ -18,6 +19,23 @@ void guard_remember(struct object *object, struct span value)
         page_release(object->writable);
     object->writable = ranges;
     object->guarded = value.size && value.data[0];
+}
+
+int guard_ask(struct object *object, bool *guarded)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
+    struct nfs_fh fh = object_handle(object);
+    struct span value = {0};
+    int result;
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &fh);
+    nfs_getxattr(call, KEY_GUARD, &value);
+    result = nfs_call_run(call);
+    TRY(result == -ENODATA ? 0 : fetch_result(result));
+    *guarded = value.size && value.data[0];
+    return 0;
 }
 
 bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,

@@ -25,8 +25,12 @@ static void search_close(struct search *search)
     view_close(&search->view);
 }
 
-/* The probe runs after the directory is read, so one disagreement may be a race. Two are not. */
-static int judge_mismatch(struct search *search, const struct dir_entry *entry, int result)
+/*
+ * The probe runs after the directory is read, so one disagreement may be a race. Two are not. A
+ * server that finds the name, and then calls its handle stale, has only failed.
+ */
+static int judge_mismatch(struct search *search, const struct fetch *fetch,
+                          const struct dir_entry *entry, int result)
 {
     struct object *directory = search->view.object;
 
@@ -34,6 +38,9 @@ static int judge_mismatch(struct search *search, const struct dir_entry *entry, 
         search->mismatch_generation = search->view.version->generation;
         return -EAGAIN;
     }
+    if (fetch->call_result == -ESTALE ||
+        (result == -ENOENT && nfs_call_succeeded(fetch->call) != fetch->own_ops + 1))
+        return -EIO;
     return object_alarm(directory, entry,
                         result == -ENOENT    ? "it is missing from the server"
                         : result == -ENODATA ? "its header is missing from the server"
@@ -63,13 +70,13 @@ static int ask_server(struct search *search, struct store_found *out)
     if (result == 0)
         result = probe_adopt(view->object, &entry, &probe, fetch.asked.sent_ns, out);
     if (result == -ENOENT || result == -ENODATA || result == -ESTALE)
-        result = judge_mismatch(search, &entry, result);
+        result = judge_mismatch(search, &fetch, &entry, result);
     else if (object_is_damage(result))
         result = object_refuse(view->object, &entry, result, "header");
     else
         return fetch_result(object_refuse(view->object, &entry, result, "header"));
     search->damage = (struct damage){
-        .type = result == -EIO ? entry.type : 0,
+        .type = result == STORE_DAMAGED ? entry.type : 0,
         .is_missing = fetch.call_result == -ENOENT,
     };
     memcpy(search->damage.id, entry.id, OBJECT_ID_BYTES);
@@ -111,7 +118,7 @@ static int lookup(struct object *directory, const char *name, int64_t since_ns, 
     result = search_child(&search, since_ns, out);
     object_attr(directory, search.view.version, &attr);
     out->name_expires_ns = attr.expires_ns;
-    if (result == -EIO)
+    if (result == STORE_DAMAGED)
         *damage = search.damage;
     return result;
 }

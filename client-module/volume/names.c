@@ -5,7 +5,9 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/directory.h"
+#include "client-module/volume/inherit.h"
 #include "client-module/volume/txn.h"
+#include "client-module/volume/vacated.h"
 #include "client-module/volume/walk.h"
 
 /* A name in a directory, and the object that it is expected to lead to, if any. */
@@ -128,6 +130,11 @@ static int adopt_created(struct txn *txn, const struct link *link, const struct 
 static int attempt_make(struct link link, const struct store_new *what, struct retry *retry,
                         struct store_found *out)
 {
+    AUTO(object_release) struct object *vacating = vacated_find(link.directory, link.name.text);
+    SCOPED(inherit_close) struct inheritance inheritance = {0};
+
+    TRY(inherit_plan_new(&inheritance, (struct succession){link.directory, NULL, vacating},
+                         what->type | what->initial.mode));
     SCOPED(txn_end) struct txn txn;
     struct edit *parent;
     unsigned commit_ops;
@@ -137,9 +144,11 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     TRY(link_confirm(&link, &txn));
     parent = txn_edit(&txn, link.directory);
     TRY(edit_create(&txn.created, link.directory->volume, NULL, what));
+    TRY(inherit_apply(&inheritance, &txn.created));
     TRY(directory_add(parent, &link.name, txn.created.header.object_id, what->type));
     TRY(directory_finish(parent, what->initial.ctime));
     TRY(txn_stage(&txn));
+    inherit_tell_server(&inheritance, txn.call);
     put_directory(&txn, link.directory);
     if (S_ISDIR(what->type))
         nfs_mkdir(txn.call, link.name.stored, S_IRWXU);
@@ -153,6 +162,7 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     if (!what->open && !S_ISDIR(what->type))
         nfs_close_current(txn.call);
     TRY(txn_run(&txn, commit_ops));
+    vacated_remove(link.directory, link.name.text);
     return txn.reply_lost ? find_created(&txn, &link, what, out)
                           : adopt_created(&txn, &link, &fh, out);
 }
@@ -179,6 +189,10 @@ int volume_make(struct store *store, struct store_object *directory, const char 
 static int attempt_link(struct link link, struct object *object, struct retry *retry)
 {
     struct timespec now = store_change_now(0).ctime;
+    AUTO(object_release) struct object *vacating = vacated_find(link.directory, link.name.text);
+    SCOPED(inherit_close) struct inheritance inheritance = {0};
+
+    TRY(inherit_plan(&inheritance, (struct succession){link.directory, NULL, vacating}, object));
     SCOPED(txn_end) struct txn txn;
     struct nfs_fh fh = object_handle(object);
     struct stat *stat;
@@ -189,16 +203,20 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     stat = &txn_edit(&txn, object)->meta.stat;
     if (S_ISDIR(stat->st_mode) || stat->st_nlink == 0)
         return stat->st_nlink ? -EPERM : -ENOENT;
+    TRY(inherit_apply(&inheritance, txn_edit(&txn, object)));
     stat->st_nlink++;
     stat->st_ctim = now;
     TRY(directory_add(txn_edit(&txn, link.directory), &link.name, object->id, stat->st_mode));
     TRY(directory_finish(txn_edit(&txn, link.directory), now));
     TRY(txn_stage(&txn));
+    inherit_tell_server(&inheritance, txn.call);
     nfs_putfh(txn.call, &fh);
     nfs_savefh(txn.call);
     put_directory(&txn, link.directory);
     nfs_link(txn.call, link.name.stored);
-    return run(&txn);
+    TRY(run(&txn));
+    vacated_remove(link.directory, link.name.text);
+    return 0;
 }
 
 int volume_link(struct store *store, struct store_object *object, struct store_object *directory,
@@ -279,6 +297,12 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
 {
     struct object *objects[] = {from->directory, to->directory, from->object, to->object};
     struct timespec now = store_change_now(0).ctime;
+    AUTO(object_release)
+    struct object *vacating = link_exists(to) ? NULL : vacated_find(to->directory, to->name.text);
+    SCOPED(inherit_close) struct inheritance inheritance = {0};
+
+    TRY(inherit_plan(&inheritance, (struct succession){to->directory, to->object, vacating},
+                     from->object));
     SCOPED(txn_end) struct txn txn;
 
     txn_begin(&txn, retry, objects, COUNT_OF(objects));
@@ -289,14 +313,24 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     TRY(directory_add(txn_edit(&txn, to->directory), &to->name, from->object->id, from->type));
     TRY(directory_finish(txn_edit(&txn, from->directory), now));
     TRY(directory_finish(txn_edit(&txn, to->directory), now));
-    txn_edit(&txn, from->object)->meta.stat.st_ctim = now;
+    struct edit *moved = txn_edit(&txn, from->object);
+    /* A seal that it has only now inherited never belonged to its old name. */
+    const bool had_rules = from->object->guarded || (moved->header.has_sealed_ranges &&
+                                                     !inherit_passes_on_seals(&inheritance));
+
+    TRY(inherit_apply(&inheritance, moved));
+    moved->meta.stat.st_ctim = now;
     TRY(txn_stage(&txn));
+    inherit_tell_server(&inheritance, txn.call);
     put_directory(&txn, from->directory);
     nfs_savefh(txn.call);
     put_directory(&txn, to->directory);
     nfs_rename(txn.call, from->name.stored, to->name.stored);
     TRY(run(&txn));
     object_set_name(from->object, to->directory, to->name.text);
+    vacated_remove(to->directory, to->name.text);
+    if (had_rules)
+        vacated_add(from->directory, from->name.text, from->object);
     return 0;
 }
 
@@ -309,7 +343,7 @@ static int attempt_rename(struct link source, struct link target, bool may_repla
     TRY(link_resolve(&from, retry));
     TRY(link_resolve(&to, retry));
     if (!from.object)
-        return from.damage.type ? -EIO : -ENOENT;
+        return from.damage.type ? STORE_DAMAGED : -ENOENT;
     if (link_exists(&to) && !may_replace)
         return -EEXIST;
     if (to.object == from.object) /* nothing is sent, so nothing would catch a stale cache */

@@ -18,6 +18,8 @@ enum {
     REFUSED_RETIRED = -EKEYEXPIRED,
 };
 
+struct object;
+
 struct volume {
     struct store store;
     const struct keyring *keyring;
@@ -29,6 +31,8 @@ struct volume {
     struct cache cache;
     struct ledger *ledger; /* NULL with no_ledger; never used under the lock */
     struct walk *walk;     /* walk.h */
+    /* Converts the blocks of ranges that are being sealed. If NULL, no file inherits a seal. */
+    int (*finish_sealing)(struct object *object);
 
     pthread_mutex_t lock; /* guards what follows, and every object; never held across I/O */
     struct object *objects;
@@ -37,6 +41,7 @@ struct volume {
     size_t version_limit_bytes;
     uint64_t outside_edits;
     struct alarms alarms;
+    struct vacated_name *vacated; /* vacated.h; the newest first */
 };
 
 struct object {
@@ -125,12 +130,13 @@ struct asked {
 
 /* Reads the ledger. */
 struct asked object_ask(struct object *object);
-/* Takes in a version from the server. -EIO if it contradicts what was seen before. */
+/* Takes in a version from the server. STORE_DAMAGED if it contradicts what was seen before. */
 MUST_CHECK int object_accept(struct object *object, struct version *version, struct asked asked);
 
 /*
- * Raises an alarm for an object, or with an entry its child, and returns -EIO. object_refuse does
- * so if object_is_damage, also explains -EPROTONOSUPPORT, and passes other results on.
+ * Raises an alarm for an object, or with an entry its child, and returns STORE_DAMAGED.
+ * object_refuse does so if object_is_damage, explains -EPROTONOSUPPORT and turns it into -EIO, and
+ * passes other results on.
  */
 MUST_CHECK int object_alarm(struct object *object, const struct dir_entry *child, const char *why);
 MUST_CHECK int object_refuse(struct object *object, const struct dir_entry *child, int result,

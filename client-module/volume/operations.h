@@ -17,7 +17,7 @@ struct damage {
     bool is_missing; /* the server has nothing under its stored name */
 };
 
-/* The same, and with -EIO tells whether that was why. */
+/* The same, and with STORE_DAMAGED tells whether that was why. */
 MUST_CHECK int lookup_or_damage(struct object *directory, const char *name, int64_t since_ns,
                                 struct store_found *out, struct damage *damage);
 
@@ -63,6 +63,8 @@ MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int
 
 /* guard.c: takes in the value of KEY_GUARD. */
 void guard_remember(struct object *object, struct span value);
+/* Asks the server whether the object has rules now. */
+MUST_CHECK int guard_ask(struct object *object, bool *guarded);
 bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,
                          size_t size);
 

@@ -28,7 +28,7 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
     guard_remember(view->object, guard);
     result = fetch_absorb(&fetch);
     /* A damaged or sealed block is for the read to report. */
-    return result == -EIO || result == -EKEYREJECTED ? 0 : result;
+    return result == STORE_DAMAGED || result == -EIO || result == -EKEYREJECTED ? 0 : result;
 }
 
 int volume_open_file(struct store *store, struct store_object *object, struct nfs_open *open,

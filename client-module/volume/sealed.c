@@ -131,7 +131,9 @@ bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key)
 }
 
 enum {
-    CONTEXT_BYTES = OBJECT_ID_BYTES + 1 + DIGEST_BYTES
+    CONTEXT_BYTES = OBJECT_ID_BYTES + 1 + DIGEST_BYTES,
+    STATEMENT_BYTES_MAX = 256 * SEALED_READERS_MAX + DIGEST_BYTES * SEALED_REPLACES_MAX + 1024,
+    WRAPS_BYTES_MAX = SEALED_WRAPS_MAX * SEALED_WRAP_BYTES,
 };
 
 static int context_of(const uint8_t *object_id, const struct sealed_key *key,
@@ -167,9 +169,9 @@ int sealed_unwrap(const struct keyring *keyring, const uint8_t *object_id,
         wrap + PUBLIC_KEY_BYTES, out);
 }
 
-int sealed_wrap(const struct keyring *keyring, const uint8_t *object_id,
-                const struct sealed_key *key, const struct secret *secret, const uint8_t *receiver,
-                struct writer *out)
+static int wrap_to(const struct keyring *keyring, const uint8_t *object_id,
+                   const struct sealed_key *key, const struct secret *secret,
+                   const uint8_t *receiver, struct writer *out)
 {
     uint8_t wrapped[WRAPPED_KEY_BYTES];
     uint8_t context[CONTEXT_BYTES];
@@ -180,6 +182,35 @@ int sealed_wrap(const struct keyring *keyring, const uint8_t *object_id,
         secret, wrapped));
     writer_copy(out, receiver, PUBLIC_KEY_BYTES);
     writer_copy(out, wrapped, sizeof wrapped);
+    return 0;
+}
+
+/* Wraps are made in the order of the slots. */
+int sealed_put_wrapped(const struct keyring *keyring, const uint8_t *object_id,
+                       struct sealed_key key, const struct secret *secret, struct writer *out)
+{
+    AUTO_FREE uint8_t *room = malloc(STATEMENT_BYTES_MAX + WRAPS_BYTES_MAX);
+    AUTO_FREE struct peer *slots = NULL;
+    size_t count;
+
+    if (!room)
+        return -ENOMEM;
+    struct writer statement = writer_of(room, STATEMENT_BYTES_MAX);
+    struct writer wraps = writer_of(room + STATEMENT_BYTES_MAX, WRAPS_BYTES_MAX);
+
+    TRY(keyring_peers(keyring, &slots, &count));
+    sealed_encode_statement(&statement, &key);
+    key.statement = writer_span(&statement);
+    for (const struct peer *slot = slots; slot < slots + count; slot++)
+        if (sealed_has_party(&key, slot->principal))
+            TRY(wrap_to(keyring, object_id, &key, secret, slot->public_key, &wraps));
+    if (writer_end(&wraps) < 0)
+        return -E2BIG;
+    key.wraps = writer_span(&wraps);
+    /* Otherwise the record has changed under the mount, and the owner would be shut out. */
+    if (!sealed_is_mine(keyring, &key))
+        return -EKEYREVOKED;
+    extensions_put_sealed(out, &key);
     return 0;
 }
 

@@ -62,10 +62,13 @@ bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key)
 /* -EKEYREJECTED unless it is; -EBADMSG unless one of its owner's slots made the wrap. */
 MUST_CHECK int sealed_unwrap(const struct keyring *keyring, const uint8_t *object_id,
                              const struct sealed_key *key, struct secret **out);
-/* Appends one wrap, from the key's author to the receiver. */
-MUST_CHECK int sealed_wrap(const struct keyring *keyring, const uint8_t *object_id,
-                           const struct sealed_key *key, const struct secret *secret,
-                           const uint8_t *receiver, struct writer *out);
+/*
+ * Wraps the secret to every slot of the key's parties, and appends the key to a list of extensions.
+ * -E2BIG if they have over SEALED_WRAPS_MAX slots.
+ */
+MUST_CHECK int sealed_put_wrapped(const struct keyring *keyring, const uint8_t *object_id,
+                                  struct sealed_key key, const struct secret *secret,
+                                  struct writer *out);
 
 /*
  * Returns 1 with the key for new data in this block, or 0 if it is not sealed. The answer holds up

@@ -3,6 +3,7 @@
 #include "client-module/volume/freshness.h"
 #include "client-module/volume/operations.h"
 #include "client-module/volume/txn.h"
+#include "client-module/volume/vacated.h"
 #include "client-module/volume/walk.h"
 #include "common/clock.h"
 #include "common/files.h"
@@ -17,6 +18,7 @@ static void volume_free(struct store *store)
 
     if (volume->walk)
         walk_free(volume->walk);
+    vacated_clear(volume);
     if (store->root)
         object_release(object_of(store->root));
     volume_forget_objects(volume);
@@ -50,6 +52,7 @@ static void volume_forget(struct store *store)
 {
     struct volume *volume = volume_of(store);
 
+    vacated_clear(volume);
     /* Before the wait too, since a walker can be stuck in an outage. */
     volume_forget_objects(volume);
     cache_clear(&volume->cache);

@@ -16,6 +16,7 @@ struct guard_subject {
     struct file_identity identity;
     uint64_t blocks;
     uint32_t spill_bytes;
+    bool has_sealed_ranges;
 };
 
 void guard_subject_of(struct span stored_header, struct guard_subject *out);
@@ -38,9 +39,18 @@ bool guard_may_write_somewhere(struct handle *body, const char *principal);
 /* Returns 1 if the object's rules allow its update, and 0 if it has none. */
 MUST_CHECK int guard_check_update(const struct transaction *transaction,
                                   const struct staged *object);
-/* Must be the last check, since it tells the service of a file that is about to lose a name. */
+/* Must follow the other checks, since it tells the service of a file that is about to lose a name.
+ */
 MUST_CHECK int guard_check_names(const struct transaction *transaction,
                                  const struct name_change *change);
+/*
+ * Must be the last step before the transaction is applied. A file that takes the name of one with
+ * rules gets those rules, or is refused.
+ */
+MUST_CHECK int guard_pass_on_rules(const struct transaction *transaction,
+                                   const struct name_change *change);
+/* For after it has been applied. */
+void guard_note_applied(const struct name_change *change);
 
 /* Ends the rules of files that have gone, if it is time to look. Hold no lock. */
 void guard_sweep(void);

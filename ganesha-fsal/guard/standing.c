@@ -39,6 +39,7 @@ void subject_of_header(const struct header *header, struct guard_subject *out)
     memcpy(out->identity.principal, header->principal, sizeof header->principal);
     out->blocks = header->blocks;
     out->spill_bytes = header->spill_bytes;
+    out->has_sealed_ranges = header->has_sealed_ranges;
 }
 
 /* No client can store a header that does not decode, so none can shed rules that way. */
@@ -92,6 +93,13 @@ static void complain(int error)
             strerror(-error));
 }
 
+int standing_refuse_unanswered(int error)
+{
+    complain(error);
+    request_note_refusal(HOOK_REFUSAL_NO_POLICY);
+    return -EACCES;
+}
+
 static int ask_mode(struct handle *body, struct standing *standing)
 {
     struct facts facts;
@@ -116,11 +124,8 @@ int standing_find(struct handle *body, const struct guard_subject *subject, cons
 
     if ((result == 0 && !rights) || is_directory_body(body))
         return 0;
-    if (result < 0) {
-        complain(result);
-        request_note_refusal(HOOK_REFUSAL_NO_POLICY);
-        return -EACCES;
-    }
+    if (result < 0)
+        return standing_refuse_unanswered(result);
     *out = (struct standing){subject, principal, .rights = TAKE(rights)};
     return ask_mode(body, out);
 }

@@ -27,6 +27,8 @@ bool subject_is_marked(struct handle *body, const struct guard_subject *subject)
 MUST_CHECK int standing_find(struct handle *body, const struct guard_subject *subject,
                              const char *principal, struct standing *out);
 void standing_clear(struct standing *standing);
+/* Logs and counts that the service failed with this error, and returns -EACCES. */
+MUST_CHECK int standing_refuse_unanswered(int error);
 
 /* The rest are for a file with rules. */
 

@@ -121,6 +121,8 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return replace_record(object, value);
     if (strcmp(key, KEY_COMMIT) == 0)
         return value.size ? -EINVAL : transaction_commit(&none);
+    if (strcmp(key, KEY_INHERIT) == 0)
+        return value.size ? -EINVAL : transaction_set_predecessor(object);
     if (strcmp(key, KEY_RENEW) == 0)
         return renew_directory(object, value);
     if (strcmp(key, KEY_SCRUB) == 0) {

@@ -211,7 +211,10 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     if (transaction->created || change->kind == NAME_LINK)
         TRY(names_check_absent(change->to.object, change->to_name));
     TRY(enter_epoch(transaction, change, &pass));
+    TRY(guard_pass_on_rules(transaction, change));
     int result = apply_with_spare(transaction, change);
+    if (result == 0)
+        guard_note_applied(change);
     /* While they are still locked, so that no READ meets a new body with its old size. */
     for (unsigned i = 0; i < transaction->object_count; i++)
         handle_invalidate(transaction->objects[i]->body, FSAL_UP_INVALIDATE_ATTRS);

@@ -22,6 +22,8 @@ void transaction_free(struct transaction *transaction)
         staged_free(transaction->objects[i]);
     }
     staged_free(transaction->created);
+    if (transaction->predecessor)
+        handle_release(transaction->predecessor);
     gsh_free(transaction->record);
     gsh_free(transaction);
 }
@@ -43,6 +45,17 @@ int transaction_current(struct transaction **out)
         return -EPERM;
     *out = request->transaction;
     return request->own_export == op_ctx->fsal_export ? 0 : -EXDEV;
+}
+
+int transaction_set_predecessor(struct handle *target)
+{
+    struct transaction *transaction;
+
+    TRY(transaction_current(&transaction));
+    if (transaction->predecessor)
+        return -EINVAL;
+    transaction->predecessor = handle_hold(target);
+    return 0;
 }
 
 static int begin(struct transaction **out)

@@ -42,6 +42,7 @@ struct transaction {
     struct staged *created;
     struct edit edits[TRANSACTION_EDITS_MAX];
     unsigned edit_count;
+    struct handle *predecessor; /* a reference: the object that KEY_INHERIT was set on, or NULL */
     uint8_t *record;
     size_t record_size;
 };
@@ -50,6 +51,7 @@ struct transaction {
 MUST_CHECK int transaction_stage(struct handle *target, struct span value);
 MUST_CHECK int transaction_add_record(struct handle *target, struct span piece);
 MUST_CHECK int transaction_add_edit(struct handle *target, struct edit edit);
+MUST_CHECK int transaction_set_predecessor(struct handle *target);
 /* The current request's transaction, or -EPERM if none is open. */
 MUST_CHECK int transaction_current(struct transaction **out);
 /* Among the objects that exist already. NULL if the body is NULL or not staged. */

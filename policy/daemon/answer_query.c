@@ -2,6 +2,7 @@
 #include "policy/daemon/answer.h"
 
 #include "common/text.h"
+#include "policy/daemon/change.h"
 #include "policy/daemon/report.h"
 
 struct about {
@@ -59,6 +60,33 @@ static int doom(struct policy_service *service, struct reader *in)
         database_run(service->database, "UPDATE files SET doom = ?2 WHERE id = ?1",
                      VALUES(value_number(about.file.id), value_blob(token.data, token.size)));
     return result == -ENOSPC ? 0 : result;
+}
+
+/* Gives one byte: whether the heir may take the name. */
+static int inherit(struct policy_service *service, struct reader *in, struct writer *out)
+{
+    struct about about;
+    struct file_identity heir;
+    struct fault fault = {0};
+
+    TRY(read_about(service, in, &about));
+    TRY(identity_decode(in, &heir));
+    TRY(reader_end(in));
+    AUTO(json_decref)
+    json_t *request = json_pack("{soso}", "file", json_of_identity(&heir), "from",
+                                json_of_identity(&about.file.identity));
+    struct call call = {.service = service,
+                        .caller = about.principal,
+                        .operation = "inherit",
+                        .request = request,
+                        .now = service_now(),
+                        .fault = &fault};
+    int result = request ? change_inherit(&call, &about.file) : -ENOMEM;
+
+    if (fault.kind != FAULT_DENIED)
+        TRY(result);
+    writer_u8(out, result >= 0);
+    return 0;
 }
 
 static int list_doomed(struct policy_service *service, struct writer *out)
@@ -129,6 +157,8 @@ static int dispatch(struct policy_service *service, struct reader *in, struct wr
         return doom(service, in);
     case QUERY_DOOMED:
         return list_doomed(service, out);
+    case QUERY_INHERIT:
+        return inherit(service, in, out);
     case QUERY_END:
     case QUERY_SPARE:
         return settle(service, in, query == QUERY_END);

@@ -7,6 +7,7 @@
 #include "policy/daemon/acl.h"
 #include "policy/daemon/files.h"
 #include "policy/daemon/groups.h"
+#include "policy/daemon/report.h"
 #include "policy/daemon/users.h"
 
 #include <inttypes.h>
@@ -27,7 +28,8 @@ struct change {
     bool revoking;
     bool overflowed; /* an ACL had no room */
     char receiver[256];
-    int64_t growth; /* in the number of ranges */
+    int64_t predecessor; /* the row of the file whose rules are inherited */
+    int64_t growth;      /* in the number of ranges */
 };
 
 /* The creator is stored as NULL. */
@@ -145,7 +147,7 @@ static int update_grant(struct change *change)
     return edit_all(change, "UPDATE ranges SET acl = edited(acl)" OWNED);
 }
 
-/* Where there is no ACL there is nothing to take away, which the caller had better know. */
+/* A right may also rest on the mode bits or on a group, which the caller had better know. */
 static int update_revoke(struct change *change)
 {
     const struct extent *extent = &change->extent;
@@ -156,7 +158,10 @@ static int update_revoke(struct change *change)
                      extent->whole ? extent->length : extent->end, NULL, &block);
     if (found > 0)
         json_object_set_new(change->call->reply, "by_mode", json_integer(block));
-    return found;
+    TRY(found);
+    for (size_t i = 0; i < change->entries.count; i++)
+        TRY(report_remaining(change->call, &change->file, extent, &change->entries.entries[i]));
+    return 0;
 }
 
 /* Giving to oneself withdraws an offer. */
@@ -185,6 +190,20 @@ static int update_accept(struct change *change)
     result =
         run(change, "UPDATE ranges SET owner = ?4, offer = NULL" WITHIN " AND offer = ?5", caller);
     return result == 0 ? refuse_unoffered(change, block) : result;
+}
+
+/* All the blocks of the heir are its creator's, whoever owned the predecessor's. */
+static int update_inherit(struct change *change)
+{
+    int rows = database_run(change->database,
+                            "REPLACE INTO ranges SELECT ?1, first, NULL, nullif(offer, ?3), acl"
+                            " FROM ranges WHERE file = ?2",
+                            VALUES(value_number(change->file.id), value_number(change->predecessor),
+                                   value_text(change->call->caller)));
+
+    TRY(rows);
+    change->growth += rows - 1; /* split made the first */
+    return 0;
 }
 
 static int split_at(struct change *change, int64_t block)
@@ -366,4 +385,47 @@ int change_give(struct call *call)
 int change_accept(struct call *call)
 {
     return apply(call, &(struct change){.update = update_accept});
+}
+
+/* Each stretch in which neither file's rules change starts where a range of one of them does. */
+static int require_cover(struct call *call, const struct file *heir, const struct file *predecessor)
+{
+    int64_t block;
+    int found =
+        database_number(call->service->database,
+                        "SELECT first FROM ranges AS r WHERE file IN (?1, ?2)"
+                        " AND (SELECT acl FROM ranges WHERE file = ?1 AND first <= r.first"
+                        "  ORDER BY first DESC LIMIT 1) IS NULL"
+                        " AND (SELECT acl FROM ranges WHERE file = ?2 AND first <= r.first"
+                        "  ORDER BY first DESC LIMIT 1) IS NOT NULL LIMIT 1",
+                        VALUES(value_number(heir->id), value_number(predecessor->id)), &block);
+
+    return found > 0
+               ? FAIL(call->fault, FAULT_DENIED, "block %" PRId64 " would lose its ACL", block)
+               : found;
+}
+
+static int has_ranges(struct database *database, const struct file *file)
+{
+    int64_t one;
+
+    return database_number(database, "SELECT 1 FROM ranges WHERE file = ?1 LIMIT 1",
+                           VALUES(value_number(file->id)), &one);
+}
+
+int change_inherit(struct call *call, const struct file *predecessor)
+{
+    struct database *database = call->service->database;
+    struct change change = {.update = update_inherit, .predecessor = predecessor->id};
+    int found = has_ranges(database, predecessor);
+
+    if (found <= 0)
+        return found;
+    TRY(file_of_call(call, &change.file, &change.extent));
+    found = has_ranges(database, &change.file);
+    TRY(found);
+    if (found)
+        return require_cover(call, &change.file, predecessor);
+    return as_owner(&change, call->caller) ? refuse_unowned(&(struct change){.call = call}, 0)
+                                           : apply(call, &change);
 }

@@ -1,7 +1,7 @@
 #include "policy/daemon/report.h"
 
-#include "policy/daemon/acl.h"
 #include "policy/daemon/groups.h"
+#include "policy/daemon/users.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -227,4 +227,55 @@ int report_explain(struct call *call)
     TRY(group_resolve(call, json_string_value(json_object_get(call->request, "who")), who));
     json_object_set_new(call->reply, "who", json_string(who));
     return list(call, &judge);
+}
+
+struct remainder {
+    struct listing listing;
+    enum right right;
+    bool has_mode_item;
+};
+
+static int add_remaining(const struct remainder *remainder, const struct range *range,
+                         bool by_offer)
+{
+    const struct listing *listing = &remainder->listing;
+    json_t *item = describe_decision(listing, range);
+
+    if (json_array_append_new(json_object_get(listing->call->reply, "items"), item) ||
+        json_object_update_new(item, json_pack("{ssss}", "who", listing->judge->principal,
+                                               "revoked", acl_right_name(remainder->right))))
+        return -ENOMEM;
+    json_object_del(item, "rule"); /* one for each name would not fit in the reply */
+    return by_offer && json_object_set_new(item, "reason", json_string("offer")) ? -ENOMEM : 0;
+}
+
+static int find_remaining(const struct range *range, void *argument)
+{
+    struct remainder *remainder = argument;
+    const struct extent *extent = &remainder->listing.extent;
+    struct judge *judge = remainder->listing.judge;
+
+    if (range->first >= extent->end)
+        return 1;
+    TRY(decide(judge, range));
+    const bool holds = judge->rights & remainder->right;
+
+    if (holds || (range->offer && strcmp(range->offer, judge->principal) == 0))
+        return add_remaining(remainder, range, !holds) ?: 1;
+    if (!(judge->rights & RIGHT_BY_MODE) || remainder->has_mode_item ||
+        (extent->whole && range->first >= MAX(extent->length, 1)))
+        return 0;
+    remainder->has_mode_item = true;
+    return add_remaining(remainder, range, false);
+}
+
+int report_remaining(struct call *call, const struct file *file, const struct extent *extent,
+                     const struct acl_entry *revoked)
+{
+    struct judge judge = {call->service->database, revoked->who, .now = call->now};
+    struct remainder remainder = {{call, *extent, &judge, 0}, .right = revoked->right};
+
+    if (*revoked->who != '@' && !users_still_has(revoked->who))
+        return 0;
+    return walk(call->service->database, file, extent->first, find_remaining, &remainder);
 }

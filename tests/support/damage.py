@@ -71,10 +71,20 @@ def stored_files(folder):
 
 
 def report(volume, *more, code=0, user=None, access=None, state=None):
-    """Run verify --json. `state` is that of a Mount whose ledger it should use."""
+    """Run verify --json. `state` is that of a Mount whose ledger it should use.
+
+    `code` is what the volume's final state calls for. A repair that loses anything must give 6.
+    """
     arguments = ["verify", volume.share, "--json", *(access or volume.quick_access(user)), *more]
     env = {"XDG_STATE_HOME": state} if state else None
-    return json.loads(rtnfs(*arguments, code=code, env=env, timeout=600).stdout)
+    result = rtnfs(*arguments, code=None, env=env, timeout=600)
+    assert result.stdout, result.stderr
+    outcome = json.loads(result.stdout)
+    has_lost = any(event["lost"] or event["lost_ranges"] for event in outcome["repairs"])
+    assert result.returncode == (6 if has_lost else code), result.stdout + result.stderr
+    if has_lost and code == 0:
+        assert outcome["error"].startswith("paths of which something was lost")
+    return outcome
 
 
 def ranges_of(listed):

@@ -1,24 +1,10 @@
-"""Open files and their fcntl locks."""
+"""fcntl locks."""
 
 import fcntl
 import os
 import struct
 
-import pytest
-
 FLOCK = struct.Struct("hhqqi4x")
-
-
-@pytest.fixture
-def open_fd(cleanup):
-    """open_fd(path, flags) gives a descriptor, closed before the mounts that were made earlier."""
-
-    def make(path, flags=os.O_RDWR | os.O_CREAT):
-        fd = os.open(path, flags, 0o666)
-        cleanup.callback(os.close, fd)
-        return fd
-
-    return make
 
 
 def lock(fd, kind, start=0, length=0):

@@ -186,11 +186,12 @@ class Server:
         return [int(count) for count in re.findall(r"recovered (\d+) transactions", self.log())]
 
     @contextmanager
-    def traced(self, calls, inject=None):
+    def traced(self, calls, inject=None, paths=()):
         """Run strace on these system calls of Ganesha's. Afterwards the list names those made."""
         pid, output, made = self._expected["nfs"], self.home / "strace", []
         command = ["strace", "--quiet=exit", "-fo", output, "-p", str(pid), f"--trace={calls}"]
         command += [f"--inject={calls}:{inject}"] if inject else []
+        command += [f"--trace-path={path}" for path in paths]
         messages = self.home / "strace messages"
         with messages.open("wb") as file:
             tracer = subprocess.Popen(command, stderr=file)

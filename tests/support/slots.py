@@ -3,7 +3,7 @@
 import subprocess
 import uuid
 
-from support.acl import BLOCK
+from support.acl import BLOCK, USERS, Team
 from support.bag import Bag
 from support.commands import RTNFS, rtnfs
 from support.stored import ClearObject, stored_root
@@ -57,6 +57,25 @@ class Slots:
         for name in names:
             found /= name
         return found
+
+
+class KeyedTeam(Team):
+    """A Team whose members each have a slot."""
+
+    def __init__(self, slots, mount_share):
+        self.slots = slots
+        for user in USERS[1:]:
+            slots.add(user)
+        self.mount = lambda user: mount_share(slots.volume.share, slots.access(user), "actimeo=0")
+        super().__init__(slots.volume, [self.mount(user) for user in USERS])
+        self.bags = {user: slots.bag(user) for user in USERS}
+
+    def stored(self, name="file"):
+        return self.slots.stored(self.folder, name)
+
+    def missed(self, user, name="file"):
+        """The blocks on the disk that none of the keys the user has ever had will decrypt."""
+        return self.bags[user].loot(self.volume.stored).missed[self.stored(name).body]
 
 
 def kill_halfway(mount, proxy, body, *arguments):
