@@ -126,4 +126,4 @@ def test_times_and_explanations(team):
         (5, 5, "read", "mode"),
     ]
     assert "with no live entry in the rule for blocks 3-4 (carol@" in bob.acl("explain", "bob")
-    assert "block 5 has no ACL" in rtnfs("acl", "revoke", alice.path, "bob").stderr
+    assert "can still read block 5" in refusal("acl", "revoke", alice.path, "bob")

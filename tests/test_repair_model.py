@@ -122,7 +122,7 @@ def kill_repair(volume, proxy, replies):
 
     proxy.on_received = kill_in_time
     assert process.wait(100) in (0, 6, -signal.SIGKILL)
-    return process.returncode != 0
+    return process.returncode == -signal.SIGKILL
 
 
 def read_logs(mounted):

@@ -18,14 +18,15 @@ struct batch {
     struct store_write write;
     struct store_write sent; /* the store's own copy */
     uint8_t *buffer;
-    size_t limit; /* set by the caller, to no less than any one addition */
+    uint8_t *flags; /* beside the buffer, if the extents have them */
+    size_t limit;   /* set by the caller, to no less than any one addition */
     size_t used;
     size_t capacity;
     struct batch *prev, *next;
 };
 
 /* -E2BIG if the bytes need a new batch: this one is full, or has others in their way. */
-MUST_CHECK int batch_add(struct batch *batch, uint64_t offset, struct span data, bool append);
+MUST_CHECK int batch_add(struct batch *batch, struct store_extent bytes, bool append);
 /* The write to hand to the store, which may alter it. The buffer must stay. */
 struct store_write batch_write(const struct batch *batch);
 

@@ -24,10 +24,12 @@ static void apply(struct batch *batch, uint8_t *image)
         for (size_t i = 0; i < each->data.size; i++) {
             assert_false(written[each->offset + i]);
             written[each->offset + i] = true;
-            image[each->offset + i] = each->data.data[i];
+            if (!each->changed || each->changed[i])
+                image[each->offset + i] = each->data.data[i];
         }
     }
     free(batch->buffer);
+    free(batch->flags);
     *batch = (struct batch){.limit = batch->limit};
 }
 
@@ -45,10 +47,10 @@ static void batches_hold_exactly_the_bytes_written(void **state)
         size_t offset = next_random(&seed, FILE_BYTES - size);
         struct span data = span_of(memset(expected + offset, (int)step, size), size);
 
-        if (batch_add(&batch, offset, data, false) == -E2BIG) {
+        if (batch_add(&batch, (struct store_extent){offset, data, NULL}, false) == -E2BIG) {
             apply(&batch, image);
             batches++;
-            assert_ok(batch_add(&batch, offset, data, false));
+            assert_ok(batch_add(&batch, (struct store_extent){offset, data, NULL}, false));
         }
         assert_true(batch_overlaps(&batch, offset + size - 1, 1));
     }
@@ -57,16 +59,51 @@ static void batches_hold_exactly_the_bytes_written(void **state)
     assert_in_range(batches, 20000 / (2 * STORE_EXTENTS_MAX), 20000 / 4);
 }
 
+static void a_byte_without_a_flag_replaces_nothing(void **state)
+{
+    uint8_t expected[FILE_BYTES] = {0};
+    uint8_t image[FILE_BYTES] = {0};
+    struct batch batch = {.limit = STORE_IO_BYTES_MAX};
+    uint32_t seed = 2;
+
+    (void)state;
+    for (unsigned step = 1; step < 5000; step++) {
+        uint8_t data[400];
+        uint8_t flags[sizeof data];
+        const size_t size = 1 + next_random(&seed, sizeof data);
+        const struct store_extent bytes = {next_random(&seed, FILE_BYTES - size),
+                                           span_of(memset(data, (int)step, size), size),
+                                           step % 10 ? flags : NULL};
+
+        for (size_t i = 0; i < size; i++) {
+            flags[i] = !bytes.changed || next_random(&seed, 3) == 0;
+            expected[bytes.offset + i] = flags[i] ? data[i] : expected[bytes.offset + i];
+        }
+        if (batch_add(&batch, bytes, false) == -E2BIG) {
+            apply(&batch, image);
+            assert_ok(batch_add(&batch, bytes, false));
+        }
+        if (step % 7 == 0) {
+            apply(&batch, image);
+            assert_memory_equal(image, expected, FILE_BYTES);
+        }
+    }
+    apply(&batch, image);
+}
+
 static void appends_stay_whole_and_apart_from_other_writes(void **state)
 {
     static const uint8_t large[STORE_IO_BYTES_MAX];
     struct batch batch = {.limit = STORE_IO_BYTES_MAX};
 
     (void)state;
-    assert_ok(batch_add(&batch, 10, span_of_text("one"), true));
-    assert_ok(batch_add(&batch, 10, span_of_text("two"), true));
-    assert_int_equal(batch_add(&batch, 16, span_of_text("x"), false), -E2BIG);
-    assert_int_equal(batch_add(&batch, 16, span_of(large, sizeof large), true), -E2BIG);
+    assert_ok(batch_add(&batch, (struct store_extent){10, span_of_text("one"), NULL}, true));
+    assert_ok(batch_add(&batch, (struct store_extent){10, span_of_text("two"), NULL}, true));
+    assert_int_equal(batch_add(&batch, (struct store_extent){16, span_of_text("x"), NULL}, false),
+                     -E2BIG);
+    assert_int_equal(
+        batch_add(&batch, (struct store_extent){16, span_of(large, sizeof large), NULL}, true),
+        -E2BIG);
     assert_true(span_equal(batch_write(&batch).extents[0].data, span_of_text("onetwo")));
     free(batch.buffer);
 }
@@ -75,6 +112,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batches_hold_exactly_the_bytes_written),
+        cmocka_unit_test(a_byte_without_a_flag_replaces_nothing),
         cmocka_unit_test(appends_stay_whole_and_apart_from_other_writes),
     };
 

@@ -2,6 +2,7 @@
 #include "client-module/fuse/requests.h"
 
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/permit.h"
@@ -29,6 +30,7 @@ static void handle_close(struct handle *handle)
 
     if (file && (handle->access & W_OK || handle->flock_open)) /* before its locks go */
         writeback_flush(file);
+    mapping_close(handle);
     if (handle->flock_open && handle->flock_open != handle->open)
         nfs_open_free(handle->flock_open);
     if (handle->open)
@@ -36,7 +38,8 @@ static void handle_close(struct handle *handle)
     if (file) {
         pthread_mutex_lock(&file->lock);
         readahead_drop(handle);
-        DL_DELETE(file->handles, handle);
+        if (handle->prev)
+            DL_DELETE(file->handles, handle);
         pthread_cond_broadcast(&file->changed);
         pthread_mutex_unlock(&file->lock);
         if (handle->access & W_OK) /* an attribute change may have been queued meanwhile */
@@ -74,13 +77,17 @@ static int handle_attach(struct handle *handle, struct mount *mount, struct node
         return -ENOMEM;
     handle->file = file;
     file->guarded = attr->guarded;
+    const int lacks_baseline = mapping_open(handle, info->flags & O_EXCL);
+
+    TRY(lacks_baseline);
     pthread_mutex_lock(&file->lock);
     handle->reported_error_serial = file->error_serial;
     DL_APPEND(file->handles, handle);
     pthread_mutex_unlock(&file->lock);
 
     notify_now_if_edited(mount, node, attr->outside_edits);
-    info->keep_cache = !attr->guarded; /* a right may have been taken away */
+    /* In a guarded file, a right may have been taken away. */
+    info->keep_cache = !attr->guarded && !lacks_baseline;
     info->direct_io = handle->direct;
     info->fh = (uintptr_t)handle;
     return 0;

@@ -2,6 +2,7 @@
 #include "client-module/fuse/requests.h"
 
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/permit.h"
@@ -16,18 +17,28 @@ enum {
 /* Further out than this, a write may exceed what the server's file system can hold. */
 #define SURE_SIZE_BYTES (UINT64_C(1) << 40)
 
+/* The kernel names the owner of locks only for I/O that bypasses its cache. */
+static bool is_cached_io(const struct fuse_file_info *info)
+{
+    return !info->lock_owner;
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-    struct handle *handle = handle_of(info);
-    bool uncached = info->flags & O_DIRECT;
-    int result = locks_check(handle);
+    const struct read_request read = {request,
+                                      handle_of(info),
+                                      offset,
+                                      size,
+                                      .asks_server = info->flags & O_DIRECT,
+                                      .fills_page_cache = is_cached_io(info)};
+    int result = locks_check(read.handle);
 
     (void)id;
     if (result == 0)
-        result = readahead_read(request, handle, offset, size, uncached);
-    if (store_is_denial(result) && uncached)
-        result = readahead_read_permitted(request, handle, offset, size);
+        result = readahead_read(&read);
+    if (store_is_denial(result) && !read.fills_page_cache)
+        result = readahead_read_permitted(read);
     if (result < 0)
         reply_result(request, result);
 }
@@ -101,9 +112,10 @@ static int find_end(struct file *file, uint64_t *out)
     return 0;
 }
 
-static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, uint64_t offset,
-                       struct span data)
+static int write_bytes(fuse_req_t request, const struct fuse_file_info *info,
+                       struct store_extent bytes)
 {
+    const size_t size = bytes.data.size;
     struct handle *handle = handle_of(info);
     struct file *file = handle->file;
     struct mount *mount = file->mount;
@@ -112,8 +124,8 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     bool through;
 
     if (flags & O_APPEND) /* the kernel's offset may date from before a truncation elsewhere */
-        TRY(find_end(file, &offset));
-    if (offset + data.size > mount->store->size_max)
+        TRY(find_end(file, &bytes.offset));
+    if (bytes.offset + size > mount->store->size_max)
         return -EFBIG;
     if (!info->writepage)
         TRY(pending_error(handle));
@@ -122,25 +134,42 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info, ui
     if (direct)
         TRY(drop_privileges(request, file));
     /* A write that may well be refused must fail alone, and at once. */
-    through = (file->guarded && !is_permitted_stream(handle, offset, data.size)) ||
+    through = (file->guarded && !is_permitted_stream(handle, bytes.offset, size)) ||
               (flags & (O_DIRECT | O_DSYNC)) ||
-              (offset + data.size > SURE_SIZE_BYTES && data.size < STORE_IO_BYTES_MAX);
-    TRY((through ? writeback_write_through : writeback_write)(file, offset, data,
-                                                              flags & O_APPEND));
+              (bytes.offset + size > SURE_SIZE_BYTES && size < STORE_IO_BYTES_MAX);
+    TRY((through ? writeback_write_through : writeback_write)(file, bytes, flags & O_APPEND));
     if (file->guarded)
-        extend_run(handle, offset + data.size);
+        extend_run(handle, bytes.offset + size);
     if (direct)
-        notify_written_directly(file, offset, data.size);
+        notify_written_directly(file, bytes.offset, size);
     /* The kernel follows only cached writes with an fsync. */
     return direct && (flags & O_DSYNC) ? writeback_sync(file) : 0;
+}
+
+static int write_mapped(fuse_req_t request, const struct fuse_file_info *info,
+                        struct store_extent pages)
+{
+    struct file *file = handle_of(info)->file;
+    SCOPED(mapped_write_clear) struct mapped_write changes = {0};
+
+    TRY(mapping_find_changes(file, pages.offset, pages.data, &changes));
+    TRY(write_bytes(request, info, changes.extent));
+    if (changes.has_conflict)
+        writeback_fail(file, -EIO,
+                       "another client changed a page that is mapped here, in a mapping too large "
+                       "to merge");
+    return 0;
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
-    int result = size ? write_bytes(request, info, offset, span_of(data, size)) : 0;
+    const struct store_extent bytes = {offset, .data = span_of(data, size)};
+    int result = size ? (info->writepage ? write_mapped : write_bytes)(request, info, bytes) : 0;
 
     (void)id;
+    if (result == 0 && is_cached_io(info))
+        mapping_note_write(handle_of(info)->file, offset, bytes.data);
     if (result < 0)
         reply_result(request, result);
     else
@@ -172,7 +201,8 @@ static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fu
     reply_result(request, written < 0 ? written : synced);
 }
 
-static int allocate(struct file *file, int mode, uint64_t offset, uint64_t length)
+static int allocate(fuse_req_t request, struct file *file, int mode, uint64_t offset,
+                    uint64_t length)
 {
     struct store *store = file->mount->store;
     int result;
@@ -182,9 +212,12 @@ static int allocate(struct file *file, int mode, uint64_t offset, uint64_t lengt
     if (!(mode & FALLOC_FL_PUNCH_HOLE) && offset + length > store->size_max)
         return -EFBIG;
     writeback_flush(file);
+    TRY(drop_privileges(request, file));
     TRY(interrupts_begin_change(file->mount));
     result = store->ops->fallocate(store, file->node->object, mode, offset, length);
     writeback_edited(file);
+    if (result == 0 && (mode & FALLOC_FL_PUNCH_HOLE))
+        mapping_note_punch(file, offset, length);
     return result;
 }
 
@@ -192,7 +225,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
                          struct fuse_file_info *info)
 {
     (void)id;
-    reply_result(request, allocate(handle_of(info)->file, mode, offset, length));
+    reply_result(request, allocate(request, handle_of(info)->file, mode, offset, length));
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,

@@ -13,14 +13,9 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-/* flock takes one byte past all that fcntl can name, so the two never meet, as on a local disk. */
-#define FLOCK_BYTE ((uint64_t)INT64_MAX - 1)
-#define FCNTL_LAST_BYTE (FLOCK_BYTE - 1)
-
 enum {
     POLL_MS_MIN = 2,
     POLL_MS_MAX = 200,
-    RELEASE_WAIT_MS = 50,
 };
 
 struct lock_wait {

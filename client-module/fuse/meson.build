@@ -1,16 +1,19 @@
 libfuse = dependency('fuse3', version: '>=3.12', include_type: 'system')
+fuse_needs = [libfuse, nfs, store, dependency('libxxhash')]
 
 fuse_mount = declare_dependency(
   link_with: static_library(
     'fuse_mount',
     'acl.c',
     'attributes.c',
+    'baseline.c',
     'batch.c',
     'files.c',
     'interrupts.c',
     'io.c',
     'listing.c',
     'locks.c',
+    'mapping.c',
     'mount.c',
     'names.c',
     'node.c',
@@ -23,9 +26,9 @@ fuse_mount = declare_dependency(
     'workers.c',
     'writeback.c',
     'xattrs.c',
-    dependencies: [libfuse, nfs, store],
+    dependencies: fuse_needs,
   ),
-  dependencies: [libfuse, nfs, store],
+  dependencies: fuse_needs,
 )
 
 test('batch', executable('batch_test', 'batch_test.c', dependencies: [fuse_mount, cmocka]))

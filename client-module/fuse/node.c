@@ -248,8 +248,10 @@ struct file *file_get(struct mount *mount, struct node *node, bool make)
         *node->file = (struct file){
             .mount = mount,
             .node = node,
+            .mapping_turn = PTHREAD_MUTEX_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .changed = PTHREAD_COND_INITIALIZER,
+            .baseline.mount_copies = &mount->baseline_copies,
         };
         node->references++;
         DL_APPEND(mount->files, node->file);
@@ -277,6 +279,7 @@ void file_release(struct file *file)
         DL_DELETE(mount->files, file);
         node->file = NULL;
     }
+    pthread_mutex_destroy(&file->mapping_turn);
     pthread_mutex_destroy(&file->lock);
     pthread_cond_destroy(&file->changed);
     free(file);

@@ -1,5 +1,6 @@
 #include "client-module/fuse/readahead.h"
 
+#include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
@@ -193,10 +194,19 @@ static void find_cover(struct handle *handle, uint64_t offset, uint64_t end, str
         cover_clear(cover);
 }
 
-static void reply_from_cover(fuse_req_t request, const struct cover *cover, uint64_t offset,
-                             uint64_t end)
+static int reply(const struct read_request *read, const struct iovec *pieces, size_t count)
+{
+    if (read->fills_page_cache)
+        TRY(mapping_note_read(read->handle->file, read->offset, read->size, pieces, count));
+    fuse_reply_iov(read->request, pieces, (int)count);
+    return 0;
+}
+
+static int reply_from_cover(const struct read_request *read, const struct cover *cover,
+                            uint64_t end)
 {
     struct iovec pieces[PIECES_MAX];
+    uint64_t offset = read->offset;
 
     for (size_t i = 0; i < cover->count; i++) {
         struct chunk *chunk = cover->chunks[i];
@@ -205,12 +215,14 @@ static void reply_from_cover(fuse_req_t request, const struct cover *cover, uint
         pieces[i].iov_len = MIN(end, chunk->offset + chunk->size) - offset;
         offset += pieces[i].iov_len;
     }
-    fuse_reply_iov(request, pieces, (int)cover->count);
+    return reply(read, pieces, cover->count);
 }
 
-static int reply_from_store(fuse_req_t request, struct file *file, uint64_t offset, size_t size,
-                            uint64_t unwritten_end)
+static int reply_from_store(const struct read_request *read, uint64_t unwritten_end)
 {
+    struct file *file = read->handle->file;
+    const uint64_t offset = read->offset;
+    const size_t size = read->size;
     struct store *store = file->mount->store;
     uint64_t start = offset / PAGE_BYTES * PAGE_BYTES;
     size_t total = roundup(offset + size, PAGE_BYTES) - start;
@@ -237,13 +249,14 @@ static int reply_from_store(fuse_req_t request, struct file *file, uint64_t offs
         filled = known;
     }
     filled -= MIN(filled, offset - start);
-    fuse_reply_buf(request, (char *)buffer + (offset - start), MIN(filled, size));
-    return 0;
+    return reply(read, &(struct iovec){buffer + (offset - start), MIN(filled, size)}, 1);
 }
 
-int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, size_t size,
-                   bool uncached)
+int readahead_read(const struct read_request *read)
 {
+    struct handle *handle = read->handle;
+    const uint64_t offset = read->offset;
+    const size_t size = read->size;
     struct file *file = handle->file;
     struct store *store = file->mount->store;
     SCOPED(cover_clear) struct cover cover = {0};
@@ -251,10 +264,10 @@ int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, s
     struct store_attr attr;
     uint64_t end;
 
-    TRY(store->ops->getattr(store, file->node->object, uncached ? STORE_AGE_NOW : STORE_AGE_ANY,
-                            &attr));
+    TRY(store->ops->getattr(store, file->node->object,
+                            read->asks_server ? STORE_AGE_NOW : STORE_AGE_ANY, &attr));
     end = MIN(offset + size, MAX((uint64_t)attr.stat.st_size, unwritten_end));
-    if (!uncached && offset < end) {
+    if (!read->asks_server && offset < end) {
         WITH_LOCK(&file->lock);
         uint64_t stamp = attr.outside_edits + file->local_edits;
 
@@ -262,20 +275,18 @@ int readahead_read(fuse_req_t request, struct handle *handle, uint64_t offset, s
         extend_window(handle, attr.stat.st_size, stamp);
         find_cover(handle, offset, end, &cover);
     }
-    if (!cover.count)
-        return reply_from_store(request, file, offset, size, unwritten_end);
-    reply_from_cover(request, &cover, offset, end);
-    return 0;
+    return cover.count ? reply_from_cover(read, &cover, end)
+                       : reply_from_store(read, unwritten_end);
 }
 
-int readahead_read_permitted(fuse_req_t request, struct handle *handle, uint64_t offset,
-                             size_t size)
+int readahead_read_permitted(struct read_request read)
 {
-    struct store *store = handle->file->mount->store;
-    uint64_t start = offset / PAGE_BYTES * PAGE_BYTES;
+    const struct file *file = read.handle->file;
+    struct store *store = file->mount->store;
+    uint64_t start = read.offset / PAGE_BYTES * PAGE_BYTES;
     size_t allowed = 0; /* in pages; the first denied one lies between these */
     size_t denied =
-        MIN(roundup(offset + size, PAGE_BYTES) - start, STORE_IO_BYTES_MAX) / PAGE_BYTES;
+        MIN(roundup(read.offset + read.size, PAGE_BYTES) - start, STORE_IO_BYTES_MAX) / PAGE_BYTES;
     AUTO_FREE uint8_t *scratch = malloc(STORE_IO_BYTES_MAX);
 
     if (!scratch)
@@ -284,7 +295,7 @@ int readahead_read_permitted(fuse_req_t request, struct handle *handle, uint64_t
         size_t middle = (allowed + denied) / 2;
         size_t got;
 
-        if (store->ops->read(store, handle->file->node->object, start + allowed * PAGE_BYTES,
+        if (store->ops->read(store, file->node->object, start + allowed * PAGE_BYTES,
                              (middle - allowed) * PAGE_BYTES, scratch, &got) == 0)
             allowed = middle;
         else
@@ -292,6 +303,6 @@ int readahead_read_permitted(fuse_req_t request, struct handle *handle, uint64_t
     }
     if (allowed == 0)
         return -EACCES;
-    return reply_from_store(request, handle->file, offset, start + allowed * PAGE_BYTES - offset,
-                            0);
+    read.size = start + allowed * PAGE_BYTES - read.offset;
+    return reply_from_store(&read, 0);
 }

@@ -5,6 +5,18 @@
 
 #define CAPABILITY_XATTR "security.capability"
 
+/*
+ * flock and shared mappings each lock one byte past all that fcntl can name, so that none of the
+ * three meets another.
+ */
+#define FLOCK_BYTE ((uint64_t)INT64_MAX - 1)
+#define MAPPING_BYTE (FLOCK_BYTE - 1)
+#define FCNTL_LAST_BYTE (MAPPING_BYTE - 1)
+
+enum {
+    RELEASE_WAIT_MS = 50 /* for a lock whose descriptor may have just been closed */
+};
+
 void names_register(struct fuse_lowlevel_ops *ops);
 void attributes_register(struct fuse_lowlevel_ops *ops);
 void xattrs_register(struct fuse_lowlevel_ops *ops);

@@ -1,5 +1,6 @@
 #include "client-module/fuse/sentry.h"
 
+#include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/readahead.h"
@@ -20,6 +21,7 @@ static void flush_file(struct file *file, void *unused)
 {
     (void)unused;
     writeback_flush(file);
+    mapping_forget(file);
     WITH_LOCK(&file->lock);
 
     for (struct handle *handle = file->handles; handle; handle = handle->next)

@@ -1,11 +1,13 @@
 /*
- * What the FUSE layer keeps. The lock order is: a listing's lock, a file's lock, the mount's lock,
- * then the store's own. Only a listing's lock is ever held across a wait for the network.
+ * What the FUSE layer keeps. The lock order is: a listing's lock or a file's mapping_turn, a file's
+ * lock, the mount's lock, then the store's own. Only the first two are ever held across a wait for
+ * the network.
  */
 #pragma once
 
 #define FUSE_USE_VERSION 312
 
+#include "client-module/fuse/baseline.h"
 #include "client-module/fuse/mount.h"
 #include "client-module/fuse/tally.h"
 #include "common/pool.h"
@@ -31,6 +33,7 @@ struct mount {
     struct pool *writers;
     struct pool *readers;
     _Atomic size_t read_ahead_bytes;
+    _Atomic size_t baseline_copies;
     struct key_keeper keeper;
     int64_t idle_ns;
     _Atomic int64_t used_ns;         /* when a request last came, by clock_boot_ns */
@@ -92,6 +95,9 @@ struct file {
     _Atomic bool guarded; /* the server may deny any block, so few writes are buffered */
     struct file *prev, *next;
 
+    pthread_mutex_t mapping_turn;  /* mapping.c; guards the next */
+    struct nfs_open *mapping_lock; /* keeps the lock on MAPPING_BYTE, or is NULL */
+
     pthread_mutex_t lock; /* guards what follows, and its handles */
     pthread_cond_t changed;
     struct handle *handles;
@@ -100,6 +106,8 @@ struct file {
     uint64_t local_edits; /* rises with every change to the contents through this mount */
     int error;            /* of the last write that failed behind the program's back */
     uint64_t error_serial;
+    unsigned mappable_handles;
+    struct baseline baseline; /* kept only while there are such handles */
 };
 
 /* One open(2) of a regular file. */
@@ -108,6 +116,7 @@ struct handle {
     struct nfs_open *open;
     int access; /* R_OK, W_OK or both */
     bool direct;
+    bool may_map; /* it counts among the file's mappable_handles */
     uint64_t reported_error_serial;
     struct nfs_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;

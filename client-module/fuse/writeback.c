@@ -40,7 +40,7 @@ static void wait_for_room(struct mount *mount)
     }
 }
 
-static void log_failure(struct file *file, int result)
+static void log_failure(struct file *file, const char *why)
 {
     const struct node *node = file->node;
     struct store_alias alias;
@@ -52,8 +52,7 @@ static void log_failure(struct file *file, int result)
         (void)snprintf(alias.text, sizeof alias.text, "inode %ju", (uintmax_t)node->inode_number);
     log_about(LOG_LEVEL_ERROR,
               (struct log_subject){NULL, node->name ? node->name : "a file", alias.text},
-              "a buffered write failed: %s; its next write, fsync or close will say so",
-              result == STORE_DAMAGED ? "the file is damaged" : strerror(-result));
+              "a buffered write failed: %s; its next write, fsync or close will say so", why);
 }
 
 /* The functions from here to run_batch need the file's lock held. */
@@ -64,7 +63,20 @@ static void discard(struct batch *batch)
     DL_DELETE(batch->file->batches, batch);
     count_dirty(batch->file->mount, 0, batch->capacity);
     free(batch->buffer);
+    free(batch->flags);
     free(batch);
+}
+
+static void note_failure(struct file *file, int result, const char *why)
+{
+    if (result != file->error)
+        log_failure(file, why);
+    file->error = result;
+    file->mount->write_error = result;
+    file->guarded |= store_is_denial(result);
+    file->error_serial++;
+    counter_add(&file->mount->tally.failed_batches, 1);
+    notify_pages_wrong(file->mount, file->node);
 }
 
 static void finish(struct batch *batch, int result)
@@ -72,14 +84,8 @@ static void finish(struct batch *batch, int result)
     struct file *file = batch->file;
 
     if (result < 0) {
-        if (result != file->error)
-            log_failure(file, result);
-        file->error = result;
-        file->mount->write_error = result;
-        file->guarded |= store_is_denial(result);
-        file->error_serial++;
-        counter_add(&file->mount->tally.failed_batches, 1);
-        notify_pages_wrong(file->mount, file->node);
+        note_failure(file, result,
+                     result == STORE_DAMAGED ? "the file is damaged" : strerror(-result));
         /* What follows would leave zeros in its place. The store stops those that it has. */
         for (struct batch *later = batch->next, *next; later; later = next) {
             next = later->next;
@@ -198,7 +204,7 @@ static struct store_change note_write(struct file *file)
     return store_change_now(STORE_MTIME | STORE_CTIME);
 }
 
-int writeback_write(struct file *file, uint64_t offset, struct span data, bool append)
+int writeback_write(struct file *file, struct store_extent bytes, bool append)
 {
     struct store_change change;
     struct batch *batch;
@@ -215,7 +221,7 @@ int writeback_write(struct file *file, uint64_t offset, struct span data, bool a
 
         TRY(need_open_batch(file, &batch));
         capacity = batch->capacity;
-        result = batch_add(batch, offset, data, append);
+        result = batch_add(batch, bytes, append);
         if (batch->capacity != capacity)
             count_dirty(file->mount, batch->capacity, capacity);
         if (result == -E2BIG)
@@ -258,14 +264,14 @@ static void flush_locked(struct file *file)
         pthread_cond_wait(&file->changed, &file->lock);
 }
 
-int writeback_write_through(struct file *file, uint64_t offset, struct span data, bool append)
+int writeback_write_through(struct file *file, struct store_extent bytes, bool append)
 {
     struct store *store = file->mount->store;
     struct store_write write = {
         .object = file->node->object,
         .append = append,
         .extent_count = 1,
-        .extents = {{offset, data}},
+        .extents = {bytes},
     };
     int result;
 
@@ -332,6 +338,13 @@ void writeback_edited(struct file *file)
     WITH_LOCK(&file->lock);
 
     file->local_edits++;
+}
+
+void writeback_fail(struct file *file, int result, const char *why)
+{
+    WITH_LOCK(&file->lock);
+
+    note_failure(file, result, why);
 }
 
 int writeback_error(struct handle *handle)

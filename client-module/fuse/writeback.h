@@ -7,10 +7,9 @@
 #include "client-module/fuse/state.h"
 
 /* May wait for room. */
-MUST_CHECK int writeback_write(struct file *file, uint64_t offset, struct span data, bool append);
+MUST_CHECK int writeback_write(struct file *file, struct store_extent bytes, bool append);
 /* Writes behind all that is queued, and waits. A failure is the caller's alone. */
-MUST_CHECK int writeback_write_through(struct file *file, uint64_t offset, struct span data,
-                                       bool append);
+MUST_CHECK int writeback_write_through(struct file *file, struct store_extent bytes, bool append);
 /*
  * Queues a change, which has no size, behind the bytes. -EBUSY if the queue is full, or if nobody
  * has the file open to write, since no close would then flush it.
@@ -31,6 +30,8 @@ MUST_CHECK int writeback_sync(struct file *file);
 /* After changing the contents in the store directly. */
 void writeback_edited(struct file *file);
 
+/* Logs that written bytes are lost, and why, and has each handle hear of it. Hold no lock. */
+void writeback_fail(struct file *file, int result, const char *why);
 /* Reports each failed write once to each handle. */
 MUST_CHECK int writeback_error(struct handle *handle);
 

@@ -308,11 +308,12 @@ static int change(struct nfs_client *client, struct request *request)
     return request->range.type == F_UNLCK && !request->locker->ranges.count ? 0 : error;
 }
 
-static int set_in_turn(struct nfs_open *open, const struct nfs_lock *lock)
+static int set_in_turn(struct nfs_open *open, struct nfs_open *through, const struct nfs_lock *lock)
 {
     bool locking = lock->type != F_UNLCK;
     AUTO(end_turn) struct locked_file *file = take_turn(open, locking);
-    struct request request = {.range = {lock->first, MIN(lock->last, LAST_BYTE), lock->type, open}};
+    struct request request = {
+        .range = {lock->first, MIN(lock->last, LAST_BYTE), lock->type, through}};
     int error;
 
     if (file)
@@ -334,8 +335,19 @@ int nfs_lock_set(struct nfs_open *open, const struct nfs_lock *lock)
 
     if (lock->first > MIN(lock->last, LAST_BYTE))
         return -EINVAL;
-    error = set_in_turn(open, lock);
+    error = set_in_turn(open, open, lock);
     return nfs_lock_lost(open) ? -EIO : error;
+}
+
+int nfs_lock_keep(struct nfs_open *open, const struct nfs_lock *lock, struct nfs_open **keeper)
+{
+    AUTO(nfs_open_free) struct nfs_open *made = open_new_keeper(open);
+
+    if (!made)
+        return -ENOMEM;
+    TRY(set_in_turn(open, made, lock));
+    *keeper = TAKE(made);
+    return 0;
 }
 
 static int decode_denial(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply)

@@ -76,6 +76,17 @@ static int identify(struct nfs_open *open, const struct nfs_fh *fh)
     return open->access;
 }
 
+struct nfs_open *open_new_keeper(const struct nfs_open *open)
+{
+    struct nfs_open *keeper = nfs_open_new(open->client, 0);
+
+    if (keeper) {
+        keeper->is_keeper = true;
+        identify(keeper, &open->fh);
+    }
+    return keeper;
+}
+
 void nfs_open_current(struct nfs_call *call, struct nfs_open *open, const struct nfs_fh *fh)
 {
     open_add(call, open, identify(open, fh), CLAIM_FH);

@@ -59,9 +59,11 @@ static void note_refusal(const struct claim *claim)
     if (!claim->locker || through->lock_lost)
         return;
     through->lock_lost = true;
-    log_warning("%s no longer holds a file lock of ours; the program that took it must open the "
-                "file again",
-                through->client->settings.host);
+    if (!through->is_keeper)
+        log_warning(
+            "%s no longer holds a file lock of ours; the program that took it must open the "
+            "file again",
+            through->client->settings.host);
 }
 
 static struct nfs_call *compose(const struct recovery *recovery, const struct claim *claims,

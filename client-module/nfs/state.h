@@ -26,6 +26,7 @@ struct nfs_open {
     struct nfs_fh fh; /* empty until it is known, and from then the open is listed */
     struct nfs_grant grant;
     bool lock_lost;
+    bool is_keeper; /* constant: it only stands for a lock, and the server does not know it */
     struct nfs_open *prev, *next;
 };
 
@@ -69,6 +70,8 @@ void open_add(struct nfs_call *call, struct nfs_open *open, int access, nfs4_cla
 /* The open's stateid, for this call, which finishes unsent if a recovery replaces that first. */
 nfs4_stateid open_stateid_for(struct nfs_call *call, const struct nfs_open *open);
 int decode_unused_stateid(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply);
+/* For nfs_lock_keep: another open of the same file, which is never sent. NULL if out of memory. */
+struct nfs_open *open_new_keeper(const struct nfs_open *open);
 /* Closes it with the last reference. */
 void open_release(struct nfs_open *open);
 

@@ -235,13 +235,38 @@ static int append(struct store *store, struct store_write left, const struct set
     return 0;
 }
 
+/* A WRITE for each run of flags would be too many. This leaves other clients a gap of a round trip.
+ */
+static int write_merged(struct store *store, struct store_write left,
+                        const struct settings *settings)
+{
+    AUTO_FREE uint8_t *merged = calloc(1, STORE_IO_BYTES_MAX);
+    uint8_t *at = merged;
+
+    if (!merged)
+        return -ENOMEM;
+    for (struct store_extent *each = left.extents; each < left.extents + left.extent_count;
+         each++) {
+        size_t got;
+
+        TRY(plain_read(store, left.object, each->offset, each->data.size, at, &got));
+        store_extent_merge(each, 0, each->data.size, at);
+        *each = (struct store_extent){each->offset, .data = span_of(at, each->data.size)};
+        at += each->data.size;
+    }
+    return write_extents(store, left, settings);
+}
+
 int plain_write(struct store *store, struct store_write *write)
 {
     struct settings settings = settings_of(&write->change, write->extent_count);
     int error;
 
     await_turn(plain_of(store), write);
-    error = (write->append ? append : write_extents)(store, *write, &settings);
+    if (write->extent_count && write->extents[0].changed)
+        error = write_merged(store, *write, &settings);
+    else
+        error = (write->append ? append : write_extents)(store, *write, &settings);
     error = settings_salvage(store, write->object, settings, error);
     end_turn(plain_of(store), write);
     return error;

@@ -34,6 +34,12 @@ void store_listing_clear(struct store_listing *listing)
     *listing = (struct store_listing){0};
 }
 
+void store_extent_merge(const struct store_extent *extent, size_t first, size_t size, uint8_t *out)
+{
+    for (size_t i = 0; i < size; i++)
+        out[i] = extent->changed[first + i] ? extent->data.data[first + i] : out[i];
+}
+
 void store_change_apply(const struct store_change *change, struct stat *stat)
 {
     if (change->fields & STORE_MODE)

@@ -109,9 +109,13 @@ struct store_new {
 struct store_extent {
     uint64_t offset;
     struct span data;
+    const uint8_t *changed; /* NULL, or a flag for each byte: one without it is not written */
 };
 
-/* The extents never overlap. The change follows them, and has neither size nor xattrs. */
+/*
+ * The extents never overlap. Either none has flags, or all have, and STORE_IO_BYTES_MAX at most
+ * between them. The change follows them, and has neither size nor xattrs.
+ */
 struct store_write {
     struct store_object *object;
     bool append; /* one extent, which goes to the true end; its offset is a guess */
@@ -218,6 +222,7 @@ struct store {
     struct store_object *root; /* the store holds its own reference */
     uint64_t size_max;
     bool small_writes;        /* of STORE_IO_BYTES_MAX at most */
+    bool locks_mappings;      /* its other clients all know the lock that a shared mapping takes */
     _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
 
@@ -238,6 +243,9 @@ struct store_alias store_alias_of(const uint8_t id[STORE_ID_BYTES]);
 MUST_CHECK int store_listing_add(struct store_listing *listing, uint64_t cookie, uint64_t ino,
                                  mode_t type, const char *name);
 void store_listing_clear(struct store_listing *listing);
+
+/* For an extent that has flags: copies those of its bytes from `first` on that have one. */
+void store_extent_merge(const struct store_extent *extent, size_t first, size_t size, uint8_t *out);
 
 /* Applies the change's fields, but not its xattrs. */
 void store_change_apply(const struct store_change *change, struct stat *stat);

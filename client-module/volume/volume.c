@@ -112,8 +112,12 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
 
     if (!volume)
         return -ENOMEM;
-    volume->store =
-        (struct store){.ops = &volume_ops, .client = client, .size_max = BLOCKS_MAX * BLOCK_BYTES};
+    volume->store = (struct store){
+        .ops = &volume_ops,
+        .client = client,
+        .size_max = BLOCKS_MAX * BLOCK_BYTES,
+        .locks_mappings = true,
+    };
     volume->slow_calls = NEAR_CALLS;
     volume->keyring = keyring;
     volume->facts = keyring_facts(keyring);

@@ -48,8 +48,16 @@ static void plan_wants(struct writing *writing)
     struct want *want = writing->wants;
 
     for (unsigned i = 0; i < writing->write->extent_count; i++) {
-        struct cut cut = cut_of(&writing->write->extents[i]);
+        const struct store_extent *extent = &writing->write->extents[i];
+        struct cut cut = cut_of(extent);
 
+        if (extent->changed) {
+            const uint64_t first = extent->offset / BLOCK_BYTES;
+
+            *want++ = (struct want){WANT_BLOCKS, first,
+                                    layout_blocks_for(extent->offset + extent->data.size) - first};
+            continue;
+        }
         if (cut.head_bytes)
             *want++ = (struct want){WANT_BLOCKS, cut.first - 1, 1};
         *want++ = (struct want){WANT_ENTRIES, cut.first, cut.count};
@@ -76,7 +84,8 @@ static int prepare(struct writing *writing)
     TRY(fetch_current(&writing->view, INT64_MIN, writing->wants, writing->want_count));
     version_header(writing->view.version, &header);
     for (unsigned i = 0; i < writing->write->extent_count; i++)
-        TRY(seal_run(writing, i, &header.keys[header.key_count - 1]));
+        if (!writing->write->extents[i].changed)
+            TRY(seal_run(writing, i, &header.keys[header.key_count - 1]));
     return 0;
 }
 
@@ -91,16 +100,41 @@ static int patch(struct edit *edit, uint64_t offset, const uint8_t *data, size_t
     return 0;
 }
 
+static int grow_to(struct edit *edit, uint64_t end)
+{
+    if (end <= (uint64_t)edit->meta.stat.st_size)
+        return 0;
+    edit->meta.stat.st_size = (off_t)end;
+    return edit_resize(edit, layout_blocks_for(end));
+}
+
+static int merge_extent(const struct store_extent *extent, struct edit *edit)
+{
+    for (size_t at = 0, size; at < extent->data.size; at += size) {
+        const uint64_t offset = extent->offset + at;
+        uint8_t *block;
+
+        size = MIN(extent->data.size - at, BLOCK_BYTES - offset % BLOCK_BYTES);
+        const uint8_t *last = memrchr(extent->changed + at, true, size);
+
+        if (!last)
+            continue;
+        TRY(grow_to(edit, extent->offset + (last - extent->changed) + 1));
+        TRY(edit_block(edit, offset / BLOCK_BYTES, &block));
+        store_extent_merge(extent, at, size, block + offset % BLOCK_BYTES);
+    }
+    return 0;
+}
+
 static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
 {
     const struct store_extent *extent = &writing->write->extents[i];
     uint64_t end = extent->offset + extent->data.size;
     struct cut cut = cut_of(extent);
 
-    if (end > (uint64_t)edit->meta.stat.st_size) {
-        TRY(edit_resize(edit, layout_blocks_for(end)));
-        edit->meta.stat.st_size = (off_t)end;
-    }
+    if (extent->changed)
+        return merge_extent(extent, edit);
+    TRY(grow_to(edit, end));
     TRY(patch(edit, extent->offset, extent->data.data, cut.head_bytes));
     TRY(edit_prepare_key(edit));
     TRY(seal_run(writing, i, edit_key(edit)));
