@@ -90,7 +90,15 @@ static fsal_status_t rtp_host_to_key(struct fsal_export *export, struct gsh_buff
 static fsal_status_t rtp_dynamic_info(struct fsal_export *export, struct fsal_obj_handle *object,
                                       fsal_dynamicfsinfo_t *info)
 {
-    return EXPORT_BELOW(export, get_fs_dynamic_info, handle_of(object)->sub, info);
+    fsal_status_t status = EXPORT_BELOW(export, get_fs_dynamic_info, handle_of(object)->sub, info);
+
+    if (!FSAL_IS_ERROR(status)) {
+        const uint64_t withheld =
+            disk_withheld_bytes(journal_disk(journal_current()), info->total_bytes);
+
+        info->avail_bytes -= MIN(info->avail_bytes, withheld);
+    }
+    return status;
 }
 
 static struct state_t *rtp_alloc_state(struct fsal_export *export, enum state_type type,

@@ -8,7 +8,9 @@
 #include <gssapi/gssapi_ext.h>
 #include <gssapi/gssapi_krb5.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <uthash.h>
 
@@ -334,6 +336,17 @@ void exchange_clear(struct exchange *exchange)
     bytes_clear(&exchange->results);
     if (exchange->peer)
         peer_put(TAKE(exchange->peer));
+}
+
+int acceptor_keep_replay_cache_in_memory(void)
+{
+    const int fd = memfd_create("replay cache", MFD_CLOEXEC);
+    char name[64];
+
+    if (fd < 0)
+        return -errno;
+    (void)snprintf(name, sizeof name, "file2:/proc/self/fd/%d", fd);
+    return setenv("KRB5RCACHENAME", name, false) ? -errno : 0;
 }
 
 int acceptor_new(const struct acceptor_host *host, struct acceptor **out)

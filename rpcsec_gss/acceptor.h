@@ -27,6 +27,12 @@ struct acceptor_host {
     int64_t (*first_login)(const char *principal);
 };
 
+/*
+ * Has the process remember the tickets that it has seen in memory, since Kerberos refuses them all
+ * while it cannot write its file. Call it before there are threads. KRB5RCACHENAME overrides it.
+ */
+MUST_CHECK int acceptor_keep_replay_cache_in_memory(void);
+
 struct acceptor;
 
 MUST_CHECK int acceptor_new(const struct acceptor_host *host, struct acceptor **out);

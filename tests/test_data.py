@@ -164,6 +164,29 @@ def test_holes_cost_nothing_and_can_be_found_and_punched(volume, twins):
     twins.both(lambda fd: error_of(os.lseek, fd, 15 * TIB + GIB, os.SEEK_HOLE))
 
 
+def test_st_blocks_counts_what_is_written_or_reserved(twins):
+    chance, taken = random.Random(8), set()
+    for _ in range(150):
+        # Multiples of 40 blocks, so that the ranges are few. Some lie deep in the tree.
+        first = 40 * chance.randrange(12) + chance.choice([0, 0, 3000, 300_000])
+        blocks = range(first, first + 40 * chance.randint(1, 4))
+        place = first * BLOCK, len(blocks) * BLOCK
+        action = chance.choice(["write", "write", "reserve", "punch", "cut"])
+        if action == "write":
+            blocks = blocks[: chance.randint(1, 60)]
+            os.pwrite(twins.remote, NOISE[: len(blocks) * BLOCK], first * BLOCK)
+            os.fsync(twins.remote)
+        elif action == "cut":
+            os.ftruncate(twins.remote, first * BLOCK)
+            blocks = [block for block in taken if block >= first]
+        else:
+            fallocate(twins.remote, 0 if action == "reserve" else PUNCH_HOLE | KEEP_SIZE, *place)
+        taken = taken.union(blocks) if action in ("write", "reserve") else taken.difference(blocks)
+        assert os.fstat(twins.remote).st_blocks * 512 == len(taken) * BLOCK, action
+    twins.remount()
+    assert os.fstat(twins.remote).st_blocks * 512 == len(taken) * BLOCK
+
+
 def test_fallocate_reserves_space_on_the_server(volume, twins):
     twins.both(fallocate, 0, 0, 3 * MIB)
     twins.compare(0, 4 * MIB)

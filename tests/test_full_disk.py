@@ -1,12 +1,15 @@
 """A server whose disk, with the log on it, is full."""
 
+import itertools
 import os
 import random
+import shutil
 
 import pytest
 
+from support.acl import PolicyClient
 from support.commands import rtnfs
-from support.disk import fill
+from support.disk import fill, use_up_inodes
 from support.trees import error_of
 
 pytest_plugins = ["support.disk_fixtures"]
@@ -65,6 +68,42 @@ def test_a_full_disk_can_be_read_and_emptied(make_disk_server, make_volume, moun
     for name, expected in [("cut", DATA[:5000]), ("kept", DATA), ("new", DATA)]:
         assert (mounted / name).read_bytes() == expected
     rtnfs("verify", volume.share, *volume.quick_access())
+
+
+@pytest.mark.parametrize("what", ["blocks", "inodes"])
+def test_a_full_disk_stops_no_start_and_no_mount(make_disk_server, make_volume, mount, what):
+    server = make_disk_server(size="64M", inodes=500)
+    volume = make_volume(server=server)
+    mounted = mount(volume)
+    write_synced(mounted / "file")
+    rtnfs("acl", "set", mounted / "file")
+    numbers = itertools.count()
+
+    def use_up():
+        server.sync()
+        fill(server.disk / f"{next(numbers)}") if what == "blocks" else use_up_inodes(server.disk)
+
+    for _ in range(3):
+        mounted.unmount()
+        use_up()
+        server.stop()
+        use_up()
+        server.start()
+        use_up()
+        for _ in range(4):
+            PolicyClient(server, "alice").close()
+        mounted.start()
+        assert (mounted / "file").read_bytes() == DATA
+    (mounted / "file").unlink()
+
+
+def test_what_df_calls_free_fits(make_disk_server, make_volume, mount):
+    server = make_disk_server(size="128M")
+    mounted = mount(make_volume(server=server))
+    space = os.statvfs(mounted)
+    free = space.f_bavail * space.f_frsize
+    write_synced(mounted / "file", bytes(free))
+    assert shutil.disk_usage(server.disk).free < free / 50
 
 
 def test_a_quota_reaches_the_writer(disk_server, make_volume, mount):

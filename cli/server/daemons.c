@@ -7,6 +7,7 @@
 #include "cli/server/probe.h"
 #include "cli/server/realm.h"
 #include "cli/server/site.h"
+#include "cli/server/spare.h"
 #include "cli/server/supervisor.h"
 #include "cli/server/users.h"
 #include "common/clock.h"
@@ -16,14 +17,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
-#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 enum {
     START_TIMEOUT_S = 60,
     PORT_TIMEOUT_MS = 500,
     RETRY_MS = 10,
-    NEARLY_FULL_BLOCKS = 64
 };
 
 static int find_pid(const char *name, pid_t *out, struct fault *fault)
@@ -198,15 +197,12 @@ static int start_all(const struct folder *folder, bool attached, struct children
 {
     struct fault missing = {0};
     struct fault warning;
-    struct statvfs disk;
     int result = 0;
 
     /* It could also be damage to an only volume, whose repair needs the server. */
     if (!folder_is_shared() && backup_check_xattrs(folder, &warning) < 0)
         log_warning("%s", warning.text);
-    /* Makes room for the generated files on a full disk. FSAL_RTP takes it back. */
-    if (!folder_is_shared() && statvfs(".", &disk) == 0 && disk.f_bavail < NEARLY_FULL_BLOCKS)
-        (void)!truncate("journal/spare", 0);
+    spare_release();
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
@@ -222,7 +218,8 @@ static int start_all(const struct folder *folder, bool attached, struct children
     }
     if (result < 0)
         children_stop(children);
-    else if (missing.kind != FAULT_NONE)
+    spare_take();
+    if (result == 0 && missing.kind != FAULT_NONE)
         return FAIL(fault, missing.kind,
                     "the server runs, but refuses files that have rules: %.900s", missing.text);
     return result;
@@ -253,6 +250,7 @@ int daemons_stop(struct fault *fault)
         if (result < 0 && !process_ended(&process, 0))
             return result;
     }
+    spare_take();
     return 0;
 }
 
@@ -331,6 +329,7 @@ int daemons_run(const struct folder *folder, struct fault *fault)
         ended = await_end(&children, &signals, &status);
     while (ended >= 0 && status != 0 && revive(folder, &daemons[ended], &children.of[ended]));
     children_stop(&children);
+    spare_take();
     if (ended >= 0 && status != 0)
         return FAIL(fault, FAULT_OTHER, "the %s daemon died; see %s/log/%s.log, and start again",
                     daemons[ended].name, folder->path, daemons[ended].name);

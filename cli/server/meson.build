@@ -48,6 +48,7 @@ server_commands = declare_dependency(
     'settings.c',
     'site.c',
     'site_keytab.c',
+    'spare.c',
     'supervisor.c',
     'user_commands.c',
     'users.c',

@@ -109,13 +109,8 @@ int policy_launch(const struct folder *folder, bool attached, struct process *ou
                   struct fault *fault)
 {
     static const char *const environment[] = {
-        "KRB5_CONFIG=/dev/null",
-        "KRB5_KTNAME=keytab",
-        "KRB5RCACHEDIR=" POLICY_STATE,
-        "KRB5CCNAME=MEMORY:none",
-        "GSS_MECH_CONFIG=/dev/null",
-        METRICS_ENVIRONMENT("policy"),
-        NULL,
+        "KRB5_CONFIG=/dev/null",     "KRB5_KTNAME=keytab",          "KRB5CCNAME=MEMORY:none",
+        "GSS_MECH_CONFIG=/dev/null", METRICS_ENVIRONMENT("policy"), NULL,
     };
     char program[PATH_MAX];
     char port[8];

@@ -20,8 +20,8 @@ enum {
 /* Keeps the Kerberos library from every file outside the folder, and Ganesha from other users. */
 #define REALM_ENVIRONMENT                                                                          \
     "KRB5_CONFIG=run/krb5.conf", "KRB5_KDC_PROFILE=run/krb5.conf", "KRB5_KTNAME=" REALM_KEYTAB,    \
-        "KRB5_CLIENT_KTNAME=MEMORY:none", "KRB5CCNAME=MEMORY:none", "KRB5RCACHEDIR=run",           \
-        "GSS_MECH_CONFIG=/dev/null", "RTNFS_USERS_SCOPE=all"
+        "KRB5_CLIENT_KTNAME=MEMORY:none", "KRB5CCNAME=MEMORY:none", "GSS_MECH_CONFIG=/dev/null",   \
+        "RTNFS_USERS_SCOPE=all"
 
 MUST_CHECK int realm_create(const struct folder *folder, struct fault *fault);
 

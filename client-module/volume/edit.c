@@ -104,6 +104,7 @@ void edit_open(struct edit *edit, struct view *view)
     edit->volume = view->object->volume;
     edit->view = view;
     edit->meta = view->version->meta;
+    extensions_reservation(edit->meta.extensions, &edit->reservation);
     version_header(view->version, &edit->header);
     edit->header.epoch = MAX(edit->header.epoch, keyring_facts(edit->volume->keyring).epoch);
     sign_on(&edit->header, edit->volume->writer_id);
@@ -342,12 +343,28 @@ static int carry_over(struct edit *edit, const struct version *old)
                           edit->meta.name_key);
 }
 
+static int store_reservation(struct edit *edit)
+{
+    const struct span old = edit->meta.extensions;
+    struct page *list = page_new(old.size + RESERVATION_BYTES_MAX + 8);
+
+    if (!list)
+        return -ENOMEM;
+    struct writer out = writer_of(list->data, list->size);
+
+    extensions_set_reservation(old, &edit->reservation, &out);
+    edit_set_extensions(edit, list, out.size);
+    return 0;
+}
+
 int edit_seal(struct edit *edit)
 {
     const struct keyring *keyring = edit->volume->keyring;
     int result;
 
     TRY(tree_seal(edit));
+    if (edit->reservation_changed && !edit->view->version->spill_bytes)
+        TRY(store_reservation(edit));
     if (edit->draft_count || edit->piece_count || edit->keys_changed)
         drop_unused_keys(&edit->header);
     if (edit->view)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client-module/volume/fetch.h"
+#include "client-module/volume/reservation.h"
 
 /* A tree page, or at level 0 the plaintext of a block, that the edit has changed. */
 struct draft_page {
@@ -41,6 +42,8 @@ struct edit {
     struct piece *pieces;
     size_t piece_count;
     struct space_change space;
+    struct reservation reservation;
+    bool reservation_changed;
     struct version *sealed; /* the outcome, once edit_seal has run */
 };
 

@@ -10,6 +10,7 @@ enum {
     TAG_TARGET = TAG_CRITICAL | 1,
     TAG_XATTR = TAG_CRITICAL | 2,
     TAG_SEALED = TAG_CRITICAL | 3,
+    TAG_RESERVATION = 4,
 };
 
 struct extension {
@@ -65,14 +66,14 @@ int extensions_check(struct span list)
     return result;
 }
 
-/* With no name, finds the link target. */
-static int find(struct span list, const char *name, struct span *out)
+/* The name is for an xattr. */
+static int find(struct span list, uint16_t tag, const char *name, struct span *out)
 {
     struct reader in = reader_of(list);
     struct extension each;
 
     while (next_extension(&in, &each) > 0) {
-        if (name ? is_xattr(&each, name) : each.tag == TAG_TARGET) {
+        if (name ? is_xattr(&each, name) : each.tag == tag) {
             *out = each.value;
             return 0;
         }
@@ -82,12 +83,12 @@ static int find(struct span list, const char *name, struct span *out)
 
 int extensions_target(struct span list, struct span *out)
 {
-    return find(list, NULL, out);
+    return find(list, TAG_TARGET, NULL, out);
 }
 
 int extensions_xattr(struct span list, const char *name, struct span *out)
 {
-    return find(list, name, out);
+    return find(list, TAG_XATTR, name, out);
 }
 
 void extensions_xattr_names(struct span list, struct writer *out)
@@ -145,14 +146,41 @@ int extensions_next_sealed(struct reader *list, struct span *value)
     return result;
 }
 
-void extensions_copy_unsealed(struct span list, struct writer *out)
+static void copy_all_but(struct span list, uint16_t tag, struct writer *out)
 {
     struct reader in = reader_of(list);
     struct extension each;
 
     while (next_extension(&in, &each) > 0)
-        if (each.tag != TAG_SEALED)
+        if (each.tag != tag)
             writer_copy(out, each.whole.data, each.whole.size);
+}
+
+void extensions_reservation(struct span list, struct reservation *out)
+{
+    struct span value;
+
+    reservation_decode(find(list, TAG_RESERVATION, NULL, &value) == 0 ? value : span_of(NULL, 0),
+                       out);
+}
+
+void extensions_set_reservation(struct span list, const struct reservation *reservation,
+                                struct writer *out)
+{
+    uint8_t bytes[RESERVATION_BYTES_MAX];
+    struct writer value = writer_of(bytes, sizeof bytes);
+
+    copy_all_but(list, TAG_RESERVATION, out);
+    reservation_encode(&value, reservation);
+    if (value.size) {
+        writer_u16(out, TAG_RESERVATION);
+        writer_opaque(out, writer_span(&value));
+    }
+}
+
+void extensions_copy_unsealed(struct span list, struct writer *out)
+{
+    copy_all_but(list, TAG_SEALED, out);
 }
 
 void extensions_put_sealed(struct writer *out, const struct sealed_key *key)

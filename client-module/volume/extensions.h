@@ -1,7 +1,8 @@
-/* The tagged list that holds an object's link target, xattrs and sealed ranges (docs/format.md). */
+/* The tagged list that holds an object's link target, xattrs, seals and more (docs/format.md). */
 #pragma once
 
 #include "client-module/store/store.h"
+#include "client-module/volume/reservation.h"
 
 enum {
     EXTENSIONS_BYTES_MAX = 252 * 1024,
@@ -21,6 +22,11 @@ void extensions_put_target(struct writer *out, const char *target);
 /* Copies the list with one xattr changed. Unknown tags are kept. */
 MUST_CHECK int extensions_set_xattr(struct span list, const struct store_xattr *xattr,
                                     struct writer *out);
+
+void extensions_reservation(struct span list, struct reservation *out);
+/* Copies the list with this reservation in place of its own. */
+void extensions_set_reservation(struct span list, const struct reservation *reservation,
+                                struct writer *out);
 
 struct sealed_key;
 

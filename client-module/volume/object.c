@@ -327,8 +327,8 @@ uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES])
 
 void object_attr(struct object *object, const struct version *version, struct store_attr *out)
 {
-    uint64_t blocks =
-        MIN(version->live_blocks, version->blocks) + layout_blocks_for(version->spill_bytes);
+    uint64_t blocks = MIN(version->live_blocks + version->reserved_blocks, version->blocks) +
+                      layout_blocks_for(version->spill_bytes);
     WITH_LOCK(&object->volume->lock);
 
     out->stat = version->meta.stat;

@@ -1,6 +1,7 @@
 /* Changing attributes, and changing a file's length or holes without writing to it. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/block_count.h"
 #include "client-module/volume/txn.h"
 
 #include <fcntl.h>
@@ -33,6 +34,88 @@ static int zero_part(struct edit *edit, uint64_t start, uint64_t end)
     return 0;
 }
 
+static bool is_dense(const struct version *version)
+{
+    return version->live_blocks >= version->blocks;
+}
+
+/* In the version being edited. If they cannot be counted, it takes the fewest that there may be. */
+static int count_holes(struct edit *edit, struct reserved_range range, uint64_t *out)
+{
+    const struct version *version = edit->view->version;
+    const uint64_t within = MIN(range.end, version->blocks) - MIN(range.first, version->blocks);
+    struct block_count count;
+    const int counted =
+        is_dense(version) ? 0 : block_count(edit->view, range.first, range.end, &count);
+
+    TRY(counted);
+    *out = range.end - range.first - (counted ? count.total : MIN(within, version->live_blocks));
+    return 0;
+}
+
+/* Keeps account of what the server reserves or gives back. */
+static int note_space(struct edit *edit, struct reserved_range range, bool is_reserved)
+{
+    struct reservation *reservation = &edit->reservation;
+    uint64_t holes;
+
+    if (range.first >= range.end || (!is_reserved && !reservation->count))
+        return 0;
+    for (unsigned i = 0; i < reservation->count; i++) {
+        const struct reserved_range both = {MAX(range.first, reservation->ranges[i].first),
+                                            MIN(range.end, reservation->ranges[i].end)};
+
+        if (both.first >= both.end)
+            continue;
+        TRY(count_holes(edit, both, &holes));
+        reservation->unwritten -= MIN(holes, reservation->unwritten);
+    }
+    if (is_reserved) {
+        TRY(count_holes(edit, range, &holes));
+        reservation->unwritten += holes;
+    }
+    reservation_set(reservation, range, is_reserved);
+    edit->reservation_changed = true;
+    return 0;
+}
+
+/* Makes the header's counts exact again, from the shorter side of the cut that can be read. */
+static int recount(struct edit *edit, uint64_t blocks)
+{
+    const bool fewer_stay = blocks < edit->view->version->blocks - blocks;
+    struct header *header = &edit->header;
+    struct block_count count;
+    struct header old;
+
+    version_header(edit->view->version, &old);
+    for (int side = 0; side < 2; side++) {
+        const bool stays = fewer_stay != side;
+        const int counted =
+            block_count(edit->view, stays ? 0 : blocks, stays ? blocks : BLOCKS_MAX, &count);
+
+        TRY(counted);
+        for (unsigned i = 0; counted && i < old.key_count; i++) {
+            const uint64_t found = count.by_key[old.keys[i].index];
+            const uint64_t left = old.keys[i].live - MIN(old.keys[i].live, found);
+
+            header->keys[i].live = stays ? found : MIN(left, blocks);
+        }
+        if (counted)
+            break;
+    }
+    return 0;
+}
+
+static int cut(struct edit *edit, uint64_t blocks)
+{
+    const struct version *version = edit->view->version;
+
+    TRY(note_space(edit, (struct reserved_range){blocks, BLOCKS_MAX}, false));
+    TRY(edit_resize(edit, blocks));
+    /* With one key and no holes, the bound that the resize has left is exact. */
+    return is_dense(version) && edit->header.key_count == 1 ? 0 : recount(edit, blocks);
+}
+
 /* The last block is always zero past the end, so growing a file need not touch it. */
 static int set_size(struct edit *edit, uint64_t size)
 {
@@ -41,7 +124,9 @@ static int set_size(struct edit *edit, uint64_t size)
     if (size < (uint64_t)edit->meta.stat.st_size)
         TRY(zero_part(edit, size, roundup(size, BLOCK_BYTES)));
     edit->meta.stat.st_size = (off_t)size;
-    return edit_resize(edit, layout_blocks_for(size));
+    const uint64_t blocks = layout_blocks_for(size);
+
+    return blocks < edit->header.blocks ? cut(edit, blocks) : edit_resize(edit, blocks);
 }
 
 static int apply_change(struct edit *edit, const void *argument)
@@ -60,12 +145,13 @@ int volume_change(struct store *store, struct store_object *object,
     return txn_update(object_of(object), apply_change, change);
 }
 
-static void change_space(struct edit *edit, bool allocate, uint64_t first, uint64_t end)
+static int change_space(struct edit *edit, bool allocate, uint64_t first, uint64_t end)
 {
     struct place place = layout_place(0, first);
 
     if (first < end)
         edit->space = (struct space_change){allocate, place, layout_end(end).at - place.at};
+    return note_space(edit, (struct reserved_range){first, end}, allocate);
 }
 
 static int touch(struct edit *edit)
@@ -81,8 +167,8 @@ static int allocate(struct edit *edit, const void *argument)
 
     if (!range->keep_size && range->end > (uint64_t)edit->meta.stat.st_size)
         TRY(set_size(edit, range->end));
-    change_space(edit, true, range->start / BLOCK_BYTES,
-                 MIN(layout_blocks_for(range->end), edit->header.blocks));
+    TRY(change_space(edit, true, range->start / BLOCK_BYTES,
+                     MIN(layout_blocks_for(range->end), edit->header.blocks)));
     return touch(edit);
 }
 
@@ -102,7 +188,7 @@ static int punch(struct edit *edit, const void *argument)
     if (first < past) {
         TRY(fetch_missing(edit->view, &(struct want){WANT_ENTRIES, first, past - first}, 1));
         TRY(edit_punch(edit, first, past - first));
-        change_space(edit, false, first, past);
+        TRY(change_space(edit, false, first, past));
     }
     return touch(edit);
 }

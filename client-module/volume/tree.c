@@ -96,6 +96,11 @@ static int set_leaf(struct edit *edit, uint64_t index, const uint8_t entry[ENTRY
     uint8_t *slot;
 
     TRY(slot_of(edit, 0, index, &slot));
+    if (edit->reservation.unwritten && entry_is_hole(slot) && !entry_is_hole(entry) &&
+        reservation_covers(&edit->reservation, index)) {
+        edit->reservation.unwritten--;
+        edit->reservation_changed = true;
+    }
     count_entry(&edit->header, slot, false);
     memcpy(slot, entry, ENTRY_BYTES);
     count_entry(&edit->header, slot, true);
@@ -164,7 +169,7 @@ static int shrink(struct edit *edit, uint64_t blocks)
                             draft->index > layout_index(draft->level, blocks - 1)))
             page_release(TAKE(draft->page));
     }
-    /* Whole subtrees were dropped unread, which is why these counts are only upper bounds. */
+    /* Whole subtrees were dropped unread, so these counts are now only upper bounds. */
     for (unsigned i = 0; i < header->key_count; i++)
         header->keys[i].live = MIN(header->keys[i].live, blocks);
     return 0;

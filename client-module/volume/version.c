@@ -98,6 +98,7 @@ static int version_new(const struct header *header, struct span stored, struct s
     size_t footprint = sizeof(struct version) + stored.size + plain.size;
     size_t clear_bytes = stored.size - plain.size - SEAL_OVERHEAD_BYTES;
     AUTO_FREE struct version *version = calloc(1, footprint);
+    struct reservation reservation;
 
     if (!version)
         return -ENOMEM;
@@ -115,6 +116,8 @@ static int version_new(const struct header *header, struct span stored, struct s
     version->blocks = header->blocks;
     for (unsigned i = 0; i < header->key_count; i++)
         version->live_blocks += header->keys[i].live;
+    extensions_reservation(version->meta.extensions, &reservation);
+    version->reserved_blocks = MIN(reservation.unwritten, header->blocks);
     version->epoch = header->epoch;
     version->oldest_epoch = header_oldest_epoch(header);
     version->has_sealed_ranges = header->has_sealed_ranges;

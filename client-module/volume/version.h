@@ -24,6 +24,7 @@ struct version {
     uint64_t generation;
     uint64_t blocks;
     uint64_t live_blocks;
+    uint64_t reserved_blocks; /* and still holes */
     uint32_t epoch;
     uint32_t oldest_epoch;
     uint32_t spill_bytes;

@@ -12,6 +12,11 @@
 #include <limits.h>
 #include <sys/param.h>
 
+enum {
+    TREE_SHARE = 120, /* the tree takes a 128th, and the server's own index a little more */
+    MARGIN_BLOCKS = 64,
+};
+
 static void volume_free(struct store *store)
 {
     struct volume *volume = volume_of(store);
@@ -61,6 +66,14 @@ static void volume_forget(struct store *store)
     cache_clear(&volume->cache);
 }
 
+/* How many of a file's blocks fit in so many of the server's, beside its tree and its header. */
+static fsblkcnt_t room_in(fsblkcnt_t stored)
+{
+    const fsblkcnt_t overhead = stored / TREE_SHARE + MARGIN_BLOCKS;
+
+    return stored - MIN(stored, overhead);
+}
+
 static int volume_statfs(struct store *store, struct statvfs *out)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
@@ -71,6 +84,9 @@ static int volume_statfs(struct store *store, struct statvfs *out)
     nfs_putfh(call, &fh);
     nfs_statfs(call, out);
     TRY(nfs_call_run(call));
+    out->f_blocks = room_in(out->f_blocks);
+    out->f_bfree = room_in(out->f_bfree);
+    out->f_bavail = room_in(out->f_bavail);
     out->f_namemax = NAME_MAX;
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/sessions.h"
 #include "ganesha-fsal/hook/version.h"
+#include "rpcsec_gss/acceptor.h"
 #include "rpcsec_gss/message.h"
 
 #include <rpc/gss_internal.h>
@@ -32,8 +33,11 @@ static void log_to_ganesha(enum log_level level, const char *line)
 __attribute__((constructor)) static void start(void)
 {
     version_check();
-    if (version_is_ganesha())
-        log_set_sink(log_to_ganesha);
+    if (!version_is_ganesha())
+        return;
+    if (acceptor_keep_replay_cache_in_memory() < 0)
+        log_warning("Kerberos's replay cache stays on disk, so mounts fail while that is full");
+    log_set_sink(log_to_ganesha);
 }
 
 /* Ganesha decodes a call straight after authenticating it, on the same thread. */

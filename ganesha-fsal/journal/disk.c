@@ -12,18 +12,24 @@
 enum {
     SPARE_BYTES = 4 * 1024 * 1024,
     NEARLY_FULL_BYTES = 1024 * 1024,
+    RECOVERY_BYTES = 128 * 1024, /* for Ganesha's list of clients, a block for each */
     CEPH_RECORDS_MAX = 256,
 };
 
 #define CEPH_MARGIN_BYTES_MAX (UINT64_C(16) << 30)
 
 /* A full cluster takes no write, not even to the log, so nobody could delete anything. */
+static uint64_t ceph_margin_bytes(uint64_t total_bytes)
+{
+    return MIN(total_bytes / 100, CEPH_MARGIN_BYTES_MAX);
+}
+
 static bool is_in_margin(void)
 {
     fsal_dynamicfsinfo_t space;
 
     return below_space(nursery_current(), &space) == 0 &&
-           space.avail_bytes < MIN(space.total_bytes / 100, CEPH_MARGIN_BYTES_MAX);
+           space.avail_bytes < ceph_margin_bytes(space.total_bytes);
 }
 
 static off_t room_of(const struct disk *disk)
@@ -97,6 +103,17 @@ bool disk_is_nearly_full(const struct disk *disk)
     return disk->on_ceph ? is_in_margin() : room_of(disk) < NEARLY_FULL_BYTES;
 }
 
+uint64_t disk_withheld_bytes(struct disk *disk, uint64_t total_bytes)
+{
+    struct stat spare;
+
+    if (disk->on_ceph)
+        return ceph_margin_bytes(total_bytes);
+    if (disk->spare_fd < 0 || fstat(disk->spare_fd, &spare))
+        return 0;
+    return SPARE_BYTES - MIN(spare.st_blocks * 512, SPARE_BYTES);
+}
+
 void disk_borrow_spare(struct disk *disk)
 {
     WITH_LOCK(&disk->mutex);
@@ -138,7 +155,7 @@ bool disk_keep_spare(struct disk *disk)
 
 void disk_start_spare(struct disk *disk)
 {
-    const off_t bytes = MIN(room_of(disk) - NEARLY_FULL_BYTES, SPARE_BYTES);
+    const off_t bytes = MIN(room_of(disk) - RECOVERY_BYTES, SPARE_BYTES);
 
     if (disk->spare_fd >= 0 && bytes > 0)
         disk->spare_whole = fallocate(disk->spare_fd, 0, 0, bytes) == 0 && bytes == SPARE_BYTES;

@@ -5,6 +5,7 @@
 #include "policy/daemon/counters.h"
 #include "policy/daemon/files.h"
 #include "policy/daemon/serve.h"
+#include "rpcsec_gss/acceptor.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -123,6 +124,7 @@ static int run_service(const char *folder, const char *host, const char *port, s
     if (users < 0)
         return FAIL(fault, FAULT_OTHER, "cannot listen on %s port %s: %s; check server.conf", host,
                     port, strerror(-users));
+    TRY(acceptor_keep_replay_cache_in_memory());
     const int metrics = metrics_socket_listen(); /* while it is still root */
     TRY(enter(folder, fault));
     TRY(database_open(&database, fault));

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import struct
+import uuid
 
 import pytest
 
@@ -28,13 +29,29 @@ def fill(path, spare_blocks=0):
         os.fsync(filler.fileno())
 
 
+def use_up_inodes(folder):
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        while True:
+            os.mknod(folder / uuid.uuid4().hex)
+
+
 class DiskServer(Server):
     """A running Server with the user alice, whose whole folder is on ext4 on a loop device."""
 
-    def __init__(self, home, size="256M"):
+    def __init__(self, home, size="256M", inodes=None):
         self.image, self.disk = home / "image", home / "disk"
         self.disk.mkdir()
-        run("mkfs.ext4", "-q", "-b", BLOCK, "-m", "0", self.image, size)
+        run(
+            "mkfs.ext4",
+            "-q",
+            "-b",
+            BLOCK,
+            "-m",
+            "0",
+            *(["-N", inodes] if inodes else []),
+            self.image,
+            size,
+        )
         self._mount()
         try:
             super().__init__(home, "disk/server", options=())
