@@ -1,6 +1,7 @@
 """The corners of POSIX, as a user who is not root."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support.commands import run
 from support.stored import stored_root
 from support.trees import error_of, snapshot
 from support.waiting import wait_until
@@ -52,13 +54,13 @@ def as_user(users_mount):
         os.chdir(users_mount)
         step()
 
-    def run(*steps):
+    def run_all(*steps):
         for number, step in enumerate(steps):
             if number:
                 users_mount.remount()
             users_mount.account.call(enter, step)
 
-    return run
+    return run_all
 
 
 def test_names_are_bytes(as_user):
@@ -402,6 +404,32 @@ def test_acls_behave_as_on_a_local_disk(as_user, users_mount):
         assert snapshot(".", times=False) == snapshot(local, times=False)
 
     as_user(write, read)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fallocate -l 9000 file",
+        "fallocate --punch-hole -l 100 file",
+        "truncate -s 5 file",
+        "echo 1<>file",
+        "echo >>file",
+        "echo >file",
+    ],
+)
+def test_every_change_of_contents_drops_set_id_bits_as_on_a_local_disk(
+    volume, mount, scratch, command
+):
+    shared = mount(volume, options="allow_other,suid")
+    for mode, group in itertools.product((0o6666, 0o2666, 0o2676, 0o6777), (0, 61001)):
+        modes = []
+        for folder in (scratch, shared.path):
+            (folder / "file").write_bytes(b"x" * 5000)
+            os.chown(folder / "file", 0, group)
+            (folder / "file").chmod(mode)
+            run("sh", "-c", command, cwd=folder, user=61001, group=61001, extra_groups=[])
+            modes.append(oct(mode_of(folder / "file")))
+        assert modes[1] == modes[0], (oct(mode), group)
 
 
 def test_allow_other_keeps_local_users_apart(volume, mount, make_account):

@@ -146,6 +146,12 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
     if ((change.fields & STORE_MODE) &&
         (valid & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID | FUSE_SET_ATTR_SIZE)))
         change.mode |= attr.stat.st_mode & S_ISVTX;
+    if (change.fields & STORE_SIZE) {
+        const mode_t mode = change.fields & STORE_MODE ? change.mode : attr.stat.st_mode & ALLPERMS;
+
+        change.mode = mode_after_write(request, mode, attr.stat.st_gid);
+        change.fields |= change.mode != mode ? STORE_MODE : 0;
+    }
     if (change.fields & STORE_MODE)
         TRY(follow_mode(mount->store, node, &change, &acl));
     /* Dropping mapped pages writes them back first, so they cannot move the time later. */

@@ -49,7 +49,10 @@ static int pending_error(struct handle *handle)
     return locks_check(handle);
 }
 
-/* The kernel drops set-id bits and capabilities itself only for writes through its cache. */
+/*
+ * The kernel drops set-id bits and capabilities itself only for writes through its cache, and even
+ * then keeps a setgid bit that the group cannot execute.
+ */
 static int drop_privileges(fuse_req_t request, struct file *file)
 {
     struct mount *mount = file->mount;
@@ -59,13 +62,7 @@ static int drop_privileges(fuse_req_t request, struct file *file)
     size_t size;
 
     TRY(node_attr(mount, file->node, STORE_AGE_ANY, &attr));
-    change.mode = attr.stat.st_mode & ALLPERMS;
-    if (!caller_is_root(request)) {
-        change.mode &= ~S_ISUID;
-        if ((change.mode & S_ISGID) &&
-            ((change.mode & S_IXGRP) || !caller_in_group(request, attr.stat.st_gid)))
-            change.mode &= ~S_ISGID;
-    }
+    change.mode = mode_after_write(request, attr.stat.st_mode & ALLPERMS, attr.stat.st_gid);
     if (mount->store->ops->getxattr(mount->store, file->node->object, STORE_AGE_ANY,
                                     CAPABILITY_XATTR, &capabilities, &size) == 0)
         change.xattrs[change.xattr_count++] =
@@ -131,7 +128,7 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info,
         TRY(pending_error(handle));
     if (!info->writepage) /* which an abandoned change may itself be waiting for */
         interrupts_await_changes(mount);
-    if (direct)
+    if (!info->writepage)
         TRY(drop_privileges(request, file));
     /* A write that may well be refused must fail alone, and at once. */
     through = (file->guarded && !is_permitted_stream(handle, bytes.offset, size)) ||

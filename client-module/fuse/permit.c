@@ -48,3 +48,12 @@ bool caller_in_group(fuse_req_t request, gid_t gid)
             return true;
     return false;
 }
+
+mode_t mode_after_write(fuse_req_t request, mode_t mode, gid_t group)
+{
+    if (caller_is_root(request))
+        return mode;
+    if ((mode & S_ISGID) && ((mode & S_IXGRP) || !caller_in_group(request, group)))
+        mode &= ~S_ISGID;
+    return mode & ~S_ISUID;
+}

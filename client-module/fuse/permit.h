@@ -15,3 +15,5 @@ MUST_CHECK int permit(struct mount *mount, struct node *node, int wanted);
 
 bool caller_is_root(fuse_req_t request);
 bool caller_in_group(fuse_req_t request, gid_t gid);
+/* The mode without the set-id bits that this caller's change of the contents takes away. */
+mode_t mode_after_write(fuse_req_t request, mode_t mode, gid_t group);
