@@ -46,6 +46,7 @@ UNREACHED(connection_close, int fd)
 UNREACHED(connection_answer, int fd, size_t size)
 UNREACHED(outbox_send, int fd, const struct msghdr *message, size_t size)
 UNREACHED(outbox_clear, int fd)
+UNREACHED(counters_note_no_descriptor, void)
 UNREACHED(sessions_note_connection, int fd)
 UNREACHED(sessions_note_arrival, int fd)
 
@@ -55,7 +56,7 @@ void hook_connect(size_t first_piece)
 {
     if (ends[0] < 0)
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    records[ends[0]] = (struct record){0};
+    *record_of(ends[0]) = (struct record){0};
     mark_split = first_piece;
 }
 

@@ -1,5 +1,6 @@
 #include "ganesha-fsal/below.h"
 
+#include "ganesha-fsal/descriptors.h"
 #include "ganesha-fsal/hook/request.h"
 
 #include <dlfcn.h>
@@ -52,7 +53,10 @@ int below_set_mode(struct handle *handle, mode_t mode)
 
 int below_sync(struct handle *handle)
 {
-    return result_of(CALL_BELOW(handle, commit2, 0, 0));
+    const fsal_status_t status = CALL_BELOW(handle, commit2, 0, 0);
+
+    descriptors_note_cached(handle);
+    return result_of(status);
 }
 
 int below_space(struct handle *handle, fsal_dynamicfsinfo_t *out)
@@ -313,7 +317,10 @@ static fsal_status_t transfer(transfer_call *call, struct handle *handle, bool b
 
 fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io)
 {
-    return transfer(fsal_read, handle, bypass, io);
+    const fsal_status_t status = transfer(fsal_read, handle, bypass, io);
+
+    descriptors_note_cached(handle);
+    return status;
 }
 
 int below_write(const struct below_file *file, uint64_t offset, struct span data)

@@ -1,5 +1,7 @@
 #include "ganesha-fsal/handle.h"
 
+#include "ganesha-fsal/descriptors.h"
+
 #include <uthash.h>
 
 struct fsal_obj_ops handle_methods;
@@ -102,6 +104,7 @@ void handle_release(struct handle *handle)
 {
     if (!handle || --handle->references)
         return;
+    descriptors_forget(handle);
     /* With no export, this is Ganesha's last sweep, in which each FSAL frees its own handles. */
     if (op_ctx && op_ctx->fsal_export) {
         /* Releasing would close it too, but leave it in Ganesha's count of open files. */

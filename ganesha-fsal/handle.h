@@ -20,6 +20,10 @@ struct handle {
     struct fsal_obj_handle *sub;
     atomic_uint references;
     struct tally *tally; /* on CephFS */
+
+    /* descriptors.c */
+    const struct fsal_export *cached_in;
+    struct handle *prev, *next;
 };
 
 /* Every handle's methods. The module fills them when it loads. */

@@ -56,6 +56,7 @@ shared_module(
   'fsalrtp',
   'below.c',
   'below_xattr.c',
+  'descriptors.c',
   'epochs.c',
   'export.c',
   'guard/access.c',

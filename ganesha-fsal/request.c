@@ -30,6 +30,11 @@ void request_note_read_only(void)
     hook->note_read_only();
 }
 
+void request_note_no_descriptor(void)
+{
+    hook->note_no_descriptor();
+}
+
 int request_admit(void)
 {
     if (!op_ctx->caller_addr)

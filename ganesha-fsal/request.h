@@ -26,6 +26,7 @@ void request_restrict_export(uint16_t export_id);
 /* For the metrics. */
 void request_note_refusal(enum hook_refusal refusal);
 void request_note_read_only(void);
+void request_note_no_descriptor(void);
 
 /* -EACCES for a client that does not use rt-privacy. Ganesha's own calls pass. */
 MUST_CHECK int request_admit(void);

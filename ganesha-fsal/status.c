@@ -1,6 +1,6 @@
 #include "ganesha-fsal/status.h"
 
-#include "ganesha-fsal/handle.h"
+#include "ganesha-fsal/descriptors.h"
 
 static const struct {
     fsal_errors_t major;
@@ -23,9 +23,11 @@ static const struct {
 
 fsal_status_t status_of(int result)
 {
-    /* Not in the table, so that no failure below can pass for a conflict. */
+    /* Not in the table, so that no failure below can pass for one of these. */
     if (result == -ECONFLICT)
         return fsalstat(ERR_FSAL_BAD_RANGE, 0);
+    if (result == -ENODESCRIPTOR)
+        return fsalstat(ERR_FSAL_TOOSMALL, 0);
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (pairs[i].number == -result)
             return fsalstat(pairs[i].major, -result);

@@ -246,7 +246,13 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "}\n"
                         "# Or else every malformed record from a stranger would be logged.\n"
                         "LOG { COMPONENTS { TIRPC = FATAL; } }\n"
-                        "MDCACHE { Dir_Chunk = 0; }\n"
+                        "# FSAL_RTP bounds its own descriptors. These limits are for /plain.\n"
+                        "MDCACHE {\n"
+                        "  Dir_Chunk = 0;\n"
+                        "  FD_LWMark_Percent = 10;\n"
+                        "  FD_HWMark_Percent = 20;\n"
+                        "  FD_Limit_Percent = 50;\n"
+                        "}\n"
                         "%s%s%s",
                         settings->listen, settings->port + PORT_NFS, settings->lease_s,
                         settings->lease_s + settings->lease_s / 2,

@@ -269,6 +269,7 @@ int nfs_errno(uint32_t status)
         {NFS4ERR_STALE, -ESTALE},
         {NFS4ERR_BADHANDLE, -ESTALE},
         {NFS4ERR_NOTSUPP, -EOPNOTSUPP},
+        {NFS4ERR_TOOSMALL, -ENFILE}, /* FSAL_RTP's word for it */
         {NFS4ERR_BADTYPE, -EPERM},
         {NFS4ERR_DENIED, -EAGAIN},
         {NFS4ERR_LOCKED, -EACCES},

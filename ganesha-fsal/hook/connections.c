@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/pool.h"
 #include "ganesha-fsal/hook/counters.h"
+#include "ganesha-fsal/hook/fd_table.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -49,17 +50,25 @@ struct group {
     size_t bytes;
 };
 
-static struct connection *_Atomic by_fd[CONNECTION_FD_LIMIT];
+typedef struct connection *_Atomic connection_slot;
+
+static struct fd_table by_fd;
 
 /* Guards the groups, the connections and changes to by_fd. Nothing waits while holding it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct group strangers, users;
-static uint64_t drops;
 static atomic_size_t dropped_bytes; /* since the last trim */
+
+static connection_slot *slot_of(int fd)
+{
+    return fd_table_get(&by_fd, fd, sizeof(connection_slot));
+}
 
 static struct connection *find(int fd)
 {
-    return fd >= 0 && fd < CONNECTION_FD_LIMIT ? by_fd[fd] : NULL;
+    connection_slot *slot = fd_table_find(&by_fd, fd, sizeof *slot);
+
+    return slot ? *slot : NULL;
 }
 
 static struct connection *find_live(int fd)
@@ -103,7 +112,6 @@ static void drop(struct connection *connection)
 {
     leave(connection);
     connection->dropped = true;
-    drops++;
     counters_add(COUNTER_CONNECTIONS_DROPPED, 1);
     dropped_bytes += bytes_of(connection);
     /* So that closing it also frees what the kernel has queued. */
@@ -161,30 +169,48 @@ static void drop_overdue(struct group *group)
             drop(member);
 }
 
-static uint64_t sweep(void)
+static void sweep(void)
 {
     WITH_LOCK(&lock);
 
     drop_overdue(&strangers);
     drop_overdue(&users);
-    return drops;
 }
 
-/* One line a minute at most, or a flood could fill the disk. */
+struct logged_counter {
+    enum counter counter;
+    uint64_t logged;
+    int64_t next_ns;
+};
+
+/* How many to log now. One line a minute at most, or a flood could fill the disk. */
+static uint64_t take_unlogged(struct logged_counter *each)
+{
+    const uint64_t more = counters_get(each->counter) - each->logged;
+
+    if (!more || clock_now_ns() < each->next_ns)
+        return 0;
+    each->logged += more;
+    each->next_ns = clock_now_ns() + LOG_INTERVAL_NS;
+    return more;
+}
+
 static void *run_sweeper(void *unused)
 {
-    int64_t next_log_ns = 0;
-    uint64_t logged = 0;
+    struct logged_counter dropped = {.counter = COUNTER_CONNECTIONS_DROPPED};
+    struct logged_counter refused = {.counter = COUNTER_NO_DESCRIPTOR};
 
     while (poll(NULL, 0, SWEEP_MS) == 0 || errno == EINTR) {
-        uint64_t total = sweep();
+        uint64_t count;
 
-        if (total == logged || clock_now_ns() < next_log_ns)
-            continue;
-        log_warning("closed %" PRIu64 " connections that were idle, slow or over a limit",
-                    total - logged);
-        logged = total;
-        next_log_ns = clock_now_ns() + LOG_INTERVAL_NS;
+        sweep();
+        if ((count = take_unlogged(&dropped)))
+            log_warning("closed %" PRIu64 " connections that were idle, slow or over a limit",
+                        count);
+        if ((count = take_unlogged(&refused)))
+            log_warning("refused %" PRIu64 " opens, locks or connections for lack of descriptors; "
+                        "raise the server's limit of %ld open files",
+                        count, sysconf(_SC_OPEN_MAX));
     }
     return unused;
 }
@@ -202,10 +228,11 @@ static void start_sweeper(void)
 void connection_open(int fd, struct span address, unsigned connections_max)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct connection *connection = fd < CONNECTION_FD_LIMIT ? malloc(sizeof *connection) : NULL;
+    struct connection *connection = malloc(sizeof *connection);
 
     pthread_once(&once, start_sweeper);
     if (!connection) {
+        counters_add(COUNTER_CONNECTIONS_DROPPED, 1);
         shutdown(fd, SHUT_RDWR);
         return;
     }
@@ -214,7 +241,7 @@ void connection_open(int fd, struct span address, unsigned connections_max)
     counters_note_connection();
 
     WITH_LOCK(&lock);
-    by_fd[fd] = connection;
+    *slot_of(fd) = connection;
     join(connection, address);
     limit_owner(&strangers, address, STRANGERS_PER_ADDRESS);
     if (strangers.count > STRANGERS_MAX || strangers.count + users.count > connections_max)
@@ -236,8 +263,8 @@ void connection_close(int fd)
     WITH_LOCK(&lock);
 
     if (find_live(fd))
-        leave(by_fd[fd]);
-    free(atomic_exchange(&by_fd[fd], NULL));
+        leave(find(fd));
+    free(atomic_exchange(slot_of(fd), NULL));
 }
 
 bool connection_exists(int fd)

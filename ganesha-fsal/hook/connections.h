@@ -6,10 +6,6 @@
 
 #include "common/buffer.h"
 
-enum {
-    CONNECTION_FD_LIMIT = 65536
-};
-
 /* It starts as a stranger. address is the peer's, without the port. */
 void connection_open(int fd, struct span address, unsigned connections_max);
 /* Must come before the descriptor is closed. */

@@ -105,6 +105,17 @@ void counters_add(enum counter counter, uint64_t amount)
     counter_add(&counts.counters[counter], amount);
 }
 
+uint64_t counters_get(enum counter counter)
+{
+    return counts.counters[counter];
+}
+
+/* The sweeper in connections.c logs them. */
+void counters_note_no_descriptor(void)
+{
+    counters_add(COUNTER_NO_DESCRIPTOR, 1);
+}
+
 void counters_note_read_only(void)
 {
     counts.read_only = true;
@@ -188,6 +199,7 @@ static void write_requests(struct metrics *metrics)
         metrics_histogram(metrics, kind_names[i], &counts.durations[i]);
     metrics_family(metrics, "rtnfs_server_denials_total", "reason", "Requests refused.");
     metrics_sample(metrics, "authentication", counts.counters[COUNTER_AUTHENTICATIONS_FAILED]);
+    metrics_sample(metrics, "descriptors", counts.counters[COUNTER_NO_DESCRIPTOR]);
     for (size_t i = 0; i < COUNT_OF(refusal_names); i++)
         metrics_sample(metrics, refusal_names[i], counts.refusals[i]);
 }

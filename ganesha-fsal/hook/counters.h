@@ -12,6 +12,7 @@ enum counter {
     COUNTER_BYTES_RECEIVED,
     COUNTER_BYTES_SENT,
     COUNTER_AUTHENTICATIONS_FAILED,
+    COUNTER_NO_DESCRIPTOR,
     COUNTER_KINDS
 };
 
@@ -23,5 +24,8 @@ void counters_note_connection(void);
 /* For every reply, before service_seal. */
 void counters_note_reply(struct svc_req *req);
 
-/* A member of struct hook. */
+uint64_t counters_get(enum counter counter);
+
+/* Members of struct hook. */
 void counters_note_read_only(void);
+void counters_note_no_descriptor(void);

@@ -23,6 +23,7 @@ EXPORTED const struct hook rtnfs_hook = {
     .restrict_export = access_restrict_export,
     .hold_credentials = credentials_hold,
     .note_read_only = counters_note_read_only,
+    .note_no_descriptor = counters_note_no_descriptor,
 };
 
 static void log_to_ganesha(enum log_level level, const char *line)

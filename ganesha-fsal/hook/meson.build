@@ -9,6 +9,7 @@ shared_library(
   'counters.c',
   'credentials.c',
   'direct.c',
+  'fd_table.c',
   'hook.c',
   'outbox.c',
   'posix_acls.c',

@@ -2,6 +2,7 @@
 
 #include "common/pool.h"
 #include "ganesha-fsal/hook/connections.h"
+#include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/interpose.h"
 
 #include <poll.h>
@@ -21,13 +22,19 @@ struct parcel {
 };
 
 /* Each lock comes before that of connections.c. */
-static struct outbox {
+struct outbox {
     pthread_mutex_t lock;
     struct parcel *parcels;
     size_t footprint;
-} outboxes[CONNECTION_FD_LIMIT];
+};
 
+static struct fd_table outboxes;
 static int watcher = -1;
+
+static struct outbox *outbox_of(int fd)
+{
+    return fd_table_get(&outboxes, fd, sizeof(struct outbox));
+}
 
 static void remove_first(struct outbox *outbox)
 {
@@ -82,7 +89,7 @@ static void *run_sender(void *unused)
     struct epoll_event event;
 
     while (TEMP_FAILURE_RETRY(epoll_wait(watcher, &event, 1, -1)) == 1) {
-        struct outbox *outbox = &outboxes[event.data.fd];
+        struct outbox *outbox = outbox_of(event.data.fd);
         WITH_LOCK(&outbox->lock);
 
         if (outbox->parcels) /* or else the descriptor may be another's by now */
@@ -155,7 +162,7 @@ static int post(int fd, struct outbox *outbox, struct msghdr message, size_t lef
 
 void outbox_send(int fd, const struct msghdr *message, size_t size)
 {
-    struct outbox *outbox = &outboxes[fd];
+    struct outbox *outbox = outbox_of(fd);
     WITH_LOCK(&outbox->lock);
 
     settle(fd, outbox, post(fd, outbox, *message, size));
@@ -163,7 +170,8 @@ void outbox_send(int fd, const struct msghdr *message, size_t size)
 
 void outbox_clear(int fd)
 {
-    WITH_LOCK(&outboxes[fd].lock);
+    struct outbox *outbox = outbox_of(fd);
+    WITH_LOCK(&outbox->lock);
 
-    empty(&outboxes[fd]);
+    empty(outbox);
 }

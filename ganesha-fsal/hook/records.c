@@ -8,6 +8,7 @@
 
 #include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/counters.h"
+#include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/outbox.h"
 #include "ganesha-fsal/hook/sessions.h"
@@ -15,20 +16,30 @@
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"
 
+#include <poll.h>
+
 enum {
     FRAGMENTS_MAX = 1024,
     FRAGMENT_OVERHEAD_BYTES = 256, /* ntirpc's record of one */
     IPV6_SITE_BYTES = 8,
+    ACCEPT_PAUSE_MS = 100,
 };
 
 /* The record that is arriving on each connection. */
-static struct record {
+struct record {
     uint32_t size;
     uint16_t fragments;
     bool last; /* the fragment now arriving ends it */
     uint8_t mark_size;
     uint8_t mark[4];
-} records[CONNECTION_FD_LIMIT];
+};
+
+static struct record *record_of(int fd)
+{
+    static struct fd_table records;
+
+    return fd_table_get(&records, fd, sizeof(struct record));
+}
 
 /* ntirpc closes the connection when it reads nothing, and does not log that. */
 static ssize_t receive_mark(int fd, struct record *record, void *out)
@@ -68,8 +79,8 @@ EXPORTED ssize_t recv(int fd, void *buf, size_t n, int flags)
         return NEXT(recv)(fd, buf, n, flags);
     if (connection_is_dropped(fd))
         return 0;
-    if (flags == MSG_WAITALL && n == sizeof records->mark)
-        return receive_mark(fd, &records[fd], buf);
+    if (flags == MSG_WAITALL && n == sizeof(uint32_t))
+        return receive_mark(fd, record_of(fd), buf);
     got = NEXT(recv)(fd, buf, n, flags);
     counters_add(COUNTER_BYTES_RECEIVED, MAX(got, 0));
     if (got > 0 && (size_t)got < n)
@@ -120,12 +131,16 @@ EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
     sockaddr_t peer = {0};
     socklen_t size = sizeof peer;
 
+    /* After any other error ntirpc would stop listening for good. */
+    if (accepted < 0 && (errno == EMFILE || errno == ENFILE) && version_is_ganesha()) {
+        counters_note_no_descriptor();
+        poll(NULL, 0, ACCEPT_PAUSE_MS);
+        errno = EINTR;
+    }
     if (accepted < 0 || !version_is_ganesha() || !is_nfs_connection(accepted))
         return accepted;
-    if (accepted < CONNECTION_FD_LIMIT) {
-        records[accepted] = (struct record){0};
-        sessions_note_connection(accepted);
-    }
+    *record_of(accepted) = (struct record){0};
+    sessions_note_connection(accepted);
     getpeername(accepted, (struct sockaddr *)&peer, &size);
     /* ntirpc's own limit would refuse the newcomer, and also counts those it has yet to close. */
     connection_open(accepted, origin_of(&peer), nfs_param.core_param.rpc.max_connections / 4 * 3);

@@ -10,7 +10,7 @@
 #define HOOK_SYMBOL "rtnfs_hook"
 
 enum {
-    HOOK_VERSION = 1
+    HOOK_VERSION = 2
 };
 
 struct req_op_context;
@@ -62,4 +62,6 @@ struct hook {
 
     /* For the metrics: an export takes no more writes. Thread-safe. */
     void (*note_read_only)(void);
+    /* For the log and the metrics: something is refused for lack of descriptors. Thread-safe. */
+    void (*note_no_descriptor)(void);
 };

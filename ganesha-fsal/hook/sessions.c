@@ -3,6 +3,7 @@
 #include "ganesha-fsal/hook/access.h"
 #include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/connections.h"
+#include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/service.h"
 #include "ganesha-fsal/hook/users.h"
 
@@ -13,8 +14,13 @@ static struct span principal_of(const struct svc_rpc_gss_data *context)
     return span_of(context->cname.value, context->cname.length);
 }
 
-/* The client id that each connection used last, or zero. */
-static _Atomic clientid4 client_ids[CONNECTION_FD_LIMIT];
+/* The client id that a connection used last, or zero. */
+static _Atomic clientid4 *client_id_of(int fd)
+{
+    static struct fd_table client_ids;
+
+    return fd_table_get(&client_ids, fd, sizeof(_Atomic clientid4));
+}
 
 /* A confirmed client's record, which cannot go while this is held. */
 struct held_client {
@@ -70,9 +76,10 @@ static bool is_of_removed_user(const nfs_client_id_t *record)
 void sessions_note_arrival(int fd)
 {
     SCOPED(release_client) struct held_client held = {0};
+    const clientid4 id = *client_id_of(fd);
 
-    if (client_ids[fd])
-        hold_client(client_ids[fd], &held);
+    if (id)
+        hold_client(id, &held);
     /* Waiting could go against Ganesha's lock order, and more bytes will come. */
     if (!held.record || pthread_mutex_trylock(&held.record->cid_mutex))
         return;
@@ -83,7 +90,7 @@ void sessions_note_arrival(int fd)
 
 void sessions_note_connection(int fd)
 {
-    client_ids[fd] = 0;
+    *client_id_of(fd) = 0;
 }
 
 /* Where the operation names a client id. Ganesha's session ids begin with theirs. */
@@ -117,7 +124,7 @@ static void vet_client_id(nfs_argop4 *op, const struct svc_req *req)
     if (belongs_to_another(id, req))
         memset(place, 0, sizeof id);
     else if (connection_exists(req->rq_xprt->xp_fd))
-        client_ids[req->rq_xprt->xp_fd] = id;
+        *client_id_of(req->rq_xprt->xp_fd) = id;
 }
 
 /* Enough to learn which flavour an export wants. It leaves nothing behind, even in the log. */

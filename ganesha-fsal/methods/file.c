@@ -1,4 +1,5 @@
 /* Opening, reading, staging edits, and byte-range locks. */
+#include "ganesha-fsal/descriptors.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"
@@ -19,7 +20,7 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
                               bool *caller_must_check COMPAT_DIRECTORY_ATTRS(parent))
 {
     struct fsal_obj_handle *same = NULL;
-    int result = check_open_flags(flags);
+    int result = check_open_flags(flags) ?: descriptors_admit();
 
     if (result < 0)
         return status_of(result);
@@ -155,6 +156,8 @@ static fsal_status_t rtp_lock(struct fsal_obj_handle *file, struct state_t *stat
     /* Any client's request can make Ganesha drop the locks of one that has expired. */
     if (operation != FSAL_OP_UNLOCK && request_admit() < 0)
         return status_of(-EACCES);
+    if (operation == FSAL_OP_LOCK && descriptors_admit() < 0)
+        return status_of(-ENODESCRIPTOR);
     return CALL_BELOW(handle_of(file), lock_op2, state, owner, operation, wanted, conflicting);
 }
 
