@@ -33,7 +33,8 @@ LAYERS = {
     "client-module/fuse": "client-module/store",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
-    "ganesha-fsal": "format policy keymgmt/record.h ganesha-fsal/compat.h ganesha-fsal/hook",
+    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h ganesha-fsal/compat.h "
+    "ganesha-fsal/hook",
     "client-module/offline": "format keymgmt client-module/store client-module/ledger "
     "client-module/volume ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "cli/server/process.h": "",
@@ -43,7 +44,7 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
     "client-module/ledger client-module/repair client-module/offline client-module/rekey "
     "cli/server/process.h cli/metrics/exporter.h cli/metrics/exposition.h",
-    "cli/server": "format/sizes.h rpcsec_gss/profile.h policy/protocol.h "
+    "cli/server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h "
     "cli/command.h cli/options.h cli/server/process.h "
     "cli/metrics/exporter.h cli/metrics/exposition.h",

@@ -1,6 +1,7 @@
 common = declare_dependency(
   link_with: static_library(
     'common',
+    'admissions.c',
     'buffer.c',
     'clock.c',
     'descent.c',

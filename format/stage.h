@@ -17,6 +17,9 @@
 #define KEY_SCRUB "rtnfs.scrub"
 #define KEY_RENEW "rtnfs.renew"
 #define KEY_INHERIT "rtnfs.inherit"
+#define KEY_CALLER "rtnfs.caller"
+#define KEY_CHALLENGE "rtnfs.challenge"
+#define KEY_SEALED "rtnfs.sealed"
 
 enum {
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */

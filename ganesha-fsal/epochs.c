@@ -1,18 +1,12 @@
 #include "ganesha-fsal/epochs.h"
 
 #include "ganesha-fsal/reserved.h"
-#include "keymgmt/record.h"
 
 #include <uthash.h>
 #include <utlist.h>
 
 enum {
     LISTING_ROUNDS_MAX = 8
-};
-
-struct volume_key {
-    struct inode_key export;
-    uint8_t id[VOLUME_ID_BYTES];
 };
 
 /* Never freed. Only a record in the export makes one. */
@@ -31,14 +25,9 @@ static pthread_cond_t pass_left = PTHREAD_COND_INITIALIZER;
 static struct known_volume *volumes;
 static uint64_t last_ticket;
 
-static struct rtp_export *current_export(void)
+struct volume_key volume_key_of(const uint8_t *volume_id)
 {
-    return container_of(op_ctx->fsal_export, struct rtp_export, base);
-}
-
-static struct volume_key key_of(const uint8_t *volume_id)
-{
-    struct volume_key key = {current_export()->root, {0}};
+    struct volume_key key = {export_current()->root, {0}};
 
     memcpy(key.id, volume_id, VOLUME_ID_BYTES);
     return key;
@@ -46,7 +35,7 @@ static struct volume_key key_of(const uint8_t *volume_id)
 
 static struct known_volume *find(const uint8_t *volume_id)
 {
-    struct volume_key key = key_of(volume_id);
+    struct volume_key key = volume_key_of(volume_id);
     struct known_volume *volume;
 
     HASH_FIND(hh, volumes, &key, sizeof key, volume);
@@ -62,7 +51,7 @@ static void set_epoch(const uint8_t *volume_id, uint32_t epoch)
         return;
     if (!volume) {
         volume = gsh_calloc(1, sizeof *volume);
-        volume->key = key_of(volume_id);
+        volume->key = volume_key_of(volume_id);
         HASH_ADD(hh, volumes, key, sizeof volume->key, volume);
     }
     volume->epoch = epoch;
@@ -88,50 +77,81 @@ int epochs_read_record(struct handle *directory, struct handle **record, uint8_t
     return 0;
 }
 
+int epochs_peek_record(struct handle *directory, struct record_summary *out)
+{
+    AUTO(handle_release) struct handle *record = NULL;
+    uint8_t prefix[RECORD_PREFIX_BYTES];
+    size_t size = sizeof prefix;
+    AS_SERVER;
+
+    TRY(epochs_read_record(directory, &record, prefix, &size));
+    return record_peek(span_of(prefix, size), out);
+}
+
 struct search {
     const uint8_t *volume_id;
-    uint32_t epoch; /* the latest found, or zero */
+    struct record_summary latest; /* zero until one is found */
+    struct handle *directory;     /* a reference to its */
 };
+
+static void search_clear(struct search *search)
+{
+    handle_release(search->directory);
+}
 
 /* A record got here signed, or from the server's administrator, so it needs no second check. */
 static int weigh_volume(struct handle *root, const char *name, struct handle *entry, void *argument)
 {
-    AUTO(handle_release) struct handle *record = NULL;
-    uint8_t prefix[RECORD_PREFIX_BYTES];
     struct search *search = argument;
     struct record_summary summary;
-    size_t size = sizeof prefix;
 
     (void)root;
     if (!handle_is_directory(entry) || reserved_is_name(name))
         return 0;
-    int result = epochs_read_record(entry, &record, prefix, &size);
-    if (result < 0)
-        return result == -ENOENT || result == -ESTALE ? 0 : result;
-    if (record_peek(span_of(prefix, size), &summary) == 0 &&
-        memcmp(summary.volume_id, search->volume_id, VOLUME_ID_BYTES) == 0 &&
-        summary.epoch > search->epoch)
-        search->epoch = summary.epoch;
+    int result = epochs_peek_record(entry, &summary);
+    if (result == -ENOENT || result == -ESTALE || result == -EBADMSG || result == -EPROTONOSUPPORT)
+        return 0;
+    TRY(result);
+    if (memcmp(summary.volume_id, search->volume_id, VOLUME_ID_BYTES) == 0 &&
+        record_is_later(&summary, &search->latest)) {
+        handle_release(search->directory);
+        search->directory = handle_hold(entry);
+        search->latest = summary;
+    }
+    return 0;
+}
+
+static int search_export(struct search *search)
+{
+    AUTO(handle_release) struct handle *root = NULL;
+    int result = -ENOENT;
+    AS_SERVER;
+
+    TRY(below_lookup(export_current()->nursery, "..", NULL, &root));
+    /* A listing fails if someone deletes a volume under it. */
+    for (unsigned round = 0; round < LISTING_ROUNDS_MAX && (result == -ENOENT || result == -ESTALE);
+         round++)
+        result = below_list(root, weigh_volume, search);
+    return result == 0 || result == -ENOMEM ? result : -EIO;
+}
+
+int epochs_find_latest(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle **directory)
+{
+    SCOPED(search_clear) struct search search = {.volume_id = volume_id};
+
+    TRY(search_export(&search));
+    *directory = TAKE(search.directory);
     return 0;
 }
 
 /* Needs the records' lock. Gives the epoch, or zero if no record has this id. */
 static int reload(const uint8_t *volume_id)
 {
-    AUTO(handle_release) struct handle *root = NULL;
-    struct search search = {volume_id, 0};
-    int result = -ENOENT;
-    AS_SERVER;
+    SCOPED(search_clear) struct search search = {.volume_id = volume_id};
 
-    TRY(below_lookup(current_export()->nursery, "..", NULL, &root));
-    /* A listing fails if someone deletes a volume under it. */
-    for (unsigned round = 0; round < LISTING_ROUNDS_MAX && (result == -ENOENT || result == -ESTALE);
-         round++)
-        result = below_list(root, weigh_volume, &search);
-    if (result < 0)
-        return result == -ENOMEM ? result : -EIO;
-    set_epoch(volume_id, search.epoch);
-    return (int)search.epoch;
+    TRY(search_export(&search));
+    set_epoch(volume_id, search.latest.epoch);
+    return (int)search.latest.epoch;
 }
 
 static bool try_to_enter(struct epoch_pass *pass, const struct header *header)

@@ -8,9 +8,18 @@
 
 #include "format/header.h"
 #include "ganesha-fsal/below.h"
+#include "keymgmt/record.h"
 
 /* Becomes NFS4ERR_NXIO. */
 #define EWRONGEPOCH ENXIO
+
+struct volume_key {
+    struct inode_key export;
+    uint8_t id[VOLUME_ID_BYTES];
+};
+
+/* In op_ctx's export. */
+struct volume_key volume_key_of(const uint8_t *volume_id);
 
 struct known_volume;
 
@@ -34,6 +43,11 @@ MUST_CHECK int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES]);
 MUST_CHECK int epochs_advance(const uint8_t volume_id[VOLUME_ID_BYTES], uint32_t epoch,
                               int (*store)(void *), void *argument);
 
+/* The directory whose record claims this id and is the latest, or NULL. It lists the export. */
+MUST_CHECK int epochs_find_latest(const uint8_t volume_id[VOLUME_ID_BYTES],
+                                  struct handle **directory);
+/* What the record in a volume's directory claims. */
+MUST_CHECK int epochs_peek_record(struct handle *directory, struct record_summary *out);
 /* Reads up to *size bytes of the record in a volume's directory. */
 MUST_CHECK int epochs_read_record(struct handle *directory, struct handle **record, uint8_t *bytes,
                                   size_t *size);

@@ -6,6 +6,7 @@
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
+#include "ganesha-fsal/wire.h"
 
 #include <mdcache_ext.h>
 
@@ -65,7 +66,10 @@ static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_bu
                                        struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
 {
     fsal_status_t status = wrap(EXPORT_BELOW(export, create_handle, host, out, attrs), out);
+    struct request *request;
 
+    if (*out && !handle_is_export_root(handle_of(*out)) && request_current(&request) == 0)
+        handle_of(*out)->volume = request->volume;
     if (*out && is_stale(handle_of(*out))) {
         handle_release(handle_of(TAKE(*out)));
         return status_of(-ESTALE);
@@ -73,13 +77,24 @@ static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_bu
     return status.major == ERR_FSAL_NOENT ? status_of(-ESTALE) : status;
 }
 
+static int enter(struct gsh_buffdesc *wire)
+{
+    struct members *volume;
+
+    TRY(request_admit());
+    TRY(wire_decode(wire, &volume));
+    int result = volume ? request_enter(volume) : 0;
+
+    return result == -ENODATA || result == -ENOTSUP ? -EIO : result;
+}
+
 /* Every PUTFH comes here, even when MDCACHE could answer all that follows by itself. */
 static fsal_status_t rtp_wire_to_host(struct fsal_export *export, fsal_digesttype_t type,
                                       struct gsh_buffdesc *wire, int flags)
 {
-    if (request_admit() < 0)
-        return status_of(-EACCES);
-    return EXPORT_BELOW(export, wire_to_host, type, wire, flags);
+    const int result = enter(wire);
+
+    return result < 0 ? status_of(result) : EXPORT_BELOW(export, wire_to_host, type, wire, flags);
 }
 
 static fsal_status_t rtp_host_to_key(struct fsal_export *export, struct gsh_buffdesc *host)
@@ -161,7 +176,7 @@ static int recover_export(struct rtp_export *export, struct handle *root, const 
 
     if (result == 0) {
         TRY(journal_open(folder ? folder : journal, root, &export->journal, fault));
-        result = nursery_sweep();
+        result = nursery_sweep() ?: wire_open(root);
     }
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot prepare %s/" NURSERY_NAME ": %s; check its disk",

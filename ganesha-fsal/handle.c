@@ -43,14 +43,14 @@ static void tally_leave(struct tally *tally)
     gsh_free(tally);
 }
 
-static const struct rtp_export *current_export(void)
+struct rtp_export *export_current(void)
 {
     return container_of(op_ctx->fsal_export, struct rtp_export, base);
 }
 
 bool on_ceph(void)
 {
-    return current_export()->on_ceph;
+    return export_current()->on_ceph;
 }
 
 struct level level_current(void)
@@ -135,7 +135,7 @@ bool handle_is_directory(const struct handle *handle)
 
 bool handle_is_export_root(const struct handle *handle)
 {
-    return handle && inode_key_equal(handle_key(handle), current_export()->root);
+    return handle && inode_key_equal(handle_key(handle), export_current()->root);
 }
 
 bool handle_is_alone(const struct handle *handle)
@@ -148,7 +148,7 @@ bool handle_is_alone(const struct handle *handle)
 /* FSAL_CEPH gives each snapshot an fsid of its own. */
 bool handle_is_snapshot(const struct handle *handle)
 {
-    const struct inode_key root = current_export()->root;
+    const struct inode_key root = export_current()->root;
 
     return on_ceph() && (handle->base.fsid.major != root.fsid_major ||
                          handle->base.fsid.minor != root.fsid_minor);

@@ -1,6 +1,7 @@
 /* FSAL_RTP's exports and handles, each of which wraps one of the FSAL below. */
 #pragma once
 
+#include "format/sizes.h"
 #include "ganesha-fsal/lock.h"
 #include "ganesha-fsal/status.h"
 
@@ -12,6 +13,10 @@ struct rtp_export {
     struct journal *journal;
     struct handle *nursery; /* a reference */
     bool on_ceph;
+
+    /* wire.c */
+    uint8_t handle_key[DIGEST_BYTES];
+    bool has_untagged_files;
 };
 
 /* Counted, because a transaction may outlast MDCACHE's interest in its objects. */
@@ -19,7 +24,8 @@ struct handle {
     struct fsal_obj_handle base;
     struct fsal_obj_handle *sub;
     atomic_uint references;
-    struct tally *tally; /* on CephFS */
+    struct tally *tally;            /* on CephFS */
+    struct members *_Atomic volume; /* where a client found it; NULL for the export's root */
 
     /* descriptors.c */
     const struct fsal_export *cached_in;
@@ -29,7 +35,9 @@ struct handle {
 /* Every handle's methods. The module fills them when it loads. */
 extern struct fsal_obj_ops handle_methods;
 
-/* Whether op_ctx's export is stacked on FSAL_CEPH. */
+/* op_ctx's. */
+struct rtp_export *export_current(void);
+/* Whether that is stacked on FSAL_CEPH. */
 bool on_ceph(void);
 
 /* What differs in op_ctx between one FSAL of the stack and the next. */

@@ -9,10 +9,13 @@
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/survey.h"
 #include "ganesha-fsal/transaction/create.h"
+#include "keymgmt/proof.h"
 
 struct replacement {
     struct handle *directory; /* borrowed */
     struct span expected;
+    struct span challenge; /* these two are empty unless the request has a proof */
+    struct span proof;
     struct span bytes;
     struct record record;
 
@@ -38,16 +41,49 @@ static void replacement_clear(struct replacement *work)
     gsh_free(work->old_bytes);
 }
 
+/* A key pair that lasts as long as the process. */
+static struct {
+    uint8_t private_key[PUBLIC_KEY_BYTES];
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+    int result;
+} challenger;
+
+static void make_challenger(void)
+{
+    challenger.result = random_fill(challenger.private_key, PUBLIC_KEY_BYTES)
+                            ?: x25519_bare_public(span_of(challenger.private_key, PUBLIC_KEY_BYTES),
+                                                  challenger.public_key);
+}
+
+int replace_challenge(uint8_t *out)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, make_challenger);
+    memcpy(out, challenger.public_key, PUBLIC_KEY_BYTES);
+    return challenger.result;
+}
+
+static int check_proof(const struct replacement *work, const struct record_slot *slot)
+{
+    uint8_t challenge[PUBLIC_KEY_BYTES];
+    uint8_t proof[DIGEST_BYTES];
+
+    if (!work->proof.size)
+        return -EPERM;
+    TRY(replace_challenge(challenge));
+    if (!span_equal(work->challenge, span_of(challenge, sizeof challenge)))
+        return -ECONFLICT; /* the server has restarted since it was asked */
+    TRY(proof_of(span_of(challenger.private_key, PUBLIC_KEY_BYTES), slot->public_key,
+                 work->expected.data, work->bytes, proof));
+    return digest_equal(proof, work->proof.data, DIGEST_BYTES) ? 0 : -EPERM;
+}
+
 static int check_directory(struct handle *directory)
 {
-    AUTO(handle_release) struct handle *parent = NULL;
     struct facts facts;
 
-    if (!handle_is_directory(directory) || handle_is_export_root(directory))
-        return -EINVAL;
-    TRY(below_lookup(directory, "..", NULL, &parent));
-    if (!handle_is_export_root(parent))
-        return -EINVAL;
+    TRY(reserved_check_volume(directory));
     TRY(below_facts(directory, &facts));
     return below_access(directory, &facts, FSAL_X_OK);
 }
@@ -71,15 +107,20 @@ static struct span protected_key(const struct record_slot *slot)
     return span_of(slot->protected_key, slot->protected_size);
 }
 
-/* Both have the same slots. A recovery key changes only with its slot. */
+/*
+ * Both have the same slots. A recovery key changes only with its slot. A ticket is not enough, or a
+ * stolen profile could spoil its user's only key.
+ */
 static int check_protected_keys(const struct replacement *work, const char *principal)
 {
     for (size_t i = 0; i < work->old.slot_count; i++) {
         const struct record_slot *slot = &work->old.slots[i];
 
-        if (!span_equal(protected_key(slot), protected_key(&work->record.slots[i])) &&
-            (slot->kind != SLOT_PASSPHRASE || strcmp(slot->principal, principal) != 0))
+        if (span_equal(protected_key(slot), protected_key(&work->record.slots[i])))
+            continue;
+        if (slot->kind != SLOT_PASSPHRASE || strcmp(slot->principal, principal) != 0)
             return -EPERM;
+        TRY(check_proof(work, slot));
     }
     return 0;
 }
@@ -165,13 +206,26 @@ static int install(struct replacement *work)
                           rename_into_place, work);
 }
 
-int replace_record(struct handle *directory, struct span expected)
+static int decode_request(struct span value, struct replacement *out)
+{
+    struct reader in = reader_of(value);
+
+    TRY(reader_span(&in, DIGEST_BYTES, &out->expected));
+    if (in.rest.size) {
+        TRY(reader_span(&in, PUBLIC_KEY_BYTES, &out->challenge));
+        TRY(reader_span(&in, DIGEST_BYTES, &out->proof));
+    }
+    return reader_end(&in);
+}
+
+int replace_record(struct handle *directory, struct span value)
 {
     struct transaction *transaction;
+    struct members *members;
 
     TRY(transaction_current(&transaction));
     transaction->committed = true;
-    if (expected.size != DIGEST_BYTES || transaction->object_count || transaction->created)
+    if (transaction->object_count || transaction->created)
         return -EINVAL;
     TRY(check_directory(directory));
     TRY(journal_check(journal_current()));
@@ -179,15 +233,16 @@ int replace_record(struct handle *directory, struct span expected)
     SCOPED(replacement_clear)
     struct replacement work = {
         .directory = directory,
-        .expected = expected,
         .bytes = span_of(transaction->record, transaction->record_size),
         .old_bytes = gsh_malloc(RECORD_BYTES_MAX),
     };
+    if (decode_request(value, &work) < 0)
+        return -EINVAL;
     TRY(check_succession(&work, transaction->principal));
     TRY(write_with_spare(&work));
     TRY(install(&work));
     handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
     handle_forget(work.old_file);
     epochs_drain(work.record.summary.volume_id);
-    return 0;
+    return members_of_directory(directory, &members);
 }

@@ -87,6 +87,46 @@ int request_current(struct request **out)
     return 0;
 }
 
+/* Someone who has been removed must still be able to let go of their opens and locks. */
+static bool only_lets_go(const struct request *request)
+{
+    uint32_t opcode;
+
+    if (hook->opcode(request->hooked, 0) != NFS4_OP_PUTFH)
+        return false;
+    for (unsigned ahead = 1; (opcode = hook->opcode(request->hooked, ahead)); ahead++)
+        if (opcode != NFS4_OP_CLOSE && opcode != NFS4_OP_LOCKU && opcode != NFS4_OP_FREE_STATEID)
+            return false;
+    return true;
+}
+
+int request_enter(struct members *volume)
+{
+    struct user acts_as = {0};
+    struct request *request;
+
+    TRY(request_current(&request));
+    int result = members_check(volume, request->hooked->principal, &acts_as);
+
+    /* Or else RESTOREFH would carry another's name into a second volume. */
+    if (result == 0 && request->volume && request->volume != volume &&
+        (*acts_as.principal || *request->acts_as.principal))
+        result = -EACCES;
+    if (result == -EACCES && !only_lets_go(request)) {
+        request->hooked->refusal = HOOK_REFUSAL_MEMBERSHIP;
+        return result;
+    }
+    TRY(result == -EACCES ? 0 : result);
+    request->volume = volume;
+    if (*acts_as.principal) {
+        request->acts_as = acts_as;
+        request->principal = request->acts_as.principal;
+        op_ctx->creds.caller_uid = acts_as.uid;
+        op_ctx->creds.caller_gid = acts_as.gid;
+    }
+    return 0;
+}
+
 int request_may_write(void)
 {
     return op_ctx->export_perms.options & EXPORT_OPTION_WRITE_ACCESS ? 0 : -EROFS;

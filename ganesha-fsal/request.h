@@ -3,13 +3,16 @@
 
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/hook/request.h"
+#include "ganesha-fsal/members.h"
 
 struct transaction;
 
 /* What FSAL_RTP keeps between the operations of one COMPOUND. */
 struct request {
-    const char *principal;
-    struct lock_set snapshot;        /* held from a header's GETXATTR to the last READ after it */
+    const char *principal;    /* the caller's, or that of acts_as */
+    struct members *volume;   /* the one entered last, or NULL */
+    struct user acts_as;      /* there; with an empty principal if the caller acts as themselves */
+    struct lock_set snapshot; /* held from a header's GETXATTR to the last READ after it */
     struct guard_subject subject;    /* from the snapshot's header */
     struct inquiry *inquiry;         /* set while the guard passes a question through MDCACHE */
     bool mode_overruled;             /* the guard has let an operation past MDCACHE's check */
@@ -32,6 +35,8 @@ void request_note_no_descriptor(void);
 MUST_CHECK int request_admit(void);
 /* -EACCES for everything but rt-privacy. The result lives until the COMPOUND ends. */
 MUST_CHECK int request_current(struct request **out);
+/* Before a handle in a volume becomes current. -EACCES unless the caller belongs to that. */
+MUST_CHECK int request_enter(struct members *volume);
 /* -EROFS if the export is read-only for this client. Ganesha does not ask this for xattrs. */
 MUST_CHECK int request_may_write(void);
 

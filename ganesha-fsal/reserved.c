@@ -33,6 +33,16 @@ int reserved_check(struct handle *file, const char *name)
     return below_xattr_get(file, name, &mark);
 }
 
+int reserved_check_volume(struct handle *directory)
+{
+    AUTO(handle_release) struct handle *parent = NULL;
+
+    if (!handle_is_directory(directory) || !directory->volume)
+        return -EINVAL;
+    TRY(below_lookup(directory, "..", NULL, &parent));
+    return handle_is_export_root(parent) ? 0 : -EINVAL;
+}
+
 static int find_directory_body(struct handle *directory, struct handle **out)
 {
     SCOPED(lock_set_release) struct lock_set lock = {0};

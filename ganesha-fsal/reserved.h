@@ -22,6 +22,9 @@ MUST_CHECK int reserved_mark(struct handle *directory, const char *name, struct 
 /* Zero if the file has this reserved name, and -ENODATA if not. */
 MUST_CHECK int reserved_check(struct handle *file, const char *name);
 
+/* -EINVAL unless a client has found it as a volume's root. */
+MUST_CHECK int reserved_check_volume(struct handle *directory);
+
 /* The object's body, which for a file is itself. -ENODATA if it has none. Hold no lock. */
 MUST_CHECK int reserved_body_of(struct handle *object, struct handle **out);
 /* The directory whose body this is, or NULL for a file. Hold no lock. */

@@ -10,7 +10,8 @@
 #define DAMAGED_NAME "00000000000000000000000000000000"
 
 enum {
-    MOVES_MAX = 10000 /* or renames could keep a survey going for ever */
+    MOVES_MAX = 10000, /* or renames could keep a survey going for ever */
+    CREATORS_MAX = 512,
 };
 
 enum zone {
@@ -26,8 +27,10 @@ struct pending {
 };
 
 struct survey {
-    const struct record_summary *record;
+    const uint8_t *volume_id;
     struct handle *root;
+    int (*inspect)(void *context, const struct header *header); /* NULL if in a newer format */
+    void *context;
     enum zone zone; /* of the directory being listed */
 
     /* Under the lock. */
@@ -70,12 +73,12 @@ void survey_follow(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *obje
     WITH_LOCK(&lock);
 
     for (struct survey *survey = surveys; survey; survey = survey->next)
-        if (memcmp(survey->record->volume_id, volume_id, VOLUME_ID_BYTES) == 0 &&
+        if (memcmp(survey->volume_id, volume_id, VOLUME_ID_BYTES) == 0 &&
             ++survey->moves <= MOVES_MAX)
             push(survey, object, IN_VOLUME);
 }
 
-/* No key opens a header that is missing or damaged, so it holds no epoch back. */
+/* No key opens a header that is missing or damaged, so it counts for nothing. */
 static int inspect_file(const struct survey *survey, struct handle *file)
 {
     struct xattr_value stored;
@@ -86,9 +89,7 @@ static int inspect_file(const struct survey *survey, struct handle *file)
     if (result < 0)
         return result == -ENODATA || result == -ESTALE || result == -ENOENT ? 0 : result;
     result = header_decode(span_of(stored.bytes, stored.size), &header, &sealed);
-    if (result < 0)
-        return result == -EBADMSG ? 0 : -EBUSY;
-    return header_oldest_epoch(&header) < survey->record->min_epoch ? -EBUSY : 0;
+    return result == -EBADMSG ? 0 : survey->inspect(survey->context, result < 0 ? NULL : &header);
 }
 
 static int inspect_entry(struct handle *directory, const char *name, struct handle *entry,
@@ -136,20 +137,70 @@ static void begin(struct survey *survey)
     LL_PREPEND(surveys, survey);
 }
 
-int survey_volume(struct handle *directory, const struct record_summary *record)
+static int run(struct survey survey)
 {
-    struct survey survey = {.record = record, .root = directory};
     struct handle *object;
     int result = 0;
     AS_SERVER;
 
     begin(&survey);
     /* Moves that began before could not tell this survey. */
-    epochs_drain(record->volume_id);
+    epochs_drain(survey.volume_id);
     while ((object = pop(&survey))) {
         if (result == 0)
             result = inspect(&survey, object);
         handle_release(object);
     }
     return result == 0 && survey.moves > MOVES_MAX ? -EBUSY : result;
+}
+
+static int require_epoch(void *min_epoch, const struct header *header)
+{
+    return header && header_oldest_epoch(header) >= *(uint32_t *)min_epoch ? 0 : -EBUSY;
+}
+
+int survey_volume(struct handle *directory, const struct record_summary *record)
+{
+    uint32_t min_epoch = record->min_epoch;
+
+    return run((struct survey){record->volume_id, directory, require_epoch, .context = &min_epoch});
+}
+
+struct creators {
+    struct creator {
+        char principal[256];
+        uint64_t names;
+    } items[CREATORS_MAX];
+    size_t count;
+};
+
+static int count_sealed(void *context, const struct header *header)
+{
+    struct creators *creators = context;
+    struct creator *creator = creators->items;
+
+    if (!header || !header->has_sealed_ranges)
+        return 0;
+    while (creator < creators->items + creators->count &&
+           strcmp(creator->principal, header->principal) != 0)
+        creator++;
+    if (creator == creators->items + CREATORS_MAX)
+        return -EFBIG;
+    creators->count += !creator->names++;
+    memcpy(creator->principal, header->principal, sizeof creator->principal);
+    return 0;
+}
+
+int survey_sealed(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
+                  struct writer *out)
+{
+    AUTO_FREE struct creators *creators = gsh_calloc(1, sizeof *creators);
+
+    TRY(run((struct survey){volume_id, directory, count_sealed, .context = creators}));
+    writer_u16(out, creators->count);
+    for (size_t i = 0; i < creators->count; i++) {
+        writer_name(out, creators->items[i].principal);
+        writer_u64(out, creators->items[i].names);
+    }
+    return writer_end(out) < 0 ? -EFBIG : 0;
 }

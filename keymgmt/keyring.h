@@ -64,6 +64,9 @@ MUST_CHECK int keyring_reopen(struct keyring *keyring, struct span record, const
  */
 MUST_CHECK int keyring_update(struct keyring *keyring, struct span record);
 
+/* The same for a ring whose user the server no longer counts as a member. */
+void keyring_revoke(struct keyring *keyring);
+
 /* Puts a result of record_verify or keyring_update into words, unless it is zero. */
 MUST_CHECK int record_explain(int result, struct fault *fault);
 

@@ -2,6 +2,7 @@
 record = declare_dependency(
   link_with: static_library(
     'record',
+    'proof.c',
     'record.c',
     dependencies: format,
     gnu_symbol_visibility: 'hidden',

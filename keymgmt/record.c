@@ -293,6 +293,11 @@ int record_peek(struct span prefix, struct record_summary *out)
     return digest_of(first_admin, out->volume_id);
 }
 
+bool record_is_later(const struct record_summary *a, const struct record_summary *b)
+{
+    return a->epoch != b->epoch ? a->epoch > b->epoch : a->serial > b->serial;
+}
+
 struct record_slot *record_slot_named(const struct record *record, const char *name)
 {
     for (size_t i = 0; i < record->slot_count; i++)
@@ -315,6 +320,22 @@ const struct past_epoch *record_former_slot(const struct record *record, const u
         if (memcmp(record->past[i - 1].public_key, public_key, PUBLIC_KEY_BYTES) == 0)
             return &record->past[i - 1];
     return NULL;
+}
+
+const struct record_slot *record_slot_holding(const struct record *record,
+                                              const uint8_t *public_key)
+{
+    const struct record_slot *slot = record_slot_with(record, public_key);
+
+    for (size_t i = 0; !slot && i + 1 < record->summary.epoch; i++) {
+        const struct past_epoch *past = &record->past[i];
+
+        if (past->has_heir && memcmp(past->public_key, public_key, PUBLIC_KEY_BYTES) == 0) {
+            public_key = past->heir;
+            slot = record_slot_with(record, public_key);
+        }
+    }
+    return slot;
 }
 
 bool record_has_admin(const struct record *record, uint16_t admins, const uint8_t *admin_key)

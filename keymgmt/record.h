@@ -31,6 +31,9 @@ MUST_CHECK int record_verify(struct span stored, struct record_summary *out);
 /* What the first RECORD_PREFIX_BYTES claim, unverified: the summary as far as min_epoch. */
 MUST_CHECK int record_peek(struct span prefix, struct record_summary *out);
 
+/* Of two copies of a volume. It looks only at what record_peek gives. */
+bool record_is_later(const struct record_summary *a, const struct record_summary *b);
+
 /* The whole record, for those who make and open one. docs/keys.md gives the bytes. */
 
 enum {
@@ -98,6 +101,9 @@ void record_clear(struct record *record);
 struct record_slot *record_slot_named(const struct record *record, const char *name);
 struct record_slot *record_slot_with(const struct record *record, const uint8_t *public_key);
 const struct past_epoch *record_former_slot(const struct record *record, const uint8_t *public_key);
+/* The slot that has this key pair, or has inherited it. */
+const struct record_slot *record_slot_holding(const struct record *record,
+                                              const uint8_t *public_key);
 
 /* Whether the record's chain of admin keys continues one of this length and last key. */
 bool record_has_admin(const struct record *record, uint16_t admins, const uint8_t *admin_key);

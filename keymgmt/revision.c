@@ -4,6 +4,7 @@
 #include "format/digest.h"
 #include "keymgmt/draft.h"
 #include "keymgmt/peers.h"
+#include "keymgmt/proof.h"
 #include "keymgmt/signing.h"
 #include "keymgmt/slot.h"
 
@@ -126,6 +127,43 @@ static bool has_other_admin(const struct work *work, const struct record_slot *l
     return false;
 }
 
+static bool has_other_slot(const struct record *record, const struct record_slot *slot)
+{
+    for (const struct record_slot *each = record->slots; each < record->slots + record->slot_count;
+         each++)
+        if (each != slot && each->kind != SLOT_RECOVERY &&
+            strcmp(each->principal, slot->principal) == 0)
+            return true;
+    return false;
+}
+
+/* Someone who loses their last slot is leaving, and must keep no way in through another's. */
+static int check_ways_in(const struct work *work, const struct record_slot *leaving)
+{
+    const struct record *record = &work->draft.record;
+
+    if (leaving->kind == SLOT_RECOVERY || has_other_slot(record, leaving))
+        return 0;
+    for (const struct record_slot *slot = record->slots; slot < record->slots + record->slot_count;
+         slot++) {
+        if (slot->kind == SLOT_RECOVERY && strcmp(slot->principal, leaving->principal) == 0)
+            return FAIL(
+                work->fault, FAULT_OTHER,
+                "%s was shown the recovery key, which would still let them in, so nothing "
+                "was removed; first have another admin run 'rtnfs key recovery', or if they "
+                "are staying, add their new slot",
+                slot->principal);
+        if (strcmp(slot->maker, leaving->principal) == 0)
+            return FAIL(work->fault, FAULT_OTHER,
+                        "%s chose the first passphrase of the key slot '%s', which would still let "
+                        "them in, so nothing was removed; first %s",
+                        slot->maker, slot->name,
+                        slot->admin ? "have its user run 'rtnfs key passwd'"
+                                    : "add a new slot for its user, and remove that one");
+    }
+    return 0;
+}
+
 static int remove_named(struct work *work)
 {
     const char *name = work->change->name;
@@ -139,6 +177,7 @@ static int remove_named(struct work *work)
                     "'%s' is the last admin, and was not removed; add another first with 'rtnfs "
                     "key add --admin'",
                     name);
+    TRY(check_ways_in(work, slot));
     witness(work, slot, false);
     return draft_remove(&work->draft, slot);
 }
@@ -262,6 +301,7 @@ static int revise(struct work *work)
     TRY(digest_of(stored, out->replaces));
     TRY(draft_open(work->access, draft));
     TRY(edits[kind](work));
+    out->needs_proof = !draft->admin_key;
     if (!draft->admin_key)
         return signing_keep(&draft->record, stored, &out->record, &out->size);
     draft->record.summary.serial++;
@@ -302,6 +342,17 @@ int revision_make(const struct keyring *keyring, const struct key_change *change
     result = revise(&work);
     draft_clear(&work.draft);
     return explain(result, fault);
+}
+
+int revision_prove(const struct keyring *keyring, const struct revision *revision,
+                   const uint8_t challenge[PUBLIC_KEY_BYTES], uint8_t out[DIGEST_BYTES])
+{
+    SCRUB_DEEP_STACK;
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+
+    TRY(keyring_check(keyring));
+    return proof_of(secret_span(keyring->access->private_key), challenge, revision->replaces,
+                    span_of(revision->record, revision->size), out);
 }
 
 void revision_clear(struct revision *revision)

@@ -22,7 +22,7 @@ struct key_change {
     const struct secret *secret;
     uint32_t min_epoch;
     const char *maker;   /* the principal who chose the secret; may be NULL */
-    bool discard_sealed; /* KEY_RECOVERY: even if sealed ranges may need the old key */
+    bool discard_sealed; /* even if sealed ranges may need the key that goes */
 };
 
 struct revision {
@@ -37,6 +37,7 @@ struct revision {
         WITNESS_REMOVED
     } witness;
     uint8_t witness_key[PUBLIC_KEY_BYTES];
+    bool needs_proof; /* no admin has signed it */
 };
 
 /* FAULT_DENIED unless the ring's slot is an admin's. */
@@ -44,6 +45,9 @@ MUST_CHECK int revision_require_admin(const struct keyring *keyring, struct faul
 /* *out needs revision_clear even after a failure. */
 MUST_CHECK int revision_make(const struct keyring *keyring, const struct key_change *change,
                              struct revision *out, struct fault *fault);
+/* Shows the server that whoever made the revision holds the ring's slot (keymgmt/proof.h). */
+MUST_CHECK int revision_prove(const struct keyring *keyring, const struct revision *revision,
+                              const uint8_t challenge[PUBLIC_KEY_BYTES], uint8_t out[DIGEST_BYTES]);
 void revision_clear(struct revision *revision);
 
 /* Whether the server's record shows that it was stored. If not, making it again does no harm. */

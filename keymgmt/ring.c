@@ -164,21 +164,28 @@ int keyring_update(struct keyring *keyring, struct span record)
     return result;
 }
 
-static void wipe(struct keyring *keyring)
+static void wipe(struct keyring *keyring, int state)
 {
     WITH_LOCK(&keyring->lock);
 
     if (keyring->state == 0)
-        keyring->state = -ENOKEY;
+        keyring->state = state;
     workspace_free(TAKE(keyring->work));
     access_wipe(keyring->access);
+}
+
+void keyring_revoke(struct keyring *keyring)
+{
+    WITH_LOCK(&keyring->slow_lock);
+
+    wipe(keyring, -EKEYREVOKED);
 }
 
 void keyring_lock(struct keyring *keyring)
 {
     WITH_LOCK(&keyring->slow_lock);
 
-    wipe(keyring);
+    wipe(keyring, -ENOKEY);
 }
 
 int keyring_check(const struct keyring *keyring)

@@ -4,6 +4,7 @@ policy_oracle = declare_dependency(
   link_with: static_library(
     'policy_oracle',
     'identity.c',
+    'members.c',
     'oracle.c',
     'query.c',
     'rights.c',

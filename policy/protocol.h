@@ -25,6 +25,7 @@ enum {
 #define POLICY_TIME_MAX INT64_C(253402300799) /* the end of the year 9999 */
 
 /* For the guard, below the service's folder. */
+#define POLICY_MEMBERS "members"
 #define POLICY_STATE "state"
 #define POLICY_MARKS POLICY_STATE "/guarded"
 #define POLICY_QUERIES POLICY_STATE "/queries"

@@ -1,5 +1,7 @@
 """How the server replaces a volume's record, and holds writers to its epoch."""
 
+import hashlib
+import hmac
 import os
 import shutil
 import threading
@@ -9,6 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from support import wire
 from support.disk import fill
@@ -22,12 +25,13 @@ from support.transactions import (
     Record,
     Writer,
     new_name,
+    public_key,
     renaming,
     replacing,
     volume_ops,
 )
 from support.waiting import wait_until
-from support.wire import Status
+from support.wire import Status, getxattr, putfh
 
 pytest_plugins = ["support.transaction_fixtures", "support.disk_fixtures"]
 
@@ -49,7 +53,7 @@ def convert(writer, *nodes):
 
 
 def test_a_record_must_follow_the_stored_one(alice, bob):
-    first = Record()
+    first = Record(slots=alice.everyone)
     root = create(alice, first)
     folder = alice.make_directory(root)
     second = first.next(admins=(*first.admins, Ed25519PrivateKey.generate()), epoch=2)
@@ -78,22 +82,30 @@ def test_a_record_must_follow_the_stored_one(alice, bob):
     assert bob.status(*volume_ops(new_name(), again, bytes(first))) == Status.PERM
 
 
-def test_only_its_own_principal_changes_a_protected_key(alice, bob):
+def test_a_protected_key_changes_only_by_its_principal_with_proof_of_its_key(alice, bob):
     def with_keys(*protected):
         return replace(first, slots=tuple(zip(principals, protected, strict=True)))
 
-    principals = [alice.user.principal, bob.user.principal]
-    first = Record(slots=tuple((principal, b"old") for principal in principals))
-    root = create(alice, first)
+    def proof(key, new):
+        challenge = bob.run(putfh(root.handle), getxattr("rtnfs.challenge"))[-1]
+        shared = key.exchange(X25519PublicKey.from_public_bytes(challenge))
+        digests = b"".join(hashlib.sha256(bytes(record)).digest() for record in (first, new))
+        return challenge + hmac.digest(shared, b"rtnfs slot proof\0" + digests, "sha256")
+
+    principals, key = [alice.user.principal, bob.user.principal], X25519PrivateKey.generate()
+    first = Record(slots=tuple((name, b"old") for name in principals), slot_key=public_key(key))
+    root, own = create(alice, first), with_keys(b"old", b"new")
+    for wrong in (b"", proof(X25519PrivateKey.generate(), own), proof(key, with_keys(b"old", b""))):
+        assert bob.refusal(root, *replacing(root, first, own, wrong)) == Status.PERM
     for wrong in (with_keys(b"new", b"old"), with_keys(b"", b"new")):
-        assert bob.refusal(root, *replacing(root, first, wrong)) == Status.PERM
-    bob.run(*replacing(root, first, with_keys(b"old", b"new")))
+        assert bob.refusal(root, *replacing(root, first, wrong, proof(key, wrong))) == Status.PERM
+    bob.run(*replacing(root, first, own, proof(key, own)))
     # An admin who had not seen that would undo it.
     assert alice.refusal(root, *replacing(root, first, first.next())) == CONFLICT
 
 
 def test_only_headers_of_the_current_epoch_are_taken(alice):
-    first = Record()
+    first = Record(slots=alice.everyone)
     root = create(alice, first)
     file = alice.make_file(root)
     assert alice.refusal(root, *file.update(epoch=2), COMMIT) == WRONG_EPOCH
@@ -115,7 +127,7 @@ def test_only_headers_of_the_current_epoch_are_taken(alice):
 
 
 def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect):
-    first = Record()
+    first = Record(slots=alice.everyone)
     root = create(alice, first)
     left, right = (alice.make_directory(root) for _ in range(2))
     moving = alice.make_directory(left)
@@ -155,7 +167,7 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect)
 
 
 def test_readers_see_one_whole_record_of_the_largest_size(alice, bob):
-    records = [Record(slots=(("", bytes(230)),) * 2048)]
+    records = [Record(slots=((alice.user.principal, bytes(200)),) * 2048)]
     for number in range(1, 6):
         records.append(records[-1].next(slots=(("", bytes([number]) * 230),) * 2048))
     versions = [bytes(record) for record in records]
@@ -185,7 +197,8 @@ def test_a_record_outlasts_crashes_a_full_disk_and_writes_in_flight(disk_server)
         assert not os.listdir(server.export / "rtnfs.new")
         return Writer(server)
 
-    server, record = disk_server, Record()
+    server = disk_server
+    record = Record(slots=((server.users["alice"].principal, b""),))
     alice = Writer(server)
     root = create(alice, record)
     file = alice.make_file(root, "ab")

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/keys/list.h"
 #include "cli/keys/recovery_key.h"
+#include "cli/keys/sealed_check.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/share.h"
@@ -92,6 +93,21 @@ static int apply(struct session *session, struct key_change change, struct fault
                       &change, &session->record, &session->record_size, fault));
     share_note_record(&session->share, span_of(session->record, session->record_size));
     return 0;
+}
+
+/* For a change that ends a slot's private key. */
+static int apply_with_care(struct session *session, struct key_change change, struct fault *fault)
+{
+    SCOPED(revision_clear) struct revision trial = {0};
+
+    change.secret = session->secret;
+    if (!change.discard_sealed) {
+        TRY(revision_make(session->keyring, &change, &trial, fault));
+        TRY(sealed_check(&session->share, session->keyring,
+                         span_of(session->record, session->record_size),
+                         span_of(trial.record, trial.size), fault));
+    }
+    return apply(session, change, fault);
 }
 
 static int command_list(int argc, char **argv, struct fault *fault)
@@ -217,18 +233,8 @@ static void warn_of_other_slots(const struct session *session)
     for (size_t i = 0; i < record.slot_count; i++) {
         const struct record_slot *slot = &record.slots[i];
 
-        if (strcmp(slot->maker, gone->principal) == 0)
-            log_warning("%s chose the first passphrase of the key slot '%s', and can still "
-                        "open the volume through it; remove that slot too, and add its user again",
-                        slot->maker, slot->name);
-        if (strcmp(slot->principal, gone->principal) != 0 ||
-            strcmp(gone->name, RECOVERY_SLOT_NAME) == 0)
-            continue;
-        if (slot->kind == SLOT_RECOVERY)
-            log_warning("%s was shown the recovery key, which still opens the volume; if "
-                        "they are leaving, replace it with 'rtnfs key recovery'",
-                        slot->principal);
-        else
+        if (slot->kind != SLOT_RECOVERY && strcmp(slot->principal, gone->principal) == 0 &&
+            strcmp(gone->name, RECOVERY_SLOT_NAME) != 0)
             log_warning("%s still has the key slot '%s'; if they are leaving, remove that "
                         "too",
                         slot->principal, slot->name);
@@ -238,20 +244,27 @@ static void warn_of_other_slots(const struct session *session)
 static int command_remove(int argc, char **argv, struct fault *fault)
 {
     SCOPED(session_clear) struct session session = SESSION_START(session);
-    const struct option_spec specs[] = {SESSION_OPTIONS(session), {0}};
+    struct key_change change = {.kind = KEY_REMOVE};
+    const struct option_spec specs[] = {
+        {"discard-sealed", .flag = &change.discard_sealed,
+         .help = "even if sealed ranges open only with that slot"},
+        SESSION_OPTIONS(session),
+        {0},
+    };
     const struct usage usage = {
         .command = "key remove",
         .arguments = "SHARE NAME",
         .summary = "Removes the key slot NAME, and starts a new key epoch. For admins.",
         .options = specs,
         .details = "That key's mounts stop, and it opens nothing that is written afterwards.\n"
-                   "Sealed ranges that no other slot may read become unreadable.",
+                   "It refuses if the person would keep a way in, or a sealed range would be lost.",
     };
     const char *arguments[2];
 
     TRY(options_parse(&usage, argc, argv, arguments, fault));
     TRY(session_open(&session, arguments[0], fault));
-    TRY(apply(&session, (struct key_change){.kind = KEY_REMOVE, .name = arguments[1]}, fault));
+    change.name = arguments[1];
+    TRY(apply_with_care(&session, change, fault));
     printf("Removed %s. That key opens nothing that is written from now on.\n"
            "To re-encrypt what was written before, run 'rtnfs rekey' on a mount.\n",
            arguments[1]);
@@ -264,9 +277,13 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
     SCOPED(session_clear) struct session session = SESSION_START(session);
     struct key_change change = {.kind = KEY_PASSPHRASE};
     bool rotate = false;
+    bool no_rotate = false;
     const struct option_spec specs[] = {
         NEW_PASSPHRASE_OPTIONS(session),
-        {"rotate", .flag = &rotate, .help = "replace the keys behind it too; for admins"},
+        {"rotate", .flag = &rotate, .help = "replace the keys behind it too (an admin's default)"},
+        {"no-rotate", .flag = &no_rotate, .help = "keep those keys, and so your running mounts"},
+        {"discard-sealed", .flag = &change.discard_sealed,
+         .help = "even if sealed ranges open only with the forgotten one"},
         SESSION_OPTIONS(session),
         {0},
     };
@@ -276,22 +293,29 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
         .summary = "Changes your passphrase. Given the recovery key, it replaces a forgotten one.",
         .options = specs,
         .details =
-            "An old copy of the volume record still opens with the old passphrase. --rotate\n"
-            "makes that useless for whatever is written afterwards.",
+            "An old copy of the volume record still opens with the old passphrase. Rotating\n"
+            "makes that useless for whatever is written afterwards, and stops your mounts\n"
+            "until they are unlocked. Only an admin can rotate.",
     };
     const char *share;
 
     TRY(options_parse(&usage, argc, argv, &share, fault));
+    if (rotate && no_rotate)
+        return FAIL(fault, FAULT_USAGE, "both --rotate and --no-rotate are given; choose one");
     TRY(session_open(&session, share, fault));
     if (rotate)
         TRY(revision_require_admin(session.keyring, fault));
+    change.principal = principal_of(&session);
+    if (session.own.kind == SLOT_RECOVERY && no_rotate)
+        return FAIL(fault, FAULT_USAGE,
+                    "a forgotten passphrase's keys cannot be kept; leave out --no-rotate");
     if (session.own.kind == SLOT_RECOVERY)
-        change = (struct key_change){.kind = KEY_RESET, .principal = principal_of(&session)};
-    else if (rotate)
+        change.kind = KEY_RESET;
+    else if (session.own.admin && !no_rotate)
         change.kind = KEY_ROTATE;
     if (session.own.kind != SLOT_IDENTITY) /* which is refused below */
         TRY(read_new_passphrase(&session, principal_of(&session), fault));
-    TRY(apply(&session, change, fault));
+    TRY((change.kind == KEY_RESET ? apply_with_care : apply)(&session, change, fault));
     if (change.kind == KEY_RESET)
         puts("Set a new passphrase, with new keys. Mounts opened with the old one have stopped.\n"
              "Your sealed ranges now open only with the recovery key: mount with that, and run "
@@ -304,9 +328,9 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
         printf("Changed the passphrase. An old copy of the volume record still opens with the old "
                "passphrase.\nIf others may know it, %s.\n",
                session.own.admin
-                   ? "run this again with --rotate"
-                   : "ask an admin to remove your slot and add it again; --rotate does "
-                     "that for an admin's");
+                   ? "run this again without --no-rotate"
+                   : "have an admin add a new slot for you, run 'rtnfs rekey' from this one, and "
+                     "only then\nhave this one removed");
     return 0;
 }
 

@@ -5,5 +5,6 @@ key_commands = files(
   'passphrase.c',
   'pin.c',
   'recovery_key.c',
+  'sealed_check.c',
   'secret_file.c',
 )

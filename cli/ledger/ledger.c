@@ -259,9 +259,12 @@ static int compare_ids(const void *left, const void *right)
 }
 
 /* A generation of zero marks one that has been shown. */
-static int show_if_forked(void *context, const char *path, const struct ledger_entry *state)
+static int show_if_forked(void *context, const char *path, struct store_object *object)
 {
     struct session *session = context;
+    struct ledger_entry *state = &(struct ledger_entry){0};
+
+    TRY(volume_state_of(object, state));
     struct ledger_entry *fork =
         bsearch(state, session->disputed, session->disputed_count, sizeof *fork, compare_ids);
 
@@ -335,12 +338,14 @@ static int import_command(int argc, char **argv, struct fault *fault)
     return ledger_note_volume(session.share_key, record_of(&session), fault);
 }
 
-static int show_if_behind(void *context, const char *path, const struct ledger_entry *state)
+static int show_if_behind(void *context, const char *path, struct store_object *object)
 {
     struct session *session = context;
+    struct ledger_entry *state = &(struct ledger_entry){0};
     struct ledger_entry held;
     enum ledger_order order;
 
+    TRY(volume_state_of(object, state));
     TRY(ledger_recall(session->ledger, state->id, &held) < 0 ? -ECANCELED : 0);
     order = ledger_entry_compare(&held, state);
     if (!is_difference(order))

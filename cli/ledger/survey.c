@@ -1,7 +1,5 @@
 #include "cli/ledger/survey.h"
 
-#include "client-module/volume/volume.h"
-
 #include <stdio.h>
 #include <string.h>
 #include <utlist.h>
@@ -32,13 +30,11 @@ static void tour_close(struct tour *tour)
 
 static int meet(struct tour *tour, struct store_object *object, bool is_directory, const char *path)
 {
-    struct ledger_entry state;
     struct folder *folder;
 
     if (object->user)
         return 0;
-    TRY(volume_state_of(object, &state));
-    TRY(tour->survey->visit(tour->survey->context, *path ? path : "/", &state));
+    TRY(tour->survey->visit(tour->survey->context, *path ? path : "/", object));
     if (!is_directory)
         return 0;
     folder = object->user = calloc(1, sizeof *folder);
@@ -90,7 +86,7 @@ static int meet_children(struct tour *tour, const struct folder *folder)
             TRY(tolerate(tour, meet_child(tour, folder, listing.entries[i].name)));
             cookie = listing.entries[i].cookie;
         }
-        if (listing.at_end)
+        if (listing.at_end || tour->survey->is_done)
             return 0;
     }
 }
@@ -100,7 +96,8 @@ int survey_volume(struct store *store, struct survey *survey, struct fault *faul
     SCOPED(tour_close) struct tour tour = {store, survey, NULL};
     int result = meet(&tour, store->root, true, "");
 
-    for (const struct folder *folder = tour.folders; folder && result == 0; folder = folder->next)
+    for (const struct folder *folder = tour.folders; folder && result == 0 && !survey->is_done;
+         folder = folder->next)
         result = tolerate(&tour, meet_children(&tour, folder));
     if (result == -ETIMEDOUT)
         return FAIL(fault, FAULT_UNREACHABLE,

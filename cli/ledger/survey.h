@@ -1,12 +1,12 @@
-/* Goes through a volume's names, and gives the state of each object. It reads no file's data. */
+/* Goes through a volume's names, and shows each one's object. It reads no file's data. */
 #pragma once
 
-#include "client-module/ledger/entry.h"
 #include "client-module/store/store.h"
 
 struct survey {
-    int (*visit)(void *context, const char *path, const struct ledger_entry *state);
+    int (*visit)(void *context, const char *path, struct store_object *object);
     void *context;
+    bool is_done;     /* a visit may set this */
     uint64_t skipped; /* paths that are damaged or denied */
 };
 

@@ -1,6 +1,7 @@
 /* `rtnfs server`: the command lines. */
 #include "cli/command.h"
 
+#include "cli/server/admit.h"
 #include "cli/server/backup.h"
 #include "cli/server/create.h"
 #include "cli/server/daemons.h"
@@ -275,6 +276,7 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"add-user", "add a user", server_add_user},
         {"remove-user", "shut a user out at once", server_remove_user},
         {"list-users", "list the users", server_list_users},
+        {"admit", "let a user with no key slot reach a volume", server_admit},
         {"set-keytab", "replace the keys of a server in a site's realm", server_set_keytab},
         {"backup", "copy all of it, even while it runs", server_backup},
         {"restore", "make a server from a backup", server_restore},

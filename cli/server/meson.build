@@ -23,10 +23,11 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [common, log_format, profile, dependency('inih'), dependency('jansson')]
+server_needs = [common, log_format, profile, record, dependency('inih'), dependency('jansson')]
 server_commands = declare_dependency(
   link_with: static_library(
     'server_commands',
+    'admit.c',
     'backup.c',
     'ceph.c',
     'clone.c',

@@ -85,6 +85,7 @@ int policy_prepare(struct fault *fault)
     TRY(require_state(fault));
     TRY(folder_make(POLICY_FOLDER, 0750, fault));
     TRY(folder_make(STATE, 0700, fault));
+    TRY(folder_make(POLICY_FOLDER "/" POLICY_MEMBERS, 0755, fault));
     if (chown(POLICY_FOLDER, 0, SERVICE_ID) || chown(STATE, SERVICE_ID, SERVICE_ID))
         return fail_to_prepare(POLICY_FOLDER, errno, fault);
     TRY(make_key(fault));

@@ -1,5 +1,6 @@
 #include "cli/server/user_commands.h"
 
+#include "cli/server/admit.h"
 #include "cli/server/entry.h"
 #include "cli/server/policy.h"
 #include "cli/server/realm.h"
@@ -81,11 +82,26 @@ int server_remove_user(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-static int print_json(const struct roster *roster, const char *realm, struct fault *fault)
+static json_t *json_of_admissions(const struct admissions *list)
+{
+    AUTO(json_decref) json_t *items = json_array();
+
+    for (const struct admission *each = list->items; each < list->items + list->count; each++)
+        if (json_array_append_new(
+                items,
+                json_pack("{ss ss ss?}", "volume_id", each->volume_id, "principal", each->principal,
+                          "as", *each->acts_as.principal ? each->acts_as.principal : NULL)))
+            return NULL;
+    return TAKE(items);
+}
+
+static int print_json(const struct roster *roster, const struct admissions *admissions,
+                      const char *realm, struct fault *fault)
 {
     AUTO(json_decref)
-    json_t *report = json_pack("{ss sb sb s[]}", "realm", realm, "joined", realm_is_joined(),
-                               "system_accounts", *roster->accounts_realm != '\0', "users");
+    json_t *report = json_pack("{ss sb sb s[] so}", "realm", realm, "joined", realm_is_joined(),
+                               "system_accounts", *roster->accounts_realm != '\0', "users",
+                               "admissions", json_of_admissions(admissions));
     json_t *users = json_object_get(report, "users");
 
     for (size_t i = 0; i < roster->count; i++) {
@@ -102,7 +118,7 @@ static int print_json(const struct roster *roster, const char *realm, struct fau
     return 0;
 }
 
-static void print_table(const struct roster *roster)
+static void print_table(const struct roster *roster, const struct admissions *admissions)
 {
     int width = sizeof "USER" - 1;
 
@@ -118,6 +134,12 @@ static void print_table(const struct roster *roster)
     if (*roster->accounts_realm)
         printf("Anyone else in %s who has a system account here is a user too.\n",
                roster->accounts_realm);
+    for (size_t i = 0; i < admissions->count; i++) {
+        const struct admission *each = &admissions->items[i];
+
+        printf("%s is admitted to the volume %s%s%s.\n", each->principal, each->volume_id,
+               *each->acts_as.principal ? ", as " : "", each->acts_as.principal);
+    }
 }
 
 int server_list_users(int argc, char **argv, struct fault *fault)
@@ -127,11 +149,12 @@ int server_list_users(int argc, char **argv, struct fault *fault)
         {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };
-    const struct usage usage = {"server list-users", "DIR",
-                                .summary = "Lists the users who have been added or removed.",
-                                .options = options};
+    const struct usage usage = {
+        "server list-users", "DIR",
+        .summary = "Lists the users who have been added, removed or admitted.", .options = options};
     SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     SCOPED(roster_clear) struct roster roster = {0};
+    SCOPED(admissions_clear) struct admissions admissions = {0};
     char realm[REALM_MAX];
     const char *path;
 
@@ -139,9 +162,10 @@ int server_list_users(int argc, char **argv, struct fault *fault)
     TRY(server_open(&folder, path, fault));
     TRY(realm_name(realm, fault));
     TRY(users_read(&roster, fault));
+    TRY(admit_list(&admissions, fault));
     if (json)
-        return print_json(&roster, realm, fault);
-    print_table(&roster);
+        return print_json(&roster, &admissions, realm, fault);
+    print_table(&roster, &admissions);
     return 0;
 }
 

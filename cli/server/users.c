@@ -115,6 +115,24 @@ static int edit_begin(struct edit *edit, const char *name, struct fault *fault)
     return 0;
 }
 
+int user_find(const char *name, struct user *out, struct fault *fault)
+{
+    SCOPED(edit_clear) struct edit edit = {0};
+    const char *realm = edit.roster.accounts_realm;
+    struct user account;
+
+    TRY(edit_begin(&edit, name, fault));
+    *out = edit.user;
+    if (edit.row)
+        return roster_row_admits(edit.row) ? USER_ACTIVE
+               : edit.user.uid             ? USER_REMOVED
+                                           : USER_UNKNOWN;
+    if (!*realm || roster_ask_system(realm, out->principal, &account) < 0)
+        return USER_UNKNOWN;
+    *out = account;
+    return USER_ACTIVE;
+}
+
 /* Returns 1 if the user now has the ids of a system account. */
 static int take_account(struct edit *edit, struct fault *fault)
 {

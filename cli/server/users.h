@@ -24,6 +24,15 @@ MUST_CHECK int users_read(struct roster *out, struct fault *fault);
 /* Fails if a mistake in the table shuts somebody out. */
 MUST_CHECK int users_check(struct fault *fault);
 
+enum user_standing {
+    USER_UNKNOWN, /* then *out has only their principal */
+    USER_REMOVED,
+    USER_ACTIVE,
+};
+
+/* Returns their standing. */
+MUST_CHECK int user_find(const char *name, struct user *out, struct fault *fault);
+
 /* For a principal of the server's own realm. */
 MUST_CHECK int user_check_name(const char *name, struct fault *fault);
 

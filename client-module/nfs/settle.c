@@ -155,6 +155,14 @@ static void judge_refusal(struct nfs_call *call, uint32_t status)
     }
 }
 
+/* FSAL_RTP refuses a handle only to someone who is no longer a member of its volume. */
+static bool is_shut_out(const struct nfs_call *call, uint32_t status)
+{
+    return status == NFS4ERR_ACCESS && call->client->settings.security == RPC_SEC_KRB5RT &&
+           call->outcome.succeeded < call->op_count &&
+           call->ops[call->outcome.succeeded].opcode == OP_PUTFH;
+}
+
 static void judge_result(struct nfs_call *call, uint32_t status)
 {
     switch (status) {
@@ -175,7 +183,7 @@ static void judge_result(struct nfs_call *call, uint32_t status)
         try_elsewhere(call);
         break;
     default:
-        call_finish(call, nfs_errno(status));
+        call_finish(call, is_shut_out(call, status) ? -EKEYREVOKED : nfs_errno(status));
     }
 }
 

@@ -154,7 +154,7 @@ int fetch_build(struct fetch *fetch)
 int fetch_result(int result)
 {
     static const int refusals[] = {0,      EACCES, EPERM, EROFS,  ESTALE, ETIMEDOUT, ENOMEM,
-                                   ENOSPC, EDQUOT, EFBIG, EMLINK, EINVAL, ENFILE};
+                                   ENOSPC, EDQUOT, EFBIG, EMLINK, EINVAL, ENFILE,    EKEYREVOKED};
 
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         if (result == -refusals[i])

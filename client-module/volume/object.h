@@ -24,7 +24,7 @@ struct volume {
     struct store store;
     const struct keyring *keyring;
     struct volume_facts facts;
-    const char *principal;
+    char principal[256]; /* as whom the server has the caller act here */
     _Atomic uint64_t writer_id;
     int64_t actimeo_ns;
     _Atomic int slow_calls; /* timed in a row; see volume_is_near */

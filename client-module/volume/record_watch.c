@@ -33,6 +33,13 @@ struct record_watch {
     pthread_t thread;
 };
 
+static void wake_timer(struct record_watch *watch)
+{
+    WITH_LOCK(&watch->lock);
+
+    pthread_cond_signal(&watch->wake);
+}
+
 /* The bytes last as long as *call. A record can be replaced between the LOOKUP and the READ. */
 static int read_record(struct record_watch *watch, uint32_t size, struct nfs_call **call,
                        struct span *out)
@@ -47,6 +54,11 @@ static int read_record(struct record_watch *watch, uint32_t size, struct nfs_cal
         nfs_lookup(*call, VOLUME_RECORD_NAME);
         nfs_read(*call, 0, size, out);
         result = nfs_call_run(*call);
+    }
+    if (record_call_is_refused(*call, result)) {
+        keyring_revoke(watch->keyring);
+        wake_timer(watch);
+        return -EKEYREVOKED;
     }
     return result == 0 || result == -ETIMEDOUT ? result : -EIO;
 }
@@ -69,13 +81,6 @@ static int refuse(struct record_watch *watch, struct span record, enum alarm_kin
         volume_alarm(volume_of(watch->listener.store), kind, VOLUME_RECORD_NAME, VOLUME_RECORD_NAME,
                      reason);
     return -EBADMSG;
-}
-
-static void wake_timer(struct record_watch *watch)
-{
-    WITH_LOCK(&watch->lock);
-
-    pthread_cond_signal(&watch->wake);
 }
 
 /* What was known before a record was asked for. The answer may be no older. */

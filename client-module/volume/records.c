@@ -23,21 +23,54 @@ struct nfs_call *record_call_new(struct nfs_client *client, const char *volume_n
     return call;
 }
 
-static int store(struct nfs_client *client, const char *volume_name,
+bool record_call_is_refused(const struct nfs_call *call, int result)
+{
+    return result == -EACCES && nfs_call_succeeded(call) == 2;
+}
+
+static int add_proof(struct nfs_client *client, const char *volume_name,
+                     const struct keyring *keyring, const struct revision *revision,
+                     struct writer *out)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = record_call_new(client, volume_name);
+    uint8_t proof[DIGEST_BYTES];
+    struct span challenge = {0};
+
+    if (!call)
+        return -ENOMEM;
+    nfs_getxattr(call, KEY_CHALLENGE, &challenge);
+    TRY(nfs_call_run(call));
+    if (challenge.size != PUBLIC_KEY_BYTES)
+        return -EBADMSG;
+    TRY(revision_prove(keyring, revision, challenge.data, proof));
+    writer_copy(out, challenge.data, challenge.size);
+    writer_copy(out, proof, sizeof proof);
+    return 0;
+}
+
+static int store(struct nfs_client *client, const char *volume_name, const struct keyring *keyring,
                  const struct revision *revision, bool *repeated)
 {
     AUTO(nfs_call_free) struct nfs_call *call = record_call_new(client, volume_name);
+    uint8_t bytes[2 * DIGEST_BYTES + PUBLIC_KEY_BYTES];
+    struct writer request = writer_of(bytes, sizeof bytes);
     int result;
 
     if (!call)
         return -ENOMEM;
+    writer_copy(&request, revision->replaces, DIGEST_BYTES);
+    if (revision->needs_proof)
+        TRY(add_proof(client, volume_name, keyring, revision, &request));
     for (size_t at = 0; at < revision->size; at += RECORD_PIECE_BYTES_MAX)
         nfs_setxattr(
             call, KEY_RECORD,
             span_of(revision->record + at, MIN(revision->size - at, RECORD_PIECE_BYTES_MAX)));
-    nfs_setxattr(call, KEY_REPLACE, span_of(revision->replaces, DIGEST_BYTES));
+    nfs_setxattr(call, KEY_REPLACE, writer_span(&request));
     result = nfs_call_run(call);
     *repeated = nfs_call_repeated(call);
+    /* The first copy of the call may have removed the caller's own last slot. */
+    if (*repeated && revision->witness == WITNESS_REMOVED && record_call_is_refused(call, result))
+        return -EKEYREVOKED;
     return result;
 }
 
@@ -53,7 +86,16 @@ static int explain(int result, struct fault *fault)
         return FAIL(fault, FAULT_UNREACHABLE,
                     "the server stopped answering, and has the old volume record or the new one; "
                     "when it is back, see which with 'rtnfs key list'");
-    if (result == -EPERM || result == -EACCES)
+    if (result == -ENODATA)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "the server is too old to check this change; ask its administrator to upgrade it");
+    if (result == -EACCES || result == -EKEYREVOKED)
+        return FAIL(
+            fault, FAULT_DENIED,
+            "the server no longer lets you into the volume%s; ask an admin to see 'rtnfs key list'",
+            result == -EACCES ? "" : ", perhaps since this very removal was stored");
+    if (result == -EPERM)
         return FAIL(fault, FAULT_DENIED,
                     "the server lets only a key slot's own user change its passphrase; connect as "
                     "the user that 'rtnfs key list' shows for it");
@@ -80,7 +122,7 @@ static int attempt(struct nfs_client *client, const char *volume_name, struct ke
 {
     AUTO_FREE uint8_t *latest = NULL;
     bool repeated = false;
-    int result = store(client, volume_name, revision, &repeated);
+    int result = store(client, volume_name, keyring, revision, &repeated);
     size_t size;
 
     if (result != NFS_CONFLICT)

@@ -9,6 +9,8 @@
 
 /* A call whose current file is the volume's directory. NULL if out of memory. */
 struct nfs_call *record_call_new(struct nfs_client *client, const char *volume_name);
+/* Whether such a call has failed because the caller is no member of the volume. */
+bool record_call_is_refused(const struct nfs_call *call, int result);
 
 /*
  * Makes the change to the ring's record and stores it, starting again from the server's whenever

@@ -7,6 +7,7 @@
 #include "client-module/volume/walk.h"
 #include "common/clock.h"
 #include "common/files.h"
+#include "common/text.h"
 #include "keymgmt/record.h"
 
 #include <limits.h>
@@ -137,7 +138,8 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->slow_calls = NEAR_CALLS;
     volume->keyring = keyring;
     volume->facts = keyring_facts(keyring);
-    volume->principal = nfs_client_principal(client);
+    TRY(text_format(volume->principal, sizeof volume->principal, "%s",
+                    nfs_client_principal(client)));
     volume->actimeo_ns = settings->actimeo_ns;
     volume->version_limit_bytes = settings->cache_bytes / 4;
     cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
@@ -173,10 +175,19 @@ static int already_exists(const char *name, struct fault *fault)
                 name);
 }
 
+static int lacks_record(const char *name, struct fault *fault)
+{
+    return FAIL(fault, FAULT_INTEGRITY,
+                "volume %s has no record on the server, or a damaged one; restore its "
+                "file " VOLUME_RECORD_NAME " from a backup",
+                name);
+}
+
 /* Puts into words the failure of a call that began with call_at_export. */
 static int explain(const struct nfs_call *call, int result, const char *name, struct fault *fault)
 {
     bool at_export = call && nfs_call_succeeded(call) < EXPORT_OPS;
+    bool at_volume = call && nfs_call_succeeded(call) == EXPORT_OPS;
 
     if (result == -ETIMEDOUT)
         return FAIL(fault, FAULT_UNREACHABLE,
@@ -185,6 +196,19 @@ static int explain(const struct nfs_call *call, int result, const char *name, st
         return FAIL(fault, FAULT_OTHER,
                     "the server has no rt-privacy export at /" EXPORT_NAME
                     "; ask its administrator to add one");
+    if (result == -EACCES && at_volume)
+        return FAIL(
+            fault, FAULT_DENIED,
+            "your account has no key slot in volume %s; ask one of its admins to run 'rtnfs "
+            "key add', or if you have its recovery key, ask the server's administrator to "
+            "run 'rtnfs server admit'",
+            name);
+    if (result == -EOPNOTSUPP && at_volume)
+        return FAIL(fault, FAULT_OTHER,
+                    "volume %s is in a newer format than the server knows; upgrade rtnfs there",
+                    name);
+    if (result == -ENODATA && at_volume)
+        return lacks_record(name, fault);
     if (result == -EACCES || result == -EPERM)
         return FAIL(fault, FAULT_DENIED,
                     "the server denies you access to volume %s; ask %s to let you in", name,
@@ -212,8 +236,12 @@ int volume_check_absent(struct nfs_client *client, const char *name, struct faul
     if (call)
         nfs_lookup(call, name);
     result = run(call);
-    if (result == -ENOENT && nfs_call_succeeded(call) == EXPORT_OPS)
+    const bool at_volume = call && nfs_call_succeeded(call) == EXPORT_OPS;
+
+    if (at_volume && result == -ENOENT)
         return 0;
+    if (at_volume && (result == -EACCES || result == -ENODATA || result == -EOPNOTSUPP))
+        result = 0;
     return result == 0 ? already_exists(name, fault) : explain(call, result, name, fault);
 }
 
@@ -301,10 +329,7 @@ int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **r
                     "the server has no volume %s; check the name, or create it with rtnfs init",
                     name);
     if ((result == -ENOENT || result == -ENOTDIR) && nfs_call_succeeded(call) > EXPORT_OPS)
-        return FAIL(fault, FAULT_INTEGRITY,
-                    "volume %s has no record on the server; restore its file " VOLUME_RECORD_NAME
-                    " from a backup",
-                    name);
+        return lacks_record(name, fault);
     *record = result < 0 ? NULL : malloc(stored.size + 1);
     if (!*record)
         return explain(call, result < 0 ? result : -ENOMEM, name, fault);
@@ -312,6 +337,25 @@ int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **r
         memcpy(*record, stored.data, stored.size);
     *size = stored.size;
     return 0;
+}
+
+/* A server that has no such key has no admissions either. */
+int volume_learn_principal(struct store *store, const char *name)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = call_at_export(store->client);
+    struct volume *volume = volume_of(store);
+    struct span caller = {0};
+
+    if (call) {
+        nfs_lookup(call, name);
+        nfs_getxattr(call, KEY_CALLER, &caller);
+    }
+    int result = run(call);
+
+    if (result < 0 || !caller.size)
+        return result == -ENODATA || result == -EACCES ? 0 : result;
+    return text_format(volume->principal, sizeof volume->principal, "%.*s", (int)caller.size,
+                       (const char *)caller.data);
 }
 
 static int adopt_root(struct volume *volume, struct span header, const struct nfs_fh *fh,
@@ -363,6 +407,8 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     struct nfs_fh fh;
     int result = call ? volume_new(client, keyring, settings, &store) : -ENOMEM;
 
+    if (result == 0)
+        result = volume_learn_principal(store, name);
     if (result < 0)
         return explain(NULL, result, name, fault);
     if (!settings->no_ledger)

@@ -18,6 +18,8 @@ MUST_CHECK int volume_fetch_record(struct nfs_client *client, const char *name, 
 /* A store with no root and no ledger, which has not touched the network. */
 MUST_CHECK int volume_new(struct nfs_client *client, const struct keyring *keyring,
                           const struct store_settings *settings, struct store **out);
+/* Asks whom the caller acts as in the volume, which `rtnfs server admit --as` changes. */
+MUST_CHECK int volume_learn_principal(struct store *store, const char *name);
 /* Opens the ledger too. The client and the keyring must outlive the store. */
 MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct keyring *keyring, const struct store_settings *settings,

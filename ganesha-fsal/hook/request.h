@@ -20,6 +20,7 @@ enum hook_refusal {
     HOOK_REFUSAL_MODE,
     HOOK_REFUSAL_BLOCK_ACL,
     HOOK_REFUSAL_NO_POLICY,
+    HOOK_REFUSAL_MEMBERSHIP,
 };
 
 /* One COMPOUND that came through rt-privacy. Only the thread that executes it may use it. */

@@ -33,7 +33,7 @@ struct batch {
 
 struct journal *journal_current(void)
 {
-    return container_of(op_ctx->fsal_export, struct rtp_export, base)->journal;
+    return export_current()->journal;
 }
 
 struct disk *journal_disk(struct journal *journal)

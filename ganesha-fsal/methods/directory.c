@@ -15,8 +15,19 @@ static void renew_mark(struct handle *directory, const char *name, struct handle
                 directory->base.fileid, strerror(-result));
 }
 
-static int lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
-                  struct handle **out)
+/* Notes which volume an entry of the directory lies in. */
+static int place(struct handle *directory, struct handle *entry)
+{
+    struct members *volume = handle_is_export_root(entry) ? NULL : directory->volume;
+
+    if (handle_is_export_root(directory) && !handle_is_export_root(entry))
+        TRY(members_of_directory(entry, &volume));
+    entry->volume = volume;
+    return 0;
+}
+
+static int find(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
+                struct handle **out)
 {
     SCOPED(lock_set_release) struct lock_set lock = {0};
 
@@ -25,11 +36,22 @@ static int lookup(struct handle *directory, const char *name, struct fsal_attrli
         return -ENOENT;
     lock_set_share(&lock, handle_key(directory));
     TRY(below_lookup(directory, name, attrs, out));
-    if (handle_is_snapshot(*out)) {
-        handle_release(TAKE(*out));
+    if (handle_is_snapshot(*out))
         return -ENOENT;
-    }
     renew_mark(directory, name, *out);
+    return 0;
+}
+
+static int lookup(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
+                  struct handle **out)
+{
+    AUTO(handle_release) struct handle *found = NULL;
+
+    TRY(find(directory, name, attrs, &found));
+    TRY(place(directory, found));
+    if (handle_is_export_root(directory) && found->volume)
+        TRY(request_enter(found->volume));
+    *out = TAKE(found);
     return 0;
 }
 
@@ -50,6 +72,18 @@ struct listing {
     void *argument;
 };
 
+/* The export's root shows each caller only their own volumes. */
+static bool is_listed(struct handle *directory, const char *name, struct handle *entry)
+{
+    struct request *request;
+
+    if (reserved_is_hidden(name) || place(directory, entry) < 0)
+        return false;
+    return !handle_is_export_root(directory) ||
+           (request_current(&request) == 0 &&
+            members_check(entry->volume, request->hooked->principal, &(struct user){0}) == 0);
+}
+
 static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle *sub,
                                        struct fsal_attrlist *attrs, void *argument,
                                        fsal_cookie_t cookie)
@@ -59,7 +93,7 @@ static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle 
     AT_LEVEL(listing->level);
 
     struct handle *entry = handle_new(sub);
-    if (reserved_is_hidden(name)) {
+    if (!is_listed(listing->directory, name, entry)) {
         handle_release(entry);
         return DIR_CONTINUE;
     }

@@ -1,6 +1,6 @@
 /* Methods of every handle. Ganesha needs them to clean up, so they ask nothing about the caller. */
-#include "ganesha-fsal/handle.h"
 #include "ganesha-fsal/methods/methods.h"
+#include "ganesha-fsal/wire.h"
 
 static void rtp_release(struct fsal_obj_handle *object)
 {
@@ -9,6 +9,10 @@ static void rtp_release(struct fsal_obj_handle *object)
 
 static fsal_status_t rtp_merge(struct fsal_obj_handle *original, struct fsal_obj_handle *duplicate)
 {
+    struct members *volume = handle_of(duplicate)->volume;
+
+    if (volume) /* the administrator may have moved it */
+        handle_of(original)->volume = volume;
     return CALL_BELOW(handle_of(original), merge, handle_of(duplicate)->sub);
 }
 
@@ -27,7 +31,7 @@ static fsal_status_t rtp_setattr(struct fsal_obj_handle *object, bool bypass, st
 static fsal_status_t rtp_handle_to_wire(const struct fsal_obj_handle *object,
                                         fsal_digesttype_t type, struct gsh_buffdesc *wire)
 {
-    return CALL_BELOW(handle_of(object), handle_to_wire, type, wire);
+    return status_of(type == FSAL_DIGEST_NFSV4 ? wire_encode(handle_of(object), wire) : -ENOTSUP);
 }
 
 static void rtp_handle_to_key(struct fsal_obj_handle *object, struct gsh_buffdesc *key)

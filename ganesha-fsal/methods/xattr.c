@@ -4,6 +4,7 @@
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/survey.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
 enum {
@@ -74,6 +75,26 @@ static int get_guard(struct handle *object, struct xattr_value *out)
     return 0;
 }
 
+static int get_caller(struct xattr_value *out)
+{
+    struct request *request;
+
+    TRY(request_current(&request));
+    out->size = strlen(request->principal);
+    memcpy(out->bytes, request->principal, out->size);
+    return 0;
+}
+
+static int get_sealed(struct handle *object, struct xattr_value *out)
+{
+    struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
+
+    TRY(reserved_check_volume(object));
+    TRY(survey_sealed(object, members_volume_id(object->volume), &value));
+    out->size = value.size;
+    return 0;
+}
+
 static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_value *out)
 {
     const char *key;
@@ -83,6 +104,14 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
         return get_header(object, out);
     if (strcmp(key, KEY_GUARD) == 0)
         return get_guard(object, out);
+    if (strcmp(key, KEY_CALLER) == 0)
+        return get_caller(out);
+    if (strcmp(key, KEY_SEALED) == 0)
+        return get_sealed(object, out);
+    if (strcmp(key, KEY_CHALLENGE) == 0) {
+        out->size = PUBLIC_KEY_BYTES;
+        return replace_challenge(out->bytes);
+    }
     TRY(check_access(object, FSAL_R_OK));
     return is_ours(key) ? -ENODATA : below_xattr_get(object, key, out);
 }

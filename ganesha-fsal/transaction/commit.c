@@ -296,9 +296,24 @@ int transaction_commit(struct name_change *change)
     return 0;
 }
 
+static int commit_creation(struct name_change *change)
+{
+    struct members *volume = change->to.object->volume;
+    struct request *request;
+
+    TRY(request_current(&request));
+    if (!volume && *request->acts_as.principal) /* which holds in one volume only */
+        return -EPERM;
+    TRY(transaction_commit(change));
+    /* If this fails, its handle has no tag, and serves all the same. */
+    if (volume || members_of_directory(change->new_object, &volume) == 0)
+        change->new_object->volume = volume;
+    return 0;
+}
+
 int transaction_commit_creation(struct name_change *change, struct fsal_obj_handle **out)
 {
-    int result = transaction_commit(change);
+    int result = commit_creation(change);
 
     *out = result < 0 ? NULL : &TAKE(change->new_object)->base;
     return result;

@@ -34,7 +34,7 @@ int nursery_open(struct handle *root, struct handle **out)
 
 struct handle *nursery_current(void)
 {
-    return container_of(op_ctx->fsal_export, struct rtp_export, base)->nursery;
+    return export_current()->nursery;
 }
 
 static int remove_file(struct handle *directory, const char *name, struct handle *entry,

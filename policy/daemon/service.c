@@ -6,6 +6,7 @@
 #include "policy/daemon/groups.h"
 #include "policy/daemon/report.h"
 #include "policy/daemon/users.h"
+#include "policy/members.h"
 
 #include <string.h>
 #include <time.h>
@@ -48,11 +49,33 @@ int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)
     return *page_bytes >= PAGE_BYTES;
 }
 
-static int dispatch(struct call *call)
+/* A malformed identity is for the operation to refuse. */
+static int enter_volume(struct call *call, char acts_as[256])
+{
+    struct file_identity file;
+
+    if (identity_from_json(json_object_get(call->request, "file"), &file) < 0)
+        return 0;
+    int result = members_look_up(file.volume_id, call->caller, acts_as);
+
+    if (result == -EACCES)
+        return FAIL(call->fault, FAULT_DENIED,
+                    "%s has no key slot in this volume; ask one of its admins to add you",
+                    call->caller);
+    TRY(result);
+    if (strcmp(acts_as, call->caller) != 0 &&
+        json_object_set_new(call->request, "admitted", json_string(call->caller)))
+        return -ENOMEM;
+    call->caller = acts_as;
+    return 0;
+}
+
+static int dispatch(struct call *call, char acts_as[256])
 {
     if (!users_still_has(call->caller))
         return FAIL(call->fault, FAULT_DENIED,
                     "%s is not a user of this server; run 'rtnfs server add-user'", call->caller);
+    TRY(enter_volume(call, acts_as));
     for (size_t i = 0; call->operation && i < COUNT_OF(operations); i++)
         if (strcmp(call->operation, operations[i].name) == 0)
             return operations[i].run(call);
@@ -76,7 +99,8 @@ json_t *service_execute(struct policy_service *service, const char *caller, stru
         .fault = &fault,
     };
     const int64_t started_ns = clock_now_ns();
-    int result = reply ? dispatch(&call) : -ENOMEM;
+    char acts_as[256];
+    int result = reply ? dispatch(&call, acts_as) : -ENOMEM;
 
     if (result < 0 && fault.kind == FAULT_NONE)
         fault_set(&fault, FAULT_OTHER,

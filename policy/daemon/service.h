@@ -14,7 +14,7 @@ struct policy_service {
 /* One request of a user's. Its handler adds to the reply, or fills the fault. */
 struct call {
     struct policy_service *service;
-    const char *caller;
+    const char *caller; /* whom they act as in the file's volume, if the request names a file */
     const char *operation;
     json_t *request;
     json_t *reply;

@@ -26,6 +26,7 @@ class Volume:
     def __init__(self, server, folder, user, options):
         self.server = server
         self.user = user
+        self._admitted = {user}
         self.name = f"v{uuid.uuid4().hex[:12]}"
         self.share = f"{server.host}:/{self.name}"
         self.stored = server.export / self.name
@@ -39,7 +40,13 @@ class Volume:
         self.recovery_file.write_text(self.recovery_key + "\n")
 
     def access(self, user=None):
-        """Give the --profile and --passfile arguments for a command on this share."""
+        """Give the --profile and --passfile arguments for a command on this share.
+
+        The passphrase is the creator's, so anyone else is admitted first.
+        """
+        if user and user not in self._admitted:
+            rtnfs("server", "admit", self.server.dir, self.name, user)
+            self._admitted.add(user)
         profile = self.server.users[user or self.user].profile
         return ["--profile", profile, "--passfile", self.passfile]
 

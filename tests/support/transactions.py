@@ -85,6 +85,7 @@ class Record:
     serial: int = 1
     epoch: int = 1
     min_epoch: int = 1
+    slot_key: bytes = bytes(32)
 
     @property
     def volume(self):
@@ -99,7 +100,14 @@ class Record:
             signed += public_key(new) + old.sign(message + public_key(new))
         signed += bytes(40 + 2 + 32 + 1) * (self.epoch - 1) + len(self.slots).to_bytes(2)
         signed += b"".join(
-            b"\1s" + bytes([len(principal)]) + principal.encode() + b"\1\0" + bytes(112)
+            struct.pack(
+                f"2sB{len(principal)}s2s8x32s72x",
+                b"\1s",
+                len(principal),
+                principal.encode(),
+                b"\1\0",
+                self.slot_key,
+            )
             for principal, _ in self.slots
         )
         protected = b"".join(len(key).to_bytes(4) + key for _, key in self.slots)
@@ -109,9 +117,9 @@ class Record:
         return replace(self, **{"serial": self.serial + 1} | changes)
 
 
-def make_record(root_id, serial=1, slots=1):
+def make_record(root_id, members, serial=1, slots=0):
     """Return a volume id and the bytes of its Record."""
-    record = Record(root_id, slots=(("", b""),) * slots, serial=serial)
+    record = Record(root_id, slots=members + (("", b""),) * (slots - len(members)), serial=serial)
     return record.volume, bytes(record)
 
 
@@ -119,9 +127,9 @@ def record_pieces(record):
     return [setxattr("rtnfs.record", record[at : at + 8000]) for at in range(0, len(record), 8000)]
 
 
-def replacing(root, old, new):
+def replacing(root, old, new, proof=b""):
     """The operations that replace one record, or its bytes, with another."""
-    commit = setxattr("rtnfs.replace", hashlib.sha256(bytes(old)).digest())
+    commit = setxattr("rtnfs.replace", hashlib.sha256(bytes(old)).digest() + proof)
     return [putfh(root.handle), *record_pieces(bytes(new)), commit]
 
 
@@ -195,6 +203,7 @@ class Writer(Client):
     def __init__(self, server, user="alice"):
         super().__init__(server, user)
         self.export = server.export
+        self.everyone = tuple((each.principal, b"") for each in server.users.values())
 
     def node(self, path):
         handle = self.handle(f"/rtnfs/{path.relative_to(self.export)}")
@@ -207,7 +216,7 @@ class Writer(Client):
     def new_root(self, **options):
         """Return the header and the record for a new volume."""
         root_id = os.urandom(16)
-        volume, record = make_record(root_id, **options)
+        volume, record = make_record(root_id, self.everyone, **options)
         return Header(volume, self.user.principal, root_id), record
 
     def make_volume(self, mode=0o777):

@@ -1,0 +1,130 @@
+#include "cli/keys/sealed_check.h"
+
+#include "cli/ledger/survey.h"
+#include "client-module/volume/fetch.h"
+#include "client-module/volume/records.h"
+#include "client-module/volume/sealed.h"
+#include "client-module/volume/volume.h"
+#include "common/clock.h"
+#include "format/stage.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define OR_DISCARD "or give them up with --discard-sealed"
+
+enum {
+    CACHE_BYTES = 64 << 20
+};
+
+struct check {
+    struct record before;
+    struct record after;
+    const struct past_epoch *leaving;
+    /* Names of sealed files that the server has counted, and that are still to be seen. */
+    uint64_t unseen;
+    uint64_t unseen_of_leaver;
+    struct survey survey;
+    struct store *store;
+    struct fault *fault;
+};
+
+static void check_clear(struct check *check)
+{
+    if (check->store)
+        check->store->ops->free(check->store);
+    record_clear(&check->before);
+    record_clear(&check->after);
+}
+
+static int count_sealed(const struct share *share, struct check *check)
+{
+    AUTO(nfs_call_free)
+    struct nfs_call *call = record_call_new(share->client, share_volume_name(share));
+    struct span value = {0};
+    uint16_t creators;
+
+    if (!call)
+        return -ENOMEM;
+    nfs_getxattr(call, KEY_SEALED, &value);
+    TRY(nfs_call_run(call));
+    struct reader in = reader_of(value);
+
+    TRY(reader_u16(&in, &creators));
+    for (unsigned i = 0; i < creators; i++) {
+        char principal[256];
+        uint64_t names;
+
+        TRY(reader_name(&in, principal));
+        TRY(reader_u64(&in, &names));
+        check->unseen += names;
+        check->unseen_of_leaver += strcmp(principal, check->leaving->principal) == 0 ? names : 0;
+    }
+    return reader_end(&in);
+}
+
+static bool opens_under(const struct record *record, const struct sealed_key *key)
+{
+    for (size_t at = 0; at < key->wraps.size; at += SEALED_WRAP_BYTES)
+        if (record_slot_holding(record, key->wraps.data + at))
+            return true;
+    return false;
+}
+
+static int check_file(void *context, const char *path, struct store_object *object)
+{
+    struct check *check = context;
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+    struct header header;
+    struct sealed_key key;
+    struct span list;
+
+    TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    if (!view.version->has_sealed_ranges)
+        return 0;
+    TRY(fetch_current(&view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
+    TRY(view_extensions(&view, &list));
+    for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;)
+        if (key.number && opens_under(&check->before, &key) && !opens_under(&check->after, &key))
+            return FAIL(check->fault, FAULT_OTHER,
+                        "only the key slot '%s' opens the blocks from %" PRIu64
+                        " of %.400s, so nothing was changed; first give the range a reader, or "
+                        "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
+                        check->leaving->name, key.first, path);
+    version_header(view.version, &header);
+    if (check->unseen_of_leaver && strcmp(header.principal, check->leaving->principal) == 0)
+        check->unseen_of_leaver--;
+    check->survey.is_done = --check->unseen == 0;
+    return 0;
+}
+
+int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
+                 struct span later_record, struct fault *fault)
+{
+    const struct store_settings settings = {
+        .actimeo_ns = 60 * NS_PER_S, .cache_bytes = CACHE_BYTES, .no_ledger = true};
+    SCOPED(check_clear)
+    struct check check = {.survey = {check_file, .context = &check}, .fault = fault};
+
+    TRY(record_explain(record_decode(record, &check.before), fault));
+    TRY(record_explain(record_decode(later_record, &check.after), fault));
+    check.leaving = &check.after.past[check.after.summary.epoch - 2];
+    int result = count_sealed(share, &check);
+
+    if (result < 0)
+        return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
+                    "the server cannot say whether the volume has sealed ranges (%s), so nothing "
+                    "was changed; try again, " OR_DISCARD,
+                    result == -ENODATA ? "it needs an upgrade" : strerror(-result));
+    if (!check.unseen)
+        return 0;
+    TRY(volume_open(share->client, share_volume_name(share), keyring, &settings, &check.store,
+                    fault));
+    TRY(survey_volume(check.store, &check.survey, fault));
+    if (check.unseen_of_leaver && check.survey.skipped)
+        return FAIL(fault, FAULT_OTHER,
+                    "%s has sealed ranges where you cannot look, which may open only with the key "
+                    "slot '%s', so nothing was changed; have them moved where you can, " OR_DISCARD,
+                    check.leaving->principal, check.leaving->name);
+    return 0;
+}

@@ -1,0 +1,339 @@
+#include "ganesha-fsal/members.h"
+
+#include "common/admissions.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "ganesha-fsal/epochs.h"
+#include "ganesha-fsal/guard/standing.h"
+#include "policy/members.h"
+
+#include <sys/stat.h>
+#include <uthash.h>
+
+#define CHECK_INTERVAL_NS NS_PER_S
+
+/* Differs whenever the file does. */
+struct stamp {
+    uint64_t inode;
+    uint64_t size;
+    struct timespec changed;
+};
+
+struct member {
+    char principal[256];
+    struct user acts_as;
+};
+
+struct member_list {
+    struct member *items; /* sorted by principal, each once */
+    size_t count;
+};
+
+struct members {
+    struct volume_key key;
+    UT_hash_handle hh;
+    _Atomic int64_t checked_ns;
+
+    pthread_mutex_t loading;      /* guards the next five; held across I/O */
+    struct wire_handle directory; /* of the copy with the latest record; empty if none is known */
+    struct stamp record_stamp;
+    struct stamp admissions_stamp;
+    struct record_summary summary;
+    struct member_list slots;
+
+    pthread_mutex_t lock; /* guards the last */
+    struct member_list all;
+};
+
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER; /* after either of a volume's */
+static struct members *table;
+
+static bool stamp_equal(struct stamp a, struct stamp b)
+{
+    return a.inode == b.inode && a.size == b.size && a.changed.tv_sec == b.changed.tv_sec &&
+           a.changed.tv_nsec == b.changed.tv_nsec;
+}
+
+static int compare_members(const void *a, const void *b)
+{
+    return strcmp(((const struct member *)a)->principal, ((const struct member *)b)->principal);
+}
+
+/* Replaces an earlier item for the principal. The list has room. */
+static void list_put(struct member_list *list, const char *principal, const struct user *acts_as)
+{
+    struct member *place = list->items;
+
+    while (place < list->items + list->count && strcmp(place->principal, principal) != 0)
+        place++;
+    list->count += place == list->items + list->count;
+    *place = (struct member){.acts_as = acts_as ? *acts_as : (struct user){.uid = 0}};
+    (void)snprintf(place->principal, sizeof place->principal, "%s", principal);
+}
+
+static void tell_policy_service(const struct members *members, const struct member_list *all)
+{
+    const size_t capacity = all->count * 2 * sizeof all->items->principal + 1;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(capacity);
+    struct writer out = writer_of(bytes, capacity);
+
+    for (const struct member *each = all->items; each < all->items + all->count; each++) {
+        writer_name(&out, each->principal);
+        writer_name(&out, *each->acts_as.principal ? each->acts_as.principal : each->principal);
+    }
+    int result = members_publish(standing_folder(), members->key.id, writer_span(&out));
+
+    if (result < 0)
+        LogWarn(COMPONENT_FSAL,
+                "cannot give the policy service a volume's members: %s; check the disk of %s",
+                strerror(-result), standing_folder());
+}
+
+static void install(struct members *members, struct member_list all)
+{
+    WITH_LOCK(&members->lock);
+
+    gsh_free(members->all.items);
+    members->all = all;
+}
+
+/* The functions from here to update need the volume's `loading` lock. */
+
+static void add_admissions(struct members *members, const char *path)
+{
+    SCOPED(admissions_clear) struct admissions admissions;
+    char id[ADMISSION_ID_DIGITS + 1];
+    int result = admissions_read(path, &admissions);
+
+    if (result < 0) {
+        LogCrit(COMPONENT_FSAL,
+                "cannot read %s: %s; it admits nobody until it is mended or deleted", path,
+                strerror(-result));
+        admissions_clear(&admissions);
+    }
+    struct member_list all = {
+        gsh_calloc(members->slots.count + admissions.count + 1, sizeof *all.items),
+        members->slots.count};
+
+    memcpy(all.items, members->slots.items, all.count * sizeof *all.items);
+    text_hex(members->key.id, VOLUME_ID_BYTES, id);
+    for (size_t i = 0; i < admissions.count; i++)
+        if (strcmp(admissions.items[i].volume_id, id) == 0)
+            list_put(&all, admissions.items[i].principal, &admissions.items[i].acts_as);
+    qsort(all.items, all.count, sizeof *all.items, compare_members);
+    tell_policy_service(members, &all);
+    install(members, all);
+}
+
+static void follow_admissions(struct members *members, bool slots_changed)
+{
+    struct stat status = {0};
+    char path[PATH_MAX];
+
+    if (text_format(path, sizeof path, "%s/" ADMISSIONS_FILE, standing_folder()) == 0)
+        stat(path, &status);
+    const struct stamp stamp = {status.st_ino, status.st_size, status.st_ctim};
+
+    if (members->slots.items && (slots_changed || !stamp_equal(stamp, members->admissions_stamp)))
+        add_admissions(members, path);
+    members->admissions_stamp = stamp;
+}
+
+static int stamp_record(struct handle *directory, struct stamp *out)
+{
+    AUTO(handle_release) struct handle *file = NULL;
+    SCOPED(fsal_release_attrs) struct fsal_attrlist attrs;
+
+    fsal_prepare_attrs(&attrs, ATTR_SIZE | ATTR_CTIME);
+    TRY(below_lookup(directory, VOLUME_RECORD_NAME, &attrs, &file));
+    *out = (struct stamp){file->base.fileid, attrs.filesize, attrs.ctime};
+    return 0;
+}
+
+static int read_slots(struct members *members, struct handle *directory)
+{
+    AUTO(handle_release) struct handle *file = NULL;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(RECORD_BYTES_MAX + 1);
+    SCOPED(record_clear) struct record record = {0};
+    size_t size = RECORD_BYTES_MAX + 1;
+
+    TRY(epochs_read_record(directory, &file, bytes, &size));
+    TRY(record_decode(span_of(bytes, size), &record));
+    if (memcmp(record.summary.volume_id, members->key.id, VOLUME_ID_BYTES) != 0)
+        return -EBADMSG;
+    gsh_free(members->slots.items);
+    members->slots = (struct member_list){gsh_calloc(record.slot_count, sizeof(struct member)), 0};
+    for (size_t i = 0; i < record.slot_count; i++)
+        list_put(&members->slots, record.slots[i].principal, NULL);
+    members->summary = record.summary;
+    return 0;
+}
+
+static bool is_unsound(int result)
+{
+    return result == -EBADMSG || result == -EPROTONOSUPPORT || result == -ENOENT ||
+           result == -ESTALE;
+}
+
+/* Returns 1 if it has read the record anew. */
+static int follow_record(struct members *members, struct handle *directory)
+{
+    struct stamp stamp;
+
+    TRY(stamp_record(directory, &stamp));
+    if (members->slots.items && stamp_equal(stamp, members->record_stamp))
+        return 0;
+    int result = read_slots(members, directory);
+
+    if (result == 0 || is_unsound(result))
+        members->record_stamp = stamp;
+    TRY(result);
+    TRY(below_wire(directory, &members->directory));
+    return 1;
+}
+
+/* In an export that has two copies of a volume, the later record counts for both. */
+static int find_latest_copy(struct members *members, const struct record_summary *seen,
+                            struct handle **out)
+{
+    if (members->directory.size && !(seen && record_is_later(seen, &members->summary))) {
+        int result = below_find(wire_span(&members->directory), out);
+
+        if (result == 0 && !below_is_removed(*out))
+            return 0;
+        TRY(result == -ESTALE ? 0 : result);
+        handle_release(TAKE(*out));
+    }
+    return epochs_find_latest(members->key.id, out);
+}
+
+/* seen is what the record in some copy claims, or NULL. */
+static int update(struct members *members, const struct record_summary *seen)
+{
+    AUTO(handle_release) struct handle *directory = NULL;
+    const int64_t started_ns = clock_now_ns();
+    AS_SERVER;
+    WITH_LOCK(&members->loading);
+
+    if (members->checked_ns > started_ns)
+        return 0;
+    const int64_t checked_ns = clock_now_ns();
+    int result = find_latest_copy(members, seen, &directory);
+
+    if (result == 0)
+        result = directory ? follow_record(members, directory) : -ENOENT;
+    if (result < 0 && !(members->slots.items && is_unsound(result)))
+        return result == -EPROTONOSUPPORT ? -ENOTSUP : is_unsound(result) ? -ENODATA : result;
+    follow_admissions(members, result > 0);
+    members->checked_ns = checked_ns;
+    return 0;
+}
+
+static struct members *find(const uint8_t *volume_id, bool make)
+{
+    const struct volume_key key = volume_key_of(volume_id);
+    WITH_LOCK(&table_lock);
+    struct members *members;
+
+    HASH_FIND(hh, table, &key, sizeof key, members);
+    if (!members && make) {
+        members = gsh_malloc(sizeof *members);
+        *members = (struct members){.key = key,
+                                    .checked_ns = INT64_MIN,
+                                    .loading = PTHREAD_MUTEX_INITIALIZER,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+        HASH_ADD(hh, table, key, sizeof key, members);
+        if (!members->hh.tbl)
+            abort(); /* as gsh_malloc does */
+    }
+    return members;
+}
+
+static struct members *next_in_table(const struct members *after)
+{
+    WITH_LOCK(&table_lock);
+
+    return after ? after->hh.next : table;
+}
+
+static bool was_read_in(struct members *members, struct span directory)
+{
+    WITH_LOCK(&members->loading);
+
+    return inode_key_equal(members->key.export, volume_key_of(members->key.id).export) &&
+           span_equal(wire_span(&members->directory), directory);
+}
+
+/* For a directory whose record no longer tells which volume it holds. */
+static int recall(struct handle *directory, int why, struct members **out)
+{
+    struct wire_handle wire;
+
+    TRY(below_wire(directory, &wire));
+    for (*out = next_in_table(NULL); *out; *out = next_in_table(*out))
+        if (was_read_in(*out, wire_span(&wire)))
+            return 0;
+    return why == -EPROTONOSUPPORT ? -ENOTSUP : -ENODATA;
+}
+
+int members_of_directory(struct handle *directory, struct members **out)
+{
+    struct record_summary claimed;
+    int result = handle_is_directory(directory) ? epochs_peek_record(directory, &claimed) : -ENOENT;
+
+    if (result == 0) {
+        *out = find(claimed.volume_id, true);
+        result = update(*out, &claimed);
+    }
+    if (result == -ENOTSUP)
+        result = -EPROTONOSUPPORT;
+    return is_unsound(result) || result == -ENODATA ? recall(directory, result, out) : result;
+}
+
+int members_of_id(const uint8_t *volume_id, struct members **out)
+{
+    *out = find(volume_id, false);
+    if (*out)
+        return 0;
+    AUTO(handle_release) struct handle *directory = NULL;
+
+    TRY(epochs_find_latest(volume_id, &directory));
+    if (!directory)
+        return -ESTALE;
+    *out = find(volume_id, true);
+    return 0;
+}
+
+const uint8_t *members_volume_id(const struct members *members)
+{
+    return members->key.id;
+}
+
+int members_check(struct members *members, const char *principal, struct user *acts_as)
+{
+    struct member wanted;
+
+    if (members->checked_ns < clock_now_ns() - CHECK_INTERVAL_NS)
+        TRY(update(members, NULL));
+    (void)snprintf(wanted.principal, sizeof wanted.principal, "%s", principal);
+    WITH_LOCK(&members->lock);
+    const struct member *found =
+        bsearch(&wanted, members->all.items, members->all.count, sizeof wanted, compare_members);
+
+    if (found)
+        *acts_as = found->acts_as;
+    return found ? 0 : -EACCES;
+}
+
+MODULE_FINI static void drop_all(void)
+{
+    struct members *members = table;
+
+    HASH_CLEAR(hh, table);
+    for (struct members *next; members; members = next) {
+        next = members->hh.next;
+        gsh_free(members->slots.items);
+        gsh_free(members->all.items);
+        gsh_free(members);
+    }
+}

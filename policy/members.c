@@ -1,0 +1,72 @@
+#include "policy/members.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "policy/protocol.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    LIST_BYTES_MAX = 4 << 20
+};
+
+static int path_of(const char *folder, const uint8_t *volume_id, char out[PATH_MAX])
+{
+    char name[2 * VOLUME_ID_BYTES + 1];
+
+    text_hex(volume_id, VOLUME_ID_BYTES, name);
+    return text_format(out, PATH_MAX, "%s/" POLICY_MEMBERS "/%s", folder, name);
+}
+
+/* The caller frees *bytes. */
+static int read_list(const char *path, uint8_t **bytes, size_t *size)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status))
+        return -errno;
+    if (status.st_size > LIST_BYTES_MAX)
+        return -EFBIG;
+    *bytes = malloc(status.st_size + 1);
+    return *bytes ? fd_read_all(fd, *bytes, status.st_size, size) : -ENOMEM;
+}
+
+int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES], struct span list)
+{
+    AUTO_FREE uint8_t *old = NULL;
+    char path[PATH_MAX];
+    size_t size = 0;
+
+    TRY(path_of(folder, volume_id, path));
+    if (read_list(path, &old, &size) == 0 && span_equal(list, span_of(old, size)))
+        return 0;
+    int result = file_replace(path, list, 0644);
+
+    if (result < 0)
+        unlink(path);
+    return result;
+}
+
+int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal, char out[256])
+{
+    AUTO_FREE uint8_t *list = NULL;
+    char path[PATH_MAX];
+    char member[256];
+    size_t size = 0;
+
+    TRY(path_of(".", volume_id, path));
+    int result = read_list(path, &list, &size);
+
+    if (result < 0)
+        return result == -ENOENT ? text_format(out, 256, "%s", principal) : result;
+    for (struct reader in = reader_of(span_of(list, size)); in.rest.size;) {
+        TRY(reader_name(&in, member));
+        TRY(reader_name(&in, out));
+        if (strcmp(member, principal) == 0)
+            return 0;
+    }
+    return -EACCES;
+}
