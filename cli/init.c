@@ -35,15 +35,14 @@ static int create(struct share *share, enum suite suite, bool as_json, struct fa
 int command_init(int argc, char **argv, struct fault *fault)
 {
     SCOPED(share_clear) struct share share = {0};
-    struct mount_options options = {.nfs = &share.nfs, .port_only = true};
+    struct mount_options options = {.share = &share, .port_only = true};
     const char *suite_text = suite_name(SUITE_AES256);
     enum suite suite;
     bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&share),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
-        {"options", 'o', "port=N", "the NFS port (the profile's, or 2049)",
-         .parse = mount_options_parse, .context = &options},
+        PORT_OPTIONS(&options),
         {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
     };

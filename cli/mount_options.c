@@ -25,6 +25,8 @@ const char mount_options_help[] =
     "  profile=FILE, passfile=FILE, extpass=COMMAND, identity=FILE, credential=NAME, volume_id=ID\n"
     "                         the same as --profile and so on, for fstab\n"
     "  port=N                 the NFS port (the profile's, or 2049)\n"
+    "  kdc_port=N             the KDC's port (the profile's)\n"
+    "  policy_port=N          the policy service's port (the profile's, or the NFS port + 2)\n"
     "  ro, rw                 read-only, or not (rw)\n"
     "  hard, soft             wait for a server that is away, or fail with ETIMEDOUT (hard)\n"
     "  timeo=TENTHS           how long soft waits, in tenths of a second (250)\n"
@@ -35,7 +37,7 @@ const char mount_options_help[] =
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
-    "  nosyslog               log only to the private file, since lines may name files\n"
+    "  nosyslog               log only to the private file\n"
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
 
@@ -48,7 +50,6 @@ static const char *const security_names[] = {
 struct mount_options mount_options_default(struct share *share)
 {
     return (struct mount_options){
-        .nfs = &share->nfs,
         .share = share,
         .actimeo_ns = NS_PER_S,
         .cache_bytes = CACHE_MIB_DEFAULT * MIB,
@@ -57,23 +58,38 @@ struct mount_options mount_options_default(struct share *share)
 
 const char *mount_options_security(const struct mount_options *options)
 {
-    return security_names[options->nfs->security];
+    return security_names[options->share->nfs.security];
 }
 
-static int set_port(struct mount_options *options, const char *value)
+static int parse_port(const char *value, uint16_t *out)
 {
     uint64_t port;
 
     TRY(text_number(value, 1, UINT16_MAX, &port));
-    options->nfs->port = port;
+    *out = port;
     return 0;
+}
+
+static int set_port(struct mount_options *options, const char *value)
+{
+    return parse_port(value, &options->share->nfs.port);
+}
+
+static int set_kdc_port(struct mount_options *options, const char *value)
+{
+    return parse_port(value, &options->share->kdc_port);
+}
+
+static int set_policy_port(struct mount_options *options, const char *value)
+{
+    return parse_port(value, &options->share->policy_port);
 }
 
 static int set_security(struct mount_options *options, const char *value)
 {
     for (size_t i = 0; i < COUNT_OF(security_names); i++) {
         if (strcmp(value, security_names[i]) == 0) {
-            options->nfs->security = i;
+            options->share->nfs.security = i;
             return 0;
         }
     }
@@ -85,7 +101,7 @@ static int set_connections(struct mount_options *options, const char *value)
     uint64_t count;
 
     TRY(text_number(value, 1, CONNECTIONS_MAX, &count));
-    options->nfs->connections = count;
+    options->share->nfs.connections = count;
     return 0;
 }
 
@@ -94,7 +110,7 @@ static int set_timeo(struct mount_options *options, const char *value)
     uint64_t tenths;
 
     TRY(text_number(value, TIMEO_MIN, TIMEO_MAX, &tenths));
-    options->nfs->timeout_ns = (int64_t)tenths * NS_PER_S / 10;
+    options->share->nfs.timeout_ns = (int64_t)tenths * NS_PER_S / 10;
     return 0;
 }
 
@@ -159,6 +175,8 @@ static const struct {
     const char *expected;
 } settings[] = {
     {"port", set_port, "a number from 1 to 65535"},
+    {"kdc_port", set_kdc_port, "a number from 1 to 65535"},
+    {"policy_port", set_policy_port, "a number from 1 to 65535"},
     {"sec", set_security, "krb5rt, or with plain krb5p or sys"},
     {"nconnect", set_connections, "a number from 1 to 16"},
     {"timeo", set_timeo, "tenths of a second, from 10 to 36000"},
@@ -182,7 +200,7 @@ static bool set_flag(struct mount_options *options, const char *word)
         {"noexec", "exec", &mount->noexec},
         {"plain", NULL, &options->plain},
         {"allow_other", NULL, &mount->allow_other},
-        {"soft", "hard", &options->nfs->soft},
+        {"soft", "hard", &options->share->nfs.soft},
         {"noledger", "ledger", &options->no_ledger},
         {"nosyslog", "syslog", &options->no_syslog},
         {"_netdev", NULL, &options->needs_network},
@@ -273,14 +291,21 @@ static int refuse_unknown(const char *word, struct fault *fault)
                 word);
 }
 
+static bool is_for_every_command(const char *word)
+{
+    return names_setting(word, "port") || names_setting(word, "kdc_port") ||
+           names_setting(word, "policy_port") || names_setting(word, "timeo");
+}
+
 static int parse_word(struct mount_options *options, const char *word, struct fault *fault)
 {
     const char *equals = strchr(word, '=');
     const struct text_setting *text = find_text_setting(word);
 
-    if (options->port_only && !names_setting(word, "port") && !names_setting(word, "timeo"))
+    if (options->port_only && !is_for_every_command(word))
         return FAIL(fault, FAULT_USAGE,
-                    "unknown option '%.200s'; this command takes only -o port=N and timeo=N",
+                    "unknown option '%.200s'; this command takes only -o port=N, kdc_port=N, "
+                    "policy_port=N and timeo=N",
                     text ? text->name : word);
     if (text)
         return set_text(options, text, equals ? equals + 1 : "", fault);
@@ -332,7 +357,7 @@ int mount_options_parse(void *context, const char *list, struct fault *fault)
 
 int mount_options_check(const struct mount_options *options, struct fault *fault)
 {
-    bool is_rt_privacy = options->nfs->security == NFS_SEC_KRB5RT;
+    bool is_rt_privacy = options->share->nfs.security == NFS_SEC_KRB5RT;
 
     if (options->plain && is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,

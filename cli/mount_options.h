@@ -10,12 +10,11 @@ enum {
 };
 
 struct mount_options {
-    struct nfs_settings *nfs; /* receives port, sec, nconnect, soft and timeo */
-    bool port_only;           /* for a command that mounts nothing */
-    struct share *share;      /* unless port_only: receives profile, passfile and the like */
-    bool sloppy;              /* pass over unknown words */
-    bool for_users;           /* fstab lets ordinary users mount this */
-    bool needs_network;       /* _netdev */
+    struct share *share; /* receives what concerns the server and the keys */
+    bool port_only;      /* for a command that mounts nothing */
+    bool sloppy;         /* pass over unknown words */
+    bool for_users;      /* fstab lets ordinary users mount this */
+    bool needs_network;  /* _netdev */
     bool no_syslog;
     bool plain;
     bool no_ledger;
@@ -25,6 +24,14 @@ struct mount_options {
     struct mount_settings mount;              /* its flags */
     char texts[MOUNT_TEXT_OPTIONS][PATH_MAX]; /* which the share points into */
 };
+
+/* The option_spec of a command that mounts nothing, whose options are port_only. */
+#define PORT_OPTIONS(options)                                                                      \
+    {                                                                                              \
+        "options", 'o', "LIST",                                                                    \
+            "port=N, kdc_port=N, policy_port=N and timeo=TENTHS, as for mount",                    \
+            .parse = mount_options_parse, .context = (options)                                     \
+    }
 
 struct mount_options mount_options_default(struct share *share);
 /* An option_spec's parse function, whose context is a struct mount_options. The last word wins. */

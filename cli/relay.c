@@ -15,6 +15,8 @@ enum {
 
 uint16_t relay_port(const struct share *share)
 {
+    if (share->policy_port)
+        return share->policy_port;
     return share->profile_path ? share->profile.policy_port
                                : share_nfs_port(share) + PORT_AFTER_NFS;
 }

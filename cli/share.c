@@ -3,6 +3,7 @@
 #include "cli/keys/pin.h"
 #include "client-module/ledger/volumes.h"
 #include "client-module/rekey/reseal.h"
+#include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "keymgmt/identity.h"
@@ -84,15 +85,30 @@ int share_guard_process(struct fault *fault)
     return secret_init(fault);
 }
 
+int share_load_profile(struct share *share, struct fault *fault)
+{
+    if (!share->profile_path && share->kdc_port)
+        return FAIL(fault, FAULT_USAGE,
+                    "kdc_port= needs a profile; without one, give the KDC's port in krb5.conf");
+    if (!share->profile_path)
+        return 0;
+    TRY(profile_load(share->profile_path, &share->profile, fault));
+    if (share->kdc_port)
+        share->profile.kdc_port = share->kdc_port;
+    /* GSS-API takes no context from its caller, and finds its settings only by these. */
+    if (environment_override("KRB5_CONFIG", "/dev/null") < 0 ||
+        environment_override("GSS_MECH_CONFIG", "/dev/null") < 0)
+        return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
+    return 0;
+}
+
 int share_connect(struct share *share, struct fault *fault)
 {
     struct nfs_settings settings = share->nfs;
 
     TRY(share_guard_process(fault));
-    if (share->profile_path) {
-        TRY(profile_load(share->profile_path, &share->profile, fault));
-        settings.profile = &share->profile;
-    }
+    TRY(share_load_profile(share, fault));
+    settings.profile = share->profile_path ? &share->profile : NULL;
     settings.host = share->host;
     settings.port = share_nfs_port(share);
     if (!settings.connections)

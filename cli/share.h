@@ -16,7 +16,9 @@ struct share {
     struct passphrase_source passphrase;
     const char *volume_id;
     bool no_ledger; /* neither check nor note the record; share_open_volume's settings set it too */
-    struct nfs_settings nfs; /* a port of zero means the default */
+    struct nfs_settings nfs; /* here and in the next two, a port of zero means the default */
+    uint16_t kdc_port;
+    uint16_t policy_port;
 
     /* From share_parse. */
     char host[256];
@@ -44,6 +46,11 @@ struct share {
 MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
 const char *share_volume_name(const struct share *share);
 uint16_t share_nfs_port(const struct share *share);
+/*
+ * If there is a profile, reads it, and keeps Kerberos from this machine's settings. share_connect
+ * does this too. Call it before there are threads.
+ */
+MUST_CHECK int share_load_profile(struct share *share, struct fault *fault);
 
 /* Readies the process to hold keys and to lose connections. */
 MUST_CHECK int share_guard_process(struct fault *fault);

@@ -21,6 +21,7 @@ static const struct row {
     {"security", .title = "Security"},
     {"principal", .title = "Principal"},
     {"ticket_expiry", .title = "Ticket expires", .is_time = true},
+    {"ticket_cache", .title = "Ticket cache"},
     {"health", .title = "Health"},
     {"lock_state", .title = "Keys"},
     {"connected", .title = "Connected"},

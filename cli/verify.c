@@ -186,11 +186,10 @@ static int verify_and_report(struct request *request, struct fault *fault)
 int command_verify(int argc, char **argv, struct fault *fault)
 {
     struct request request = {0};
-    struct mount_options options = {.nfs = &request.share.nfs, .port_only = true};
+    struct mount_options options = {.share = &request.share, .port_only = true};
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&request.share),
-        {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
-         .parse = mount_options_parse, .context = &options},
+        PORT_OPTIONS(&options),
         {"json", .flag = &request.as_json, .help = "print one JSON object"},
         {"repair", .flag = &request.repair,
          .help = "first move what can be saved to lost+found, and list what is lost"},

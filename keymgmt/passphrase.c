@@ -1,5 +1,6 @@
 #include "keymgmt/passphrase.h"
 
+#include "common/environment.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -188,7 +189,7 @@ static int spawn(const char *const *arguments, int output, pid_t *child)
         error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (!error)
         error = posix_spawn(child, arguments[0], &actions, &attributes, (char *const *)arguments,
-                            environ);
+                            environment_original());
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -error;

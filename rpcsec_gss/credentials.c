@@ -12,12 +12,17 @@
 
 #define KINIT "run 'kinit', or give --profile"
 
+enum {
+    REMEDY_BYTES = 600
+};
+
 struct credentials {
     const struct profile *profile; /* NULL, or points to the next field */
     struct profile for_service;    /* borrows the keytab */
     char host[256];
     char principal[256];
     gss_name_t own_name; /* without a profile */
+    char cache_name[256];
     gss_name_t service;
     bool is_nfs;
 
@@ -59,6 +64,16 @@ static int import_name(const char *text, gss_const_OID type, gss_name_t *out, st
     return major ? gss_fault(fault, "cannot name the service", major, minor, "check the name") : 0;
 }
 
+/* A later login may have another default cache than the one that this process reads. */
+static const char *kinit_remedy(const struct credentials *credentials, char out[REMEDY_BYTES])
+{
+    if (!credentials->own_name)
+        return KINIT;
+    snprintf(out, REMEDY_BYTES, "run 'kinit -c %s %s'", credentials->cache_name,
+             credentials->principal);
+    return out;
+}
+
 /* Asked anew each time, so that a later kinit is noticed; but only for the same principal. */
 static int acquire_default(struct credentials *credentials, gss_cred_id_t *out, struct fault *fault)
 {
@@ -67,11 +82,14 @@ static int acquire_default(struct credentials *credentials, gss_cred_id_t *out, 
     OM_uint32 minor;
     OM_uint32 major = gss_acquire_cred(&minor, credentials->own_name, GSS_C_INDEFINITE, &mechanisms,
                                        GSS_C_INITIATE, out, NULL, &lifetime_s);
+    char remedy[REMEDY_BYTES];
 
     if (major && major != GSS_S_CREDENTIALS_EXPIRED)
-        return gss_fault(fault, "there is no Kerberos ticket", major, minor, KINIT);
+        return gss_fault(fault, "there is no Kerberos ticket", major, minor,
+                         kinit_remedy(credentials, remedy));
     if (major || !lifetime_s)
-        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has expired; " KINIT);
+        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has expired; %s",
+                    kinit_remedy(credentials, remedy));
     return 0;
 }
 
@@ -107,7 +125,7 @@ static int import_ticket(struct credentials *credentials, gss_cred_id_t *out, st
              krb5_cc_get_name(credentials->kerberos, credentials->cache));
     major = gss_acquire_cred_from(&minor, GSS_C_NO_NAME, GSS_C_INDEFINITE, &mechanisms,
                                   GSS_C_INITIATE, &store, out, NULL, NULL);
-    return major ? gss_fault(fault, "cannot use the ticket", major, minor, "check krb5.conf") : 0;
+    return major ? gss_fault(fault, "cannot use the ticket", major, minor, "try again") : 0;
 }
 
 /* Until the ticket's end, a KDC that is down does no harm. */
@@ -139,6 +157,10 @@ static int use_default(struct credentials *credentials, const char *name, struct
     if (gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL) ||
         name_display(credentials->own_name, credentials->principal) < 0)
         return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has no usable name; " KINIT);
+    if (krb5_init_context(&credentials->kerberos))
+        return FAIL(fault, FAULT_KERBEROS, "cannot read Kerberos's settings; check krb5.conf");
+    snprintf(credentials->cache_name, sizeof credentials->cache_name, "%s",
+             krb5_cc_default_name(credentials->kerberos) ?: "");
     snprintf(service, sizeof service, "%s@%s", name ? name : "nfs", credentials->host);
     return import_name(service, GSS_C_NT_HOSTBASED_SERVICE, &credentials->service, fault);
 }
@@ -198,6 +220,11 @@ const char *credentials_principal(const struct credentials *credentials)
     return credentials->principal;
 }
 
+const char *credentials_cache(const struct credentials *credentials)
+{
+    return credentials->cache_name;
+}
+
 int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buffer_desc *token,
                     struct fault *fault)
 {
@@ -205,6 +232,7 @@ int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buff
     SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
     OM_uint32 minor;
     OM_uint32 major;
+    char remedy[REMEDY_BYTES];
 
     TRY((credentials->profile ? acquire_own : acquire_default)(credentials, &credential, fault));
     major = gss_init_sec_context(
@@ -219,8 +247,8 @@ int initiator_start(struct credentials *credentials, gss_ctx_id_t *gss, gss_buff
                     "add one, as 'rtnfs server set-keytab --help' says",
                     credentials->host);
     return gss_fault(fault, "cannot get a Kerberos ticket for the server", major, minor,
-                     credentials->profile ? "set this machine's clock, and check its krb5.conf"
-                                          : KINIT);
+                     credentials->profile ? "set this machine's clock"
+                                          : kinit_remedy(credentials, remedy));
 }
 
 int initiator_finish(struct credentials *credentials, gss_ctx_id_t *gss,

@@ -25,3 +25,5 @@ MUST_CHECK int credentials_refresh(struct credentials *credentials, struct fault
 
 /* As "name@REALM". */
 const char *credentials_principal(const struct credentials *credentials);
+/* The name of the cache that tickets from kinit must go to. Empty with a profile. */
+const char *credentials_cache(const struct credentials *credentials);

@@ -1,9 +1,9 @@
 #include "rpcsec_gss/profile.h"
 
 #include "common/files.h"
+#include "common/setting.h"
 #include "common/text.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
 #include <openssl/evp.h>
@@ -21,6 +21,7 @@ enum {
     NAME_BYTES_MAX = 180,
 };
 
+#define BASE64_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 #define NEW_PROFILE "ask for a new one from 'rtnfs server add-user'"
 
 enum field_kind {
@@ -43,13 +44,15 @@ static const struct field {
 
 /* Holds the key, so it is wiped. */
 struct parse {
-    char text[FILE_MAX];
+    char text[FILE_MAX + 1];
+    char value[LINE_BYTES_MAX + 1];
     char base64[FILE_MAX];
     size_t base64_size;
-    struct span unread;
+    char *unread;
     struct profile profile;
     uint64_t format;
     bool seen[COUNT_OF(fields)];
+    bool has_section;
     int line;
     int problem_line;
     const char *problem; /* with the first bad setting; inih may have met bad syntax earlier */
@@ -76,28 +79,14 @@ static bool name_is_valid(const char *name)
 static char *next_line(char *line, int capacity, void *context)
 {
     struct parse *parse = context;
-    const uint8_t *start = parse->unread.data;
-    const uint8_t *limit = start + parse->unread.size;
-    const uint8_t *end = start;
-    const uint8_t *next;
 
-    if (start == limit)
+    if (!parse->unread)
         return NULL;
-    while (end < limit && *end != '\n' && *end != '\r')
-        end++;
-    next = end + (end < limit) + (limit - end > 1 && end[0] == '\r' && end[1] == '\n');
-    parse->unread = span_of(next, limit - next);
+    const char *text = setting_trim(setting_take_line(&parse->unread));
+
     parse->line++;
-    while (start < end && isblank(*start))
-        start++;
-    while (start < end && isblank(end[-1]))
-        end--;
-    if (start < end && (*start == '#' || *start == ';'))
-        end = start;
-    if (end - start > LINE_BYTES_MAX || memchr(start, 0, end - start))
-        snprintf(line, capacity, "?"); /* which inih reports, with its line number */
-    else
-        snprintf(line, capacity, "%.*s", (int)(end - start), start);
+    /* inih reports the question mark, with its line number. */
+    snprintf(line, capacity, "%s", strlen(text) > LINE_BYTES_MAX ? "?" : text);
     return line;
 }
 
@@ -126,6 +115,8 @@ static const char *set_value(struct parse *parse, const char *key, const char *v
     if (strcasecmp(key, "format") == 0)
         return text_number(value, 1, UINT32_MAX, &parse->format) < 0 ? "is not a number" : NULL;
     if (strcasecmp(key, "keytab") == 0) {
+        if (value[strspn(value, BASE64_LETTERS)])
+            return "is not a part of a keytab";
         /* The values are parts of the file, so together they fit. */
         memcpy(parse->base64 + parse->base64_size, value, strlen(value));
         parse->base64_size += strlen(value);
@@ -140,9 +131,13 @@ static const char *set_value(struct parse *parse, const char *key, const char *v
 static int on_setting(void *context, const char *section, const char *key, const char *value)
 {
     struct parse *parse = context;
-    const char *problem =
-        strcasecmp(section, "profile") ? "is outside [profile]" : set_value(parse, key, value);
+    const struct span text = setting_unquote(value);
 
+    snprintf(parse->value, sizeof parse->value, "%.*s", (int)text.size, (const char *)text.data);
+    const char *problem = strcasecmp(section, "profile") ? "is outside [profile]"
+                                                         : set_value(parse, key, parse->value);
+
+    parse->has_section |= strcasecmp(section, "profile") == 0;
     if (problem && !parse->problem) {
         parse->problem = problem;
         parse->problem_line = parse->line;
@@ -192,12 +187,14 @@ static int parse_text(struct parse *parse, const char *path, struct fault *fault
     if (parse->format > FORMAT)
         return FAIL(fault, FAULT_USAGE, "profile %s has format %u, which is too new; upgrade rtnfs",
                     path, (unsigned)parse->format);
-    if (!parse->format)
+    if (!parse->format && !parse->has_section)
         return FAIL(fault, FAULT_USAGE,
                     "%s is not an rtnfs profile; give the file from 'rtnfs server add-user'", path);
     if (line)
         return FAIL(fault, FAULT_USAGE, "line %d of profile %s %s; mend it, or " NEW_PROFILE, line,
                     path, line == parse->problem_line ? parse->problem : "is not 'name = value'");
+    if (!parse->format)
+        return FAIL(fault, FAULT_USAGE, "profile %s has no format; " NEW_PROFILE, path);
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (!parse->seen[i])
             return FAIL(fault, FAULT_USAGE, "profile %s has no %s; " NEW_PROFILE, path,
@@ -218,12 +215,17 @@ int profile_load(const char *path, struct profile *out, struct fault *fault)
     if (!parse)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
     if (result == 0)
-        result = fd_read_all(fd, parse->text, sizeof parse->text, &size);
+        result = fd_read_all(fd, parse->text, FILE_MAX, &size);
     if (result < 0)
         return FAIL(fault, FAULT_USAGE,
                     "cannot read profile %s: %s; give the file from 'rtnfs server add-user'", path,
                     strerror(-result));
-    parse->unread = text_without_bom(span_of(parse->text, size));
+    if (strlen(parse->text) < size)
+        return FAIL(fault, FAULT_USAGE,
+                    "%s is not an rtnfs profile, or not UTF-8 text; give the file from 'rtnfs "
+                    "server add-user'",
+                    path);
+    parse->unread = parse->text + size - text_without_bom(span_of(parse->text, size)).size;
     TRY(parse_text(parse, path, fault));
     *out = parse->profile;
     parse->profile.keytab = NULL;

@@ -49,6 +49,7 @@ static void editors_do_no_harm(void **state)
         "\xef\xbb\xbf" START "keytab = BQIAAAACaGk=",
         "  [Profile] \r\n\r\n# note\r\n\tFormat=1\r\n" NAMES PORTS "  keytab = BQIA \r keytab "
         "=\tAAACaGk=\r\n",
+        "[profile] # mine\nformat = \"1\"#one\n" NAMES PORTS "keytab =\xc2\xa0'BQIAAAACaGk=';key\n",
     };
 
     (void)state;
@@ -78,8 +79,10 @@ static void a_bad_profile_is_refused_with_its_cause(void **state)
         {START "stray\ncolour = red\n" KEYTAB, "name = value"},
         {START, "missing or damaged"},
         {START "keytab = BQIAAAAC\n", "missing or damaged"},
-        {START "keytab = BQIAAAACaG!=\n", "missing or damaged"},
-        {START "keytab = BQIAAAAD----\n", "missing or damaged"},
+        {START "keytab = BQIAAAACaG!=\n", "line 9 of"},
+        {START "keytab = BQIAAAAD----\n", "line 9 of"},
+        {"[profile]\nformat = one\n", "line 2 of"},
+        {"[profile]\n" NAMES PORTS KEYTAB, "has no format"},
     };
     static char huge[70000];
     struct profile profile;

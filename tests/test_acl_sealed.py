@@ -169,12 +169,32 @@ def test_a_range_outlives_changes_to_its_peoples_slots(team, scratch, mount, mou
 
     alice.acl("grant", "carol", blocks="0-4")
     team.mounts[2].unmount()
-    team.slots.key("remove", "carol")
+    team.slots.key("remove", "carol", "--discard-sealed")
     team.slots.add("carol")
     renewed = Person(team.mount("carol"), team.folder, "file")
     assert renewed.rights(0) == "-"
     assert "blocks 30-39: sealed to others" in rtnfs("rekey", alice.mount, code=DENIED).stdout
     assert renewed.rights(0) == "r"
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["in sight", "hidden from the admin"])
+def test_the_only_slot_of_a_range_is_not_removed(team, hidden):
+    def removal(name, **options):
+        return rtnfs("key", "remove", volume.share, name, *volume.quick_access(), **options).stderr
+
+    volume, (_, bob, _) = team.volume, team.people("own/file")
+    bob.path.parent.mkdir(0o700 if hidden else 0o755)
+    bob.path.write_bytes(pattern(0))
+    bob.path.chmod(0o600)
+    bob.acl("set", "--sealed")
+    said = removal("bob", code=1)
+    assert ("where you cannot look" if hidden else "/own/file") in said
+    assert "--discard-sealed" in said
+    assert bob.rights(0) == "w"
+    removal("carol")
+    bob.path.parent.chmod(0o755)
+    bob.acl("grant", "alice")
+    removal("bob")
 
 
 @pytest.mark.alarms

@@ -148,6 +148,7 @@ def test_a_copy_recovers_elsewhere_and_leaves_the_original_alone(server, cleanup
     for name in ("export", "journal"):
         shutil.rmtree(copy.dir / name)
         run("cp", "-a", server.dir / name, copy.dir)
+    (copy.dir / "policy/state/guarded").mkdir(parents=True, exist_ok=True)
 
     run("cp", "-a", top.path, copy.export / "twice")
     assert "holds twice" in refusal("server", "start", copy.dir)

@@ -151,7 +151,7 @@ def test_all_is_well_and_nothing_changes(server, sound):
     assert [line.split()[:2] for line in lines] == [[name, "ok"] for name in CHECKS]
     assert re.search(r"Volume id: (\w+)", sound.output)[1] in lines[CHECKS.index("volume")]
     # A profile that can be read only once, and no key.
-    profile = server.users["bob"].profile.read_text()
+    profile = server.users["alice"].profile.read_text()
     Diagnosis(sound.share, "--profile", "/dev/stdin", input=profile).is_well(unchecked=["key"])
 
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()

@@ -208,6 +208,8 @@ def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder
     uids = re.findall(r"(?m)^\S+@\S+ (\d+)", (scratch / "restored/users").read_text())
     assert len(set(uids)) == len(uids) == 5, "a removed user's uid is never used again"
     assert "a rollback" in thawed.rtnfs("verify", TEAM, code=6).stderr
+    thawed.rtnfs("verify", TEAM, user="dave", state=new_folder("state"), code=7)
+    rtnfs("server", "admit", scratch / "restored", "team", "dave")
     mount = thawed.mount(user="dave", state=new_folder("state"))
     assert (mount / "tree/recent").read_bytes() == b"as in the backup"
     assert len(json_of("group", "show", mount, "auditors")["members"]) == 1

@@ -237,7 +237,11 @@ def test_a_new_ticket_from_kinit_is_picked_up(closed_server, make_volume, mount_
     arguments = ["--passfile", volume.recovery_file]
     mounted = mount_share(volume.share, arguments, f"port={closed_server.port}", env=env)
     assert mounted.status()["ticket_expiry"] < time.time() + 7
-    run("kinit", "-kt", keytab, "-l", "1h", "alice", env=env)
+    # A later login has a cache of its own, so the mount says which is to be renewed.
+    cache = mounted.status()["ticket_cache"]
+    wait_until(lambda: f"kinit -c {cache} alice@" in (mounted.status()["last_error"] or ""))
+    later = env | {"KRB5CCNAME": scratch / "later"}
+    run("kinit", "-c", cache, "-kt", keytab, "-l", "1h", "alice", env=later)
     wait_until(lambda: mounted.status()["ticket_expiry"] > time.time() + 3000)
     (mounted / "file").write_bytes(b"data")
 

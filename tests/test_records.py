@@ -167,9 +167,12 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect)
 
 
 def test_readers_see_one_whole_record_of_the_largest_size(alice, bob):
-    records = [Record(slots=((alice.user.principal, bytes(200)),) * 2048)]
+    def slots(number):
+        return alice.everyone + (("", bytes([number]) * 230),) * (2048 - len(alice.everyone))
+
+    records = [Record(slots=slots(0))]
     for number in range(1, 6):
-        records.append(records[-1].next(slots=(("", bytes([number]) * 230),) * 2048))
+        records.append(records[-1].next(slots=slots(number)))
     versions = [bytes(record) for record in records]
     assert 89 * 8000 < len(versions[0]) <= 720000
     root = create(alice, records[0])

@@ -147,7 +147,7 @@ def test_who_is_a_user(site):
         (f"dave@{REALM}", 61002, 61002, True),
         (f"erin@{REALM}", 61003, 61003, False),
     ]
-    assert report == {"realm": REALM, "joined": True, "system_accounts": True}
+    assert report == {"realm": REALM, "joined": True, "system_accounts": True, "admissions": []}
 
     server("add-user", "dave", "--reinstate")
     assert not is_user(site, "1")

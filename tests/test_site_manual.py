@@ -167,6 +167,7 @@ def test_the_export_is_added_to_a_sites_own_ganesha(reader, cleanup):
 
     # The guard is in force.
     site.kinit("bob")
+    site.root(f"rtnfs server admit {site.dir} notes bob")
     site.user("echo mine > ~/notes/diary && rtnfs acl set ~/notes/diary")
     site.user(f"mkdir ~/bobs && rtnfs mount {NAS}:/notes ~/bobs --passfile ~/passphrase", "bob")
     cleanup.callback(site.user, "rtnfs unmount --force ~/bobs", "bob")

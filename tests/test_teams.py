@@ -86,7 +86,9 @@ def test_identities_are_those_of_age(scratch):
 
 def test_a_person_joins_by_public_key_and_pins_the_volume(team, mount_as, scratch):
     bob = team.stranger("bob")
-    assert bob.public_key in team.refusal(bob, "list", code=3)
+    assert "no key slot" in team.refusal(bob, "list", code=7)
+    as_alice = replace(bob, access=[*team.profile("alice"), *bob.access[2:]])
+    assert bob.public_key in team.refusal(as_alice, "list", code=3)
     assert team.id in team.key(team.admin, "add", "bob", "--recipient", bob.public_key).stdout
     listing = team.listing(bob)
     slot = listing["slots"][-1]
@@ -170,22 +172,25 @@ def test_removing_an_admin_replaces_the_admin_key(team):
     first = team.keys_of(bob).record.admin
     team.key(bob, "remove", "carol")
     assert team.keys_of(bob).record.admin == first
-    assert "was removed" in team.refusal(carol, "list", code=3)
+    assert "no key slot" in team.refusal(carol, "list", code=7)
+    as_bob = replace(carol, access=[*team.profile("bob"), *carol.access[2:]])
+    assert "was removed" in team.refusal(as_bob, "list", code=3)
     assert "belonged to carol" in team.refusal(bob, "add", "dave", "--recipient", carol.public_key)
     team.key(bob, "add", "carol", "--recipient", carol.public_key)
 
-    assert "rtnfs key recovery" in team.key(bob, "remove", "alice").stderr
-    assert team.keys_of(bob).record.admin != first
-    assert "last admin" in team.refusal(bob, "remove", "bob")
-    known = Bag(passphrases=[team.volume.recovery_key])
+    # The founder's recovery key must go before she does.
+    assert "rtnfs key recovery" in team.refusal(bob, "remove", "alice")
+    known = Bag(passphrases=[team.volume.recovery_key, team.alice.secret.read_text().strip()])
     known.harvest(team.volume.stored)
-    assert "sealed ranges of alice" in team.refusal(bob, "recovery")
-    said = team.key(bob, "recovery", "--discard-sealed").stdout
-    recovery_key = re.search(r"Recovery key: (\S+)", said)[1]
+    recovery_key = re.search(r"Recovery key: (\S+)", team.key(bob, "recovery").stdout)[1]
     assert "has been replaced" in team.refusal(team.admin, "list", code=3)
+    second = team.keys_of(bob).record.admin
+    team.key(bob, "remove", "alice")
+    assert team.keys_of(bob).record.admin not in (first, second)
+    assert "last admin" in team.refusal(bob, "remove", "bob")
     known.harvest(team.volume.stored)
     now = team.keys_of(bob)
-    assert [now.epoch_keys[epoch] in known.keys for epoch in (3, 4)] == [True, False]
+    assert [now.epoch_keys[epoch] in known.keys for epoch in (2, 4)] == [True, False]
     assert keys.unlock(team.stored(), recovery_key).admin_key
     team.key(bob, "remove", "@recovery")
     assert "last admin" in team.refusal(bob, "remove", "bob")
@@ -195,7 +200,7 @@ def test_admins_who_work_at_once_lose_nothing(team):
     admins = [team.admin, team.add("bob", "--admin")]
     leaving = [team.add(f"old{number}", user="carol") for number in range(2)]
     joining = [team.stranger(f"new{number}", "carol") for number in range(4)]
-    commands = [("add", each.name, "--recipient", each.public_key) for each in joining]
+    commands = [("add", x.name, "--recipient", x.public_key, "--user", "carol") for x in joining]
     commands += [("remove", each.name) for each in leaving]
     with ThreadPoolExecutor(len(commands)) as pool:
         list(pool.map(lambda at: team.key(admins[at % 2], *commands[at]), range(len(commands))))
@@ -207,7 +212,7 @@ def test_admins_who_work_at_once_lose_nothing(team):
     rival = shlex.join(map(str, [RTNFS, "key", "remove", team.share, "bob", *team.admin.access]))
     extpass = f"{rival} >&2 && cat {shlex.quote(str(team.admin.secret))}"
     slow = replace(team.admin, access=[*team.profile("alice"), "--extpass", extpass])
-    team.key(slow, "add", "late", "--recipient", late.public_key)
+    team.key(slow, "add", "late", "--recipient", late.public_key, "--user", "carol")
     assert team.keys_of(late).record.epoch == 4
     assert "bob" not in team.names(late)
 
@@ -245,9 +250,9 @@ def test_a_member_changes_their_passphrase_and_nothing_else(team):
     listing = team.listing(new)
     assert listing["serial"] == keys.Record(record).serial
     assert listing["slots"][-1]["made_by"] == team.volume.server.users["carol"].principal
-    assert (
-        "first passphrase of the key slot 'bob'" in team.key(team.admin, "remove", "carol").stderr
-    )
+    assert "first passphrase of the key slot 'bob'" in team.refusal(team.admin, "remove", "carol")
+    team.key(team.admin, "remove", "bob")
+    team.key(team.admin, "remove", "carol")
 
 
 def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
@@ -262,7 +267,9 @@ def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
     thief.passphrases.clear()
     admin_key = keys.Record(team.stored()).admin
 
-    team.key(team.alice, "passwd", "--rotate", "--new-passfile", new.secret)
+    team.key(team.alice, "passwd", "--no-rotate", "--new-passfile", reset.secret)
+    assert keys.Record(team.stored()).admin == admin_key
+    team.key(reset, "passwd", "--new-passfile", new.secret)
     assert keys.Record(team.stored()).admin != admin_key
     (other / "after").write_text("written after")
     loot = thief.loot(team.volume.stored)
@@ -273,6 +280,10 @@ def test_rotating_shuts_out_the_old_passphrase(team, mount_as):
 
     assert "sealed ranges" in team.key(team.admin, "passwd", "--new-passfile", reset.secret).stdout
     assert team.listing(reset)["epoch"] == 3
+    other.unmount()
+    bob = team.add("bob", "--admin")
+    assert "sealed ranges of alice" in team.refusal(bob, "recovery")
+    team.key(bob, "recovery", "--discard-sealed")
 
 
 @pytest.mark.tsan

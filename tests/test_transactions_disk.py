@@ -101,6 +101,7 @@ def test_ganesha_refuses_to_start_without_what_the_plugin_needs(mount_export, sc
             "LD_PRELOAD": preload + hook,
             "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
             "RTNFS_USERS": server.dir / "users",
+            "RTNFS_POLICY": server.dir / "policy",
         }
         assert message in run(*command, cwd=server.dir, env=env, code=2, timeout=20).stderr
 

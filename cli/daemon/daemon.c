@@ -91,6 +91,7 @@ static json_t *report_status(void *context)
         {"security", json_of_text(mount_options_security(daemon->options))},
         {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
         {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
+        {"ticket_cache", json_of_text(nfs_client_ticket_cache(daemon->share->client))},
         {"connected", json_boolean(nfs.connected)},
         {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
         {"reconnects", json_of_count(nfs.reconnects)},

@@ -123,14 +123,13 @@ static int examine(struct share *share, unsigned timeout_s, bool as_json, struct
 int command_doctor(int argc, char **argv, struct fault *fault)
 {
     SCOPED(share_clear) struct share share = {0};
-    struct mount_options options = {.nfs = &share.nfs, .port_only = true};
+    struct mount_options options = {.share = &share, .port_only = true};
     const char *timeout = NULL;
     uint64_t timeout_s = TIMEOUT_S;
     bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&share),
-        {"options", 'o', "port=N", "the NFS port (the profile's, or 2049)",
-         .parse = mount_options_parse, .context = &options},
+        PORT_OPTIONS(&options),
         {"timeout", .value = "SECONDS", .text = &timeout,
          .help = "how long each step may wait for an answer (default 6)"},
         {"json", .flag = &as_json, .help = "print one JSON object"},
@@ -149,7 +148,6 @@ int command_doctor(int argc, char **argv, struct fault *fault)
                     timeout, TIMEOUT_MAX_S);
     TRY(share_parse(&share, true, fault));
     TRY(share_guard_process(fault));
-    if (share.profile_path)
-        TRY(profile_load(share.profile_path, &share.profile, fault));
+    TRY(share_load_profile(&share, fault));
     return examine(&share, timeout_s, as_json, fault);
 }

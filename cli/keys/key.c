@@ -30,14 +30,9 @@ struct session {
 
 #define SESSION_START(session)                                                                     \
     {                                                                                              \
-        .options = {.nfs = &(session).share.nfs, .port_only = true }                               \
+        .options = {.share = &(session).share, .port_only = true }                                 \
     }
-#define SESSION_OPTIONS(session)                                                                   \
-    SHARE_OPTIONS(&(session).share),                                                               \
-    {                                                                                              \
-        "options", 'o', "port=N", "the NFS port (the profile's, or 2049)",                         \
-            .parse = mount_options_parse, .context = &(session).options                            \
-    }
+#define SESSION_OPTIONS(session) SHARE_OPTIONS(&(session).share), PORT_OPTIONS(&(session).options)
 #define NEW_PASSPHRASE_OPTIONS(session)                                                            \
     {"new-passfile", .value = "FILE", .text = &(session).new_source.file,                          \
      .help = "read the new passphrase from this file"},                                            \

@@ -56,13 +56,12 @@ static void session_close(struct session *session)
 static int session_parse(struct session *session, struct usage usage, struct option_spec extra,
                          int argc, char **argv, struct fault *fault)
 {
-    struct mount_options options = {.nfs = &session->share.nfs, .port_only = true};
+    struct mount_options options = {.share = &session->share, .port_only = true};
     AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
     bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&session->share),
-        {"options", 'o', "LIST", "port=N and timeo=TENTHS, as for mount",
-         .parse = mount_options_parse, .context = &options},
+        PORT_OPTIONS(&options),
         {"json", .flag = &as_json, .help = "print one JSON object"},
         extra,
         {0},

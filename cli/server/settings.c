@@ -1,6 +1,7 @@
 #include "cli/server/settings.h"
 
 #include "cli/server/folder.h"
+#include "common/setting.h"
 #include "common/text.h"
 
 #include <arpa/inet.h>
@@ -191,33 +192,12 @@ struct parse {
 static int on_setting(void *context, const char *section, const char *name, const char *value)
 {
     struct parse *parse = context;
-    size_t size = strlen(value);
+    const struct span text = setting_unquote(value);
     char bare[SETTING_MAX + 1];
 
     (void)section;
-    if (size >= 2 && strchr("'\"", *value) && value[size - 1] == *value)
-        value++, size -= 2;
-    return text_format(bare, sizeof bare, "%.*s", (int)size, value) == 0 &&
+    return text_format(bare, sizeof bare, "%.*s", (int)text.size, (const char *)text.data) == 0 &&
            settings_set(parse->settings, name, bare, parse->fault) == 0;
-}
-
-/* Text pasted from a web page has no-break spaces. */
-static void replace_no_break_spaces(char *line)
-{
-    while ((line = strstr(line, "\xc2\xa0")))
-        line[0] = line[1] = ' ';
-}
-
-/* Cuts off the first line, which ends with LF, CRLF or CR. */
-static char *take_line(char **rest)
-{
-    char *end = *rest + strcspn(*rest, "\r\n");
-    bool crlf = end[0] == '\r' && end[1] == '\n';
-    char *line = strsep(rest, "\r\n");
-
-    if (crlf)
-        *rest = end + 2;
-    return line;
 }
 
 /* A line at a time, since inih would take an indented line to continue the one before it. */
@@ -225,9 +205,7 @@ static int parse_line(char *line, struct settings *settings, struct fault *fault
 {
     struct parse parse = {settings, fault};
 
-    replace_no_break_spaces(line);
-    line += strspn(line, " \t");
-    line[strcspn(line, "#;")] = '\0';
+    line = setting_trim(line);
     fault_set(fault, FAULT_OTHER, "not a setting; write NAME = VALUE");
     if (strlen(line) > SETTING_MAX || ini_parse_string(line, on_setting, &parse) != 0)
         return -EINVAL;
@@ -247,7 +225,7 @@ int settings_load(const char *folder, const char *file, struct settings *out, st
     *out = settings_default();
     rest = text;
     for (unsigned number = 1; rest; number++)
-        if (parse_line(take_line(&rest), out, fault) < 0)
+        if (parse_line(setting_take_line(&rest), out, fault) < 0)
             return FAIL(fault, FAULT_OTHER, "%s/%s, line %u: %s", folder, file, number,
                         fault->text);
     if (settings_check(out, fault) < 0)

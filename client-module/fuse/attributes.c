@@ -3,6 +3,7 @@
 
 #include "client-module/fuse/acl.h"
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/writeback.h"
@@ -207,9 +208,8 @@ static void on_readlink(fuse_req_t request, fuse_ino_t id)
 
 static void on_statfs(fuse_req_t request, fuse_ino_t id)
 {
-    struct store *store = mount_of(request)->store;
     struct statvfs space = {0};
-    int result = store->ops->statfs(store, &space);
+    int result = mount_point_statfs(mount_of(request), &space);
 
     (void)id;
     if (result < 0)

@@ -15,6 +15,7 @@ fuse_mount = declare_dependency(
     'locks.c',
     'mapping.c',
     'mount.c',
+    'mount_point.c',
     'names.c',
     'node.c',
     'notify.c',

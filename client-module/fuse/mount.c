@@ -1,6 +1,7 @@
 #include "client-module/fuse/mount.h"
 
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/requests.h"
@@ -128,6 +129,7 @@ static int set_up(struct mount *mount, const struct mount_settings *settings)
     TRY(node_make_root(mount));
     TRY(pool_new(POOL_THREADS, &mount->writers));
     TRY(pool_new(POOL_THREADS, &mount->readers));
+    TRY(mount_point_start(mount));
     TRY(make_session(mount, settings));
     TRY(helper_start(mount, &mount->notifier, notify_run));
     TRY(helper_start(mount, &mount->interrupter, interrupts_run));
@@ -157,6 +159,7 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .room = PTHREAD_COND_INITIALIZER,
             .abandoned_changed = PTHREAD_COND_INITIALIZER,
+            .question_answered = PTHREAD_COND_INITIALIZER,
             .notifier.wake = PTHREAD_COND_INITIALIZER,
             .flusher.wake = PTHREAD_COND_INITIALIZER,
             .interrupter.wake = PTHREAD_COND_INITIALIZER,
@@ -297,7 +300,8 @@ static int unless_locked(int result)
 static void sync_file(struct file *file, void *argument)
 {
     int *first_failure = argument;
-    int result = unless_locked(writeback_sync(file));
+    int result = unless_locked(file->mount->store->writes_durably ? writeback_finish(file)
+                                                                  : writeback_sync(file));
 
     if (*first_failure == 0 && result != -ESTALE)
         *first_failure = result;
@@ -317,8 +321,7 @@ int mount_sync(struct mount *mount)
     if (state_of(mount) == MOUNT_LOCKED)
         return 0;
     file_each(mount, sync_file, &result);
-    TRY(result);
-    return unless_locked(mount->store->ops->sync(mount->store, mount->store->root));
+    return result;
 }
 
 bool mount_is_attached(struct mount *mount)

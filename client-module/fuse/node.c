@@ -1,5 +1,6 @@
 #include "client-module/fuse/node.h"
 
+#include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
@@ -169,6 +170,7 @@ int node_attr(struct mount *mount, struct node *node, enum store_age age, struct
     AUTO(file_release) struct file *file = file_get(mount, node, false);
     struct unwritten unwritten = {0};
 
+    TRY(mount_point_refresh(mount, node, &age));
     /* In this order, a write that finishes meanwhile is counted twice rather than not at all. */
     if (file)
         writeback_unwritten(file, &unwritten);

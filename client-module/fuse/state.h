@@ -22,6 +22,18 @@ struct helper {
     bool stopping;
 };
 
+/* mount_point.c: a call that is made for whoever waits, one at a time. Under the mount's lock. */
+struct question {
+    struct job job;
+    struct mount *mount;
+    int (*ask)(struct mount *mount);
+    bool is_running;
+    uint64_t wanted; /* these three count calls */
+    uint64_t asked;
+    uint64_t answered;
+    int result;
+};
+
 struct mount {
     struct store *store;
     struct fuse_session *session;
@@ -66,6 +78,10 @@ struct mount {
     struct working *working; /* interrupts.c; the newest first */
     unsigned abandoned;
     pthread_cond_t abandoned_changed;
+    struct question space_question;
+    struct question root_question;
+    pthread_cond_t question_answered;
+    struct statvfs space; /* as last known */
 };
 
 /* An inode that the kernel knows. Its address is its FUSE node id. */

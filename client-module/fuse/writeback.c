@@ -318,18 +318,20 @@ uint64_t writeback_clear_range(struct file *file, uint64_t offset, uint64_t size
     return end;
 }
 
+int writeback_finish(struct file *file)
+{
+    WITH_LOCK(&file->lock);
+    const uint64_t error_serial = file->error_serial;
+
+    flush_locked(file);
+    return file->error_serial == error_serial ? 0 : file->error;
+}
+
 int writeback_sync(struct file *file)
 {
     struct store *store = file->mount->store;
 
-    {
-        WITH_LOCK(&file->lock);
-        uint64_t error_serial = file->error_serial;
-
-        flush_locked(file);
-        if (file->error_serial != error_serial)
-            return file->error;
-    }
+    TRY(writeback_finish(file));
     return store->ops->sync(store, file->node->object);
 }
 

@@ -25,7 +25,9 @@ void writeback_flush_object(struct mount *mount, struct store_object *object);
  * end, or zero: they all lie outside the range, so before that the store's end is only a hole.
  */
 uint64_t writeback_clear_range(struct file *file, uint64_t offset, uint64_t size);
-/* Flushes, and then makes the file durable. */
+/* Flushes, and gives the error of a write that fails meanwhile. */
+MUST_CHECK int writeback_finish(struct file *file);
+/* That, and then makes the file durable. */
 MUST_CHECK int writeback_sync(struct file *file);
 /* After changing the contents in the store directly. */
 void writeback_edited(struct file *file);

@@ -2,6 +2,7 @@
 #include "client-module/fuse/requests.h"
 
 #include "client-module/fuse/acl.h"
+#include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
 #include "client-module/fuse/writeback.h"
@@ -48,7 +49,8 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
 {
     AUTO(file_release) struct file *file = file_get(mount, node, false);
     /* The kernel asks for this one before every write, which must not wait for the server. */
-    bool before_write = file && strcmp(name, CAPABILITY_XATTR) == 0;
+    enum store_age age =
+        file && strcmp(name, CAPABILITY_XATTR) == 0 ? STORE_AGE_ANY : STORE_AGE_RECENT;
 
     if (has_prefix(name, STORE_OWN_XATTRS))
         writeback_flush_object(mount, node->object);
@@ -56,9 +58,8 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
         TRY(check_name(name));
     if (has_prefix(name, "user."))
         TRY(permit(mount, node, R_OK));
-    return mount->store->ops->getxattr(mount->store, node->object,
-                                       before_write ? STORE_AGE_ANY : STORE_AGE_RECENT, name, value,
-                                       size);
+    TRY(mount_point_refresh(mount, node, &age));
+    return mount->store->ops->getxattr(mount->store, node->object, age, name, value, size);
 }
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t room)
@@ -92,9 +93,12 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t room)
     struct mount *mount = mount_of(request);
     AUTO_FREE uint8_t *names = NULL;
     size_t size = 0;
-    int result = mount->store->ops->getxattr(mount->store, node_of(mount, id)->object,
-                                             STORE_AGE_RECENT, NULL, &names, &size);
+    struct node *node = node_of(mount, id);
+    enum store_age age = STORE_AGE_RECENT;
+    int result = mount_point_refresh(mount, node, &age);
 
+    if (result == 0)
+        result = mount->store->ops->getxattr(mount->store, node->object, age, NULL, &names, &size);
     if (result == 0 && !caller_is_root(request))
         size = hide_trusted(names, size);
     reply_value(request, result, names, size, room);

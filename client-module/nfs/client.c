@@ -135,6 +135,11 @@ const char *nfs_client_principal(const struct nfs_client *client)
     return client->settings.credentials ? credentials_principal(client->settings.credentials) : "";
 }
 
+const char *nfs_client_ticket_cache(const struct nfs_client *client)
+{
+    return client->settings.credentials ? credentials_cache(client->settings.credentials) : "";
+}
+
 void nfs_client_set_patient(struct nfs_client *client, bool patient)
 {
     WITH_LOCK(&client->lock);

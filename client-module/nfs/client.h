@@ -35,6 +35,8 @@ DEFINE_AUTO(struct nfs_client, nfs_client_free)
 
 /* As "name@REALM". Empty with NFS_SEC_SYS. */
 const char *nfs_client_principal(const struct nfs_client *client);
+/* Where it finds its ticket from kinit. Empty if it uses none. */
+const char *nfs_client_ticket_cache(const struct nfs_client *client);
 
 /*
  * A new client gives up on a lost server after its time-out, for good, with -ETIMEDOUT. A patient

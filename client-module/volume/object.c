@@ -76,11 +76,16 @@ static void free_if_unused(struct object *object)
     free(object);
 }
 
+/* Unless all must go, the root stays, to answer for the mount point in an outage. */
 static void trim(struct volume *volume, size_t limit_bytes)
 {
     while (volume->order && volume->version_bytes > limit_bytes) {
         struct object *oldest = volume->order;
 
+        if (limit_bytes && memcmp(oldest->id, volume->facts.root_id, OBJECT_ID_BYTES) == 0)
+            oldest = oldest->next;
+        if (!oldest)
+            return;
         set_version(oldest, NULL);
         free_if_unused(oldest);
     }

@@ -133,6 +133,7 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
         .ops = &volume_ops,
         .client = client,
         .size_max = BLOCKS_MAX * BLOCK_BYTES,
+        .writes_durably = true,
         .locks_mappings = true,
     };
     volume->slow_calls = NEAR_CALLS;

@@ -19,4 +19,5 @@ foreach unit : [
   )
 endforeach
 install_data('rtnfs-logrotate@.timer', install_dir: 'lib/systemd/system')
+install_data('rtnfs-server-generator', install_dir: 'lib/systemd/system-generators')
 install_data('logrotate.conf', install_dir: 'share/rtnfs')
