@@ -92,7 +92,7 @@ static bool only_lets_go(const struct request *request)
 {
     uint32_t opcode;
 
-    if (hook->opcode(request->hooked, 0) != NFS4_OP_PUTFH)
+    if (hook->opcode(request->hooked, 0) != NFS4_OP_PUTFH || !hook->opcode(request->hooked, 1))
         return false;
     for (unsigned ahead = 1; (opcode = hook->opcode(request->hooked, ahead)); ahead++)
         if (opcode != NFS4_OP_CLOSE && opcode != NFS4_OP_LOCKU && opcode != NFS4_OP_FREE_STATEID)

@@ -129,11 +129,14 @@ static void a_locked_ring_opens_again(void **state)
 static void a_former_admin_cannot_lead_a_ring_astray(void **state)
 {
     AUTO(keyring_free) struct keyring *alice = open_with(alice_identity);
+    AUTO_SECRET struct secret *passphrase = secret_copy(span_of_text("alice's"));
     SCOPED(draft_clear) struct draft fork = {0};
     AUTO_FREE uint8_t *forged = NULL;
     size_t size;
 
     (void)state;
+    /* She saw the recovery key, so only one of two slots of hers can go. */
+    change_as(admin, (struct key_change){KEY_ADD, "second", "alice@EXAMPLE", .secret = passphrase});
     change_as(admin, (struct key_change){KEY_REMOVE, .name = "alice"});
     assert_ok(keyring_update(admin, span_of(alice->access->stored, alice->access->stored_size)));
     assert_int_equal(keyring_facts(admin).epoch, 2);
@@ -142,7 +145,7 @@ static void a_former_admin_cannot_lead_a_ring_astray(void **state)
     fork.record.summary.serial = 10;
     assert_ok(signing_write(&fork.record, fork.admin_key, &forged, &size));
     assert_int_equal(keyring_update(admin, span_of(forged, size)), -EBADMSG);
-    assert_int_equal(keyring_facts(admin).serial, 2);
+    assert_int_equal(keyring_facts(admin).serial, 3);
 }
 
 static void wraps_outlast_rotation_and_their_sender(void **state)

@@ -33,7 +33,7 @@ def stored_path(volume, *names):
 
 def with_body(handle, body):
     """Ganesha's handles have a version, flags, the export's id 2, and a length."""
-    return handle[:4] + bytes([len(body)]) + body + bytes(-(5 + len(body)) % 4)
+    return handle[:4] + bytes([len(body)]) + body
 
 
 def body_of(handle):
