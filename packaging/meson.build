@@ -8,7 +8,12 @@ mandir = get_option('mandir')
 zsh_folder = get_option('prefix') == '/usr' ? 'vendor-completions' : 'site-functions'
 
 install_subdir('../docs', install_dir: datadir / 'doc/rtnfs')
-install_data('../CONTRIBUTING.md', '../README.md', install_dir: datadir / 'doc/rtnfs')
+install_data(
+  '../CHANGELOG.md',
+  '../CONTRIBUTING.md',
+  '../README.md',
+  install_dir: datadir / 'doc/rtnfs',
+)
 
 # Each template, and where the file that is made from it goes.
 templates = {
