@@ -138,7 +138,7 @@ static int change_file(const struct trial *trial, enum change change, uint64_t o
 {
     const struct store_ops *ops = trial->store->ops;
     struct store_write write = {trial->object, .extent_count = 1,
-                                .extents = {{offset, span_of(zeros, sizeof zeros)}}};
+                                .extents = {{offset, .data = span_of(zeros, sizeof zeros)}}};
 
     if (change == CHANGE_TRUNCATE)
         return ops->change(trial->store, trial->object,

@@ -161,14 +161,14 @@ static int read_stored(struct file *file, uint64_t offset, size_t size, struct s
 
 /* What the page at `at` in the write held before, or NULL if that is not known. */
 static const uint8_t *former_page(const struct baseline *baseline, uint64_t offset, size_t at,
-                                  struct span data, const struct stored_pages *stored)
+                                  struct span page, const struct stored_pages *stored)
 {
     const uint8_t *copy = baseline_page(baseline, offset + at);
 
     if (copy)
         return copy;
-    if (at + PAGE_BYTES <= data.size && baseline_matches(baseline, offset + at, data.data + at))
-        return data.data + at;
+    if (page.size == PAGE_BYTES && baseline_matches(baseline, offset + at, page.data))
+        return page.data;
     if (!stored->bytes)
         return NULL;
     const bool is_same = baseline_knows(baseline, offset + at)
@@ -187,11 +187,12 @@ static bool flag_changes(struct file *file, uint64_t offset, struct span data,
 
     memset(flags, 0, data.size);
     for (size_t at = 0; at < data.size; at += PAGE_BYTES) {
-        const uint8_t *former = former_page(&file->baseline, offset, at, data, stored);
+        const struct span page = span_of(data.data + at, MIN(PAGE_BYTES, data.size - at));
+        const uint8_t *former = former_page(&file->baseline, offset, at, page, stored);
 
         is_complete &= former != NULL;
-        for (size_t i = 0, size = MIN(PAGE_BYTES, data.size - at); former && i < size; i++)
-            flags[at + i] = data.data[at + i] != former[i];
+        for (size_t i = 0; former && i < page.size; i++)
+            flags[at + i] = page.data[i] != former[i];
     }
     return is_complete;
 }

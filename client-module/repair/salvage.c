@@ -31,7 +31,7 @@ int salvage_write(struct object *file, uint64_t offset, struct span data)
         struct store_write write = {
             .object = &file->base,
             .extent_count = 1,
-            .extents = {{offset + done, span_of(data.data + done, size)}},
+            .extents = {{offset + done, .data = span_of(data.data + done, size)}},
         };
 
         TRY(store->ops->write_enqueue(store, &write));

@@ -38,7 +38,7 @@ static int has_rules(struct handle *file, struct guard_subject *out)
     int result = subject_of_body(file, out);
     if (result == 0 && !subject_is_marked(file, out))
         return 0;
-    if (result == 0)
+    if (result >= 0)
         result = below_facts(file, &facts);
     if (result < 0)
         return result == -ESTALE ? 0 : result;
