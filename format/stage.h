@@ -19,9 +19,10 @@
 #define KEY_INHERIT "rtnfs.inherit"
 #define KEY_CALLER "rtnfs.caller"
 #define KEY_CHALLENGE "rtnfs.challenge"
-#define KEY_SEALED "rtnfs.sealed"
+#define KEY_SEALED "rtnfs.sealed." /* and a principal */
 
 enum {
+    SEALED_IDS_MAX = 500,
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
     GUARD_RANGES_MAX = 32,       /* writable ranges in the value of KEY_GUARD */
     RECORD_PIECE_BYTES_MAX = 8000,

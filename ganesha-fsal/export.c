@@ -65,8 +65,11 @@ static bool is_stale(struct handle *handle)
 static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_buffdesc *host,
                                        struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
 {
-    fsal_status_t status = wrap(EXPORT_BELOW(export, create_handle, host, out, attrs), out);
+    struct gsh_buffdesc bare = *host;
     struct request *request;
+
+    wire_untag(&bare);
+    fsal_status_t status = wrap(EXPORT_BELOW(export, create_handle, &bare, out, attrs), out);
 
     if (*out && !handle_is_export_root(handle_of(*out)) && request_current(&request) == 0)
         handle_of(*out)->volume = request->volume;
@@ -99,6 +102,7 @@ static fsal_status_t rtp_wire_to_host(struct fsal_export *export, fsal_digesttyp
 
 static fsal_status_t rtp_host_to_key(struct fsal_export *export, struct gsh_buffdesc *host)
 {
+    wire_untag(host);
     return EXPORT_BELOW(export, host_to_key, host);
 }
 

@@ -22,6 +22,7 @@ struct stamp {
 struct member {
     char principal[256];
     struct user acts_as;
+    bool is_admitted;
 };
 
 struct member_list {
@@ -34,12 +35,13 @@ struct members {
     UT_hash_handle hh;
     _Atomic int64_t checked_ns;
 
-    pthread_mutex_t loading;      /* guards the next five; held across I/O */
+    pthread_mutex_t loading;      /* guards the next six; held across I/O */
     struct wire_handle directory; /* of the copy with the latest record; empty if none is known */
     struct stamp record_stamp;
     struct stamp admissions_stamp;
     struct record_summary summary;
     struct member_list slots;
+    int publish_result; /* of giving those to the policy service */
 
     pthread_mutex_t lock; /* guards the last */
     struct member_list all;
@@ -67,26 +69,9 @@ static void list_put(struct member_list *list, const char *principal, const stru
     while (place < list->items + list->count && strcmp(place->principal, principal) != 0)
         place++;
     list->count += place == list->items + list->count;
-    *place = (struct member){.acts_as = acts_as ? *acts_as : (struct user){.uid = 0}};
+    *place = (struct member){.acts_as = acts_as ? *acts_as : (struct user){.uid = 0},
+                             .is_admitted = acts_as};
     (void)snprintf(place->principal, sizeof place->principal, "%s", principal);
-}
-
-static void tell_policy_service(const struct members *members, const struct member_list *all)
-{
-    const size_t capacity = all->count * 2 * sizeof all->items->principal + 1;
-    AUTO_FREE uint8_t *bytes = gsh_malloc(capacity);
-    struct writer out = writer_of(bytes, capacity);
-
-    for (const struct member *each = all->items; each < all->items + all->count; each++) {
-        writer_name(&out, each->principal);
-        writer_name(&out, *each->acts_as.principal ? each->acts_as.principal : each->principal);
-    }
-    int result = members_publish(standing_folder(), members->key.id, writer_span(&out));
-
-    if (result < 0)
-        LogWarn(COMPONENT_FSAL,
-                "cannot give the policy service a volume's members: %s; check the disk of %s",
-                strerror(-result), standing_folder());
 }
 
 static void install(struct members *members, struct member_list all)
@@ -98,6 +83,24 @@ static void install(struct members *members, struct member_list all)
 }
 
 /* The functions from here to update need the volume's `loading` lock. */
+
+static void tell_policy_service(struct members *members)
+{
+    const struct member_list *slots = &members->slots;
+    const size_t capacity = slots->count * sizeof slots->items->principal + 1;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(capacity);
+    struct writer out = writer_of(bytes, capacity);
+
+    for (size_t i = 0; i < slots->count; i++)
+        writer_name(&out, slots->items[i].principal);
+    const int result = members_publish(standing_folder(), members->key.id, writer_span(&out));
+
+    if (result < 0 && result != members->publish_result)
+        LogWarn(COMPONENT_FSAL,
+                "cannot give the policy service a volume's members: %s; check the disk of %s",
+                strerror(-result), standing_folder());
+    members->publish_result = result;
+}
 
 static void add_admissions(struct members *members, const char *path)
 {
@@ -121,7 +124,6 @@ static void add_admissions(struct members *members, const char *path)
         if (strcmp(admissions.items[i].volume_id, id) == 0)
             list_put(&all, admissions.items[i].principal, &admissions.items[i].acts_as);
     qsort(all.items, all.count, sizeof *all.items, compare_members);
-    tell_policy_service(members, &all);
     install(members, all);
 }
 
@@ -224,6 +226,8 @@ static int update(struct members *members, const struct record_summary *seen)
         result = directory ? follow_record(members, directory) : -ENOENT;
     if (result < 0 && !(members->slots.items && is_unsound(result)))
         return result == -EPROTONOSUPPORT ? -ENOTSUP : is_unsound(result) ? -ENODATA : result;
+    if (result > 0 || members->publish_result < 0)
+        tell_policy_service(members);
     follow_admissions(members, result > 0);
     members->checked_ns = checked_ns;
     return 0;
@@ -323,6 +327,30 @@ int members_check(struct members *members, const char *principal, struct user *a
     if (found)
         *acts_as = found->acts_as;
     return found ? 0 : -EACCES;
+}
+
+static bool has_slot(const struct record *record, const char *principal)
+{
+    for (size_t i = 0; i < record->slot_count; i++)
+        if (record->slots[i].kind != SLOT_RECOVERY &&
+            strcmp(record->slots[i].principal, principal) == 0)
+            return true;
+    return false;
+}
+
+bool members_would_linger(struct members *members, const struct record *old,
+                          const struct record *new)
+{
+    WITH_LOCK(&members->lock);
+
+    for (size_t i = 0; i < members->all.count; i++) {
+        const struct member *member = &members->all.items[i];
+
+        if (member->is_admitted && has_slot(old, member->principal) &&
+            !has_slot(new, member->principal))
+            return true;
+    }
+    return false;
 }
 
 MODULE_FINI static void drop_all(void)

@@ -10,6 +10,8 @@
 #include "common/roster.h"
 #include "ganesha-fsal/below.h"
 
+struct record;
+
 /* One volume id in one export. Never freed. */
 struct members;
 
@@ -21,6 +23,10 @@ MUST_CHECK int members_of_directory(struct handle *directory, struct members **o
 /* -ESTALE if the export has no such volume. */
 MUST_CHECK int members_of_id(const uint8_t *volume_id, struct members **out);
 const uint8_t *members_volume_id(const struct members *members);
+
+/* Whether the new record takes the last slot of someone whose admission would still let them in. */
+bool members_would_linger(struct members *members, const struct record *old,
+                          const struct record *new);
 
 /* -EACCES for a stranger. acts_as gets an empty principal, unless they are admitted as another. */
 MUST_CHECK int members_check(struct members *members, const char *principal, struct user *acts_as);

@@ -144,6 +144,8 @@ static int check_succession(struct replacement *work, const char *principal)
         return check_protected_keys(work, principal);
     if (new->serial != old->serial + 1)
         return -EINVAL;
+    if (members_would_linger(work->directory->volume, &work->old, &work->record))
+        return -ENOTEMPTY;
     return new->min_epoch > old->min_epoch ? survey_volume(work->directory, new) : 0;
 }
 
@@ -221,8 +223,10 @@ static int decode_request(struct span value, struct replacement *out)
 int replace_record(struct handle *directory, struct span value)
 {
     struct transaction *transaction;
+    struct request *request;
     struct members *members;
 
+    TRY(request_current(&request));
     TRY(transaction_current(&transaction));
     transaction->committed = true;
     if (transaction->object_count || transaction->created)
@@ -238,7 +242,7 @@ int replace_record(struct handle *directory, struct span value)
     };
     if (decode_request(value, &work) < 0)
         return -EINVAL;
-    TRY(check_succession(&work, transaction->principal));
+    TRY(check_succession(&work, request->hooked->principal));
     TRY(write_with_spare(&work));
     TRY(install(&work));
     handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);

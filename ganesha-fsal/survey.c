@@ -3,6 +3,7 @@
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/epochs.h"
+#include "ganesha-fsal/guard/standing.h"
 
 #include <utlist.h>
 
@@ -11,7 +12,6 @@
 
 enum {
     MOVES_MAX = 10000, /* or renames could keep a survey going for ever */
-    CREATORS_MAX = 512,
 };
 
 enum zone {
@@ -166,41 +166,38 @@ int survey_volume(struct handle *directory, const struct record_summary *record)
     return run((struct survey){record->volume_id, directory, require_epoch, .context = &min_epoch});
 }
 
-struct creators {
-    struct creator {
-        char principal[256];
-        uint64_t names;
-    } items[CREATORS_MAX];
-    size_t count;
+struct sealed_files {
+    const char *principal;
+    uint64_t names;
+    uint8_t ids[SEALED_IDS_MAX][OBJECT_ID_BYTES];
+    size_t id_count;
+    bool has_more;
 };
 
 static int count_sealed(void *context, const struct header *header)
 {
-    struct creators *creators = context;
-    struct creator *creator = creators->items;
+    struct sealed_files *files = context;
 
     if (!header || !header->has_sealed_ranges)
         return 0;
-    while (creator < creators->items + creators->count &&
-           strcmp(creator->principal, header->principal) != 0)
-        creator++;
-    if (creator == creators->items + CREATORS_MAX)
-        return -EFBIG;
-    creators->count += !creator->names++;
-    memcpy(creator->principal, header->principal, sizeof creator->principal);
+    files->names++;
+    if (!standing_has_part(header, files->principal))
+        return 0;
+    if (files->id_count == SEALED_IDS_MAX)
+        files->has_more = true;
+    else
+        memcpy(files->ids[files->id_count++], header->object_id, OBJECT_ID_BYTES);
     return 0;
 }
 
 int survey_sealed(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
-                  struct writer *out)
+                  const char *principal, struct writer *out)
 {
-    AUTO_FREE struct creators *creators = gsh_calloc(1, sizeof *creators);
+    struct sealed_files files = {.principal = principal};
 
-    TRY(run((struct survey){volume_id, directory, count_sealed, .context = creators}));
-    writer_u16(out, creators->count);
-    for (size_t i = 0; i < creators->count; i++) {
-        writer_name(out, creators->items[i].principal);
-        writer_u64(out, creators->items[i].names);
-    }
-    return writer_end(out) < 0 ? -EFBIG : 0;
+    TRY(run((struct survey){volume_id, directory, count_sealed, .context = &files}));
+    writer_u64(out, files.names);
+    writer_u8(out, files.has_more);
+    writer_copy(out, files.ids, files.id_count * OBJECT_ID_BYTES);
+    return writer_end(out);
 }

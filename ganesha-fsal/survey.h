@@ -6,9 +6,9 @@
 
 /* -EBUSY if a header uses an epoch below the record's minimum. Hold no lock. */
 MUST_CHECK int survey_volume(struct handle *directory, const struct record_summary *record);
-/* Writes the value of KEY_SEALED (docs/transactions.md), or gives -EFBIG. Hold no lock. */
+/* Writes the value of KEY_SEALED (docs/transactions.md). Hold no lock. */
 MUST_CHECK int survey_sealed(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
-                             struct writer *out);
+                             const char *principal, struct writer *out);
 
 /* Call it with an epoch pass, before an object gains a name that a survey may have gone past. */
 void survey_follow(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *object);

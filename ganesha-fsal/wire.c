@@ -92,6 +92,12 @@ static int has_tag(const struct gsh_buffdesc *wire)
     return digest_equal(mac, (const uint8_t *)wire->addr + wire->len - MAC_BYTES, MAC_BYTES);
 }
 
+void wire_untag(struct gsh_buffdesc *host)
+{
+    if (has_tag(host) > 0)
+        host->len -= TAG_BYTES;
+}
+
 static int place_directory(struct handle *directory, struct members **volume)
 {
     AUTO(handle_release) struct handle *at = handle_hold(directory);

@@ -12,6 +12,8 @@ MUST_CHECK int wire_open(struct handle *root);
 
 /* Fills a buffer whose length is its room. The export's root has no tag. */
 MUST_CHECK int wire_encode(struct handle *handle, struct gsh_buffdesc *wire);
+/* For LOOKUPP, MDCACHE keeps a parent's handle as clients get it, and passes it for a bare one. */
+void wire_untag(struct gsh_buffdesc *host);
 /*
  * Takes the tag off, and gives its volume, which is NULL for the export's root. -ESTALE for a
  * handle that leads to none.

@@ -1,5 +1,6 @@
 #include "policy/members.h"
 
+#include "common/admissions.h"
 #include "common/files.h"
 #include "common/text.h"
 #include "policy/protocol.h"
@@ -45,27 +46,47 @@ int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES]
         return 0;
     int result = file_replace(path, list, 0644);
 
-    if (result < 0)
-        unlink(path);
+    if (result < 0 && truncate(path, 0) && errno != ENOENT)
+        return -errno;
     return result;
+}
+
+/* Returns 1 if they are admitted. As in FSAL_RTP, a malformed file admits nobody. */
+static int find_admission(const uint8_t *volume_id, const char *principal, char out[256])
+{
+    SCOPED(admissions_clear) struct admissions list;
+    char id[ADMISSION_ID_DIGITS + 1];
+    const int result = admissions_read(ADMISSIONS_FILE, &list);
+
+    if (result < 0)
+        return result == -EBADMSG ? 0 : result;
+    text_hex(volume_id, VOLUME_ID_BYTES, id);
+    for (const struct admission *each = list.items; each < list.items + list.count; each++) {
+        if (strcmp(each->volume_id, id) != 0 || strcmp(each->principal, principal) != 0)
+            continue;
+        TRY(text_format(out, 256, "%s",
+                        *each->acts_as.principal ? each->acts_as.principal : principal));
+        return 1;
+    }
+    return 0;
 }
 
 int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal, char out[256])
 {
     AUTO_FREE uint8_t *list = NULL;
     char path[PATH_MAX];
-    char member[256];
     size_t size = 0;
+    int result = find_admission(volume_id, principal, out);
 
+    if (result != 0)
+        return result < 0 ? result : 0;
     TRY(path_of(".", volume_id, path));
-    int result = read_list(path, &list, &size);
-
+    result = read_list(path, &list, &size);
     if (result < 0)
         return result == -ENOENT ? text_format(out, 256, "%s", principal) : result;
     for (struct reader in = reader_of(span_of(list, size)); in.rest.size;) {
-        TRY(reader_name(&in, member));
         TRY(reader_name(&in, out));
-        if (strcmp(member, principal) == 0)
+        if (strcmp(out, principal) == 0)
             return 0;
     }
     return -EACCES;

@@ -59,10 +59,16 @@ def test_every_way_of_saving_keeps_the_rules(team, sealed):
     assert (other.rules(), other.show()["sealed"]) == ([], [])
 
 
-def test_the_new_file_is_no_wider_open_than_the_old(team):
+def by_moving_unread(path):
+    path.rename(path.with_name("file~"))
+    path.write_bytes(CONTENTS)
+
+
+@pytest.mark.parametrize("save", [by_rename, by_moving_unread])
+def test_the_new_file_is_no_wider_open_than_the_old(team, save):
     alice, bob, carol = team.file(mode=0o600)
     alice.acl("grant", "bob", blocks="3-4")
-    by_rename(alice.path)
+    save(alice.path)
     assert (bob.rights(2, 3), carol.rights(2, 3)) == ("-r", "--")
 
 
@@ -75,6 +81,15 @@ def test_a_file_with_weaker_rules_of_its_own_cannot_take_the_name(team):
     new.acl("set", blocks="0-29")
     new.path.rename(alice.path)
     assert carol.rights(0, 15, 30) == "--r"
+
+
+def test_a_refused_rename_seals_nothing(team):
+    alice, _, _ = team.file(mode=0o644)
+    alice.acl("set", "--sealed", blocks="10-19")
+    (new, _, carol) = team.file("new", mode=0o644)
+    new.acl("set", blocks="30-31")
+    assert error_of(new.path.rename, alice.path) == "EACCES"
+    assert (new.show()["sealed"], carol.rights(10)) == ([], "r")
 
 
 def test_nobody_else_takes_the_name_in_the_middle_of_a_save(team):

@@ -197,6 +197,19 @@ def test_the_only_slot_of_a_range_is_not_removed(team, hidden):
     removal("bob")
 
 
+def test_nor_is_the_slot_of_someone_who_was_given_a_hidden_file(team):
+    volume, (_, bob, carol) = team.volume, team.people("own/file")
+    bob.path.parent.mkdir()
+    bob.path.parent.chmod(0o777)
+    carol.path.write_bytes(pattern(0))
+    carol.acl("give", "bob")
+    bob.acl("accept")
+    bob.acl("set", "--sealed")
+    bob.path.parent.chmod(0o700)
+    result = rtnfs("key", "remove", volume.share, "bob", *volume.quick_access(), code=1)
+    assert "where you cannot look" in result.stderr
+
+
 @pytest.mark.alarms
 def test_sealing_that_is_cut_short_leaves_the_file_readable_and_can_be_finished(
     team, mount, make_proxy

@@ -3,6 +3,7 @@
 import mmap
 import os
 import random
+import signal
 import sqlite3
 import uuid
 from contextlib import closing
@@ -27,26 +28,36 @@ def overwrite(path, offset, data):
         os.pwrite(file.fileno(), data, offset)
 
 
-def test_sqlite_in_wal_mode_refuses_a_second_machine(both):
+@pytest.fixture(params=["volume", "plain"])
+def either(request, mount_plain):
+    """The same, on a volume and on an ordinary export."""
+    if request.param == "volume":
+        return request.getfixturevalue("both")
+    name = uuid.uuid4().hex
+    return [mount_plain() / name for _ in "ab"]
+
+
+def is_mappable(path):
+    with path.open("r+b") as file:
+        return error_of(lambda: mmap.mmap(file.fileno(), 0).close()) is None
+
+
+def test_sqlite_in_wal_mode_refuses_a_second_machine(either):
     def connect(path):
         return closing(sqlite3.connect(path, isolation_level=None))
 
-    with connect(both[0]) as first, connect(both[1]) as second:
+    with connect(either[0]) as first, connect(either[1]) as second:
         first.executescript("pragma journal_mode=wal; create table t(n); insert into t values (0)")
         with pytest.raises(sqlite3.OperationalError, match="disk I/O error"):
             second.execute("insert into t values (-1)")
         second.close()
         first.execute("insert into t values (1)")
-    with connect(both[1]) as second:
+    with connect(either[1]) as second:
         second.execute("insert into t values (2)")
         assert second.execute("select * from t").fetchall() == [(0,), (1,), (2,)]
 
 
 def test_one_machine_at_a_time_maps_a_file(both, open_fd):
-    def is_mappable(path):
-        with path.open("r+b") as file:
-            return error_of(lambda: mmap.mmap(file.fileno(), 0).close()) is None
-
     both[0].write_bytes(bytes(PAGE))
     with both[0].open("r+b") as file:
         mapping = mmap.mmap(file.fileno(), 0)
@@ -61,15 +72,25 @@ def test_one_machine_at_a_time_maps_a_file(both, open_fd):
     wait_until(lambda: is_mappable(both[1]))
 
 
+def test_the_right_to_map_goes_with_the_lease(private_server, make_volume, mount, open_fd):
+    volume = make_volume(server=private_server)
+    away, other = mount(volume), mount(volume)
+    (away / "file").write_bytes(bytes(PAGE))
+    open_fd(away / "file")
+    pid = away.pid
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: is_mappable(other / "file"), 40)
+        open_fd(other / "file")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    (away / "back").touch()
+    assert not is_mappable(away / "file")
+
+
 @pytest.mark.tsan
-@pytest.mark.parametrize("kind", ["volume", "plain"])
-def test_a_mapping_writes_only_the_bytes_that_it_changed(kind, request, mount_plain, open_fd):
-    name = uuid.uuid4().hex
-    here, there = (
-        request.getfixturevalue("both")
-        if kind == "volume"
-        else (mount_plain() / name for _ in "ab")
-    )
+def test_a_mapping_writes_only_the_bytes_that_it_changed(either, open_fd):
+    here, there = either
     chance = random.Random(1)
     model = bytearray(chance.randbytes(3 * PAGE) + bytes(2 * PAGE) + chance.randbytes(100))
     here.write_bytes(model)

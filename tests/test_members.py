@@ -113,6 +113,15 @@ def test_no_handle_leads_out_of_the_export(server, volume, mounted, cleanup):
                 assert alice.status(putfh(with_body(own, guess))) == Status.STALE, path
 
 
+def test_a_client_can_go_up_from_a_directory(server, volume, mounted):
+    (mounted / "a/b").mkdir(parents=True)
+    with Client(server, "alice") as alice:
+        down = walk(stored_path(volume, "a", "b"))
+        assert alice.run(*down, wire.lookupp(), wire.getfh())[-1] == alice.handle(
+            stored_path(volume, "a")
+        )
+
+
 def test_handles_from_before_an_upgrade_keep_working(closed_server, make_volume, mount):
     server, volume = closed_server, make_volume(server=closed_server)
     server.add_user("bob")
@@ -176,7 +185,19 @@ def test_a_new_account_recovers_a_volume(private_server, make_volume, mount, mou
         for order in (handles, handles[::-1]):
             assert dave.status(*map(putfh, order)) == Status.ACCESS
 
+    # A slot of his own changes nothing about that, so removing it would not shut him out.
+    first, second = scratch / "first", scratch / "second"
+    for file in (first, second):
+        rtnfs("passphrase", "new", file)
+    rtnfs("key", "add", volume.share, "dave", "--new-passfile", first, *access)
+    rtnfs("key", "passwd", volume.share, *access[:3], first, "--new-passfile", second)
+    assert "admit --withdraw" in refusal("key", "remove", volume.share, "dave", *access)
+
+    diary = json.loads(rtnfs("acl", "show", as_alice / "diary", "--json").stdout)["file"]
     rtnfs(*admit, "--withdraw")
+    with PolicyClient(server, "dave") as policy:
+        assert "not yours" in policy.ask("clear", file=diary, blocks=[0, 0])["error"]
+    rtnfs("key", "remove", volume.share, "dave", *access)
     assert error_of((as_alice / "newer").touch) == "EKEYREVOKED"
     refusal("verify", volume.share, *access, code=7)
     assert "was not admitted" in refusal(*admit, "--withdraw")

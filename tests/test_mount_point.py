@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from support.commands import run
+from support.commands import rtnfs, run
+from support.waiting import wait_until
 
 
 @pytest.mark.parametrize("silently", [False, True], ids=["refused", "silent"])
@@ -26,10 +27,12 @@ def test_df_ls_and_unmount_need_no_server(server, volume, mount, make_proxy, sil
     else:
         proxy.refusing = True
         proxy.cut()
+        wait_until(lambda: not mounted.status()["connected"])
     assert [run(*command, timeout=20).stdout for command in commands] == before
     assert "drwxr-x--x" in run("ls", "-l", mounted.path.parent, timeout=20).stdout
-    if not silently or not options:
-        mounted.unmount()
+    if not silently:
+        rtnfs("lock", mounted)
+    mounted.unmount()
     proxy.resume()
 
 

@@ -15,7 +15,7 @@ def test_the_server_starts_after_a_network_disk_and_before_its_own_mounts(scratc
     text = (BUILD / "packaging/systemd/rtnfs-server@.service").read_text()
     (units / "rtnfs-server@.service").write_text(text.replace("/usr/local/bin/rtnfs", str(RTNFS)))
     fstab.write_text(
-        "/dev/iscsi /srv ext4 _netdev 0 0\nlocalhost:/notes /mnt/my\\040notes rtnfs _netdev 0 0\n"
+        "/dev/iscsi /srv ext4 _netdev 0 0\nlocalhost:/notes /mnt/my\\040café rtnfs _netdev 0 0\n"
     )
     env = {"SYSTEMD_FSTAB": fstab, "SYSTEMD_UNIT_PATH": f"{units}:", "SYSTEMD_LOG_LEVEL": "debug"}
     env["SYSTEMD_PROC_CMDLINE"] = ""
@@ -27,4 +27,4 @@ def test_the_server_starts_after_a_network_disk_and_before_its_own_mounts(scratc
     assert "ordering cycle" not in checked.stderr
     order = checked.stdout.partition(f"Unit {SERVER}")[2].partition("-> Unit")[0]
     assert "After: srv.mount" in order
-    assert r"Before: mnt-my\x20notes.mount" in order
+    assert r"Before: mnt-my\x20caf\xc3\xa9.mount" in order

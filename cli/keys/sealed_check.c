@@ -6,6 +6,7 @@
 #include "client-module/volume/sealed.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
+#include "common/text.h"
 #include "format/stage.h"
 
 #include <inttypes.h>
@@ -23,7 +24,10 @@ struct check {
     const struct past_epoch *leaving;
     /* Names of sealed files that the server has counted, and that are still to be seen. */
     uint64_t unseen;
-    uint64_t unseen_of_leaver;
+    /* Those of them in which the leaver has a part. */
+    uint8_t ids[SEALED_IDS_MAX][OBJECT_ID_BYTES];
+    size_t id_count;
+    bool leaver_has_more;
     struct survey survey;
     struct store *store;
     struct fault *fault;
@@ -41,26 +45,31 @@ static int count_sealed(const struct share *share, struct check *check)
 {
     AUTO(nfs_call_free)
     struct nfs_call *call = record_call_new(share->client, share_volume_name(share));
+    char key[sizeof KEY_SEALED + sizeof check->leaving->principal];
     struct span value = {0};
-    uint16_t creators;
+    uint8_t has_more;
 
     if (!call)
         return -ENOMEM;
-    nfs_getxattr(call, KEY_SEALED, &value);
+    TRY(text_format(key, sizeof key, KEY_SEALED "%s", check->leaving->principal));
+    nfs_getxattr(call, key, &value);
     TRY(nfs_call_run(call));
     struct reader in = reader_of(value);
 
-    TRY(reader_u16(&in, &creators));
-    for (unsigned i = 0; i < creators; i++) {
-        char principal[256];
-        uint64_t names;
-
-        TRY(reader_name(&in, principal));
-        TRY(reader_u64(&in, &names));
-        check->unseen += names;
-        check->unseen_of_leaver += strcmp(principal, check->leaving->principal) == 0 ? names : 0;
-    }
+    TRY(reader_u64(&in, &check->unseen));
+    TRY(reader_u8(&in, &has_more));
+    check->leaver_has_more = has_more;
+    while (in.rest.size && check->id_count < SEALED_IDS_MAX)
+        TRY(reader_copy(&in, check->ids[check->id_count++], OBJECT_ID_BYTES));
     return reader_end(&in);
+}
+
+static void note_seen(struct check *check, const uint8_t id[OBJECT_ID_BYTES])
+{
+    for (size_t i = check->id_count; i-- > 0;)
+        if (memcmp(check->ids[i], id, OBJECT_ID_BYTES) == 0)
+            memmove(check->ids[i], check->ids[--check->id_count], OBJECT_ID_BYTES);
+    check->survey.is_done = --check->unseen == 0;
 }
 
 static bool opens_under(const struct record *record, const struct sealed_key *key)
@@ -75,7 +84,6 @@ static int check_file(void *context, const char *path, struct store_object *obje
 {
     struct check *check = context;
     SCOPED(view_close) struct view view = view_of(object_of(object));
-    struct header header;
     struct sealed_key key;
     struct span list;
 
@@ -91,10 +99,7 @@ static int check_file(void *context, const char *path, struct store_object *obje
                         " of %.400s, so nothing was changed; first give the range a reader, or "
                         "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
                         check->leaving->name, key.first, path);
-    version_header(view.version, &header);
-    if (check->unseen_of_leaver && strcmp(header.principal, check->leaving->principal) == 0)
-        check->unseen_of_leaver--;
-    check->survey.is_done = --check->unseen == 0;
+    note_seen(check, view.version->object_id);
     return 0;
 }
 
@@ -121,7 +126,7 @@ int sealed_check(const struct share *share, const struct keyring *keyring, struc
     TRY(volume_open(share->client, share_volume_name(share), keyring, &settings, &check.store,
                     fault));
     TRY(survey_volume(check.store, &check.survey, fault));
-    if (check.unseen_of_leaver && check.survey.skipped)
+    if (check.unseen && (check.id_count || check.leaver_has_more) && check.survey.skipped)
         return FAIL(fault, FAULT_OTHER,
                     "%s has sealed ranges where you cannot look, which may open only with the key "
                     "slot '%s', so nothing was changed; have them moved where you can, " OR_DISCARD,

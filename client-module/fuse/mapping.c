@@ -44,8 +44,10 @@ int mapping_open(struct handle *handle, bool is_exclusive)
         return 0;
     WITH_LOCK(&file->mapping_turn);
 
+    if (file->mapping_lock && nfs_lock_lost(file->mapping_lock))
+        nfs_open_free(TAKE(file->mapping_lock));
     /* O_EXCL makes temporary files, for which a round trip would be wasted. */
-    if (file->mount->store->locks_mappings && !file->mapping_lock && !is_exclusive) {
+    if (!file->mapping_lock && !is_exclusive) {
         int result = take_lock(handle);
 
         handle->direct = result == -EAGAIN;

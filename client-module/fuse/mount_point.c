@@ -59,6 +59,10 @@ static bool is_server_away(struct mount *mount)
 static int await_answer(struct mount *mount, struct question *question)
 {
     WITH_LOCK(&mount->lock);
+
+    /* A call that waits out the outage would hold up `rtnfs lock`. */
+    if (is_server_away(mount))
+        return 0;
     const uint64_t wanted = question->wanted = question->asked + 1;
 
     if (!question->is_running) {

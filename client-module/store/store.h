@@ -223,7 +223,6 @@ struct store {
     uint64_t size_max;
     bool small_writes;        /* of STORE_IO_BYTES_MAX at most */
     bool writes_durably;      /* so sync only checks that the server still has it all */
-    bool locks_mappings;      /* its other clients all know the lock that a shared mapping takes */
     _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
 

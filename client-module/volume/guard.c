@@ -7,6 +7,19 @@
 
 #include <sys/param.h>
 
+bool guard_says_rules(struct span value)
+{
+    return value.size && value.data[0];
+}
+
+void guard_add_question(struct nfs_call *call, struct object *object, struct span *value)
+{
+    struct nfs_fh fh = object_handle(object);
+
+    nfs_putfh(call, &fh);
+    nfs_getxattr(call, KEY_GUARD, value);
+}
+
 void guard_remember(struct object *object, struct span value)
 {
     size_t size = value.size ? MIN(value.size - 1, 2 * sizeof(uint64_t) * GUARD_RANGES_MAX) : 0;
@@ -18,23 +31,21 @@ void guard_remember(struct object *object, struct span value)
     if (object->writable)
         page_release(object->writable);
     object->writable = ranges;
-    object->guarded = value.size && value.data[0];
+    object->guarded = guard_says_rules(value);
 }
 
 int guard_ask(struct object *object, bool *guarded)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
-    struct nfs_fh fh = object_handle(object);
     struct span value = {0};
     int result;
 
     if (!call)
         return -ENOMEM;
-    nfs_putfh(call, &fh);
-    nfs_getxattr(call, KEY_GUARD, &value);
+    guard_add_question(call, object, &value);
     result = nfs_call_run(call);
     TRY(result == -ENODATA ? 0 : fetch_result(result));
-    *guarded = value.size && value.data[0];
+    *guarded = guard_says_rules(value);
     return 0;
 }
 

@@ -169,7 +169,23 @@ static int check_covered(struct view *predecessor, struct view *heir)
     return found;
 }
 
-static int seal_heir(struct view *predecessor, struct object *heir)
+/* A seal stays if the name is then refused, so this looks for the usual reasons first. */
+static int check_sealable(struct view *predecessor, struct object *directory, struct object *heir)
+{
+    bool guarded;
+
+    if (!heir->mine)
+        return refuse(predecessor, "it is sealed, so another's file cannot take its name; copy "
+                                   "that file instead");
+    TRY(guard_ask(heir, &guarded));
+    if (guarded)
+        return refuse(predecessor,
+                      "it is sealed, and the file that is to take its name has rules "
+                      "but no seal; seal that too, or use 'rtnfs acl clear' on either");
+    return volume_access(&heir->volume->store, &directory->base, W_OK);
+}
+
+static int seal_heir(struct view *predecessor, struct object *directory, struct object *heir)
 {
     SCOPED(view_close) struct view view = view_of(heir);
 
@@ -177,9 +193,8 @@ static int seal_heir(struct view *predecessor, struct object *heir)
     if (view.version->has_sealed_ranges) {
         TRY(check_covered(predecessor, &view));
     } else {
-        int result = heir->mine ? txn_update(heir, copy_seals, predecessor)
-                                : refuse(predecessor, "it is sealed, so another's file cannot take "
-                                                      "its name; copy that file instead");
+        TRY(check_sealable(predecessor, directory, heir));
+        int result = txn_update(heir, copy_seals, predecessor);
 
         TRY(result == -ERESTART ? -EAGAIN : result);
     }
@@ -196,7 +211,9 @@ int inherit_plan(struct inheritance *inheritance, struct succession succession, 
         return 0;
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
     TRY(inherit_plan_new(inheritance, succession, view.version->meta.stat.st_mode));
-    return inherit_passes_on_seals(inheritance) ? seal_heir(&inheritance->predecessor, heir) : 0;
+    return inherit_passes_on_seals(inheritance)
+               ? seal_heir(&inheritance->predecessor, succession.directory, heir)
+               : 0;
 }
 
 int inherit_apply(struct inheritance *inheritance, struct edit *heir)

@@ -315,12 +315,15 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     TRY(directory_finish(txn_edit(&txn, to->directory), now));
     struct edit *moved = txn_edit(&txn, from->object);
     /* A seal that it has only now inherited never belonged to its old name. */
-    const bool had_rules = from->object->guarded || (moved->header.has_sealed_ranges &&
-                                                     !inherit_passes_on_seals(&inheritance));
+    const bool was_sealed =
+        moved->header.has_sealed_ranges && !inherit_passes_on_seals(&inheritance);
+    struct span guard = {0};
 
     TRY(inherit_apply(&inheritance, moved));
     moved->meta.stat.st_ctim = now;
     TRY(txn_stage(&txn));
+    if (S_ISREG(from->type))
+        guard_add_question(txn.call, from->object, &guard);
     inherit_tell_server(&inheritance, txn.call);
     put_directory(&txn, from->directory);
     nfs_savefh(txn.call);
@@ -329,7 +332,7 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     TRY(run(&txn));
     object_set_name(from->object, to->directory, to->name.text);
     vacated_remove(to->directory, to->name.text);
-    if (had_rules)
+    if (was_sealed || guard_says_rules(guard) || (txn.reply_lost && S_ISREG(from->type)))
         vacated_add(from->directory, from->name.text, from->object);
     return 0;
 }

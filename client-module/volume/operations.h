@@ -61,7 +61,9 @@ MUST_CHECK int volume_read(struct store *store, struct store_object *object, uin
 MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int whence,
                            uint64_t offset, uint64_t *out);
 
-/* guard.c: takes in the value of KEY_GUARD. */
+/* guard.c: asking for the value of KEY_GUARD, which changes the current file, and taking it in. */
+void guard_add_question(struct nfs_call *call, struct object *object, struct span *value);
+bool guard_says_rules(struct span value);
 void guard_remember(struct object *object, struct span value);
 /* Asks the server whether the object has rules now. */
 MUST_CHECK int guard_ask(struct object *object, bool *guarded);

@@ -95,6 +95,11 @@ static int explain(int result, struct fault *fault)
             fault, FAULT_DENIED,
             "the server no longer lets you into the volume%s; ask an admin to see 'rtnfs key list'",
             result == -EACCES ? "" : ", perhaps since this very removal was stored");
+    if (result == -ENOTEMPTY)
+        return FAIL(fault, FAULT_OTHER,
+                    "that person was also admitted to the volume, which would still let them in, "
+                    "so nothing was removed; first have the server's administrator run 'rtnfs "
+                    "server admit --withdraw', and replace the key with 'rtnfs key recovery'");
     if (result == -EPERM)
         return FAIL(fault, FAULT_DENIED,
                     "the server lets only a key slot's own user change its passphrase; connect as "

@@ -134,7 +134,6 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
         .client = client,
         .size_max = BLOCKS_MAX * BLOCK_BYTES,
         .writes_durably = true,
-        .locks_mappings = true,
     };
     volume->slow_calls = NEAR_CALLS;
     volume->keyring = keyring;

@@ -79,6 +79,17 @@ bool subject_is_marked(struct handle *body, const struct guard_subject *subject)
            !is_directory_body(body);
 }
 
+bool standing_has_part(const struct header *header, const char *principal)
+{
+    AUTO(rights_release) struct rights *rights = NULL;
+    struct guard_subject subject;
+
+    subject_of_header(header, &subject);
+    return strcmp(header->principal, principal) == 0 ||
+           oracle_rights(oracle, &subject.identity, principal, &rights) < 0 || !rights ||
+           rights_anywhere(rights, 0, header->blocks);
+}
+
 static void complain(int error)
 {
     static _Atomic int64_t next_ns;

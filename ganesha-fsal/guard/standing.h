@@ -23,6 +23,9 @@ MUST_CHECK int subject_of_body(struct handle *body, struct guard_subject *out);
 /* Needs no service. */
 bool subject_is_marked(struct handle *body, const struct guard_subject *subject);
 
+/* Whether the principal made the file, or has a right by its rules. True also in doubt. */
+bool standing_has_part(const struct header *header, const char *principal);
+
 /* Borrows its arguments. -EACCES for a file with rules while the service is down. */
 MUST_CHECK int standing_find(struct handle *body, const struct guard_subject *subject,
                              const char *principal, struct standing *out);

@@ -85,12 +85,12 @@ static int get_caller(struct xattr_value *out)
     return 0;
 }
 
-static int get_sealed(struct handle *object, struct xattr_value *out)
+static int get_sealed(struct handle *object, const char *principal, struct xattr_value *out)
 {
     struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
 
     TRY(reserved_check_volume(object));
-    TRY(survey_sealed(object, members_volume_id(object->volume), &value));
+    TRY(survey_sealed(object, members_volume_id(object->volume), principal, &value));
     out->size = value.size;
     return 0;
 }
@@ -106,8 +106,8 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
         return get_guard(object, out);
     if (strcmp(key, KEY_CALLER) == 0)
         return get_caller(out);
-    if (strcmp(key, KEY_SEALED) == 0)
-        return get_sealed(object, out);
+    if (strncmp(key, KEY_SEALED, strlen(KEY_SEALED)) == 0)
+        return get_sealed(object, key + strlen(KEY_SEALED), out);
     if (strcmp(key, KEY_CHALLENGE) == 0) {
         out->size = PUBLIC_KEY_BYTES;
         return replace_challenge(out->bytes);

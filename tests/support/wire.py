@@ -125,6 +125,10 @@ def putfh(handle):
     return Op(22, (opaque(handle),))
 
 
+def lookupp():
+    return Op(16)
+
+
 def getfh():
     return Op(10, (), Reader.opaque)
 
