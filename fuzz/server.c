@@ -6,6 +6,7 @@
 #include "fuzz/fuzz.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum node {
     NODE_EXPORT,
@@ -53,8 +54,11 @@ SUBSTITUTE(void, nfs_getxattr, struct nfs_call *call, const char *key, struct sp
 SUBSTITUTE(void, nfs_read, struct nfs_call *call, uint64_t offset, uint32_t count, struct span *out)
 {
     REAL(nfs_read)(call, offset, count, out);
-    if (!call->error)
-        *out = forged_read(objects[current], offset, count);
+    if (call->error)
+        return;
+    /* One byte is asked for to make sure of where the stored file ends. */
+    *out = forged_read(objects[current], offset, count == 1 ? BLOCK_BYTES : count);
+    out->size = MIN(out->size, count);
 }
 
 SUBSTITUTE(void, nfs_call_send, struct nfs_call *call)
