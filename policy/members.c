@@ -46,8 +46,8 @@ int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES]
         return 0;
     int result = file_replace(path, list, 0644);
 
-    if (result < 0 && truncate(path, 0) && errno != ENOENT)
-        return -errno;
+    if (result < 0) /* which takes no block of a full disk */
+        close(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
     return result;
 }
 
@@ -61,7 +61,9 @@ static int find_admission(const uint8_t *volume_id, const char *principal, char 
     if (result < 0)
         return result == -EBADMSG ? 0 : result;
     text_hex(volume_id, VOLUME_ID_BYTES, id);
-    for (const struct admission *each = list.items; each < list.items + list.count; each++) {
+    for (size_t i = 0; i < list.count; i++) {
+        const struct admission *each = &list.items[i];
+
         if (strcmp(each->volume_id, id) != 0 || strcmp(each->principal, principal) != 0)
             continue;
         TRY(text_format(out, 256, "%s",
@@ -84,6 +86,8 @@ int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *princi
     result = read_list(path, &list, &size);
     if (result < 0)
         return result == -ENOENT ? text_format(out, 256, "%s", principal) : result;
+    if (!size)
+        return -ENOSPC;
     for (struct reader in = reader_of(span_of(list, size)); in.rest.size;) {
         TRY(reader_name(&in, out));
         if (strcmp(out, principal) == 0)

@@ -12,8 +12,9 @@ MUST_CHECK int members_publish(const char *folder, const uint8_t volume_id[VOLUM
                                struct span list);
 
 /*
- * For the service, in its folder: whom the principal acts as, or -EACCES. It reads the admissions
- * itself. A volume has no list until someone first enters it, and then refuses nobody.
+ * For the service, in its folder: whom the principal acts as, or -EACCES; -ENOSPC for an empty
+ * list. It reads the admissions itself. A volume has no list until someone first enters it, and
+ * then refuses nobody.
  */
 MUST_CHECK int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
                                char out[256]);

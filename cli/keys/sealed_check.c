@@ -69,7 +69,8 @@ static void note_seen(struct check *check, const uint8_t id[OBJECT_ID_BYTES])
     for (size_t i = check->id_count; i-- > 0;)
         if (memcmp(check->ids[i], id, OBJECT_ID_BYTES) == 0)
             memmove(check->ids[i], check->ids[--check->id_count], OBJECT_ID_BYTES);
-    check->survey.is_done = --check->unseen == 0;
+    check->unseen -= check->unseen > 0; /* it may have been sealed since the count */
+    check->survey.is_done = !check->unseen && !check->id_count;
 }
 
 static bool opens_under(const struct record *record, const struct sealed_key *key)
@@ -126,9 +127,10 @@ int sealed_check(const struct share *share, const struct keyring *keyring, struc
     TRY(volume_open(share->client, share_volume_name(share), keyring, &settings, &check.store,
                     fault));
     TRY(survey_volume(check.store, &check.survey, fault));
-    if (check.unseen && (check.id_count || check.leaver_has_more) && check.survey.skipped)
+    if ((check.id_count || (check.leaver_has_more && check.unseen)) && check.survey.skipped)
         return FAIL(fault, FAULT_OTHER,
-                    "%s has sealed ranges where you cannot look, which may open only with the key "
+                    "%s owns or may read sealed files where you cannot look, which may open only "
+                    "with the key "
                     "slot '%s', so nothing was changed; have them moved where you can, " OR_DISCARD,
                     check.leaving->principal, check.leaving->name);
     return 0;

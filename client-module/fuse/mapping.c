@@ -50,7 +50,8 @@ int mapping_open(struct handle *handle, bool is_exclusive)
     if (!file->mapping_lock && !is_exclusive) {
         int result = take_lock(handle);
 
-        handle->direct = result == -EAGAIN;
+        /* An ordinary server may have no locks, or none so far out. */
+        handle->direct = result == -EAGAIN || result == -EOPNOTSUPP || result == NFS_CONFLICT;
         if (result < 0)
             return handle->direct ? 0 : result;
     }

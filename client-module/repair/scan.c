@@ -133,6 +133,7 @@ static int open_page(const struct reading *reading, unsigned level, uint64_t ind
     }
     /* Mending a directory edits these, and could not fetch one from above a damaged page. */
     if (S_ISDIR(reading->probe->stat.st_mode)) {
+        page->key = (struct page_key){.level = level, .index = index};
         memcpy(page->key.object_id, reading->probe->version->object_id, OBJECT_ID_BYTES);
         memcpy(page->key.entry, entry, ENTRY_BYTES);
         cache_add(&reading->volume->cache, page);

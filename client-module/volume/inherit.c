@@ -170,7 +170,8 @@ static int check_covered(struct view *predecessor, struct view *heir)
 }
 
 /* A seal stays if the name is then refused, so this looks for the usual reasons first. */
-static int check_sealable(struct view *predecessor, struct object *directory, struct object *heir)
+static int check_sealable(struct view *predecessor, struct succession succession,
+                          struct object *heir)
 {
     bool guarded;
 
@@ -182,10 +183,12 @@ static int check_sealable(struct view *predecessor, struct object *directory, st
         return refuse(predecessor,
                       "it is sealed, and the file that is to take its name has rules "
                       "but no seal; seal that too, or use 'rtnfs acl clear' on either");
-    return volume_access(&heir->volume->store, &directory->base, W_OK);
+    if (succession.source && succession.source != succession.directory)
+        TRY(volume_access(&heir->volume->store, &succession.source->base, W_OK));
+    return volume_access(&heir->volume->store, &succession.directory->base, W_OK);
 }
 
-static int seal_heir(struct view *predecessor, struct object *directory, struct object *heir)
+static int seal_heir(struct view *predecessor, struct succession succession, struct object *heir)
 {
     SCOPED(view_close) struct view view = view_of(heir);
 
@@ -193,7 +196,7 @@ static int seal_heir(struct view *predecessor, struct object *directory, struct 
     if (view.version->has_sealed_ranges) {
         TRY(check_covered(predecessor, &view));
     } else {
-        TRY(check_sealable(predecessor, directory, heir));
+        TRY(check_sealable(predecessor, succession, heir));
         int result = txn_update(heir, copy_seals, predecessor);
 
         TRY(result == -ERESTART ? -EAGAIN : result);
@@ -212,7 +215,7 @@ int inherit_plan(struct inheritance *inheritance, struct succession succession, 
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
     TRY(inherit_plan_new(inheritance, succession, view.version->meta.stat.st_mode));
     return inherit_passes_on_seals(inheritance)
-               ? seal_heir(&inheritance->predecessor, succession.directory, heir)
+               ? seal_heir(&inheritance->predecessor, succession, heir)
                : 0;
 }
 

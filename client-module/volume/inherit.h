@@ -19,6 +19,7 @@ struct succession {
     struct object *directory;
     struct object *replaced; /* has the name now, or NULL */
     struct object *vacating; /* was renamed away from it, or NULL */
+    struct object *source;   /* the directory that the heir is renamed from, or NULL */
 };
 
 /* For a new object of this type and mode. Apply it to the edit that creates the object. */

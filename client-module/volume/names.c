@@ -133,7 +133,7 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     AUTO(object_release) struct object *vacating = vacated_find(link.directory, link.name.text);
     SCOPED(inherit_close) struct inheritance inheritance = {0};
 
-    TRY(inherit_plan_new(&inheritance, (struct succession){link.directory, NULL, vacating},
+    TRY(inherit_plan_new(&inheritance, (struct succession){link.directory, .vacating = vacating},
                          what->type | what->initial.mode));
     SCOPED(txn_end) struct txn txn;
     struct edit *parent;
@@ -192,7 +192,8 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     AUTO(object_release) struct object *vacating = vacated_find(link.directory, link.name.text);
     SCOPED(inherit_close) struct inheritance inheritance = {0};
 
-    TRY(inherit_plan(&inheritance, (struct succession){link.directory, NULL, vacating}, object));
+    TRY(inherit_plan(&inheritance, (struct succession){link.directory, .vacating = vacating},
+                     object));
     SCOPED(txn_end) struct txn txn;
     struct nfs_fh fh = object_handle(object);
     struct stat *stat;
@@ -301,7 +302,8 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     struct object *vacating = link_exists(to) ? NULL : vacated_find(to->directory, to->name.text);
     SCOPED(inherit_close) struct inheritance inheritance = {0};
 
-    TRY(inherit_plan(&inheritance, (struct succession){to->directory, to->object, vacating},
+    TRY(inherit_plan(&inheritance,
+                     (struct succession){to->directory, to->object, vacating, from->directory},
                      from->object));
     SCOPED(txn_end) struct txn txn;
 
