@@ -64,7 +64,7 @@ def test_address_is_obeyed_on_a_machine_with_only_loopback(make_server, address,
 def copy_of_the_build(folder):
     """Copy the products, so that a test can spoil one. Return the command."""
     programs = [RTNFS, *BUILD.glob("**/rtnfs-policyd"), *BUILD.glob("**/rtnfs-keeper")]
-    for path in [*programs, *BUILD.glob("cli/**/*.so"), *BUILD.glob("ganesha-fsal/**/*.so")]:
+    for path in [*programs, *BUILD.glob("ganesha-fsal/**/*.so")]:
         (folder / path.relative_to(BUILD)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / path.relative_to(BUILD))
     return folder / RTNFS.relative_to(BUILD)
@@ -74,7 +74,7 @@ def copy_of_the_build(folder):
 def test_wider_address_than_asked_is_refused(make_server, scratch):
     server = make_server()
     command = copy_of_the_build(scratch / "copy")
-    (scratch / "copy/cli/server/librtnfs-bind.so").write_bytes(b"")
+    (scratch / "copy/ganesha-fsal/hook/librtnfs-bind.so").write_bytes(b"")
     start = shlex.join([str(command), "server", "start", str(server.dir)])
     script = f"ip link set lo up && ip address add 127.0.0.2/8 dev lo && {start}"
     assert "every address" in run("unshare", "--net", "sh", "-c", script, code=1).stderr

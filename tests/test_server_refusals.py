@@ -49,7 +49,7 @@ def test_a_ganesha_needs_the_table_of_users_and_the_policy_folder(closed_server)
     server.stop()
     command = ["ganesha.nfsd", "-F", "-f", "run/ganesha.conf", "-L", "STDERR", "-p", "run/test.pid"]
     preload = ["run/plugins/librtnfs-hook.so", "run/plugins/librtnfs-bind.so"]
-    if (shim := BUILD / "cli/server/librtnfs-dlopen.so").exists():
+    if (shim := BUILD / "ganesha-fsal/hook/librtnfs-dlopen.so").exists():
         preload[:0] = [str(shim), run("cc", "-print-file-name=libasan.so").stdout.strip()]
     common = {
         "LD_PRELOAD": " ".join(preload),

@@ -84,7 +84,7 @@ class Reader:
         self.stop_ganesha()
         unit = dict(re.findall(r"(?m)^(\w+)=(.*)", self.site.root(f"cat {DROP_IN}").stdout))
         command = unit["ExecStart"]
-        if (shim := BUILD / "cli/server/librtnfs-dlopen.so").exists():
+        if (shim := BUILD / "ganesha-fsal/hook/librtnfs-dlopen.so").exists():
             runtime = run("cc", "-print-file-name=libasan.so").stdout.strip()
             options = "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0:$ASAN_OPTIONS"
             command = command.replace("LD_PRELOAD=", f"{options} LD_PRELOAD={shim}:{runtime}:")

@@ -34,9 +34,9 @@ static const struct library {
 } libraries[] = {
     {"librtnfs-hook.so", "../ganesha-fsal/hook"},
     {"libfsalrtp.so", "../ganesha-fsal"},
-    {"librtnfs-bind.so", "server"},
+    {"librtnfs-bind.so", "../ganesha-fsal/hook"},
 #ifdef SANITIZER_RUNTIME
-    {"librtnfs-dlopen.so", "server"},
+    {"librtnfs-dlopen.so", "../ganesha-fsal/hook"},
 #endif
 };
 

@@ -5,21 +5,11 @@ foreach block, lines : ganesha_settings
   server_arguments += '-DGANESHA_@0@_SETTINGS="@1@"'.format(block, lines)
 endforeach
 
-shared_module('rtnfs-bind', 'preload_bind.c', install: true, install_dir: 'lib/rtnfs')
-
 # Ganesha itself is not instrumented, so the sanitizer's runtime has to be preloaded into it.
 foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   if get_option('b_sanitize').contains(sanitizer)
     found = run_command(cc.cmd_array(), '-print-file-name=' + runtime, check: true)
     server_arguments += '-DSANITIZER_RUNTIME="@0@"'.format(found.stdout().strip())
-    # First, or the runtime starts inside another library's bindtextdomain and wrecks its lock.
-    shared_module(
-      'rtnfs-dlopen',
-      'preload_dlopen.c',
-      link_args: '-Wl,-z,initfirst',
-      install: true,
-      install_dir: 'lib/rtnfs',
-    )
   endif
 endforeach
 

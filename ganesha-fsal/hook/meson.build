@@ -28,3 +28,16 @@ shared_library(
   install: true,
   install_dir: 'lib/rtnfs',
 )
+
+shared_module('rtnfs-bind', 'workarounds/bind.c', install: true, install_dir: 'lib/rtnfs')
+
+if get_option('b_sanitize').contains('address') or get_option('b_sanitize').contains('thread')
+  # First, or the runtime starts inside another library's bindtextdomain and wrecks its lock.
+  shared_module(
+    'rtnfs-dlopen',
+    'workarounds/dlopen.c',
+    link_args: '-Wl,-z,initfirst',
+    install: true,
+    install_dir: 'lib/rtnfs',
+  )
+endif
