@@ -1,9 +1,9 @@
 /* Included for its table of records, which otherwise only a connection to the NFS port resets. */
-#include "ganesha-fsal/hook/records.c" /* NOLINT(bugprone-suspicious-include) */
+#include "ganesha-fsal/hook/transport/records.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "fuzz/fuzz.h"
 #include "fuzz/hook.h"
-#include "ganesha-fsal/hook/streams.h"
+#include "ganesha-fsal/hook/service/streams.h"
 
 static int ends[2] = {-1, -1}; /* the server's, and the client's */
 static size_t mark_split;

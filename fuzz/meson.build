@@ -9,7 +9,7 @@ fuzz_parts = {
   'sweep': {'needs': [common]},
   'clear_seals': {'needs': [keymgmt], 'substitutes': ['gcm_open', 'gcm_seal']},
   'forge': {'needs': [volume]},
-  'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/fd_table.c', '../ganesha-fsal/hook/streams.c')},
+  'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/fd_table.c', '../ganesha-fsal/hook/service/streams.c')},
   'kerberos': {'needs': [rpcsec_gss], 'substitutes': ['CRYPTO_memcmp']},
   'keys': {'needs': [keymgmt]},
   'nfs_replies': {'needs': [nfs, nfs4]},

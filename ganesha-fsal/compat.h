@@ -194,7 +194,7 @@ static inline void compat_prepare_read(struct fsal_io_arg *io)
 static inline void compat_set_features(struct fsal_staticfsinfo_t *features)
 {
     features->allocate_own_read_buffer = true;
-    features->supported_attrs &= ~ATTR_ACL; /* see hook/posix_acls.c */
+    features->supported_attrs &= ~ATTR_ACL; /* see hook/workarounds/posix_acls.c */
     features->acl_support = 0;
 }
 

@@ -2,10 +2,9 @@
 
 #include "common/clock.h"
 #include "common/metrics_socket.h"
-#include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/counters.h"
-#include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/service.h"
+#include "ganesha-fsal/hook/service/compound.h"
+#include "ganesha-fsal/hook/service/service.h"
 
 /* A COMPOUND is of the last kind that any of its operations has. */
 enum kind {
@@ -120,13 +119,6 @@ void counters_note_no_descriptor(void)
 void counters_note_read_only(void)
 {
     counts.read_only = true;
-}
-
-/* Ganesha answers with this whatever fails to authenticate, of any flavour. */
-EXPORTED enum xprt_stat svcerr_auth(struct svc_req *req, enum auth_stat why)
-{
-    counters_add(COUNTER_AUTHENTICATIONS_FAILED, 1);
-    return NEXT(svcerr_auth)(req, why);
 }
 
 static size_t place_of(const nfs_resop4 *result)

@@ -1,19 +1,14 @@
-/* Where every call enters the hook and every reply leaves it. */
+/* What the hook does as it loads, and what it offers to FSAL_RTP. docs/hook.md has the rest. */
 #include "ganesha-fsal/compat.h"
 
 #include "common/log.h"
-#include "ganesha-fsal/hook/access.h"
-#include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/counters.h"
-#include "ganesha-fsal/hook/credentials.h"
 #include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/service.h"
-#include "ganesha-fsal/hook/sessions.h"
+#include "ganesha-fsal/hook/service/access.h"
+#include "ganesha-fsal/hook/service/service.h"
+#include "ganesha-fsal/hook/tuning/credentials.h"
 #include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/acceptor.h"
-#include "rpcsec_gss/message.h"
-
-#include <rpc/gss_internal.h>
 
 EXPORTED const struct hook rtnfs_hook = {
     .version = HOOK_VERSION,
@@ -39,66 +34,4 @@ __attribute__((constructor)) static void start(void)
     if (acceptor_keep_replay_cache_in_memory() < 0)
         log_warning("Kerberos's replay cache stays on disk, so mounts fail while that is full");
     log_set_sink(log_to_ganesha);
-}
-
-/* Ganesha decodes a call straight after authenticating it, on the same thread. */
-static _Thread_local SVCAUTH *stock_auth;
-
-static bool decode_stock(struct svc_req *req)
-{
-    req->rq_auth = stock_auth;
-    if (!SVCAUTH_CHECKSUM(req))
-        return false;
-    compound_limit_caching(req, false);
-    return sessions_admit(req);
-}
-
-/* Stands in for another flavour's authenticator until then, to see the decoded arguments. */
-static void watch_decoding(struct svc_req *req)
-{
-    static struct svc_auth_ops operations = {.svc_ah_checksum = decode_stock};
-    static SVCAUTH watcher = {.svc_ah_ops = &operations};
-
-    stock_auth = req->rq_auth;
-    req->rq_auth = &watcher;
-}
-
-/* ntirpc reads a context's handle without looking at its length, and crashes on an empty one. */
-static bool is_safe_for_ntirpc(const struct opaque_auth *given)
-{
-    struct gss_credential credential;
-
-    if (given->oa_flavor != RPCSEC_GSS)
-        return true;
-    return gss_credential_decode(span_of(given->oa_body, given->oa_length), &credential) == 0 &&
-           (credential.control == CONTROL_INIT ||
-            credential.handle.size == sizeof(gss_union_ctx_id_desc));
-}
-
-EXPORTED enum auth_stat svc_auth_authenticate(struct svc_req *req, bool *no_dispatch)
-{
-    enum auth_stat status;
-
-    if (service_is_wanted(req))
-        return service_authenticate(req, no_dispatch);
-    if (!is_safe_for_ntirpc(&req->rq_msg.cb_cred))
-        return AUTH_BADCRED;
-    status = NEXT(svc_auth_authenticate)(req, no_dispatch);
-    if (status == AUTH_OK && !*no_dispatch)
-        watch_decoding(req);
-    return status;
-}
-
-EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
-{
-    COMPOUND4res *results = compound_results(req);
-
-    counters_note_reply(req);
-    if (results) {
-        access_advertise(results);
-        sessions_note_reply(results);
-    }
-    if (service_owns(req) && !service_seal(req))
-        return NEXT(svcerr_systemerr)(req);
-    return NEXT(svc_sendreply)(req);
 }

@@ -1,15 +1,6 @@
-#include "ganesha-fsal/hook/compound.h"
+#include "ganesha-fsal/hook/workarounds/reply_cache.h"
 
-bool is_nfs4(const struct svc_req *req)
-{
-    return req->rq_msg.cb_prog == nfs_param.core_param.program[P_NFS] &&
-           req->rq_msg.cb_vers == NFS_V4;
-}
-
-bool is_compound(const struct svc_req *req)
-{
-    return is_nfs4(req) && req->rq_msg.cb_proc == NFSPROC4_COMPOUND;
-}
+#include "ganesha-fsal/hook/service/compound.h"
 
 /*
  * Encoding gives away the buffers of READ and READDIR: a replay would return no bytes, or crash the
@@ -27,7 +18,7 @@ static bool can_be_replayed(const COMPOUND4args *arguments)
     return true;
 }
 
-void compound_limit_caching(struct svc_req *req, bool rt_privacy)
+void reply_cache_limit(struct svc_req *req, bool rt_privacy)
 {
     nfs_request_t *request = nfs_request_of(req);
     const COMPOUND4args *arguments = &request->arg_nfs.arg_compound4;
@@ -44,11 +35,4 @@ void compound_limit_caching(struct svc_req *req, bool rt_privacy)
     if (!replayable || rt_privacy)
         request->lookahead.flags =
             (request->lookahead.flags & ~NFS_LOOKAHEAD_CREATE) | NFS_LOOKAHEAD_READ;
-}
-
-COMPOUND4res *compound_results(struct svc_req *req)
-{
-    nfs_res_t *results = req->rq_msg.RPCM_ack.ar_results.where;
-
-    return is_compound(req) ? &results->res_compound4_extended->res_compound4 : NULL;
 }

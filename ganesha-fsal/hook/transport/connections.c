@@ -1,4 +1,4 @@
-#include "ganesha-fsal/hook/connections.h"
+#include "ganesha-fsal/hook/transport/connections.h"
 
 #include "common/clock.h"
 #include "common/log.h"

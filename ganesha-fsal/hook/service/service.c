@@ -1,12 +1,13 @@
-#include "ganesha-fsal/hook/service.h"
+#include "ganesha-fsal/hook/service/service.h"
 
 #include "common/log.h"
-#include "ganesha-fsal/hook/compound.h"
 #include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/sessions.h"
-#include "ganesha-fsal/hook/streams.h"
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/hook/service/compound.h"
+#include "ganesha-fsal/hook/service/sessions.h"
+#include "ganesha-fsal/hook/service/streams.h"
+#include "ganesha-fsal/hook/service/users.h"
+#include "ganesha-fsal/hook/workarounds/reply_cache.h"
 #include "rpcsec_gss/acceptor.h"
 
 #include <rpc/gss_internal.h>
@@ -147,7 +148,7 @@ static bool decode_arguments(struct svc_req *req)
     if (!stream_decode(&request->exchange.arguments, req->rq_msg.rm_xdr.proc,
                        req->rq_xdrs->x_public, req->rq_msg.rm_xdr.where, &request->writes))
         return false;
-    compound_limit_caching(req, true);
+    reply_cache_limit(req, true);
     return sessions_admit(req);
 }
 

@@ -1,11 +1,11 @@
-#include "ganesha-fsal/hook/sessions.h"
+#include "ganesha-fsal/hook/service/sessions.h"
 
-#include "ganesha-fsal/hook/access.h"
-#include "ganesha-fsal/hook/compound.h"
-#include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/fd_table.h"
-#include "ganesha-fsal/hook/service.h"
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/hook/service/access.h"
+#include "ganesha-fsal/hook/service/compound.h"
+#include "ganesha-fsal/hook/service/service.h"
+#include "ganesha-fsal/hook/service/users.h"
+#include "ganesha-fsal/hook/transport/connections.h"
 
 #include <rpc/gss_internal.h>
 

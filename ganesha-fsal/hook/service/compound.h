@@ -1,4 +1,4 @@
-/* What the hook does to a COMPOUND of any flavour, between Ganesha's own steps. */
+/* Finds the COMPOUND in one of ntirpc's requests, of any flavour. */
 #pragma once
 
 #include "ganesha-fsal/compat.h"
@@ -10,9 +10,6 @@ static inline nfs_request_t *nfs_request_of(struct svc_req *req)
 
 bool is_nfs4(const struct svc_req *req);
 bool is_compound(const struct svc_req *req);
-
-/* After decoding: keeps a reply out of Ganesha's caches if it could not be sent from there. */
-void compound_limit_caching(struct svc_req *req, bool rt_privacy);
 
 /* Before encoding: the results, or NULL for another procedure. */
 COMPOUND4res *compound_results(struct svc_req *req);

@@ -6,8 +6,8 @@
 #include "ganesha-fsal/compat.h"
 
 #include "common/text.h"
-#include "ganesha-fsal/hook/access.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/service/access.h"
 #include "ganesha-fsal/hook/version.h"
 
 #include <fcntl.h>

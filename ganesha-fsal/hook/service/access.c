@@ -1,8 +1,8 @@
-#include "ganesha-fsal/hook/access.h"
+#include "ganesha-fsal/hook/service/access.h"
 
 #include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/service.h"
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/hook/service/service.h"
+#include "ganesha-fsal/hook/service/users.h"
 #include "rpcsec_gss/message.h"
 
 #include <gssapi/gssapi_krb5.h>

@@ -1,9 +1,9 @@
-#include "ganesha-fsal/hook/outbox.h"
+#include "ganesha-fsal/hook/transport/outbox.h"
 
 #include "common/pool.h"
-#include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/transport/connections.h"
 
 #include <poll.h>
 #include <sys/epoll.h>

@@ -2,7 +2,7 @@
 
 #include "common/roster_watch.h"
 #include "common/text.h"
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/hook/service/users.h"
 #include "rpcsec_gss/context.h"
 
 #include <rpc/gss_internal.h>

@@ -4,7 +4,7 @@
  * one answer for them all.
  */
 #include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/users.h"
+#include "ganesha-fsal/hook/service/users.h"
 
 #include <errno.h>
 #include <grp.h>

@@ -4,8 +4,8 @@
  */
 #include "ganesha-fsal/compat.h"
 
-#include "ganesha-fsal/hook/credentials.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/tuning/credentials.h"
 
 static _Thread_local bool holding;
 static _Thread_local bool taken;

@@ -6,12 +6,12 @@
  */
 #include "ganesha-fsal/compat.h"
 
-#include "ganesha-fsal/hook/connections.h"
 #include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/interpose.h"
-#include "ganesha-fsal/hook/outbox.h"
-#include "ganesha-fsal/hook/sessions.h"
+#include "ganesha-fsal/hook/service/sessions.h"
+#include "ganesha-fsal/hook/transport/connections.h"
+#include "ganesha-fsal/hook/transport/outbox.h"
 #include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"

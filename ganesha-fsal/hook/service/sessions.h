@@ -7,7 +7,7 @@
 bool sessions_admit(struct svc_req *req);
 void sessions_note_reply(const COMPOUND4res *results);
 
-/* A new connection has this descriptor, which is below CONNECTION_FD_LIMIT. */
+/* A new connection has this descriptor. */
 void sessions_note_connection(int fd);
 /*
  * Part of a call has come, which renews the lease. On a slow link a call can take longer than the

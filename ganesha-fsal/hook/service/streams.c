@@ -1,4 +1,4 @@
-#include "ganesha-fsal/hook/streams.h"
+#include "ganesha-fsal/hook/service/streams.h"
 
 /* With no buffer in view, ntirpc's inline codecs send every word through our operations. */
 static XDR stream_of(enum xdr_op direction, const struct xdr_ops *operations, void *state)
