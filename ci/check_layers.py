@@ -37,17 +37,14 @@ LAYERS = {
     "ganesha-fsal/hook",
     "client-module/offline": "format keymgmt client-module/store client-module/ledger "
     "client-module/volume ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
-    "cli/server/process.h": "",
-    "cli/metrics/exporter.h": "",
-    "cli/metrics/exposition.h": "",
+    "exporter": "",
+    "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
+    "ganesha-fsal/journal/gate.h exporter",
     "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
     "client-module/ledger client-module/repair client-module/offline client-module/rekey "
-    "cli/server/process.h cli/metrics/exporter.h cli/metrics/exposition.h",
-    "cli/server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
-    "ganesha-fsal/journal/gate.h "
-    "cli/command.h cli/options.h cli/server/process.h "
-    "cli/metrics/exporter.h cli/metrics/exposition.h",
+    "exporter",
+    "cli/server": "server cli/command.h cli/options.h",
 }
 
 # Libraries whose headers only some folders may include.

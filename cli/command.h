@@ -4,6 +4,8 @@
 #include "common/cleanup.h"
 #include "common/fault.h"
 
+#define METRICS_LISTEN_HELP "serve /metrics over HTTP at this address until stopped"
+
 MUST_CHECK int command_server(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_init(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_mount(int argc, char **argv, struct fault *fault);

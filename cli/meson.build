@@ -4,7 +4,6 @@ subdir('doctor')
 subdir('fstab')
 subdir('keys')
 subdir('ledger')
-subdir('metrics')
 subdir('server')
 subdir('tasks')
 
@@ -15,6 +14,7 @@ rtnfs = executable(
   'init.c',
   'lock.c',
   'main.c',
+  'metrics.c',
   'mount.c',
   'mount_options.c',
   'mount_table.c',
@@ -34,7 +34,7 @@ rtnfs = executable(
   fstab_sources,
   key_commands,
   ledger_sources,
-  metrics_sources,
+  server_commands,
   task_sources,
   dependencies: [
     fuse_mount,
@@ -46,7 +46,7 @@ rtnfs = executable(
     profile,
     rekey,
     repair,
-    server_commands,
+    server,
     verify,
     volume,
     dependency('mount'),

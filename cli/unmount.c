@@ -3,9 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/options.h"
-#include "cli/server/process.h"
 #include "cli/watch.h"
 #include "common/log.h"
+#include "common/program.h"
 #include "common/text.h"
 
 #include <signal.h>

@@ -12,6 +12,7 @@ common = declare_dependency(
     'metrics.c',
     'metrics_socket.c',
     'pool.c',
+    'program.c',
     'roster.c',
     'roster_watch.c',
     'setting.c',

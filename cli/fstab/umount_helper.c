@@ -5,9 +5,9 @@
  */
 #include "cli/control.h"
 #include "cli/fstab/helper.h"
-#include "cli/server/process.h"
 #include "cli/unmount.h"
 #include "common/log.h"
+#include "common/program.h"
 
 #include <getopt.h>
 #include <libmount/libmount.h>

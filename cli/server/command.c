@@ -1,18 +1,17 @@
 /* `rtnfs server`: the command lines. */
 #include "cli/command.h"
 
-#include "cli/server/admit.h"
-#include "cli/server/backup.h"
-#include "cli/server/create.h"
-#include "cli/server/daemons.h"
 #include "cli/server/entry.h"
-#include "cli/server/lease.h"
-#include "cli/server/metrics.h"
-#include "cli/server/policy.h"
-#include "cli/server/realm.h"
-#include "cli/server/supervisor.h"
 #include "cli/server/user_commands.h"
+#include "common/clock.h"
+#include "server/backup.h"
+#include "server/create.h"
+#include "server/daemons.h"
+#include "server/metrics.h"
+#include "server/policy.h"
+#include "server/realm.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* The options that say where a new server listens and stores. NULL if not given. */
@@ -70,7 +69,7 @@ static int set_address(const struct placement *placement, struct settings *setti
     return set_if_given(settings, "port", placement->port, fault);
 }
 
-static int server_init(int argc, char **argv, struct fault *fault)
+static int command_server_init(int argc, char **argv, struct fault *fault)
 {
     struct blueprint blueprint = {.settings = settings_default()};
     struct placement placement = {0};
@@ -117,65 +116,83 @@ static int server_init(int argc, char **argv, struct fault *fault)
     return server_create(path, &blueprint, fault);
 }
 
-static int load_to_serve(struct folder *folder, const char *path, struct fault *fault)
-{
-    TRY(folder_load(folder, path, fault));
-    return folder_is_shared() ? settings_check_ceph_user(&folder->settings, fault) : 0;
-}
-
-static int server_start(int argc, char **argv, struct fault *fault)
+static int command_server_start(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server start", "DIR",
         .summary = "Starts the daemons that are not running, and returns once they answer."};
-    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    TRY(load_to_serve(&folder, path, fault));
-    TRY(lease_take(&folder, fault));
-    return daemons_start(&folder, fault);
+    return server_start(path, fault);
 }
 
-static int server_run(int argc, char **argv, struct fault *fault)
+static int command_server_run(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server run", "DIR",
         .summary = "Serves in the foreground until a signal comes.\nIt restarts the policy "
                    "service, and ends if another daemon dies.",
         .details = "On Ceph it stands by while another machine serves, and then takes over."};
-    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    TRY(load_to_serve(&folder, path, fault));
-    supervisor_block_signals();
-    int result = lease_await(&folder, fault);
-    TRY(result);
-    if (result != LEASE_GIVEN_UP)
-        return daemons_run(&folder, fault);
-    return 0;
+    return server_run(path, fault);
 }
 
-/* A mistake in the settings cannot get in the way of stop and status. */
-static int server_stop(int argc, char **argv, struct fault *fault)
+static int command_server_stop(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {"server stop", "DIR",
                                 .summary = "Stops the daemons, and returns once they have ended."};
-    SCOPED(process_close) struct process standby = PROCESS_NONE;
-    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    TRY(folder_open(&folder, path, fault));
-    TRY(lease_break_in(&folder, fault));
-    TRY(process_find(STANDBY_DAEMON, &standby, fault));
-    TRY(process_stop(&standby, fault));
-    TRY(daemons_stop(fault));
-    return lease_release(&folder, fault);
+    return server_stop(path, fault);
 }
 
-static int server_status(int argc, char **argv, struct fault *fault)
+static void print_json_status(const struct server_status *status)
+{
+    const char *comma = "";
+
+    printf("{\"pids\": {");
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        const struct daemon_status *daemon = &status->daemons[i];
+
+        /* Scripts can count on a key for each daemon that has a port. */
+        if (!daemon->is_wanted && !daemon->pid && !daemon->has_port)
+            continue;
+        printf(daemon->pid ? "%s\"%s\": %d" : "%s\"%s\": null", comma, daemon->name, daemon->pid);
+        comma = ", ";
+    }
+    printf(folder_is_shared() ? "}, \"standby\": %s}\n" : "}}\n",
+           status->is_standby ? "true" : "false");
+}
+
+static int print_status(const char *path, const struct server_status *status, struct fault *fault)
+{
+    size_t running = 0;
+    size_t stopped = 0;
+
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        const struct daemon_status *daemon = &status->daemons[i];
+
+        if (daemon->is_wanted || daemon->pid)
+            printf(daemon->pid ? "%s: running, pid %d\n" : "%s: stopped\n", daemon->name,
+                   daemon->pid);
+        running += daemon->is_wanted && daemon->pid;
+        stopped += daemon->is_wanted && !daemon->pid;
+    }
+    if (status->is_standby)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the server in %s is standing by; it takes over when the one that serves ends",
+                    path);
+    if (stopped)
+        return FAIL(fault, FAULT_UNREACHABLE, "the server in %s is %s; run `rtnfs server start`",
+                    path, running ? "partly down" : "stopped");
+    return 0;
+}
+
+static int command_server_status(int argc, char **argv, struct fault *fault)
 {
     bool json = false;
     const struct option_spec options[] = {
@@ -186,16 +203,39 @@ static int server_status(int argc, char **argv, struct fault *fault)
                                 .details =
                                     "Without --json, the exit code is 5 unless all of them are."};
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    struct server_status status;
     const char *path;
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(folder_open(&folder, path, fault));
+    /* A mistake in the settings must not get in the way. */
     if (settings_load(folder.path, SETTINGS_FILE, &folder.settings, &(struct fault){0}) < 0)
         folder.settings = settings_default();
-    return daemons_report(&folder, json, fault);
+    TRY(daemons_status(&folder, &status, fault));
+    if (!json)
+        return print_status(folder.path, &status, fault);
+    print_json_status(&status);
+    return 0;
 }
 
-static int server_backup_policy(int argc, char **argv, struct fault *fault)
+static int command_server_metrics(int argc, char **argv, struct fault *fault)
+{
+    const char *address = NULL;
+    const struct option_spec options[] = {
+        {"listen", 0, "ADDR:PORT", METRICS_LISTEN_HELP, .text = &address},
+        {0},
+    };
+    const struct usage usage = {
+        "server metrics", "DIR",
+        "Prints the server's metrics in Prometheus's text format, or serves them.", options,
+        .details = "A daemon that is down is no failure: it has rtnfs_server_up 0."};
+    const char *path;
+
+    TRY(server_begin(&usage, argc, argv, &path, fault));
+    return server_metrics(path, address, fault);
+}
+
+static int command_backup_policy(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server backup-policy", "DIR FILE",
@@ -211,28 +251,33 @@ static int server_backup_policy(int argc, char **argv, struct fault *fault)
     return policy_back_up(path, fault);
 }
 
-static int server_backup(int argc, char **argv, struct fault *fault)
+static void print_loss(const char *path, const char *what)
+{
+    printf("unreadable: %s: %s\n", path, what);
+    (void)fflush(stdout); /* to come before the failure that refers to it */
+}
+
+static int command_backup(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server backup", "DIR DEST",
         "Copies a server as it is at one moment into a new or empty folder, even while it runs.",
         .details = "It needs no volume key. Writes wait during its last pass, and reads go on."};
     SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    int64_t paused_ns;
     const char *arguments[2];
     char path[PATH_MAX];
 
     TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(path_make_absolute(arguments[1], path, fault));
     TRY(server_open(&folder, arguments[0], fault));
-    AUTO_CLOSE int claim = folder_is_shared() ? process_claim(BACKUP_DAEMON) : -1;
-    if (folder_is_shared() && claim < 0)
-        return FAIL(fault, FAULT_OTHER, "a backup of %s is under way; wait for it", folder.path);
-    folder_unlock(&folder);
-    folder.settings.ceph = settings_default().ceph; /* the copy is a local server */
-    return backup_make(&folder, path, fault);
+    TRY(backup_make(&folder, path, print_loss, &paused_ns, fault));
+    printf("The backup is complete. Writes waited for %.2f seconds.\n",
+           (double)paused_ns / NS_PER_S);
+    return 0;
 }
 
-static int server_restore(int argc, char **argv, struct fault *fault)
+static int command_restore(int argc, char **argv, struct fault *fault)
 {
     struct blueprint blueprint = {.settings = settings_default()};
     struct placement placement = {0};
@@ -260,27 +305,29 @@ static int server_restore(int argc, char **argv, struct fault *fault)
     folder.settings.ceph = blueprint.settings.ceph;
     TRY(settings_check(&folder.settings, fault));
     if (!placement.ceph)
-        return backup_restore(&folder, path, fault);
-    return server_create(path, &(struct blueprint){folder.settings, .backup = &folder}, fault);
+        return backup_restore(&folder, path, print_loss, fault);
+    return server_create(
+        path, &(struct blueprint){folder.settings, .backup = &folder, .on_loss = print_loss},
+        fault);
 }
 
 int command_server(int argc, char **argv, struct fault *fault)
 {
     static const struct command commands[] = {
-        {"init", "write a new server into a folder", server_init},
-        {"start", "start it in the background", server_start},
-        {"stop", "stop it", server_stop},
-        {"status", "show which daemons are running", server_status},
-        {"metrics", "give its metrics to Prometheus", server_metrics},
-        {"run", "run it in the foreground", server_run},
-        {"add-user", "add a user", server_add_user},
-        {"remove-user", "shut a user out at once", server_remove_user},
-        {"list-users", "list the users", server_list_users},
-        {"admit", "let a user with no key slot reach a volume", server_admit},
-        {"set-keytab", "replace the keys of a server in a site's realm", server_set_keytab},
-        {"backup", "copy all of it, even while it runs", server_backup},
-        {"restore", "make a server from a backup", server_restore},
-        {"backup-policy", "copy only the block ACLs and groups", server_backup_policy},
+        {"init", "write a new server into a folder", command_server_init},
+        {"start", "start it in the background", command_server_start},
+        {"stop", "stop it", command_server_stop},
+        {"status", "show which daemons are running", command_server_status},
+        {"metrics", "give its metrics to Prometheus", command_server_metrics},
+        {"run", "run it in the foreground", command_server_run},
+        {"add-user", "add a user", command_add_user},
+        {"remove-user", "shut a user out at once", command_remove_user},
+        {"list-users", "list the users", command_list_users},
+        {"admit", "let a user with no key slot reach a volume", command_admit},
+        {"set-keytab", "replace the keys of a server in a site's realm", command_set_keytab},
+        {"backup", "copy all of it, even while it runs", command_backup},
+        {"restore", "make a server from a backup", command_restore},
+        {"backup-policy", "copy only the block ACLs and groups", command_backup_policy},
         {0},
     };
 

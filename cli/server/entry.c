@@ -1,7 +1,5 @@
 #include "cli/server/entry.h"
 
-#include "cli/server/lease.h"
-#include "common/log.h"
 #include "common/text.h"
 
 #include <signal.h>
@@ -17,21 +15,6 @@ int server_begin(const struct usage *usage, int argc, char **argv, const char **
     umask(022);
     (void)signal(SIGCHLD, SIG_DFL);
     return 0;
-}
-
-int server_open(struct folder *folder, const char *path, struct fault *fault)
-{
-    TRY(folder_load(folder, path, fault));
-    return lease_take(folder, fault);
-}
-
-void server_close(struct folder *folder)
-{
-    struct fault fault;
-
-    if (folder->fd >= 0 && lease_release(folder, &fault) < 0)
-        log_warning("%s", fault.text);
-    folder_close(folder);
 }
 
 int path_make_absolute(const char *path, char out[PATH_MAX], struct fault *fault)

@@ -1,12 +1,10 @@
 #include "cli/server/user_commands.h"
 
-#include "cli/server/admit.h"
 #include "cli/server/entry.h"
-#include "cli/server/policy.h"
-#include "cli/server/realm.h"
-#include "cli/server/site.h"
-#include "cli/server/users.h"
 #include "common/json.h"
+#include "server/admit.h"
+#include "server/realm.h"
+#include "server/users.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -27,7 +25,7 @@ static int check_for_realm(const char *name, const char *profile, bool reissue, 
     return 0;
 }
 
-int server_add_user(int argc, char **argv, struct fault *fault)
+int command_add_user(int argc, char **argv, struct fault *fault)
 {
     const char *profile = NULL;
     bool reissue = false;
@@ -61,7 +59,7 @@ int server_add_user(int argc, char **argv, struct fault *fault)
                     reinstate ? ADD_REINSTATE : addition, fault);
 }
 
-int server_remove_user(int argc, char **argv, struct fault *fault)
+int command_remove_user(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server remove-user", "DIR NAME",
@@ -142,7 +140,7 @@ static void print_table(const struct roster *roster, const struct admissions *ad
     }
 }
 
-int server_list_users(int argc, char **argv, struct fault *fault)
+int command_list_users(int argc, char **argv, struct fault *fault)
 {
     bool json = false;
     const struct option_spec options[] = {
@@ -169,7 +167,7 @@ int server_list_users(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-int server_set_keytab(int argc, char **argv, struct fault *fault)
+int command_set_keytab(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
         "server set-keytab", "DIR FILE",
@@ -184,11 +182,37 @@ int server_set_keytab(int argc, char **argv, struct fault *fault)
     TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(path_make_absolute(arguments[1], path, fault));
     TRY(server_open(&folder, arguments[0], fault));
-    TRY(site_replace_keys(path, fault));
-    /* It is copied again from kdc/. */
-    if (unlink(POLICY_FOLDER "/keytab") && errno != ENOENT)
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot replace the server's " POLICY_FOLDER "/keytab: %s; check its disk",
-                    strerror(errno));
-    return policy_prepare(fault);
+    return server_replace_keys(path, fault);
+}
+
+int command_admit(int argc, char **argv, struct fault *fault)
+{
+    const char *other = NULL;
+    bool withdraw = false;
+    const struct option_spec options[] = {
+        {"as", 0, "PRINCIPAL", "let them act there as this person, whose files they take over",
+         .text = &other},
+        {"withdraw", 0, NULL, "end the admission", .flag = &withdraw},
+        {0},
+    };
+    const struct usage usage = {
+        "server admit", "DIR VOLUME USER",
+        "Lets a user who has no key slot reach a volume, to open it with its recovery key.",
+        options,
+        .details = "They can then fetch its record and guess passphrases, so make sure who asks."};
+    SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
+    struct admission admission;
+    const char *arguments[3];
+
+    TRY(server_begin(&usage, argc, argv, arguments, fault));
+    if (other && withdraw)
+        return FAIL(fault, FAULT_USAGE, "--withdraw ends any admission; leave out --as");
+    TRY(server_open(&folder, arguments[0], fault));
+    TRY(admit_user(arguments[1], arguments[2], other, withdraw, &admission, fault));
+    if (withdraw)
+        printf("%s now needs a key slot to reach the volume.\n", admission.principal);
+    else
+        printf("Admitted %s%s%s. That lasts until you run this with --withdraw.\n",
+               admission.principal, other ? ", as " : "", admission.acts_as.principal);
+    return 0;
 }

@@ -4,7 +4,8 @@
 #include "common/cleanup.h"
 #include "common/fault.h"
 
-MUST_CHECK int server_add_user(int argc, char **argv, struct fault *fault);
-MUST_CHECK int server_remove_user(int argc, char **argv, struct fault *fault);
-MUST_CHECK int server_list_users(int argc, char **argv, struct fault *fault);
-MUST_CHECK int server_set_keytab(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_add_user(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_remove_user(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_list_users(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_set_keytab(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_admit(int argc, char **argv, struct fault *fault);

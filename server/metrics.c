@@ -1,0 +1,112 @@
+#include "server/metrics.h"
+
+#include "common/metrics_socket.h"
+#include "exporter/exporter.h"
+#include "exporter/exposition.h"
+#include "server/daemons.h"
+#include "server/process.h"
+
+#include <string.h>
+
+#define LABEL "dir"
+
+enum {
+    PATIENCE_MS = 3000
+};
+
+static const struct daemon {
+    const char *name;
+    const char *socket; /* NULL for the KDC, which is not ours and counts nothing */
+} daemons[] = {
+    {"nfs", METRICS_SOCKET("nfs")},
+    {"policy", METRICS_SOCKET("policy")},
+    {"kdc", NULL},
+};
+
+struct watch {
+    char path[PATH_MAX];
+    bool has_kdc; /* a server in a site's realm has never started one */
+    bool is_standby;
+    bool is_down[COUNT_OF(daemons)];
+};
+
+static bool is_running(const char *name)
+{
+    SCOPED(process_close) struct process process = PROCESS_NONE;
+    struct fault unseen;
+
+    return process_find(name, &process, &unseen) == 0 && process.pid;
+}
+
+static int ask(const struct watch *watch, const struct daemon *daemon, struct exposition *out,
+               struct fault *fault)
+{
+    AUTO_FREE char *text = NULL;
+    int result;
+
+    if (daemon->socket) {
+        result = metrics_socket_ask(daemon->socket, PATIENCE_MS, &text);
+        if (result == 0)
+            result = exposition_add(out, LABEL, watch->path, text);
+    } else {
+        result = is_running(daemon->name) ? 0 : -ESRCH;
+    }
+    if (result < 0)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the %s daemon in %.500s does not answer: %s; see `rtnfs server status`",
+                    daemon->name, watch->path, strerror(-result));
+    return 0;
+}
+
+static void write_up(struct metrics *metrics, void *context)
+{
+    const struct watch *watch = context;
+
+    metrics_family(metrics, "rtnfs_server_up", "daemon", "1 while the daemon runs.");
+    for (size_t i = 0; i < COUNT_OF(daemons); i++)
+        if (daemons[i].socket || watch->has_kdc)
+            metrics_sample(metrics, daemons[i].name, !watch->is_down[i]);
+    metrics_single(metrics, "rtnfs_server_standby", watch->is_standby,
+                   "1 while this server waits to take over from another.");
+}
+
+/* The folder is entered anew each time, since a restored server may have taken its place. */
+static int gather(void *context, struct exposition *out)
+{
+    struct watch *watch = context;
+    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+    struct fault fault;
+    const bool entered = folder_open(&folder, watch->path, &fault) == 0;
+
+    if (entered)
+        watch->has_kdc = access("run/kdc.lock", F_OK) == 0;
+    watch->is_standby = entered && is_running(STANDBY_DAEMON);
+    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
+        if (watch->is_standby)
+            watch->is_down[i] = true;
+        else if (daemons[i].socket || watch->has_kdc)
+            exporter_note(&watch->is_down[i],
+                          entered && ask(watch, &daemons[i], out, &fault) == 0 ? NULL : &fault);
+    }
+    /* Or else the exporter would keep the server's disk from being unmounted. */
+    if (chdir("/"))
+        return -errno;
+    return exposition_add_from(out, LABEL, watch->path, write_up, watch);
+}
+
+static int find_server(const char *path, struct watch *watch, struct fault *fault)
+{
+    SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
+
+    TRY(folder_open(&folder, path, fault));
+    memcpy(watch->path, folder.path, sizeof watch->path);
+    return chdir("/") ? -errno : 0;
+}
+
+int server_metrics(const char *path, const char *address, struct fault *fault)
+{
+    struct watch watch = {0};
+
+    TRY(find_server(path, &watch, fault));
+    return exporter_run(address, gather, &watch, fault);
+}
