@@ -171,7 +171,7 @@ static void put_query(struct writer *out, enum query kind)
     REQUIRE(identity_key(&file, &key) == 0);
     writer_u8(out, STEP_QUERY);
     writer_u8(out, kind);
-    if (kind <= QUERY_DOOM) {
+    if (kind <= QUERY_NOTE_REMOVAL) {
         identity_encode(out, &file);
         writer_name(out, BOB);
     }
@@ -181,7 +181,7 @@ static void put_query(struct writer *out, enum query kind)
     }
     if (kind >= QUERY_END)
         writer_copy(out, &key, sizeof key);
-    if (kind == QUERY_DOOM || kind >= QUERY_END)
+    if (kind == QUERY_NOTE_REMOVAL || kind >= QUERY_END)
         writer_opaque(out, span_of_text("token"));
     end_part(out);
 }
@@ -255,7 +255,7 @@ void fuzz_prepare(void)
     seed(&out);
     for (enum query kind = QUERY_RIGHTS; kind <= QUERY_SPARE; kind++) {
         out = start;
-        put_query(&out, QUERY_DOOM);
+        put_query(&out, QUERY_NOTE_REMOVAL);
         put_query(&out, kind);
         seed(&out);
     }

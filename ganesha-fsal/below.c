@@ -188,11 +188,11 @@ int below_mkdir(struct handle *directory, const char *name, mode_t mode, struct 
 }
 
 /* A failure here must not pass for a refusal of the change, which has been made. */
-static int settle_name(fsal_status_t change, struct handle *directory)
+static int sync_name_change(fsal_status_t change, struct handle *directory)
 {
     TRY(result_of(change));
 
-    int result = below_settle(directory, NULL);
+    int result = below_sync_on_ceph(directory, NULL);
     if (result < 0)
         LogFatal(COMPONENT_FSAL,
                  "cannot sync directory inode %" PRIu64
@@ -203,21 +203,22 @@ static int settle_name(fsal_status_t change, struct handle *directory)
 
 int below_link(struct handle *object, struct handle *directory, const char *name)
 {
-    return settle_name(CALL_BELOW(object, link, directory->sub, name COMPAT_NO_ATTRS), directory);
+    return sync_name_change(CALL_BELOW(object, link, directory->sub, name COMPAT_NO_ATTRS),
+                            directory);
 }
 
 int below_unlink(struct handle *directory, const char *name, struct handle *object)
 {
-    return settle_name(CALL_AS_CALLER(directory, unlink, object->sub, name COMPAT_NO_ATTRS),
-                       directory);
+    return sync_name_change(CALL_AS_CALLER(directory, unlink, object->sub, name COMPAT_NO_ATTRS),
+                            directory);
 }
 
 int below_rename(struct handle *object, struct handle *from, const char *from_name,
                  struct handle *to, const char *to_name)
 {
-    return settle_name(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub,
-                                      to_name COMPAT_NO_ATTRS COMPAT_NO_ATTRS),
-                       to);
+    return sync_name_change(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub,
+                                           to_name COMPAT_NO_ATTRS COMPAT_NO_ATTRS),
+                            to);
 }
 
 struct user_cred below_become_server(void)
@@ -292,7 +293,7 @@ int below_check_writes(struct below_file *file)
     return close_file(&old);
 }
 
-int below_settle(struct handle *handle, struct below_file *file)
+int below_sync_on_ceph(struct handle *handle, struct below_file *file)
 {
     if (!on_ceph())
         return 0;

@@ -3,7 +3,8 @@
  * Nothing else here checks a permission.
  *
  * CephFS has no order among its servers, and nothing here can sync all of it. So there, a change of
- * a name is durable on return, and every other change needs below_settle. See docs/crashes.md.
+ * a name is durable on return, and every other change needs below_sync_on_ceph. See
+ * docs/crashes.md.
  */
 #pragma once
 
@@ -98,6 +99,6 @@ MUST_CHECK int below_check_writes(struct below_file *file);
  * Leaves an inode's changes such that a checkpoint keeps them: on CephFS, durable. The file is the
  * one that was written through, and may be closed or NULL.
  */
-MUST_CHECK int below_settle(struct handle *handle, struct below_file *file);
+MUST_CHECK int below_sync_on_ceph(struct handle *handle, struct below_file *file);
 
 fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io);

@@ -127,7 +127,7 @@ static int search_export(struct search *search)
     int result = -ENOENT;
     AS_SERVER;
 
-    TRY(below_lookup(export_current()->nursery, "..", NULL, &root));
+    TRY(below_lookup(export_current()->temp_dir, "..", NULL, &root));
     /* A listing fails if someone deletes a volume under it. */
     for (unsigned round = 0; round < LISTING_ROUNDS_MAX && (result == -ENOENT || result == -ESTALE);
          round++)

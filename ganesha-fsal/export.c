@@ -28,7 +28,7 @@ static void rtp_release(struct fsal_export *export)
 
     op_ctx->fsal_export = export;
     journal_close(own->journal);
-    handle_release(own->nursery);
+    handle_release(own->temp_dir);
     op_ctx->fsal_export = sub;
     sub->exp_ops.release(sub);
     op_ctx->fsal_export = current;
@@ -176,14 +176,14 @@ static int recover_export(struct rtp_export *export, struct handle *root, const 
                           struct fault *fault)
 {
     AUTO_FREE char *folder = realpath(journal, NULL);
-    int result = nursery_open(root, &export->nursery);
+    int result = temp_dir_open(root, &export->temp_dir);
 
     if (result == 0) {
         TRY(journal_open(folder ? folder : journal, root, &export->journal, fault));
-        result = nursery_sweep() ?: wire_open(root);
+        result = temp_dir_sweep() ?: wire_open(root);
     }
     if (result < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot prepare %s/" NURSERY_NAME ": %s; check its disk",
+        return FAIL(fault, FAULT_OTHER, "cannot prepare %s/" TEMP_DIR_NAME ": %s; check its disk",
                     CTX_FULLPATH(op_ctx), strerror(-result));
     return 0;
 }

@@ -11,7 +11,7 @@ struct rtp_export {
     struct fsal_export base;
     struct inode_key root;
     struct journal *journal;
-    struct handle *nursery; /* a reference */
+    struct handle *temp_dir; /* a reference */
     bool on_ceph;
 
     /* wire.c */

@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "ganesha-fsal/epochs.h"
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 #include "policy/members.h"
 
 #include <sys/stat.h>
@@ -93,12 +93,12 @@ static void tell_policy_service(struct members *members)
 
     for (size_t i = 0; i < slots->count; i++)
         writer_name(&out, slots->items[i].principal);
-    const int result = members_publish(standing_folder(), members->key.id, writer_span(&out));
+    const int result = members_publish(guard_policy_folder(), members->key.id, writer_span(&out));
 
     if (result < 0 && result != members->publish_result)
         LogWarn(COMPONENT_FSAL,
                 "cannot give the policy service a volume's members: %s; check the disk of %s",
-                strerror(-result), standing_folder());
+                strerror(-result), guard_policy_folder());
     members->publish_result = result;
 }
 
@@ -132,7 +132,7 @@ static void follow_admissions(struct members *members, bool slots_changed)
     struct stat status = {0};
     char path[PATH_MAX];
 
-    if (text_format(path, sizeof path, "%s/" ADMISSIONS_FILE, standing_folder()) == 0)
+    if (text_format(path, sizeof path, "%s/" ADMISSIONS_FILE, guard_policy_folder()) == 0)
         stat(path, &status);
     const struct stamp stamp = {status.st_ino, status.st_size, status.st_ctim};
 

@@ -102,12 +102,12 @@ static int install(struct handle *directory, struct handle *old, struct handle *
 
     TRY(reserved_mark(directory, DIRECTORY_BODY_NAME, body));
     TRY(below_xattr_set(body, KEY_HEADER, header, SETXATTR4_CREATE));
-    TRY(below_settle(body, NULL));
+    TRY(below_sync_on_ceph(body, NULL));
     /* No record about the old body may be replayed in the new one's directory. */
     TRY(journal_checkpoint(journal_current()));
     if (old)
         TRY(below_rename(old, directory, DIRECTORY_BODY_NAME, directory, name));
-    TRY(below_rename(body, nursery_current(), name, directory, DIRECTORY_BODY_NAME));
+    TRY(below_rename(body, temp_dir_current(), name, directory, DIRECTORY_BODY_NAME));
     return journal_checkpoint(journal_current());
 }
 
@@ -136,8 +136,8 @@ int renew_directory(struct handle *directory, struct span value)
     TRY(epochs_enter(&pass, &header));
     WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));
-    /* What a failure leaves in the nursery goes at the next start. */
-    TRY(below_create(nursery_current(), name, (facts.mode | S_IRWXU) & ACCESSPERMS, NULL,
+    /* What a failure leaves in the temp directory goes at the next start. */
+    TRY(below_create(temp_dir_current(), name, (facts.mode | S_IRWXU) & ACCESSPERMS, NULL,
                      FSAL_O_RDWR, &body));
     int result = install(directory, old, body, name, stage.header);
     handle_invalidate(directory, FSAL_UP_INVALIDATE_ATTRS);

@@ -1,13 +1,13 @@
-/* The new record is made whole and durable in the nursery, and renamed over the old one. */
+/* The new record is made whole and durable in the temp directory, and renamed over the old one. */
 #include "ganesha-fsal/replace.h"
 
 #include "common/files.h"
 #include "common/text.h"
 #include "format/digest.h"
 #include "ganesha-fsal/epochs.h"
+#include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/survey.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/proof.h"
 
@@ -23,7 +23,7 @@ struct replacement {
     uint8_t *old_bytes;
     struct record old;
 
-    char name[24]; /* in the nursery */
+    char name[24]; /* in the temp directory */
     struct handle *file;
 };
 
@@ -31,8 +31,8 @@ static void replacement_clear(struct replacement *work)
 {
     AS_SERVER;
 
-    if (work->file && below_unlink(nursery_current(), work->name, work->file) < 0)
-        LogWarn(COMPONENT_FSAL, "cannot remove " NURSERY_NAME "/%s; the next start will",
+    if (work->file && below_unlink(temp_dir_current(), work->name, work->file) < 0)
+        LogWarn(COMPONENT_FSAL, "cannot remove " TEMP_DIR_NAME "/%s; the next start will",
                 work->name);
     handle_release(work->file);
     handle_release(work->old_file);
@@ -146,7 +146,7 @@ static int check_succession(struct replacement *work, const char *principal)
         return -EINVAL;
     if (members_would_linger(work->directory->volume, &work->old, &work->record))
         return -ENOTEMPTY;
-    return new->min_epoch > old->min_epoch ? survey_volume(work->directory, new) : 0;
+    return new->min_epoch > old->min_epoch ? header_scan_check_epochs(work->directory, new) : 0;
 }
 
 /* As the server, so that nobody's quota can keep a person from being removed. */
@@ -156,7 +156,7 @@ static int write_new(struct replacement *work)
     AS_SERVER;
 
     if (!work->file)
-        TRY(below_create(nursery_current(), work->name, RECORD_MODE, NULL, FSAL_O_RDWR,
+        TRY(below_create(temp_dir_current(), work->name, RECORD_MODE, NULL, FSAL_O_RDWR,
                          &work->file));
     TRY(reserved_mark(work->directory, VOLUME_RECORD_NAME, work->file));
     TRY(below_open(work->file, &file));
@@ -187,7 +187,7 @@ static int rename_into_place(void *argument)
     struct replacement *work = argument;
     AS_SERVER;
 
-    TRY(below_rename(work->file, nursery_current(), work->name, work->directory,
+    TRY(below_rename(work->file, temp_dir_current(), work->name, work->directory,
                      VOLUME_RECORD_NAME));
     handle_release(TAKE(work->file));
     return journal_sync_xattrs(journal_current());

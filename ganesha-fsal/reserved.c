@@ -11,7 +11,7 @@ bool reserved_is_name(const char *name)
 
 bool reserved_is_hidden(const char *name)
 {
-    return strcmp(name, PARKED_BODY_NAME) == 0 || strcmp(name, NURSERY_NAME) == 0;
+    return strcmp(name, PARKED_BODY_NAME) == 0 || strcmp(name, TEMP_DIR_NAME) == 0;
 }
 
 int reserved_mark(struct handle *directory, const char *name, struct handle *file)

@@ -11,7 +11,7 @@
 /* Where a directory's body waits, in the parent, until the directory has gone. */
 #define PARKED_BODY_NAME "rtnfs.parked"
 /* Where new objects are made, in the export's root. */
-#define NURSERY_NAME "rtnfs.new"
+#define TEMP_DIR_NAME "rtnfs.new"
 
 bool reserved_is_name(const char *name);
 /* The reserved names that clients never see. */

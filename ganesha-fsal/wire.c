@@ -8,7 +8,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
 
-/* An xattr of the nursery, which no client can reach. */
+/* An xattr of the temp directory, which no client can reach. */
 #define SEED_KEY "rtnfs.handles"
 
 enum {
@@ -20,11 +20,11 @@ static int make_seed(struct rtp_export *export, struct xattr_value *seed)
 {
     seed->size = DIGEST_BYTES;
     TRY(random_fill(seed->bytes, seed->size));
-    int result = below_xattr_set(export->nursery, SEED_KEY, span_of(seed->bytes, seed->size),
+    int result = below_xattr_set(export->temp_dir, SEED_KEY, span_of(seed->bytes, seed->size),
                                  SETXATTR4_EITHER);
 
     if (result == 0)
-        result = below_settle(export->nursery, NULL) ?: journal_sync_xattrs(export->journal);
+        result = below_sync_on_ceph(export->temp_dir, NULL) ?: journal_sync_xattrs(export->journal);
     /* A full export must start, or nobody could delete anything. */
     if (result < 0)
         LogWarn(
@@ -46,7 +46,7 @@ int wire_open(struct handle *root)
     struct rtp_export *export = export_current();
     struct xattr_value seed;
     struct wire_handle wire;
-    int result = below_xattr_get(export->nursery, SEED_KEY, &seed);
+    int result = below_xattr_get(export->temp_dir, SEED_KEY, &seed);
 
     if (result == -ENODATA) {
         export->has_untagged_files = below_list(root, note_volume, NULL) > 0;

@@ -7,7 +7,7 @@
 
 #include "ganesha-fsal/members.h"
 
-/* Reads the key of op_ctx's export, or makes one. Needs its nursery and its journal. */
+/* Reads the key of op_ctx's export, or makes one. Needs its temp directory and its journal. */
 MUST_CHECK int wire_open(struct handle *root);
 
 /* Fills a buffer whose length is its room. The export's root has no tag. */

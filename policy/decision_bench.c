@@ -8,8 +8,8 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "policy/oracle.h"
 #include "policy/protocol.h"
+#include "policy/rights_cache.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -19,19 +19,19 @@ enum {
     DECISIONS = 100000
 };
 
-static int decide(struct oracle *oracle, const struct file_identity *file, const char *principal,
-                  uint64_t block)
+static int decide(struct rights_cache *cache, const struct file_identity *file,
+                  const char *principal, uint64_t block)
 {
     AUTO(rights_release) struct rights *rights = NULL;
 
-    TRY(oracle_rights(oracle, file, principal, &rights));
+    TRY(rights_cache_get(cache, file, principal, &rights));
     return !rights || rights_reach(rights, 0, RIGHT_READ, block, block + 1) > block;
 }
 
 static int run(char **arguments)
 {
     static uint64_t random[DECISIONS];
-    AUTO(oracle_free) struct oracle *oracle = NULL;
+    AUTO(rights_cache_free) struct rights_cache *cache = NULL;
     struct file_identity file;
     uint64_t blocks;
     int allowed = 0;
@@ -41,14 +41,14 @@ static int run(char **arguments)
     TRY(text_format(file.principal, sizeof file.principal, "%s", arguments[3]));
     TRY(text_number(arguments[5], 1, BLOCKS_MAX, &blocks));
     TRY(random_fill(random, sizeof random));
-    TRY(oracle_new(arguments[0], &oracle));
+    TRY(rights_cache_new(arguments[0], &cache));
 
     const int64_t cold_ns = clock_now_ns();
-    TRY(decide(oracle, &file, arguments[4], 0));
+    TRY(decide(cache, &file, arguments[4], 0));
     const int64_t warm_ns = clock_now_ns();
     const clock_t warm = clock(); /* a cached decision never waits, so its CPU time is its cost */
     for (size_t i = 0; i < DECISIONS; i++) {
-        int result = decide(oracle, &file, arguments[4], random[i] % blocks);
+        int result = decide(cache, &file, arguments[4], random[i] % blocks);
 
         TRY(result);
         allowed += result;

@@ -1,17 +1,17 @@
 # The guard's end, which needs neither Kerberos nor JSON.
-policy_oracle_needs = [common, format, threads]
-policy_oracle = declare_dependency(
+policy_queries_needs = [common, format, threads]
+policy_queries = declare_dependency(
   link_with: static_library(
-    'policy_oracle',
+    'policy_queries',
     'identity.c',
     'members.c',
-    'oracle.c',
     'query.c',
     'rights.c',
-    dependencies: policy_oracle_needs,
+    'rights_cache.c',
+    dependencies: policy_queries_needs,
     gnu_symbol_visibility: 'hidden',
   ),
-  dependencies: policy_oracle_needs,
+  dependencies: policy_queries_needs,
 )
 
 jansson = dependency('jansson')
@@ -21,7 +21,7 @@ policy_client = declare_dependency(
   dependencies: policy_client_needs,
 )
 
-policy_service_needs = [acceptor, policy_oracle, jansson, dependency('sqlite3')]
+policy_service_needs = [acceptor, policy_queries, jansson, dependency('sqlite3')]
 policy_service = declare_dependency(
   link_with: static_library(
     'policy_service',
@@ -53,7 +53,7 @@ executable(
   install_dir: 'lib/rtnfs',
 )
 
-executable('decision_bench', 'decision_bench.c', dependencies: policy_oracle)
+executable('decision_bench', 'decision_bench.c', dependencies: policy_queries)
 test(
   'users',
   executable(
@@ -63,4 +63,4 @@ test(
     link_args: '-Wl,--wrap=getpwnam_r',
   ),
 )
-test('rights', executable('rights_test', 'rights_test.c', dependencies: [policy_oracle, cmocka]))
+test('rights', executable('rights_test', 'rights_test.c', dependencies: [policy_queries, cmocka]))

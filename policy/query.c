@@ -148,42 +148,42 @@ int query_inherit(const char *folder, const struct file_identity *file, const ch
     return allowed ? 0 : -EACCES;
 }
 
-int query_doom(const char *folder, const struct file_identity *file, const char *principal,
-               struct span token)
+int query_note_removal(const char *folder, const struct file_identity *file, const char *principal,
+                       struct span token)
 {
     SCOPED(reply_clear) struct reply reply = {0};
     uint8_t buffer[REQUEST_BYTES_MAX];
-    struct writer request = begin_about(buffer, QUERY_DOOM, file, principal);
+    struct writer request = begin_about(buffer, QUERY_NOTE_REMOVAL, file, principal);
 
     writer_opaque(&request, token);
     return ask(folder, &request, &reply);
 }
 
-int query_doomed(const char *folder, doomed_visitor *visit, void *argument)
+int query_list_removals(const char *folder, removal_visitor *visit, void *argument)
 {
     SCOPED(reply_clear) struct reply reply = {0};
     uint8_t buffer[REQUEST_BYTES_MAX];
-    struct writer request = begin(buffer, QUERY_DOOMED);
+    struct writer request = begin(buffer, QUERY_LIST_REMOVALS);
     int count = 0;
 
     TRY(ask(folder, &request, &reply));
-    for (; reply.rest.rest.size && count < QUERY_DOOMED_MAX; count++) {
-        struct doomed doomed;
+    for (; reply.rest.rest.size && count < QUERY_REMOVALS_MAX; count++) {
+        struct pending_removal removal;
 
-        TRY(reader_copy(&reply.rest, &doomed.key, sizeof doomed.key));
-        TRY(reader_opaque(&reply.rest, QUERY_TOKEN_BYTES_MAX, &doomed.token));
-        visit(&doomed, argument);
+        TRY(reader_copy(&reply.rest, &removal.key, sizeof removal.key));
+        TRY(reader_opaque(&reply.rest, QUERY_TOKEN_BYTES_MAX, &removal.token));
+        visit(&removal, argument);
     }
     return count;
 }
 
-int query_settle(const char *folder, const struct doomed *doomed, bool gone)
+int query_resolve_removal(const char *folder, const struct pending_removal *removal, bool gone)
 {
     SCOPED(reply_clear) struct reply reply = {0};
     uint8_t buffer[REQUEST_BYTES_MAX];
     struct writer request = begin(buffer, gone ? QUERY_END : QUERY_SPARE);
 
-    writer_copy(&request, &doomed->key, sizeof doomed->key);
-    writer_opaque(&request, doomed->token);
+    writer_copy(&request, &removal->key, sizeof removal->key);
+    writer_opaque(&request, removal->token);
     return ask(folder, &request, &reply);
 }

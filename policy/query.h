@@ -26,19 +26,20 @@ MUST_CHECK int query_inherit(const char *folder, const struct file_identity *fil
                              const char *principal, const struct file_identity *heir);
 
 /*
- * A file's rules end in two steps. It is doomed, durably, before it loses its last name. Once the
- * guard has seen what became of it, the rules are ended or spared. The token is how the guard
- * finds the file again.
+ * A file's rules end in two steps. A pending removal is noted, durably, before it loses its last
+ * name. Once the guard has seen what became of it, the rules are ended or spared. The token is how
+ * the guard finds the file again.
  */
-struct doomed {
+struct pending_removal {
     struct file_key key;
     struct span token;
 };
 
-typedef void doomed_visitor(const struct doomed *doomed, void *argument);
+typedef void removal_visitor(const struct pending_removal *removal, void *argument);
 
-MUST_CHECK int query_doom(const char *folder, const struct file_identity *file,
-                          const char *principal, struct span token);
-/* Visits some of the doomed files, chosen at random if there are many. Returns how many. */
-MUST_CHECK int query_doomed(const char *folder, doomed_visitor *visit, void *argument);
-MUST_CHECK int query_settle(const char *folder, const struct doomed *doomed, bool gone);
+MUST_CHECK int query_note_removal(const char *folder, const struct file_identity *file,
+                                  const char *principal, struct span token);
+/* Visits some of the pending removals, chosen at random if there are many. Returns how many. */
+MUST_CHECK int query_list_removals(const char *folder, removal_visitor *visit, void *argument);
+MUST_CHECK int query_resolve_removal(const char *folder, const struct pending_removal *removal,
+                                     bool gone);

@@ -168,7 +168,7 @@ def test_a_crashed_servers_log_and_rules_come_along(private_server, restore, scr
         policy.must("set", file=identity(guarded), entries=[])
         first_header = file.header
         alice.run(*file.update(), wire.write(0, blocks_of("b")), COMMIT)
-        # This dooms its rules, until the guard finds that it still has a name.
+        # This leaves a pending removal, until the guard finds that it still has a name.
         alice.run(*linking(guarded, top, second := new_name(), *guarded.update()))
         alice.run(*removal(top, second))
         server.kill()

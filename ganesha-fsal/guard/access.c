@@ -7,7 +7,7 @@
  * does pass down.
  */
 #include "format/stage.h"
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 #include "ganesha-fsal/request.h"
 
 #define MODE_RIGHTS (FSAL_R_OK | FSAL_W_OK | FSAL_X_OK)
@@ -40,39 +40,39 @@ static bool asks_about_whole_file(nfs_opnum4 operation)
 static void answer(struct handle *file, const struct guard_subject *subject, const char *principal,
                    struct inquiry *inquiry)
 {
-    SCOPED(standing_clear) struct standing standing = {0};
-    int result = standing_find(file, subject, principal, &standing);
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
+    int result = caller_rights_find(file, subject, principal, &caller);
 
-    inquiry->has_rules = result < 0 || standing.rights;
-    if (result < 0 || !standing.rights)
+    inquiry->has_rules = result < 0 || caller.rights;
+    if (result < 0 || !caller.rights)
         return;
     /* Any other operation meets the guard again, with its blocks. */
     inquiry->held = asks_about_whole_file(inquiry->operation)
-                        ? flags_of(standing_anywhere(&standing))
+                        ? flags_of(caller_rights_anywhere(&caller))
                         : MODE_RIGHTS;
     if (inquiry->operation == NFS4_OP_OPEN &&
         (inquiry->wanted & ~inquiry->held & (FSAL_R_OK | FSAL_W_OK)))
-        (void)!standing_deny(&standing, "open", NO_BLOCK);
+        (void)!caller_rights_deny(&caller, "open", NO_BLOCK);
 }
 
 /* Only a hint, so there is none while the service is down. */
 static void list_writable(struct handle *file, const struct guard_subject *subject,
                           const char *principal, struct writer *out)
 {
-    SCOPED(standing_clear) struct standing standing = {0};
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
     uint64_t limit = BLOCKS_MAX;
     uint64_t end = 0;
 
-    if (standing_find(file, subject, principal, &standing) < 0 || !standing.rights)
+    if (caller_rights_find(file, subject, principal, &caller) < 0 || !caller.rights)
         return;
     if (strcmp(principal, subject->identity.principal) != 0)
-        limit = MIN(limit, MAX(subject->blocks, standing.rights->summary.rules_end));
+        limit = MIN(limit, MAX(subject->blocks, caller.rights->summary.rules_end));
     for (unsigned i = 0; i < GUARD_RANGES_MAX && end < limit; i++) {
-        uint64_t first = rights_next(standing.rights, standing.by_mode, RIGHT_WRITE, end);
+        uint64_t first = rights_next(caller.rights, caller.by_mode, RIGHT_WRITE, end);
 
         if (first >= limit)
             return;
-        end = rights_reach(standing.rights, standing.by_mode, RIGHT_WRITE, first, limit);
+        end = rights_reach(caller.rights, caller.by_mode, RIGHT_WRITE, first, limit);
         writer_u64(out, first);
         writer_u64(out, end);
     }
@@ -172,20 +172,20 @@ MODULE_FINI static void unwrap(void)
         wrapped.methods->test_access = wrapped.test_access;
 }
 
-static int check_blocks(const struct standing *standing, uint64_t offset, uint64_t length)
+static int check_blocks(const struct caller_rights *caller, uint64_t offset, uint64_t length)
 {
-    const uint64_t blocks = standing->subject->blocks;
+    const uint64_t blocks = caller->subject->blocks;
     const uint64_t end_offset = offset + MIN(length, UINT64_MAX - offset);
     const uint64_t first = layout_blocks_before((struct place){offset / BLOCK_BYTES}, blocks);
     const uint64_t end =
         layout_blocks_before((struct place){layout_blocks_for(end_offset)}, blocks);
 
     if (first < end)
-        return standing_require(standing, RIGHT_READ, first, end, "read");
+        return caller_rights_require(caller, RIGHT_READ, first, end, "read");
     /* Tree pages and the spill. Their entries are masked, so they give no block away. */
-    if ((standing_anywhere(standing) | standing->by_mode) & RIGHT_READ)
+    if ((caller_rights_anywhere(caller) | caller->by_mode) & RIGHT_READ)
         return 0;
-    return standing_deny(standing, "read", NO_BLOCK);
+    return caller_rights_deny(caller, "read", NO_BLOCK);
 }
 
 /* The rules that let a request past MDCACHE may have been cleared since. */
@@ -200,15 +200,15 @@ static int check_mode(struct handle *body)
 int guard_read(struct handle *body, const struct request *request,
                const struct guard_subject *subject, bool bypass, struct fsal_io_arg *io)
 {
-    SCOPED(standing_clear) struct standing standing = {0};
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
 
-    TRY(standing_find(body, subject, request->principal, &standing));
-    if (!standing.rights) {
+    TRY(caller_rights_find(body, subject, request->principal, &caller));
+    if (!caller.rights) {
         if (request->mode_overruled)
             TRY(check_mode(body));
         return result_of(below_read(body, bypass, io));
     }
-    TRY(check_blocks(&standing, io->offset, io->iov[0].iov_len));
+    TRY(check_blocks(&caller, io->offset, io->iov[0].iov_len));
     TRY(result_of(below_read(body, bypass, io)));
 
     /* An append that a crash cut short can leave blocks past the end that the header gives. */

@@ -11,7 +11,7 @@ enum {
 };
 
 struct comparison {
-    const struct standing *standing;
+    const struct caller_rights *caller;
     const struct staged *object;
     const struct chain_link *link; /* NULL outside a chain */
     unsigned old_height;
@@ -106,8 +106,8 @@ static int load_new(const struct comparison *comparison, unsigned level, uint64_
     }
     TRY(read_staged(comparison, layout_place(level, index), page));
     if (verify(page, entry) < 0)
-        return standing_deny(comparison->standing, "write tree",
-                             index << (PAGE_ENTRY_BITS * level));
+        return caller_rights_deny(comparison->caller, "write tree",
+                                  index << (PAGE_ENTRY_BITS * level));
     return 0;
 }
 
@@ -123,7 +123,7 @@ static bool is_edited(const struct staged *object, unsigned level, uint64_t inde
 static int compare_leaf(struct comparison *comparison, uint64_t block, const uint8_t *old,
                         const uint8_t *new)
 {
-    TRY(standing_require(comparison->standing, RIGHT_WRITE, block, block + 1, "write"));
+    TRY(caller_rights_require(comparison->caller, RIGHT_WRITE, block, block + 1, "write"));
     comparison->removed[entry_key_of(old).index] += !is_hole(old);
     comparison->added[entry_key_of(new).index] += !is_hole(new);
     return 0;
@@ -142,7 +142,7 @@ static int compare_item(struct comparison *comparison, unsigned level, uint64_t 
         return 0;
     /* An entry past the end would lie in wait for whoever appends. */
     if (past_end || (level && ++comparison->pages > PAGES_MAX))
-        return standing_deny(comparison->standing, "write tree", block);
+        return caller_rights_deny(comparison->caller, "write tree", block);
     if (level == 0)
         return old ? compare_leaf(comparison, block, old, new) : -EIO;
     TRY(load_old(comparison, level, index, old, old_page));
@@ -235,12 +235,12 @@ static bool keys_are_sound(struct comparison *comparison)
     return header->suite == comparison->object->old_header.suite;
 }
 
-int comparison_check(const struct standing *standing, const struct staged *object,
+int comparison_check(const struct caller_rights *caller, const struct staged *object,
                      const struct chain_link *link)
 {
-    struct comparison comparison = {standing, object, link,
+    struct comparison comparison = {caller, object, link,
                                     .old_height = layout_height(object->old_header.blocks)};
 
     TRY(compare_trees(&comparison));
-    return keys_are_sound(&comparison) ? 0 : standing_deny(standing, "write keys", NO_BLOCK);
+    return keys_are_sound(&comparison) ? 0 : caller_rights_deny(caller, "write keys", NO_BLOCK);
 }

@@ -24,7 +24,7 @@ static void sweep_within(int64_t gap_ns)
 }
 
 /* The token is the export's id and the file's handle. */
-int ending_announce(struct handle *body, const struct standing *standing)
+int ending_announce(struct handle *body, const struct caller_rights *caller)
 {
     struct wire_handle wire;
     uint8_t buffer[QUERY_TOKEN_BYTES_MAX];
@@ -33,18 +33,18 @@ int ending_announce(struct handle *body, const struct standing *standing)
     TRY(below_wire(body, &wire));
     writer_u16(&token, op_ctx->ctx_export->export_id);
     writer_copy(&token, wire.bytes, wire.size);
-    int result = query_doom(standing_folder(), &standing->subject->identity, standing->principal,
-                            writer_span(&token));
+    int result = query_note_removal(guard_policy_folder(), &caller->subject->identity,
+                                    caller->principal, writer_span(&token));
     sweep_within(SWEEP_GAP_NS);
     return result < 0 ? -EACCES : 0;
 }
 
 /* A removal is in the journal before it is made, so no power cut brings a stale file back. */
-static int look_at(const struct doomed *doomed)
+static int look_at(const struct pending_removal *removal)
 {
     AUTO(handle_release) struct handle *file = NULL;
     SCOPED(lock_set_release) struct lock_set lock = {0};
-    struct reader token = reader_of(doomed->token);
+    struct reader token = reader_of(removal->token);
     struct facts facts;
     uint16_t export_id;
 
@@ -53,18 +53,18 @@ static int look_at(const struct doomed *doomed)
         return 0;
     int result = below_find(token.rest, &file);
     if (result == -ESTALE)
-        return query_settle(standing_folder(), doomed, true);
+        return query_resolve_removal(guard_policy_folder(), removal, true);
     TRY(result);
-    /* Waits for the transaction that doomed it, and keeps out the next. */
+    /* Waits for the transaction that noted the removal, and keeps out the next. */
     lock_set_share(&lock, handle_key(file));
     TRY(below_facts(file, &facts));
-    return facts.links ? query_settle(standing_folder(), doomed, false) : 0;
+    return facts.links ? query_resolve_removal(guard_policy_folder(), removal, false) : 0;
 }
 
-static void visit(const struct doomed *doomed, void *unused)
+static void visit(const struct pending_removal *removal, void *unused)
 {
     (void)unused;
-    (void)!look_at(doomed);
+    (void)!look_at(removal);
 }
 
 void guard_sweep(void)
@@ -74,7 +74,7 @@ void guard_sweep(void)
     if (seen_ns == NEVER || clock_now_ns() < seen_ns ||
         !atomic_compare_exchange_strong(&due_ns, &seen_ns, NEVER))
         return;
-    int count = query_doomed(standing_folder(), visit, NULL);
+    int count = query_list_removals(guard_policy_folder(), visit, NULL);
     if (count)
         sweep_within(count == -ETIMEDOUT ? SILENCE_GAP_NS : SWEEP_GAP_NS);
 }

@@ -1,7 +1,7 @@
 /* Rules end with their file: after its last name has gone, and its last user has closed it. */
 #pragma once
 
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 
 /* Call with the body locked, before it loses a name. -EACCES if the service does not take note. */
-MUST_CHECK int ending_announce(struct handle *body, const struct standing *standing);
+MUST_CHECK int ending_announce(struct handle *body, const struct caller_rights *caller);

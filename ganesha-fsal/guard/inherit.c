@@ -3,7 +3,7 @@
  * the heir over it, or rename it away first. Either way its rules must hold when the heir shows.
  */
 #include "common/text.h"
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 #include "ganesha-fsal/guard/vacated.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "policy/query.h"
@@ -51,7 +51,7 @@ static int pass_on(const struct transaction *transaction, const struct name_chan
 {
     struct guard_subject old;
     struct guard_subject heir;
-    const struct standing standing = {&old, transaction->principal, .rights = NULL};
+    const struct caller_rights caller = {&old, transaction->principal, .rights = NULL};
     int result = handle_same(predecessor, change->subject.body) ? 0 : has_rules(predecessor, &old);
 
     if (result <= 0)
@@ -59,12 +59,12 @@ static int pass_on(const struct transaction *transaction, const struct name_chan
     TRY(subject_of_heir(transaction, change, &heir));
     if (!is_entitled || !*heir.identity.principal ||
         (old.has_sealed_ranges && !heir.has_sealed_ranges))
-        return standing_deny(&standing, "replace", NO_BLOCK);
+        return caller_rights_deny(&caller, "replace", NO_BLOCK);
     result =
-        query_inherit(standing_folder(), &old.identity, transaction->principal, &heir.identity);
+        query_inherit(guard_policy_folder(), &old.identity, transaction->principal, &heir.identity);
     if (result == -EACCES)
-        return standing_deny(&standing, "replace", NO_BLOCK);
-    return result < 0 ? standing_refuse_unanswered(result) : 0;
+        return caller_rights_deny(&caller, "replace", NO_BLOCK);
+    return result < 0 ? guard_refuse_unanswered(result) : 0;
 }
 
 /*

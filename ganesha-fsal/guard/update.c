@@ -3,73 +3,73 @@
 #include "ganesha-fsal/guard/ending.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
-static int check_length(const struct standing *standing, uint64_t blocks)
+static int check_length(const struct caller_rights *caller, uint64_t blocks)
 {
-    const struct guard_subject *subject = standing->subject;
-    const uint64_t rules_end = standing->rights->summary.rules_end;
+    const struct guard_subject *subject = caller->subject;
+    const uint64_t rules_end = caller->rights->summary.rules_end;
 
     if (blocks < subject->blocks)
-        return standing_require_all(standing, "truncate");
+        return caller_rights_require_all(caller, "truncate");
     if (blocks > MAX(subject->blocks, rules_end) &&
-        strcmp(standing->principal, subject->identity.principal) != 0)
-        return standing_deny(standing, "append", MAX(subject->blocks, rules_end));
-    return standing_require(standing, RIGHT_WRITE, subject->blocks, blocks, "append");
+        strcmp(caller->principal, subject->identity.principal) != 0)
+        return caller_rights_deny(caller, "append", MAX(subject->blocks, rules_end));
+    return caller_rights_require(caller, RIGHT_WRITE, subject->blocks, blocks, "append");
 }
 
-static int check_edit(const struct standing *standing, const struct edit *edit, uint64_t blocks)
+static int check_edit(const struct caller_rights *caller, const struct edit *edit, uint64_t blocks)
 {
     static const char *const actions[] = {
         [EDIT_WRITE] = "write", [EDIT_ALLOCATE] = "allocate", [EDIT_DEALLOCATE] = "deallocate"};
     const struct place first = {edit->offset / BLOCK_BYTES};
     const struct place end = {first.at + edit->length / BLOCK_BYTES};
 
-    return standing_require(standing, RIGHT_WRITE, layout_blocks_before(first, blocks),
-                            layout_blocks_before(end, blocks), actions[edit->kind]);
+    return caller_rights_require(caller, RIGHT_WRITE, layout_blocks_before(first, blocks),
+                                 layout_blocks_before(end, blocks), actions[edit->kind]);
 }
 
-static int check_update(const struct transaction *transaction, const struct standing *standing,
+static int check_update(const struct transaction *transaction, const struct caller_rights *caller,
                         const struct staged *object)
 {
     const uint64_t blocks = object->header.blocks;
 
     if (object->stage.flags & STAGE_SET_MODE)
-        TRY(standing_require_all(standing, "chmod"));
-    TRY(check_length(standing, blocks));
-    if (!(standing_anywhere(standing) & RIGHT_WRITE))
-        return standing_deny(standing, "write header", NO_BLOCK);
+        TRY(caller_rights_require_all(caller, "chmod"));
+    TRY(check_length(caller, blocks));
+    if (!(caller_rights_anywhere(caller) & RIGHT_WRITE))
+        return caller_rights_deny(caller, "write header", NO_BLOCK);
     /* Whoever truncates owns it all, and whoever may write anywhere can harm nobody else. */
-    if (blocks < standing->subject->blocks ||
-        rights_reach(standing->rights, standing->by_mode, RIGHT_WRITE, 0, BLOCKS_MAX) == BLOCKS_MAX)
+    if (blocks < caller->subject->blocks ||
+        rights_reach(caller->rights, caller->by_mode, RIGHT_WRITE, 0, BLOCKS_MAX) == BLOCKS_MAX)
         return 0;
     for (unsigned i = 0; i < object->edit_count; i++)
-        TRY(check_edit(standing, &object->edits[i], blocks));
+        TRY(check_edit(caller, &object->edits[i], blocks));
 
     const struct chain_link *link = transaction->link.joined ? &transaction->link : NULL;
-    int result = comparison_check(standing, object, link);
+    int result = comparison_check(caller, object, link);
     /* The pages of a predecessor that was refused meanwhile are gone, and match nothing. */
-    return result < 0 && link && chain_is_doomed(link) ? -ECONFLICT : result;
+    return result < 0 && link && chain_is_refused(link) ? -ECONFLICT : result;
 }
 
 bool guard_may_write_somewhere(struct handle *body, const char *principal)
 {
-    SCOPED(standing_clear) struct standing standing = {0};
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
     struct guard_subject subject;
 
     return subject_of_body(body, &subject) == 0 &&
-           standing_find(body, &subject, principal, &standing) == 0 && standing.rights &&
-           (standing_anywhere(&standing) & RIGHT_WRITE);
+           caller_rights_find(body, &subject, principal, &caller) == 0 && caller.rights &&
+           (caller_rights_anywhere(&caller) & RIGHT_WRITE);
 }
 
 int guard_check_update(const struct transaction *transaction, const struct staged *object)
 {
-    SCOPED(standing_clear) struct standing standing = {0};
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
     struct guard_subject subject;
 
     subject_of_header(&object->old_header, &subject);
-    TRY(standing_find(object->body, &subject, transaction->principal, &standing));
-    if (!standing.rights)
+    TRY(caller_rights_find(object->body, &subject, transaction->principal, &caller));
+    if (!caller.rights)
         return 0;
-    TRY(check_update(transaction, &standing, object));
+    TRY(check_update(transaction, &caller, object));
     return 1;
 }
 
@@ -78,7 +78,7 @@ static int check_party(const struct transaction *transaction, const struct party
                        const char *action, bool loses_name)
 {
     const struct staged *staged = transaction_find(transaction, party->body);
-    SCOPED(standing_clear) struct standing standing = {0};
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
     struct guard_subject subject;
 
     if (!party->body || handle_is_directory(party->object))
@@ -87,11 +87,11 @@ static int check_party(const struct transaction *transaction, const struct party
         subject_of_header(&staged->old_header, &subject);
     else
         TRY(subject_of_body(party->body, &subject));
-    TRY(standing_find(party->body, &subject, transaction->principal, &standing));
-    if (!standing.rights)
+    TRY(caller_rights_find(party->body, &subject, transaction->principal, &caller));
+    if (!caller.rights)
         return 0;
-    TRY(standing_require_all(&standing, action));
-    return loses_name ? ending_announce(party->body, &standing) : 0;
+    TRY(caller_rights_require_all(&caller, action));
+    return loses_name ? ending_announce(party->body, &caller) : 0;
 }
 
 int guard_check_names(const struct transaction *transaction, const struct name_change *change)

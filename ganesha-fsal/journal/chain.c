@@ -55,7 +55,7 @@ int chain_pending_header(const struct chain_link *link, struct xattr_value *out)
 
     if (!before)
         return 0;
-    if (before->doomed)
+    if (before->refused)
         return -ECONFLICT;
     memcpy(out->bytes, before->header.data, before->header.size);
     out->size = before->header.size;
@@ -81,11 +81,11 @@ bool chain_pending_page(const struct chain_link *link, uint64_t offset, uint8_t 
     return false;
 }
 
-bool chain_is_doomed(const struct chain_link *link)
+bool chain_is_refused(const struct chain_link *link)
 {
     WITH_LOCK(&mutex);
 
-    return link->doomed;
+    return link->refused;
 }
 
 void chain_logged(struct chain_link *link, struct span header)
@@ -100,17 +100,17 @@ int chain_await_turn(struct chain_link *link)
 {
     WITH_LOCK(&mutex);
 
-    while (!link->doomed && link_before(link))
+    while (!link->refused && link_before(link))
         pthread_cond_wait(&link->changed, &mutex);
-    return link->doomed ? -ECONFLICT : 0;
+    return link->refused ? -ECONFLICT : 0;
 }
 
-void chain_doom(struct chain_link *link)
+void chain_refuse(struct chain_link *link)
 {
     WITH_LOCK(&mutex);
 
     for (; link; link = link_after(link)) {
-        link->doomed = true;
+        link->refused = true;
         pthread_cond_signal(&link->changed);
     }
 }

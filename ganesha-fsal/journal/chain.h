@@ -14,7 +14,7 @@ struct chain_link {
     struct inode_key key;
     struct span header; /* the new one, once it is logged */
     const struct staged *object;
-    bool doomed;
+    bool refused;
     pthread_cond_t changed;
     struct chain_link *prev, *next;
 };
@@ -25,12 +25,12 @@ void chain_join(struct chain_link *link, const struct staged *object);
 MUST_CHECK int chain_pending_header(const struct chain_link *link, struct xattr_value *out);
 /* Copies the page at this offset if a link before is to write it. If none is, it is as stored. */
 bool chain_pending_page(const struct chain_link *link, uint64_t offset, uint8_t *page);
-bool chain_is_doomed(const struct chain_link *link);
+bool chain_is_refused(const struct chain_link *link);
 /* Lets the next be checked. The header must outlive the link. */
 void chain_logged(struct chain_link *link, struct span header);
 /* Waits until those before have been applied. -ECONFLICT if one was refused. */
 MUST_CHECK int chain_await_turn(struct chain_link *link);
 /* This one is refused, and so are all that were logged behind it. */
-void chain_doom(struct chain_link *link);
+void chain_refuse(struct chain_link *link);
 /* Accepts a link that has not joined. */
 void chain_leave(struct chain_link *link);

@@ -28,7 +28,7 @@ static bool is_in_margin(void)
 {
     fsal_dynamicfsinfo_t space;
 
-    return below_space(nursery_current(), &space) == 0 &&
+    return below_space(temp_dir_current(), &space) == 0 &&
            space.avail_bytes < ceph_margin_bytes(space.total_bytes);
 }
 
@@ -69,7 +69,8 @@ void disk_close(struct disk *disk)
 /* An eviction ends a client's syncs with success. So they count only if a later request works. */
 static int check_session(void)
 {
-    return below_xattr_set(nursery_current(), "rtnfs.alive", span_of_text("yes"), SETXATTR4_EITHER);
+    return below_xattr_set(temp_dir_current(), "rtnfs.alive", span_of_text("yes"),
+                           SETXATTR4_EITHER);
 }
 
 int disk_sync_export(const struct disk *disk)

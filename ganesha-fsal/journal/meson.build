@@ -14,10 +14,10 @@ log_format = declare_dependency(
 # These call back into the rest of FSAL_RTP, so they are compiled as part of it.
 journal = declare_dependency(
   sources: files(
-    'census.c',
     'chain.c',
     'disk.c',
     'journal.c',
+    'locator.c',
     'logfile.c',
     'recover.c',
     'replay.c',

@@ -15,7 +15,7 @@ struct plan {
     struct log_head head;
     struct step *steps;
     int count;
-    struct census census;
+    struct locator locator;
 };
 
 static void plan_close(struct plan *plan)
@@ -24,19 +24,19 @@ static void plan_close(struct plan *plan)
 
     DL_FOREACH_SAFE (plan->steps, step, next)
         gsh_free(step);
-    census_clear(&plan->census);
+    locator_clear(&plan->locator);
 }
 
-static int take_census(struct plan *plan, bool searched)
+static int locate_all(struct plan *plan, bool searched)
 {
-    census_clear(&plan->census);
-    plan->census.searched = searched;
+    locator_clear(&plan->locator);
+    plan->locator.searched = searched;
     for (const struct step *step = plan->steps; step; step = step->next) {
         struct redo redo;
 
         TRY(redo_decode(step->record, &redo));
         for (unsigned i = 0; i < redo.object_count; i++)
-            TRY(census_add(&plan->census, &redo.objects[i]));
+            TRY(locator_add(&plan->locator, &redo.objects[i]));
     }
     return 0;
 }
@@ -48,12 +48,12 @@ static int find_objects(const struct recovery *recovery, struct plan *plan, stru
     TRY(below_wire(recovery->root, &root));
     /* A copy's hints could lead to the original's files. */
     if (span_equal(plan->head.root, wire_span(&root)))
-        TRY(take_census(plan, false));
-    if (census_found_any(&plan->census))
+        TRY(locate_all(plan, false));
+    if (locator_found_any(&plan->locator))
         return 0;
     LogEvent(COMPONENT_FSAL, "searching the export for the objects in its log");
-    TRY(take_census(plan, true));
-    return census_search(&plan->census, recovery->root, fault);
+    TRY(locate_all(plan, true));
+    return locator_search(&plan->locator, recovery->root, fault);
 }
 
 static int add_step(struct plan *plan, struct span record)
@@ -112,7 +112,7 @@ static int find_dead_places(struct plan *plan, struct step *step)
     for (unsigned i = 0; i < redo.object_count; i++) {
         struct located object;
 
-        TRY(census_look_up(&plan->census, &redo.objects[i], &object));
+        TRY(locator_look_up(&plan->locator, &redo.objects[i], &object));
         struct known *known = object.known;
         step->dead_from[i] = known->dead_from;
         known->dead_from = MIN(known->dead_from, redo.objects[i].direct_from);
@@ -130,7 +130,7 @@ static int replay_all(const struct recovery *recovery, struct plan *plan)
         struct redo redo;
 
         TRY(redo_decode(step->record, &redo));
-        TRY(replay(recovery, &plan->census, &redo, step->dead_from));
+        TRY(replay(recovery, &plan->locator, &redo, step->dead_from));
     }
     return 0;
 }

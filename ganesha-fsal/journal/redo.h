@@ -54,7 +54,7 @@ struct redo {
     uint8_t object_count;
     /* Places in objects, or REDO_NOBODY. A new volume's `to` is nobody. */
     uint8_t from, to, subject;
-    char from_name[256]; /* for a creation, the name in the nursery */
+    char from_name[256]; /* for a creation, the name in the temp directory */
     char to_name[256];
     struct edit decoded_edits[TRANSACTION_EDITS_MAX];
 };

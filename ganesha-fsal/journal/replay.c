@@ -51,25 +51,25 @@ static int set_headers(const struct scene *scene, bool back)
             continue;
         TRY(below_xattr_set(object->body, KEY_HEADER, back ? logged->old_header : logged->header,
                             SETXATTR4_REPLACE));
-        TRY(below_settle(object->body, NULL));
+        TRY(below_sync_on_ceph(object->body, NULL));
     }
     return 0;
 }
 
 static int redo_creation(const struct scene *scene, struct handle *to)
 {
-    AUTO(handle_release) struct handle *unborn = NULL;
+    AUTO(handle_release) struct handle *temp = NULL;
     const struct redo *redo = scene->redo;
-    struct handle *nursery = nursery_current();
+    struct handle *temp_dir = temp_dir_current();
 
     /* Its header is set last, so an object that can be found is whole. */
     if (!scene->objects[redo->subject].body)
         return -ENOENT;
-    TRY(below_lookup_if_present(nursery, redo->from_name, &unborn));
-    if (!unborn)
+    TRY(below_lookup_if_present(temp_dir, redo->from_name, &temp));
+    if (!temp)
         return 0;
     TRY(names_check_absent(to, redo->to_name));
-    return below_rename(unborn, nursery, redo->from_name, to, redo->to_name);
+    return below_rename(temp, temp_dir, redo->from_name, to, redo->to_name);
 }
 
 static int redo_link(const struct scene *scene, struct handle *to)
@@ -107,7 +107,7 @@ static int redo_loss(const struct redo *redo, struct handle *from, struct handle
         .subject.object = to ? loser : NULL,
         .victim.object = to ? replaced : loser,
     };
-    TRY(names_settle_parked(to ? to : from, change.victim.object));
+    TRY(names_recover_parked(to ? to : from, change.victim.object));
     return loser ? names_apply(&change) : 0;
 }
 
@@ -161,16 +161,16 @@ static int redo_body(const struct redo_object *logged, const struct located *obj
         TRY(below_truncate(&file, allowed));
     if (logged->sets_mode)
         TRY(modes_set(object->body, logged->directory.size != 0, object->directory, logged->mode));
-    return below_settle(object->body, &file);
+    return below_sync_on_ceph(object->body, &file);
 }
 
-int replay(const struct recovery *recovery, const struct census *census, const struct redo *redo,
+int replay(const struct recovery *recovery, const struct locator *locator, const struct redo *redo,
            const uint64_t dead_from[REDO_OBJECTS_MAX])
 {
     SCOPED(scene_close) struct scene scene = {.recovery = recovery, .redo = redo};
 
     for (unsigned i = 0; i < redo->object_count; i++)
-        TRY(census_locate(census, &redo->objects[i], &scene.objects[i]));
+        TRY(locator_locate(locator, &redo->objects[i], &scene.objects[i]));
     if (is_orphan(&scene))
         return 0;
 

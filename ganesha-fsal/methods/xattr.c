@@ -1,10 +1,10 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
+#include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/survey.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
 enum {
@@ -90,7 +90,7 @@ static int get_sealed(struct handle *object, const char *principal, struct xattr
     struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
 
     TRY(reserved_check_volume(object));
-    TRY(survey_sealed(object, members_volume_id(object->volume), principal, &value));
+    TRY(header_scan_list_sealed(object, members_volume_id(object->volume), principal, &value));
     out->size = value.size;
     return 0;
 }
@@ -129,7 +129,7 @@ static fsal_status_t rtp_getxattr(struct fsal_obj_handle *object, xattrkey4 *nam
 static int finish_change(struct handle *object)
 {
     handle_invalidate(object, FSAL_UP_INVALIDATE_ATTRS);
-    TRY(below_settle(object, NULL));
+    TRY(below_sync_on_ceph(object, NULL));
     return journal_sync_xattrs(journal_current());
 }
 

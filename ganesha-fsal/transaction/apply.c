@@ -1,7 +1,8 @@
 /*
  * Applies a transaction, all or none. docs/crashes.md says why the order is this:
  *
- * 1. What needs space and nobody sees: growth, holes to be filled, and a new object in the nursery.
+ * 1. What needs space and nobody sees: growth, holes to be filled, and a new object in the temp
+ * directory.
  * 2. The record, and its sync.
  * 3. Headers and the change of a name, which can still be refused and undone.
  * 4. What destroys the old state: overwriting, punching, cutting and modes.
@@ -22,7 +23,7 @@ struct work {
     struct journal *journal;
     struct below_file files[TRANSACTION_OBJECTS_MAX];
     unsigned headers_replaced;
-    struct unborn unborn;
+    struct temp_object temp;
     struct journal_entry entry;
     struct redo redo;
     struct wire_handle hints[REDO_OBJECTS_MAX][2];
@@ -32,7 +33,7 @@ static void work_close(struct work *work)
 {
     for (size_t i = 0; i < COUNT_OF(work->files); i++)
         below_close(&work->files[i]);
-    unborn_release(&work->unborn);
+    temp_object_release(&work->temp);
 }
 
 /* Readers would find the object damaged. They wait instead, for a recovery that finishes it. */
@@ -56,7 +57,7 @@ static int prepare(struct work *work)
             TRY(below_open(object->body, &work->files[i]));
         TRY(edits_prepare(object, &work->files[i]));
     }
-    return transaction->created ? unborn_make(transaction, work->change, &work->unborn) : 0;
+    return transaction->created ? temp_object_make(transaction, work->change, &work->temp) : 0;
 }
 
 /* No header refers to any of this, so a failure only wastes space. */
@@ -69,7 +70,7 @@ static void unprepare(struct work *work)
             LogWarn(COMPONENT_FSAL, "cannot cut inode %" PRIu64 " back to its size",
                     object->body->base.fileid);
     }
-    unborn_discard(&work->unborn, work->change);
+    temp_object_discard(&work->temp, work->change);
 }
 
 static int describe_object(struct work *work, const struct staged *object, struct handle *body,
@@ -122,7 +123,7 @@ static int submit(struct work *work)
 {
     const struct transaction *transaction = work->transaction;
     const struct name_change *change = work->change;
-    const char *from_name = transaction->created ? work->unborn.name : change->from_name;
+    const char *from_name = transaction->created ? work->temp.name : change->from_name;
     struct redo *redo = &work->redo;
 
     redo->kind = change->kind;
@@ -136,7 +137,7 @@ static int submit(struct work *work)
         /* Recovery could make the object again, but not with the handle that the client has. */
         work->entry.inodes = !on_ceph(); /* where it is durable already */
         redo->subject = redo->object_count;
-        TRY(describe_object(work, transaction->created, work->unborn.body, NULL, NULL));
+        TRY(describe_object(work, transaction->created, work->temp.body, NULL, NULL));
     }
     return journal_submit(work->journal, &work->entry, redo);
 }
@@ -153,7 +154,7 @@ static int publish(struct work *work)
         TRY(below_xattr_set(object->body, KEY_HEADER, object->stage.header, SETXATTR4_REPLACE));
     }
     if (transaction->created)
-        return unborn_deliver(&work->unborn, work->change);
+        return temp_object_move_into_place(&work->temp, work->change);
     return work->change->kind == NAME_NONE ? 0 : names_apply(work->change);
 }
 
@@ -166,7 +167,7 @@ static int revoke_record(struct work *work)
                                 span_of(object->old_bytes.bytes, object->old_bytes.size),
                                 SETXATTR4_REPLACE),
                 object->body);
-        require(below_settle(object->body, NULL), object->body);
+        require(below_sync_on_ceph(object->body, NULL), object->body);
     }
     TRY(journal_revoke(work->journal, &work->entry));
     /* Only now, since a replay would need it. In a chain, others may have grown the body since. */
@@ -194,7 +195,7 @@ static int apply_logged(struct work *work)
 
     if (result < 0) {
         if (transaction->link.joined)
-            chain_doom(&transaction->link);
+            chain_refuse(&transaction->link);
         if (logged == 0)
             TRY(revoke_record(work));
         return result;
@@ -204,7 +205,7 @@ static int apply_logged(struct work *work)
     /* The next in a chain need not wait for a sync. Readers do, since the lock is still held. */
     chain_leave(&transaction->link);
     for (unsigned i = 0; i < transaction->object_count; i++)
-        require(below_settle(transaction->objects[i]->body, &work->files[i]),
+        require(below_sync_on_ceph(transaction->objects[i]->body, &work->files[i]),
                 transaction->objects[i]->body);
     journal_applied(work->journal);
     return 0;
@@ -230,6 +231,6 @@ int transaction_apply(struct transaction *transaction, struct name_change *chang
     }
     result = apply_logged(&work);
     if (result < 0)
-        unborn_close(&work.unborn, change);
+        temp_object_close(&work.temp, change);
     return result;
 }

@@ -2,8 +2,8 @@
 #include "format/digest.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/guard.h"
+#include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
-#include "ganesha-fsal/survey.h"
 #include "ganesha-fsal/transaction/edits.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
@@ -51,7 +51,7 @@ static const struct staged *find_reserved(const struct transaction *transaction,
     if (change->kind == NAME_RENAME)
         return NULL;
     for (unsigned i = 0; i < transaction->object_count; i++)
-        if (reservation_blocks(transaction->claimant, transaction->objects[i]->version.key) &&
+        if (reservation_blocks(transaction->writer, transaction->objects[i]->version.key) &&
             clock_now_ns() < transaction->patience_ns)
             return transaction->objects[i];
     return NULL;
@@ -131,7 +131,7 @@ static void reserve(const struct transaction *transaction)
             guard_may_write_somewhere(body, transaction->principal))
             keys[count++] = handle_key(body);
     }
-    reservation_make(transaction->claimant, keys, count);
+    reservation_make(transaction->writer, keys, count);
 }
 
 static void update_reservations(const struct transaction *transaction, int result)
@@ -139,7 +139,7 @@ static void update_reservations(const struct transaction *transaction, int resul
     /* The rest of a broken pipeline is not the retry that a reservation waits for. */
     if (result != -ECONFLICT || !has_flag(transaction, STAGE_PIPELINED))
         for (unsigned i = 0; i < transaction->object_count; i++)
-            reservation_end(transaction->claimant, transaction->objects[i]->version.key);
+            reservation_end(transaction->writer, transaction->objects[i]->version.key);
     if (result == -ECONFLICT && has_flag(transaction, STAGE_RESERVE))
         reserve(transaction);
 }
@@ -198,7 +198,7 @@ static int enter_epoch(const struct transaction *transaction, const struct name_
     const struct staged *moved = transaction_find(transaction, change->subject.body);
     if (change->subject.object && (!moved || handle_is_directory(change->subject.object) ||
                                    header_oldest_epoch(&moved->header) < first->epoch))
-        survey_follow(first->volume_id, change->subject.object);
+        header_scan_note_move(first->volume_id, change->subject.object);
     return 0;
 }
 
@@ -231,7 +231,7 @@ static int take_turn(struct transaction *transaction, struct name_change *change
     const struct staged *reserved = find_reserved(transaction, change);
     if (reserved) {
         unlock_all(transaction, locks);
-        reservation_wait(transaction->claimant, reserved->version.key, transaction->patience_ns);
+        reservation_wait(transaction->writer, reserved->version.key, transaction->patience_ns);
         return -EINPROGRESS;
     }
 

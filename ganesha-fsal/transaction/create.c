@@ -6,7 +6,7 @@
 #include "ganesha-fsal/transaction/edits.h"
 
 /* Objects are made with their owners' credentials, so that quotas count. */
-#define NURSERY_MODE 01733
+#define TEMP_DIR_MODE 01733
 
 static mode_t mode_for_directory(uint32_t staged)
 {
@@ -24,17 +24,17 @@ int modes_set(struct handle *body, bool of_directory, struct handle *directory, 
     return directory ? below_set_mode(directory, mode_for_directory(staged)) : 0;
 }
 
-int nursery_open(struct handle *root, struct handle **out)
+int temp_dir_open(struct handle *root, struct handle **out)
 {
-    TRY(below_lookup_if_present(root, NURSERY_NAME, out));
+    TRY(below_lookup_if_present(root, TEMP_DIR_NAME, out));
     if (!*out)
-        TRY(below_mkdir(root, NURSERY_NAME, NURSERY_MODE, out));
-    return below_set_mode(*out, NURSERY_MODE);
+        TRY(below_mkdir(root, TEMP_DIR_NAME, TEMP_DIR_MODE, out));
+    return below_set_mode(*out, TEMP_DIR_MODE);
 }
 
-struct handle *nursery_current(void)
+struct handle *temp_dir_current(void)
 {
-    return export_current()->nursery;
+    return export_current()->temp_dir;
 }
 
 static int remove_file(struct handle *directory, const char *name, struct handle *entry,
@@ -44,17 +44,17 @@ static int remove_file(struct handle *directory, const char *name, struct handle
     return below_unlink(directory, name, entry);
 }
 
-static int remove_unborn(struct handle *nursery, const char *name, struct handle *entry,
-                         void *unused)
+static int remove_temp_object(struct handle *temp_dir, const char *name, struct handle *entry,
+                              void *unused)
 {
     if (handle_is_directory(entry))
         TRY(below_list(entry, remove_file, unused));
-    return below_unlink(nursery, name, entry);
+    return below_unlink(temp_dir, name, entry);
 }
 
-int nursery_sweep(void)
+int temp_dir_sweep(void)
 {
-    return below_list(nursery_current(), remove_unborn, NULL);
+    return below_list(temp_dir_current(), remove_temp_object, NULL);
 }
 
 /* The header comes last, and so tells recovery that the rest is there. */
@@ -67,7 +67,7 @@ static int fill_body(const struct staged *object, struct handle *body)
         TRY(edits_prepare(object, &file));
     }
     TRY(below_xattr_set(body, KEY_HEADER, object->stage.header, SETXATTR4_CREATE));
-    return below_settle(body, &file);
+    return below_sync_on_ceph(body, &file);
 }
 
 static int make_reserved(struct handle *directory, const char *name, mode_t mode,
@@ -89,27 +89,27 @@ static int make_record(const struct transaction *transaction, struct handle *dir
     return below_check_writes(&file);
 }
 
-static int make_directory(const struct transaction *transaction, struct unborn *out)
+static int make_directory(const struct transaction *transaction, struct temp_object *out)
 {
     const uint32_t mode = transaction->created->stage.mode;
 
-    TRY(below_mkdir(nursery_current(), out->name, mode_for_directory(mode), &out->object));
+    TRY(below_mkdir(temp_dir_current(), out->name, mode_for_directory(mode), &out->object));
     TRY(make_reserved(out->object, DIRECTORY_BODY_NAME, mode_for_body(mode, true), &out->body));
     return transaction->record ? make_record(transaction, out->object) : 0;
 }
 
 static int make_file(const struct staged *object, const struct name_change *change,
-                     struct unborn *out)
+                     struct temp_object *out)
 {
-    TRY(below_create(nursery_current(), out->name, mode_for_body(object->stage.mode, false),
+    TRY(below_create(temp_dir_current(), out->name, mode_for_body(object->stage.mode, false),
                      change->open_state, change->open_flags, &out->object));
     out->open = change->open_state != NULL;
     out->body = handle_hold(out->object);
     return 0;
 }
 
-int unborn_make(const struct transaction *transaction, const struct name_change *change,
-                struct unborn *out)
+int temp_object_make(const struct transaction *transaction, const struct name_change *change,
+                     struct temp_object *out)
 {
     uint64_t number;
 
@@ -122,31 +122,31 @@ int unborn_make(const struct transaction *transaction, const struct name_change 
     return change->new_attrs ? result_of(CALL_BELOW(out->object, getattrs, change->new_attrs)) : 0;
 }
 
-int unborn_deliver(struct unborn *unborn, struct name_change *change)
+int temp_object_move_into_place(struct temp_object *temp, struct name_change *change)
 {
-    TRY(below_rename(unborn->object, nursery_current(), unborn->name, change->to.object,
+    TRY(below_rename(temp->object, temp_dir_current(), temp->name, change->to.object,
                      change->to_name));
-    change->new_object = TAKE(unborn->object);
+    change->new_object = TAKE(temp->object);
     return 0;
 }
 
-void unborn_close(struct unborn *unborn, const struct name_change *change)
+void temp_object_close(struct temp_object *temp, const struct name_change *change)
 {
-    if (unborn->open)
-        CALL_BELOW(unborn->object, close2, change->open_state);
-    unborn->open = false;
+    if (temp->open)
+        CALL_BELOW(temp->object, close2, change->open_state);
+    temp->open = false;
 }
 
-void unborn_discard(struct unborn *unborn, const struct name_change *change)
+void temp_object_discard(struct temp_object *temp, const struct name_change *change)
 {
-    unborn_close(unborn, change);
-    if (unborn->object && remove_unborn(nursery_current(), unborn->name, unborn->object, NULL) < 0)
-        LogWarn(COMPONENT_FSAL, "cannot remove " NURSERY_NAME "/%s; the next start will",
-                unborn->name);
+    temp_object_close(temp, change);
+    if (temp->object && remove_temp_object(temp_dir_current(), temp->name, temp->object, NULL) < 0)
+        LogWarn(COMPONENT_FSAL, "cannot remove " TEMP_DIR_NAME "/%s; the next start will",
+                temp->name);
 }
 
-void unborn_release(struct unborn *unborn)
+void temp_object_release(struct temp_object *temp)
 {
-    handle_release(unborn->object);
-    handle_release(unborn->body);
+    handle_release(temp->object);
+    handle_release(temp->body);
 }

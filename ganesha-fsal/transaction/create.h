@@ -1,5 +1,5 @@
 /*
- * A transaction's new object is made whole in the nursery, a directory that clients never see, and
+ * A transaction's new object is made whole in the temp directory, which clients never see, and
  * moved into place once its record is durable. So a crash leaves nothing half made anywhere else.
  */
 #pragma once
@@ -13,26 +13,26 @@
 MUST_CHECK int modes_set(struct handle *body, bool of_directory, struct handle *directory,
                          uint32_t staged);
 
-/* Finds the nursery, or makes it. */
-MUST_CHECK int nursery_open(struct handle *root, struct handle **out);
+/* Finds the temp directory, or makes it. */
+MUST_CHECK int temp_dir_open(struct handle *root, struct handle **out);
 /* That of op_ctx's export. */
-struct handle *nursery_current(void);
+struct handle *temp_dir_current(void);
 /* Removes what a crash has left in it. The log must be empty. */
-MUST_CHECK int nursery_sweep(void);
+MUST_CHECK int temp_dir_sweep(void);
 
 /* Starts zeroed. The handles are references, or NULL. */
-struct unborn {
+struct temp_object {
     char name[24];
     struct handle *object;
     struct handle *body;
     bool open; /* through the change's state */
 };
 
-MUST_CHECK int unborn_make(const struct transaction *transaction, const struct name_change *change,
-                           struct unborn *out);
+MUST_CHECK int temp_object_make(const struct transaction *transaction,
+                                const struct name_change *change, struct temp_object *out);
 /* Gives it its name, and sets change->new_object. */
-MUST_CHECK int unborn_deliver(struct unborn *unborn, struct name_change *change);
+MUST_CHECK int temp_object_move_into_place(struct temp_object *temp, struct name_change *change);
 /* After a failure, when Ganesha will free the change's state. The second also removes it. */
-void unborn_close(struct unborn *unborn, const struct name_change *change);
-void unborn_discard(struct unborn *unborn, const struct name_change *change);
-void unborn_release(struct unborn *unborn);
+void temp_object_close(struct temp_object *temp, const struct name_change *change);
+void temp_object_discard(struct temp_object *temp, const struct name_change *change);
+void temp_object_release(struct temp_object *temp);

@@ -160,7 +160,7 @@ int names_apply(const struct name_change *change)
     return result;
 }
 
-int names_settle_parked(struct handle *parent, struct handle *victim)
+int names_recover_parked(struct handle *parent, struct handle *victim)
 {
     AUTO(handle_release) struct handle *parked = NULL;
 

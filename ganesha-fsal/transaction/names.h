@@ -41,4 +41,4 @@ MUST_CHECK int names_check_empty(struct handle *directory);
 /* Links, removes or renames. A failure leaves everything as it was. */
 MUST_CHECK int names_apply(const struct name_change *change);
 /* After a crash: gives a parked body back to the victim, or removes it if that is NULL. */
-MUST_CHECK int names_settle_parked(struct handle *parent, struct handle *victim);
+MUST_CHECK int names_recover_parked(struct handle *parent, struct handle *victim);

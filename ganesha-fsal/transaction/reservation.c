@@ -8,7 +8,7 @@ enum {
 
 struct reservation {
     struct inode_key key;
-    struct claimant holder;
+    struct writer_identity holder;
     int64_t expires_ns;
 };
 
@@ -31,19 +31,19 @@ static struct reservation *find(struct inode_key key)
     return NULL;
 }
 
-static bool is_held_by(const struct reservation *reservation, struct claimant who)
+static bool is_held_by(const struct reservation *reservation, struct writer_identity who)
 {
     return reservation->holder.uid == who.uid && reservation->holder.writer_id == who.writer_id;
 }
 
-static const struct reservation *find_rival(struct claimant who, struct inode_key key)
+static const struct reservation *find_rival(struct writer_identity who, struct inode_key key)
 {
     const struct reservation *found = find(key);
 
     return found && !is_held_by(found, who) ? found : NULL;
 }
 
-void reservation_make(struct claimant who, const struct inode_key *keys, unsigned count)
+void reservation_make(struct writer_identity who, const struct inode_key *keys, unsigned count)
 {
     WITH_LOCK(&mutex);
 
@@ -56,7 +56,7 @@ void reservation_make(struct claimant who, const struct inode_key *keys, unsigne
         table[table_count++] = (struct reservation){keys[i], who, clock_now_ns() + RESERVATION_NS};
 }
 
-void reservation_end(struct claimant who, struct inode_key key)
+void reservation_end(struct writer_identity who, struct inode_key key)
 {
     WITH_LOCK(&mutex);
     struct reservation *found = find(key);
@@ -67,14 +67,14 @@ void reservation_end(struct claimant who, struct inode_key key)
     }
 }
 
-bool reservation_blocks(struct claimant who, struct inode_key key)
+bool reservation_blocks(struct writer_identity who, struct inode_key key)
 {
     WITH_LOCK(&mutex);
 
     return find_rival(who, key) != NULL;
 }
 
-void reservation_wait(struct claimant who, struct inode_key key, int64_t deadline_ns)
+void reservation_wait(struct writer_identity who, struct inode_key key, int64_t deadline_ns)
 {
     WITH_LOCK(&mutex);
 

@@ -130,10 +130,10 @@ int transaction_stage(struct handle *target, struct span value)
     }
     TRY(place_existing(transaction, target, object));
     if (!transaction->object_count)
-        transaction->claimant =
-            (struct claimant){op_ctx->creds.caller_uid, object->header.writers[0].id};
+        transaction->writer =
+            (struct writer_identity){op_ctx->creds.caller_uid, object->header.writers[0].id};
     /* Here MDCACHE holds no lock that the reservation's holder could need for its retry. */
-    reservation_wait(transaction->claimant, object->version.key, transaction->patience_ns);
+    reservation_wait(transaction->writer, object->version.key, transaction->patience_ns);
     transaction->objects[transaction->object_count++] = TAKE(object);
     return 0;
 }

@@ -30,7 +30,7 @@ struct staged {
 
 struct transaction {
     const char *principal;
-    struct claimant claimant;
+    struct writer_identity writer;
     int64_t patience_ns; /* when it stops waiting for others' reservations */
     bool alone;          /* it may not join a chain */
     bool committed;      /* whatever the result was */

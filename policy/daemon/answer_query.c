@@ -42,7 +42,7 @@ static int note_denial(struct policy_service *service, struct reader *in)
     return 0;
 }
 
-static int doom(struct policy_service *service, struct reader *in)
+static int note_removal(struct policy_service *service, struct reader *in)
 {
     struct about about;
     struct span token;
@@ -89,7 +89,7 @@ static int inherit(struct policy_service *service, struct reader *in, struct wri
     return 0;
 }
 
-static int list_doomed(struct policy_service *service, struct writer *out)
+static int list_removals(struct policy_service *service, struct writer *out)
 {
     AUTO(database_done) sqlite3_stmt *row = NULL;
     int more;
@@ -97,7 +97,7 @@ static int list_doomed(struct policy_service *service, struct writer *out)
     TRY(database_query(service->database,
                        "SELECT key, doom FROM files INDEXED BY doomed WHERE doom IS NOT NULL"
                        " ORDER BY random() LIMIT ?1",
-                       VALUES(value_number(QUERY_DOOMED_MAX)), &row));
+                       VALUES(value_number(QUERY_REMOVALS_MAX)), &row));
     while ((more = database_next(row)) > 0) {
         writer_copy(out, sqlite3_column_blob(row, 0), sqlite3_column_bytes(row, 0));
         writer_opaque(out, span_of(sqlite3_column_blob(row, 1), sqlite3_column_bytes(row, 1)));
@@ -120,7 +120,7 @@ static int end_rules(void *argument)
     return audit_change(NULL, "end", json_pack("{ss}", "key", key));
 }
 
-static int settle(struct policy_service *service, struct reader *in, bool gone)
+static int resolve_removal(struct policy_service *service, struct reader *in, bool gone)
 {
     struct ending ending = {.database = service->database};
     struct file *file = &ending.file;
@@ -153,15 +153,15 @@ static int dispatch(struct policy_service *service, struct reader *in, struct wr
         return give_rights(service, in, out);
     case QUERY_DENIED:
         return note_denial(service, in);
-    case QUERY_DOOM:
-        return doom(service, in);
-    case QUERY_DOOMED:
-        return list_doomed(service, out);
+    case QUERY_NOTE_REMOVAL:
+        return note_removal(service, in);
+    case QUERY_LIST_REMOVALS:
+        return list_removals(service, out);
     case QUERY_INHERIT:
         return inherit(service, in, out);
     case QUERY_END:
     case QUERY_SPARE:
-        return settle(service, in, query == QUERY_END);
+        return resolve_removal(service, in, query == QUERY_END);
     default:
         return -EBADMSG;
     }

@@ -251,7 +251,7 @@ static int merge(struct change *change)
     return removed;
 }
 
-/* A change also lifts a doom: an object with the same identity may be what it is meant for. */
+/* It also cancels a pending removal: the change may be for a new object of the same identity. */
 static int account(const struct change *change)
 {
     const struct value *values =

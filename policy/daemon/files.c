@@ -152,10 +152,11 @@ static int shut_lost_files(void *database)
 }
 
 /*
- * A doom holds a handle. In a copy of the server every handle is stale, which would end the rules
- * of a file that is still there. So dooms are lifted when the database is in another inode.
+ * A pending removal is a handle, in the column `doom`. In a copy of the server every handle is
+ * stale, which would end the rules of a file that is still there. So they are cancelled when the
+ * database is in another inode.
  */
-static int lift_foreign_dooms(void *database)
+static int cancel_foreign_removals(void *database)
 {
     struct statx file;
     struct statvfs disk;
@@ -180,7 +181,7 @@ int files_reconcile(struct database *database)
 {
     if (mkdir(POLICY_MARKS, 0700) && errno != EEXIST)
         return -errno;
-    TRY(database_transact(database, lift_foreign_dooms, database));
+    TRY(database_transact(database, cancel_foreign_removals, database));
     TRY(mend_marks(database));
     return database_transact(database, shut_lost_files, database);
 }

@@ -1,4 +1,4 @@
-/* Tells each guard which of its cached decisions to drop (policy/oracle.h). Never blocks. */
+/* Tells each guard which of its cached decisions to drop (policy/rights_cache.h). Never blocks. */
 #pragma once
 
 #include "policy/identity.h"

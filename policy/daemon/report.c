@@ -54,7 +54,7 @@ static int walk(struct database *database, const struct file *file, int64_t from
     return more;
 }
 
-/* One principal's standing, range by range. */
+/* One principal's rights, range by range. */
 struct judge {
     struct database *database;
     const char *principal;

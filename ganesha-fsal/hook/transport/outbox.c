@@ -75,7 +75,7 @@ static int flush(int fd, struct outbox *outbox)
     return 0;
 }
 
-static void settle(int fd, struct outbox *outbox, int result)
+static void note_outcome(int fd, struct outbox *outbox, int result)
 {
     if (result < 0) {
         empty(outbox);
@@ -93,7 +93,7 @@ static void *run_sender(void *unused)
         WITH_LOCK(&outbox->lock);
 
         if (outbox->parcels) /* or else the descriptor may be another's by now */
-            settle(event.data.fd, outbox, flush(event.data.fd, outbox));
+            note_outcome(event.data.fd, outbox, flush(event.data.fd, outbox));
     }
     return unused;
 }
@@ -165,7 +165,7 @@ void outbox_send(int fd, const struct msghdr *message, size_t size)
     struct outbox *outbox = outbox_of(fd);
     WITH_LOCK(&outbox->lock);
 
-    settle(fd, outbox, post(fd, outbox, *message, size));
+    note_outcome(fd, outbox, post(fd, outbox, *message, size));
 }
 
 void outbox_clear(int fd)

@@ -1,11 +1,11 @@
-#include "ganesha-fsal/journal/census.h"
+#include "ganesha-fsal/journal/locator.h"
 
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 
 #include <utlist.h>
 
-static struct identity identity_of(const struct census *census, const struct header *header,
+static struct identity identity_of(const struct locator *locator, const struct header *header,
                                    struct span hint)
 {
     struct identity identity = {0};
@@ -13,28 +13,28 @@ static struct identity identity_of(const struct census *census, const struct hea
     memcpy(identity.volume_id, header->volume_id, VOLUME_ID_BYTES);
     memcpy(identity.object_id, header->object_id, OBJECT_ID_BYTES);
     memcpy(identity.principal, header->principal, strlen(header->principal));
-    if (!census->searched && hint.size) {
+    if (!locator->searched && hint.size) {
         identity.hint.size = MIN(hint.size, sizeof identity.hint.bytes);
         memcpy(identity.hint.bytes, hint.data, identity.hint.size);
     }
     return identity;
 }
 
-static struct known *find(const struct census *census, const struct header *header,
+static struct known *find(const struct locator *locator, const struct header *header,
                           struct span hint)
 {
-    const struct identity identity = identity_of(census, header, hint);
+    const struct identity identity = identity_of(locator, header, hint);
     struct known *found;
 
-    HASH_FIND(hh, census->all, &identity, sizeof identity, found);
+    HASH_FIND(hh, locator->all, &identity, sizeof identity, found);
     return found;
 }
 
-void census_clear(struct census *census)
+void locator_clear(struct locator *locator)
 {
-    struct known *next = census->all;
+    struct known *next = locator->all;
 
-    HASH_CLEAR(hh, census->all);
+    HASH_CLEAR(hh, locator->all);
     while (next) {
         struct known *each = next;
 
@@ -75,32 +75,32 @@ static int follow(struct span wire, struct handle **out)
     return result == -ESTALE || result == -ENOENT ? 0 : result;
 }
 
-int census_look_up(const struct census *census, const struct redo_object *object,
-                   struct located *out)
+int locator_look_up(const struct locator *locator, const struct redo_object *object,
+                    struct located *out)
 {
     TRY(decode(object->header, &out->header));
-    out->known = find(census, &out->header, object->body);
+    out->known = find(locator, &out->header, object->body);
     return out->known ? 0 : -ENOENT;
 }
 
-int census_locate(const struct census *census, const struct redo_object *object,
-                  struct located *out)
+int locator_locate(const struct locator *locator, const struct redo_object *object,
+                   struct located *out)
 {
     AUTO(handle_release) struct handle *body = NULL;
     struct xattr_value bytes;
     struct header stored;
 
-    TRY(census_look_up(census, object, out));
-    TRY(follow(census->searched ? wire_span(&out->known->body) : object->body, &body));
+    TRY(locator_look_up(locator, object, out));
+    TRY(follow(locator->searched ? wire_span(&out->known->body) : object->body, &body));
     int result = body ? read_header(body, &bytes, &stored) : 0;
-    if (result <= 0 || find(census, &stored, object->body) != out->known)
+    if (result <= 0 || find(locator, &stored, object->body) != out->known)
         return MIN(result, 0);
     out->body = TAKE(body);
     out->stored_generation = stored.generation;
     out->stored_is_old = span_equal(span_of(bytes.bytes, bytes.size), object->old_header);
     if (!object->directory.size)
         return 0;
-    return follow(census->searched ? wire_span(&out->known->directory) : object->directory,
+    return follow(locator->searched ? wire_span(&out->known->directory) : object->directory,
                   &out->directory);
 }
 
@@ -110,33 +110,33 @@ void located_release(struct located *located)
     handle_release(TAKE(located->directory));
 }
 
-int census_add(struct census *census, const struct redo_object *object)
+int locator_add(struct locator *locator, const struct redo_object *object)
 {
     SCOPED(located_release) struct located located = {0};
 
     TRY(decode(object->header, &located.header));
-    struct known *known = find(census, &located.header, object->body);
+    struct known *known = find(locator, &located.header, object->body);
     if (!known) {
         known = gsh_malloc(sizeof *known);
-        *known = (struct known){identity_of(census, &located.header, object->body),
+        *known = (struct known){identity_of(locator, &located.header, object->body),
                                 .dead_from = UINT64_MAX};
-        HASH_ADD(hh, census->all, identity, sizeof known->identity, known);
+        HASH_ADD(hh, locator->all, identity, sizeof known->identity, known);
         if (!known->hh.tbl) {
             gsh_free(known);
             return -ENOMEM;
         }
     }
     known->logged_generation = MAX(known->logged_generation, located.header.generation);
-    if (census->searched || known->stored_generation)
+    if (locator->searched || known->stored_generation)
         return 0;
-    TRY(census_locate(census, object, &located));
+    TRY(locator_locate(locator, object, &located));
     known->stored_generation = located.stored_generation;
     return 0;
 }
 
-bool census_found_any(const struct census *census)
+bool locator_found_any(const struct locator *locator)
 {
-    for (const struct known *each = census->all; each; each = each->hh.next)
+    for (const struct known *each = locator->all; each; each = each->hh.next)
         if (each->stored_generation)
             return true;
     return false;
@@ -149,7 +149,7 @@ struct unread {
 };
 
 struct search {
-    struct census *census;
+    struct locator *locator;
     struct fault *fault;
     struct unread *unread;
 };
@@ -183,7 +183,7 @@ static int note_entry(struct handle *directory, const char *name, struct handle 
     if (handle_is_directory(entry))
         return note_directory(search, entry);
     int result = read_header(entry, &bytes, &header);
-    struct known *known = result > 0 ? find(search->census, &header, span_of(NULL, 0)) : NULL;
+    struct known *known = result > 0 ? find(search->locator, &header, span_of(NULL, 0)) : NULL;
     if (!known)
         return MIN(result, 0);
     TRY(below_wire(entry, &wire));
@@ -202,9 +202,9 @@ static int note_entry(struct handle *directory, const char *name, struct handle 
     return strcmp(name, DIRECTORY_BODY_NAME) == 0 ? below_wire(directory, &known->directory) : 0;
 }
 
-int census_search(struct census *census, struct handle *root, struct fault *fault)
+int locator_search(struct locator *locator, struct handle *root, struct fault *fault)
 {
-    SCOPED(search_close) struct search search = {census, fault, NULL};
+    SCOPED(search_close) struct search search = {locator, fault, NULL};
 
     TRY(note_directory(&search, root));
     while (search.unread) {

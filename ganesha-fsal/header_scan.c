@@ -1,23 +1,23 @@
-#include "ganesha-fsal/survey.h"
+#include "ganesha-fsal/header_scan.h"
 
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/epochs.h"
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 
 #include <utlist.h>
 
-/* In a volume's root, where repair keeps what it sets aside, in one attic for each principal. */
+/* In a volume's root, where repair keeps what it sets aside, in one folder for each principal. */
 #define DAMAGED_NAME "00000000000000000000000000000000"
 
 enum {
-    MOVES_MAX = 10000, /* or renames could keep a survey going for ever */
+    MOVES_MAX = 10000, /* or renames could keep a scan going for ever */
 };
 
 enum zone {
     IN_VOLUME,
-    AMONG_ATTICS,
-    IN_ATTIC,
+    IN_DAMAGED,
+    IN_PRINCIPALS_FOLDER,
 };
 
 struct pending {
@@ -26,7 +26,7 @@ struct pending {
     struct pending *next;
 };
 
-struct survey {
+struct header_scan {
     const uint8_t *volume_id;
     struct handle *root;
     int (*inspect)(void *context, const struct header *header); /* NULL if in a newer format */
@@ -36,50 +36,49 @@ struct survey {
     /* Under the lock. */
     struct pending *pending;
     unsigned moves;
-    struct survey *next;
+    struct header_scan *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct survey *surveys;
+static struct header_scan *scans;
 
-static void push(struct survey *survey, struct handle *object, enum zone zone)
+static void push(struct header_scan *scan, struct handle *object, enum zone zone)
 {
     struct pending *pending = gsh_malloc(sizeof *pending);
 
     pending->object = handle_hold(object);
     pending->zone = zone;
-    LL_PREPEND(survey->pending, pending);
+    LL_PREPEND(scan->pending, pending);
 }
 
-/* Ends the survey when nothing is left, in one step, so that no move goes unseen. */
-static struct handle *pop(struct survey *survey)
+/* Ends the scan when nothing is left, in one step, so that no move goes unseen. */
+static struct handle *pop(struct header_scan *scan)
 {
     WITH_LOCK(&lock);
-    struct pending *pending = survey->pending;
+    struct pending *pending = scan->pending;
 
     if (!pending) {
-        LL_DELETE(surveys, survey);
+        LL_DELETE(scans, scan);
         return NULL;
     }
     struct handle *object = pending->object;
-    survey->zone = pending->zone;
-    survey->pending = pending->next;
+    scan->zone = pending->zone;
+    scan->pending = pending->next;
     gsh_free(pending);
     return object;
 }
 
-void survey_follow(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *object)
+void header_scan_note_move(const uint8_t volume_id[VOLUME_ID_BYTES], struct handle *object)
 {
     WITH_LOCK(&lock);
 
-    for (struct survey *survey = surveys; survey; survey = survey->next)
-        if (memcmp(survey->volume_id, volume_id, VOLUME_ID_BYTES) == 0 &&
-            ++survey->moves <= MOVES_MAX)
-            push(survey, object, IN_VOLUME);
+    for (struct header_scan *scan = scans; scan; scan = scan->next)
+        if (memcmp(scan->volume_id, volume_id, VOLUME_ID_BYTES) == 0 && ++scan->moves <= MOVES_MAX)
+            push(scan, object, IN_VOLUME);
 }
 
 /* No key opens a header that is missing or damaged, so it counts for nothing. */
-static int inspect_file(const struct survey *survey, struct handle *file)
+static int inspect_file(const struct header_scan *scan, struct handle *file)
 {
     struct xattr_value stored;
     struct header header;
@@ -89,69 +88,69 @@ static int inspect_file(const struct survey *survey, struct handle *file)
     if (result < 0)
         return result == -ENODATA || result == -ESTALE || result == -ENOENT ? 0 : result;
     result = header_decode(span_of(stored.bytes, stored.size), &header, &sealed);
-    return result == -EBADMSG ? 0 : survey->inspect(survey->context, result < 0 ? NULL : &header);
+    return result == -EBADMSG ? 0 : scan->inspect(scan->context, result < 0 ? NULL : &header);
 }
 
 static int inspect_entry(struct handle *directory, const char *name, struct handle *entry,
                          void *argument)
 {
-    struct survey *survey = argument;
+    struct header_scan *scan = argument;
     enum zone zone = IN_VOLUME;
 
     /* Repair marks with a 1 what is sound, and has yet to be given back. */
-    if (survey->zone == IN_ATTIC && *name != '1')
+    if (scan->zone == IN_PRINCIPALS_FOLDER && *name != '1')
         return 0;
     if (entry->base.type == REGULAR_FILE)
-        return survey->zone == AMONG_ATTICS ? 0 : inspect_file(survey, entry);
+        return scan->zone == IN_DAMAGED ? 0 : inspect_file(scan, entry);
     if (!handle_is_directory(entry))
         return 0;
-    if (survey->zone == AMONG_ATTICS)
-        zone = IN_ATTIC;
-    else if (handle_same(directory, survey->root) && strcmp(name, DAMAGED_NAME) == 0)
-        zone = AMONG_ATTICS;
+    if (scan->zone == IN_DAMAGED)
+        zone = IN_PRINCIPALS_FOLDER;
+    else if (handle_same(directory, scan->root) && strcmp(name, DAMAGED_NAME) == 0)
+        zone = IN_DAMAGED;
 
     WITH_LOCK(&lock);
-    push(survey, entry, zone);
+    push(scan, entry, zone);
     return 0;
 }
 
-static int inspect(struct survey *survey, struct handle *object)
+static int inspect(struct header_scan *scan, struct handle *object)
 {
     SCOPED(lock_set_release) struct lock_set names = {0};
     struct facts facts;
 
     if (!handle_is_directory(object))
-        return inspect_file(survey, object);
+        return inspect_file(scan, object);
     lock_set_share(&names, handle_key(object));
     int result = below_facts(object, &facts);
     if (result == -ESTALE || (result == 0 && !facts.links))
         return 0;
-    return below_list(object, inspect_entry, survey);
+    return below_list(object, inspect_entry, scan);
 }
 
-static void begin(struct survey *survey)
+static void begin(struct header_scan *scan)
 {
     WITH_LOCK(&lock);
 
-    push(survey, survey->root, IN_VOLUME);
-    LL_PREPEND(surveys, survey);
+    push(scan, scan->root, IN_VOLUME);
+    LL_PREPEND(scans, scan);
 }
 
-static int run(struct survey survey)
+static int run(struct header_scan scan)
 {
     struct handle *object;
     int result = 0;
     AS_SERVER;
 
-    begin(&survey);
-    /* Moves that began before could not tell this survey. */
-    epochs_drain(survey.volume_id);
-    while ((object = pop(&survey))) {
+    begin(&scan);
+    /* Moves that began before could not tell this scan. */
+    epochs_drain(scan.volume_id);
+    while ((object = pop(&scan))) {
         if (result == 0)
-            result = inspect(&survey, object);
+            result = inspect(&scan, object);
         handle_release(object);
     }
-    return result == 0 && survey.moves > MOVES_MAX ? -EBUSY : result;
+    return result == 0 && scan.moves > MOVES_MAX ? -EBUSY : result;
 }
 
 static int require_epoch(void *min_epoch, const struct header *header)
@@ -159,11 +158,12 @@ static int require_epoch(void *min_epoch, const struct header *header)
     return header && header_oldest_epoch(header) >= *(uint32_t *)min_epoch ? 0 : -EBUSY;
 }
 
-int survey_volume(struct handle *directory, const struct record_summary *record)
+int header_scan_check_epochs(struct handle *directory, const struct record_summary *record)
 {
     uint32_t min_epoch = record->min_epoch;
 
-    return run((struct survey){record->volume_id, directory, require_epoch, .context = &min_epoch});
+    return run(
+        (struct header_scan){record->volume_id, directory, require_epoch, .context = &min_epoch});
 }
 
 struct sealed_files {
@@ -181,7 +181,7 @@ static int count_sealed(void *context, const struct header *header)
     if (!header || !header->has_sealed_ranges)
         return 0;
     files->names++;
-    if (!standing_has_part(header, files->principal))
+    if (!caller_rights_has_part(header, files->principal))
         return 0;
     if (files->id_count == SEALED_IDS_MAX)
         files->has_more = true;
@@ -190,12 +190,12 @@ static int count_sealed(void *context, const struct header *header)
     return 0;
 }
 
-int survey_sealed(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
-                  const char *principal, struct writer *out)
+int header_scan_list_sealed(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
+                            const char *principal, struct writer *out)
 {
     struct sealed_files files = {.principal = principal};
 
-    TRY(run((struct survey){volume_id, directory, count_sealed, .context = &files}));
+    TRY(run((struct header_scan){volume_id, directory, count_sealed, .context = &files}));
     writer_u64(out, files.names);
     writer_u8(out, files.has_more);
     writer_copy(out, files.ids, files.id_count * OBJECT_ID_BYTES);

@@ -29,18 +29,18 @@ struct known {
 };
 
 /* Starts zeroed, apart from `searched`. */
-struct census {
+struct locator {
     struct known *all;
     bool searched; /* hints count for nothing */
 };
 
-void census_clear(struct census *census);
+void locator_clear(struct locator *locator);
 /* Enters the object, and tries its hint if hints count. */
-MUST_CHECK int census_add(struct census *census, const struct redo_object *object);
+MUST_CHECK int locator_add(struct locator *locator, const struct redo_object *object);
 /* Whether any hint has led to its object. */
-bool census_found_any(const struct census *census);
+bool locator_found_any(const struct locator *locator);
 /* Finds the objects by reading every header in the export. */
-MUST_CHECK int census_search(struct census *census, struct handle *root, struct fault *fault);
+MUST_CHECK int locator_search(struct locator *locator, struct handle *root, struct fault *fault);
 
 /* One object of one record. */
 struct located {
@@ -53,9 +53,9 @@ struct located {
 };
 
 /* Fills `known` and `header` alone, for an object that has been entered. */
-MUST_CHECK int census_look_up(const struct census *census, const struct redo_object *object,
-                              struct located *out);
+MUST_CHECK int locator_look_up(const struct locator *locator, const struct redo_object *object,
+                               struct located *out);
 /* Fills it all. *out starts zeroed, and needs located_release even after a failure. */
-MUST_CHECK int census_locate(const struct census *census, const struct redo_object *object,
-                             struct located *out);
+MUST_CHECK int locator_locate(const struct locator *locator, const struct redo_object *object,
+                              struct located *out);
 void located_release(struct located *located);

@@ -1,33 +1,33 @@
-#include "ganesha-fsal/guard/standing.h"
+#include "ganesha-fsal/guard/caller_rights.h"
 
 #include "common/clock.h"
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
-#include "policy/oracle.h"
 #include "policy/query.h"
+#include "policy/rights_cache.h"
 
 #define COMPLAINT_GAP_NS (10 * NS_PER_S)
 
 /* Constant while the module is loaded. */
 static const char *folder;
-static struct oracle *oracle;
+static struct rights_cache *cache;
 
 MODULE_INIT static void start(void)
 {
     folder = getenv("RTNFS_POLICY");
-    if (folder && oracle_new(folder, &oracle) < 0)
+    if (folder && rights_cache_new(folder, &cache) < 0)
         abort();
 }
 
 MODULE_FINI static void stop(void)
 {
-    if (oracle)
-        oracle_free(oracle);
+    if (cache)
+        rights_cache_free(cache);
 }
 
-const char *standing_folder(void)
+const char *guard_policy_folder(void)
 {
     return folder;
 }
@@ -75,18 +75,18 @@ static bool is_directory_body(struct handle *body)
 
 bool subject_is_marked(struct handle *body, const struct guard_subject *subject)
 {
-    return may_have_rules(subject) && oracle_is_marked(oracle, &subject->identity) &&
+    return may_have_rules(subject) && rights_cache_is_marked(cache, &subject->identity) &&
            !is_directory_body(body);
 }
 
-bool standing_has_part(const struct header *header, const char *principal)
+bool caller_rights_has_part(const struct header *header, const char *principal)
 {
     AUTO(rights_release) struct rights *rights = NULL;
     struct guard_subject subject;
 
     subject_of_header(header, &subject);
     return strcmp(header->principal, principal) == 0 ||
-           oracle_rights(oracle, &subject.identity, principal, &rights) < 0 || !rights ||
+           rights_cache_get(cache, &subject.identity, principal, &rights) < 0 || !rights ||
            rights_anywhere(rights, 0, header->blocks);
 }
 
@@ -104,75 +104,76 @@ static void complain(int error)
             strerror(-error));
 }
 
-int standing_refuse_unanswered(int error)
+int guard_refuse_unanswered(int error)
 {
     complain(error);
     request_note_refusal(HOOK_REFUSAL_NO_POLICY);
     return -EACCES;
 }
 
-static int ask_mode(struct handle *body, struct standing *standing)
+static int ask_mode(struct handle *body, struct caller_rights *caller)
 {
     struct facts facts;
 
-    standing->by_mode = RIGHT_READ | RIGHT_WRITE;
-    if (strcmp(standing->principal, standing->subject->identity.principal) == 0)
+    caller->by_mode = RIGHT_READ | RIGHT_WRITE;
+    if (strcmp(caller->principal, caller->subject->identity.principal) == 0)
         return 0;
     TRY(below_facts(body, &facts));
     if (below_access(body, &facts, FSAL_R_OK) < 0)
-        standing->by_mode &= ~RIGHT_READ;
+        caller->by_mode &= ~RIGHT_READ;
     if (below_access(body, &facts, FSAL_W_OK) < 0)
-        standing->by_mode &= ~RIGHT_WRITE;
+        caller->by_mode &= ~RIGHT_WRITE;
     return 0;
 }
 
-int standing_find(struct handle *body, const struct guard_subject *subject, const char *principal,
-                  struct standing *out)
+int caller_rights_find(struct handle *body, const struct guard_subject *subject,
+                       const char *principal, struct caller_rights *out)
 {
     AUTO(rights_release) struct rights *rights = NULL;
-    int result =
-        may_have_rules(subject) ? oracle_rights(oracle, &subject->identity, principal, &rights) : 0;
+    int result = may_have_rules(subject)
+                     ? rights_cache_get(cache, &subject->identity, principal, &rights)
+                     : 0;
 
     if ((result == 0 && !rights) || is_directory_body(body))
         return 0;
     if (result < 0)
-        return standing_refuse_unanswered(result);
-    *out = (struct standing){subject, principal, .rights = TAKE(rights)};
+        return guard_refuse_unanswered(result);
+    *out = (struct caller_rights){subject, principal, .rights = TAKE(rights)};
     return ask_mode(body, out);
 }
 
-void standing_clear(struct standing *standing)
+void caller_rights_clear(struct caller_rights *caller)
 {
-    if (standing->rights)
-        rights_release(standing->rights);
+    if (caller->rights)
+        rights_release(caller->rights);
 }
 
-unsigned standing_anywhere(const struct standing *standing)
+unsigned caller_rights_anywhere(const struct caller_rights *caller)
 {
-    return rights_anywhere(standing->rights, standing->by_mode, standing->subject->blocks);
+    return rights_anywhere(caller->rights, caller->by_mode, caller->subject->blocks);
 }
 
-int standing_deny(const struct standing *standing, const char *action, uint64_t block)
+int caller_rights_deny(const struct caller_rights *caller, const char *action, uint64_t block)
 {
-    query_report_denial(folder, &standing->subject->identity, standing->principal, action, block);
+    query_report_denial(folder, &caller->subject->identity, caller->principal, action, block);
     request_note_refusal(HOOK_REFUSAL_BLOCK_ACL);
     return -EACCES;
 }
 
-int standing_require(const struct standing *standing, enum right wanted, uint64_t first,
-                     uint64_t end, const char *action)
+int caller_rights_require(const struct caller_rights *caller, enum right wanted, uint64_t first,
+                          uint64_t end, const char *action)
 {
-    const uint64_t reach = rights_reach(standing->rights, standing->by_mode, wanted, first, end);
+    const uint64_t reach = rights_reach(caller->rights, caller->by_mode, wanted, first, end);
 
-    return reach < end ? standing_deny(standing, action, reach) : 0;
+    return reach < end ? caller_rights_deny(caller, action, reach) : 0;
 }
 
 /*
  * Others' ranges count even past the end. A creator can make a second, shorter file with the same
  * identity, and must not end the first one's rules by deleting it.
  */
-int standing_require_all(const struct standing *standing, const char *action)
+int caller_rights_require_all(const struct caller_rights *caller, const char *action)
 {
-    TRY(standing_require(standing, RIGHT_OWN, 0, MAX(standing->subject->blocks, 1), action));
-    return standing->rights->summary.rival ? standing_deny(standing, action, NO_BLOCK) : 0;
+    TRY(caller_rights_require(caller, RIGHT_OWN, 0, MAX(caller->subject->blocks, 1), action));
+    return caller->rights->summary.rival ? caller_rights_deny(caller, action, NO_BLOCK) : 0;
 }

@@ -1,4 +1,4 @@
-#include "policy/oracle.h"
+#include "policy/rights_cache.h"
 
 #include "common/clock.h"
 #include "common/text.h"
@@ -32,7 +32,7 @@ struct entry {
     UT_hash_handle hh;
 };
 
-struct oracle {
+struct rights_cache {
     const char *folder;
 
     pthread_mutex_t lock;
@@ -48,75 +48,76 @@ static size_t size_of(const struct rights *rights)
     return sizeof *rights + rights->count * sizeof *rights->runs;
 }
 
-static void forget(struct oracle *oracle, struct entry *entry)
+static void forget(struct rights_cache *cache, struct entry *entry)
 {
-    HASH_DEL(oracle->entries, entry);
+    HASH_DEL(cache->entries, entry);
     if (entry->rights) {
-        oracle->bytes -= size_of(entry->rights);
+        cache->bytes -= size_of(entry->rights);
         rights_release(entry->rights);
     }
     free(entry);
 }
 
 /* A key of zeros stands for every file. */
-static void forget_file(struct oracle *oracle, const struct file_key *file)
+static void forget_file(struct rights_cache *cache, const struct file_key *file)
 {
     const bool all = bytes_are_zero(file, sizeof *file);
 
-    for (struct entry *entry = oracle->entries, *next; entry; entry = next) {
+    for (struct entry *entry = cache->entries, *next; entry; entry = next) {
         next = entry->hh.next;
         if (all || memcmp(&entry->key.file, file, sizeof *file) == 0)
-            forget(oracle, entry);
+            forget(cache, entry);
     }
 }
 
-static void disconnect(struct oracle *oracle)
+static void disconnect(struct rights_cache *cache)
 {
-    close_scoped(&oracle->notices);
-    oracle->notices = -1;
-    forget_file(oracle, &(struct file_key){0});
+    close_scoped(&cache->notices);
+    cache->notices = -1;
+    forget_file(cache, &(struct file_key){0});
 }
 
-static int read_notices(struct oracle *oracle)
+static int read_notices(struct rights_cache *cache)
 {
-    while (oracle->notices >= 0) {
+    while (cache->notices >= 0) {
         struct file_key file;
-        ssize_t size = recv(oracle->notices, &file, sizeof file, MSG_DONTWAIT);
+        ssize_t size = recv(cache->notices, &file, sizeof file, MSG_DONTWAIT);
 
         if (size < 0 && errno == EAGAIN)
             return 0;
         if (size == sizeof file)
-            forget_file(oracle, &file);
+            forget_file(cache, &file);
         else
-            disconnect(oracle);
+            disconnect(cache);
     }
-    oracle->notices = query_connect(oracle->folder, POLICY_NOTICES, SOCK_SEQPACKET);
-    return oracle->notices < 0 ? oracle->notices : 0;
+    cache->notices = query_connect(cache->folder, POLICY_NOTICES, SOCK_SEQPACKET);
+    return cache->notices < 0 ? cache->notices : 0;
 }
 
-int oracle_new(const char *folder, struct oracle **out)
+int rights_cache_new(const char *folder, struct rights_cache **out)
 {
     *out = malloc(sizeof **out);
     if (!*out)
         return -ENOMEM;
-    **out = (struct oracle){.folder = folder, .lock = PTHREAD_MUTEX_INITIALIZER, .notices = -1};
+    **out =
+        (struct rights_cache){.folder = folder, .lock = PTHREAD_MUTEX_INITIALIZER, .notices = -1};
     return 0;
 }
 
-void oracle_free(struct oracle *oracle)
+void rights_cache_free(struct rights_cache *cache)
 {
-    disconnect(oracle);
-    free(oracle);
+    disconnect(cache);
+    free(cache);
 }
 
-static bool has_mark(const struct oracle *oracle, const struct file_key *file)
+static bool has_mark(const struct rights_cache *cache, const struct file_key *file)
 {
     char name[FILE_KEY_TEXT_BYTES];
     char path[PATH_MAX];
     struct stat status;
 
     text_hex(file, sizeof *file, name);
-    if (text_format(path, sizeof path, "%s/" POLICY_MARKS "/%s", oracle->folder, name) < 0 ||
+    if (text_format(path, sizeof path, "%s/" POLICY_MARKS "/%s", cache->folder, name) < 0 ||
         lstat(path, &status) == 0 || errno != ENOENT)
         return true;
     /* Losing the folder of marks must not open every file up. */
@@ -124,40 +125,40 @@ static bool has_mark(const struct oracle *oracle, const struct file_key *file)
     return lstat(path, &status) != 0;
 }
 
-bool oracle_is_marked(const struct oracle *oracle, const struct file_identity *file)
+bool rights_cache_is_marked(const struct rights_cache *cache, const struct file_identity *file)
 {
     struct file_key key;
 
-    return identity_key(file, &key) < 0 || has_mark(oracle, &key);
+    return identity_key(file, &key) < 0 || has_mark(cache, &key);
 }
 
-static struct entry *find(const struct oracle *oracle, const struct entry_key *key)
+static struct entry *find(const struct rights_cache *cache, const struct entry_key *key)
 {
     struct entry *entry;
 
-    HASH_FIND(hh, oracle->entries, key, sizeof key->file + strlen(key->principal), entry);
+    HASH_FIND(hh, cache->entries, key, sizeof key->file + strlen(key->principal), entry);
     return entry;
 }
 
-static struct entry *add(struct oracle *oracle, const struct entry_key *key)
+static struct entry *add(struct rights_cache *cache, const struct entry_key *key)
 {
     AUTO_FREE struct entry *entry = malloc(sizeof *entry);
 
     if (!entry)
         return NULL;
-    *entry = (struct entry){.key = *key, .number = ++oracle->entries_made};
-    HASH_ADD(hh, oracle->entries, key, sizeof key->file + strlen(key->principal), entry);
+    *entry = (struct entry){.key = *key, .number = ++cache->entries_made};
+    HASH_ADD(hh, cache->entries, key, sizeof key->file + strlen(key->principal), entry);
     return entry->hh.tbl ? TAKE(entry) : NULL;
 }
 
 /* On a miss, leaves an empty entry for a notice to remove if it overtakes the fetch. */
-static int look_up(struct oracle *oracle, const struct entry_key *key, struct rights **out,
+static int look_up(struct rights_cache *cache, const struct entry_key *key, struct rights **out,
                    uint64_t *number)
 {
-    WITH_LOCK(&oracle->lock);
+    WITH_LOCK(&cache->lock);
 
-    TRY(read_notices(oracle));
-    struct entry *entry = find(oracle, key);
+    TRY(read_notices(cache));
+    struct entry *entry = find(cache, key);
     struct timespec now;
 
     /* time() lags by up to a tick. */
@@ -166,59 +167,59 @@ static int look_up(struct oracle *oracle, const struct entry_key *key, struct ri
         *out = rights_hold(entry->rights);
         return 0;
     }
-    if (clock_now_ns() < oracle->silent_until_ns)
+    if (clock_now_ns() < cache->silent_until_ns)
         return -ETIMEDOUT;
     if (entry && entry->rights)
-        forget(oracle, TAKE(entry));
-    if (!entry && HASH_COUNT(oracle->entries) == ENTRIES_MAX)
-        forget(oracle, oracle->entries);
+        forget(cache, TAKE(entry));
+    if (!entry && HASH_COUNT(cache->entries) == ENTRIES_MAX)
+        forget(cache, cache->entries);
     if (!entry)
-        entry = add(oracle, key);
+        entry = add(cache, key);
     *number = entry ? entry->number : 0;
     return 0;
 }
 
-static void remember(struct oracle *oracle, const struct entry_key *key, uint64_t number,
+static void remember(struct rights_cache *cache, const struct entry_key *key, uint64_t number,
                      struct rights *rights)
 {
-    WITH_LOCK(&oracle->lock);
-    struct entry *entry = find(oracle, key);
+    WITH_LOCK(&cache->lock);
+    struct entry *entry = find(cache, key);
 
     if (!entry || entry->number != number || entry->rights)
         return;
     entry->rights = rights_hold(rights);
-    oracle->bytes += size_of(rights);
-    while (oracle->entries && oracle->bytes > BYTES_MAX)
-        forget(oracle, oracle->entries);
+    cache->bytes += size_of(rights);
+    while (cache->entries && cache->bytes > BYTES_MAX)
+        forget(cache, cache->entries);
 }
 
-static int note_failure(struct oracle *oracle, int result)
+static int note_failure(struct rights_cache *cache, int result)
 {
-    WITH_LOCK(&oracle->lock);
+    WITH_LOCK(&cache->lock);
 
     if (result == -ETIMEDOUT)
-        oracle->silent_until_ns = clock_now_ns() + SILENCE_NS;
+        cache->silent_until_ns = clock_now_ns() + SILENCE_NS;
     return result;
 }
 
-int oracle_rights(struct oracle *oracle, const struct file_identity *file, const char *principal,
-                  struct rights **out)
+int rights_cache_get(struct rights_cache *cache, const struct file_identity *file,
+                     const char *principal, struct rights **out)
 {
     AUTO(rights_release) struct rights *rights = NULL;
     struct entry_key key;
     uint64_t number = 0;
 
     TRY(identity_key(file, &key.file));
-    if (!has_mark(oracle, &key.file))
+    if (!has_mark(cache, &key.file))
         return 0;
     TRY(text_format(key.principal, sizeof key.principal, "%s", principal));
-    TRY(look_up(oracle, &key, &rights, &number));
+    TRY(look_up(cache, &key, &rights, &number));
     if (!rights) {
-        int result = query_rights(oracle->folder, file, principal, &rights);
+        int result = query_rights(cache->folder, file, principal, &rights);
 
         if (result < 0)
-            return note_failure(oracle, result);
-        remember(oracle, &key, number, rights);
+            return note_failure(cache, result);
+        remember(cache, &key, number, rights);
     }
     if (rights->summary.rules_end)
         *out = TAKE(rights);
