@@ -1,7 +1,7 @@
 /* Who may reach a volume without a key slot, as `rtnfs server admit` lists them (docs/users.md). */
 #pragma once
 
-#include "common/roster.h"
+#include "common/user_table.h"
 
 /* In the policy service's folder. */
 #define ADMISSIONS_FILE "admissions"

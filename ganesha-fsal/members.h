@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "common/roster.h"
+#include "common/user_table.h"
 #include "ganesha-fsal/below.h"
 
 struct record;

@@ -1,7 +1,7 @@
 #include "server/logins.h"
 
 #include "common/files.h"
-#include "common/roster.h"
+#include "common/user_table.h"
 #include "server/policy.h"
 
 #include <poll.h>
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-#define LOGINS_FILE POLICY_FOLDER "/" ROSTER_LOGINS
+#define LOGINS_FILE POLICY_FOLDER "/" USER_TABLE_LOGINS
 
 enum {
     RETRY_MS = 10
@@ -37,7 +37,7 @@ static int write_line(const char *principal, time_t first_login, struct fault *f
     AUTO_FREE char *text = NULL;
 
     if (access(LOGINS_FILE, F_OK) == 0 || errno != ENOENT) {
-        TRY(folder_read(LOGINS_FILE, ROSTER_BYTES_MAX, &others, fault));
+        TRY(folder_read(LOGINS_FILE, USER_TABLE_READ_BYTES_MAX, &others, fault));
         drop_lines(others, principal);
     }
     if (asprintf(&text, "%s %lld\n%s", principal, (long long)first_login, others ? others : "") <

@@ -1,4 +1,5 @@
-/* The file that says from when each user's tickets count (ROSTER_LOGINS in common/roster.h). */
+/* The file that says from when each user's tickets count (USER_TABLE_LOGINS in
+ * common/user_table.h). */
 #pragma once
 
 #include "common/cleanup.h"

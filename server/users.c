@@ -30,15 +30,15 @@ int users_create(struct fault *fault)
     TRY(realm_name(realm, fault));
     return folder_write(USERS_FILE, fault,
                         "# Without the next line, only those who are listed here are users.\n"
-                        "*@%s " ROSTER_ACCOUNTS "\n",
+                        "*@%s " USER_TABLE_ACCOUNTS "\n",
                         realm);
 }
 
 int users_check(struct fault *fault)
 {
-    SCOPED(roster_clear) struct roster roster = {0};
+    SCOPED(user_table_clear) struct user_table table = {0};
 
-    return users_read(&roster, fault);
+    return users_read(&table, fault);
 }
 
 int user_check_name(const char *name, struct fault *fault)
@@ -57,31 +57,31 @@ int user_check_name(const char *name, struct fault *fault)
 /* The table, and the one user whom a command is about. */
 struct edit {
     char *text;
-    struct roster roster;
+    struct user_table table;
     char realm[REALM_MAX];
     struct user user;
-    const struct roster_row *row; /* NULL if they have none */
+    const struct user_table_row *row; /* NULL if they have none */
 };
 
 static void edit_clear(struct edit *edit)
 {
     free(edit->text);
-    roster_clear(&edit->roster);
+    user_table_clear(&edit->table);
 }
 
-static int read_table(char **text, struct roster *out, struct fault *fault)
+static int read_table(char **text, struct user_table *out, struct fault *fault)
 {
     TRY(folder_read(USERS_FILE, USER_TABLE_BYTES_MAX, text, fault));
-    if (roster_parse(*text, out) < 0)
+    if (user_table_parse(*text, out) < 0)
         return FAIL(fault, FAULT_OTHER, "out of memory");
     AUTO_FREE char *folder = getcwd(NULL, 0);
     char path[PATH_MAX + sizeof USERS_FILE];
 
     TRY(text_format(path, sizeof path, "%s/" USERS_FILE, folder ? folder : "."));
-    return roster_check(out, path, fault);
+    return user_table_check(out, path, fault);
 }
 
-int users_read(struct roster *out, struct fault *fault)
+int users_read(struct user_table *out, struct fault *fault)
 {
     AUTO_FREE char *text = NULL;
 
@@ -93,7 +93,7 @@ static int qualify(const char *name, const char *realm, char out[256], struct fa
     const char *at = strchr(name, '@');
 
     if (text_format(out, 256, "%s%s%s", name, at ? "" : "@", at ? "" : realm) < 0 ||
-        !roster_can_name(out))
+        !user_table_can_name(out))
         return FAIL(fault, FAULT_USAGE,
                     "'%.100s' cannot be a user name; write NAME or NAME@REALM as klist shows it, "
                     "in up to 255 bytes with no space or backslash",
@@ -108,8 +108,8 @@ static int edit_begin(struct edit *edit, const char *name, struct fault *fault)
 {
     TRY(realm_name(edit->realm, fault));
     TRY(qualify(name, edit->realm, edit->user.principal, fault));
-    TRY(read_table(&edit->text, &edit->roster, fault));
-    edit->row = roster_find(&edit->roster, edit->user.principal);
+    TRY(read_table(&edit->text, &edit->table, fault));
+    edit->row = user_table_find(&edit->table, edit->user.principal);
     if (edit->row)
         edit->user = edit->row->user;
     return 0;
@@ -118,16 +118,16 @@ static int edit_begin(struct edit *edit, const char *name, struct fault *fault)
 int user_find(const char *name, struct user *out, struct fault *fault)
 {
     SCOPED(edit_clear) struct edit edit = {0};
-    const char *realm = edit.roster.accounts_realm;
+    const char *realm = edit.table.accounts_realm;
     struct user account;
 
     TRY(edit_begin(&edit, name, fault));
     *out = edit.user;
     if (edit.row)
-        return roster_row_admits(edit.row) ? USER_ACTIVE
-               : edit.user.uid             ? USER_REMOVED
-                                           : USER_UNKNOWN;
-    if (!*realm || roster_ask_system(realm, out->principal, &account) < 0)
+        return user_table_row_admits(edit.row) ? USER_ACTIVE
+               : edit.user.uid                 ? USER_REMOVED
+                                               : USER_UNKNOWN;
+    if (!*realm || user_table_ask_system(realm, out->principal, &account) < 0)
         return USER_UNKNOWN;
     *out = account;
     return USER_ACTIVE;
@@ -137,10 +137,11 @@ int user_find(const char *name, struct user *out, struct fault *fault)
 static int take_account(struct edit *edit, struct fault *fault)
 {
     struct user account;
-    int result = realm_is_joined() ? roster_ask_system(edit->realm, edit->user.principal, &account)
-                                   : -ENOENT;
+    int result = realm_is_joined()
+                     ? user_table_ask_system(edit->realm, edit->user.principal, &account)
+                     : -ENOENT;
 
-    if (result == -ENOENT || (result == 0 && roster_find_id(&edit->roster, account.uid)))
+    if (result == -ENOENT || (result == 0 && user_table_find_id(&edit->table, account.uid)))
         return 0;
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,
@@ -162,8 +163,8 @@ static int take_new_id(struct edit *edit, struct fault *fault)
     const bool joined = realm_is_joined();
     uint32_t id = USER_FIRST_ID;
 
-    for (size_t i = 0; i < edit->roster.count; i++) {
-        const struct user *user = &edit->roster.rows[i].user;
+    for (size_t i = 0; i < edit->table.count; i++) {
+        const struct user *user = &edit->table.rows[i].user;
 
         id = is_ours(user->uid) ? MAX(id, user->uid + 1) : id;
         id = is_ours(user->gid) ? MAX(id, user->gid + 1) : id;
@@ -179,7 +180,7 @@ static int take_new_id(struct edit *edit, struct fault *fault)
 /* Each row needs room to be marked as removed. */
 static int choose_ids(struct edit *edit, struct fault *fault)
 {
-    if (strlen(edit->text) + edit->roster.count * sizeof ROSTER_REMOVED + ROW_MAX >
+    if (strlen(edit->text) + edit->table.count * sizeof USER_TABLE_REMOVED + ROW_MAX >
         USER_TABLE_BYTES_MAX)
         return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
     int has_account = take_account(edit, fault);
@@ -189,14 +190,14 @@ static int choose_ids(struct edit *edit, struct fault *fault)
 /* Leaves the rest of the text as it is. */
 static int write_row(const struct edit *edit, bool removed, struct fault *fault)
 {
-    const struct roster_row *row = edit->row;
+    const struct user_table_row *row = edit->row;
     const char *text = edit->text;
     const size_t start = row ? row->start : strlen(text);
     const bool ends_line = row || start == 0 || text[start - 1] == '\n';
 
     return folder_write(USERS_FILE, fault, "%.*s%s%s %u %u%s%s", (int)start, text,
                         ends_line ? "" : "\n", edit->user.principal, edit->user.uid, edit->user.gid,
-                        removed ? " " ROSTER_REMOVED : "", row ? text + row->end : "\n");
+                        removed ? " " USER_TABLE_REMOVED : "", row ? text + row->end : "\n");
 }
 
 static int touch(const char *table, struct fault *fault)
@@ -211,8 +212,8 @@ static int touch(const char *table, struct fault *fault)
 }
 
 /*
- * If the table is a link to shared storage, Ganesha watches the link (common/roster_watch.c). The
- * policy service must read its copy again even if only the logins have changed.
+ * If the table is a link to shared storage, Ganesha watches the link (common/user_table_watch.c).
+ * The policy service must read its copy again even if only the logins have changed.
  */
 static int announce(struct fault *fault)
 {
@@ -224,7 +225,7 @@ static int announce(struct fault *fault)
 static int check_standing(const struct edit *edit, const char *name, enum addition addition,
                           struct fault *fault)
 {
-    const struct roster_row *row = edit->row;
+    const struct user_table_row *row = edit->row;
 
     if (!row && addition != ADD_NEW)
         return FAIL(fault, FAULT_OTHER, "there is no user %s; to add one, leave out %s", name,

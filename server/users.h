@@ -1,11 +1,11 @@
 /*
- * Changing the table of users (common/roster.h). A change is in force in the running daemons when
- * its function returns. A name is a principal, or one without the server's realm. The caller holds
- * the folder's lock.
+ * Changing the table of users (common/user_table.h). A change is in force in the running daemons
+ * when its function returns. A name is a principal, or one without the server's realm. The caller
+ * holds the folder's lock.
  */
 #pragma once
 
-#include "common/roster.h"
+#include "common/user_table.h"
 #include "server/folder.h"
 
 #define USERS_FILE "users"
@@ -19,8 +19,8 @@ enum {
 
 /* For a new server, once it has its realm. */
 MUST_CHECK int users_create(struct fault *fault);
-/* Needs roster_clear even after a failure. */
-MUST_CHECK int users_read(struct roster *out, struct fault *fault);
+/* Needs user_table_clear even after a failure. */
+MUST_CHECK int users_read(struct user_table *out, struct fault *fault);
 /* Fails if a mistake in the table shuts somebody out. */
 MUST_CHECK int users_check(struct fault *fault);
 

@@ -93,45 +93,45 @@ static json_t *json_of_admissions(const struct admissions *list)
     return TAKE(items);
 }
 
-static int print_json(const struct roster *roster, const struct admissions *admissions,
+static int print_json(const struct user_table *table, const struct admissions *admissions,
                       const char *realm, struct fault *fault)
 {
     AUTO(json_decref)
     json_t *report = json_pack("{ss sb sb s[] so}", "realm", realm, "joined", realm_is_joined(),
-                               "system_accounts", *roster->accounts_realm != '\0', "users",
+                               "system_accounts", *table->accounts_realm != '\0', "users",
                                "admissions", json_of_admissions(admissions));
     json_t *users = json_object_get(report, "users");
 
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct roster_row *row = &roster->rows[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const struct user_table_row *row = &table->rows[i];
 
         json_array_append_new(users, json_pack("{ss sI sI sb}", "principal", row->user.principal,
                                                "uid", (json_int_t)row->user.uid, "gid",
                                                (json_int_t)row->user.gid, "removed", row->removed));
     }
-    if (!users || json_array_size(users) != roster->count)
+    if (!users || json_array_size(users) != table->count)
         return FAIL(fault, FAULT_OTHER, "out of memory");
     json_dumpf(report, stdout, JSON_INDENT(2));
     putchar('\n');
     return 0;
 }
 
-static void print_table(const struct roster *roster, const struct admissions *admissions)
+static void print_table(const struct user_table *table, const struct admissions *admissions)
 {
     int width = sizeof "USER" - 1;
 
-    for (size_t i = 0; i < roster->count; i++)
-        width = MAX(width, (int)strlen(roster->rows[i].user.principal));
+    for (size_t i = 0; i < table->count; i++)
+        width = MAX(width, (int)strlen(table->rows[i].user.principal));
     printf("%-*s  %-10s  STATE\n", width, "USER", "UID");
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct roster_row *row = &roster->rows[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const struct user_table_row *row = &table->rows[i];
 
         printf("%-*s  %-10u  %s\n", width, row->user.principal, row->user.uid,
                row->removed ? "removed" : "active");
     }
-    if (*roster->accounts_realm)
+    if (*table->accounts_realm)
         printf("Anyone else in %s who has a system account here is a user too.\n",
-               roster->accounts_realm);
+               table->accounts_realm);
     for (size_t i = 0; i < admissions->count; i++) {
         const struct admission *each = &admissions->items[i];
 
@@ -151,7 +151,7 @@ int command_list_users(int argc, char **argv, struct fault *fault)
         "server list-users", "DIR",
         .summary = "Lists the users who have been added, removed or admitted.", .options = options};
     SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
-    SCOPED(roster_clear) struct roster roster = {0};
+    SCOPED(user_table_clear) struct user_table table = {0};
     SCOPED(admissions_clear) struct admissions admissions = {0};
     char realm[REALM_MAX];
     const char *path;
@@ -159,11 +159,11 @@ int command_list_users(int argc, char **argv, struct fault *fault)
     TRY(server_begin(&usage, argc, argv, &path, fault));
     TRY(server_open(&folder, path, fault));
     TRY(realm_name(realm, fault));
-    TRY(users_read(&roster, fault));
+    TRY(users_read(&table, fault));
     TRY(admit_list(&admissions, fault));
     if (json)
-        return print_json(&roster, &admissions, realm, fault);
-    print_table(&roster, &admissions);
+        return print_json(&table, &admissions, realm, fault);
+    print_table(&table, &admissions);
     return 0;
 }
 

@@ -3,16 +3,16 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/pool.h"
-#include "common/roster_watch.h"
 #include "common/text.h"
+#include "common/user_table_watch.h"
 #include "rpcsec_gss/acceptor.h"
 
 #include <string.h>
 
 #define PATIENCE_NS NS_PER_S
 
-static struct roster_watch table = {
-    .path = "users", .logins_path = ROSTER_LOGINS, .lock = PTHREAD_MUTEX_INITIALIZER};
+static struct user_table_watch table = {
+    .path = "users", .logins_path = USER_TABLE_LOGINS, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* One question at a time. Its thread lasts as long as the process, since it may never return. */
 static struct {
@@ -32,7 +32,7 @@ static void run_inquiry(struct job *job)
     struct user user;
 
     (void)job;
-    roster_admit(&table, inquiry.principal, &user);
+    user_table_admit(&table, inquiry.principal, &user);
     WITH_LOCK(&inquiry.lock);
     inquiry.is_pending = false;
     pthread_cond_signal(&inquiry.answered);
@@ -41,7 +41,7 @@ static void run_inquiry(struct job *job)
 /* False if the directory has had its say on this name too late, or not at all. */
 static bool consult_directory(const char *principal)
 {
-    if (!roster_leaves_to_system(&table, principal))
+    if (!user_table_leaves_to_system(&table, principal))
         return true;
     WITH_LOCK(&inquiry.lock);
     if (inquiry.is_pending || (!inquiry.pool && pool_new(1, &inquiry.pool) < 0) ||
@@ -79,7 +79,7 @@ int64_t users_first_login(const char *principal)
 {
     struct user user;
 
-    return roster_recall(&table, principal, &user) ? user.first_login : ACCEPTOR_NO_LOGIN;
+    return user_table_recall(&table, principal, &user) ? user.first_login : ACCEPTOR_NO_LOGIN;
 }
 
 bool users_still_has(const char *principal)
@@ -98,9 +98,9 @@ int users_resolve(const struct call *call, const char *name, char out[256])
     if (text_format(out, 256, "%s%s", name, realm && !strchr(name, '@') ? realm : "") == 0) {
         const bool is_fresh = consult_directory(out);
 
-        if (users_still_has(out) || (call->revoking && roster_lists(&table, out)))
+        if (users_still_has(out) || (call->revoking && user_table_lists(&table, out)))
             return 0;
-        if (roster_lists(&table, out))
+        if (user_table_lists(&table, out))
             return FAIL(call->fault, FAULT_OTHER,
                         "user '%.100s' has been removed from the server; leave them out", name);
         if (!is_fresh)

@@ -1,14 +1,14 @@
 #include "ganesha-fsal/compat.h"
 
-#include "common/roster_watch.h"
 #include "common/text.h"
+#include "common/user_table_watch.h"
 #include "ganesha-fsal/hook/service/users.h"
 #include "rpcsec_gss/context.h"
 
 #include <rpc/gss_internal.h>
 #include <string.h>
 
-static struct roster_watch table = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static struct user_table_watch table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static bool covers_all;
 
 __attribute__((constructor)) static void read_settings(void)
@@ -17,7 +17,8 @@ __attribute__((constructor)) static void read_settings(void)
     const char *scope = getenv("RTNFS_USERS_SCOPE");
     const char *policy = getenv("RTNFS_POLICY");
 
-    if (!policy || text_format(logins_path, sizeof logins_path, "%s/" ROSTER_LOGINS, policy) < 0)
+    if (!policy ||
+        text_format(logins_path, sizeof logins_path, "%s/" USER_TABLE_LOGINS, policy) < 0)
         return;
     table.path = getenv("RTNFS_USERS");
     table.logins_path = logins_path;
@@ -31,12 +32,12 @@ bool users_cover_all(void)
 
 bool users_find_principal(const char *principal, struct user *out)
 {
-    return table.path && roster_admit(&table, principal, out);
+    return table.path && user_table_admit(&table, principal, out);
 }
 
 bool users_recall(const char *principal, struct user *out)
 {
-    return table.path && roster_recall(&table, principal, out);
+    return table.path && user_table_recall(&table, principal, out);
 }
 
 static bool look_up(const struct svc_rpc_gss_data *context, bool may_ask, struct user *out)
@@ -62,5 +63,5 @@ bool users_find_context(const struct svc_rpc_gss_data *context, struct user *out
 
 bool users_find_uid(uid_t uid, struct user *out)
 {
-    return table.path && roster_lists_uid(&table, uid, out);
+    return table.path && user_table_lists_uid(&table, uid, out);
 }

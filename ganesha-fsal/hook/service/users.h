@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "common/roster.h"
+#include "common/user_table.h"
 
 /* Whether the table is for callers of every flavour. If not, it is for rt-privacy alone. */
 bool users_cover_all(void);

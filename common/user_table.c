@@ -1,4 +1,4 @@
-#include "common/roster.h"
+#include "common/user_table.h"
 
 #include "common/text.h"
 
@@ -17,7 +17,7 @@ enum {
     ACCOUNT_BYTES_MAX = 16384,
 };
 
-bool roster_can_name(const char *principal)
+bool user_table_can_name(const char *principal)
 {
     const char *at = strchr(principal, '@');
     char escaped[256];
@@ -61,49 +61,49 @@ static bool parse_id(const char *word, uint32_t *out)
     return true;
 }
 
-static int append(struct roster *roster, const struct roster_row *row)
+static int append(struct user_table *table, const struct user_table_row *row)
 {
-    if (roster->count == roster->capacity) {
-        const size_t capacity = 2 * roster->capacity + 16;
-        struct roster_row *grown = reallocarray(roster->rows, capacity, sizeof *grown);
+    if (table->count == table->capacity) {
+        const size_t capacity = 2 * table->capacity + 16;
+        struct user_table_row *grown = reallocarray(table->rows, capacity, sizeof *grown);
 
         if (!grown)
             return -ENOMEM;
-        roster->rows = grown;
-        roster->capacity = capacity;
+        table->rows = grown;
+        table->capacity = capacity;
     }
-    roster->rows[roster->count++] = *row;
+    table->rows[table->count++] = *row;
     return 0;
 }
 
 /* Returns 1 if it is understood. A slip in a removed user's line must not let them back in. */
-static int take_line(struct roster *roster, const char *text, const struct line *line)
+static int take_line(struct user_table *table, const char *text, const struct line *line)
 {
-    struct roster_row row = {
+    struct user_table_row row = {
         .line = line->number, .start = line->start - text, .end = line->end - text};
     const char *first = line->words[0];
 
-    if (line->count == 2 && strncmp(first, "*@", 2) == 0 && !*roster->accounts_realm &&
-        strcmp(line->words[1], ROSTER_ACCOUNTS) == 0) {
-        memcpy(roster->accounts_realm, first + 2, strlen(first + 2));
+    if (line->count == 2 && strncmp(first, "*@", 2) == 0 && !*table->accounts_realm &&
+        strcmp(line->words[1], USER_TABLE_ACCOUNTS) == 0) {
+        memcpy(table->accounts_realm, first + 2, strlen(first + 2));
         return first[2] != '\0';
     }
-    if (!roster_can_name(first))
+    if (!user_table_can_name(first))
         return 0;
     memcpy(row.user.principal, first, sizeof row.user.principal);
     const bool understood =
         parse_id(line->words[1], &row.user.uid) && parse_id(line->words[2], &row.user.gid) &&
-        (line->count == 3 || (line->count == 4 && strcmp(line->words[3], ROSTER_REMOVED) == 0));
+        (line->count == 3 || (line->count == 4 && strcmp(line->words[3], USER_TABLE_REMOVED) == 0));
     row.removed = !understood || line->count == 4;
-    TRY(append(roster, &row));
+    TRY(append(table, &row));
     return understood;
 }
 
 /* Of two rows for one principal, a removal comes first and counts. */
 static int compare(const void *left, const void *right)
 {
-    const struct roster_row *a = left;
-    const struct roster_row *b = right;
+    const struct user_table_row *a = left;
+    const struct user_table_row *b = right;
 
     return strcmp(a->user.principal, b->user.principal)
                ?: b->removed - a->removed ?: (a->start > b->start) - (a->start < b->start);
@@ -111,32 +111,32 @@ static int compare(const void *left, const void *right)
 
 static int compare_uids(const void *left, const void *right)
 {
-    const struct roster_row *a = left;
-    const struct roster_row *b = right;
+    const struct user_table_row *a = left;
+    const struct user_table_row *b = right;
 
     return (a->user.uid > b->user.uid) - (a->user.uid < b->user.uid) ?: compare(a, b);
 }
 
 /* Files go by uid, and nothing tells whose the uid was first. The rows are sorted by uid. */
-static void mark_shared_uids(struct roster *roster)
+static void mark_shared_uids(struct user_table *table)
 {
-    for (size_t start = 0, end = 0; start < roster->count; start = end) {
-        const struct roster_row *first = &roster->rows[start];
+    for (size_t start = 0, end = 0; start < table->count; start = end) {
+        const struct user_table_row *first = &table->rows[start];
         bool is_used = false;
 
-        for (; end < roster->count && roster->rows[end].user.uid == first->user.uid; end++)
-            is_used |= !roster->rows[end].removed;
-        const struct roster_row *last = &roster->rows[end - 1];
+        for (; end < table->count && table->rows[end].user.uid == first->user.uid; end++)
+            is_used |= !table->rows[end].removed;
+        const struct user_table_row *last = &table->rows[end - 1];
         if (!is_used || strcmp(first->user.principal, last->user.principal) == 0)
             continue;
         for (size_t i = start; i < end; i++)
-            roster->rows[i].shares_uid = true;
-        roster->sharing_lines[0] = MIN(first->line, last->line);
-        roster->sharing_lines[1] = MAX(first->line, last->line);
+            table->rows[i].shares_uid = true;
+        table->sharing_lines[0] = MIN(first->line, last->line);
+        table->sharing_lines[1] = MAX(first->line, last->line);
     }
 }
 
-int roster_parse(const char *text, struct roster *out)
+int user_table_parse(const char *text, struct user_table *out)
 {
     const char *at = (const char *)text_without_bom(span_of_text(text)).data;
 
@@ -157,7 +157,7 @@ int roster_parse(const char *text, struct roster *out)
     return 0;
 }
 
-int roster_add_logins(struct roster *roster, const char *text)
+int user_table_add_logins(struct user_table *table, const char *text)
 {
     for (const char *at = (const char *)text_without_bom(span_of_text(text)).data; *at;) {
         struct line line = {0};
@@ -168,60 +168,60 @@ int roster_add_logins(struct roster *roster, const char *text)
             continue;
         if (line.count != 2 || text_number(line.words[1], 0, UINT32_MAX, &time) < 0)
             return -EBADMSG;
-        const struct roster_row *row = roster_find(roster, line.words[0]);
+        const struct user_table_row *row = user_table_find(table, line.words[0]);
         if (row)
-            roster->rows[row - roster->rows].user.first_login = (int64_t)time;
+            table->rows[row - table->rows].user.first_login = (int64_t)time;
     }
     return 0;
 }
 
-bool roster_row_admits(const struct roster_row *row)
+bool user_table_row_admits(const struct user_table_row *row)
 {
     return !row->removed && !row->shares_uid;
 }
 
-int roster_check(const struct roster *roster, const char *path, struct fault *fault)
+int user_table_check(const struct user_table *table, const char *path, struct fault *fault)
 {
-    if (roster->bad_line)
+    if (table->bad_line)
         return FAIL(fault, FAULT_OTHER,
                     "%.700s, line %u: not a user; write NAME@REALM UID GID, with ids above 0, and "
-                    "after them at most the word " ROSTER_REMOVED,
-                    path, roster->bad_line);
-    if (roster->sharing_lines[0])
+                    "after them at most the word " USER_TABLE_REMOVED,
+                    path, table->bad_line);
+    if (table->sharing_lines[0])
         return FAIL(fault, FAULT_OTHER,
                     "%.700s, lines %u and %u: two users have one uid, and so would own each "
                     "other's files; give one of them an unused uid",
-                    path, roster->sharing_lines[0], roster->sharing_lines[1]);
+                    path, table->sharing_lines[0], table->sharing_lines[1]);
     return 0;
 }
 
-void roster_clear(struct roster *roster)
+void user_table_clear(struct user_table *table)
 {
-    free(roster->rows);
-    *roster = (struct roster){0};
+    free(table->rows);
+    *table = (struct user_table){0};
 }
 
 static int compare_name(const void *principal, const void *row)
 {
-    return strcmp(principal, ((const struct roster_row *)row)->user.principal);
+    return strcmp(principal, ((const struct user_table_row *)row)->user.principal);
 }
 
-const struct roster_row *roster_find(const struct roster *roster, const char *principal)
+const struct user_table_row *user_table_find(const struct user_table *table, const char *principal)
 {
-    const struct roster_row *found =
-        roster->count ? bsearch(principal, roster->rows, roster->count, sizeof *found, compare_name)
-                      : NULL;
+    const struct user_table_row *found =
+        table->count ? bsearch(principal, table->rows, table->count, sizeof *found, compare_name)
+                     : NULL;
 
-    while (found && found > roster->rows && compare_name(principal, found - 1) == 0)
+    while (found && found > table->rows && compare_name(principal, found - 1) == 0)
         found--;
     return found;
 }
 
-const struct roster_row *roster_find_id(const struct roster *roster, uint32_t id)
+const struct user_table_row *user_table_find_id(const struct user_table *table, uint32_t id)
 {
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->rows[i].user.uid == id || roster->rows[i].user.gid == id)
-            return &roster->rows[i];
+    for (size_t i = 0; i < table->count; i++)
+        if (table->rows[i].user.uid == id || table->rows[i].user.gid == id)
+            return &table->rows[i];
     return NULL;
 }
 
@@ -260,12 +260,12 @@ static int ask_for(const char *name, const char *principal, uid_t *out)
     return 0;
 }
 
-int roster_ask_system(const char *realm, const char *principal, struct user *out)
+int user_table_ask_system(const char *realm, const char *principal, struct user *out)
 {
     const size_t at = strcspn(principal, "@");
     char name[sizeof out->principal];
 
-    if (!roster_can_name(principal) || strchr(principal, '/') ||
+    if (!user_table_can_name(principal) || strchr(principal, '/') ||
         strcmp(principal + at + 1, realm) != 0)
         return -ENOENT;
     TRY(text_format(name, sizeof name, "%s", principal));

@@ -6,13 +6,13 @@
 
 #include <sys/types.h>
 
-#define ROSTER_REMOVED "removed"
-#define ROSTER_ACCOUNTS "accounts"
+#define USER_TABLE_REMOVED "removed"
+#define USER_TABLE_ACCOUNTS "accounts"
 /* In the policy service's folder. Each line is a principal and its first_login. */
-#define ROSTER_LOGINS "logins"
+#define USER_TABLE_LOGINS "logins"
 
 enum {
-    ROSTER_BYTES_MAX = 16 << 20
+    USER_TABLE_READ_BYTES_MAX = 16 << 20
 };
 
 struct user {
@@ -22,7 +22,7 @@ struct user {
     int64_t first_login; /* tickets from a login before this Unix time are refused */
 };
 
-struct roster_row {
+struct user_table_row {
     struct user user;
     bool removed;    /* so is a principal whose line cannot be understood */
     bool shares_uid; /* with another principal, which shuts both out */
@@ -32,8 +32,8 @@ struct roster_row {
 };
 
 /* Starts zeroed. */
-struct roster {
-    struct roster_row *rows; /* sorted by principal */
+struct user_table {
+    struct user_table_row *rows; /* sorted by principal */
     size_t count;
     size_t capacity;
     char accounts_realm[256];  /* whose principals need only a system account; may be empty */
@@ -42,24 +42,26 @@ struct roster {
 };
 
 /* Whether a row can name it: NAME@REALM, in UTF-8 with no space, backslash or control character. */
-bool roster_can_name(const char *principal);
+bool user_table_can_name(const char *principal);
 
-/* Fails only for lack of memory. Needs roster_clear even then. */
-MUST_CHECK int roster_parse(const char *text, struct roster *out);
-/* Takes the text of ROSTER_LOGINS, where the last line for a principal counts. -EBADMSG if bad. */
-MUST_CHECK int roster_add_logins(struct roster *roster, const char *text);
-void roster_clear(struct roster *roster);
+/* Fails only for lack of memory. Needs user_table_clear even then. */
+MUST_CHECK int user_table_parse(const char *text, struct user_table *out);
+/* Takes the text of USER_TABLE_LOGINS, where the last line for a principal counts. -EBADMSG if bad.
+ */
+MUST_CHECK int user_table_add_logins(struct user_table *table, const char *text);
+void user_table_clear(struct user_table *table);
 
-bool roster_row_admits(const struct roster_row *row);
+bool user_table_row_admits(const struct user_table_row *row);
 /* Fails, naming lines of the file at path, if a mistake in the table shuts somebody out. */
-MUST_CHECK int roster_check(const struct roster *roster, const char *path, struct fault *fault);
+MUST_CHECK int user_table_check(const struct user_table *table, const char *path,
+                                struct fault *fault);
 
 /* These find removed users too. The second looks at uids and gids. */
-const struct roster_row *roster_find(const struct roster *roster, const char *principal);
-const struct roster_row *roster_find_id(const struct roster *roster, uint32_t id);
+const struct user_table_row *user_table_find(const struct user_table *table, const char *principal);
+const struct user_table_row *user_table_find_id(const struct user_table *table, uint32_t id);
 
 /*
  * Gives the ids that a principal of this realm has by a person's system account, or -ENOENT. Any
  * other error means that the directory of accounts gave no answer. It may wait for the network.
  */
-MUST_CHECK int roster_ask_system(const char *realm, const char *principal, struct user *out);
+MUST_CHECK int user_table_ask_system(const char *realm, const char *principal, struct user *out);

@@ -1,17 +1,17 @@
 /* A daemon's view of the table of users, which follows the file. Thread-safe. */
 #pragma once
 
-#include "common/roster.h"
+#include "common/user_table.h"
 
 #include <sys/stat.h>
 
 /* Set the first three fields, and leave the rest zero. It lasts as long as the process. */
-struct roster_watch {
+struct user_table_watch {
     const char *path;
-    const char *logins_path; /* of ROSTER_LOGINS, which is read whenever the table is */
+    const char *logins_path; /* of USER_TABLE_LOGINS, which is read whenever the table is */
     pthread_mutex_t lock;
 
-    struct roster roster;
+    struct user_table table;
     struct stat loaded;
     struct stat link; /* if the path is a symbolic link */
     int64_t followed_ns;
@@ -21,15 +21,15 @@ struct roster_watch {
 };
 
 /* Whether this is a user now. Asks the system again about an account, and so may wait. */
-bool roster_admit(struct roster_watch *watch, const char *principal, struct user *out);
+bool user_table_admit(struct user_table_watch *watch, const char *principal, struct user *out);
 /*
  * The same for each call of someone who was admitted. It costs an lstat, and once a second a stat
  * of where a link leads.
  */
-bool roster_recall(struct roster_watch *watch, const char *principal, struct user *out);
-/* Whether roster_admit would ask the system. */
-bool roster_leaves_to_system(struct roster_watch *watch, const char *principal);
+bool user_table_recall(struct user_table_watch *watch, const char *principal, struct user *out);
+/* Whether user_table_admit would ask the system. */
+bool user_table_leaves_to_system(struct user_table_watch *watch, const char *principal);
 
 /* These look only at rows, and the second at those of removed users too. */
-bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out);
-bool roster_lists(struct roster_watch *watch, const char *principal);
+bool user_table_lists_uid(struct user_table_watch *watch, uid_t uid, struct user *out);
+bool user_table_lists(struct user_table_watch *watch, const char *principal);

@@ -1,4 +1,4 @@
-#include "common/roster_watch.h"
+#include "common/user_table_watch.h"
 
 #include "common/clock.h"
 #include "common/files.h"
@@ -33,7 +33,7 @@ static bool is_unchanged(const struct stat *before, const struct stat *now)
  * A link may lead to shared storage, which is too slow to ask on every call. So it is followed once
  * a second, and when a command has touched the link itself.
  */
-static bool is_current(struct roster_watch *watch)
+static bool is_current(struct user_table_watch *watch)
 {
     struct stat now;
 
@@ -57,7 +57,7 @@ static int read_text(const char *path, struct stat *status, char **out)
 
     if (fd < 0 || fstat(fd, status))
         return -errno;
-    if (status->st_size > ROSTER_BYTES_MAX)
+    if (status->st_size > USER_TABLE_READ_BYTES_MAX)
         return -EFBIG;
     *out = calloc(1, status->st_size + 1);
     if (!*out)
@@ -67,7 +67,7 @@ static int read_text(const char *path, struct stat *status, char **out)
 }
 
 /* Names the file that it has failed on. */
-static int load(struct roster_watch *watch, const char **path)
+static int load(struct user_table_watch *watch, const char **path)
 {
     AUTO_FREE char *table = NULL;
     AUTO_FREE char *logins = NULL;
@@ -75,37 +75,37 @@ static int load(struct roster_watch *watch, const char **path)
 
     *path = watch->path;
     TRY(read_text(*path, &watch->loaded, &table));
-    TRY(roster_parse(table ? table : "", &watch->roster));
+    TRY(user_table_parse(table ? table : "", &watch->table));
     *path = watch->logins_path;
     int result = read_text(*path, &(struct stat){0}, &logins);
     if (result != -ENOENT)
         TRY(result);
-    TRY(roster_add_logins(&watch->roster, logins ? logins : ""));
-    if (roster_check(&watch->roster, watch->path, &mistake) < 0)
+    TRY(user_table_add_logins(&watch->table, logins ? logins : ""));
+    if (user_table_check(&watch->table, watch->path, &mistake) < 0)
         log_warning("some users are refused: %s", mistake.text);
     return 0;
 }
 
 /* A table that cannot be read admits nobody. */
-static const struct roster *refresh(struct roster_watch *watch)
+static const struct user_table *refresh(struct user_table_watch *watch)
 {
     const int previous = watch->error;
     const char *path;
 
     if (!previous && is_current(watch))
-        return &watch->roster;
-    roster_clear(&watch->roster);
+        return &watch->table;
+    user_table_clear(&watch->table);
     watch->loads++;
     watch->error = load(watch, &path);
     if (watch->error)
-        roster_clear(&watch->roster);
+        user_table_clear(&watch->table);
     if (watch->error && watch->error != previous)
         log_error("cannot read %s: %s; every user is refused until it is restored", path,
                   strerror(-watch->error));
-    return &watch->roster;
+    return &watch->table;
 }
 
-static struct account *find_account(struct roster_watch *watch, const char *principal)
+static struct account *find_account(struct user_table_watch *watch, const char *principal)
 {
     struct account *account;
 
@@ -114,27 +114,27 @@ static struct account *find_account(struct roster_watch *watch, const char *prin
 }
 
 /* An account that was renamed, or given a used uid, must not inherit a listed user's files. */
-static bool clashes(const struct roster_watch *watch, struct account *account)
+static bool clashes(const struct user_table_watch *watch, struct account *account)
 {
     if (account->compared_at != watch->loads)
-        account->clashes = roster_find_id(&watch->roster, account->user.uid);
+        account->clashes = user_table_find_id(&watch->table, account->user.uid);
     account->compared_at = watch->loads;
     return account->clashes;
 }
 
 /* Gives the realm to ask the system about, or an empty one if the table has the last word. */
-static bool look_up(struct roster_watch *watch, const char *principal, struct user *out,
+static bool look_up(struct user_table_watch *watch, const char *principal, struct user *out,
                     char realm[256])
 {
     WITH_LOCK(&watch->lock);
-    const struct roster *roster = refresh(watch);
-    const struct roster_row *row = roster_find(roster, principal);
+    const struct user_table *table = refresh(watch);
+    const struct user_table_row *row = user_table_find(table, principal);
     struct account *account = row ? NULL : find_account(watch, principal);
 
-    memcpy(realm, roster->accounts_realm, sizeof roster->accounts_realm);
+    memcpy(realm, table->accounts_realm, sizeof table->accounts_realm);
     if (row)
         *realm = '\0';
-    if (row && roster_row_admits(row)) {
+    if (row && user_table_row_admits(row)) {
         *out = row->user;
         return true;
     }
@@ -145,7 +145,8 @@ static bool look_up(struct roster_watch *watch, const char *principal, struct us
 }
 
 /* NULL says that there is no such account. */
-static void note_account(struct roster_watch *watch, const char *principal, const struct user *user)
+static void note_account(struct user_table_watch *watch, const char *principal,
+                         const struct user *user)
 {
     WITH_LOCK(&watch->lock);
     struct account *account = find_account(watch, principal);
@@ -164,7 +165,7 @@ static void note_account(struct roster_watch *watch, const char *principal, cons
 }
 
 /* While the directory of accounts is down, its last answers stand. */
-bool roster_admit(struct roster_watch *watch, const char *principal, struct user *out)
+bool user_table_admit(struct user_table_watch *watch, const char *principal, struct user *out)
 {
     char realm[256];
     struct user user;
@@ -172,43 +173,43 @@ bool roster_admit(struct roster_watch *watch, const char *principal, struct user
 
     if (!*realm)
         return found;
-    const int result = roster_ask_system(realm, principal, &user);
+    const int result = user_table_ask_system(realm, principal, &user);
     if (result == 0 || result == -ENOENT)
         note_account(watch, principal, result == 0 ? &user : NULL);
     return look_up(watch, principal, out, realm);
 }
 
-bool roster_recall(struct roster_watch *watch, const char *principal, struct user *out)
+bool user_table_recall(struct user_table_watch *watch, const char *principal, struct user *out)
 {
     char realm[256];
 
     return look_up(watch, principal, out, realm);
 }
 
-bool roster_leaves_to_system(struct roster_watch *watch, const char *principal)
+bool user_table_leaves_to_system(struct user_table_watch *watch, const char *principal)
 {
     WITH_LOCK(&watch->lock);
-    const struct roster *roster = refresh(watch);
+    const struct user_table *table = refresh(watch);
 
-    return *roster->accounts_realm && !roster_find(roster, principal);
+    return *table->accounts_realm && !user_table_find(table, principal);
 }
 
-bool roster_lists_uid(struct roster_watch *watch, uid_t uid, struct user *out)
+bool user_table_lists_uid(struct user_table_watch *watch, uid_t uid, struct user *out)
 {
     WITH_LOCK(&watch->lock);
-    const struct roster *roster = refresh(watch);
+    const struct user_table *table = refresh(watch);
 
-    for (size_t i = 0; i < roster->count; i++)
-        if (roster->rows[i].user.uid == uid && roster_row_admits(&roster->rows[i])) {
-            *out = roster->rows[i].user;
+    for (size_t i = 0; i < table->count; i++)
+        if (table->rows[i].user.uid == uid && user_table_row_admits(&table->rows[i])) {
+            *out = table->rows[i].user;
             return true;
         }
     return false;
 }
 
-bool roster_lists(struct roster_watch *watch, const char *principal)
+bool user_table_lists(struct user_table_watch *watch, const char *principal)
 {
     WITH_LOCK(&watch->lock);
 
-    return roster_find(refresh(watch), principal);
+    return user_table_find(refresh(watch), principal);
 }
