@@ -1,4 +1,5 @@
-"""Check that dependencies between folders point one way, and that the server links no key code.
+"""Check that dependencies between folders point one way, that the core does no I/O, and that the
+server links no key code.
 
 Usage: check_layers.py CHECKOUT [BUILD]
 """
@@ -19,6 +20,7 @@ LAYERS = {
     "rpcsec_gss": "",
     "policy": "format rpcsec_gss",
     "policy/daemon": "format rpcsec_gss policy",
+    "client-module/credential": "format keymgmt",
     "client-module/nfs": "rpcsec_gss",
     "client-module/store": "rpcsec_gss client-module/nfs",
     "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
@@ -43,7 +45,7 @@ LAYERS = {
     "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/verify client-module/fuse "
     "client-module/ledger client-module/repair client-module/offline client-module/rekey "
-    "exporter",
+    "client-module/credential exporter",
     "cli/server": "server cli/command.h cli/options.h",
 }
 
@@ -54,6 +56,25 @@ LIBRARIES = {
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",
     "openssl/": "format keymgmt rpcsec_gss",
 }
+
+# The folders that decide what is authentic, and all that they may call outside themselves. Nothing
+# here reaches a terminal, a file, the network, another process or the environment.
+CORE = ("format", "keymgmt")
+CORE_MAY_CALL = re.compile(
+    r"""
+    (buffer|bytes|reader|span|text|writer)_\w+ | fault_set
+    | clock_now_ns | time | random_fill | thread_wipe_below
+    | (mem|str|stp)[a-z]+ | bcmp | explicit_bzero | v?snprintf | qsort(_r)? | bsearch
+    | (m|c|re|aligned_)alloc | reallocarray | free | mmap(64)? | munmap | madvise | mlock2
+    | pthread_(mutex_\w+|once) | abort
+    | (CRYPTO|EVP|OSSL_PARAM)_\w+ | ERR_clear_error | OPENSSL_cleanse | argon2id_ctx
+    | u8_\w+ | uninorm_nfc
+    | __\w+ | _GLOBAL_OFFSET_TABLE_ | _Unwind_Resume  # the compiler's own
+    """,
+    re.VERBOSE,
+)
+# The C library's other names for a function, as with _FORTIFY_SOURCE.
+LIBC_ALIAS = re.compile(r"__(?:isoc\d+_(\w+)|(\w+?)_(?:chk|2))")
 
 SERVER_LIBRARIES = (
     "ganesha-fsal/libfsalrtp.so",
@@ -117,10 +138,26 @@ def check_links(build: Path) -> Iterator[str]:
             yield f"{library} links {name} from {KEY_CODE}; the server must hold no key code"
 
 
+def check_core(build: Path) -> Iterator[str]:
+    archives = [archive for folder in CORE for archive in sorted((build / folder).rglob("*.a"))]
+    own = {
+        name for archive in archives for name in symbols(archive, "--defined-only", "--extern-only")
+    }
+    for folder in CORE:
+        if not any(archive.is_relative_to(build / folder) for archive in archives):
+            yield f"{folder}/ is in the core, but {build} has no archive of it"
+    for archive in archives:
+        for name in sorted(symbols(archive, "--undefined-only") - own):
+            alias = LIBC_ALIAS.fullmatch(name)
+            if not CORE_MAY_CALL.fullmatch(alias[1] or alias[2] if alias else name):
+                where = archive.relative_to(build)
+                yield f"{where} calls {name}, which is not in CORE_MAY_CALL; the core does no I/O"
+
+
 def main() -> int:
     faults = [*check_order(), *check_includes(Path(sys.argv[1]))]
     for build in sys.argv[2:]:
-        faults += check_links(Path(build))
+        faults += [*check_links(Path(build)), *check_core(Path(build))]
     for fault in faults:
         print(f"check_layers: {fault}", file=sys.stderr)
     return 1 if faults else 0

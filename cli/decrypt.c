@@ -9,7 +9,6 @@
 #include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "keymgmt/identity.h"
 #include "keymgmt/record.h"
 
 #include <inttypes.h>
@@ -150,14 +149,14 @@ static int judge(const struct offline_settings *settings, const struct offline_t
 }
 
 /* A copy comes from no share, so the ledger cannot tell which volume was meant, as for a mount. */
-static int unlock(struct span record, struct passphrase_source source, bool is_pinned,
+static int unlock(struct span record, struct credential_source source, bool is_pinned,
                   struct keyring **out, struct fault *fault)
 {
-    AUTO_SECRET struct secret *credential = NULL;
+    AUTO_CREDENTIAL struct credential credential = {0};
 
-    TRY(passphrase_read(source, false, &credential, fault));
-    TRY(keyring_unlock(record, NULL, credential, out, fault));
-    if (!is_pinned && identity_resembles(secret_span(credential)))
+    TRY(credential_read(source, false, &credential, fault));
+    TRY(keyring_unlock(record, NULL, &credential, out, fault));
+    if (!is_pinned && credential.kind == CREDENTIAL_IDENTITIES)
         return FAIL(
             fault, FAULT_USAGE,
             "an identity needs --volume-id, since anyone can make a volume that it opens; give "
@@ -165,7 +164,7 @@ static int unlock(struct span record, struct passphrase_source source, bool is_p
     return 0;
 }
 
-static int decrypt(const struct offline_settings *settings, struct passphrase_source source,
+static int decrypt(const struct offline_settings *settings, struct credential_source source,
                    const char *volume_id, struct fault *fault)
 {
     AUTO(keyring_free) struct keyring *keyring = NULL;
@@ -197,7 +196,7 @@ static int decrypt(const struct offline_settings *settings, struct passphrase_so
 int command_decrypt(int argc, char **argv, struct fault *fault)
 {
     struct offline_settings settings = {.found = show_finding};
-    struct passphrase_source source = {0};
+    struct credential_source source = {0};
     const char *volume_id = NULL;
     bool progress = false;
     bool as_json = false;
@@ -228,7 +227,7 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     const char *arguments[2];
 
     TRY(options_parse(&usage, argc, argv, arguments, fault));
-    TRY(passphrase_check_source(source, fault));
+    TRY(credential_check_source(source, fault));
     TRY(pin_parse(volume_id, fault));
     settings.stored = arguments[0];
     settings.destination = arguments[1];

@@ -12,15 +12,15 @@ static int create(struct share *share, enum suite suite, bool as_json, struct fa
 {
     const char *name = share_volume_name(share);
     SCOPED(new_volume_clear) struct new_volume made = {0};
-    AUTO_SECRET struct secret *passphrase = NULL;
+    AUTO_CREDENTIAL struct credential credential = {0};
 
     TRY(volume_check_absent(share->client, name, fault));
     share->passphrase.known[0] = name;
     share->passphrase.known[1] = share->host;
     share->passphrase.known[2] = nfs_client_principal(share->client);
-    TRY(passphrase_read(share->passphrase, true, &passphrase, fault));
-    TRY(keyring_create(suite, nfs_client_principal(share->client), passphrase, &made, fault));
-    secret_free(TAKE(passphrase));
+    TRY(credential_read(share->passphrase, true, &credential, fault));
+    TRY(keyring_create(suite, nfs_client_principal(share->client), &credential, &made, fault));
+    credential_clear(&credential);
 
     /* Printed first, so that whatever fails, no volume exists whose recovery key nobody has. */
     TRY(recovery_key_print(made.keyring, made.recovery_key, as_json, fault));

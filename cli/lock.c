@@ -1,10 +1,10 @@
 /* rtnfs lock and unlock: have a mount's daemon forget its keys, and give them back. */
 #include "cli/command.h"
+#include "cli/credential/source.h"
 #include "cli/options.h"
 #include "cli/share.h"
 #include "cli/watch.h"
 #include "common/log.h"
-#include "keymgmt/passphrase.h"
 
 #include <string.h>
 #include <sys/socket.h>
@@ -74,7 +74,7 @@ int command_lock(int argc, char **argv, struct fault *fault)
 
 int command_unlock(int argc, char **argv, struct fault *fault)
 {
-    struct passphrase_source source = {0};
+    struct credential_source source = {0};
     const struct option_spec specs[] = {CREDENTIAL_OPTIONS(&source), {0}};
     const struct usage usage = {
         .command = "unlock",
@@ -82,20 +82,20 @@ int command_unlock(int argc, char **argv, struct fault *fault)
         .summary = "Gives a locked mount its keys again. Files that stayed open work as before.",
         .options = specs,
     };
-    AUTO_SECRET struct secret *credential = NULL;
+    AUTO_CREDENTIAL struct credential credential = {0};
     struct mount_entry mount;
     const char *path;
     bool is_unlocked;
 
     TRY(options_parse(&usage, argc, argv, &path, fault));
-    TRY(passphrase_check_source(source, fault));
+    TRY(credential_check_source(source, fault));
     TRY(find_volume(path, &mount, &is_unlocked, fault));
     if (is_unlocked) {
         log_info("'%s' is not locked", mount.path);
         return 0;
     }
     TRY(share_guard_process(fault));
-    TRY(passphrase_read(source, false, &credential, fault));
-    return ask(&mount, CONTROL_UNLOCK, credential,
+    TRY(credential_read(source, false, &credential, fault));
+    return ask(&mount, CONTROL_UNLOCK, credential.text,
                "it stays locked, so try again when the server is back", fault);
 }

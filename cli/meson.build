@@ -1,4 +1,5 @@
 subdir('acl')
+subdir('credential')
 subdir('daemon')
 subdir('doctor')
 subdir('fstab')
@@ -37,6 +38,7 @@ rtnfs = executable(
   server_commands,
   task_sources,
   dependencies: [
+    credential_source,
     fuse_mount,
     keymgmt,
     ledger,

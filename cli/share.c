@@ -6,7 +6,6 @@
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "keymgmt/identity.h"
 
 #include <ctype.h>
 #include <signal.h>
@@ -48,7 +47,7 @@ static bool is_one_name(const char *name)
 
 int share_parse(struct share *share, bool is_volume, struct fault *fault)
 {
-    TRY(passphrase_check_source(share->passphrase, fault));
+    TRY(credential_check_source(share->passphrase, fault));
     TRY(pin_parse(share->volume_id, fault));
     if (split(share) < 0)
         return FAIL(fault, FAULT_USAGE,
@@ -170,31 +169,34 @@ int share_fetch_record(const struct share *share, uint8_t **record, size_t *size
     }
 }
 
+/* A passphrase or recovery key vouches for the volume's id. An identity does not. */
 static int require_pin(const struct share *share, const struct keyring *keyring,
-                       const struct secret *credential, struct fault *fault)
+                       const struct credential *credential, struct fault *fault)
 {
     uint8_t id[VOLUME_ID_BYTES];
     char key[PATH_MAX];
     int found;
 
-    if (share->volume_id || !identity_resembles(secret_span(credential)))
+    if (share->volume_id || credential->kind != CREDENTIAL_IDENTITIES)
         return 0;
     share_ledger_key(share, key);
     found = ledger_recall_share(key, id, fault);
     TRY(found);
     if (found && memcmp(id, keyring_facts(keyring).volume_id, VOLUME_ID_BYTES) == 0)
         return 0;
-    return pin_require(credential, fault);
+    return FAIL(fault, FAULT_USAGE,
+                "an identity needs --volume-id the first time, so that the server cannot offer a "
+                "volume of its own; ask the admin who added you for the id");
 }
 
 int share_open_record(const struct share *share, struct span record, const char *principal,
                       struct keyring **keyring, struct fault *fault)
 {
-    AUTO_SECRET struct secret *credential = NULL;
+    AUTO_CREDENTIAL struct credential credential = {0};
 
-    TRY(passphrase_read(share->passphrase, false, &credential, fault));
-    TRY(keyring_unlock(record, principal, credential, keyring, fault));
-    return require_pin(share, *keyring, credential, fault);
+    TRY(credential_read(share->passphrase, false, &credential, fault));
+    TRY(keyring_unlock(record, principal, &credential, keyring, fault));
+    return require_pin(share, *keyring, &credential, fault);
 }
 
 int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,

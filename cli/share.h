@@ -1,10 +1,10 @@
 /* What every command on a SHARE has: its address, the way in, and where the passphrase is. */
 #pragma once
 
+#include "cli/credential/source.h"
 #include "client-module/nfs/client.h"
 #include "client-module/volume/record_watch.h"
 #include "client-module/volume/volume.h"
-#include "keymgmt/passphrase.h"
 #include "rpcsec_gss/profile.h"
 
 #include <limits.h>
@@ -13,7 +13,7 @@ struct share {
     /* From the command line. */
     const char *text;
     const char *profile_path;
-    struct passphrase_source passphrase;
+    struct credential_source passphrase;
     const char *volume_id;
     bool no_ledger; /* neither check nor note the record; share_open_volume's settings set it too */
     struct nfs_settings nfs; /* here and in the next two, a port of zero means the default */

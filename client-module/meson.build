@@ -1,3 +1,4 @@
+subdir('credential')
 subdir('nfs')
 subdir('store')
 subdir('plain')

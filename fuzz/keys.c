@@ -17,16 +17,16 @@ int argon2id_ctx(argon2_context *context)
     return ARGON2_OK;
 }
 
-const struct secret *fuzz_passphrase(void)
+const struct credential *fuzz_passphrase(void)
 {
-    static struct secret *passphrase;
+    static struct credential passphrase = {.kind = CREDENTIAL_PASSPHRASE};
     struct fault fault;
 
-    if (!passphrase) {
+    if (!passphrase.text) {
         REQUIRE(secret_init(&fault) == 0);
-        passphrase = secret_copy(span_of_text("a passphrase for the fuzzer"));
+        passphrase.text = secret_copy(span_of_text("a passphrase for the fuzzer"));
     }
-    return passphrase;
+    return &passphrase;
 }
 
 const struct new_volume *fuzz_volume(void)

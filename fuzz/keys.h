@@ -7,7 +7,7 @@
 #define FUZZ_PRINCIPAL "alice@REALM"
 
 /* Both are made at the first call, and last. */
-const struct secret *fuzz_passphrase(void);
+const struct credential *fuzz_passphrase(void);
 const struct new_volume *fuzz_volume(void);
 /* The first header of an empty object in that volume. Its data key is all zeros. */
 struct header fuzz_header(void);

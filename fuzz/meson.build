@@ -50,7 +50,7 @@ fuzz_targets = {
   },
   'object': {'parts': ['clear_seals', 'forge', 'keys'], 'needs': [volume]},
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
-  'profile': {'needs': [keymgmt, profile], 'substitutes': ['file_replace']},
+  'profile': {'needs': [credential_source, profile], 'substitutes': ['file_replace']},
   'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
   'redo': {
     'needs': [log_format],

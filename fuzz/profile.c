@@ -3,13 +3,14 @@
  * Input: a byte that says how it is read, and then the text.
  */
 #include "rpcsec_gss/profile.h"
+#include "cli/credential/source.h"
+#include "client-module/credential/bech32.h"
+#include "client-module/credential/identity.h"
+#include "client-module/credential/parse.h"
+#include "client-module/credential/recovery.h"
 #include "common/files.h"
 #include "common/text.h"
 #include "fuzz/fuzz.h"
-#include "keymgmt/bech32.h"
-#include "keymgmt/identity.h"
-#include "keymgmt/passphrase.h"
-#include "keymgmt/recovery.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -83,17 +84,18 @@ static int try_profile(struct span input)
     return 0;
 }
 
-static int read_credential(struct span text, struct secret **out)
+static int read_credential(struct span text, struct credential *out)
 {
-    const struct passphrase_source source = {.file = file_with(text)};
+    const struct credential_source source = {.file = file_with(text)};
     struct fault fault = {0};
 
-    return explained(passphrase_read(source, false, out, &fault), &fault);
+    return explained(credential_read(source, false, out, &fault), &fault);
 }
 
 static int try_credential(struct span input)
 {
-    AUTO_SECRET struct secret *text = NULL;
+    AUTO_CREDENTIAL struct credential credential = {0};
+    AUTO_CREDENTIAL struct credential relayed = {0};
     AUTO_SECRET struct secret *keys = NULL;
     AUTO_SECRET struct secret *written = NULL;
     AUTO_SECRET struct secret *again = NULL;
@@ -108,8 +110,12 @@ static int try_credential(struct span input)
         REQUIRE(identity_parse(with_crlf(input), "it", &again, &fault) == 0);
         REQUIRE(secret_equal(keys, again));
     }
-    TRY(read_credential(input, &text));
-    REQUIRE(secret_span(text).size);
+    TRY(read_credential(input, &credential));
+    REQUIRE(secret_span(credential.text).size);
+    /* A mount's daemon gets only the text, and must take it for the same. */
+    REQUIRE(credential_parse(secret_span(credential.text), &relayed, &fault) == 0);
+    REQUIRE(relayed.kind == credential.kind && secret_equal(relayed.text, credential.text));
+    REQUIRE(!credential.keys || secret_equal(relayed.keys, credential.keys));
     return 0;
 }
 

@@ -5,8 +5,9 @@
 #include "keymgmt/record.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
-#include "keymgmt/identity.h"
+#include "keymgmt/curve.h"
 #include "keymgmt/peers.h"
+#include "keymgmt/primitive.h"
 #include "keymgmt/revision.h"
 
 #include <openssl/evp.h>
@@ -20,7 +21,8 @@ enum way {
     WAY_COUNT
 };
 
-static struct secret *identity;
+static struct credential identity = {.kind = CREDENTIAL_IDENTITIES};
+static struct credential recovery_key = {.kind = CREDENTIAL_RECOVERY_KEY};
 
 SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *signature,
            size_t signature_size, const unsigned char *message, size_t size)
@@ -47,8 +49,8 @@ static void check_encoding(const struct record *record, struct span stored)
 static int open_record(enum way way, struct span stored, struct keyring **out)
 {
     const struct new_volume *first = fuzz_volume();
-    const struct secret *typed[WAY_COUNT] = {fuzz_passphrase(), first->recovery_key, identity,
-                                             first->recovery_key};
+    const struct credential *typed[WAY_COUNT] = {fuzz_passphrase(), &recovery_key, &identity,
+                                                 &recovery_key};
     const struct span opened =
         way == WAY_UPDATE ? span_of(first->record, first->record_size) : stored;
     struct fault fault = {0};
@@ -106,19 +108,19 @@ static struct span revised(struct span stored, struct key_change change)
 void fuzz_prepare(void)
 {
     struct span stored = span_of(fuzz_volume()->record, fuzz_volume()->record_size);
-    char recipient[RECIPIENT_TEXT_BYTES];
     uint8_t public_key[PUBLIC_KEY_BYTES];
-    struct fault fault;
 
-    REQUIRE(identity_generate(&identity, recipient) == 0);
-    REQUIRE(recipient_parse(recipient, public_key, &fault) == 0);
+    identity.keys = secret_random(KEY_BYTES);
+    recovery_key.keys = fuzz_volume()->recovery_key;
+    recovery_key.text = secret_copy(span_of_text("what it would be as a passphrase"));
+    REQUIRE(x25519_public(identity.keys, public_key) == 0);
     const struct span first = stored;
     stored =
         revised(stored, (struct key_change){KEY_ADD, "bob", "bob@REALM", .public_key = public_key});
     stored = revised(stored, (struct key_change){KEY_ADD, "eve", "eve@REALM", .admin = true,
-                                                 .secret = fuzz_volume()->recovery_key});
+                                                 .credential = &recovery_key});
     stored = revised(stored, (struct key_change){KEY_REMOVE, .name = "eve"});
-    stored = revised(stored, (struct key_change){KEY_ROTATE, .secret = fuzz_passphrase()});
+    stored = revised(stored, (struct key_change){KEY_ROTATE, .credential = fuzz_passphrase()});
     seed_kind(WAY_PASSPHRASE, first);
     for (enum way way = 0; way < WAY_COUNT; way++)
         seed_kind(way, stored);

@@ -3,8 +3,6 @@
 #include "common/text.h"
 #include "format/digest.h"
 #include "keymgmt/curve.h"
-#include "keymgmt/identity.h"
-#include "keymgmt/recovery.h"
 #include "keymgmt/ring.h"
 #include "keymgmt/signing.h"
 #include "keymgmt/slot.h"
@@ -15,7 +13,6 @@
 struct first_keys {
     struct secret *admin;
     struct secret *epoch;
-    struct secret *recovery;
     struct secret *recovery_slot;
 };
 
@@ -23,7 +20,6 @@ static void first_keys_clear(struct first_keys *keys)
 {
     secret_free(keys->admin);
     secret_free(keys->epoch);
-    secret_free(keys->recovery);
     secret_free(keys->recovery_slot);
 }
 
@@ -65,9 +61,9 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
 
     keys.admin = secret_random(KEY_BYTES);
     keys.epoch = secret_random(KEY_BYTES);
-    keys.recovery = secret_random(RECOVERY_KEY_BYTES);
+    made->recovery_key = secret_random(RECOVERY_KEY_BYTES);
     keys.recovery_slot = secret_random(KEY_BYTES);
-    if (!private_key || !keys.admin || !keys.epoch || !keys.recovery || !keys.recovery_slot)
+    if (!private_key || !keys.admin || !keys.epoch || !made->recovery_key || !keys.recovery_slot)
         return -ENOMEM;
     TRY(ed25519_public(keys.admin, record.first_admin));
     TRY(digest_of(span_of(record.first_admin, PUBLIC_KEY_BYTES), volume_id));
@@ -75,27 +71,22 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
     TRY(text_format(slots[0].name, sizeof slots[0].name, "%.*s", (int)strcspn(principal, "@"),
                     principal));
     TRY(fill_slot(&slots[0], volume_id, principal, &keys, private_key, passphrase));
-    TRY(fill_slot(&slots[1], volume_id, principal, &keys, keys.recovery_slot, keys.recovery));
+    TRY(fill_slot(&slots[1], volume_id, principal, &keys, keys.recovery_slot, made->recovery_key));
     TRY(signing_write(&record, keys.admin, &made->record, &made->record_size));
-    TRY(recovery_format(keys.recovery, &made->recovery_key));
     return open_made(made, private_key);
 }
 
-int keyring_create(enum suite suite, const char *principal, const struct secret *credential,
+int keyring_create(enum suite suite, const char *principal, const struct credential *credential,
                    struct new_volume *out, struct fault *fault)
 {
-    bool is_identity = identity_resembles(secret_span(credential));
-    AUTO_SECRET struct secret *private_key = NULL;
+    const bool is_identity = credential->kind == CREDENTIAL_IDENTITIES;
+    AUTO_SECRET struct secret *private_key =
+        is_identity ? secret_copy(span_of(secret_bytes(credential->keys), KEY_BYTES))
+                    : secret_random(KEY_BYTES);
     struct new_volume made = {0};
-    int result;
+    const int result =
+        make_volume(suite, principal, private_key, is_identity ? NULL : credential->text, &made);
 
-    if (is_identity) {
-        TRY(identity_parse(secret_span(credential), "the identity", &private_key, fault));
-        secret_shorten(private_key, KEY_BYTES);
-    } else {
-        private_key = secret_random(KEY_BYTES);
-    }
-    result = make_volume(suite, principal, private_key, is_identity ? NULL : credential, &made);
     if (result < 0) {
         new_volume_clear(&made);
         return FAIL(fault, FAULT_OTHER, "cannot make the volume's keys: %s; nothing was created",

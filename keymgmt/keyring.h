@@ -8,6 +8,7 @@
 #pragma once
 
 #include "keymgmt/block.h"
+#include "keymgmt/credential.h"
 #include "keymgmt/record.h"
 
 struct keyring;
@@ -25,23 +26,23 @@ struct volume_facts {
 /* What making a volume yields. The caller frees all three. */
 struct new_volume {
     struct keyring *keyring;
-    struct secret *recovery_key; /* printable text, not terminated */
+    struct secret *recovery_key; /* RECOVERY_KEY_BYTES of it */
     uint8_t *record;
     size_t record_size;
 };
 
 /* Makes keys, ids and the first record, whose first slot is named after the principal. */
 MUST_CHECK int keyring_create(enum suite suite, const char *principal,
-                              const struct secret *credential, struct new_volume *out,
+                              const struct credential *credential, struct new_volume *out,
                               struct fault *fault);
 void new_volume_clear(struct new_volume *made);
 
 /*
- * Verifies a record that came from the server, and opens it with a credential (passphrase.h). The
- * principal, which may be NULL, says whose passphrase slots to try first.
+ * Verifies a record that came from the server, and opens it with a credential. The principal,
+ * which may be NULL, says whose passphrase slots to try first.
  */
 MUST_CHECK int keyring_unlock(struct span record, const char *principal,
-                              const struct secret *credential, struct keyring **out,
+                              const struct credential *credential, struct keyring **out,
                               struct fault *fault);
 void keyring_free(struct keyring *keyring);
 DEFINE_AUTO(struct keyring, keyring_free)
@@ -56,7 +57,7 @@ MUST_CHECK int keyring_check(const struct keyring *keyring);
 void keyring_lock(struct keyring *keyring);
 /* keyring_unlock into a ring that exists, from its record or a later one. A failure is harmless. */
 MUST_CHECK int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
-                              const struct secret *credential, struct fault *fault);
+                              const struct credential *credential, struct fault *fault);
 
 /*
  * Takes up a later record, and ignores an earlier one. -EBADMSG unless it descends from the ring's.

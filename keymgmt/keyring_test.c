@@ -3,29 +3,31 @@
 #include "keymgmt/curve.h"
 #include "keymgmt/derive.h"
 #include "keymgmt/keyring.h"
-#include "keymgmt/recovery.h"
 #include "keymgmt/slot.h"
 #include "keymgmt/testing.h"
 
 #include <stdio.h>
 
 #define ALICE "alice@EXAMPLE"
-#define PASSPHRASE "caf\u00e9 au lait"
-#define OTHER_RECOVERY_KEY "000102-030405-060708-090A0B-0C0D0E-0F1011-1213E7-AEBF57"
 
 static struct new_volume made;
-static char recovery_text[64];
+static struct credential passphrase, recovery_key, other_recovery_key;
 static uint8_t buffer[RECORD_BYTES_MAX];
+
+static struct credential recovery_key_of(struct secret *key)
+{
+    return (struct credential){CREDENTIAL_RECOVERY_KEY, .keys = key};
+}
 
 static int make_volume(void **state)
 {
-    AUTO_SECRET struct secret *passphrase = NULL;
     struct fault fault;
 
     TRY(start_secrets(state));
-    passphrase = secret_copy(span_of_text(PASSPHRASE));
-    TRY(keyring_create(SUITE_AES128, ALICE, passphrase, &made, &fault));
-    memcpy(recovery_text, secret_bytes(made.recovery_key), secret_span(made.recovery_key).size);
+    passphrase = passphrase_of("caf\u00e9 au lait");
+    TRY(keyring_create(SUITE_AES128, ALICE, &passphrase, &made, &fault));
+    recovery_key = recovery_key_of(TAKE(made.recovery_key));
+    other_recovery_key = recovery_key_of(secret_random(RECOVERY_KEY_BYTES));
     return 0;
 }
 
@@ -33,6 +35,9 @@ static int free_volume(void **state)
 {
     (void)state;
     new_volume_clear(&made);
+    credential_clear(&passphrase);
+    credential_clear(&recovery_key);
+    credential_clear(&other_recovery_key);
     return 0;
 }
 
@@ -41,19 +46,18 @@ static struct span genuine(void)
     return span_of(made.record, made.record_size);
 }
 
-static struct keyring *unlock(struct span record, const char *principal, const char *text,
-                              struct fault *fault)
+static struct keyring *unlock(struct span record, const char *principal,
+                              const struct credential *credential, struct fault *fault)
 {
-    AUTO_SECRET struct secret *typed = secret_copy(span_of_text(text));
     struct keyring *keyring;
 
-    return keyring_unlock(record, principal, typed, &keyring, fault) == 0 ? keyring : NULL;
+    return keyring_unlock(record, principal, credential, &keyring, fault) == 0 ? keyring : NULL;
 }
 
-static void assert_opens(struct span record, const char *text)
+static void assert_opens(struct span record, const struct credential *credential)
 {
     struct fault fault;
-    AUTO(keyring_free) struct keyring *keyring = unlock(record, NULL, text, &fault);
+    AUTO(keyring_free) struct keyring *keyring = unlock(record, NULL, credential, &fault);
     AUTO_SECRET struct secret *key = NULL;
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 
@@ -62,12 +66,12 @@ static void assert_opens(struct span record, const char *text)
     assert_ok(keyring_data_key(keyring, 1, wrapped, 0, &key));
 }
 
-static void assert_refused(struct span record, const char *text, enum fault_kind kind,
-                           const char *words)
+static void assert_refused(struct span record, const struct credential *credential,
+                           enum fault_kind kind, const char *words)
 {
     struct fault fault;
 
-    assert_null(unlock(record, ALICE, text, &fault));
+    assert_null(unlock(record, ALICE, credential, &fault));
     assert_int_equal(fault.kind, kind);
     assert_non_null(strstr(fault.text, words));
 }
@@ -96,35 +100,20 @@ static struct secret *take_over(struct record *record)
 
 static void passphrase_and_recovery_key_open_the_volume(void **state)
 {
-    char sloppy[256] = "";
+    AUTO_CREDENTIAL struct credential decomposed = passphrase_of("cafe\u0301 au lait");
 
     (void)state;
-    assert_opens(genuine(), "cafe\u0301 au lait");
-    assert_opens(genuine(), recovery_text);
-    for (const char *c = recovery_text; *c; c++)
-        sprintf(strchr(sloppy, '\0'), *c == '-' ? "\u00a0\u2013\n" : "%c ",
-                *c == '0' ? 'O' : *c | 0x20);
-    assert_opens(genuine(), sloppy);
+    assert_opens(genuine(), &decomposed);
+    assert_opens(genuine(), &recovery_key);
 }
 
-static void wrong_keys_and_typing_mistakes_are_told_apart(void **state)
+static void wrong_keys_are_told_apart(void **state)
 {
-    char mistyped[sizeof recovery_text];
+    AUTO_CREDENTIAL struct credential wrong = passphrase_of("cafe au lait");
 
     (void)state;
-    assert_refused(genuine(), "cafe au lait", FAULT_WRONG_KEY, "wrong passphrase");
-    assert_refused(genuine(), OTHER_RECOVERY_KEY, FAULT_WRONG_KEY, "another volume");
-    assert_refused(genuine(), recovery_text + 1, FAULT_WRONG_KEY, "typing mistake");
-    for (size_t i = 0; recovery_text[i]; i++) {
-        struct secret *key;
-
-        memcpy(mistyped, recovery_text, sizeof mistyped);
-        mistyped[i] = mistyped[i] == '7' ? 'Z' : '7';
-        assert_int_equal(recovery_parse(span_of_text(mistyped), &key), -EBADMSG);
-        assert_true(recovery_resembles(span_of_text(mistyped)));
-    }
-    assert_false(
-        recovery_resembles(span_of_text("a long passphrase, made of forty-eight letters")));
+    assert_refused(genuine(), &wrong, FAULT_WRONG_KEY, "wrong passphrase");
+    assert_refused(genuine(), &other_recovery_key, FAULT_WRONG_KEY, "another volume");
 }
 
 static void every_signed_byte_and_the_length_are_checked(void **state)
@@ -162,8 +151,8 @@ static void a_slot_copied_into_another_volume_does_not_open(void **state)
     for (size_t i = 0; i < record.slot_count; i++)
         assert_ok(slot_grant(&record.slots[i], record.summary.volume_id, admin, admin));
     forged = sign(&record, admin);
-    assert_refused(forged, PASSPHRASE, FAULT_WRONG_KEY, "wrong passphrase");
-    assert_refused(forged, recovery_text, FAULT_WRONG_KEY, "wrong recovery key");
+    assert_refused(forged, &passphrase, FAULT_WRONG_KEY, "wrong passphrase");
+    assert_refused(forged, &recovery_key, FAULT_WRONG_KEY, "wrong recovery key");
 }
 
 static void an_excessive_cost_spoils_only_its_own_slot(void **state)
@@ -175,8 +164,8 @@ static void an_excessive_cost_spoils_only_its_own_slot(void **state)
     for (size_t field = 0; field < 3; field++) {
         memcpy(buffer, made.record, made.record_size);
         buffer[cost_at + 4 * field + 1] = 5;
-        assert_refused(altered, PASSPHRASE, FAULT_INTEGRITY, "slot 'alice'");
-        assert_opens(altered, recovery_text);
+        assert_refused(altered, &passphrase, FAULT_INTEGRITY, "slot 'alice'");
+        assert_opens(altered, &recovery_key);
     }
 }
 
@@ -188,7 +177,6 @@ static void a_thousand_slots_cost_a_few_attempts(void **state)
         .slots = slots,
         .slot_count = COUNT_OF(slots),
     };
-    AUTO_SECRET struct secret *passphrase = secret_copy(span_of_text(PASSPHRASE));
     AUTO_SECRET struct secret *admin = take_over(&record);
     AUTO(keyring_free) struct keyring *keyring = NULL;
     struct record_slot *last = &slots[COUNT_OF(slots) - 1];
@@ -202,13 +190,13 @@ static void a_thousand_slots_cost_a_few_attempts(void **state)
                                         .protected_size = 68};
         sprintf(slots[i].principal, "user%zu@EXAMPLE", i);
     }
-    assert_ok(slot_protect(last, record.summary.volume_id, admin, passphrase));
+    assert_ok(slot_protect(last, record.summary.volume_id, admin, passphrase.text));
     assert_ok(slot_grant(last, record.summary.volume_id, admin, NULL));
-    assert_refused(sign(&record, admin), PASSPHRASE, FAULT_WRONG_KEY, "8 key slots");
-    keyring = unlock(sign(&record, admin), last->principal, PASSPHRASE, &fault);
+    assert_refused(sign(&record, admin), &passphrase, FAULT_WRONG_KEY, "8 key slots");
+    keyring = unlock(sign(&record, admin), last->principal, &passphrase, &fault);
     assert_non_null(keyring);
     keyring_free(keyring);
-    keyring = unlock(sign(&record, admin), NULL, PASSPHRASE, &fault);
+    keyring = unlock(sign(&record, admin), NULL, &passphrase, &fault);
     assert_non_null(keyring);
 }
 
@@ -222,7 +210,6 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     };
     AUTO_SECRET struct secret *first = take_over(&record); /* as admin key and as epoch key */
     AUTO_SECRET struct secret *second = secret_random(KEY_BYTES);
-    AUTO_SECRET struct secret *guard = NULL;
     AUTO(keyring_free) struct keyring *before = NULL;
     AUTO(keyring_free) struct keyring *after = NULL;
     AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
@@ -234,10 +221,9 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     struct fault fault;
 
     (void)state;
-    assert_ok(recovery_parse(span_of_text(OTHER_RECOVERY_KEY), &guard));
-    assert_ok(slot_protect(&slot, id, first, guard));
+    assert_ok(slot_protect(&slot, id, first, other_recovery_key.keys));
     assert_ok(slot_grant(&slot, id, first, NULL));
-    before = unlock(sign(&record, first), NULL, OTHER_RECOVERY_KEY, &fault);
+    before = unlock(sign(&record, first), NULL, &other_recovery_key, &fault);
     assert_ok(keyring_new_key(before, 1, wrapped));
 
     assert_ok(ed25519_public(second, successor));
@@ -251,15 +237,15 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     record.successors = span_of(successor, sizeof successor);
     record.past = &past;
     record.summary.epoch = 2;
-    after = unlock(sign(&record, second), NULL, OTHER_RECOVERY_KEY, &fault);
+    after = unlock(sign(&record, second), NULL, &other_recovery_key, &fault);
     assert_int_equal(keyring_name_hasher(after, 2, wrapped, &hasher), -EBADMSG);
     assert_ok(keyring_name_hasher(after, 1, wrapped, &hasher));
     assert_int_equal(keyring_new_key(before, 2, wrapped), -EBADMSG);
     assert_int_equal(keyring_new_key(before, 0, wrapped), -EBADMSG);
 
-    assert_refused(sign(&record, first), OTHER_RECOVERY_KEY, FAULT_INTEGRITY, "forged");
+    assert_refused(sign(&record, first), &other_recovery_key, FAULT_INTEGRITY, "forged");
     assert_ok(ed25519_sign(second, span_of(message, sizeof message), successor + PUBLIC_KEY_BYTES));
-    assert_refused(sign(&record, second), OTHER_RECOVERY_KEY, FAULT_INTEGRITY, "forged");
+    assert_refused(sign(&record, second), &other_recovery_key, FAULT_INTEGRITY, "forged");
 }
 
 static void a_seal_opens_only_in_its_own_scope(void **state)
@@ -306,6 +292,18 @@ static struct secret *vector(const char *wanted)
     return found;
 }
 
+/* The vector is the key as it was printed: its bytes and then a checksum, in groups of digits. */
+static struct secret *frozen_recovery_key(void)
+{
+    AUTO_SECRET struct secret *text = vector("recovery_key");
+    char digits[2 * RECOVERY_KEY_BYTES + 1] = "";
+
+    for (size_t at = 0, count = 0; count < sizeof digits - 1; at++)
+        if (secret_bytes(text)[at] != '-')
+            digits[count++] = (char)secret_bytes(text)[at];
+    return secret_of_hex(digits);
+}
+
 static void assert_frozen_seal_opens(const struct keyring *keyring, int purpose, const char *name)
 {
     struct volume_facts facts = keyring_facts(keyring);
@@ -320,8 +318,8 @@ static void assert_frozen_seal_opens(const struct keyring *keyring, int purpose,
 static void the_frozen_volume_still_opens(void **state)
 {
     AUTO_SECRET struct secret *record = vector("record");
-    AUTO_SECRET struct secret *passphrase = vector("passphrase");
-    AUTO_SECRET struct secret *recovery_key = vector("recovery_key");
+    AUTO_CREDENTIAL struct credential typed = {CREDENTIAL_PASSPHRASE, .text = vector("passphrase")};
+    AUTO_CREDENTIAL struct credential printed = recovery_key_of(frozen_recovery_key());
     AUTO_SECRET struct secret *wrapped = vector("wrapped_key");
     AUTO_SECRET struct secret *hash = vector("name_hash");
     AUTO_SECRET struct secret *entry = vector("entry");
@@ -335,8 +333,8 @@ static void the_frozen_volume_still_opens(void **state)
     struct fault fault;
 
     (void)state;
-    assert_ok(keyring_unlock(secret_span(record), ALICE, passphrase, &keyring, &fault));
-    assert_ok(keyring_unlock(secret_span(record), ALICE, recovery_key, &recovered, &fault));
+    assert_ok(keyring_unlock(secret_span(record), ALICE, &typed, &keyring, &fault));
+    assert_ok(keyring_unlock(secret_span(record), ALICE, &printed, &recovered, &fault));
     assert_frozen_seal_opens(keyring, SEAL_HEADER, "header_seal");
     assert_frozen_seal_opens(recovered, SEAL_SPILL, "spill_seal");
     assert_ok(keyring_name_hasher(keyring, 1, secret_bytes(wrapped), &hasher));
@@ -353,7 +351,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passphrase_and_recovery_key_open_the_volume),
-        cmocka_unit_test(wrong_keys_and_typing_mistakes_are_told_apart),
+        cmocka_unit_test(wrong_keys_are_told_apart),
         cmocka_unit_test(every_signed_byte_and_the_length_are_checked),
         cmocka_unit_test(a_slot_copied_into_another_volume_does_not_open),
         cmocka_unit_test(an_excessive_cost_spoils_only_its_own_slot),

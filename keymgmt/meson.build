@@ -10,35 +10,23 @@ record = declare_dependency(
   dependencies: format,
 )
 
-keymgmt_needs = [
-  record,
-  dependency('libargon2'),
-  cc.find_library('unistring'),
-  cc.find_library('zxcvbn'),
-]
+keymgmt_needs = [record, dependency('libargon2'), cc.find_library('unistring')]
 keymgmt = declare_dependency(
   link_with: static_library(
     'keymgmt',
-    'bech32.c',
     'block.c',
     'create.c',
-    'credstore.c',
     'curve.c',
     'derive.c',
     'draft.c',
-    'identity.c',
     'keyring.c',
-    'passphrase.c',
     'peers.c',
     'primitive.c',
-    'prompt.c',
-    'recovery.c',
     'revision.c',
     'ring.c',
     'secret.c',
     'signing.c',
     'slot.c',
-    'strength.c',
     'stretch.c',
     'unlock.c',
     dependencies: keymgmt_needs,
@@ -46,7 +34,7 @@ keymgmt = declare_dependency(
   dependencies: keymgmt_needs,
 )
 
-foreach name : ['cipher', 'keyring', 'passphrase', 'team']
+foreach name : ['cipher', 'keyring', 'team']
   program = executable(
     name + '_test',
     name + '_test.c',

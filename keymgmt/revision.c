@@ -54,14 +54,25 @@ static void witness(struct work *work, const struct record_slot *slot, bool is_a
     memcpy(work->out->witness_key, slot->public_key, PUBLIC_KEY_BYTES);
 }
 
-/* Gives the slot a new key pair under the change's secret, and appends it. */
+/* Puts a slot's private key under the change's credential. -EINVAL if that is of the wrong kind. */
+static int protect(const struct work *work, struct record_slot *slot,
+                   const struct secret *private_key)
+{
+    const struct credential *credential = work->change->credential;
+    const struct secret *guard = slot->kind == SLOT_RECOVERY ? credential->keys : credential->text;
+
+    if (credential->kind == CREDENTIAL_IDENTITIES || !guard)
+        return -EINVAL;
+    return slot_protect(slot, work->draft.record.summary.volume_id, private_key, guard);
+}
+
+/* Gives the slot a new key pair under the change's credential, and appends it. */
 static int add_guarded(struct work *work, struct record_slot *slot, struct secret **private_key)
 {
     *private_key = secret_random(KEY_BYTES);
     if (!*private_key)
         return -ENOMEM;
-    TRY(slot_protect(slot, work->draft.record.summary.volume_id, *private_key,
-                     work->change->secret));
+    TRY(protect(work, slot, *private_key));
     witness(work, slot, true);
     return draft_add(&work->draft, slot);
 }
@@ -70,7 +81,7 @@ static int add(struct work *work)
 {
     const struct key_change *change = work->change;
     const struct record *record = &work->draft.record;
-    struct record_slot slot = {.kind = change->secret ? SLOT_PASSPHRASE : SLOT_IDENTITY,
+    struct record_slot slot = {.kind = change->credential ? SLOT_PASSPHRASE : SLOT_IDENTITY,
                                .admin = change->admin,
                                .created = time(NULL)};
     AUTO_SECRET struct secret *private_key = NULL;
@@ -87,9 +98,9 @@ static int add(struct work *work)
         return -EMSGSIZE; /* the last is for a recovery key */
     TRY(text_format(slot.name, sizeof slot.name, "%s", change->name));
     TRY(text_format(slot.principal, sizeof slot.principal, "%s", change->principal));
-    if (change->secret && change->maker && strcmp(change->maker, slot.principal) != 0)
+    if (change->credential && change->maker && strcmp(change->maker, slot.principal) != 0)
         TRY(text_format(slot.maker, sizeof slot.maker, "%s", change->maker));
-    if (change->secret)
+    if (change->credential)
         return add_guarded(work, &slot, &private_key);
     twin = record_slot_with(record, change->public_key);
     if (twin)
@@ -213,8 +224,7 @@ static int change_passphrase(struct work *work)
                     slot->name);
     if (work->change->kind == KEY_ROTATE)
         return replace(work, slot, *slot);
-    return slot_protect(slot, work->draft.record.summary.volume_id, work->access->private_key,
-                        work->change->secret);
+    return protect(work, slot, work->access->private_key);
 }
 
 static int reset(struct work *work)

@@ -4,12 +4,12 @@
 #include "keymgmt/keyring.h"
 
 enum key_change_kind {
-    KEY_ADD,        /* name, principal, admin, and public_key, or secret and maker */
+    KEY_ADD,        /* name, principal, admin, and public_key, or credential and maker */
     KEY_REMOVE,     /* name */
-    KEY_PASSPHRASE, /* secret: guards the ring's own slot from now on */
-    KEY_ROTATE,     /* secret: the same, for a new key pair */
-    KEY_RESET,      /* principal, secret: a new key pair for that person's passphrase slot */
-    KEY_RECOVERY,   /* principal, secret: the bytes of a new recovery key */
+    KEY_PASSPHRASE, /* credential: guards the ring's own slot from now on */
+    KEY_ROTATE,     /* credential: the same, for a new key pair */
+    KEY_RESET,      /* principal, credential: a new key pair for their passphrase slot */
+    KEY_RECOVERY,   /* principal, credential: a new recovery key */
     KEY_RETIRE,     /* min_epoch */
 };
 
@@ -19,9 +19,9 @@ struct key_change {
     const char *principal;
     bool admin;
     const uint8_t *public_key;
-    const struct secret *secret;
+    const struct credential *credential;
     uint32_t min_epoch;
-    const char *maker;   /* the principal who chose the secret; may be NULL */
+    const char *maker;   /* the principal who chose the passphrase; may be NULL */
     bool discard_sealed; /* even if sealed ranges may need the key that goes */
 };
 

@@ -1,7 +1,7 @@
 /* Records that admins change, and the keyrings that follow them. */
 #include "common/clock.h"
+#include "keymgmt/curve.h"
 #include "keymgmt/draft.h"
-#include "keymgmt/identity.h"
 #include "keymgmt/peers.h"
 #include "keymgmt/revision.h"
 #include "keymgmt/signing.h"
@@ -11,7 +11,7 @@
 
 /* The recovery key's ring is the admin who stays. */
 static struct keyring *admin;
-static struct secret *alice_identity;
+static struct credential alice_identity;
 static uint8_t latest[RECORD_BYTES_MAX];
 static struct span record;
 static struct fault fault;
@@ -21,7 +21,7 @@ static void publish(struct span bytes)
     record = span_of(memcpy(latest, bytes.data, bytes.size), bytes.size);
 }
 
-static struct keyring *open_with(const struct secret *credential)
+static struct keyring *open_with(const struct credential *credential)
 {
     struct keyring *keyring;
 
@@ -29,16 +29,20 @@ static struct keyring *open_with(const struct secret *credential)
     return keyring;
 }
 
+static struct credential new_identity(void)
+{
+    return (struct credential){CREDENTIAL_IDENTITIES, .keys = secret_random(KEY_BYTES)};
+}
+
 static int make_volume(void **state)
 {
     SCOPED(new_volume_clear) struct new_volume made = {0};
-    char recipient[RECIPIENT_TEXT_BYTES];
 
     TRY(start_secrets(state));
-    TRY(identity_generate(&alice_identity, recipient));
-    TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", alice_identity, &made, &fault));
+    alice_identity = new_identity();
+    TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &alice_identity, &made, &fault));
     publish(span_of(made.record, made.record_size));
-    admin = open_with(made.recovery_key);
+    admin = open_with(&(struct credential){CREDENTIAL_RECOVERY_KEY, .keys = made.recovery_key});
     return 0;
 }
 
@@ -46,7 +50,7 @@ static int free_volume(void **state)
 {
     (void)state;
     keyring_free(admin);
-    secret_free(alice_identity);
+    credential_clear(&alice_identity);
     return 0;
 }
 
@@ -62,14 +66,12 @@ static void change_as(const struct keyring *keyring, struct key_change change)
 
 static struct keyring *join(const char *name)
 {
-    AUTO_SECRET struct secret *identity = NULL;
+    AUTO_CREDENTIAL struct credential identity = new_identity();
     uint8_t public_key[PUBLIC_KEY_BYTES];
-    char recipient[RECIPIENT_TEXT_BYTES];
 
-    assert_ok(identity_generate(&identity, recipient));
-    assert_ok(recipient_parse(recipient, public_key, &fault));
+    assert_ok(x25519_public(identity.keys, public_key));
     change_as(admin, (struct key_change){KEY_ADD, name, name, .public_key = public_key});
-    return open_with(identity);
+    return open_with(&identity);
 }
 
 static int take_latest(struct keyring *keyring, void *calls)
@@ -111,32 +113,33 @@ static void a_ring_follows_until_its_slot_goes(void **state)
 
 static void a_locked_ring_opens_again(void **state)
 {
-    AUTO_SECRET struct secret *wrong = secret_copy(span_of_text("wrong"));
+    AUTO_CREDENTIAL struct credential wrong = passphrase_of("wrong");
     uint8_t wrapped[WRAPPED_KEY_BYTES];
     struct secret *key;
 
     (void)state;
     assert_ok(keyring_new_key(admin, 1, wrapped));
     keyring_lock(admin);
-    assert_int_equal(CRYPTO_secure_used(), 256 + 32); /* the two credentials */
-    assert_true(keyring_reopen(admin, record, NULL, wrong, &fault) < 0);
+    assert_int_equal(CRYPTO_secure_used(), 32 + 32); /* the two credentials */
+    assert_true(keyring_reopen(admin, record, NULL, &wrong, &fault) < 0);
     assert_int_equal(keyring_data_key(admin, 1, wrapped, 0, &key), -ENOKEY);
-    assert_ok(keyring_reopen(admin, record, NULL, alice_identity, &fault));
+    assert_ok(keyring_reopen(admin, record, NULL, &alice_identity, &fault));
     assert_ok(keyring_data_key(admin, 1, wrapped, 0, &key));
     secret_free(key);
 }
 
 static void a_former_admin_cannot_lead_a_ring_astray(void **state)
 {
-    AUTO(keyring_free) struct keyring *alice = open_with(alice_identity);
-    AUTO_SECRET struct secret *passphrase = secret_copy(span_of_text("alice's"));
+    AUTO(keyring_free) struct keyring *alice = open_with(&alice_identity);
+    AUTO_CREDENTIAL struct credential passphrase = passphrase_of("alice's");
     SCOPED(draft_clear) struct draft fork = {0};
     AUTO_FREE uint8_t *forged = NULL;
     size_t size;
 
     (void)state;
     /* She saw the recovery key, so only one of two slots of hers can go. */
-    change_as(admin, (struct key_change){KEY_ADD, "second", "alice@EXAMPLE", .secret = passphrase});
+    change_as(admin,
+              (struct key_change){KEY_ADD, "second", "alice@EXAMPLE", .credential = &passphrase});
     change_as(admin, (struct key_change){KEY_REMOVE, .name = "alice"});
     assert_ok(keyring_update(admin, span_of(alice->access->stored, alice->access->stored_size)));
     assert_int_equal(keyring_facts(admin).epoch, 2);
@@ -150,7 +153,7 @@ static void a_former_admin_cannot_lead_a_ring_astray(void **state)
 
 static void wraps_outlast_rotation_and_their_sender(void **state)
 {
-    AUTO_SECRET struct secret *passphrase = secret_copy(span_of_text("dave's"));
+    AUTO_CREDENTIAL struct credential passphrase = passphrase_of("dave's");
     AUTO_SECRET struct secret *key = secret_random(KEY_BYTES);
     AUTO_SECRET struct secret *opened = NULL;
     AUTO(keyring_free) struct keyring *bob = join("bob");
@@ -162,18 +165,18 @@ static void wraps_outlast_rotation_and_their_sender(void **state)
     struct peer_route route = {sender.public_key, receiver.public_key, span_of_text("range")};
 
     (void)state;
-    change_as(admin, (struct key_change){KEY_ADD, "dave", "dave", true, .secret = passphrase});
-    dave = open_with(passphrase);
+    change_as(admin, (struct key_change){KEY_ADD, "dave", "dave", true, .credential = &passphrase});
+    dave = open_with(&passphrase);
     assert_ok(keyring_own_peer(bob, &sender));
     assert_ok(keyring_own_peer(dave, &receiver));
     assert_int_equal(keyring_wrap_for(admin, route, key, wrapped), -EACCES);
     assert_ok(keyring_wrap_for(bob, route, key, wrapped));
     for (int round = 0; round < 2; round++) {
-        change_as(dave, (struct key_change){KEY_ROTATE, .secret = passphrase});
+        change_as(dave, (struct key_change){KEY_ROTATE, .credential = &passphrase});
         assert_int_equal(keyring_update(dave, record), -EKEYREVOKED);
         if (round == 0)
             change_as(admin, (struct key_change){KEY_REMOVE, .name = "bob"});
-        assert_ok(keyring_reopen(dave, record, NULL, passphrase, &fault));
+        assert_ok(keyring_reopen(dave, record, NULL, &passphrase, &fault));
     }
     assert_int_equal(keyring_unwrap_from(admin, route, wrapped, &opened), -EACCES);
     assert_ok(keyring_unwrap_from(dave, route, wrapped, &opened));
@@ -183,6 +186,25 @@ static void wraps_outlast_rotation_and_their_sender(void **state)
     assert_string_equal(found.principal, "bob");
     route.context = span_of_text("another range");
     assert_int_equal(keyring_unwrap_from(dave, route, wrapped, &opened), -EBADMSG);
+}
+
+static void a_slot_takes_only_its_own_kind_of_credential(void **state)
+{
+    AUTO_CREDENTIAL struct credential passphrase = passphrase_of("a passphrase");
+    AUTO_CREDENTIAL struct credential identity = new_identity();
+    const struct key_change changes[] = {
+        {KEY_ADD, "bob", "bob", .credential = &identity},
+        {KEY_RECOVERY, .principal = "alice@EXAMPLE", .credential = &identity},
+        {KEY_RECOVERY, .principal = "alice@EXAMPLE", .credential = &passphrase},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        SCOPED(revision_clear) struct revision refused = {0};
+
+        assert_true(revision_make(admin, &changes[i], &refused, &fault) < 0);
+        assert_non_null(strstr(fault.text, strerror(EINVAL)));
+    }
 }
 
 static void a_full_record_still_lets_an_admin_go(void **state)
@@ -224,6 +246,7 @@ int main(void)
         WITH_VOLUME(a_locked_ring_opens_again),
         WITH_VOLUME(a_former_admin_cannot_lead_a_ring_astray),
         WITH_VOLUME(wraps_outlast_rotation_and_their_sender),
+        WITH_VOLUME(a_slot_takes_only_its_own_kind_of_credential),
         WITH_VOLUME(a_full_record_still_lets_an_admin_go),
     };
 

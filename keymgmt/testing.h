@@ -1,8 +1,8 @@
-/* What the unit tests of keymgmt share. */
+/* What the unit tests of keys and credentials share. */
 #pragma once
 
 #include "common/testing.h"
-#include "keymgmt/secret.h"
+#include "keymgmt/credential.h"
 
 #include <openssl/crypto.h>
 #include <string.h>
@@ -22,6 +22,11 @@ static inline struct secret *secret_of_hex(const char *hex)
 
     assert_true(OPENSSL_hexstr2buf_ex(secret_bytes(secret), size, NULL, hex, '\0'));
     return secret;
+}
+
+static inline struct credential passphrase_of(const char *text)
+{
+    return (struct credential){CREDENTIAL_PASSPHRASE, .text = secret_copy(span_of_text(text))};
 }
 
 static inline void assert_hex(const uint8_t *bytes, const char *hex)

@@ -1,7 +1,5 @@
 /* Finds the slot that a person's secret opens. */
 #include "keymgmt/curve.h"
-#include "keymgmt/identity.h"
-#include "keymgmt/recovery.h"
 #include "keymgmt/ring.h"
 #include "keymgmt/slot.h"
 
@@ -78,19 +76,19 @@ static bool was_removed(const struct record *record, const char *principal)
     return find_former(record, NULL, principal);
 }
 
-static int explain_refusal(const struct search *search, struct span typed, bool is_recovery_key,
+static bool has_outer_space(struct span text)
+{
+    return text.size && (isblank(text.data[0]) || isblank(text.data[text.size - 1]));
+}
+
+static int explain_refusal(const struct search *search, const struct credential *credential,
                            struct fault *fault)
 {
     const struct record *record = &search->access->record;
-    AUTO_SECRET struct secret *keys = NULL;
+    const bool is_recovery_key = credential->kind == CREDENTIAL_RECOVERY_KEY;
 
-    /* Only now, since a slot of the first release may have such a line as its passphrase. */
-    if (identity_unsupported(typed))
-        TRY(identity_parse(typed, "what was given as the passphrase", &keys, fault));
-    if (!is_recovery_key && recovery_resembles(typed))
-        return FAIL(fault, FAULT_WRONG_KEY,
-                    "the recovery key has a typing mistake: its checksum does not match; compare "
-                    "its 8 groups of 6 characters with your copy");
+    if (credential->mistake.kind != FAULT_NONE)
+        return FAIL(fault, credential->mistake.kind, "%s", credential->mistake.text);
     if (search->damaged)
         return FAIL(fault, FAULT_INTEGRITY,
                     "key slot '%s' of the volume record is damaged; use the volume's other "
@@ -114,7 +112,7 @@ static int explain_refusal(const struct search *search, struct span typed, bool 
                     "wrong passphrase for the %d key slots tried; connect as the user whose "
                     "passphrase it is, or give the recovery key",
                     ATTEMPTS_MAX);
-    if (typed.size && (isblank(typed.data[0]) || isblank(typed.data[typed.size - 1])))
+    if (has_outer_space(secret_span(credential->text)))
         return FAIL(fault, FAULT_WRONG_KEY,
                     "wrong passphrase; it starts or ends with a space, which counts, so remove "
                     "that if it is a slip");
@@ -140,9 +138,8 @@ int record_explain(int result, struct fault *fault)
 }
 
 static int refuse_identity(const struct record *record, const struct secret *private_key,
-                           struct fault *fault)
+                           const char *recipient, struct fault *fault)
 {
-    char recipient[RECIPIENT_TEXT_BYTES];
     uint8_t public_key[PUBLIC_KEY_BYTES];
     const struct past_epoch *past;
 
@@ -153,7 +150,6 @@ static int refuse_identity(const struct record *record, const struct secret *pri
                     "this identity has no key slot: its slot '%s' was removed from the volume; ask "
                     "an admin to add you again",
                     past->name);
-    recipient_format(public_key, recipient);
     return FAIL(fault, FAULT_WRONG_KEY,
                 "this identity has no key slot in the volume; ask an admin to run 'rtnfs key add' "
                 "with --recipient %s",
@@ -161,47 +157,44 @@ static int refuse_identity(const struct record *record, const struct secret *pri
 }
 
 /* From the last to the first, which a refusal then names. */
-static int open_with_identity(struct access *access, struct span text, struct fault *fault)
+static int open_with_identity(struct access *access, const struct credential *credential,
+                              struct fault *fault)
 {
     AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
-    AUTO_SECRET struct secret *keys = NULL;
+    const struct span keys = secret_span(credential->keys);
 
     if (!key)
         return fail_locally(-ENOMEM, fault);
-    TRY(identity_parse(text, "the identity", &keys, fault));
-    for (size_t end = secret_span(keys).size; end > 0; end -= KEY_BYTES) {
+    for (size_t end = keys.size; end > 0; end -= KEY_BYTES) {
         int result;
 
-        memcpy(secret_bytes(key), secret_bytes(keys) + end - KEY_BYTES, KEY_BYTES);
+        memcpy(secret_bytes(key), keys.data + end - KEY_BYTES, KEY_BYTES);
         result = access_open(access, key);
         if (result != -EKEYREJECTED)
             return record_explain(result, fault);
     }
-    return refuse_identity(&access->record, key, fault);
+    return refuse_identity(&access->record, key, credential->recipient, fault);
 }
 
 static int open_access(struct access *access, const char *principal,
-                       const struct secret *credential, struct fault *fault)
+                       const struct credential *credential, struct fault *fault)
 {
-    AUTO_SECRET struct secret *recovery_key = NULL;
     struct search search = {.access = access, .principal = principal ? principal : ""};
-    struct span text = secret_span(credential);
-    int result;
+    int result = 0;
 
-    if (identity_resembles(text))
-        return open_with_identity(access, text, fault);
-    result = recovery_parse(text, &recovery_key);
-    if (result == 0)
-        result = search_slots(&search, SLOT_RECOVERY, recovery_key);
+    if (credential->kind == CREDENTIAL_IDENTITIES)
+        return open_with_identity(access, credential, fault);
+    if (credential->kind == CREDENTIAL_RECOVERY_KEY)
+        result = search_slots(&search, SLOT_RECOVERY, credential->keys);
     /* A passphrase may look like another volume's recovery key. */
-    if (result == 0 || result == -EBADMSG)
-        result = search_slots(&search, SLOT_PASSPHRASE, credential);
+    if (result == 0 && credential->text)
+        result = search_slots(&search, SLOT_PASSPHRASE, credential->text);
     if (result < 0)
         return fail_locally(result, fault);
-    return access->slot ? 0 : explain_refusal(&search, text, recovery_key != NULL, fault);
+    return access->slot ? 0 : explain_refusal(&search, credential, fault);
 }
 
-int keyring_unlock(struct span record, const char *principal, const struct secret *credential,
+int keyring_unlock(struct span record, const char *principal, const struct credential *credential,
                    struct keyring **out, struct fault *fault)
 {
     SCRUB_DEEP_STACK;
@@ -213,7 +206,7 @@ int keyring_unlock(struct span record, const char *principal, const struct secre
 }
 
 int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
-                   const struct secret *credential, struct fault *fault)
+                   const struct credential *credential, struct fault *fault)
 {
     SCRUB_DEEP_STACK;
     AUTO(access_free) struct access *access = NULL;

@@ -37,3 +37,31 @@ def test_key_code_in_the_server(scratch):
     assert "librtnfs-hook.so links secret_new" in complaints
     assert "libfsalrtp.so" not in complaints
     assert "rtnfs-policyd" not in complaints
+
+
+@pytest.mark.parametrize(
+    ("folder", "call", "named"),
+    [
+        ("format", "open(text, 0)", "open"),
+        ("format", 'printf("%d", *text)', "printf"),
+        ("keymgmt", "isatty(0)", "isatty"),
+        ("keymgmt", "fork()", "fork"),
+        ("keymgmt", "!getenv(text)", "getenv"),
+    ],
+)
+def test_input_or_output_in_the_core(scratch, folder, call, named):
+    checkout, build = scratch / "checkout", scratch / "build"
+    checkout.mkdir()
+    (build / folder).mkdir(parents=True)
+    for product in [*BUILD.iterdir(), *(BUILD / folder).iterdir()]:
+        if not (link := build / product.relative_to(BUILD)).exists():
+            link.symlink_to(product)
+    run(*CHECK, checkout, build)
+
+    headers = "".join(f"#include <{name}.h>\n" for name in ("fcntl", "stdio", "stdlib", "unistd"))
+    (scratch / "x.c").write_text(f"{headers}int stray(char *text) {{ return {call}; }}\n")
+    run("cc", "-O2", "-D_FORTIFY_SOURCE=2", "-c", "x.c", cwd=scratch)
+    run("ar", "rc", build / folder / "libstray.a", "x.o", cwd=scratch)
+    (complaint,) = run(*CHECK, checkout, build, code=1).stderr.splitlines()
+    assert f"{folder}/libstray.a calls" in complaint
+    assert named in complaint

@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "cli/relay.h"
 #include "cli/tasks/task.h"
+#include "client-module/credential/parse.h"
 #include "client-module/plain/plain.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -175,7 +176,7 @@ static int lock_mount(void *context, struct fault *fault)
 
 struct unlocking {
     const struct daemon *daemon;
-    struct secret *credential;
+    const struct credential *credential;
     int connection;
     struct fault *fault;
 };
@@ -194,19 +195,24 @@ static int restore_keys(void *context)
     return -ECANCELED;
 }
 
+static int receive_credential(int connection, struct credential *out, struct fault *fault)
+{
+    AUTO_SECRET struct secret *text = secret_new(CREDENTIAL_BYTES_MAX);
+    const ssize_t size = text ? control_read(connection, CONTROL_PATIENCE_MS, secret_bytes(text),
+                                             CREDENTIAL_BYTES_MAX)
+                              : -ENOMEM;
+
+    return size < 0 ? (int)size : credential_parse(span_of(secret_bytes(text), size), out, fault);
+}
+
 static int unlock_mount(void *context, int connection, struct fault *fault)
 {
     const struct daemon *daemon = context;
-    AUTO_SECRET struct secret *credential = secret_new(CREDENTIAL_BYTES_MAX);
-    ssize_t size = credential ? control_read(connection, CONTROL_PATIENCE_MS,
-                                             secret_bytes(credential), CREDENTIAL_BYTES_MAX)
-                              : -ENOMEM;
+    AUTO_CREDENTIAL struct credential credential = {0};
 
-    if (size < 0)
-        return (int)size;
-    secret_shorten(credential, size);
+    TRY(receive_credential(connection, &credential, fault));
     return mount_unlock(daemon->mount, restore_keys,
-                        &(struct unlocking){daemon, credential, connection, fault});
+                        &(struct unlocking){daemon, &credential, connection, fault});
 }
 
 static bool is_attached(void *context)

@@ -78,9 +78,9 @@ int check_fuse(struct exam *exam, struct fault *fault)
     return exam_conclude(exam, 0, "/dev/fuse opens, and %.400s mounts for you", helper);
 }
 
-static bool has_key_to_try(struct passphrase_source source)
+static bool has_key_to_try(struct credential_source source)
 {
-    if (passphrase_is_given(source))
+    if (credential_is_given(source))
         return true;
     AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC);
 

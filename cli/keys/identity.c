@@ -1,12 +1,11 @@
 /* rtnfs identity: a person's own key pair. */
-#include "keymgmt/identity.h"
+#include "client-module/credential/identity.h"
 
 #include "cli/command.h"
 #include "cli/keys/secret_file.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/share.h"
-#include "keymgmt/curve.h"
 #include "keymgmt/primitive.h"
 
 #include <stdio.h>
@@ -64,22 +63,18 @@ static int command_show(int argc, char **argv, struct fault *fault)
         .options = specs,
     };
     AUTO(json_decref) json_t *list = json_array();
-    struct passphrase_source source = {0};
-    AUTO_SECRET struct secret *text = NULL;
-    AUTO_SECRET struct secret *keys = NULL;
+    struct credential_source source = {0};
+    AUTO_CREDENTIAL struct credential identities = {0};
 
     TRY(options_parse(&usage, argc, argv, &source.identity, fault));
     TRY(share_guard_process(fault));
-    TRY(passphrase_read(source, false, &text, fault));
-    TRY(identity_parse(secret_span(text), "the identity", &keys, fault));
-    for (size_t at = 0; at < secret_span(keys).size; at += KEY_BYTES) {
-        AUTO_SECRET struct secret *key = secret_copy(span_of(secret_bytes(keys) + at, KEY_BYTES));
+    TRY(credential_read(source, false, &identities, fault));
+    for (size_t at = 0; at < secret_span(identities.keys).size; at += KEY_BYTES) {
         char recipient[RECIPIENT_TEXT_BYTES];
-        uint8_t public_key[PUBLIC_KEY_BYTES];
 
-        if (!key || x25519_public(key, public_key) < 0)
+        if (identity_recipient(span_of(secret_bytes(identities.keys) + at, KEY_BYTES), recipient) <
+            0)
             return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
-        recipient_format(public_key, recipient);
         if (json_array_append_new(list, json_string(recipient)))
             return -ENOMEM;
     }

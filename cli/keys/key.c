@@ -6,12 +6,11 @@
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/share.h"
+#include "client-module/credential/identity.h"
 #include "client-module/volume/records.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "keymgmt/identity.h"
 #include "keymgmt/peers.h"
-#include "keymgmt/recovery.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -20,10 +19,10 @@
 struct session {
     struct share share;
     struct mount_options options;
-    struct passphrase_source new_source;
+    struct credential_source new_source;
     struct keyring *keyring;
     struct peer own;
-    struct secret *secret; /* the new passphrase or recovery key */
+    struct credential new_credential; /* a passphrase or recovery key, if one is set */
     uint8_t *record;
     size_t record_size;
 };
@@ -45,7 +44,7 @@ static void session_clear(struct session *session)
 {
     share_clear(&session->share);
     keyring_free(session->keyring);
-    secret_free(session->secret);
+    credential_clear(&session->new_credential);
     free(session->record);
 }
 
@@ -72,8 +71,8 @@ static int read_new_passphrase(struct session *session, const char *principal, s
     session->new_source.known[0] = share_volume_name(&session->share);
     session->new_source.known[1] = session->share.host;
     session->new_source.known[2] = principal;
-    TRY(passphrase_read(session->new_source, true, &session->secret, fault));
-    if (identity_resembles(secret_span(session->secret)))
+    TRY(credential_read(session->new_source, true, &session->new_credential, fault));
+    if (session->new_credential.kind == CREDENTIAL_IDENTITIES)
         return FAIL(fault, FAULT_USAGE,
                     "the new passphrase is a private key; add an identity by its public key, with "
                     "'rtnfs key add --recipient'");
@@ -82,7 +81,6 @@ static int read_new_passphrase(struct session *session, const char *principal, s
 
 static int apply(struct session *session, struct key_change change, struct fault *fault)
 {
-    change.secret = session->secret;
     free(TAKE(session->record));
     TRY(record_change(session->share.client, share_volume_name(&session->share), session->keyring,
                       &change, &session->record, &session->record_size, fault));
@@ -95,7 +93,6 @@ static int apply_with_care(struct session *session, struct key_change change, st
 {
     SCOPED(revision_clear) struct revision trial = {0};
 
-    change.secret = session->secret;
     if (!change.discard_sealed) {
         TRY(revision_make(session->keyring, &change, &trial, fault));
         TRY(sealed_check(&session->share, session->keyring,
@@ -202,8 +199,10 @@ static int command_add(int argc, char **argv, struct fault *fault)
     TRY(qualify(&session, user ? user : change.name, principal, fault));
     change.maker =
         session.own.kind == SLOT_RECOVERY ? principal_of(&session) : session.own.principal;
-    if (!recipient)
+    if (!recipient) {
         TRY(read_new_passphrase(&session, principal, fault));
+        change.credential = &session.new_credential;
+    }
     TRY(apply(&session, change, fault));
     text_hex(keyring_facts(session.keyring).volume_id, VOLUME_ID_BYTES, id);
     printf("Added %s.\n", change.name);
@@ -270,7 +269,7 @@ static int command_remove(int argc, char **argv, struct fault *fault)
 static int command_passwd(int argc, char **argv, struct fault *fault)
 {
     SCOPED(session_clear) struct session session = SESSION_START(session);
-    struct key_change change = {.kind = KEY_PASSPHRASE};
+    struct key_change change = {.kind = KEY_PASSPHRASE, .credential = &session.new_credential};
     bool rotate = false;
     bool no_rotate = false;
     const struct option_spec specs[] = {
@@ -332,7 +331,7 @@ static int command_passwd(int argc, char **argv, struct fault *fault)
 static int command_recovery(int argc, char **argv, struct fault *fault)
 {
     SCOPED(session_clear) struct session session = SESSION_START(session);
-    struct key_change change = {.kind = KEY_RECOVERY};
+    struct key_change change = {.kind = KEY_RECOVERY, .credential = &session.new_credential};
     SCOPED(revision_clear) struct revision trial = {0};
     bool as_json = false;
     const struct option_spec specs[] = {
@@ -348,18 +347,17 @@ static int command_recovery(int argc, char **argv, struct fault *fault)
         .summary = "Prints a new recovery key, and removes the old one. For admins.",
         .options = specs,
     };
-    AUTO_SECRET struct secret *text = NULL;
     const char *share;
 
     TRY(options_parse(&usage, argc, argv, &share, fault));
     TRY(session_open(&session, share, fault));
-    session.secret = secret_random(RECOVERY_KEY_BYTES);
-    TRY(record_explain(session.secret ? recovery_format(session.secret, &text) : -ENOMEM, fault));
+    session.new_credential =
+        (struct credential){CREDENTIAL_RECOVERY_KEY, .keys = secret_random(RECOVERY_KEY_BYTES)};
+    TRY(record_explain(session.new_credential.keys ? 0 : -ENOMEM, fault));
     change.principal = principal_of(&session);
-    change.secret = session.secret;
     /* So that no key is printed for a change that is then refused. */
     TRY(revision_make(session.keyring, &change, &trial, fault));
-    TRY(recovery_key_print(session.keyring, text, as_json, fault));
+    TRY(recovery_key_print(session.keyring, session.new_credential.keys, as_json, fault));
     TRY(apply(&session, change, fault));
     if (!as_json)
         puts("This key is now in force, and the old one is not. Keep it somewhere safe.");

@@ -1,8 +1,8 @@
 #include "cli/keys/list.h"
 
+#include "client-module/credential/identity.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "keymgmt/identity.h"
 #include "keymgmt/peers.h"
 
 #include <stdio.h>

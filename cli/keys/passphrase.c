@@ -1,9 +1,9 @@
 /* rtnfs passphrase: a strong passphrase, for those who keep theirs in a file. */
 #include "cli/command.h"
+#include "cli/credential/strength.h"
 #include "cli/keys/secret_file.h"
 #include "cli/options.h"
 #include "cli/share.h"
-#include "keymgmt/strength.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
 #include "cli/keys/pin.h"
 
 #include "common/text.h"
-#include "keymgmt/identity.h"
 
 #include <string.h>
 
@@ -38,13 +37,4 @@ int pin_check(const char *given, const struct record_summary *record, struct fau
     return FAIL(fault, FAULT_INTEGRITY,
                 "this is not the volume that --volume-id names; check the share's name and the id "
                 "with an admin, since the server may have put another volume in its place");
-}
-
-int pin_require(const struct secret *credential, struct fault *fault)
-{
-    if (!identity_resembles(secret_span(credential)))
-        return 0;
-    return FAIL(fault, FAULT_USAGE,
-                "an identity needs --volume-id the first time, so that the server cannot offer a "
-                "volume of its own; ask the admin who added you for the id");
 }

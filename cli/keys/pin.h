@@ -8,5 +8,3 @@ MUST_CHECK int pin_parse(const char *given, struct fault *fault);
 /* Refuses a record of another volume than --volume-id names. Passes any if that is NULL. */
 MUST_CHECK int pin_check(const char *given, const struct record_summary *record,
                          struct fault *fault);
-/* For a volume that nothing has pinned: refuses it unless the credential vouches for its id. */
-MUST_CHECK int pin_require(const struct secret *credential, struct fault *fault);

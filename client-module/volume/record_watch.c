@@ -159,7 +159,7 @@ static int refresh(struct keyring *keyring, void *context)
     return 0;
 }
 
-int record_watch_reopen(struct record_watch *watch, const struct secret *credential,
+int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
                         struct fault *fault)
 {
     struct known known = recall(watch);

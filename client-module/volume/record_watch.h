@@ -15,7 +15,7 @@ MUST_CHECK int record_watch_new(struct nfs_client *client, const char *volume_na
 void record_watch_free(struct record_watch *watch);
 
 /* keyring_reopen, from the record that the server has now. */
-MUST_CHECK int record_watch_reopen(struct record_watch *watch, const struct secret *credential,
+MUST_CHECK int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
                                    struct fault *fault);
 
 struct record_listener {

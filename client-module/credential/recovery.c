@@ -1,8 +1,7 @@
-#include "keymgmt/recovery.h"
+#include "client-module/credential/recovery.h"
 
 #include "format/digest.h"
 
-#include <openssl/crypto.h>
 #include <string.h>
 #include <unictype.h>
 #include <unistr.h>
@@ -59,7 +58,9 @@ static int digit_value(ucs4_t character)
         return 0;
     if (character == 'I' || character == 'i' || character == 'L' || character == 'l')
         return 1;
-    return character < 0x80 ? OPENSSL_hexchar2int(character) : -1;
+    return uc_is_property_ascii_hex_digit(character)
+               ? (int)(character & 15) + (character > '9' ? 9 : 0)
+               : -1;
 }
 
 /* Counts the text's characters, and adds its first digits to code unless that is NULL. */

@@ -1,6 +1,6 @@
 /* Passphrase files, as people really save them. */
+#include "cli/credential/source.h"
 #include "common/files.h"
-#include "keymgmt/passphrase.h"
 #include "keymgmt/testing.h"
 
 #include <stdio.h>
@@ -14,14 +14,14 @@
 static struct secret *read_as_file(struct span contents, struct fault *fault)
 {
     AUTO_CLOSE int file = memfd_create("passphrase", 0);
-    struct secret *passphrase = NULL;
+    AUTO_CREDENTIAL struct credential passphrase = {0};
     char path[64];
 
     assert_ok(fd_write_all(file, contents));
     sprintf(path, "/proc/self/fd/%d", file);
-    if (passphrase_read((struct passphrase_source){.file = path}, false, &passphrase, fault) < 0)
+    if (credential_read((struct credential_source){.file = path}, false, &passphrase, fault) < 0)
         return NULL;
-    return passphrase;
+    return TAKE(passphrase.text);
 }
 
 static void encodings_and_line_ends_make_no_difference(void **state)

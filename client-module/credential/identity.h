@@ -1,12 +1,8 @@
 /* X25519 keys as age writes them: identities are private, and recipients public. */
 #pragma once
 
+#include "keymgmt/credential.h"
 #include "keymgmt/record.h"
-#include "keymgmt/secret.h"
-
-enum {
-    RECIPIENT_TEXT_BYTES = 63, /* with its NUL */
-};
 
 /* Whether any line of the text is meant as an X25519 identity. */
 bool identity_resembles(struct span text);
@@ -18,6 +14,8 @@ const char *identity_unsupported(struct span text);
  */
 MUST_CHECK int identity_parse(struct span text, const char *origin, struct secret **keys,
                               struct fault *fault);
+/* The public key of one such private key, as text. */
+MUST_CHECK int identity_recipient(struct span private_key, char out[RECIPIENT_TEXT_BYTES]);
 /* Makes a key pair, and the text of its file. */
 MUST_CHECK int identity_generate(struct secret **text, char recipient[RECIPIENT_TEXT_BYTES]);
 

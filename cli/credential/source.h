@@ -1,19 +1,12 @@
-/*
- * Getting a credential from a person. These block.
- *
- * A credential is text: a passphrase, a recovery key, or age identities, one to a line.
- */
+/* Getting a credential from a person: from a file, a command, systemd or the terminal. Blocks. */
 #pragma once
 
-#include "keymgmt/strength.h"
-
-enum {
-    CREDENTIAL_BYTES_MAX = 8192
-};
+#include "cli/credential/strength.h"
+#include "keymgmt/credential.h"
 
 /* At most one of the first four is set. With none, the terminal is asked. Otherwise standard input
  * is never read. */
-struct passphrase_source {
+struct credential_source {
     const char *file;       /* --passfile */
     const char *command;    /* --extpass, run by the shell */
     const char *identity;   /* --identity */
@@ -38,9 +31,12 @@ struct passphrase_source {
     }
 
 /* Whether reading needs no prompt. */
-bool passphrase_is_given(struct passphrase_source source);
+bool credential_is_given(struct credential_source source);
 /* Refuses a source with several set. */
-MUST_CHECK int passphrase_check_source(struct passphrase_source source, struct fault *fault);
-/* With is_new, a weak passphrase is refused, and a prompt asks twice and offers to make one. */
-MUST_CHECK int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
+MUST_CHECK int credential_check_source(struct credential_source source, struct fault *fault);
+/*
+ * With is_new, a weak passphrase is refused, and a prompt asks twice and offers to make one. *out
+ * must start zeroed, and needs credential_clear even after a failure.
+ */
+MUST_CHECK int credential_read(struct credential_source source, bool is_new, struct credential *out,
                                struct fault *fault);

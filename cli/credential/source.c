@@ -1,13 +1,13 @@
-#include "keymgmt/passphrase.h"
+#include "cli/credential/source.h"
 
+#include "cli/credential/credstore.h"
+#include "cli/credential/prompt.h"
+#include "client-module/credential/identity.h"
+#include "client-module/credential/parse.h"
 #include "common/environment.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "keymgmt/credstore.h"
-#include "keymgmt/identity.h"
-#include "keymgmt/prompt.h"
-#include "keymgmt/recovery.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -16,136 +16,28 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <unistr.h>
 
 #define TYPED "what was typed"
 #define NEW "New passphrase: "
 #define REPEAT "Repeat the passphrase: "
 
 enum {
-    PASSPHRASE_BYTES_MAX = 2048,            /* in UTF-8; a terminal cuts a line off at 4,095 */
-    INPUT_BYTES_MAX = CREDENTIAL_BYTES_MAX, /* leaves room for UTF-16 and line ends */
-    PROMPTS_MAX = 3,
+    PROMPTS_MAX = 3
 };
-
-static int refuse_length(const char *origin, struct fault *fault)
-{
-    return FAIL(fault, FAULT_USAGE,
-                "%s is too long; a passphrase has at most %d bytes, and an identity file %d",
-                origin, PASSPHRASE_BYTES_MAX, CREDENTIAL_BYTES_MAX);
-}
 
 static int out_of_memory(struct fault *fault)
 {
     return FAIL(fault, FAULT_OTHER, "no locked memory is left for the passphrase; try again");
 }
 
-static bool is_utf16(struct span text)
-{
-    return text.size >= 2 && text.size % 2 == 0 &&
-           (memcmp(text.data, "\xff\xfe", 2) == 0 || memcmp(text.data, "\xfe\xff", 2) == 0);
-}
-
-/* Windows PowerShell writes UTF-16 unasked. NULL if it is malformed. */
-static struct secret *utf8_of_utf16(struct secret *input)
-{
-    uint16_t *units = (void *)secret_bytes(input);
-    size_t count = secret_span(input).size / 2;
-    size_t size = 3 * count + 6; /* libunistring wants room for one more character */
-    bool swapped = units[0] != 0xfeff;
-    AUTO_SECRET struct secret *text = secret_new(size);
-
-    for (size_t i = 0; swapped && i < count; i++)
-        units[i] = __builtin_bswap16(units[i]);
-    if (!text || !u16_to_u8(units, count, secret_bytes(text), &size))
-        return NULL;
-    secret_shorten(text, size);
-    return TAKE(text);
-}
-
-static bool is_line_end(uint8_t byte)
-{
-    return byte == '\n' || byte == '\r';
-}
-
-static bool is_blank(uint8_t byte)
-{
-    return byte == ' ' || byte == '\t' || is_line_end(byte);
-}
-
-/* From the start of the first line that is not blank to the end of the last, spaces and all. */
-static struct span without_blank_lines(struct span text)
-{
-    size_t start = 0;
-    size_t end = text.size;
-
-    while (start < end && is_blank(text.data[start]))
-        start++;
-    if (start == end)
-        return span_of(text.data, 0);
-    while (is_blank(text.data[end - 1]))
-        end--;
-    while (start > 0 && !is_line_end(text.data[start - 1]))
-        start--;
-    while (end < text.size && !is_line_end(text.data[end]))
-        end++;
-    return span_of(text.data + start, end - start);
-}
-
-static int extract_identity(struct span text, const char *origin, struct secret **out,
-                            struct fault *fault)
-{
-    AUTO_SECRET struct secret *keys = NULL;
-
-    if (text.size > CREDENTIAL_BYTES_MAX)
-        return refuse_length(origin, fault);
-    TRY(identity_parse(text, origin, &keys, fault));
-    if (identity_unsupported(text))
-        log_warning("%s holds %s, which is unsupported; using its classic key", origin,
-                    identity_unsupported(text));
-    *out = secret_copy(text);
-    return *out ? 0 : out_of_memory(fault);
-}
-
-static bool has_several_lines(struct span text)
-{
-    return memchr(text.data, '\n', text.size) || memchr(text.data, '\r', text.size);
-}
-
-/* Guesses at nothing: a passphrase that was misread when it was set locks its owner out. */
-static int extract(struct secret *input, const char *origin, bool is_identity, struct secret **out,
-                   struct fault *fault)
-{
-    AUTO_SECRET struct secret *converted = NULL;
-    struct span text;
-
-    if (is_utf16(secret_span(input)))
-        converted = utf8_of_utf16(input);
-    text = text_without_bom(secret_span(converted ? converted : input));
-    if (is_identity || identity_resembles(text) ||
-        (identity_unsupported(text) && has_several_lines(without_blank_lines(text))))
-        return extract_identity(text, origin, out, fault);
-    text = without_blank_lines(text);
-    if (text.size == 0)
-        return FAIL(fault, FAULT_USAGE, "%s is empty; give a passphrase or recovery key", origin);
-    if (u8_check(text.data, text.size) || memchr(text.data, '\0', text.size))
-        return FAIL(fault, FAULT_USAGE, "%s is not UTF-8 text; convert it to UTF-8", origin);
-    if (text.size > PASSPHRASE_BYTES_MAX)
-        return refuse_length(origin, fault);
-    if (has_several_lines(text) && !recovery_resembles(text))
-        return FAIL(fault, FAULT_USAGE,
-                    "%s has several lines; keep only the passphrase, as 'head -n 1' does", origin);
-    *out = secret_copy(text);
-    return *out ? 0 : out_of_memory(fault);
-}
-
 static int read_input(int fd, struct secret *input, const char *origin, struct fault *fault)
 {
     size_t size = 0;
-    int result = fd < 0 ? -errno : fd_read_all(fd, secret_bytes(input), INPUT_BYTES_MAX, &size);
+    int result =
+        fd < 0 ? -errno : fd_read_all(fd, secret_bytes(input), CREDENTIAL_BYTES_MAX, &size);
 
     if (result == -EFBIG)
-        return refuse_length(origin, fault);
+        return credential_refuse_length(origin, fault);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot read %s: %s; check its name and permissions",
                     origin, strerror(-result));
@@ -153,8 +45,8 @@ static int read_input(int fd, struct secret *input, const char *origin, struct f
     return 0;
 }
 
-static int from_file(const char *path, bool is_identity, struct secret *input, struct secret **out,
-                     struct fault *fault)
+static int from_file(const char *path, bool is_identity, struct secret *input,
+                     struct credential *out, struct fault *fault)
 {
     char origin[512];
     AUTO_CLOSE int fd = -1;
@@ -164,9 +56,9 @@ static int from_file(const char *path, bool is_identity, struct secret *input, s
                    is_identity ? "identity" : "passphrase", path);
     fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     TRY(read_input(fd, input, origin, fault));
-    TRY(extract(input, origin, is_identity, out, fault));
-    if (identity_resembles(secret_span(*out)) && fstat(fd, &status) == 0 &&
-        S_ISREG(status.st_mode) && (status.st_mode & (S_IRGRP | S_IROTH)))
+    TRY(credential_decode(input, origin, is_identity, out, fault));
+    if (out->kind == CREDENTIAL_IDENTITIES && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+        (status.st_mode & (S_IRGRP | S_IROTH)))
         log_warning("others can read %s; run chmod 600 on it", origin);
     return 0;
 }
@@ -197,7 +89,7 @@ static int spawn(const char *const *arguments, int output, pid_t *child)
 
 /* Messages use the title, since the arguments may hold the passphrase. */
 static int from_program(const char *title, const char *const *arguments, struct secret *input,
-                        struct secret **out, struct fault *fault)
+                        struct credential *out, struct fault *fault)
 {
     char origin[64];
     int status = -1;
@@ -225,11 +117,11 @@ static int from_program(const char *title, const char *const *arguments, struct 
         return FAIL(fault, FAULT_OTHER, "the %s command failed with %s %d; run it alone to see why",
                     title, WIFEXITED(status) ? "exit code" : "signal",
                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
-    return extract(input, origin, false, out, fault);
+    return credential_decode(input, origin, false, out, fault);
 }
 
-static int from_credential(const char *name, struct secret *input, struct secret **out,
-                           struct fault *fault)
+static int from_credstore(const char *name, struct secret *input, struct credential *out,
+                          struct fault *fault)
 {
     struct stored_credential stored;
     const char *arguments[] = {"/bin/systemd-creds", "decrypt", "--name", name,
@@ -245,40 +137,42 @@ static int ask(const char *question, struct secret **line, struct fault *fault)
 {
     int result;
 
-    *line = secret_new(INPUT_BYTES_MAX);
+    *line = secret_new(CREDENTIAL_BYTES_MAX);
     if (!*line)
         return out_of_memory(fault);
     result = prompt_read(question, *line);
     if (result == -EFBIG)
-        return refuse_length(TYPED, fault);
+        return credential_refuse_length(TYPED, fault);
     if (result < 0)
         return FAIL(fault, FAULT_USAGE,
                     "no terminal to ask for the passphrase on; use --passfile or --extpass");
     return 0;
 }
 
-static int from_terminal(const char *question, struct secret **out, struct fault *fault)
+static int from_terminal(const char *question, struct credential *out, struct fault *fault)
 {
     AUTO_SECRET struct secret *line = NULL;
 
     TRY(ask(question, &line, fault));
-    return extract(line, TYPED, false, out, fault);
+    return credential_decode(line, TYPED, false, out, fault);
 }
 
-static int check_new(const struct secret *credential, const struct passphrase_source *source,
+static int check_new(const struct credential *credential, const struct credential_source *source,
                      const char *offer, struct fault *fault)
 {
     AUTO_SECRET struct secret *keys = NULL;
-    struct span text = secret_span(credential);
+    struct span text = secret_span(credential->text);
     int bits;
 
-    if (identity_resembles(text) || identity_unsupported(text))
+    if (credential->kind == CREDENTIAL_IDENTITIES)
+        return 0;
+    if (identity_unsupported(text))
         return identity_parse(text, "the new passphrase", &keys, fault);
     if (recipient_resembles(text))
         return FAIL(fault, FAULT_USAGE,
                     "the new passphrase is a public key, which is no secret; choose another, or %s",
                     offer);
-    bits = strength_estimate(credential, source->known);
+    bits = strength_estimate(credential->text, source->known);
     if (bits < 0)
         return out_of_memory(fault);
     if (bits < STRENGTH_BITS_MIN)
@@ -290,20 +184,17 @@ static int check_new(const struct secret *credential, const struct passphrase_so
     return 0;
 }
 
-/* *passphrase passes to *out once it has been typed again. */
-static int confirm(const char *question, struct secret **passphrase, struct secret **out,
+/* Gives the passphrase once it has been typed again. */
+static int confirm(const char *question, const struct secret *passphrase, struct credential *out,
                    struct fault *fault)
 {
-    AUTO_SECRET struct secret *again = NULL;
-
-    TRY(from_terminal(question, &again, fault));
-    if (!secret_equal(*passphrase, again))
+    TRY(from_terminal(question, out, fault));
+    if (!secret_equal(passphrase, out->text))
         return FAIL(fault, FAULT_USAGE, "the two passphrases differ; try again");
-    *out = TAKE(*passphrase);
     return 0;
 }
 
-static int generate_at_terminal(struct secret **out, struct fault *fault)
+static int generate_at_terminal(struct credential *out, struct fault *fault)
 {
     AUTO_SECRET struct secret *question = secret_new(256);
     AUTO_SECRET struct secret *made = NULL;
@@ -313,25 +204,25 @@ static int generate_at_terminal(struct secret **out, struct fault *fault)
     TRY(text_format((char *)secret_bytes(question), secret_span(question).size,
                     "Your passphrase is %.*s\nKeep it somewhere safe. " REPEAT,
                     (int)secret_span(made).size, secret_span(made).data));
-    return confirm((char *)secret_bytes(question), &made, out, fault);
+    return confirm((char *)secret_bytes(question), made, out, fault);
 }
 
-static int choose_at_terminal(const struct passphrase_source *source, struct secret **out,
+static int choose_at_terminal(const struct credential_source *source, struct credential *out,
                               struct fault *fault)
 {
     const char *question = "Press Enter to have a strong passphrase made for you.\n" NEW;
 
     for (unsigned round = 1;; round++) {
         AUTO_SECRET struct secret *line = NULL;
-        AUTO_SECRET struct secret *chosen = NULL;
+        AUTO_CREDENTIAL struct credential chosen = {0};
         struct fault refusal;
 
         TRY(ask(question, &line, fault));
         if (secret_span(line).size == 0)
             return generate_at_terminal(out, fault);
-        TRY(extract(line, TYPED, false, &chosen, fault));
-        if (check_new(chosen, source, "leave it empty to have one made", &refusal) == 0)
-            return confirm(REPEAT, &chosen, out, fault);
+        TRY(credential_decode(line, TYPED, false, &chosen, fault));
+        if (check_new(&chosen, source, "leave it empty to have one made", &refusal) == 0)
+            return confirm(REPEAT, chosen.text, out, fault);
         if (round == PROMPTS_MAX)
             return FAIL(fault, refusal.kind, "%s", refusal.text);
         log_warning("%s", refusal.text);
@@ -339,7 +230,7 @@ static int choose_at_terminal(const struct passphrase_source *source, struct sec
     }
 }
 
-static int from_whoever_mounts(const char *share, struct secret *input, struct secret **out,
+static int from_whoever_mounts(const char *share, struct secret *input, struct credential *out,
                                struct fault *fault)
 {
     AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC);
@@ -360,12 +251,12 @@ static int from_whoever_mounts(const char *share, struct secret *input, struct s
                 "to the options");
 }
 
-bool passphrase_is_given(struct passphrase_source source)
+bool credential_is_given(struct credential_source source)
 {
     return source.file || source.command || source.identity || source.credential;
 }
 
-int passphrase_check_source(struct passphrase_source source, struct fault *fault)
+int credential_check_source(struct credential_source source, struct fault *fault)
 {
     const char *const values[] = {source.file, source.command, source.identity, source.credential};
     static const char *const names[] = {"passfile", "extpass", "identity", "credential"};
@@ -382,9 +273,9 @@ int passphrase_check_source(struct passphrase_source source, struct fault *fault
     return source.credential ? credstore_check_name(source.credential, fault) : 0;
 }
 
-static int from_source(struct passphrase_source source, struct secret **out, struct fault *fault)
+static int from_source(struct credential_source source, struct credential *out, struct fault *fault)
 {
-    AUTO_SECRET struct secret *input = secret_new(INPUT_BYTES_MAX);
+    AUTO_SECRET struct secret *input = secret_new(CREDENTIAL_BYTES_MAX);
 
     if (!input)
         return out_of_memory(fault);
@@ -392,26 +283,24 @@ static int from_source(struct passphrase_source source, struct secret **out, str
         return from_program("--extpass", (const char *[]){"/bin/sh", "-c", source.command, NULL},
                             input, out, fault);
     if (source.credential)
-        return from_credential(source.credential, input, out, fault);
+        return from_credstore(source.credential, input, out, fault);
     if (source.file || source.identity)
         return from_file(source.file ? source.file : source.identity, !source.file, input, out,
                          fault);
     return from_whoever_mounts(source.fstab_share, input, out, fault);
 }
 
-int passphrase_read(struct passphrase_source source, bool is_new, struct secret **out,
+int credential_read(struct credential_source source, bool is_new, struct credential *out,
                     struct fault *fault)
 {
     SCRUB_DEEP_STACK;
-    AUTO_SECRET struct secret *credential = NULL;
 
-    TRY(passphrase_check_source(source, fault));
-    if (!passphrase_is_given(source) && !source.fstab_share)
+    TRY(credential_check_source(source, fault));
+    if (!credential_is_given(source) && !source.fstab_share)
         return is_new ? choose_at_terminal(&source, out, fault)
                       : from_terminal("Passphrase or recovery key: ", out, fault);
-    TRY(from_source(source, &credential, fault));
+    TRY(from_source(source, out, fault));
     if (is_new)
-        TRY(check_new(credential, &source, "make one with 'rtnfs passphrase new FILE'", fault));
-    *out = TAKE(credential);
+        TRY(check_new(out, &source, "make one with 'rtnfs passphrase new FILE'", fault));
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "keymgmt/bech32.h"
+#include "client-module/credential/bech32.h"
 
 #include <ctype.h>
 #include <string.h>

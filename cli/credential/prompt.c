@@ -1,4 +1,4 @@
-#include "keymgmt/prompt.h"
+#include "cli/credential/prompt.h"
 
 #include "common/files.h"
 

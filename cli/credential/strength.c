@@ -1,4 +1,4 @@
-#include "keymgmt/strength.h"
+#include "cli/credential/strength.h"
 
 #include <string.h>
 #include <unictype.h>

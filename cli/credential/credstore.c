@@ -1,4 +1,4 @@
-#include "keymgmt/credstore.h"
+#include "cli/credential/credstore.h"
 
 #include "common/text.h"
 

@@ -1,11 +1,7 @@
 /* The recovery key as people copy it: 160 random bits and a checksum, in hexadecimal. */
 #pragma once
 
-#include "keymgmt/secret.h"
-
-enum {
-    RECOVERY_KEY_BYTES = 20
-};
+#include "keymgmt/credential.h"
 
 /* The text is not terminated. */
 MUST_CHECK int recovery_format(const struct secret *key, struct secret **text);

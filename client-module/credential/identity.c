@@ -1,7 +1,7 @@
-#include "keymgmt/identity.h"
+#include "client-module/credential/identity.h"
 
+#include "client-module/credential/bech32.h"
 #include "common/text.h"
-#include "keymgmt/bech32.h"
 #include "keymgmt/curve.h"
 
 #include <ctype.h>
@@ -126,11 +126,21 @@ int identity_parse(struct span text, const char *origin, struct secret **keys, s
     return 0;
 }
 
+int identity_recipient(struct span private_key, char out[RECIPIENT_TEXT_BYTES])
+{
+    SCRUB_DEEP_STACK;
+    AUTO_SECRET struct secret *key = secret_copy(private_key);
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+
+    TRY(key ? x25519_public(key, public_key) : -ENOMEM);
+    recipient_format(public_key, out);
+    return 0;
+}
+
 int identity_generate(struct secret **text, char recipient[RECIPIENT_TEXT_BYTES])
 {
     AUTO_SECRET struct secret *key = secret_random(BECH32_KEY_BYTES);
     AUTO_SECRET struct secret *file = secret_new(256);
-    uint8_t public_key[PUBLIC_KEY_BYTES];
     time_t now = time(NULL);
     char comments[160];
     char date[32];
@@ -139,8 +149,7 @@ int identity_generate(struct secret **text, char recipient[RECIPIENT_TEXT_BYTES]
 
     if (!key || !file)
         return -ENOMEM;
-    TRY(x25519_public(key, public_key));
-    recipient_format(public_key, recipient);
+    TRY(identity_recipient(secret_span(key), recipient));
     if (!gmtime_r(&now, &parts) || !strftime(date, sizeof date, "%FT%TZ", &parts))
         return -EOVERFLOW;
     TRY(text_format(comments, sizeof comments, "# created: %s\n# public key: %s\n", date,
