@@ -69,13 +69,13 @@ static int read_text(const char *path, struct stat *status, char **out)
 /* Names the file that it has failed on. */
 static int load(struct user_table_watch *watch, const char **path)
 {
-    AUTO_FREE char *table = NULL;
+    AUTO_FREE char *text = NULL;
     AUTO_FREE char *logins = NULL;
     struct fault mistake;
 
     *path = watch->path;
-    TRY(read_text(*path, &watch->loaded, &table));
-    TRY(user_table_parse(table ? table : "", &watch->table));
+    TRY(read_text(*path, &watch->loaded, &text));
+    TRY(user_table_parse(text ? text : "", &watch->table));
     *path = watch->logins_path;
     int result = read_text(*path, &(struct stat){0}, &logins);
     if (result != -ENOENT)

@@ -36,6 +36,10 @@ void counters_add(enum counter counter, uint64_t amount)
 {
 }
 
+void self_test_note(enum stand_in stand_in)
+{
+}
+
 #define UNREACHED(function, ...)                                                                   \
     void function(__VA_ARGS__)                                                                     \
     {                                                                                              \

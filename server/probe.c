@@ -159,13 +159,14 @@ int probe_policy(const struct folder *folder, struct fault *fault)
 
 enum {
     NFS4_OK = 0,
-    NFS4ERR_WRONGSEC = 10016,
-    OP_LOOKUP = 15,
-    OP_PUTROOTFH = 24
+    OP_PUTROOTFH = 24,
+    OP_SECINFO = 33,
+    SERVICE_RT_PRIVACY = 5,
 };
 
-/* NFSv4.0 needs no session, and with AUTH_NONE an export that is there says WRONGSEC. */
-static int look_up_export(const struct folder *folder, const char name[5], uint32_t *status)
+/* NFSv4.0 needs no session, and SECINFO no credential. Its last word is the last service listed. */
+static int ask_secinfo(const struct folder *folder, const char name[5], uint32_t *status,
+                       uint32_t *last_word)
 {
     const uint32_t call[] = {
         0x80000000 | 72, /* the last fragment, and its size */
@@ -183,7 +184,7 @@ static int look_up_export(const struct folder *folder, const char name[5], uint3
         0,
         2, /* no tag, minor version, operations */
         OP_PUTROOTFH,
-        OP_LOOKUP,
+        OP_SECINFO,
         5, /* the name follows */
     };
     static const uint8_t accepted[24] = {[3] = 1, [7] = 1}; /* xid, REPLY, and zeros */
@@ -200,25 +201,30 @@ static int look_up_export(const struct folder *folder, const char name[5], uint3
     if (reader_span(&in, sizeof accepted, &head) < 0 ||
         !span_equal(head, span_of(accepted, sizeof accepted)) || reader_u32(&in, status) < 0)
         return -EAGAIN;
+    while (reader_u32(&in, last_word) == 0)
+        continue;
     return 0;
 }
 
 /* Ganesha starts, and logs success, even when it could make none of its exports. */
-static int probe_export(const struct folder *folder, const char name[5], struct fault *fault)
+static int probe_export(const struct folder *folder, const char name[5], bool rt_privacy,
+                        struct fault *fault)
 {
     uint32_t status;
+    uint32_t service = 0;
 
-    TRY(look_up_export(folder, name, &status));
-    if (status != NFS4_OK && status != NFS4ERR_WRONGSEC)
+    TRY(ask_secinfo(folder, name, &status, &service));
+    if (status != NFS4_OK)
         return FAIL(fault, FAULT_OTHER,
                     "Ganesha does not export /%.5s (NFS status %u); stop the server if its "
                     "settings have changed, or else see %s/log/nfs.log",
                     name, status, folder->path);
-    return 0;
+    /* The hook lists it once its self-test has passed, and ends Ganesha if that fails. */
+    return rt_privacy && service != SERVICE_RT_PRIVACY ? -EAGAIN : 0;
 }
 
 int probe_nfs(const struct folder *folder, struct fault *fault)
 {
-    TRY(probe_export(folder, "rtnfs", fault));
-    return folder->settings.plain ? probe_export(folder, "plain", fault) : 0;
+    TRY(probe_export(folder, "rtnfs", true, fault));
+    return folder->settings.plain ? probe_export(folder, "plain", false, fault) : 0;
 }

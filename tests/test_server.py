@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import BUILD, RTNFS, refusal, rtnfs, run
+from support.commands import RTNFS, copy_of_the_build, refusal, rtnfs, run
 from support.server import kill_and_wait
 from support.transactions import Writer
 from support.waiting import wait_until
@@ -59,15 +59,6 @@ def test_address_is_obeyed_on_a_machine_with_only_loopback(make_server, address,
     start = shlex.join([str(RTNFS), "server", "start", str(server.dir)])
     script = f"ip link set lo up && {setup} && {start} && ss -Hltn"
     assert f"{shown}:{server.port} " in run("unshare", "--net", "sh", "-c", script).stdout
-
-
-def copy_of_the_build(folder):
-    """Copy the products, so that a test can spoil one. Return the command."""
-    programs = [RTNFS, *BUILD.glob("**/rtnfs-policyd"), *BUILD.glob("**/rtnfs-keeper")]
-    for path in [*programs, *BUILD.glob("ganesha-fsal/**/*.so")]:
-        (folder / path.relative_to(BUILD)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, folder / path.relative_to(BUILD))
-    return folder / RTNFS.relative_to(BUILD)
 
 
 @pytest.mark.local_disk

@@ -5,6 +5,7 @@ shared_library(
   'counters.c',
   'fd_table.c',
   'hook.c',
+  'self_test.c',
   'service/access.c',
   'service/accounts.c',
   'service/calls.c',

@@ -51,7 +51,8 @@ struct hook {
 
     /*
      * From now on other flavours get NFS4ERR_WRONGSEC on entering this export, and SECINFO lists
-     * only rt-privacy for it. The export must have SecType = krb5p. Thread-safe.
+     * only rt-privacy for it. The export must have SecType = krb5p. The first call also starts the
+     * hook's self-test. Thread-safe.
      */
     void (*restrict_export)(uint16_t export_id);
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -58,3 +59,12 @@ def refusal(*arguments, code=1, **options):
     lines = rtnfs(*arguments, code=code, **options).stderr.splitlines()
     assert len(lines) == 1, lines
     return lines[0]
+
+
+def copy_of_the_build(folder):
+    """Copy the products, so that a test can spoil one. Return the command."""
+    programs = [RTNFS, *BUILD.glob("**/rtnfs-policyd"), *BUILD.glob("**/rtnfs-keeper")]
+    for path in [*programs, *BUILD.glob("ganesha-fsal/**/*.so")]:
+        (folder / path.relative_to(BUILD)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / path.relative_to(BUILD))
+    return folder / RTNFS.relative_to(BUILD)

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/hook/service/access.h"
 
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/self_test.h"
 #include "ganesha-fsal/hook/service/service.h"
 #include "ganesha-fsal/hook/service/users.h"
 #include "rpcsec_gss/message.h"
@@ -14,6 +15,7 @@ static _Atomic bool restricted[UINT16_MAX + 1];
 void access_restrict_export(uint16_t export_id)
 {
     restricted[export_id] = true;
+    self_test_start();
 }
 
 bool access_is_restricted(uint16_t export_id)
@@ -80,6 +82,7 @@ EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
                           ? NEXT(nfs4_export_check_access)(req)
                           : NFS4ERR_ACCESS;
 
+    self_test_note(STAND_IN_CHECK_ACCESS);
     if (status == NFS4ERR_ACCESS || !op_ctx->ctx_export ||
         !restricted[op_ctx->ctx_export->export_id])
         return status;
@@ -93,11 +96,12 @@ EXPORTED nfsstat4 nfs4_export_check_access(struct svc_req *req)
     return op_ctx->cred_flags & CREDS_ANON ? NFS4ERR_ACCESS : status;
 }
 
+/* `rtnfs server` waits for this, as the sign that the self-test has passed. */
 static void advertise(SECINFO4res *result)
 {
     SECINFO4resok *list = &result->SECINFO4res_u.resok4;
 
-    if (result->status != NFS4_OK || list->SECINFO4resok_len)
+    if (result->status != NFS4_OK || list->SECINFO4resok_len || !self_test_await())
         return;
     list->SECINFO4resok_val = gsh_realloc(list->SECINFO4resok_val, sizeof(secinfo4));
     list->SECINFO4resok_len = 1;

@@ -3,6 +3,7 @@
 
 #include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/self_test.h"
 #include "ganesha-fsal/hook/service/access.h"
 #include "ganesha-fsal/hook/service/compound.h"
 #include "ganesha-fsal/hook/service/service.h"
@@ -50,8 +51,14 @@ EXPORTED enum auth_stat svc_auth_authenticate(struct svc_req *req, bool *no_disp
 {
     enum auth_stat status;
 
-    if (service_is_wanted(req))
-        return service_authenticate(req, no_dispatch);
+    self_test_note(STAND_IN_AUTHENTICATE);
+    if (service_is_wanted(req)) {
+        if (self_test_await())
+            return service_authenticate(req, no_dispatch);
+        /* A client tries again after a lost connection, but would believe a refusal. */
+        shutdown(req->rq_xprt->xp_fd, SHUT_RDWR);
+        return AUTH_FAILED;
+    }
     if (!is_safe_for_ntirpc(&req->rq_msg.cb_cred))
         return AUTH_BADCRED;
     status = NEXT(svc_auth_authenticate)(req, no_dispatch);
@@ -64,6 +71,7 @@ EXPORTED enum xprt_stat svc_sendreply(struct svc_req *req)
 {
     COMPOUND4res *results = compound_results(req);
 
+    self_test_note(STAND_IN_SENDREPLY);
     counters_note_reply(req);
     if (results) {
         access_advertise(results);

@@ -9,9 +9,11 @@
 #include "ganesha-fsal/hook/counters.h"
 #include "ganesha-fsal/hook/fd_table.h"
 #include "ganesha-fsal/hook/interpose.h"
+#include "ganesha-fsal/hook/self_test.h"
 #include "ganesha-fsal/hook/service/sessions.h"
 #include "ganesha-fsal/hook/transport/connections.h"
 #include "ganesha-fsal/hook/transport/outbox.h"
+#include "ganesha-fsal/hook/transport/records.h"
 #include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/message.h"
 #include "rpcsec_gss/payload.h"
@@ -65,6 +67,7 @@ static ssize_t receive_mark(int fd, struct record *record, void *out)
     record->size += size;
     if (!size || record->size > RPC_MESSAGE_MAX || ++record->fragments > FRAGMENTS_MAX)
         return 0;
+    self_test_note(STAND_IN_RECV);
     connection_receive(fd, FRAGMENT_OVERHEAD_BYTES + size, record->fragments == 1);
     counters_add(COUNTER_BYTES_RECEIVED, sizeof mark);
     memcpy(out, &mark, sizeof mark);
@@ -97,6 +100,7 @@ EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
         return NEXT(sendmsg)(fd, message, flags);
     for (size_t i = 0; i < message->msg_iovlen; i++)
         size += message->msg_iov[i].iov_len;
+    self_test_note(STAND_IN_SENDMSG);
     connection_answer(fd, size);
     counters_add(COUNTER_BYTES_SENT, size);
     outbox_send(fd, message, size);
@@ -104,7 +108,7 @@ EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     return (ssize_t)size;
 }
 
-static bool is_nfs_connection(int fd)
+bool is_on_nfs_port(int fd)
 {
     sockaddr_t address = {0};
     socklen_t size = sizeof address;
@@ -137,8 +141,9 @@ EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
         poll(NULL, 0, ACCEPT_PAUSE_MS);
         errno = EINTR;
     }
-    if (accepted < 0 || !version_is_ganesha() || !is_nfs_connection(accepted))
+    if (accepted < 0 || !version_is_ganesha() || !is_on_nfs_port(accepted))
         return accepted;
+    self_test_note(STAND_IN_ACCEPT);
     *record_of(accepted) = (struct record){0};
     sessions_note_connection(accepted);
     getpeername(accepted, (struct sockaddr *)&peer, &size);
@@ -150,6 +155,7 @@ EXPORTED int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
 EXPORTED int close(int fd)
 {
     if (connection_exists(fd)) {
+        self_test_note(STAND_IN_CLOSE);
         outbox_clear(fd);
         connection_close(fd);
     }
