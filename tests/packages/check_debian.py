@@ -115,7 +115,16 @@ def test_the_server_installs_and_leaves_its_ports_free(machine):
         assert machine.show(unit, "UnitFileState") == "disabled", unit
     ganesha = machine.run("dpkg-query", "-Wf", "${Version}", "nfs-ganesha").stdout
     depends = machine.run("dpkg-query", "-Wf", "${Depends}", "rtnfs-server").stdout
-    assert f"nfs-ganesha (= {ganesha})" in depends
+    bounds = re.findall(r"nfs-ganesha \((\S+) (\S+)\)", depends)
+
+    def accepts(version):
+        compare = ("dpkg", "--compare-versions", version)
+        return all(machine.run(*compare, *bound, code=None).returncode == 0 for bound in bounds)
+
+    upstream = ganesha.rpartition("-")[0]
+    assert all(map(accepts, [ganesha, f"{ganesha}+deb99u1", f"{upstream}-1", f"{upstream}-99"]))
+    assert not any(map(accepts, [f"{upstream}~rc1-1", f"{upstream}.1-1", "3.0-1", "99.0-1"]))
+    assert "nfs-ganesha-vfs" in depends.split(", ")
 
 
 def test_systemd_accepts_every_unit(machine):
