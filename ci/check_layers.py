@@ -17,6 +17,7 @@ LAYERS = {
     "common": "",
     "format": "",
     "keymgmt": "format",
+    "object": "format keymgmt",
     "rpcsec_gss": "",
     "policy": "format rpcsec_gss",
     "policy/daemon": "format rpcsec_gss policy",
@@ -24,34 +25,35 @@ LAYERS = {
     "client-module/nfs": "rpcsec_gss",
     "client-module/store": "rpcsec_gss client-module/nfs",
     "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
-    "client-module/ledger": "format keymgmt",
-    "client-module/volume": "format keymgmt rpcsec_gss client-module/nfs client-module/store "
-    "client-module/ledger",
-    "client-module/verify": "client-module/store",
-    "client-module/repair": "format keymgmt client-module/nfs client-module/store "
-    "client-module/ledger client-module/volume client-module/verify",
-    "client-module/rekey": "format keymgmt client-module/nfs client-module/store "
-    "client-module/volume",
     "client-module/fuse": "client-module/store",
+    "client-module/ledger": "format keymgmt object",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
     "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h ganesha-fsal/compat.h "
     "ganesha-fsal/hook",
-    "client-module/offline": "format keymgmt client-module/store client-module/ledger "
-    "client-module/volume ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
+    "client-module/source": "format object client-module/nfs ganesha-fsal/journal/frame.h "
+    "ganesha-fsal/journal/redo.h",
+    "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
+    "client-module/store client-module/ledger client-module/source",
+    "tools/verify": "client-module/store",
+    "tools/repair": "format keymgmt object client-module/nfs client-module/store "
+    "client-module/ledger client-module/source client-module/volume tools/verify",
+    "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
+    "client-module/volume",
+    "tools/decrypt": "format keymgmt object client-module/ledger client-module/source",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h exporter",
-    "cli": "format keymgmt policy rpcsec_gss client-module/nfs client-module/store "
-    "client-module/plain client-module/volume client-module/verify client-module/fuse "
-    "client-module/ledger client-module/repair client-module/offline client-module/rekey "
-    "client-module/credential exporter",
+    "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
+    "client-module/plain client-module/volume client-module/fuse client-module/ledger "
+    "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential exporter",
     "cli/server": "server cli/command.h cli/options.h",
 }
 
 # Libraries whose headers only some folders may include.
 LIBRARIES = {
     "fuse": "client-module/fuse",
+    "sqlite3": "client-module/ledger policy/daemon server",
     "argon2": "keymgmt",
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",
     "openssl/": "format keymgmt rpcsec_gss",
@@ -59,7 +61,7 @@ LIBRARIES = {
 
 # The folders that decide what is authentic, and all that they may call outside themselves. Nothing
 # here reaches a terminal, a file, the network, another process or the environment.
-CORE = ("format", "keymgmt")
+CORE = ("format", "keymgmt", "object")
 CORE_MAY_CALL = re.compile(
     r"""
     (buffer|bytes|reader|span|text|writer)_\w+ | fault_set

@@ -5,7 +5,7 @@
 #include "cli/output.h"
 #include "cli/share.h"
 #include "cli/verify_report.h"
-#include "client-module/offline/offline.h"
+#include "tools/decrypt/decrypt.h"
 #include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -17,20 +17,20 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const char *const labels[OFFLINE_FINDINGS] = {
-    [OFFLINE_DAMAGED] = "damaged",       [OFFLINE_OUTDATED] = "outdated",
-    [OFFLINE_NOT_KEPT] = "not kept",     [OFFLINE_SEALED] = "sealed",
-    [OFFLINE_DENIED] = "denied",         [OFFLINE_UNREADABLE] = "unreadable",
-    [OFFLINE_NEEDS_ROOT] = "needs root", [OFFLINE_NEEDS_SUID] = "needs --suid",
-    [OFFLINE_RESCUED] = "rescued",       [OFFLINE_IGNORED] = "ignored",
+static const char *const labels[DECRYPT_FINDINGS] = {
+    [DECRYPT_DAMAGED] = "damaged",       [DECRYPT_OUTDATED] = "outdated",
+    [DECRYPT_NOT_KEPT] = "not kept",     [DECRYPT_SEALED] = "sealed",
+    [DECRYPT_DENIED] = "denied",         [DECRYPT_UNREADABLE] = "unreadable",
+    [DECRYPT_NEEDS_ROOT] = "needs root", [DECRYPT_NEEDS_SUID] = "needs --suid",
+    [DECRYPT_RESCUED] = "rescued",       [DECRYPT_IGNORED] = "ignored",
 };
 
-static const char *const json_kinds[OFFLINE_FINDINGS] = {
-    [OFFLINE_DAMAGED] = "damaged",       [OFFLINE_OUTDATED] = "outdated",
-    [OFFLINE_NOT_KEPT] = "not-kept",     [OFFLINE_SEALED] = "sealed",
-    [OFFLINE_DENIED] = "denied",         [OFFLINE_UNREADABLE] = "unreadable",
-    [OFFLINE_NEEDS_ROOT] = "needs-root", [OFFLINE_NEEDS_SUID] = "needs-suid",
-    [OFFLINE_RESCUED] = "rescued",       [OFFLINE_IGNORED] = "ignored",
+static const char *const json_kinds[DECRYPT_FINDINGS] = {
+    [DECRYPT_DAMAGED] = "damaged",       [DECRYPT_OUTDATED] = "outdated",
+    [DECRYPT_NOT_KEPT] = "not-kept",     [DECRYPT_SEALED] = "sealed",
+    [DECRYPT_DENIED] = "denied",         [DECRYPT_UNREADABLE] = "unreadable",
+    [DECRYPT_NEEDS_ROOT] = "needs-root", [DECRYPT_NEEDS_SUID] = "needs-suid",
+    [DECRYPT_RESCUED] = "rescued",       [DECRYPT_IGNORED] = "ignored",
 };
 
 /* For --json. NULL once memory has run out, so that no short list is printed. */
@@ -42,13 +42,13 @@ static void erase_progress(void)
         (void)fputs("\r\033[K", stderr);
 }
 
-static void print_totals(FILE *to, const struct offline_totals *totals)
+static void print_totals(FILE *to, const struct decrypt_totals *totals)
 {
     (void)fprintf(to, "%" PRIu64 " directories, %" PRIu64 " files, %" PRIu64 " bytes",
                   totals->directories, totals->files, totals->bytes);
 }
 
-static void show_progress(const struct offline_totals *totals)
+static void show_progress(const struct decrypt_totals *totals)
 {
     static int64_t due_ns;
 
@@ -69,7 +69,7 @@ static void print_escaped(const char *text)
     printf(": %s", escaped ? escaped : "?");
 }
 
-static void show_finding(enum offline_finding finding, const char *path, const char *detail)
+static void show_finding(enum decrypt_finding finding, const char *path, const char *detail)
 {
     erase_progress();
     printf("%s", labels[finding]);
@@ -79,7 +79,7 @@ static void show_finding(enum offline_finding finding, const char *path, const c
     (void)fflush(stdout);
 }
 
-static void collect_finding(enum offline_finding finding, const char *path, const char *detail)
+static void collect_finding(enum decrypt_finding finding, const char *path, const char *detail)
 {
     AUTO_FREE char *reason = wording_escape(detail);
     json_t *item = json_pack("{ssss}", "kind", json_kinds[finding], "reason", reason);
@@ -89,7 +89,7 @@ static void collect_finding(enum offline_finding finding, const char *path, cons
         json_decref(TAKE(collected));
 }
 
-static int print_json(const char *id, const struct offline_totals *totals)
+static int print_json(const char *id, const struct decrypt_totals *totals)
 {
     AUTO(json_decref)
     json_t *all = json_pack("{sssIsIsIsO}", "volume_id", id, "directories",
@@ -102,7 +102,7 @@ static int print_json(const char *id, const struct offline_totals *totals)
     return 0;
 }
 
-static int judge(const struct offline_settings *settings, const struct offline_totals *totals,
+static int judge(const struct decrypt_settings *settings, const struct decrypt_totals *totals,
                  struct fault *fault)
 {
     const uint64_t *found = totals->findings;
@@ -111,7 +111,7 @@ static int judge(const struct offline_settings *settings, const struct offline_t
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy's " VOLUME_RECORD_NAME " seems older than its files, and the rest is "
                     "saved; replace it with the newest one that you have, and decrypt again");
-    if (found[OFFLINE_DAMAGED] || totals->behind_log)
+    if (found[DECRYPT_DAMAGED] || totals->behind_log)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy is damaged as listed, and the rest is saved; %s",
                     !totals->log_would_help
@@ -119,12 +119,12 @@ static int judge(const struct offline_settings *settings, const struct offline_t
                     : settings->log
                         ? "if its server had crashed, start and stop that, and decrypt again"
                         : "if its server had crashed, add --log with that server's journal/log");
-    if (found[OFFLINE_OUTDATED])
+    if (found[DECRYPT_OUTDATED])
         return FAIL(
             fault, FAULT_INTEGRITY,
             "no damage found, but what is listed as outdated is saved in an older state than this "
             "machine has seen; take a newer copy, or add --no-ledger if you meant an old one");
-    if (found[OFFLINE_UNREADABLE] > totals->ledger_failed)
+    if (found[DECRYPT_UNREADABLE] > totals->ledger_failed)
         return FAIL(
             fault, FAULT_OTHER,
             "no damage found, but what is listed as unreadable could not be read, and the rest is "
@@ -133,15 +133,15 @@ static int judge(const struct offline_settings *settings, const struct offline_t
         return FAIL(fault, FAULT_OTHER,
                     "no damage found, but this machine's ledger cannot be read, so the copy may be "
                     "out of date; mend that, or add --no-ledger");
-    if (found[OFFLINE_NOT_KEPT])
+    if (found[DECRYPT_NOT_KEPT])
         return FAIL(fault, FAULT_OTHER,
                     "the destination refused what is listed as not kept; use another file system, "
                     "such as XFS");
-    if (found[OFFLINE_DENIED])
+    if (found[DECRYPT_DENIED])
         return FAIL(fault, FAULT_DENIED,
                     "no damage found, but you may not read all of the copy; have root give it to "
                     "you with `chown -R`");
-    if (found[OFFLINE_SEALED])
+    if (found[DECRYPT_SEALED])
         return FAIL(fault, FAULT_DENIED,
                     "no damage found, but the listed ranges are sealed to other people; have their "
                     "owners decrypt those files");
@@ -164,22 +164,22 @@ static int unlock(struct span record, struct credential_source source, bool is_p
     return 0;
 }
 
-static int decrypt(const struct offline_settings *settings, struct credential_source source,
+static int decrypt(const struct decrypt_settings *settings, struct credential_source source,
                    const char *volume_id, struct fault *fault)
 {
     AUTO(keyring_free) struct keyring *keyring = NULL;
     AUTO_FREE uint8_t *record = NULL;
     char id[2 * VOLUME_ID_BYTES + 1];
     struct record_summary summary;
-    struct offline_totals totals;
+    struct decrypt_totals totals;
     size_t size;
 
-    TRY(offline_read_record(settings->stored, &record, &size, fault));
+    TRY(decrypt_read_record(settings->stored, &record, &size, fault));
     TRY(unlock(span_of(record, size), source, volume_id != NULL, &keyring, fault));
     TRY(record_verify(span_of(record, size), &summary));
     text_hex(summary.volume_id, VOLUME_ID_BYTES, id);
     TRY(pin_check(volume_id, &summary, fault));
-    int result = offline_extract(settings, keyring, span_of(record, size), &totals, fault);
+    int result = decrypt_extract(settings, keyring, span_of(record, size), &totals, fault);
     erase_progress();
     TRY(result);
     if (settings->found == collect_finding) {
@@ -195,7 +195,7 @@ static int decrypt(const struct offline_settings *settings, struct credential_so
 
 int command_decrypt(int argc, char **argv, struct fault *fault)
 {
-    struct offline_settings settings = {.found = show_finding};
+    struct decrypt_settings settings = {.found = show_finding};
     struct credential_source source = {0};
     const char *volume_id = NULL;
     bool progress = false;

@@ -39,10 +39,10 @@ rtnfs = executable(
   task_sources,
   dependencies: [
     credential_source,
+    decrypt,
     fuse_mount,
     keymgmt,
     ledger,
-    offline,
     plain,
     policy_client,
     profile,

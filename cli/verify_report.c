@@ -1,10 +1,10 @@
 #include "cli/verify_report.h"
 
-#include "client-module/verify/wording.h"
 #include "client-module/volume/alarms.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "tools/verify/wording.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* What rtnfs verify prints: lines as they come, or one JSON object at the end (docs/verify.md). */
 #pragma once
 
-#include "client-module/repair/repair.h"
-#include "client-module/verify/verify.h"
 #include "common/json.h"
+#include "tools/repair/repair.h"
+#include "tools/verify/verify.h"
 
 struct report {
     struct store *store; /* while it is checked */

@@ -1,12 +1,12 @@
 #include "fuzz/forge.h"
 
-#include "client-module/volume/ciphers.h"
-#include "client-module/volume/extensions.h"
-#include "client-module/volume/sealed.h"
-#include "client-module/volume/spill.h"
 #include "format/digest.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
+#include "object/ciphers.h"
+#include "object/extensions.h"
+#include "object/sealed.h"
+#include "object/spill.h"
 
 #include <sanitizer/asan_interface.h>
 #include <string.h>

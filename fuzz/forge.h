@@ -1,7 +1,7 @@
 /* Makes a stored object, with real keys and digests, from a list of what lies where in its tree. */
 #pragma once
 
-#include "client-module/volume/version.h"
+#include "object/version.h"
 
 enum {
     PATCHES_MAX = 12,

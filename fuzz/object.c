@@ -3,15 +3,15 @@
  * extensions and sealed ranges in them.
  * Input: a byte that says which, and then its bytes.
  */
-#include "client-module/volume/bucket.h"
-#include "client-module/volume/extensions.h"
-#include "client-module/volume/sealed.h"
-#include "client-module/volume/spill.h"
 #include "format/digest.h"
 #include "format/stage.h"
 #include "fuzz/forge.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
+#include "object/bucket.h"
+#include "object/extensions.h"
+#include "object/sealed.h"
+#include "object/spill.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -30,9 +30,9 @@ enum {
     SEED_BYTES = 2 * BLOCK_BYTES
 };
 
-static const struct store_xattr an_xattr = {XATTR_NAME, .value = {(const uint8_t *)"value", 5}};
+static const struct xattr_change an_xattr = {XATTR_NAME, .value = {(const uint8_t *)"value", 5}};
 
-static struct span with_xattr(struct span list, const struct store_xattr *xattr)
+static struct span with_xattr(struct span list, const struct xattr_change *xattr)
 {
     struct writer out = scratch_writer(list.size + 512);
 
@@ -80,7 +80,7 @@ static void use_extensions(struct span borrowed)
     }
     REQUIRE(extensions_xattr(with_xattr(list, &an_xattr), XATTR_NAME, &value) == 0);
     REQUIRE(span_equal(value, an_xattr.value));
-    REQUIRE(extensions_xattr(with_xattr(list, &(struct store_xattr){XATTR_NAME, .remove = true}),
+    REQUIRE(extensions_xattr(with_xattr(list, &(struct xattr_change){XATTR_NAME, .remove = true}),
                              XATTR_NAME, &value) == -ENODATA);
 }
 
@@ -108,7 +108,7 @@ static int try_header(struct span stored)
     REQUIRE(header_same_body(&header, &header));
     check_layout(&header);
 
-    TRY(version_open(keyring, stored, &version));
+    TRY(version_accept(keyring, stored, (struct expected){0}, &version));
     const size_t top_bytes = (size_t)layout_top_count(header.blocks) * ENTRY_BYTES;
     REQUIRE(memcmp(version->top, header.top, top_bytes) == 0);
     use_extensions(version->meta.extensions);

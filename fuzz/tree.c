@@ -3,11 +3,11 @@
  * changed. A holder of the key may have written any page, and the server may have changed any.
  * Input: a part with the object's type and size and the change to make, and a part for each patch.
  */
-#include "client-module/volume/bucket.h"
 #include "client-module/volume/volume.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
 #include "fuzz/server.h"
+#include "object/bucket.h"
 
 #include <fcntl.h>
 #include <string.h>

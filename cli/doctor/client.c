@@ -2,8 +2,8 @@
 #include "cli/doctor/checks.h"
 
 #include "cli/mount.h"
-#include "client-module/volume/version.h"
 #include "common/text.h"
+#include "object/version.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -91,7 +91,8 @@ static int open_root(const struct exam *exam, const struct keyring *keyring)
 {
     AUTO(version_release) struct version *root = NULL;
 
-    return version_open(keyring, span_of(exam->root, exam->root_size), &root);
+    return version_accept(keyring, span_of(exam->root, exam->root_size),
+                          (struct expected){.type = S_IFDIR}, &root);
 }
 
 int check_key(struct exam *exam, struct fault *fault)

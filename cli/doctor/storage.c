@@ -3,7 +3,7 @@
 
 #include "cli/relay.h"
 #include "client-module/ledger/volumes.h"
-#include "client-module/volume/object.h"
+#include "client-module/volume/objects.h"
 #include "client-module/volume/records.h"
 #include "common/text.h"
 #include "format/digest.h"
@@ -109,8 +109,8 @@ static int weigh_root(struct span stored, const struct record_summary *record,
 
     const enum ledger_order order = ledger_entry_compare(held, &seen);
     if (order == LEDGER_OLDER || order == LEDGER_FORKED)
-        return order == LEDGER_OLDER ? REFUSED_ROLLBACK : REFUSED_FORK;
-    return order != LEDGER_SAME && header.epoch < record->min_epoch ? REFUSED_RETIRED : 0;
+        return order == LEDGER_OLDER ? VERDICT_ROLLBACK : VERDICT_FORK;
+    return order != LEDGER_SAME && header.epoch < record->min_epoch ? VERDICT_RETIRED_EPOCH : 0;
 }
 
 /* The ledger is read first, or a mount that writes meanwhile would make it look like a rollback. */

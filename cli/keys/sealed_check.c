@@ -1,13 +1,13 @@
 #include "cli/keys/sealed_check.h"
 
 #include "cli/ledger/survey.h"
-#include "client-module/volume/fetch.h"
+#include "client-module/volume/read/fetch.h"
 #include "client-module/volume/records.h"
-#include "client-module/volume/sealed.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "format/stage.h"
+#include "object/sealed.h"
 
 #include <inttypes.h>
 #include <string.h>

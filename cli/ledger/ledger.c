@@ -7,11 +7,11 @@
 #include "cli/share.h"
 #include "cli/verify_report.h"
 #include "client-module/ledger/export.h"
-#include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "tools/verify/wording.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

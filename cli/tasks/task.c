@@ -1,6 +1,6 @@
 #include "cli/tasks/task.h"
 
-#include "client-module/volume/object.h"
+#include "client-module/volume/objects.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "format/layout.h"

@@ -7,7 +7,7 @@
 
 #include "cli/control.h"
 #include "cli/share.h"
-#include "client-module/rekey/crew.h"
+#include "tools/rekey/crew.h"
 
 struct task {
     const struct share *share;

@@ -1,9 +1,9 @@
 /* The daemon's side of rtnfs rekey. */
 #include "cli/tasks/task.h"
 
-#include "client-module/rekey/rekey.h"
-#include "client-module/rekey/reseal.h"
 #include "client-module/volume/records.h"
+#include "tools/rekey/rekey.h"
+#include "tools/rekey/reseal.h"
 
 #include <string.h>
 

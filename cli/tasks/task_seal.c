@@ -1,9 +1,10 @@
 /* The daemon's side of rtnfs acl, for sealed ranges. */
 #include "cli/tasks/task.h"
 
-#include "client-module/rekey/reseal.h"
+#include "client-module/volume/read/fetch.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "tools/rekey/reseal.h"
 
 #include <string.h>
 

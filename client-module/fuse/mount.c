@@ -33,7 +33,7 @@ void reply_result(fuse_req_t request, int result)
     /* These have meanings of our own, and another to the kernel or to programs. */
     bool internal = result == -EAGAIN || result == NFS_CONFLICT || result == -EBADMSG ||
                     result == -EPROTO || result == -EPROTONOSUPPORT || result == -ENOSYS ||
-                    result == STORE_DAMAGED;
+                    result == STORE_DAMAGED || result < -EHWPOISON;
 
     tally_denial(&mount_of(request)->tally, result);
     if (store_is_denial(result))

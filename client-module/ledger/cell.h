@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "client-module/ledger/entry.h"
+#include "object/freshness.h"
 
 enum {
     CELL_BYTES_MAX = LEDGER_ENTRY_BYTES_MAX + sizeof(uint64_t)

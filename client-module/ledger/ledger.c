@@ -98,7 +98,7 @@ static int fold_entry(void *context, const struct ledger_entry *entry)
     return entry->generation < held.generation ? 0 : tables_put(tables, entry);
 }
 
-struct job {
+struct deferred {
     ledger_work *work;
     void *argument;
 };
@@ -106,20 +106,20 @@ struct job {
 /* argument is a job to commit along with the recent entries, or NULL. */
 static int fold(struct ledger *ledger, void *argument)
 {
-    const struct job *job = argument;
+    const struct deferred *deferred = argument;
     int result;
 
     TRY(tables_begin(ledger->tables));
     result = recent_each(ledger->recent, fold_entry, ledger->tables);
-    if (result == 0 && job)
-        result = job->work(ledger, job->argument);
+    if (result == 0 && deferred)
+        result = deferred->work(ledger, deferred->argument);
     TRY(tables_end(ledger->tables, result));
     return recent_clear(ledger->recent);
 }
 
 int ledger_transact(struct ledger *ledger, ledger_work *work, void *argument)
 {
-    return ledger_in_turn(ledger, fold, &(struct job){work, argument});
+    return ledger_in_turn(ledger, fold, &(struct deferred){work, argument});
 }
 
 int ledger_locate(const uint8_t volume_id[VOLUME_ID_BYTES], char out[PATH_MAX])

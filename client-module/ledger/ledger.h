@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "client-module/ledger/entry.h"
 #include "common/fault.h"
+#include "object/freshness.h"
 
 #define LEDGER_REMEDY "if it was restored from a backup on purpose, run 'rtnfs ledger accept'"
 

@@ -2,17 +2,16 @@ ledger = declare_dependency(
   link_with: static_library(
     'ledger',
     'cell.c',
-    'entry.c',
     'export.c',
     'ledger.c',
     'recent.c',
     'records.c',
+    'sweep.c',
     'tables.c',
     'volumes.c',
-    'walk.c',
-    dependencies: [format, keymgmt, dependency('libxxhash'), dependency('sqlite3')],
+    dependencies: [object, dependency('libxxhash'), dependency('sqlite3')],
   ),
-  dependencies: [format, keymgmt],
+  dependencies: [object],
 )
 
 test(

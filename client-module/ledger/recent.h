@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "client-module/ledger/entry.h"
+#include "object/freshness.h"
 
 enum {
     RECENT_BUCKETS = 256,

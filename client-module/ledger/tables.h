@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client-module/ledger/entry.h"
+#include "object/freshness.h"
 
 enum {
     TABLES_GONE_MAX = 4096 /* entries kept for objects that are gone */

@@ -1,7 +1,7 @@
 #include "client-module/volume/alarms.h"
 
 #include "client-module/ledger/ledger.h"
-#include "client-module/volume/object.h"
+#include "client-module/volume/objects.h"
 #include "common/log.h"
 
 #include <stdio.h>
@@ -127,32 +127,29 @@ int object_alarm(struct object *object, const struct dir_entry *child, const cha
     return raise_at(object, child, ALARM_DAMAGE, why);
 }
 
-bool object_is_damage(int result)
-{
-    return result == -EBADMSG || result == REFUSED_ROLLBACK || result == REFUSED_FORK ||
-           result == REFUSED_RETIRED;
-}
-
 int object_refuse(struct object *object, const struct dir_entry *child, int result,
                   const char *what)
 {
     char text[1024];
 
     switch (result) {
-    case -EPROTONOSUPPORT:
+    case VERDICT_NEWER_FORMAT:
         (void)snprintf(text, sizeof text, "its %s is in a newer format; upgrade rtnfs", what);
         log_error_at(object, child, text);
         return -EIO;
-    case -EBADMSG:
+    case VERDICT_DAMAGED:
+    case VERDICT_LATER_EPOCH:
         (void)snprintf(text, sizeof text, "its %s is damaged or was changed on the server", what);
         return object_alarm(object, child, text);
-    case REFUSED_RETIRED:
+    case VERDICT_MISPLACED:
+        return object_alarm(object, child, "its header belongs to another object");
+    case VERDICT_RETIRED_EPOCH:
         return object_alarm(object, child, "it is sealed under a retired key epoch");
-    case REFUSED_ROLLBACK:
+    case VERDICT_ROLLBACK:
         return raise_at(object, child, ALARM_ROLLBACK,
                         "the server returned an older state than this machine has seen (a "
                         "rollback)");
-    case REFUSED_FORK:
+    case VERDICT_FORK:
         return raise_at(object, child, ALARM_ROLLBACK,
                         "the server returned a state from another history than this machine has "
                         "seen (a rollback)");

@@ -2,7 +2,7 @@
  */
 #include "client-module/volume/operations.h"
 
-#include "client-module/volume/fetch.h"
+#include "client-module/volume/read/fetch.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
@@ -44,7 +44,7 @@ int guard_ask(struct object *object, bool *guarded)
         return -ENOMEM;
     guard_add_question(call, object, &value);
     result = nfs_call_run(call);
-    TRY(result == -ENODATA ? 0 : fetch_result(result));
+    TRY(result == -ENODATA ? 0 : server_result(result));
     *guarded = guard_says_rules(value);
     return 0;
 }

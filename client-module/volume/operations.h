@@ -1,7 +1,7 @@
 /* The volume's side of struct store_ops, which says what each does. */
 #pragma once
 
-#include "client-module/volume/object.h"
+#include "client-module/volume/objects.h"
 
 /* lookup.c */
 MUST_CHECK int volume_lookup(struct store *store, struct store_object *directory, const char *name,

@@ -1,7 +1,7 @@
 #include "client-module/volume/record_watch.h"
 
 #include "client-module/ledger/volumes.h"
-#include "client-module/volume/object.h"
+#include "client-module/volume/objects.h"
 #include "client-module/volume/records.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"

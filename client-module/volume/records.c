@@ -182,7 +182,7 @@ int record_catch_up(const struct keyring *keyring, uint32_t refused_epoch)
     int result = keyring_catch_up(keyring, refused_epoch + 1);
 
     if (result != -EBADMSG)
-        return result < 0 ? result : -EAGAIN;
+        return result < 0 ? result : VERDICT_OVERTAKEN;
     log_error("the server refuses key epoch %u, yet has no later volume record; ask its "
               "administrator whether the record was restored, or the export holds a second copy of "
               "the volume",

@@ -27,5 +27,6 @@ MUST_CHECK int record_change(struct nfs_client *client, const char *volume_name,
 MUST_CHECK int record_retire(struct nfs_client *client, const char *volume_name,
                              struct keyring *keyring, uint32_t min_epoch, struct fault *fault);
 
-/* After NFS_WRONG_EPOCH for a header of this epoch: -EAGAIN once the ring has a later one. */
+/* After NFS_WRONG_EPOCH for a header of this epoch: VERDICT_OVERTAKEN once the ring has a later
+ * one. */
 MUST_CHECK int record_catch_up(const struct keyring *keyring, uint32_t refused_epoch);

@@ -1,10 +1,10 @@
 #include "client-module/volume/volume.h"
 
-#include "client-module/volume/freshness.h"
+#include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
-#include "client-module/volume/txn.h"
-#include "client-module/volume/vacated.h"
-#include "client-module/volume/walk.h"
+#include "client-module/volume/prefetch/prefetch.h"
+#include "client-module/volume/update/txn.h"
+#include "client-module/volume/update/vacated.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/text.h"
@@ -22,8 +22,8 @@ static void volume_free(struct store *store)
 {
     struct volume *volume = volume_of(store);
 
-    if (volume->walk)
-        walk_free(volume->walk);
+    if (volume->prefetch)
+        prefetch_free(volume->prefetch);
     vacated_clear(volume);
     if (store->root)
         object_release(object_of(store->root));
@@ -62,7 +62,7 @@ static void volume_forget(struct store *store)
     /* Before the wait too, since a walker can be stuck in an outage. */
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
-    walk_rest(volume->walk);
+    prefetch_rest(volume->prefetch);
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
 }
@@ -121,6 +121,16 @@ static const struct store_ops volume_ops = {
     .seek = volume_seek,
 };
 
+static int refuse_part(const struct view *view, int result, const char *part)
+{
+    return object_refuse(view->object, NULL, result, part);
+}
+
+static bool is_guarded(const struct view *view)
+{
+    return view->object->guarded;
+}
+
 int volume_new(struct nfs_client *client, const struct keyring *keyring,
                const struct store_settings *settings, struct store **out)
 {
@@ -143,10 +153,12 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->actimeo_ns = settings->actimeo_ns;
     volume->version_limit_bytes = settings->cache_bytes / 4;
     cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
+    volume->env =
+        (struct view_env){keyring, &volume->cache, fetch_missing, refuse_part, is_guarded};
     pthread_mutex_init(&volume->lock, NULL);
     TRY(random_fill(&writer_id, sizeof writer_id));
     volume->writer_id = writer_id;
-    TRY(walk_new(&volume->walk));
+    TRY(prefetch_new(&volume->prefetch));
     *out = &TAKE(volume)->store;
     return 0;
 }
@@ -257,7 +269,7 @@ static int stage_volume(struct nfs_call *call, const struct new_volume *made, st
     root.initial.mode = 0755;
     root.initial.uid = geteuid();
     root.initial.gid = getegid();
-    TRY(edit_create(&edit, volume, volume->facts.root_id, &root));
+    TRY(change_create(&edit, volume, volume->facts.root_id, &root));
     TRY(edit_seal(&edit));
     TRY(txn_add_edit(call, &edit, 0));
     for (size_t at = 0; at < made->record_size; at += RECORD_PIECE_BYTES_MAX)
@@ -364,10 +376,8 @@ static int adopt_root(struct volume *volume, struct span header, const struct nf
     AUTO(version_release) struct version *version = NULL;
     struct object *root;
 
-    TRY(version_open(volume->keyring, header, &version));
-    if (memcmp(version->object_id, volume->facts.root_id, OBJECT_ID_BYTES) != 0 ||
-        !S_ISDIR(version->meta.stat.st_mode))
-        return -EBADMSG;
+    TRY(version_accept(volume->keyring, header,
+                       (struct expected){volume->facts.root_id, .type = S_IFDIR}, &version));
     TRY(object_adopt(volume, version, fh, sent_ns, &root));
     volume->store.root = &root->base;
     return 0;
@@ -376,22 +386,22 @@ static int adopt_root(struct volume *volume, struct span header, const struct nf
 int volume_explain_root(const struct nfs_call *call, int result, const char *name,
                         struct fault *fault)
 {
-    if (result == REFUSED_ROLLBACK || result == REFUSED_FORK)
+    if (result == VERDICT_ROLLBACK || result == VERDICT_FORK)
         return FAIL(
             fault, FAULT_INTEGRITY,
             "the root of volume %s is %s than this machine has seen (a rollback); " LEDGER_REMEDY,
-            name, result == REFUSED_FORK ? "from another history" : "older");
+            name, result == VERDICT_FORK ? "from another history" : "older");
     if (result == -ENODATA)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the root of volume %s has no header; if the volume was copied, copy it again "
                     "with its xattrs (cp -a, rsync -X, tar --xattrs)",
                     name);
-    if (object_is_damage(result))
+    if (verdict_is_refusal(result))
         return FAIL(fault, FAULT_INTEGRITY,
                     "the root of volume %s is damaged or was changed on the server; restore the "
                     "volume from a backup",
                     name);
-    if (result == -EPROTONOSUPPORT)
+    if (result == VERDICT_NEWER_FORMAT)
         return FAIL(fault, FAULT_OTHER, "volume %s is in a newer format; upgrade rtnfs", name);
     return explain(call, result, name, fault);
 }

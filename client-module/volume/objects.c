@@ -1,0 +1,396 @@
+#include "client-module/volume/objects.h"
+
+#include "client-module/ledger/ledger.h"
+#include "client-module/volume/ledger_check.h"
+#include "common/clock.h"
+#include "common/files.h"
+
+#include <assert.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+enum {
+    NEAR_ROUND_TRIP_MS = 10,
+};
+
+static_assert((int)OBJECT_ID_BYTES == STORE_ID_BYTES, "a store shows the whole id");
+
+int64_t volume_since(const struct volume *volume, enum store_age age)
+{
+    int64_t doubt_ns = volume->store.doubt_ns;
+    int64_t now_ns = clock_now_ns();
+
+    if (age == STORE_AGE_ANY)
+        return INT64_MIN;
+    return age == STORE_AGE_NOW ? now_ns : MAX(now_ns - volume->actimeo_ns, doubt_ns);
+}
+
+void volume_time_call(struct volume *volume, int64_t took_ns)
+{
+    if (took_ns < NEAR_ROUND_TRIP_MS * NS_PER_MS)
+        volume->slow_calls = 0;
+    else if (volume_is_near(volume))
+        volume->slow_calls++;
+}
+
+bool volume_is_near(const struct volume *volume)
+{
+    return volume->slow_calls < NEAR_CALLS;
+}
+
+static struct object *search(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
+{
+    struct object *object;
+
+    HASH_FIND(hh, volume->objects, id, OBJECT_ID_BYTES, object);
+    return object;
+}
+
+/* Replaces or drops the version, and keeps the order and the byte count in step. */
+static void set_version(struct object *object, struct version *version)
+{
+    struct volume *volume = object->volume;
+    struct version *old = object->version;
+
+    if (old) {
+        DL_DELETE(volume->order, object);
+        volume->version_bytes -= sizeof *object + old->footprint;
+    }
+    object->version = version ? version_hold(version) : NULL;
+    if (version) {
+        DL_APPEND(volume->order, object);
+        volume->version_bytes += sizeof *object + version->footprint;
+    }
+    if (old)
+        version_release(old);
+}
+
+static void free_if_unused(struct object *object)
+{
+    if (object->references || object->version)
+        return;
+    HASH_DEL(object->volume->objects, object);
+    if (object->writable)
+        page_release(object->writable);
+    free(object->name);
+    free(object);
+}
+
+/* Unless all must go, the root stays, to answer for the mount point in an outage. */
+static void trim(struct volume *volume, size_t limit_bytes)
+{
+    while (volume->order && volume->version_bytes > limit_bytes) {
+        struct object *oldest = volume->order;
+
+        if (limit_bytes && memcmp(oldest->id, volume->facts.root_id, OBJECT_ID_BYTES) == 0)
+            oldest = oldest->next;
+        if (!oldest)
+            return;
+        set_version(oldest, NULL);
+        free_if_unused(oldest);
+    }
+}
+
+void volume_forget_objects(struct volume *volume)
+{
+    WITH_LOCK(&volume->lock);
+
+    trim(volume, 0);
+    for (struct object *object = volume->objects; object; object = object->hh.next)
+        free(TAKE(object->name));
+    for (size_t i = 0; i < volume->alarms.count; i++)
+        strncpy(volume->alarms.latest[i].path, "...", ALARM_PATH_BYTES);
+}
+
+struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
+{
+    WITH_LOCK(&volume->lock);
+    struct object *object = search(volume, id);
+
+    if (object)
+        object->references++;
+    return object;
+}
+
+static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                                 bool is_directory)
+{
+    AUTO_FREE struct object *object = calloc(1, sizeof *object);
+
+    if (!object)
+        return NULL;
+    object->volume = volume;
+    memcpy(object->id, id, OBJECT_ID_BYTES);
+    object->base.id = object->id;
+    object->is_directory = is_directory;
+    object->outside_edits = ++volume->outside_edits;
+    HASH_ADD(hh, volume->objects, id, OBJECT_ID_BYTES, object);
+    return object->hh.tbl ? TAKE(object) : NULL;
+}
+
+struct object *object_stand_in(struct volume *volume, bool is_directory)
+{
+    uint8_t id[OBJECT_ID_BYTES];
+    struct object *object;
+
+    if (random_fill(id, sizeof id) < 0)
+        return NULL;
+    WITH_LOCK(&volume->lock);
+
+    object = object_new(volume, id, is_directory);
+    if (object) {
+        object->references = 1;
+        object->alarmed = true;
+    }
+    return object;
+}
+
+/* The version is in the ledger already, so nothing is shown that a crash could make it forget. */
+static int take_version(struct object *object, struct version *version, struct asked asked)
+{
+    struct volume *volume = object->volume;
+    WITH_LOCK(&volume->lock);
+    struct header header;
+
+    if (version->generation < asked.generation)
+        return VERDICT_ROLLBACK;
+    if (version->generation < object->generation)
+        return 0; /* overtaken by a later reply */
+    if (version->generation == object->generation) {
+        if (memcmp(version->digest, object->digest, DIGEST_BYTES) != 0)
+            return VERDICT_FORK;
+    } else {
+        version_header(version, &header);
+        for (unsigned i = 0; i < header.writer_count; i++)
+            if (header.writers[i].id != volume->writer_id &&
+                header.writers[i].generation > object->generation)
+                object->outside_edits = ++volume->outside_edits;
+        object->mine = strcmp(header.principal, volume->principal) == 0;
+        object->generation = version->generation;
+        memcpy(object->digest, version->digest, DIGEST_BYTES);
+        object->seen_ns = clock_now_ns();
+    }
+    object->confirmed_ns = MAX(object->confirmed_ns, asked.sent_ns);
+    set_version(object, version);
+    trim(volume, volume->version_limit_bytes);
+    return 0;
+}
+
+static bool has_taken(struct object *object, const struct version *version)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return memcmp(version->digest, object->digest, DIGEST_BYTES) == 0;
+}
+
+/* The server has committed it, so a ledger that fails must not make it look undone. */
+static int note_own(struct volume *volume, const struct version *version, int64_t sent_ns)
+{
+    uint64_t held;
+    int result = volume_note_version(volume, version, sent_ns, &held);
+
+    return result == -EIO ? 0 : result;
+}
+
+static int accept_version(struct object *object, struct version *version, struct asked asked)
+{
+    uint64_t held;
+
+    if (asked.generation == UINT64_MAX)
+        return -EIO;
+    if (asked.generation == 0)
+        TRY(note_own(object->volume, version, asked.sent_ns));
+    else if (version->generation >= asked.generation && !has_taken(object, version))
+        TRY(volume_note_version(object->volume, version, asked.sent_ns, &held));
+    return take_version(object, version, asked);
+}
+
+int object_accept(struct object *object, struct version *version, struct asked asked)
+{
+    return object_refuse(object, NULL, accept_version(object, version, asked), "header");
+}
+
+static int adopt_noted(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                       int64_t sent_ns, struct object **out)
+{
+    AUTO(object_release) struct object *object = NULL;
+    struct asked asked = {.sent_ns = sent_ns};
+
+    {
+        WITH_LOCK(&volume->lock);
+
+        object = search(volume, version->object_id);
+        if (!object)
+            object = object_new(volume, version->object_id, S_ISDIR(version->meta.stat.st_mode));
+        if (!object)
+            return -ENOMEM;
+        object->references++;
+        object->fh = *fh;
+        /* A generation that arrived after the request left may fairly be ahead of the reply. */
+        if (object->seen_ns < sent_ns)
+            asked.generation = object->generation;
+    }
+    TRY(take_version(object, version, asked));
+    *out = TAKE(object);
+    return 0;
+}
+
+int object_adopt_new(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                     int64_t sent_ns, struct object **out)
+{
+    TRY(note_own(volume, version, sent_ns));
+    return adopt_noted(volume, version, fh, sent_ns, out);
+}
+
+static bool has_reached(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                        uint64_t generation)
+{
+    WITH_LOCK(&volume->lock);
+    const struct object *object = search(volume, id);
+
+    return object && object->version && object->generation >= generation;
+}
+
+/*
+ * The id was not known when the request left, so the ledger is read after the reply, and another
+ * mount may fairly have moved it on. A second request cannot have that excuse.
+ */
+int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                 int64_t sent_ns, struct object **out)
+{
+    AUTO(version_release) struct version *again = NULL;
+    uint64_t held;
+
+    TRY(volume_note_version(volume, version, sent_ns, &held));
+    if (version->generation >= held || has_reached(volume, version->object_id, held))
+        return adopt_noted(volume, version, fh, sent_ns, out);
+    sent_ns = clock_now_ns();
+    TRY(volume_ask_again(volume, version, fh, &again));
+    if (again->generation < held)
+        return VERDICT_ROLLBACK;
+    TRY(volume_note_version(volume, again, sent_ns, &held));
+    return adopt_noted(volume, again, fh, sent_ns, out);
+}
+
+void object_hold(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    object->references++;
+}
+
+void object_release(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    if (--object->references)
+        return;
+    if (object->version && object->version->meta.stat.st_nlink == 0)
+        set_version(object, NULL);
+    free_if_unused(object);
+}
+
+struct nfs_fh object_handle(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return object->fh;
+}
+
+void object_set_name(struct object *object, const struct object *parent, const char *name)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    memcpy(object->parent_id, parent->id, OBJECT_ID_BYTES);
+    if (!object->name || strcmp(object->name, name) != 0) {
+        free(object->name);
+        object->name = strdup(name);
+    }
+}
+
+struct version *object_version(struct object *object, int64_t since_ns)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    if (!object->version || object->confirmed_ns < since_ns)
+        return NULL;
+    DL_DELETE(object->volume->order, object);
+    DL_APPEND(object->volume->order, object);
+    return version_hold(object->version);
+}
+
+struct view view_of(struct object *object)
+{
+    return (struct view){&object->volume->env, object,
+                         .version = object_version(object, INT64_MIN)};
+}
+
+bool view_catch_up(struct view *view, int64_t since_ns)
+{
+    AUTO(version_release) struct version *version = object_version(view->object, since_ns);
+
+    if (version)
+        view_set_version(view, version);
+    return version != NULL;
+}
+
+uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES])
+{
+    uint64_t number;
+
+    memcpy(&number, id, sizeof number);
+    /* Positive, for programs that keep it in a signed integer, and never zero. */
+    return MAX(be64toh(number) >> 1, 1);
+}
+
+void object_attr(struct object *object, const struct version *version, struct store_attr *out)
+{
+    uint64_t blocks = MIN(version->live_blocks + version->reserved_blocks, version->blocks) +
+                      layout_blocks_for(version->spill_bytes);
+    WITH_LOCK(&object->volume->lock);
+
+    out->stat = version->meta.stat;
+    out->stat.st_ino = object_inode_number(object->id);
+    out->stat.st_blksize = BLOCK_BYTES;
+    out->stat.st_blocks = (blkcnt_t)(blocks * (BLOCK_BYTES / 512));
+    if (object->is_directory)
+        out->stat.st_size = (off_t)(MAX(version->blocks, 1) * BLOCK_BYTES);
+    out->mine = object->mine;
+    out->guarded = object->guarded;
+    out->outside_edits = object->outside_edits;
+    out->expires_ns = object->confirmed_ns + object->volume->actimeo_ns;
+    if (version->generation != object->generation)
+        out->expires_ns = 0;
+}
+
+struct asked object_ask(struct object *object)
+{
+    struct ledger *ledger = object->volume->ledger;
+    struct ledger_entry held = {0};
+
+    if (ledger && ledger_recall(ledger, object->id, &held) < 0)
+        held.generation = UINT64_MAX;
+    WITH_LOCK(&object->volume->lock);
+
+    return (struct asked){clock_now_ns(), MAX(object->generation, held.generation)};
+}
+
+const char *object_path(struct object *object, char *buffer, size_t capacity)
+{
+    struct volume *volume = object->volume;
+    char *start = buffer + capacity - 1;
+    WITH_LOCK(&volume->lock);
+
+    *start = '\0';
+    while (!object || memcmp(object->id, volume->facts.root_id, OBJECT_ID_BYTES) != 0) {
+        size_t size = object && object->name ? strlen(object->name) : 0;
+
+        if (!size || size + sizeof "..." > (size_t)(start - buffer))
+            return memset(start - 3, '.', 3);
+        start -= size + 1;
+        start[0] = '/';
+        memcpy(start + 1, object->name, size);
+        object = search(volume, object->parent_id);
+    }
+    return start;
+}

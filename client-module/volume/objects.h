@@ -1,0 +1,144 @@
+/* The state of an open volume: which objects it knows, and the newest version seen of each. */
+#pragma once
+
+#include "client-module/store/store.h"
+#include "client-module/volume/alarms.h"
+#include "object/bucket.h"
+#include "object/view.h"
+
+enum {
+    NEAR_CALLS = 64
+};
+
+struct object;
+
+struct volume {
+    struct store store;
+    const struct keyring *keyring;
+    struct volume_facts facts;
+    char principal[256]; /* as whom the server has the caller act here */
+    _Atomic uint64_t writer_id;
+    int64_t actimeo_ns;
+    _Atomic int slow_calls; /* timed in a row; see volume_is_near */
+    struct cache cache;
+    struct view_env env;
+    struct ledger *ledger;     /* NULL with no_ledger; never used under the lock */
+    struct prefetch *prefetch; /* prefetch.h */
+    /* Converts the blocks of ranges that are being sealed. If NULL, no file inherits a seal. */
+    int (*finish_sealing)(struct object *object);
+
+    pthread_mutex_t lock; /* guards what follows, and every object; never held across I/O */
+    struct object *objects;
+    struct object *order; /* those that have a version, least recently used first */
+    size_t version_bytes;
+    size_t version_limit_bytes;
+    uint64_t outside_edits;
+    struct alarms alarms;
+    struct vacated_name *vacated; /* vacated.h; the newest first */
+};
+
+struct object {
+    struct store_object base;
+    struct volume *volume;       /* constant */
+    uint8_t id[OBJECT_ID_BYTES]; /* constant */
+    bool is_directory;           /* constant */
+    _Atomic bool guarded;        /* as of the last OPEN */
+    bool mine;
+    bool alarmed;
+    struct nfs_fh fh;
+    unsigned references;
+
+    /* The newest state seen. The version itself may be evicted, but these stay. */
+    uint64_t generation;
+    uint8_t digest[DIGEST_BYTES];
+    struct version *version;
+    int64_t seen_ns;      /* when the generation last rose */
+    int64_t confirmed_ns; /* when the latest request that confirmed it was sent */
+    uint64_t outside_edits;
+    int64_t swept_ns; /* strays.h */
+
+    struct page *writable; /* the ranges that came with `guarded`, or NULL */
+    struct turn *turns;    /* turn.h */
+
+    /* Where it was last found, for messages only. */
+    uint8_t parent_id[OBJECT_ID_BYTES];
+    char *name;
+
+    UT_hash_handle hh;
+    struct object *prev, *next;
+};
+
+static inline struct volume *volume_of(struct store *store)
+{
+    return (struct volume *)store;
+}
+
+static inline struct object *object_of(struct store_object *object)
+{
+    return (struct object *)object;
+}
+
+/* The earliest confirmation that satisfies the age. */
+int64_t volume_since(const struct volume *volume, enum store_age age);
+/* Notes how long a call took that carried little. */
+void volume_time_call(struct volume *volume, int64_t took_ns);
+/* Whether one of the last few round trips cost next to nothing. */
+bool volume_is_near(const struct volume *volume);
+/* Drops every version and name. An object that is held keeps its generation and digest. */
+void volume_forget_objects(struct volume *volume);
+
+/* A reference to a known object, or NULL. */
+struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
+/*
+ * Finds or adds the object that a reply described, and accepts the version or, after another round
+ * trip, a later one. A refusal is the caller's to report, with object_refuse.
+ */
+MUST_CHECK int object_adopt(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                            int64_t sent_ns, struct object **out);
+/* The same for an object that this mount has just created. */
+MUST_CHECK int object_adopt_new(struct volume *volume, struct version *version,
+                                const struct nfs_fh *fh, int64_t sent_ns, struct object **out);
+/*
+ * An object with a random id, no handle and no version, so that the kernel can be given the name of
+ * a damaged one and then delete it. NULL if out of memory.
+ */
+struct object *object_stand_in(struct volume *volume, bool is_directory);
+void object_hold(struct object *object);
+void object_release(struct object *object);
+DEFINE_AUTO(struct object, object_release)
+
+struct nfs_fh object_handle(struct object *object);
+void object_set_name(struct object *object, const struct object *parent, const char *name);
+
+/* A reference to its version if that was confirmed at since_ns or later, or NULL. */
+struct version *object_version(struct object *object, int64_t since_ns);
+/* Starts from the object's cached version, however old. */
+struct view view_of(struct object *object);
+/* Moves to the object's version if that was confirmed at since_ns or later. */
+bool view_catch_up(struct view *view, int64_t since_ns);
+void object_attr(struct object *object, const struct version *version, struct store_attr *out);
+uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES]);
+
+/* What was known when a request left. Its reply may be no older. */
+struct asked {
+    int64_t sent_ns;
+    uint64_t generation; /* UINT64_MAX if the ledger cannot be read; 0 for our own update */
+};
+
+/* Reads the ledger. */
+struct asked object_ask(struct object *object);
+/* Takes in a version from the server. STORE_DAMAGED if it contradicts what was seen before. */
+MUST_CHECK int object_accept(struct object *object, struct version *version, struct asked asked);
+
+/*
+ * Raises an alarm for an object, or with an entry its child, and returns STORE_DAMAGED.
+ * object_refuse does so for a refusal, explains VERDICT_NEWER_FORMAT and turns it into -EIO, and
+ * passes other results on.
+ */
+MUST_CHECK int object_alarm(struct object *object, const struct dir_entry *child, const char *why);
+MUST_CHECK int object_refuse(struct object *object, const struct dir_entry *child, int result,
+                             const char *what);
+/* Logs an error about the object. */
+void object_log_error(struct object *object, const char *text);
+/* Like object_alarm's path: cut short at the front if it is too long. */
+const char *object_path(struct object *object, char *buffer, size_t capacity);

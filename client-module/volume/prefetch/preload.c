@@ -1,0 +1,160 @@
+#include "client-module/volume/prefetch/preload.h"
+
+#include "client-module/volume/operations.h"
+#include "common/clock.h"
+#include "format/stage.h"
+
+#include <utlist.h>
+
+enum {
+    PROBE_OPS = 4,
+    PROBES_PER_CALL = NFS_CALL_OPS_MAX / PROBE_OPS,
+};
+
+void probe_add(struct nfs_call *call, const struct nfs_fh *directory, const struct dir_name *name,
+               struct probe *out)
+{
+    nfs_putfh(call, directory);
+    nfs_lookup(call, name->stored);
+    nfs_getfh(call, &out->fh);
+    nfs_getxattr(call, KEY_HEADER, &out->header);
+}
+
+int probe_adopt(struct object *directory, const struct dir_entry *entry, const struct probe *probe,
+                int64_t sent_ns, struct store_found *out)
+{
+    AUTO(version_release) struct version *version = NULL;
+    AUTO(version_release) struct version *newest = NULL;
+    struct object *child;
+
+    const int result = version_accept(directory->volume->keyring, probe->header,
+                                      (struct expected){entry->id, .type = entry->type}, &version);
+
+    TRY(result == VERDICT_MISPLACED ? -ESTALE : result);
+    TRY(object_adopt(directory->volume, version, &probe->fh, sent_ns, &child));
+    object_set_name(child, directory, entry->name);
+    newest = object_version(child, INT64_MIN);
+    object_attr(child, newest ? newest : version, &out->attr);
+    out->object = &child->base;
+    return 0;
+}
+
+int probe_cache(struct object *directory, const struct dir_entry *entry, int64_t since_ns,
+                struct store_found *out)
+{
+    AUTO(object_release) struct object *child = object_find(directory->volume, entry->id);
+    AUTO(version_release) struct version *version = child ? object_version(child, since_ns) : NULL;
+
+    if (!version)
+        return VERDICT_NOT_AT_HAND;
+    object_set_name(child, directory, entry->name);
+    object_attr(child, version, &out->attr);
+    out->object = &TAKE(child)->base;
+    return 0;
+}
+
+struct preload_call {
+    struct nfs_call *call;
+    int64_t sent_ns;
+    size_t count;
+    const struct dir_entry *entries[PROBES_PER_CALL];
+    struct probe probes[PROBES_PER_CALL];
+    struct preload_call *prev, *next;
+};
+
+static bool is_confirmed(struct volume *volume, const struct dir_entry *entry, int64_t since_ns)
+{
+    AUTO(object_release) struct object *child = object_find(volume, entry->id);
+    AUTO(version_release) struct version *version = child ? object_version(child, since_ns) : NULL;
+
+    return version != NULL;
+}
+
+static struct preload_call *add_call(struct preload *preload)
+{
+    struct preload_call *batch = calloc(1, sizeof *batch);
+
+    if (batch)
+        batch->call = nfs_call_new(preload->directory->volume->store.client, 0);
+    if (!batch || !batch->call) {
+        free(batch);
+        return NULL;
+    }
+    DL_APPEND(preload->calls, batch);
+    return batch;
+}
+
+static void send_call(struct preload_call *batch)
+{
+    batch->sent_ns = clock_now_ns();
+    nfs_call_send(batch->call);
+}
+
+void preload_start(struct preload *preload, const struct view *view,
+                   const struct dir_entry *entries, size_t count, int64_t since_ns)
+{
+    AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
+    struct nfs_fh fh = object_handle(view->object);
+    struct preload_call *batch = NULL;
+
+    preload->directory = view->object;
+    for (const struct dir_entry *entry = entries; entry < entries + count; entry++) {
+        struct dir_name name;
+
+        if (is_confirmed(view->object->volume, entry, since_ns))
+            continue;
+        if ((!hasher && directory_hasher(view, &hasher) < 0) ||
+            dir_name_hash(hasher, entry->name, &name) < 0)
+            break;
+        batch = batch ? batch : add_call(preload);
+        if (!batch)
+            break;
+        batch->entries[batch->count] = entry;
+        probe_add(batch->call, &fh, &name, &batch->probes[batch->count++]);
+        if (batch->count == PROBES_PER_CALL)
+            send_call(TAKE(batch));
+    }
+    if (batch)
+        send_call(batch);
+}
+
+void preload_finish(struct preload *preload)
+{
+    for (struct preload_call *batch = TAKE(preload->calls), *next; batch; batch = next) {
+        size_t answered = batch->count;
+
+        if (nfs_call_wait(batch->call) < 0)
+            answered = nfs_call_succeeded(batch->call) / PROBE_OPS;
+        for (size_t i = 0; i < answered; i++) {
+            struct store_found found;
+
+            if (probe_adopt(preload->directory, batch->entries[i], &batch->probes[i],
+                            batch->sent_ns, &found) == 0)
+                object_release(object_of(found.object));
+        }
+        next = batch->next;
+        nfs_call_free(batch->call);
+        free(batch);
+    }
+}
+
+void volume_preload(struct store *store, struct store_object *directory,
+                    const struct store_entry *entries, size_t count)
+{
+    struct volume *volume = volume_of(store);
+    SCOPED(view_close) struct view view = view_of(object_of(directory));
+    AUTO_FREE struct dir_entry *wanted = calloc(count + 1, sizeof *wanted);
+    struct preload preload = {0};
+    size_t found = 0;
+
+    if (!wanted || !volume->actimeo_ns ||
+        fetch_current(&view, volume_since(volume, STORE_AGE_RECENT), NULL, 0) < 0)
+        return;
+    for (const struct store_entry *entry = entries; entry < entries + count; entry++)
+        found += directory_find(&view, position_of_cookie(entry->cookie), entry->name,
+                                &wanted[found]) == 0;
+    /* What is about to expire would do so before the caller gets to it. */
+    preload_start(&preload, &view, wanted, found,
+                  volume_since(volume, STORE_AGE_RECENT) + volume->actimeo_ns / 8);
+    preload_finish(&preload);
+}

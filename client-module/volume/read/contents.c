@@ -1,0 +1,176 @@
+/* Opening and reading files, and finding their holes. */
+#include "client-module/volume/operations.h"
+
+#include "client-module/volume/read/fetch.h"
+#include "format/stage.h"
+
+#include <sys/param.h>
+
+enum {
+    SMALL_FILE_BLOCKS = 32, /* these come with the OPEN */
+    SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
+};
+
+static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blocks)
+{
+    SCOPED(fetch_close) struct fetch fetch;
+    struct span guard = {0};
+    int result;
+
+    fetch_init(&fetch, view, false);
+    fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, blocks});
+    TRY(fetch_build(&fetch));
+    nfs_open_current(fetch.server.call, open, &fetch.server.fh);
+    nfs_getxattr(fetch.server.call, KEY_GUARD, &guard);
+    TRY(fetch_run(&fetch));
+    if (fetch.server.call_result != -ENODATA)
+        TRY(fetch.server.call_result == -ENOENT ? -ESTALE
+                                                : server_result(fetch.server.call_result));
+    guard_remember(view->object, guard);
+    result = fetch_absorb(&fetch);
+    /* A damaged or sealed block is for the read to report. */
+    return result == STORE_DAMAGED || result == -EIO || result == VERDICT_SEALED ? 0 : result;
+}
+
+int volume_open_file(struct store *store, struct store_object *object, struct nfs_open *open,
+                     bool will_read)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+
+    (void)store;
+    if (will_read && view.version && view.version->blocks <= SMALL_FILE_BLOCKS) {
+        int result = open_and_fetch(&view, open, view.version->blocks);
+
+        if (result != -EACCES) /* which may be for only some of the blocks */
+            return result;
+    }
+    return open_and_fetch(&view, open, 0);
+}
+
+struct reading {
+    uint64_t first;
+    uint64_t count;
+    uint8_t *out;
+};
+
+/* Fills the buffer from one version: out of the reply if there is one, else out of the cache. */
+static int assemble(struct view *view, struct fetch *fetch, struct reading *reading)
+{
+    uint64_t end = MIN(reading->first + reading->count, view->version->blocks);
+
+    for (uint64_t index = reading->first; index < end; index++) {
+        uint8_t *plain = reading->out + (index - reading->first) * BLOCK_BYTES;
+        const uint8_t *entry;
+        const uint8_t *bytes;
+        struct span stored;
+
+        TRY(view_entry(view, 0, index, &entry));
+        if (entry_is_hole(entry)) {
+            memset(plain, 0, BLOCK_BYTES);
+        } else if (fetch) {
+            TRY(fetch_stored(fetch, index, &stored));
+            TRY(view_decrypt(view, index, entry, stored, plain));
+        } else {
+            TRY(view_block(view, index, &bytes));
+            memcpy(plain, bytes, BLOCK_BYTES);
+        }
+    }
+    return 0;
+}
+
+static int read_from_server(struct view *view, bool whole, struct reading *reading)
+{
+    /* A file that is being changed may have grown into the rest of the range. */
+    uint64_t count =
+        whole ? reading->count : MIN(reading->count, view->version->blocks - reading->first);
+    SCOPED(fetch_close) struct fetch fetch;
+
+    fetch_init(&fetch, view, whole);
+    fetch_want(&fetch, (struct want){WANT_STREAM, reading->first, count});
+    TRY(fetch_all(&fetch));
+    return assemble(view, &fetch, reading);
+}
+
+int volume_read(struct store *store, struct store_object *object, uint64_t offset, size_t size,
+                uint8_t *out, size_t *got)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+    struct reading reading = {.first = offset / BLOCK_BYTES, .count = size / BLOCK_BYTES};
+    uint64_t file_size;
+    int result;
+
+    (void)store;
+    reading.out = out;
+    TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    /* Only the server knows whether a hole may be read as zeros. */
+    result = view.object->guarded && reading.first < view.version->blocks
+                 ? VERDICT_NOT_AT_HAND
+                 : assemble(&view, NULL, &reading);
+    for (unsigned rounds = 0; result == VERDICT_NOT_AT_HAND;) {
+        TRY(fetch_round(view.object, &rounds));
+        result = read_from_server(&view, rounds > 1, &reading);
+    }
+    TRY(result);
+    file_size = view.version->meta.stat.st_size;
+    *got = offset < file_size ? MIN(size, file_size - offset) : 0;
+    return 0;
+}
+
+/* Moves *block to the next data or hole, or to the end. VERDICT_NOT_AT_HAND where the tree is not
+ * at hand. */
+static int skip_to(struct view *view, bool data, uint64_t *block)
+{
+    while (*block < view->version->blocks) {
+        unsigned level = layout_height(view->version->blocks);
+        const uint8_t *entry;
+
+        for (;; level--) {
+            TRY(view_entry(view, level, layout_index(level, *block), &entry));
+            if (level == 0 || entry_is_hole(entry))
+                break;
+        }
+        if (entry_is_hole(entry) != data)
+            break;
+        *block = (layout_index(level, *block) + 1) << (PAGE_ENTRY_BITS * level);
+    }
+    return 0;
+}
+
+/* A view for each stretch of the tree, so that a long search holds few pages. */
+static int seek_stretch(struct object *object, bool data, uint64_t *block, uint64_t *file_size)
+{
+    SCOPED(view_close) struct view view = view_of(object);
+    int result;
+
+    TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    /* lseek(2) lets a file have no holes but its end. A denied block must not pass for one. */
+    if (object->guarded || view.version->live_blocks >= view.version->blocks) {
+        *block = data ? *block : view.version->blocks;
+        result = 0;
+    } else {
+        result = skip_to(&view, data, block);
+    }
+    if (result == VERDICT_NOT_AT_HAND) {
+        TRY(fetch_current(&view, INT64_MIN,
+                          &(struct want){WANT_ENTRIES, *block, data ? 1 : SEEK_AHEAD_BLOCKS}, 1));
+        result = skip_to(&view, data, block);
+    }
+    *file_size = view.version->meta.stat.st_size;
+    return result;
+}
+
+int volume_seek(struct store *store, struct store_object *object, int whence, uint64_t offset,
+                uint64_t *out)
+{
+    uint64_t block = offset / BLOCK_BYTES;
+    uint64_t file_size = 0;
+    int result;
+
+    (void)store;
+    do
+        result = seek_stretch(object_of(object), whence == SEEK_DATA, &block, &file_size);
+    while (result == VERDICT_NOT_AT_HAND);
+    TRY(result);
+    *out = MIN(MAX(offset, block * BLOCK_BYTES), file_size);
+    return offset >= file_size || (whence == SEEK_DATA && *out == file_size) ? -ENXIO : 0;
+}

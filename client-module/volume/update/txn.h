@@ -1,0 +1,63 @@
+/* Sending edits to the server as one transaction (docs/transactions.md), and trying again. */
+#pragma once
+
+#include "client-module/volume/read/fetch.h"
+#include "client-module/volume/update/change.h"
+#include "client-module/volume/update/turn.h"
+#include "format/stage.h"
+
+/* What an update remembers from one attempt to the next. */
+struct retry {
+    int64_t since_ns; /* how fresh the next attempt's reading must be */
+    unsigned rounds;
+    bool settled;                        /* it has been applied, whatever has gone wrong since */
+    uint8_t refused_state[DIGEST_BYTES]; /* stands for the headers when a name was last refused */
+};
+
+/* The first attempt trusts the cache, since the server checks what it was built on. */
+#define RETRY_START ((struct retry){.since_ns = INT64_MIN})
+
+/* Whether to make another attempt after this result, which it may turn into a final error. */
+bool retry_again(struct retry *retry, struct object *object, int *result);
+
+/* One attempt. The first object's header decides whether a call with a lost reply was applied. */
+struct txn {
+    struct retry *retry;
+    size_t count;
+    struct turn own_turns[TRANSACTION_OBJECTS_MAX];
+    struct turn *turns;
+    struct view views[TRANSACTION_OBJECTS_MAX];
+    struct edit edits[TRANSACTION_OBJECTS_MAX];
+    struct edit created; /* optional: a new child of the first object */
+    bool pipelined;
+    struct nfs_call *call;
+    int64_t sent_ns;
+    bool reply_lost; /* it was applied, but the call's results were never filled in */
+};
+
+/*
+ * Waits for the turn on each object, and opens a view of each. Repeated and NULL objects are
+ * skipped. The objects must outlive the attempt.
+ */
+void txn_begin(struct txn *txn, struct retry *retry, struct object *const *objects, size_t count);
+/* For a write that is already in its object's queue, and stays there. Takes over the view. */
+void txn_begin_write(struct txn *txn, struct retry *retry, struct turn *turn, struct view *view);
+void txn_end(struct txn *txn);
+
+struct view *txn_view(struct txn *txn, const struct object *object);
+/* Opens the object's edit on the version that its view has now, unless it is open already. */
+struct edit *txn_edit(struct txn *txn, const struct object *object);
+
+/* Seals the edits and stages them in txn->call. The caller then adds the change of a name. */
+MUST_CHECK int txn_stage(struct txn *txn);
+/* Runs the call. commit_ops counts its operations up to the one that commits. */
+MUST_CHECK int txn_run(struct txn *txn, unsigned commit_ops);
+/* Stages and runs a transaction that changes no name. */
+MUST_CHECK int txn_commit(struct txn *txn);
+
+/* Adds one sealed edit to a call whose current file is the right one. */
+MUST_CHECK int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags);
+
+/* Updates one object: runs change on a fresh edit, and commits, until there is no conflict. */
+MUST_CHECK int txn_update(struct object *object, int (*change)(struct edit *, const void *),
+                          const void *argument);

@@ -1,0 +1,227 @@
+/*
+ * Writing bytes. Whole blocks are encrypted before the write's turn comes, so writes to one file
+ * share out that work, and each is sent on top of the one before without waiting for its reply.
+ */
+#include "client-module/volume/operations.h"
+
+#include "client-module/volume/update/txn.h"
+#include "format/stage.h"
+
+#include <sys/param.h>
+
+/* An extent, as the whole blocks that it covers and the parts of blocks at either end. */
+struct cut {
+    size_t head_bytes;
+    uint64_t first;
+    size_t count;
+    size_t tail_bytes;
+};
+
+static struct cut cut_of(const struct store_extent *extent)
+{
+    size_t head = MIN(extent->data.size, -extent->offset % BLOCK_BYTES);
+    size_t rest = extent->data.size - head;
+
+    return (struct cut){head, layout_blocks_for(extent->offset), rest / BLOCK_BYTES,
+                        rest % BLOCK_BYTES};
+}
+
+struct writing {
+    struct store_write *write;
+    struct turn *turn;
+    struct view view;
+    struct block_run runs[STORE_EXTENTS_MAX];
+    struct want wants[3 * STORE_EXTENTS_MAX];
+    size_t want_count;
+};
+
+static void writing_close(struct writing *writing)
+{
+    view_close(&writing->view);
+    for (size_t i = 0; i < COUNT_OF(writing->runs); i++)
+        block_run_clear(&writing->runs[i]);
+}
+
+/* The old tree above all that is written, and the old contents of partly written blocks. */
+static void plan_wants(struct writing *writing)
+{
+    struct want *want = writing->wants;
+
+    for (unsigned i = 0; i < writing->write->extent_count; i++) {
+        const struct store_extent *extent = &writing->write->extents[i];
+        struct cut cut = cut_of(extent);
+
+        if (extent->changed) {
+            const uint64_t first = extent->offset / BLOCK_BYTES;
+
+            *want++ = (struct want){WANT_BLOCKS, first,
+                                    layout_blocks_for(extent->offset + extent->data.size) - first};
+            continue;
+        }
+        if (cut.head_bytes)
+            *want++ = (struct want){WANT_BLOCKS, cut.first - 1, 1};
+        *want++ = (struct want){WANT_ENTRIES, cut.first, cut.count};
+        if (cut.tail_bytes)
+            *want++ = (struct want){WANT_BLOCKS, cut.first + cut.count, 1};
+    }
+    writing->want_count = want - writing->wants;
+}
+
+static int seal_run(struct writing *writing, unsigned i, const struct header_key *key)
+{
+    const struct store_extent *extent = &writing->write->extents[i];
+    struct cut cut = cut_of(extent);
+
+    return block_run_seal(&writing->runs[i], writing->turn->object->volume->keyring, key, cut.first,
+                          cut.count, extent->data.data + cut.head_bytes);
+}
+
+static int prepare(struct writing *writing)
+{
+    struct header header;
+
+    plan_wants(writing);
+    TRY(fetch_current(&writing->view, INT64_MIN, writing->wants, writing->want_count));
+    version_header(writing->view.version, &header);
+    for (unsigned i = 0; i < writing->write->extent_count; i++)
+        if (!writing->write->extents[i].changed)
+            TRY(seal_run(writing, i, &header.keys[header.key_count - 1]));
+    return 0;
+}
+
+static int patch(struct edit *edit, uint64_t offset, const uint8_t *data, size_t size)
+{
+    uint8_t *block;
+
+    if (size == 0)
+        return 0;
+    TRY(edit_block(edit, offset / BLOCK_BYTES, &block));
+    memcpy(block + offset % BLOCK_BYTES, data, size);
+    return 0;
+}
+
+static int grow_to(struct edit *edit, uint64_t end)
+{
+    if (end <= (uint64_t)edit->meta.stat.st_size)
+        return 0;
+    edit->meta.stat.st_size = (off_t)end;
+    return edit_resize(edit, layout_blocks_for(end));
+}
+
+static int merge_extent(const struct store_extent *extent, struct edit *edit)
+{
+    for (size_t at = 0, size; at < extent->data.size; at += size) {
+        const uint64_t offset = extent->offset + at;
+        uint8_t *block;
+
+        size = MIN(extent->data.size - at, BLOCK_BYTES - offset % BLOCK_BYTES);
+        const uint8_t *last = memrchr(extent->changed + at, true, size);
+
+        if (!last)
+            continue;
+        TRY(grow_to(edit, extent->offset + (last - extent->changed) + 1));
+        TRY(edit_block(edit, offset / BLOCK_BYTES, &block));
+        store_extent_merge(extent, at, size, block + offset % BLOCK_BYTES);
+    }
+    return 0;
+}
+
+static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
+{
+    const struct store_extent *extent = &writing->write->extents[i];
+    uint64_t end = extent->offset + extent->data.size;
+    struct cut cut = cut_of(extent);
+
+    if (extent->changed)
+        return merge_extent(extent, edit);
+    TRY(grow_to(edit, end));
+    TRY(patch(edit, extent->offset, extent->data.data, cut.head_bytes));
+    TRY(edit_prepare_key(edit));
+    TRY(seal_run(writing, i, edit_key(edit)));
+    TRY(edit_put_run(edit, &writing->runs[i]));
+    return patch(edit, end - cut.tail_bytes, extent->data.data + extent->data.size - cut.tail_bytes,
+                 cut.tail_bytes);
+}
+
+static int attempt_write(struct writing *writing, struct retry *retry)
+{
+    AUTO(version_release) struct version *ahead = NULL;
+    struct store_write *write = writing->write;
+    SCOPED(txn_end) struct txn txn;
+    struct view *view = txn.views;
+    struct edit *edit;
+
+    txn_begin_write(&txn, retry, writing->turn, &writing->view);
+    TRY(turn_wait_sent(writing->turn, &ahead));
+    txn.pipelined = ahead != NULL;
+    if (ahead)
+        view_set_version(view, ahead);
+    else
+        TRY(fetch_current(view, retry->since_ns, writing->wants, writing->want_count));
+    edit = txn_edit(&txn, view->object);
+    if (write->append && write->extent_count) {
+        write->extents[0].offset = edit->meta.stat.st_size;
+        plan_wants(writing);
+    }
+    TRY(fetch_missing(view, writing->wants, writing->want_count));
+    for (unsigned i = 0; i < write->extent_count; i++)
+        TRY(apply_extent(writing, i, edit));
+    TRY(change_apply(edit, &write->change));
+    return txn_commit(&txn);
+}
+
+int volume_write_enqueue(struct store *store, struct store_write *write)
+{
+    struct turn *turn = calloc(1, sizeof *turn);
+
+    (void)store;
+    if (!turn)
+        return -ENOMEM;
+    turn->object = object_of(write->object);
+    turn->is_write = true;
+    turns_join(turn, 1);
+    write->ticket = turn;
+    return 0;
+}
+
+static int write_in_turn(struct store_write *write, struct turn *turn)
+{
+    SCOPED(writing_close)
+    struct writing writing = {.write = write, .turn = turn, .view = view_of(turn->object)};
+    struct retry retry = RETRY_START;
+    int result;
+
+    TRY(prepare(&writing));
+    do {
+        result = attempt_write(&writing, &retry);
+        if (result < 0)
+            turn_withdraw(turn);
+    } while (retry_again(&retry, turn->object, &result));
+    return result;
+}
+
+int volume_write(struct store *store, struct store_write *write)
+{
+    AUTO_FREE struct turn *turn = TAKE(write->ticket);
+    int result = write_in_turn(write, turn);
+
+    (void)store;
+    turn_leave(turn, result);
+    return result;
+}
+
+int volume_sync(struct store *store, struct store_object *object)
+{
+    SCOPED(view_close) struct view view = view_of(object_of(object));
+    SCOPED(fetch_close) struct fetch fetch;
+
+    (void)store;
+    /* The header comes too, to show that the server still has what it is asked to keep. */
+    fetch_init(&fetch, &view, false);
+    TRY(fetch_build(&fetch));
+    if (view.object->is_directory)
+        nfs_lookup(fetch.server.call, DIRECTORY_BODY_NAME);
+    nfs_commit(fetch.server.call);
+    TRY(fetch_run(&fetch));
+    return server_result(fetch.server.call_result);
+}

@@ -1,0 +1,48 @@
+/* What a ledger holds of one object, and whether an authentic state is fresh enough beside it. */
+#pragma once
+
+#include "object/version.h"
+
+enum {
+    LEDGER_ENTRY_BYTES_MAX = OBJECT_ID_BYTES + DIGEST_BYTES + 10 + 16 * HEADER_WRITERS_MAX
+};
+
+enum ledger_flag {
+    LEDGER_GONE = 1,      /* deleted */
+    LEDGER_HOMEGROWN = 2, /* every change to it was made through this ledger */
+    LEDGER_MISSED = 4,    /* by the last walk of the whole volume */
+    LEDGER_ABSENT = LEDGER_GONE | LEDGER_MISSED,
+};
+
+struct ledger_entry {
+    uint8_t id[OBJECT_ID_BYTES];
+    uint8_t digest[DIGEST_BYTES]; /* of the stored header */
+    uint64_t generation;          /* zero if nothing is known */
+    uint8_t flags;
+    uint8_t writer_count;
+    struct header_writer writers[HEADER_WRITERS_MAX];
+};
+
+enum ledger_order {
+    LEDGER_SAME,
+    LEDGER_NEWER,
+    LEDGER_OLDER,
+    LEDGER_FORKED, /* neither can have come from the other */
+};
+
+/* How `other` stands to `held`. */
+enum ledger_order ledger_entry_compare(const struct ledger_entry *held,
+                                       const struct ledger_entry *other);
+
+struct ledger_entry freshness_entry(const struct version *version);
+/* Sound, a rollback or a fork. */
+enum verdict freshness_judge(const struct ledger_entry *held, const struct ledger_entry *seen);
+/*
+ * Whoever was removed can still seal under a retired epoch. So if the ring knew of that when the
+ * header was asked for, only the very state that is held is sound. `held` may be NULL.
+ */
+enum verdict freshness_judge_epoch(const struct keyring *keyring, const struct version *version,
+                                   const struct ledger_entry *held, int64_t asked_ns);
+
+void ledger_entry_encode(struct writer *out, const struct ledger_entry *entry);
+MUST_CHECK int ledger_entry_decode(struct reader *in, struct ledger_entry *out);

@@ -1,0 +1,25 @@
+object_needs = [format, keymgmt]
+object = declare_dependency(
+  link_with: static_library(
+    'object',
+    'bucket.c',
+    'cache.c',
+    'ciphers.c',
+    'directory.c',
+    'edit.c',
+    'edit_tree.c',
+    'extensions.c',
+    'freshness.c',
+    'reservation.c',
+    'sealed.c',
+    'spill.c',
+    'version.c',
+    'view.c',
+    dependencies: object_needs,
+  ),
+  dependencies: object_needs,
+)
+
+foreach name : ['object', 'parsers']
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [object, cmocka]))
+endforeach

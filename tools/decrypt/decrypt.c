@@ -1,0 +1,181 @@
+#include "tools/decrypt/decrypt.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "keymgmt/record.h"
+#include "tools/decrypt/age.h"
+#include "tools/decrypt/extraction.h"
+
+#include <fcntl.h>
+#include <sys/xattr.h>
+
+static const char *log_trouble(int result)
+{
+    return result == VERDICT_DAMAGED || result == -EMEDIUMTYPE ? "it is damaged, or no log"
+           : result == VERDICT_NEWER_FORMAT ? "it is from a later version of rtnfs"
+                                            : strerror(-result);
+}
+
+static int read_log(struct extraction *work, int root, struct fault *fault)
+{
+    const char *path = work->report.settings->log;
+    const struct volume_facts facts = keyring_facts(work->copy.env.keyring);
+    AUTO_CLOSE int fd =
+        path ? copy_open_file(AT_FDCWD, path) : copy_open_file(root, "../../journal/log");
+    int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
+
+    work->copy.use_log = path != NULL;
+    if (result == 0)
+        return 0;
+    if (path)
+        return FAIL(fault, FAULT_OTHER, "cannot use the log %.400s: %s; try without --log", path,
+                    log_trouble(result));
+    if (is_own_failure(result))
+        return result;
+    work->log_is_bad = true;
+    if (fd == -ENOENT || fd == -ENOTDIR)
+        return 0;
+    report_finding(&work->report,
+                   result == -EACCES || result == -EPERM ? DECRYPT_DENIED
+                   : is_damage(result)                   ? DECRYPT_DAMAGED
+                                                         : DECRYPT_UNREADABLE,
+                   "the last writes may be missing, since the server's journal/log cannot be "
+                   "used: %s",
+                   log_trouble(result));
+    return 0;
+}
+
+static int open_root(struct extraction *work, struct found *out, struct fault *fault)
+{
+    const char *path = work->report.settings->stored;
+    AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct entry entry = {".", .type = S_IFDIR};
+
+    if (root < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
+    TRY(read_log(work, root, fault));
+    memcpy(entry.id, keyring_facts(work->copy.env.keyring).root_id, OBJECT_ID_BYTES);
+    return extraction_open(work, root, &entry, out);
+}
+
+/* Of a search that stops at what the findings have told of. */
+static enum fault_kind kind_of(const struct decrypt_totals *totals)
+{
+    if (totals->findings[DECRYPT_DAMAGED] || totals->findings[DECRYPT_OUTDATED])
+        return FAULT_INTEGRITY;
+    return totals->findings[DECRYPT_UNREADABLE] ? FAULT_OTHER : FAULT_DENIED;
+}
+
+static int refuse_search(const struct report *report, const char *name, struct fault *fault)
+{
+    const uint64_t *found = report->totals->findings;
+
+    return FAIL(fault, kind_of(report->totals),
+                "%.400s %s, and '%s' cannot be found in it; decrypt that directory",
+                report_path(report),
+                found[DECRYPT_DAMAGED]    ? "is damaged"
+                : found[DECRYPT_OUTDATED] ? "is out of date"
+                                          : "cannot be read",
+                name);
+}
+
+/* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
+static int find_subtree(struct extraction *work, struct found *found, struct entry **leaf,
+                        struct fault *fault)
+{
+    const char *subtree = work->report.settings->subtree;
+    AUTO_FREE char *path = strdup(subtree ? subtree : "");
+
+    if (!path)
+        return -ENOMEM;
+    for (char *rest = path, *name; (name = strsep(&rest, "/"));) {
+        if (!*name || strcmp(name, ".") == 0)
+            continue;
+        struct entry *entry = NULL;
+        if (!*leaf) {
+            const bool sound = !found->stored.view.version || extraction_check_age(work, found);
+
+            TRY(extraction_enter(work, found));
+            work->levels->incomplete |= !sound;
+            entry = entries_by_name(&work->levels->entries, name);
+        }
+        if (!entry && !*leaf && work->levels->incomplete) {
+            extraction_report_entries(work);
+            return refuse_search(&work->report, name, fault);
+        }
+        if (!entry)
+            return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
+        if (!S_ISDIR(entry->type)) {
+            *leaf = entry;
+            continue;
+        }
+        TRY(report_enter(&work->report, name));
+        TRY(extraction_open(work, descent_fd(&work->from), entry, found));
+        if (found->stored.source.directory < 0 || entry->usurped)
+            return FAIL(fault, kind_of(work->report.totals),
+                        "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
+    }
+    return 0;
+}
+
+static int open_destination(struct extraction *work, struct fault *fault)
+{
+    const char *path = work->report.settings->destination;
+    AUTO_CLOSE int fd = directory_claim(path);
+    uint64_t random;
+
+    if (fd < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot decrypt into %.400s: %s; name a new or empty folder", path,
+                    strerror(-fd));
+    /* Or else everything would inherit them. */
+    fremovexattr(fd, "system.posix_acl_default");
+    fremovexattr(fd, "system.posix_acl_access");
+    TRY(random_fill(&random, sizeof random));
+    text_hex(&random, sizeof random, stpcpy(work->staging_name, STAGING_PREFIX));
+    if (mkdirat(fd, work->staging_name, 0700))
+        return -errno;
+    work->staging = directory_open_at(fd, work->staging_name);
+    TRY(work->staging);
+    return descent_enter(&work->to, fd);
+}
+
+static int extract_all(struct extraction *work, struct fault *fault)
+{
+    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
+    struct entry *leaf = NULL;
+
+    TRY(open_root(work, &found, fault));
+    TRY(find_subtree(work, &found, &leaf, fault));
+    TRY(open_destination(work, fault));
+    if (leaf) {
+        TRY(extraction_take(work, leaf));
+        TRY(extraction_remove_staging(work));
+    } else {
+        TRY(extraction_walk(work, &found));
+    }
+    return syncfs(work->staging) ? -errno : 0;
+}
+
+int decrypt_extract(const struct decrypt_settings *settings, const struct keyring *keyring,
+                    struct span record, struct decrypt_totals *totals, struct fault *fault)
+{
+    SCOPED(extraction_close)
+    struct extraction work = {
+        .copy.env.keyring = keyring,
+        .report = {.settings = settings, .totals = totals},
+        .attics = ATTICS_CLOSED,
+        .staging = -1,
+    };
+
+    *totals = (struct decrypt_totals){0};
+    if (!settings->no_ledger)
+        age_open_ledger(&work.copy, &work.report, record);
+    int result = extract_all(&work, fault);
+    if (result < 0 && result != -ECANCELED)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "stopped at %.400s: %s; %.400s is incomplete, so mend that and use a new folder",
+            report_path(&work.report), strerror(-result), settings->destination);
+    return result;
+}

@@ -1,0 +1,25 @@
+/* Where an extraction is in the volume, and what it has found so far. */
+#pragma once
+
+#include "tools/decrypt/decrypt.h"
+
+struct report {
+    const struct decrypt_settings *settings;
+    struct decrypt_totals *totals;
+    char *path; /* of the object in hand; empty for the root */
+    size_t length;
+    size_t capacity;
+};
+
+MUST_CHECK int report_enter(struct report *report, const char *name);
+void report_leave(struct report *report);
+const char *report_path(const struct report *report);
+
+void report_finding(struct report *report, enum decrypt_finding finding, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void report_progress(const struct report *report);
+
+/* For an error from the copy. Passes on only one that must end the extraction. */
+MUST_CHECK int report_bad_source(struct report *report, int result, const char *part);
+/* The same for an error from the destination. Does nothing for a success. */
+MUST_CHECK int report_not_kept(struct report *report, int result, const char *part);

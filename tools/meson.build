@@ -1,0 +1,4 @@
+subdir('verify')
+subdir('repair')
+subdir('rekey')
+subdir('decrypt')

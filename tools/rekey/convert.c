@@ -1,0 +1,312 @@
+/*
+ * One thread scans the tree for stale blocks. Others each read a slice of them and encipher it, and
+ * then join the object's queue as a write does, so that their transactions are pipelined. A block
+ * is replaced only if its entry is still the one that was read, so no other write is ever undone.
+ */
+#include "tools/rekey/convert.h"
+
+#include "client-module/volume/update/txn.h"
+#include "object/sealed.h"
+
+#include <sys/param.h>
+
+enum {
+    SLICE_BLOCKS = 256,
+    SLICES_IN_FLIGHT = 12,
+    STRETCH_BLOCKS = 32 * PAGE_ENTRIES, /* whose entries one call fetches */
+    RUNS_PER_TRANSACTION = 8,
+};
+
+struct scan {
+    struct crew *crew;
+    const struct conversion *conversion;
+    bool only_looking;
+    struct shift shift;
+};
+
+struct slice {
+    struct job job;
+    struct scan *scan;
+    uint64_t first;
+    size_t count;
+
+    struct view view;
+    uint8_t ranges_digest[DIGEST_BYTES];
+    uint8_t entries[SLICE_BLOCKS][ENTRY_BYTES]; /* as they were read */
+    uint8_t *plain;
+    struct block_run run;
+    size_t done;
+};
+
+uint64_t convert_old_keys(const struct header *header, uint32_t epoch)
+{
+    uint64_t old = 0;
+
+    for (const struct header_key *key = header->keys; key < header->keys + header->key_count; key++)
+        if (key->epoch < epoch && key->index >> ENTRY_INDEX_BITS == 0)
+            old |= UINT64_C(1) << key->index;
+    return old;
+}
+
+static bool is_stale(const struct conversion *conversion, uint64_t old_keys, const uint8_t *entry)
+{
+    const struct entry_key named = entry_key_of(entry);
+
+    return !entry_is_hole(entry) &&
+           (conversion->epoch ? old_keys >> named.index & 1 : named.range != conversion->range);
+}
+
+static int digest_ranges(struct view *view, uint8_t out[DIGEST_BYTES])
+{
+    struct span list = {0};
+
+    if (view->version->has_sealed_ranges)
+        TRY(view_extensions(view, &list));
+    return sealed_digest(list, out);
+}
+
+static int read_once(struct slice *slice)
+{
+    struct view *view = &slice->view;
+    SCOPED(fetch_close) struct fetch fetch;
+
+    fetch_init(&fetch, view, true);
+    fetch_want(&fetch, (struct want){WANT_STREAM, slice->first, slice->count});
+    TRY(fetch_all(&fetch));
+    for (size_t i = 0; i < slice->count; i++) {
+        uint8_t *plain = slice->plain + i * BLOCK_BYTES;
+        const uint8_t *entry;
+        struct span stored;
+
+        TRY(view_entry(view, 0, slice->first + i, &entry));
+        memcpy(slice->entries[i], entry, ENTRY_BYTES);
+        if (entry_is_hole(entry)) {
+            memset(plain, 0, BLOCK_BYTES);
+            continue;
+        }
+        TRY(fetch_stored(&fetch, slice->first + i, &stored));
+        TRY(view_decrypt(view, slice->first + i, entry, stored, plain));
+    }
+    return digest_ranges(view, slice->ranges_digest);
+}
+
+static int prepare(struct slice *slice)
+{
+    struct object *object = slice->view.object;
+    struct header header;
+    int result = VERDICT_NOT_AT_HAND;
+
+    slice->plain = malloc(slice->count * BLOCK_BYTES);
+    if (!slice->plain)
+        return -ENOMEM;
+    TRY(fetch_current(&slice->view, INT64_MIN, NULL, 0));
+    for (unsigned rounds = 0; verdict_is_open(result);) {
+        TRY(fetch_round(object, &rounds));
+        result = read_once(slice);
+    }
+    TRY(result);
+    version_header(slice->view.version, &header);
+    if (header.has_sealed_ranges) /* edit_put_run chooses the keys */
+        return 0;
+    return block_run_seal(&slice->run, object->volume->keyring, &header.keys[header.key_count - 1],
+                          slice->first, slice->count, slice->plain);
+}
+
+static int put_part(const struct slice *slice, struct edit *edit, size_t start, size_t end)
+{
+    struct block_run part = slice->run;
+
+    part.first = slice->first + start;
+    part.count = end - start;
+    part.plain = slice->plain + start * BLOCK_BYTES;
+    if (part.stored) {
+        part.stored += start * BLOCK_BYTES;
+        part.entries += start;
+    }
+    return edit_put_run(edit, &part);
+}
+
+/* Replaces unchanged blocks from slice->done on, and gives how far it got. */
+static int put_unchanged(const struct slice *slice, struct edit *edit, size_t *reached)
+{
+    const struct conversion *conversion = slice->scan->conversion;
+    const uint64_t old_keys = convert_old_keys(&edit->header, conversion->epoch);
+    size_t start = slice->done;
+    size_t at = start;
+
+    for (unsigned runs = 0; at < slice->count && runs < RUNS_PER_TRANSACTION; at++) {
+        const uint8_t *entry;
+
+        TRY(view_entry(edit->view, 0, slice->first + at, &entry));
+        if (!entry_is_hole(entry) && memcmp(entry, slice->entries[at], ENTRY_BYTES) == 0)
+            continue;
+        if (is_stale(conversion, old_keys, entry))
+            return -ERESTART;
+        TRY(put_part(slice, edit, start, at));
+        runs += at > start;
+        start = at + 1;
+    }
+    *reached = at;
+    return put_part(slice, edit, start, at);
+}
+
+/*
+ * It commits even if every block has changed. The changes may be this mount's writes in flight, and
+ * only a commit on top of them shows that they have landed.
+ */
+static int attempt(struct slice *slice, struct turn *turn, struct retry *retry)
+{
+    const struct want wants[] = {{WANT_ENTRIES, slice->first, slice->count},
+                                 {.kind = WANT_EXTENSIONS}};
+    AUTO(version_release) struct version *ahead = NULL;
+    uint8_t ranges_digest[DIGEST_BYTES];
+    SCOPED(txn_end) struct txn txn;
+    struct view *view = txn.views;
+    size_t reached;
+
+    txn_begin_write(&txn, retry, turn, &slice->view);
+    TRY(turn_wait_sent(turn, &ahead));
+    txn.pipelined = ahead != NULL;
+    if (ahead)
+        view_set_version(view, ahead);
+    else
+        TRY(fetch_current(view, retry->since_ns, wants, 1));
+    struct edit *edit = txn_edit(&txn, view->object);
+
+    TRY(fetch_missing(view, wants, 1 + view->version->has_sealed_ranges));
+    TRY(digest_ranges(view, ranges_digest));
+    /* The keys that opened these blocks must be those that vouch for their new one. */
+    if (memcmp(ranges_digest, slice->ranges_digest, DIGEST_BYTES) != 0)
+        return -ERESTART;
+    TRY(put_unchanged(slice, edit, &reached));
+    TRY(txn_commit(&txn));
+    slice->scan->crew->blocks_converted += reached - slice->done;
+    slice->done = reached;
+    return 0;
+}
+
+static int commit(struct slice *slice)
+{
+    struct turn turn = {.object = slice->view.object, .is_write = true};
+    struct retry retry = RETRY_START;
+    int result;
+
+    turns_join(&turn, 1);
+    do {
+        result = attempt(slice, &turn, &retry);
+        if (result < 0)
+            turn_withdraw(&turn);
+    } while (retry_again(&retry, turn.object, &result));
+    turn_leave(&turn, 0); /* the writes behind it do not depend on it */
+    return result;
+}
+
+static void run_slice(struct job *job)
+{
+    struct slice *slice = (struct slice *)job;
+    struct scan *scan = slice->scan;
+    int result;
+
+    slice->view = view_of(scan->conversion->object);
+    result = scan->crew->proceed(scan->crew) ? prepare(slice) : -EINTR;
+    while (result == 0 && slice->done < slice->count)
+        result = commit(slice);
+    view_close(&slice->view);
+    block_run_clear(&slice->run);
+    free(slice->plain);
+    free(slice);
+    shift_leave(&scan->shift, result == -ERESTART ? VERDICT_OVERTAKEN : result);
+}
+
+static int submit(struct scan *scan, uint64_t first, uint64_t end)
+{
+    if (first == end)
+        return 0;
+    if (scan->only_looking)
+        return -EEXIST;
+    AUTO_FREE struct slice *slice = malloc(sizeof *slice);
+
+    if (!slice)
+        return -ENOMEM;
+    *slice = (struct slice){{.run = run_slice}, scan, first, .count = end - first};
+    TRY(shift_enter(&scan->shift, SLICES_IN_FLIGHT));
+    pool_submit(scan->crew->slices, &TAKE(slice)->job);
+    return 0;
+}
+
+/* Past the holes that the pages at hand show to be whole subtrees. */
+static uint64_t skip_holes(struct view *view, uint64_t block)
+{
+    const unsigned height = layout_height(view->version->blocks);
+
+    for (unsigned level = height; level > 0 && block < view->version->blocks;) {
+        const uint8_t *entry;
+
+        if (view_entry(view, level, layout_index(level, block), &entry) < 0)
+            break;
+        if (entry_is_hole(entry)) {
+            block = (layout_index(level, block) + 1) << (PAGE_ENTRY_BITS * level);
+            level = height;
+        } else {
+            level--;
+        }
+    }
+    return block < view->version->blocks ? block : BLOCKS_MAX;
+}
+
+/* A slice runs from one stale block to another, and has no hole. */
+static int scan_stretch(struct scan *scan, uint64_t *block)
+{
+    const struct conversion *conversion = scan->conversion;
+    SCOPED(view_close) struct view view = view_of(conversion->object);
+    uint64_t end = MIN(conversion->end, roundup(*block + 1, STRETCH_BLOCKS));
+    uint64_t slice_first = 0;
+    uint64_t slice_end = 0;
+    struct header header;
+
+    TRY(fetch_current(&view, INT64_MIN, NULL, 0));
+    end = MAX(*block, MIN(end, view.version->blocks));
+    TRY(fetch_current(&view, INT64_MIN, &(struct want){WANT_ENTRIES, *block, end - *block}, 1));
+    version_header(view.version, &header);
+    const uint64_t old_keys = convert_old_keys(&header, conversion->epoch);
+
+    for (uint64_t at = *block; at < end; at++) {
+        const uint8_t *entry;
+
+        TRY(view_entry(&view, 0, at, &entry));
+        if (entry_is_hole(entry) || at % SLICE_BLOCKS == 0) {
+            TRY(submit(scan, slice_first, slice_end));
+            slice_first = slice_end;
+        }
+        if (!is_stale(conversion, old_keys, entry))
+            continue;
+        if (slice_first == slice_end)
+            slice_first = at;
+        slice_end = at + 1;
+    }
+    *block = skip_holes(&view, end);
+    return submit(scan, slice_first, slice_end);
+}
+
+static int scan_all(struct crew *crew, const struct conversion *conversion, bool only_looking)
+{
+    struct scan scan = {crew, conversion, only_looking, SHIFT_START};
+    uint64_t block = conversion->first;
+    int result = 0;
+
+    while (result == 0 && block < conversion->end)
+        result = crew->proceed(crew) ? scan_stretch(&scan, &block) : -EINTR;
+    return shift_end(&scan.shift, result);
+}
+
+int convert_blocks(struct crew *crew, const struct conversion *conversion)
+{
+    return scan_all(crew, conversion, false);
+}
+
+int convert_is_needed(struct crew *crew, const struct conversion *conversion)
+{
+    int result = scan_all(crew, conversion, true);
+
+    return result == -EEXIST ? 1 : result;
+}

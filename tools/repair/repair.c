@@ -1,0 +1,183 @@
+/* The start of a run, which must work however damaged the root is. */
+#include "tools/repair/state.h"
+
+#include "client-module/volume/read/strays.h"
+#include "client-module/volume/update/txn.h"
+#include "client-module/volume/volume.h"
+#include "format/stage.h"
+#include "object/extensions.h"
+
+/* Nothing can be noted under a damaged root, so the new one has this xattr until its loss is. */
+#define RENEWED_XATTR "user.rtnfs-repair-unfinished"
+
+enum {
+    CACHE_BYTES = 64 << 20
+};
+
+static int probe_root(struct volume *volume, const char *name, struct stored_file *out)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
+    struct nfs_fh fh;
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putrootfh(call);
+    nfs_lookup(call, EXPORT_NAME);
+    nfs_lookup(call, name);
+    nfs_getfh(call, &fh);
+    TRY(server_result(nfs_call_run(call)));
+    return stored_probe(volume, &fh, NULL, out);
+}
+
+struct header_search {
+    struct volume *volume;
+    const struct stored_file *root;
+    bool has_children;
+};
+
+static int has_header(void *context, const char *stored)
+{
+    struct header_search *search = context;
+    SCOPED(stored_clear) struct stored_file probe = {0};
+
+    TRY(stored_probe(search->volume, &search->root->fh, stored, &probe));
+    search->has_children = true;
+    return probe.has_header;
+}
+
+static int renew_root(struct repair *repair, struct stored_file *root, struct fault *fault)
+{
+    const struct store_xattr mark = {.name = RENEWED_XATTR, .value = span_of_text("1")};
+    struct header_search search = {repair->volume, root, false};
+    int result = root->has_header ? 1 : stored_list(repair->volume, &root->fh, has_header, &search);
+
+    TRY(result);
+    if (result == 0 && search.has_children)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "nothing in the volume's root has a header, so a repair could save nothing; if "
+                    "the volume was copied, copy it again with its xattrs (cp -a, rsync -X, "
+                    "tar --xattrs)");
+    result =
+        stored_renew(repair->volume, root, keyring_facts(repair->volume->keyring).root_id, &mark);
+    if (result == -EPERM)
+        return FAIL(
+            fault, FAULT_DENIED,
+            "the volume's root is damaged, and is not yours; have its owner run the repair");
+    return result;
+}
+
+static int unmark(struct edit *edit, const void *argument)
+{
+    const struct store_change change = {.xattr_count = 1,
+                                        .xattrs = {{.name = RENEWED_XATTR, .remove = true}}};
+
+    (void)argument;
+    return change_apply(edit, &change);
+}
+
+static int note_renewal(struct repair *repair, const struct stored_file *root)
+{
+    const struct repair_event event = {REPAIR_REBUILT, "/", .losses = LOSS(NAMES) | LOSS(XATTRS)};
+    struct span value;
+
+    if (!stored_is_mine(repair->volume, root) ||
+        extensions_xattr(root->version->meta.extensions, RENEWED_XATTR, &value) < 0)
+        return 0;
+    repair_tell(repair, &event);
+    TRY(notes_record(repair, &event));
+    return txn_update(object_of(repair->volume->store.root), unmark, NULL);
+}
+
+/* The store has no ledger, so that it can reach what has gone back. */
+static int start(struct repair *repair, struct nfs_client *client, const char *name,
+                 const struct keyring *keyring, struct stored_file *root, struct fault *fault)
+{
+    const struct store_settings settings = {.cache_bytes = CACHE_BYTES, .no_ledger = true};
+    struct store *store;
+    int result;
+
+    TRY(volume_new(client, keyring, &settings, &store));
+    repair->volume = repair->attic.volume = repair->rescue.volume = volume_of(store);
+    TRY(volume_learn_principal(store, name));
+    result = probe_root(repair->volume, name, root);
+    if (result == VERDICT_LATER_EPOCH)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the key of the volume's root is later than the volume's record, so nothing "
+                    "was changed; restore the newest " VOLUME_RECORD_NAME " on the server");
+    return result;
+}
+
+static bool is_the_root(const struct repair *repair, const struct stored_file *root)
+{
+    return stored_is(root, keyring_facts(repair->volume->keyring).root_id, S_IFDIR);
+}
+
+static int adopt_root(struct repair *repair, const struct stored_file *root)
+{
+    struct object *object;
+
+    TRY(stored_adopt(repair->volume, root, &object));
+    repair->volume->store.root = &object->base;
+    return 0;
+}
+
+/* Others may not write the root, and need both places for their own repairs. */
+static int make_room_for_others(struct repair *repair)
+{
+    int result = attic_make_room(&repair->attic);
+
+    if (result == 0)
+        result = rescue_make_room(&repair->rescue);
+    return result == -EACCES || result == -EPERM ? 0 : result;
+}
+
+int repair_volume(struct nfs_client *client, const char *name, const struct keyring *keyring,
+                  struct repair_observer observer, struct fault *fault)
+{
+    SCOPED(repair_close) struct repair repair = {.observer = observer};
+    SCOPED(stored_clear) struct stored_file root = {0};
+    struct task *task;
+
+    TRY(ledger_open(keyring_facts(keyring).volume_id, &repair.ledger, fault));
+    TRY(start(&repair, client, name, keyring, &root, fault));
+    if (!is_the_root(&repair, &root))
+        TRY(renew_root(&repair, &root, fault));
+    TRY(adopt_root(&repair, &root));
+    TRY(repair_excuse(&repair, "/#" ATTIC_NAME, attic_open(&repair.attic)));
+    TRY(repair_excuse(&repair, "/#" ATTIC_NAME, notes_take_up(&repair)));
+    TRY(repair_excuse(&repair, "", note_renewal(&repair, &root)));
+    TRY(seen_count(&repair, &root, "", CONDITION_SOUND));
+    TRY(task_add(&repair.unwalked, object_of(repair.volume->store.root), "", NULL, &task));
+    TRY(settle_all(&repair));
+    return repair.met_others ? repair_excuse(&repair, "", make_room_for_others(&repair)) : 0;
+}
+
+int repair_count_held(struct store *store, uint64_t *count)
+{
+    return attic_count_held(volume_of(store), count);
+}
+
+int repair_discard(struct nfs_client *client, const char *name, const struct keyring *keyring,
+                   uint64_t *count, struct fault *fault)
+{
+    SCOPED(repair_close) struct repair repair = {0};
+    SCOPED(stored_clear) struct stored_file root = {0};
+    int result = -EINPROGRESS;
+
+    *count = 0;
+    TRY(start(&repair, client, name, keyring, &root, fault));
+    if (is_the_root(&repair, &root)) {
+        TRY(adopt_root(&repair, &root));
+        TRY(attic_open(&repair.attic));
+        result = attic_discard(&repair.attic, count);
+    }
+    if (result == -EINPROGRESS)
+        return FAIL(fault, FAULT_OTHER,
+                    "a repair is not finished, so nothing was discarded; run 'rtnfs verify "
+                    "--repair' first");
+    if (result == -EACCES)
+        return FAIL(fault, FAULT_DENIED,
+                    "some originals are not yours to delete; ask the server's administrator to "
+                    "remove them from the volume's directory " ATTIC_NAME);
+    return result;
+}

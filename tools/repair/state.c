@@ -1,0 +1,217 @@
+#include "tools/repair/state.h"
+
+#include "client-module/volume/ledger_check.h"
+
+#include <utlist.h>
+
+int task_add(struct task **list, struct object *directory, const char *path,
+             const struct child *entry, struct task **out)
+{
+    AUTO_FREE struct task *task = calloc(1, sizeof *task);
+
+    if (!task)
+        return -ENOMEM;
+    task->path = strdup(path);
+    if (!task->path)
+        return -ENOMEM;
+    if (entry) {
+        task->entry = *entry;
+        task->entry.name.text = strrchr(task->path, '/') + 1;
+    }
+    object_hold(directory);
+    task->directory = directory;
+    DL_APPEND(*list, task);
+    *out = TAKE(task);
+    return 0;
+}
+
+void task_free(struct task *task)
+{
+    object_release(task->directory);
+    free(task->path);
+    free(task);
+}
+
+static void free_tasks(struct task *list)
+{
+    struct task *task;
+    struct task *next;
+
+    DL_FOREACH_SAFE (list, task, next)
+        task_free(task);
+}
+
+void repair_close(struct repair *repair)
+{
+    struct seen *seen = repair->seen;
+
+    HASH_CLEAR(hh, repair->seen);
+    for (struct seen *next; seen; seen = next) {
+        next = seen->hh.next;
+        free(seen->path);
+        free(seen->fh);
+        free(seen);
+    }
+    free_tasks(repair->unwalked);
+    free_tasks(repair->unsettled);
+    rescue_close(&repair->rescue);
+    attic_close(&repair->attic);
+    if (repair->ledger)
+        ledger_close(repair->ledger);
+    if (repair->volume)
+        repair->volume->store.ops->free(&repair->volume->store);
+}
+
+struct seen *seen_find(const struct repair *repair, const uint8_t id[OBJECT_ID_BYTES])
+{
+    struct seen *seen;
+
+    HASH_FIND(hh, repair->seen, id, OBJECT_ID_BYTES, seen);
+    return seen;
+}
+
+static struct seen *seen_new(struct repair *repair, const struct stored_file *probe,
+                             enum condition condition)
+{
+    AUTO_FREE struct seen *seen = malloc(sizeof *seen);
+
+    if (!seen)
+        return NULL;
+    *seen = (struct seen){
+        .inode = probe->stat.st_ino,
+        .generation = probe->version->generation,
+        .links = probe->version->meta.stat.st_nlink,
+        .condition = condition,
+    };
+    memcpy(seen->id, probe->version->object_id, OBJECT_ID_BYTES);
+    HASH_ADD(hh, repair->seen, id, OBJECT_ID_BYTES, seen);
+    if (repair->observer.progress)
+        repair->observer.progress(repair->observer.context, HASH_COUNT(repair->seen));
+    return seen->hh.tbl ? TAKE(seen) : NULL;
+}
+
+int seen_count(struct repair *repair, const struct stored_file *probe, const char *path,
+               enum condition condition)
+{
+    struct seen *seen = seen_find(repair, probe->version->object_id);
+
+    if (!seen)
+        seen = seen_new(repair, probe, condition);
+    if (!seen)
+        return -ENOMEM;
+    seen->names++;
+    if (seen->fh || S_ISDIR(probe->stat.st_mode) || (seen->names == 1 && seen->links == 1))
+        return 0;
+    seen->path = strdup(path);
+    seen->fh = malloc(sizeof *seen->fh);
+    if (!seen->path || !seen->fh)
+        return -ENOMEM;
+    *seen->fh = probe->fh;
+    return 0;
+}
+
+int repair_went_back(struct repair *repair, const struct stored_file *probe)
+{
+    SCOPED(stored_clear) struct stored_file again = {0};
+    const struct ledger_entry found = freshness_entry(probe->version);
+    struct ledger_entry held;
+    enum ledger_order order;
+
+    TRY(ledger_recall(repair->ledger, probe->version->object_id, &held));
+    order = held.generation ? ledger_entry_compare(&held, &found) : LEDGER_NEWER;
+    if (order == LEDGER_SAME || order == LEDGER_NEWER)
+        return 0;
+    /* A mount on this machine may have changed it since the probe. */
+    TRY(stored_probe(repair->volume, &probe->fh, NULL, &again));
+    return memcmp(again.digest, probe->digest, DIGEST_BYTES) == 0;
+}
+
+int repair_assess(struct repair *repair, const struct stored_file *probe, enum condition *out)
+{
+    SCOPED(inspection_close) struct inspection inspection = {0};
+    int result = repair_went_back(repair, probe);
+
+    *out = CONDITION_ROLLED_BACK;
+    if (result)
+        return result < 0 ? result : 0;
+    result = inspection_run(&inspection, repair->volume, probe);
+    if (result != REPAIR_CHANGED)
+        TRY(result);
+    repair->met_others |= inspection.closed;
+    if (inspection_found_damage(&inspection))
+        *out = CONDITION_DAMAGED;
+    else
+        *out = result < 0 || inspection.closed ? CONDITION_UNCHECKED : CONDITION_SOUND;
+    return 0;
+}
+
+int repair_prepare(struct repair *repair, struct object *directory)
+{
+    struct store *store = &repair->volume->store;
+    int result;
+
+    TRY(store->ops->access(store, &directory->base, W_OK | X_OK));
+    result = attic_make(&repair->attic);
+    return result == -EACCES || result == -EPERM ? -ENOTCONN : result;
+}
+
+void repair_tell(struct repair *repair, const struct repair_event *event)
+{
+    struct repair_event told = *event;
+
+    if (!*told.path)
+        told.path = "/";
+    repair->observer.done(repair->observer.context, &told);
+}
+
+static const char *reason_for(int result)
+{
+    switch (-result) {
+    case EACCES:
+    case EPERM:
+        return "you may not change it; have its owner, or that of its directory, run the repair";
+    case ENOTCONN:
+        return "you may not make " LOST_AND_FOUND
+               "; have the owner of the volume's root run the repair first";
+    case EKEYREJECTED:
+        return "it has ranges that are sealed, or closed to you; copy what you need, and delete it";
+    case E2BIG:
+        return "there are too many stored files for one run; run the repair again";
+    case EPROTONOSUPPORT:
+        return "it is in a newer format; upgrade rtnfs";
+    case -REPAIR_UNREADABLE:
+        return "the server could not read it; check the server's disk, and run the repair again";
+    case -REPAIR_UNSEARCHED:
+        return "it may lie in what the server failed to read; mend that, and run the repair again";
+    case -VERDICT_LATER_EPOCH:
+        return "its key is later than the volume's record; restore the newest " VOLUME_RECORD_NAME
+               ", and run the repair again";
+    case -VERDICT_RETIRED_EPOCH:
+        return "its key was retired before a repair gave it back; use 'rtnfs decrypt' on a copy of "
+               "the volume with an older " VOLUME_RECORD_NAME;
+    default:
+        return "the server failed or refused; see its log, and run the repair again";
+    }
+}
+
+static bool is_failure(int result)
+{
+    return result == -EIO || result == REPAIR_UNREADABLE;
+}
+
+int repair_excuse(struct repair *repair, const char *path, int result)
+{
+    static const int fatal[] = {ETIMEDOUT, ENOMEM, ENOSPC, EDQUOT, EROFS, ENOKEY, EKEYREVOKED};
+
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        if (result == -fatal[i])
+            return result;
+    /* If any damage is left after all, the closing check finds it. */
+    if (result >= 0 || result == REPAIR_CHANGED || result == -ENOENT || result == -ESTALE)
+        return 0;
+    repair->met_others |= result == -EACCES || result == -EPERM;
+    repair->met_failure |= is_failure(result);
+    repair_tell(repair, &(struct repair_event){REPAIR_LEFT, path, .reason = reason_for(result),
+                                               .server_failed = is_failure(result)});
+    return 0;
+}
