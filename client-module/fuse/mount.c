@@ -284,6 +284,8 @@ void mount_free(struct mount *mount)
         pool_free(mount->writers);
     if (mount->readers)
         pool_free(mount->readers);
+    if (mount->space_pool)
+        pool_free(mount->space_pool);
     node_release_all(mount);
     if (mount->session)
         fuse_session_destroy(mount->session);

@@ -67,7 +67,7 @@ static int await_answer(struct mount *mount, struct question *question)
 
     if (!question->is_running) {
         question->is_running = true;
-        pool_submit(mount->readers, &question->job);
+        pool_submit(question->pool, &question->job);
     }
     while (question->answered < wanted) {
         if (is_server_away(mount))
@@ -81,8 +81,12 @@ static int await_answer(struct mount *mount, struct question *question)
 
 int mount_point_start(struct mount *mount)
 {
-    mount->space_question = (struct question){{.run = run_question}, mount, .ask = ask_space};
-    mount->root_question = (struct question){{.run = run_question}, mount, .ask = ask_root};
+    /* Locking waits for the readers, since they hold plaintext. A question of space holds none. */
+    TRY(pool_new(1, &mount->space_pool));
+    mount->space_question =
+        (struct question){{.run = run_question}, mount, mount->space_pool, .ask = ask_space};
+    mount->root_question =
+        (struct question){{.run = run_question}, mount, mount->readers, .ask = ask_root};
     return ask_space(mount);
 }
 

@@ -26,6 +26,7 @@ struct helper {
 struct question {
     struct job job;
     struct mount *mount;
+    struct pool *pool;
     int (*ask)(struct mount *mount);
     bool is_running;
     uint64_t wanted; /* these three count calls */
@@ -44,6 +45,7 @@ struct mount {
     size_t node_limit;
     struct pool *writers;
     struct pool *readers;
+    struct pool *space_pool;
     _Atomic size_t read_ahead_bytes;
     _Atomic size_t baseline_copies;
     struct key_keeper keeper;

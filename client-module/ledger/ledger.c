@@ -103,7 +103,7 @@ struct deferred {
     void *argument;
 };
 
-/* argument is a job to commit along with the recent entries, or NULL. */
+/* argument is work to commit along with the recent entries, or NULL. */
 static int fold(struct ledger *ledger, void *argument)
 {
     const struct deferred *deferred = argument;
