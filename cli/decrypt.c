@@ -1,15 +1,15 @@
 /* rtnfs decrypt: plain files from a copy of a stored volume, with no server. */
+#include "tools/decrypt/decrypt.h"
 #include "cli/command.h"
 #include "cli/keys/pin.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/share.h"
 #include "cli/verify_report.h"
-#include "tools/decrypt/decrypt.h"
-#include "client-module/verify/wording.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
+#include "tools/verify/wording.h"
 
 #include <inttypes.h>
 #include <signal.h>

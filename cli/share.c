@@ -2,10 +2,10 @@
 
 #include "cli/keys/pin.h"
 #include "client-module/ledger/volumes.h"
-#include "client-module/rekey/reseal.h"
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "tools/rekey/reseal.h"
 
 #include <ctype.h>
 #include <signal.h>

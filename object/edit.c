@@ -1,7 +1,6 @@
 #include "object/edit.h"
 
 #include "common/files.h"
-#include "common/log.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
 #include "object/extensions.h"
@@ -62,11 +61,8 @@ static int add_key(struct edit *edit)
     struct header *header = &edit->header;
     struct header_key key = {.epoch = header->epoch};
 
-    if (header->key_count == HEADER_KEYS_MAX) {
-        log_error("a file has worn out all %d of its data keys; copy it to a new file",
-                  HEADER_KEYS_MAX);
-        return -ENOSPC;
-    }
+    if (header->key_count == HEADER_KEYS_MAX) /* never in a new object */
+        return view_refuse(edit->view, VERDICT_KEYS_SPENT, "list of keys");
     while (header_find_key(header, key.index))
         key.index++;
     TRY(keyring_new_key(edit->env->keyring, key.epoch, key.wrapped));

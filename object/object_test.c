@@ -1,5 +1,4 @@
 /* The core with no server: edits go to a body in memory, and views read them back from there. */
-#include "keymgmt/identity.h"
 #include "keymgmt/testing.h"
 #include "object/directory.h"
 #include "object/freshness.h"
@@ -49,15 +48,11 @@ static int supply(struct view *view, const struct want *want, size_t count)
 
 static int make_volume(void **state)
 {
-    AUTO_CREDENTIAL struct credential identity = {0};
-    AUTO_SECRET struct secret *text = NULL;
-    char recipient[RECIPIENT_TEXT_BYTES];
+    AUTO_CREDENTIAL struct credential identity = {.kind = CREDENTIAL_IDENTITIES};
     struct fault fault;
 
     TRY(start_secrets(state));
-    TRY(identity_generate(&text, recipient));
-    identity.kind = CREDENTIAL_IDENTITIES;
-    TRY(identity_parse(secret_span(text), "the identity", &identity.keys, &fault));
+    identity.keys = secret_random(PUBLIC_KEY_BYTES);
     TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &identity, &made, &fault));
     env = (struct view_env){made.keyring, .supply = supply};
     return 0;

@@ -22,6 +22,8 @@ enum verdict {
     VERDICT_ROLLBACK,          /* authentic, but older than what was seen before */
     VERDICT_FORK,              /* authentic, but from another history */
 
+    VERDICT_KEYS_SPENT, /* sound, but it has room for no more data keys, and so for no edit */
+
     /* These two leave the matter open. */
     VERDICT_NOT_AT_HAND, /* something else must be read first */
     VERDICT_OVERTAKEN,   /* the object has moved on from the version that was being used */

@@ -1,6 +1,5 @@
 """A server may announce any GSS window, and a call then waits for room before it is even sent."""
 
-import os
 import uuid
 from contextlib import ExitStack, closing
 
@@ -23,8 +22,8 @@ def test_a_full_window_does_not_hold_a_soft_mount_past_its_time_out(server, moun
     # Nobody waits for a CLOSE, so nothing times these out.
     wait_until(lambda: gateway.lost >= CONTEXTS)
 
-    assert error_of(os.stat, folder / "absent") == "ETIMEDOUT"
+    assert error_of(folder.chmod, 0o700) == "ETIMEDOUT"
     gateway.silent = False
     assert "did not answer in time" in mounted.log()
     assert "has stopped answering" not in mounted.log(), "it waited for the limit on silence"
-    wait_until(lambda: error_of(os.stat, folder / "absent") == "ENOENT")
+    wait_until(lambda: error_of(folder.chmod, 0o700) is None)

@@ -141,6 +141,9 @@ int object_refuse(struct object *object, const struct dir_entry *child, int resu
     case VERDICT_LATER_EPOCH:
         (void)snprintf(text, sizeof text, "its %s is damaged or was changed on the server", what);
         return object_alarm(object, child, text);
+    case VERDICT_KEYS_SPENT:
+        log_error_at(object, child, "it has worn out all of its data keys; copy it to a new file");
+        return -ENOSPC;
     case VERDICT_MISPLACED:
         return object_alarm(object, child, "its header belongs to another object");
     case VERDICT_RETIRED_EPOCH:

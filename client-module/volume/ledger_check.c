@@ -15,7 +15,7 @@ static int check_epoch(struct volume *volume, const struct version *version, int
 }
 
 int volume_note_version(struct volume *volume, const struct version *version, int64_t sent_ns,
-                      uint64_t *held_generation)
+                        uint64_t *held_generation)
 {
     struct ledger_entry seen;
     struct ledger_entry held;
@@ -30,8 +30,8 @@ int volume_note_version(struct volume *volume, const struct version *version, in
     return freshness_judge(&held, &seen) == VERDICT_FORK ? VERDICT_FORK : 0;
 }
 
-int volume_ask_again(struct volume *volume, const struct version *version,
-                       const struct nfs_fh *fh, struct version **out)
+int volume_ask_again(struct volume *volume, const struct version *version, const struct nfs_fh *fh,
+                     struct version **out)
 {
     SCOPED(server_source_close)
     struct server_source server = server_source_of(volume->store.client, fh, false);

@@ -10,8 +10,8 @@
  * and VERDICT_RETIRED_EPOCH for an epoch that was retired by then.
  */
 MUST_CHECK int volume_note_version(struct volume *volume, const struct version *version,
-                                 int64_t sent_ns, uint64_t *held_generation);
+                                   int64_t sent_ns, uint64_t *held_generation);
 
 /* Asks for the header of the same object again. -ESTALE if that is no longer there. */
 MUST_CHECK int volume_ask_again(struct volume *volume, const struct version *version,
-                                  const struct nfs_fh *fh, struct version **out);
+                                const struct nfs_fh *fh, struct version **out);
