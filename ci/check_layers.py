@@ -41,12 +41,17 @@ LAYERS = {
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
     "client-module/volume",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source",
+    "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "
+    "client-module/volume tools/rekey",
+    "client-module/daemon": "format object policy client-module/credential client-module/store "
+    "client-module/plain client-module/volume client-module/fuse client-module/share tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h exporter",
     "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
-    "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential exporter",
+    "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
+    "client-module/share client-module/daemon exporter",
     "cli/server": "server cli/command.h cli/options.h",
 }
 

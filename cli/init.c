@@ -3,22 +3,25 @@
 #include "cli/keys/recovery_key.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
-#include "cli/share.h"
+#include "client-module/share/share.h"
 #include "client-module/volume/volume.h"
 
 #include <stdio.h>
 
-static int create(struct share *share, enum suite suite, bool as_json, struct fault *fault)
+static int create(const struct mount_options *options, enum suite suite, bool as_json,
+                  struct fault *fault)
 {
+    const struct share *share = options->share;
     const char *name = share_volume_name(share);
+    struct credential_source source = options->source;
     SCOPED(new_volume_clear) struct new_volume made = {0};
     AUTO_CREDENTIAL struct credential credential = {0};
 
     TRY(volume_check_absent(share->client, name, fault));
-    share->passphrase.known[0] = name;
-    share->passphrase.known[1] = share->host;
-    share->passphrase.known[2] = nfs_client_principal(share->client);
-    TRY(credential_read(share->passphrase, true, &credential, fault));
+    source.known[0] = name;
+    source.known[1] = share->host;
+    source.known[2] = nfs_client_principal(share->client);
+    TRY(credential_read(source, true, &credential, fault));
     TRY(keyring_create(suite, nfs_client_principal(share->client), &credential, &made, fault));
     credential_clear(&credential);
 
@@ -40,7 +43,7 @@ int command_init(int argc, char **argv, struct fault *fault)
     enum suite suite;
     bool as_json = false;
     const struct option_spec specs[] = {
-        SHARE_OPTIONS(&share),
+        SHARE_OPTIONS(&options),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
         PORT_OPTIONS(&options),
         {"json", .flag = &as_json, .help = "print one JSON object"},
@@ -60,7 +63,7 @@ int command_init(int argc, char **argv, struct fault *fault)
     if (share.volume_id)
         return FAIL(fault, FAULT_USAGE,
                     "a new volume gets an id of its own; leave --volume-id out");
-    TRY(share_parse(&share, true, fault));
+    TRY(mount_options_finish(&options, fault));
     TRY(share_connect(&share, fault));
-    return create(&share, suite, as_json, fault);
+    return create(&options, suite, as_json, fault);
 }

@@ -2,8 +2,8 @@
 #include "cli/command.h"
 #include "cli/credential/source.h"
 #include "cli/options.h"
-#include "cli/share.h"
-#include "cli/watch.h"
+#include "client-module/daemon/control_wait.h"
+#include "client-module/share/share.h"
 #include "common/log.h"
 
 #include <string.h>
@@ -40,8 +40,8 @@ static int ask(const struct mount_entry *mount, const char *request,
             0)
         result = -errno;
     if (result == 0)
-        result = watch_receive(mount, connection, (struct watch){WATCH_SILENT_SECONDS, remedy},
-                               &reply, fault);
+        result = control_wait(mount, connection,
+                              (struct wait_limit){CONTROL_SILENT_SECONDS, remedy}, &reply, fault);
     if (fault->kind != FAULT_NONE)
         return result;
     if (result == 0 && json_unpack(reply, "{ss si}", "fault", &text, "exit", &kind) == 0)

@@ -1,16 +1,13 @@
 subdir('acl')
 subdir('credential')
-subdir('daemon')
 subdir('doctor')
 subdir('fstab')
 subdir('keys')
 subdir('ledger')
 subdir('server')
-subdir('tasks')
 
 rtnfs = executable(
   'rtnfs',
-  'control.c',
   'decrypt.c',
   'init.c',
   'lock.c',
@@ -18,40 +15,27 @@ rtnfs = executable(
   'metrics.c',
   'mount.c',
   'mount_options.c',
-  'mount_table.c',
   'options.c',
   'output.c',
   'rekey.c',
-  'relay.c',
-  'share.c',
   'status.c',
+  'task_ask.c',
   'unmount.c',
   'verify.c',
   'verify_report.c',
-  'watch.c',
   acl_sources,
-  daemon_sources,
   doctor_sources,
   fstab_sources,
   key_commands,
   ledger_sources,
   server_commands,
-  task_sources,
   dependencies: [
     credential_source,
     decrypt,
-    fuse_mount,
-    keymgmt,
-    ledger,
-    plain,
-    policy_client,
-    profile,
-    rekey,
+    mount_daemon,
     repair,
     server,
     verify,
-    volume,
-    dependency('mount'),
   ],
   install: true,
 )

@@ -1,7 +1,7 @@
 /* rtnfs metrics: asks the daemons of some mounts. */
 #include "cli/command.h"
-#include "cli/control.h"
 #include "cli/options.h"
+#include "client-module/daemon/control.h"
 #include "common/clock.h"
 #include "exporter/exporter.h"
 #include "exporter/exposition.h"

@@ -41,24 +41,12 @@ const char mount_options_help[] =
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
 
-static const char *const security_names[] = {
-    [NFS_SEC_KRB5RT] = "krb5rt",
-    [NFS_SEC_KRB5P] = "krb5p",
-    [NFS_SEC_SYS] = "sys",
-};
-
 struct mount_options mount_options_default(struct share *share)
 {
     return (struct mount_options){
         .share = share,
-        .actimeo_ns = NS_PER_S,
-        .cache_bytes = CACHE_MIB_DEFAULT * MIB,
+        .daemon = {.actimeo_ns = NS_PER_S, .cache_bytes = CACHE_MIB_DEFAULT * MIB},
     };
-}
-
-const char *mount_options_security(const struct mount_options *options)
-{
-    return security_names[options->share->nfs.security];
 }
 
 static int parse_port(const char *value, uint16_t *out)
@@ -87,8 +75,8 @@ static int set_policy_port(struct mount_options *options, const char *value)
 
 static int set_security(struct mount_options *options, const char *value)
 {
-    for (size_t i = 0; i < COUNT_OF(security_names); i++) {
-        if (strcmp(value, security_names[i]) == 0) {
+    for (size_t i = 0; i < COUNT_OF(share_security_names); i++) {
+        if (strcmp(value, share_security_names[i]) == 0) {
             options->share->nfs.security = i;
             return 0;
         }
@@ -119,7 +107,7 @@ static int set_retry(struct mount_options *options, const char *value)
     uint64_t minutes;
 
     TRY(text_number(value, 0, RETRY_MINUTES_MAX, &minutes));
-    options->retry_ns = (int64_t)minutes * 60 * NS_PER_S;
+    options->daemon.retry_ns = (int64_t)minutes * 60 * NS_PER_S;
     return 0;
 }
 
@@ -131,7 +119,7 @@ static int set_actimeo(struct mount_options *options, const char *value)
     if (end == value || *end || value[strspn(value, "0123456789.")] ||
         seconds > ACTIMEO_SECONDS_MAX)
         return -EINVAL;
-    options->actimeo_ns = (int64_t)(seconds * NS_PER_S);
+    options->daemon.actimeo_ns = (int64_t)(seconds * NS_PER_S);
     return 0;
 }
 
@@ -154,8 +142,8 @@ static int set_cache(struct mount_options *options, const char *value)
 {
     static const uint64_t factors[] = {MIB >> 10, MIB, MIB << 10, MIB << 20};
 
-    TRY(parse_scaled(value, "KMGT", factors, CACHE_MIB_MAX * MIB, &options->cache_bytes));
-    return options->cache_bytes < CACHE_MIB_MIN * MIB ? -ERANGE : 0;
+    TRY(parse_scaled(value, "KMGT", factors, CACHE_MIB_MAX * MIB, &options->daemon.cache_bytes));
+    return options->daemon.cache_bytes < CACHE_MIB_MIN * MIB ? -ERANGE : 0;
 }
 
 static int set_idle(struct mount_options *options, const char *value)
@@ -165,7 +153,7 @@ static int set_idle(struct mount_options *options, const char *value)
 
     if (strcmp(value, "0") != 0)
         TRY(parse_scaled(value, "SMHD", factors, IDLE_SECONDS_MAX, &seconds));
-    options->mount.idle_ns = (int64_t)seconds * NS_PER_S;
+    options->daemon.mount.idle_ns = (int64_t)seconds * NS_PER_S;
     return 0;
 }
 
@@ -188,7 +176,7 @@ static const struct {
 
 static bool set_flag(struct mount_options *options, const char *word)
 {
-    struct mount_settings *mount = &options->mount;
+    struct mount_settings *mount = &options->daemon.mount;
     const struct {
         const char *on;
         const char *off;
@@ -198,11 +186,11 @@ static bool set_flag(struct mount_options *options, const char *word)
         {"dev", "nodev", &mount->dev},
         {"suid", "nosuid", &mount->suid},
         {"noexec", "exec", &mount->noexec},
-        {"plain", NULL, &options->plain},
+        {"plain", NULL, &options->daemon.plain},
         {"allow_other", NULL, &mount->allow_other},
         {"soft", "hard", &options->share->nfs.soft},
-        {"noledger", "ledger", &options->no_ledger},
-        {"nosyslog", "syslog", &options->no_syslog},
+        {"noledger", "ledger", &options->daemon.no_ledger},
+        {"nosyslog", "syslog", &options->daemon.no_syslog},
         {"_netdev", NULL, &options->needs_network},
     };
 
@@ -242,31 +230,27 @@ static bool is_for_others(const char *word)
     return strncasecmp(word, "x-", 2) == 0;
 }
 
-static const struct text_setting {
-    const char *name;
-    size_t offset; /* in the share */
-} text_settings[MOUNT_TEXT_OPTIONS] = {
-    {"profile", offsetof(struct share, profile_path)},
-    {"passfile", offsetof(struct share, passphrase.file)},
-    {"extpass", offsetof(struct share, passphrase.command)},
-    {"identity", offsetof(struct share, passphrase.identity)},
-    {"credential", offsetof(struct share, passphrase.credential)},
-    {"volume_id", offsetof(struct share, volume_id)},
-};
+static const char *const text_names[MOUNT_TEXT_OPTIONS] = {"profile",  "passfile",   "extpass",
+                                                           "identity", "credential", "volume_id"};
 
-static const struct text_setting *find_text_setting(const char *word)
+/* Its place among the names, or -1. */
+static int find_text_setting(const char *word)
 {
-    for (size_t i = 0; i < COUNT_OF(text_settings); i++)
-        if (names_setting(word, text_settings[i].name))
-            return &text_settings[i];
-    return NULL;
+    for (int i = 0; i < MOUNT_TEXT_OPTIONS; i++)
+        if (names_setting(word, text_names[i]))
+            return i;
+    return -1;
 }
 
 /* No message quotes the value, since a command may hold the passphrase. */
-static int set_text(struct mount_options *options, const struct text_setting *setting,
-                    const char *value, struct fault *fault)
+static int set_text(struct mount_options *options, int setting, const char *value,
+                    struct fault *fault)
 {
-    char *text = options->texts[setting - text_settings];
+    const char **const fields[MOUNT_TEXT_OPTIONS] = {
+        &options->share->profile_path, &options->source.file,       &options->source.command,
+        &options->source.identity,     &options->source.credential, &options->share->volume_id,
+    };
+    char *text = options->texts[setting];
     size_t length = strlen(value);
 
     if (length >= 2 && value[0] == '"' && value[length - 1] == '"') {
@@ -275,8 +259,8 @@ static int set_text(struct mount_options *options, const struct text_setting *se
     }
     if (length == 0 || text_format(text, PATH_MAX, "%.*s", (int)length, value) < 0)
         return FAIL(fault, FAULT_USAGE, "bad value in option '%s'; %s= takes 1 to %d bytes",
-                    setting->name, setting->name, PATH_MAX - 1);
-    *(const char **)((char *)options->share + setting->offset) = text;
+                    text_names[setting], text_names[setting], PATH_MAX - 1);
+    *fields[setting] = text;
     return 0;
 }
 
@@ -300,14 +284,14 @@ static bool is_for_every_command(const char *word)
 static int parse_word(struct mount_options *options, const char *word, struct fault *fault)
 {
     const char *equals = strchr(word, '=');
-    const struct text_setting *text = find_text_setting(word);
+    const int text = find_text_setting(word);
 
     if (options->port_only && !is_for_every_command(word))
         return FAIL(fault, FAULT_USAGE,
                     "unknown option '%.200s'; this command takes only -o port=N, kdc_port=N, "
                     "policy_port=N and timeo=N",
-                    text ? text->name : word);
-    if (text)
+                    text >= 0 ? text_names[text] : word);
+    if (text >= 0)
         return set_text(options, text, equals ? equals + 1 : "", fault);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!names_setting(word, settings[i].name))
@@ -326,7 +310,7 @@ static int parse_word(struct mount_options *options, const char *word, struct fa
 /* A space ends a word too, unless its value is text. Double quotes protect both, as in mount(8). */
 static int measure_word(const char *word, size_t *length, struct fault *fault)
 {
-    const char *ends = find_text_setting(word) || is_for_others(word) ? "," : ", ";
+    const char *ends = find_text_setting(word) >= 0 || is_for_others(word) ? "," : ", ";
     bool quoted = false;
     size_t at = 0;
 
@@ -355,19 +339,32 @@ int mount_options_parse(void *context, const char *list, struct fault *fault)
     return 0;
 }
 
-int mount_options_check(const struct mount_options *options, struct fault *fault)
+static int check_security(const struct mount_options *options, struct fault *fault)
 {
     bool is_rt_privacy = options->share->nfs.security == NFS_SEC_KRB5RT;
 
-    if (options->plain && is_rt_privacy)
+    if (options->daemon.plain && is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,
                     "a plain export cannot use sec=krb5rt; add sec=krb5p or sec=sys");
-    if (options->plain && options->mount.idle_ns)
+    if (options->daemon.plain && options->daemon.mount.idle_ns)
         return FAIL(fault, FAULT_USAGE, "a plain export has no keys to lock; leave out idle=");
-    if (!options->plain && !is_rt_privacy)
+    if (!options->daemon.plain && !is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,
                     "a volume cannot use sec=%s; leave it out, or add 'plain' for an ordinary "
                     "export with no file encryption",
-                    mount_options_security(options));
+                    share_security_names[options->share->nfs.security]);
     return 0;
+}
+
+static int read_credential(const void *source, struct credential *out, struct fault *fault)
+{
+    return credential_read(*(const struct credential_source *)source, false, out, fault);
+}
+
+int mount_options_finish(struct mount_options *options, struct fault *fault)
+{
+    TRY(check_security(options, fault));
+    TRY(credential_check_source(options->source, fault));
+    options->share->reader = (struct credential_reader){read_credential, &options->source};
+    return share_parse(options->share, !options->daemon.plain, fault);
 }

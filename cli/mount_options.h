@@ -1,29 +1,34 @@
-/* The comma-separated options that follow -o, as NFS and FUSE spell them. */
+/* The options of a command on a share, with the list after -o as NFS and FUSE spell it. */
 #pragma once
 
-#include "cli/share.h"
-#include "client-module/fuse/mount.h"
-#include "client-module/nfs/client.h"
+#include "cli/credential/source.h"
+#include "client-module/daemon/daemon.h"
 
 enum {
     MOUNT_TEXT_OPTIONS = 6
 };
 
+/* The share points into it, so it must stay in place while the share is in use. */
 struct mount_options {
-    struct share *share; /* receives what concerns the server and the keys */
-    bool port_only;      /* for a command that mounts nothing */
-    bool sloppy;         /* pass over unknown words */
-    bool for_users;      /* fstab lets ordinary users mount this */
-    bool needs_network;  /* _netdev */
-    bool no_syslog;
-    bool plain;
-    bool no_ledger;
-    int64_t retry_ns;
-    int64_t actimeo_ns;
-    uint64_t cache_bytes;
-    struct mount_settings mount;              /* its flags */
-    char texts[MOUNT_TEXT_OPTIONS][PATH_MAX]; /* which the share points into */
+    struct share *share; /* receives what concerns the server */
+    struct credential_source source;
+    struct daemon_settings daemon;
+    bool port_only;     /* for a command that mounts nothing */
+    bool sloppy;        /* pass over unknown words */
+    bool for_users;     /* fstab lets ordinary users mount this */
+    bool needs_network; /* _netdev */
+    char texts[MOUNT_TEXT_OPTIONS][PATH_MAX];
 };
+
+/* Rows for a command's table of options. */
+#define SHARE_OPTIONS(options)                                                                     \
+    {"profile", .value = "FILE", .text = &(options)->share->profile_path,                          \
+     .help = "reach the server with this profile, not the ticket from kinit"},                     \
+        CREDENTIAL_OPTIONS(&(options)->source),                                                    \
+    {                                                                                              \
+        "volume-id", .value = "ID", .text = &(options)->share->volume_id,                          \
+                     .help = "refuse any other volume; an identity needs this the first time"      \
+    }
 
 /* The option_spec of a command that mounts nothing, whose options are port_only. */
 #define PORT_OPTIONS(options)                                                                      \
@@ -36,9 +41,7 @@ struct mount_options {
 struct mount_options mount_options_default(struct share *share);
 /* An option_spec's parse function, whose context is a struct mount_options. The last word wins. */
 MUST_CHECK int mount_options_parse(void *context, const char *list, struct fault *fault);
-/* Checks the options against each other, once all are in. */
-MUST_CHECK int mount_options_check(const struct mount_options *options, struct fault *fault);
-
-const char *mount_options_security(const struct mount_options *options);
+/* Once all are in: checks them against each other, and parses the share's text. Touches no file. */
+MUST_CHECK int mount_options_finish(struct mount_options *options, struct fault *fault);
 
 extern const char mount_options_help[];

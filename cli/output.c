@@ -2,10 +2,7 @@
 
 #include "common/text.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistr.h>
 
 static int compare_items(const void *left, const void *right, void *context)
 {
@@ -41,16 +38,4 @@ void output_print_name(const json_t *name)
 
     text_escape(json_is_string(name) ? json_string_value(name) : "?", text, sizeof text);
     fputs(text, stdout);
-}
-
-json_t *json_of_text(const char *text)
-{
-    char escaped[4 * PATH_MAX];
-
-    if (!*text)
-        return json_null();
-    if (!u8_check((const uint8_t *)text, strlen(text)))
-        return json_string(text);
-    text_escape(text, escaped, sizeof escaped);
-    return json_string(escaped);
 }

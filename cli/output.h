@@ -8,6 +8,3 @@ MUST_CHECK int output_sort(json_t *list, int (*compare)(const json_t *, const js
 void output_print_json(const json_t *value);
 /* Prints a name from a reply, which stays on one line whatever it holds. */
 void output_print_name(const json_t *name);
-
-/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
-json_t *json_of_text(const char *text);

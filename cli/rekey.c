@@ -3,8 +3,8 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/output.h"
-#include "cli/relay.h"
-#include "cli/tasks/ask.h"
+#include "cli/task_ask.h"
+#include "client-module/daemon/relay.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* rtnfs status: what a mount's daemon says of itself. */
 #include "cli/command.h"
-#include "cli/control.h"
 #include "cli/options.h"
+#include "client-module/daemon/control.h"
 #include "client-module/volume/alarms.h"
 #include "common/clock.h"
 #include "common/text.h"

@@ -2,8 +2,8 @@
 #include "cli/command.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
-#include "cli/share.h"
 #include "cli/verify_report.h"
+#include "client-module/share/share.h"
 #include "common/clock.h"
 
 #include <inttypes.h>
@@ -188,7 +188,7 @@ int command_verify(int argc, char **argv, struct fault *fault)
     struct request request = {0};
     struct mount_options options = {.share = &request.share, .port_only = true};
     const struct option_spec specs[] = {
-        SHARE_OPTIONS(&request.share),
+        SHARE_OPTIONS(&options),
         PORT_OPTIONS(&options),
         {"json", .flag = &request.as_json, .help = "print one JSON object"},
         {"repair", .flag = &request.repair,
@@ -210,6 +210,6 @@ int command_verify(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE,
                     "both --repair and --discard are given; repair first, and look at lost+found "
                     "before you discard the originals");
-    TRY(share_parse(&request.share, true, fault));
+    TRY(mount_options_finish(&options, fault));
     return verify_and_report(&request, fault);
 }

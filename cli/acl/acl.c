@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/output.h"
-#include "cli/relay.h"
+#include "client-module/daemon/relay.h"
 #include "client-module/store/store.h"
 #include "common/text.h"
 #include "policy/json.h"

@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/output.h"
-#include "cli/relay.h"
+#include "client-module/daemon/relay.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
 
 #include "cli/acl/print.h"
 #include "cli/output.h"
-#include "cli/relay.h"
-#include "cli/tasks/ask.h"
+#include "cli/task_ask.h"
+#include "client-module/daemon/relay.h"
 #include "format/layout.h"
 
 #include <string.h>

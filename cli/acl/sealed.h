@@ -1,7 +1,7 @@
 /* What rtnfs acl does about sealed ranges. A request is one for the policy service. */
 #pragma once
 
-#include "cli/control.h"
+#include "client-module/daemon/control.h"
 
 /*
  * Has the policy service make a change, and then makes the sealed ranges that it concerns follow.

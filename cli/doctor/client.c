@@ -1,7 +1,7 @@
 /* What a mount needs of this machine and its user: FUSE, and a key. */
 #include "cli/doctor/checks.h"
 
-#include "cli/mount.h"
+#include "client-module/daemon/launch.h"
 #include "common/text.h"
 #include "object/version.h"
 
@@ -67,7 +67,7 @@ int check_fuse(struct exam *exam, struct fault *fault)
 {
     char helper[PATH_MAX];
 
-    TRY(mount_check_device(fault));
+    TRY(launch_check_device(fault));
     if (may_call_mount())
         return exam_conclude(exam, 0, "/dev/fuse opens, and you may mount");
     if (!find_helper(helper))
@@ -100,7 +100,7 @@ int check_key(struct exam *exam, struct fault *fault)
     AUTO(keyring_free) struct keyring *keyring = NULL;
     const struct share *share = exam->share;
 
-    if (!has_key_to_try(share->passphrase))
+    if (!has_key_to_try(*exam->source))
         return exam_conclude(exam, EXAM_NOT_CHECKED,
                              "no terminal to ask on, and no option such as --passfile");
     TRY(share_open_record(share, span_of(exam->record, exam->record_size), exam->principal,

@@ -97,9 +97,10 @@ static int run_check(struct exam *exam, size_t index, struct report *report, str
     return add_row(report, check->name, result, found.text);
 }
 
-static int examine(struct share *share, unsigned timeout_s, bool as_json, struct fault *fault)
+static int examine(const struct mount_options *options, unsigned timeout_s, bool as_json,
+                   struct fault *fault)
 {
-    AUTO(exam_free) struct exam *exam = exam_new(share, timeout_s);
+    AUTO(exam_free) struct exam *exam = exam_new(options, timeout_s);
     AUTO(json_decref) json_t *rows = json_array();
     struct report report = {.rows = as_json ? rows : NULL};
 
@@ -128,7 +129,7 @@ int command_doctor(int argc, char **argv, struct fault *fault)
     uint64_t timeout_s = TIMEOUT_S;
     bool as_json = false;
     const struct option_spec specs[] = {
-        SHARE_OPTIONS(&share),
+        SHARE_OPTIONS(&options),
         PORT_OPTIONS(&options),
         {"timeout", .value = "SECONDS", .text = &timeout,
          .help = "how long each step may wait for an answer (default 6)"},
@@ -146,8 +147,8 @@ int command_doctor(int argc, char **argv, struct fault *fault)
     if (timeout && text_number(timeout, 1, TIMEOUT_MAX_S, &timeout_s) < 0)
         return FAIL(fault, FAULT_USAGE, "--timeout cannot be '%.100s'; give 1 to %d seconds",
                     timeout, TIMEOUT_MAX_S);
-    TRY(share_parse(&share, true, fault));
+    TRY(mount_options_finish(&options, fault));
     TRY(share_guard_process(fault));
     TRY(share_load_profile(&share, fault));
-    return examine(&share, timeout_s, as_json, fault);
+    return examine(&options, timeout_s, as_json, fault);
 }

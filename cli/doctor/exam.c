@@ -15,14 +15,15 @@ enum {
     UNFINISHED = INT_MAX
 };
 
-struct exam *exam_new(struct share *share, unsigned timeout_s)
+struct exam *exam_new(const struct mount_options *options, unsigned timeout_s)
 {
     struct exam *exam =
         mmap(NULL, sizeof *exam, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     if (exam == MAP_FAILED)
         return NULL;
-    exam->share = share;
+    exam->share = options->share;
+    exam->source = &options->source;
     exam->timeout_s = timeout_s;
     return exam;
 }

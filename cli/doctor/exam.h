@@ -1,13 +1,14 @@
 /* What the checks of `rtnfs doctor` share, and how one is kept from waiting for ever. */
 #pragma once
 
-#include "cli/share.h"
+#include "cli/mount_options.h"
 #include "format/header.h"
 #include "keymgmt/record.h"
 
 /* It lies in shared memory, so what a check notes here outlasts its process. */
 struct exam {
     struct share *share;
+    const struct credential_source *source;
     unsigned timeout_s;
 
     /* Of the check that is running. */
@@ -33,7 +34,7 @@ enum {
 typedef int exam_check(struct exam *exam, struct fault *fault);
 
 /* NULL if out of memory. */
-struct exam *exam_new(struct share *share, unsigned timeout_s);
+struct exam *exam_new(const struct mount_options *options, unsigned timeout_s);
 void exam_free(struct exam *exam);
 DEFINE_AUTO(struct exam, exam_free)
 

@@ -1,7 +1,7 @@
 /* What the server offers once Kerberos works: its export, the volume, and the policy service. */
 #include "cli/doctor/checks.h"
 
-#include "cli/relay.h"
+#include "client-module/daemon/relay.h"
 #include "client-module/ledger/volumes.h"
 #include "client-module/volume/objects.h"
 #include "client-module/volume/records.h"

@@ -1,6 +1,6 @@
 #include "cli/fstab/line.h"
 
-#include "cli/mount_table.h"
+#include "client-module/daemon/mount_table.h"
 #include "common/text.h"
 
 #include <libmount/libmount.h>

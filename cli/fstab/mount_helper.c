@@ -2,7 +2,8 @@
 #include "cli/fstab/helper.h"
 #include "cli/fstab/line.h"
 #include "cli/fstab/trust.h"
-#include "cli/mount.h"
+#include "cli/mount_options.h"
+#include "client-module/daemon/launch.h"
 #include "common/log.h"
 
 #include <getopt.h>
@@ -30,6 +31,12 @@ struct call {
     const char *mount_point;
     const char **lists; /* of options; ends with NULL */
     bool sloppy, fake, verbose, help, version;
+};
+
+/* It points into itself. */
+struct mount_request {
+    struct share share;
+    struct mount_options options;
 };
 
 static void call_clear(struct call *call)
@@ -85,13 +92,14 @@ static int read_words(const struct call *call, const char *const *lists, struct 
                       struct fault *fault)
 {
     *out = (struct mount_request){
-        .share = {.text = call->share, .passphrase.fstab_share = call->share},
+        .share = {.text = call->share},
         .options = mount_options_default(&out->share),
     };
+    out->options.source.fstab_share = call->share;
     out->options.sloppy = call->sloppy;
     for (; *lists; lists++)
         TRY(mount_options_parse(&out->options, *lists, fault));
-    return mount_check_words(out, fault);
+    return mount_options_finish(&out->options, fault);
 }
 
 /* mount(8) adds its own -o to the line's, so the line may be blameless. */
@@ -121,13 +129,12 @@ static bool is_wary(const struct mount_request *request)
 
 static int check_files(const struct mount_request *request, struct fault *fault)
 {
-    const struct share *share = &request->share;
-    const char *const paths[] = {share->profile_path, share->passphrase.file,
-                                 share->passphrase.identity};
+    const struct credential_source *source = &request->options.source;
+    const char *const paths[] = {request->share.profile_path, source->file, source->identity};
     static const char *const names[] = {"profile", "passfile", "identity"};
     char what[64];
 
-    if (is_wary(request) && share->passphrase.command)
+    if (is_wary(request) && source->command)
         return refuse_root("extpass command", fault);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         if (paths[i] && access(paths[i], R_OK))
@@ -164,10 +171,9 @@ static int carry_out(const struct call *call, const struct fstab_line *line,
     TRY(check_files(request, fault));
     if (is_wary(request))
         TRY(check_target(line, fault));
-    if (!call->fake) {
-        TRY(mount_check_place(request, call->mount_point, fault));
-        TRY(mount_in_background(request, fault));
-    }
+    if (!call->fake)
+        TRY(launch_mount(&request->share, &request->options.daemon, call->mount_point, false,
+                         fault));
     if (call->verbose)
         log_info("%s %s at %s", call->fake ? "would mount" : "mounted", call->share,
                  call->mount_point);

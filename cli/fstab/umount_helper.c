@@ -3,9 +3,9 @@
  * shutdown the network goes next. So this waits before and after, and leaves the rest to `umount
  * -i`: what the options mean, and who may unmount.
  */
-#include "cli/control.h"
 #include "cli/fstab/helper.h"
-#include "cli/unmount.h"
+#include "client-module/daemon/control.h"
+#include "client-module/daemon/unmount.h"
 #include "common/log.h"
 #include "common/program.h"
 

@@ -2,10 +2,11 @@
 #include "client-module/credential/identity.h"
 
 #include "cli/command.h"
+#include "cli/credential/source.h"
 #include "cli/keys/secret_file.h"
 #include "cli/options.h"
 #include "cli/output.h"
-#include "cli/share.h"
+#include "client-module/share/share.h"
 #include "keymgmt/primitive.h"
 
 #include <stdio.h>

@@ -5,8 +5,8 @@
 #include "cli/keys/sealed_check.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
-#include "cli/share.h"
 #include "client-module/credential/identity.h"
+#include "client-module/share/share.h"
 #include "client-module/volume/records.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -31,7 +31,7 @@ struct session {
     {                                                                                              \
         .options = {.share = &(session).share, .port_only = true }                                 \
     }
-#define SESSION_OPTIONS(session) SHARE_OPTIONS(&(session).share), PORT_OPTIONS(&(session).options)
+#define SESSION_OPTIONS(session) SHARE_OPTIONS(&(session).options), PORT_OPTIONS(&(session).options)
 #define NEW_PASSPHRASE_OPTIONS(session)                                                            \
     {"new-passfile", .value = "FILE", .text = &(session).new_source.file,                          \
      .help = "read the new passphrase from this file"},                                            \
@@ -54,7 +54,7 @@ static int session_open(struct session *session, const char *share_text, struct 
     if (session->new_source.file && session->new_source.command)
         return FAIL(fault, FAULT_USAGE,
                     "both --new-passfile and --new-extpass are given; choose one");
-    TRY(share_parse(&session->share, true, fault));
+    TRY(mount_options_finish(&session->options, fault));
     TRY(share_connect(&session->share, fault));
     TRY(share_unlock(&session->share, &session->keyring, &session->record, &session->record_size,
                      fault));

@@ -3,7 +3,6 @@ key_commands = files(
   'key.c',
   'list.c',
   'passphrase.c',
-  'pin.c',
   'recovery_key.c',
   'sealed_check.c',
   'secret_file.c',

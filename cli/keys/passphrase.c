@@ -3,7 +3,7 @@
 #include "cli/credential/strength.h"
 #include "cli/keys/secret_file.h"
 #include "cli/options.h"
-#include "cli/share.h"
+#include "client-module/share/share.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Keeps a change of the volume record from taking the last key of a sealed range. */
 #pragma once
 
-#include "cli/share.h"
+#include "client-module/share/share.h"
 
 /*
  * The later record ends one slot. Fails if a sealed range would then open with none, or might. It

@@ -4,9 +4,9 @@
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/output.h"
-#include "cli/share.h"
 #include "cli/verify_report.h"
 #include "client-module/ledger/export.h"
+#include "client-module/share/share.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/log.h"
@@ -25,6 +25,7 @@ enum {
 /* A volume that is opened whatever its ledger says, and that ledger. */
 struct session {
     struct share share;
+    struct mount_options options;
     const char *file; /* NULL for standard input or output */
     char share_key[PATH_MAX];
     struct keyring *keyring;
@@ -56,12 +57,13 @@ static void session_close(struct session *session)
 static int session_parse(struct session *session, struct usage usage, struct option_spec extra,
                          int argc, char **argv, struct fault *fault)
 {
-    struct mount_options options = {.share = &session->share, .port_only = true};
+    session->options = (struct mount_options){.share = &session->share, .port_only = true};
+
     AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
     bool as_json = false;
     const struct option_spec specs[] = {
-        SHARE_OPTIONS(&session->share),
-        PORT_OPTIONS(&options),
+        SHARE_OPTIONS(&session->options),
+        PORT_OPTIONS(&session->options),
         {"json", .flag = &as_json, .help = "print one JSON object"},
         extra,
         {0},
@@ -81,7 +83,7 @@ static int session_parse(struct session *session, struct usage usage, struct opt
         return -ENOMEM;
     session->share.text = arguments[0];
     session->file = files && strcmp(arguments[1], "-") != 0 ? arguments[1] : NULL;
-    return share_parse(&session->share, true, fault);
+    return mount_options_finish(&session->options, fault);
 }
 
 static struct span record_of(const struct session *session)

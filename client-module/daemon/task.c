@@ -1,4 +1,4 @@
-#include "cli/tasks/task.h"
+#include "client-module/daemon/task.h"
 
 #include "client-module/volume/objects.h"
 #include "common/clock.h"

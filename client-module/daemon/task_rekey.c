@@ -1,5 +1,5 @@
 /* The daemon's side of rtnfs rekey. */
-#include "cli/tasks/task.h"
+#include "client-module/daemon/task.h"
 
 #include "client-module/volume/records.h"
 #include "tools/rekey/rekey.h"

@@ -1,7 +1,7 @@
 /* The command's side of a task (task.h). */
 #pragma once
 
-#include "cli/control.h"
+#include "client-module/daemon/control.h"
 
 /*
  * Runs the task in the mount's daemon, and shows its progress on standard error. The last reply

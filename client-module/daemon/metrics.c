@@ -1,5 +1,5 @@
-#include "cli/daemon/metrics.h"
-
+/* What a mount's daemon gives as its metrics. */
+#include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
@@ -43,27 +43,27 @@ static void write_integrity(struct metrics *metrics, struct store *volume)
 
 static void write_metrics(struct metrics *metrics, void *context)
 {
-    const struct report *report = context;
+    const struct daemon *daemon = context;
     struct mount_status mount;
 
-    mount_status(report->mount, &mount);
-    metrics_single(metrics, "rtnfs_mount_start_time_seconds", report->started,
+    mount_status(daemon->mount, &mount);
+    metrics_single(metrics, "rtnfs_mount_start_time_seconds", daemon->started,
                    "When the mount's daemon started.");
     metrics_single(metrics, "rtnfs_mount_unwritten_bytes", mount.unwritten_bytes,
                    "Bytes that programs have written and the server does not have yet.");
     metrics_single(metrics, "rtnfs_mount_open_files", mount.open_files, "Files that are open.");
-    write_connection(metrics, report->client);
-    if (report->volume) {
+    write_connection(metrics, daemon->share->client);
+    if (!daemon->settings->plain) {
         metrics_single(metrics, "rtnfs_mount_locked", mount.state != MOUNT_UNLOCKED,
                        "1 while the mount is locked, and refuses requests.");
-        write_integrity(metrics, report->volume);
+        write_integrity(metrics, daemon->store);
     }
-    mount_write_metrics(report->mount, metrics);
+    mount_write_metrics(daemon->mount, metrics);
 }
 
-json_t *report_metrics(struct report *report)
+json_t *metrics_report(void *context)
 {
-    AUTO_FREE char *text = metrics_text(write_metrics, report);
+    AUTO_FREE char *text = metrics_text(write_metrics, context);
 
     return text ? json_pack("{ss}", "text", text) : json_pack("{si}", "errno", ENOMEM);
 }

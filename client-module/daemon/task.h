@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "cli/control.h"
-#include "cli/share.h"
+#include "client-module/daemon/control.h"
+#include "client-module/share/share.h"
 #include "tools/rekey/crew.h"
 
 struct task {

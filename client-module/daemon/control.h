@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "cli/mount_table.h"
+#include "client-module/daemon/mount_table.h"
 #include "common/buffer.h"
 #include "common/json.h"
 

@@ -1,4 +1,4 @@
-#include "cli/control.h"
+#include "client-module/daemon/control.h"
 
 #include "common/clock.h"
 #include "common/pool.h"

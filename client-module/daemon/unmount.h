@@ -1,7 +1,7 @@
-/* What `rtnfs unmount` shares with umount(8)'s helper. */
+/* Ending a mount, from outside its daemon. */
 #pragma once
 
-#include "cli/mount_table.h"
+#include "client-module/daemon/mount_table.h"
 
 enum {
     UNMOUNT_EXIT_WAIT_MS = 30000 /* for a daemon whose mount has gone */
@@ -13,3 +13,5 @@ enum {
  */
 MUST_CHECK int unmount_await_sync(const struct mount_entry *mount, int connection, bool force,
                                   const char *force_option, struct fault *fault);
+/* Writes everything out, unmounts, and waits for the daemon to leave. */
+MUST_CHECK int unmount_and_wait(const struct mount_entry *mount, bool force, struct fault *fault);

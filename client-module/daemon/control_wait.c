@@ -1,4 +1,4 @@
-#include "cli/watch.h"
+#include "client-module/daemon/control_wait.h"
 
 enum {
     CHECK_EVERY_MS = 500,
@@ -10,7 +10,7 @@ static json_int_t count_in(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
-static int check_progress(const struct mount_entry *mount, struct watch watch,
+static int check_progress(const struct mount_entry *mount, struct wait_limit limit,
                           unsigned *disconnected, struct fault *fault)
 {
     AUTO(json_decref) json_t *status = NULL;
@@ -18,20 +18,20 @@ static int check_progress(const struct mount_entry *mount, struct watch watch,
     TRY(control_status(mount, &status, fault));
     *disconnected = json_is_true(json_object_get(status, "connected")) ? 0 : *disconnected + 1;
     if (*disconnected < CHECKS_DISCONNECTED_MAX &&
-        count_in(status, "silent_seconds") < watch.silent_seconds_max)
+        count_in(status, "silent_seconds") < limit.silent_seconds_max)
         return 0;
     return FAIL(fault, FAULT_UNREACHABLE,
                 "the server does not answer, and '%.500s' has %lld bytes unwritten; %s",
-                mount->path, count_in(status, "unwritten_bytes"), watch.remedy);
+                mount->path, count_in(status, "unwritten_bytes"), limit.remedy);
 }
 
-int watch_receive(const struct mount_entry *mount, int connection, struct watch watch,
-                  json_t **reply, struct fault *fault)
+int control_wait(const struct mount_entry *mount, int connection, struct wait_limit limit,
+                 json_t **reply, struct fault *fault)
 {
     unsigned disconnected = 0;
     int result;
 
     while ((result = control_receive(connection, CHECK_EVERY_MS, reply)) == -ETIMEDOUT)
-        TRY(check_progress(mount, watch, &disconnected, fault));
+        TRY(check_progress(mount, limit, &disconnected, fault));
     return result;
 }

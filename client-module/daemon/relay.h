@@ -1,8 +1,8 @@
 /* Requests to the policy service, which a mount's daemon makes with the mount's credentials. */
 #pragma once
 
-#include "cli/control.h"
-#include "cli/share.h"
+#include "client-module/daemon/control.h"
+#include "client-module/share/share.h"
 
 uint16_t relay_port(const struct share *share);
 /* The daemon's side. Blocks for a bounded time, and returns a reply even for a failure. */

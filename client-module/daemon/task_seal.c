@@ -1,5 +1,5 @@
 /* The daemon's side of rtnfs acl, for sealed ranges. */
-#include "cli/tasks/task.h"
+#include "client-module/daemon/task.h"
 
 #include "client-module/volume/read/fetch.h"
 #include "common/clock.h"

@@ -1,4 +1,4 @@
-#include "cli/relay.h"
+#include "client-module/daemon/relay.h"
 
 #include "common/text.h"
 #include "policy/client.h"

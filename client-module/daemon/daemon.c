@@ -1,35 +1,19 @@
-#include "cli/daemon/daemon.h"
+#include "client-module/daemon/daemon.h"
 
-#include "cli/control.h"
-#include "cli/daemon/logging.h"
-#include "cli/daemon/metrics.h"
-#include "cli/daemon/status.h"
-#include "cli/daemon/wiping.h"
-#include "cli/output.h"
-#include "cli/relay.h"
-#include "cli/tasks/task.h"
 #include "client-module/credential/parse.h"
+#include "client-module/daemon/control.h"
+#include "client-module/daemon/logging.h"
+#include "client-module/daemon/relay.h"
+#include "client-module/daemon/state.h"
+#include "client-module/daemon/task.h"
+#include "client-module/daemon/wiping.h"
 #include "client-module/plain/plain.h"
-#include "common/clock.h"
 #include "common/log.h"
-#include "common/text.h"
 
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-
-/* Constant from when the control socket opens until it closes. */
-struct daemon {
-    struct share *share;
-    const struct mount_options *options;
-    struct keyring *keyring; /* NULL for a plain export */
-    struct store *store;
-    struct mount *mount;
-    struct control *control;
-    time_t started;
-    atomic_uint tasks; /* that are running */
-};
 
 /* Buffers of 1 MiB come and go all the time. By default each would be mapped and faulted anew. */
 static void tune_malloc(void)
@@ -37,86 +21,6 @@ static void tune_malloc(void)
     mallopt(M_MMAP_THRESHOLD, 8 << 20);
     mallopt(M_TRIM_THRESHOLD, 32 << 20);
     mallopt(M_ARENA_MAX, 2);
-}
-
-static json_t *json_of_count(uint64_t count)
-{
-    return json_integer((json_int_t)count);
-}
-
-static json_t *volume_id_of(const struct keyring *keyring)
-{
-    char id[2 * VOLUME_ID_BYTES + 1] = "";
-
-    if (keyring)
-        text_hex(keyring_facts(keyring).volume_id, VOLUME_ID_BYTES, id);
-    return json_of_text(id);
-}
-
-/* While the connection is down, its own fault is the one that matters. */
-static json_t *last_error_of(const struct nfs_status *nfs)
-{
-    char logged[sizeof nfs->last_fault.text];
-
-    logging_last_error(logged, sizeof logged);
-    if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || nfs->in_trouble || !*logged))
-        return json_of_text(nfs->last_fault.text);
-    return json_of_text(logged);
-}
-
-static json_t *report_status(void *context)
-{
-    static const char *const lock_states[] = {
-        [MOUNT_UNLOCKED] = "unlocked",
-        [MOUNT_LOCKING] = "locking",
-        [MOUNT_LOCKED] = "locked",
-        [MOUNT_UNLOCKING] = "locked",
-    };
-    const struct daemon *daemon = context;
-    json_t *status = json_object();
-    struct mount_status mount;
-    struct nfs_status nfs;
-
-    nfs_client_status(daemon->share->client, &nfs);
-    mount_status(daemon->mount, &mount);
-
-    const struct {
-        const char *key;
-        json_t *value;
-    } fields[] = {
-        {"pid", json_integer(getpid())},
-        {"mount_point", json_of_text(daemon->options->mount.mount_point)},
-        {"share", json_of_text(daemon->share->text)},
-        {"volume_id", volume_id_of(daemon->keyring)},
-        {"lock_state", json_of_text(daemon->keyring ? lock_states[mount.state] : "")},
-        {"security", json_of_text(mount_options_security(daemon->options))},
-        {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
-        {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
-        {"ticket_cache", json_of_text(nfs_client_ticket_cache(daemon->share->client))},
-        {"connected", json_boolean(nfs.connected)},
-        {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
-        {"reconnects", json_of_count(nfs.reconnects)},
-        {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
-        {"open_files", json_of_count(mount.open_files)},
-        {"calls", json_of_count(nfs.calls)},
-        {"bytes_sent", json_of_count(nfs.bytes_sent)},
-        {"bytes_received", json_of_count(nfs.bytes_received)},
-        {"last_error", last_error_of(&nfs)},
-        {"log", json_of_text(logging_path())},
-    };
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        json_object_set_new(status, fields[i].key, fields[i].value);
-    status_add_integrity(status, daemon->options->plain ? NULL : daemon->store, &nfs);
-    return status;
-}
-
-static json_t *give_metrics(void *context)
-{
-    const struct daemon *daemon = context;
-
-    return report_metrics(&(struct report){daemon->mount, daemon->share->client,
-                                           daemon->options->plain ? NULL : daemon->store,
-                                           daemon->started});
 }
 
 static json_t *relay_policy(void *context, struct span request)
@@ -140,7 +44,7 @@ static void run_task(void *context, struct span request, int connection, const a
         .share = daemon->share,
         .keyring = daemon->keyring,
         .store = daemon->store,
-        .read_only = daemon->options->mount.read_only,
+        .read_only = daemon->settings->mount.read_only,
         .connection = connection,
         .closing = closing,
     };
@@ -226,22 +130,22 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 {
     struct share *share = daemon->share;
     struct store_settings settings = {
-        .actimeo_ns = daemon->options->actimeo_ns,
-        .cache_bytes = daemon->options->cache_bytes / 2,
-        .no_ledger = daemon->options->no_ledger,
+        .actimeo_ns = daemon->settings->actimeo_ns,
+        .cache_bytes = daemon->settings->cache_bytes / 2,
+        .no_ledger = daemon->settings->no_ledger,
     };
 
-    if (daemon->options->plain)
+    if (daemon->settings->plain)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
     return share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault);
 }
 
 static int open_control(struct daemon *daemon, struct fault *fault)
 {
-    bool is_volume = !daemon->options->plain;
+    bool is_volume = !daemon->settings->plain;
     struct control_handlers handlers = {
-        .status = report_status,
-        .metrics = give_metrics,
+        .status = status_report,
+        .metrics = metrics_report,
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
         .task = is_volume ? run_task : NULL,
@@ -253,7 +157,7 @@ static int open_control(struct daemon *daemon, struct fault *fault)
     struct mount_entry entry;
     int result;
 
-    TRY(mount_table_find_own(daemon->options->mount.mount_point, &entry, fault));
+    TRY(mount_table_find_own(daemon->settings->mount.mount_point, &entry, fault));
     result = control_new(entry.device, handlers, &daemon->control);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot open the control socket: %s; check 'ulimit -a'",
@@ -293,12 +197,12 @@ static int watch_record(struct daemon *daemon, struct fault *fault)
 
 static int start_mount(struct daemon *daemon, struct fault *fault)
 {
-    struct mount_settings settings = daemon->options->mount;
+    struct mount_settings settings = daemon->settings->mount;
     struct mount_entry entry;
 
     settings.keeper = (struct key_keeper){wipe_keys, is_busy, daemon};
     settings.source = daemon->share->text;
-    settings.cache_bytes = daemon->options->cache_bytes / 2;
+    settings.cache_bytes = daemon->settings->cache_bytes / 2;
     /* Once more, since a prompt may have waited for any time. */
     TRY(mount_table_require_free(settings.mount_point, &entry, fault));
     hold_ending_signals();
@@ -324,16 +228,16 @@ static void daemon_clear(struct daemon *daemon)
     keyring_free(daemon->keyring);
 }
 
-int daemon_run(struct share *share, const struct mount_options *options,
+int daemon_run(struct share *share, const struct daemon_settings *settings,
                struct background *background, struct fault *fault)
 {
     SCOPED(daemon_clear)
-    struct daemon daemon = {.share = share, .options = options, .started = time(NULL)};
-    const char *mount_point = options->mount.mount_point;
+    struct daemon daemon = {.share = share, .settings = settings, .started = time(NULL)};
+    const char *mount_point = settings->mount.mount_point;
     int result;
 
     tune_malloc();
-    if (!options->plain)
+    if (!settings->plain)
         wiping_start();
     if (background)
         TRY(logging_open(mount_point, fault));

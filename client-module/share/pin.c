@@ -1,4 +1,4 @@
-#include "cli/keys/pin.h"
+#include "client-module/share/pin.h"
 
 #include "common/text.h"
 

@@ -1,4 +1,4 @@
-#include "cli/mount_table.h"
+#include "client-module/daemon/mount_table.h"
 
 #include "common/text.h"
 

@@ -1,4 +1,4 @@
-#include "cli/daemon/wiping.h"
+#include "client-module/daemon/wiping.h"
 
 #include <malloc.h>
 #include <stdbool.h>

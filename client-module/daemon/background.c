@@ -1,4 +1,4 @@
-#include "cli/daemon/background.h"
+#include "client-module/daemon/background.h"
 
 #include "common/files.h"
 #include "common/log.h"

@@ -1,7 +1,7 @@
-#include "cli/share.h"
+#include "client-module/share/share.h"
 
-#include "cli/keys/pin.h"
 #include "client-module/ledger/volumes.h"
+#include "client-module/share/pin.h"
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -19,6 +19,12 @@
 enum {
     NFS_PORT = 2049,
     FETCH_ROUNDS_MAX = 16,
+};
+
+const char *const share_security_names[] = {
+    [NFS_SEC_KRB5RT] = "krb5rt",
+    [NFS_SEC_KRB5P] = "krb5p",
+    [NFS_SEC_SYS] = "sys",
 };
 
 static int split(struct share *share)
@@ -47,7 +53,6 @@ static bool is_one_name(const char *name)
 
 int share_parse(struct share *share, bool is_volume, struct fault *fault)
 {
-    TRY(credential_check_source(share->passphrase, fault));
     TRY(pin_parse(share->volume_id, fault));
     if (split(share) < 0)
         return FAIL(fault, FAULT_USAGE,
@@ -194,7 +199,7 @@ int share_open_record(const struct share *share, struct span record, const char 
 {
     AUTO_CREDENTIAL struct credential credential = {0};
 
-    TRY(credential_read(share->passphrase, false, &credential, fault));
+    TRY(share->reader.read(share->reader.context, &credential, fault));
     TRY(keyring_unlock(record, principal, &credential, keyring, fault));
     return require_pin(share, *keyring, &credential, fault);
 }

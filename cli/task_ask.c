@@ -1,4 +1,4 @@
-#include "cli/tasks/ask.h"
+#include "cli/task_ask.h"
 
 #include "common/clock.h"
 #include "common/text.h"

@@ -1,19 +1,25 @@
-/* What every command on a SHARE has: its address, the way in, and where the passphrase is. */
+/* A volume or export as the user names it, HOST:/NAME: reaching it, and opening it. */
 #pragma once
 
-#include "cli/credential/source.h"
 #include "client-module/nfs/client.h"
 #include "client-module/volume/record_watch.h"
 #include "client-module/volume/volume.h"
+#include "keymgmt/credential.h"
 #include "rpcsec_gss/profile.h"
 
 #include <limits.h>
 
+/* Called only once the record has been checked, so that nobody is asked in vain. It may block. */
+struct credential_reader {
+    int (*read)(const void *context, struct credential *out, struct fault *fault);
+    const void *context;
+};
+
 struct share {
-    /* From the command line. */
+    /* From the caller. */
     const char *text;
     const char *profile_path;
-    struct credential_source passphrase;
+    struct credential_reader reader;
     const char *volume_id;
     bool no_ledger; /* neither check nor note the record; share_open_volume's settings set it too */
     struct nfs_settings nfs; /* here and in the next two, a port of zero means the default */
@@ -32,17 +38,10 @@ struct share {
     struct record_watch *watch;
 };
 
-/* Rows for a command's table of options. */
-#define SHARE_OPTIONS(share)                                                                       \
-    {"profile", .value = "FILE", .text = &(share)->profile_path,                                   \
-     .help = "reach the server with this profile, not the ticket from kinit"},                     \
-        CREDENTIAL_OPTIONS(&(share)->passphrase),                                                  \
-    {                                                                                              \
-        "volume-id", .value = "ID", .text = &(share)->volume_id,                                   \
-                     .help = "refuse any other volume; an identity needs this the first time"      \
-    }
+/* As sec= spells them. */
+extern const char *const share_security_names[NFS_SEC_SYS + 1];
 
-/* Checks what the command line gave. A volume's path is one name; a plain export's may be more. */
+/* Checks what the caller gave. A volume's path is one name; a plain export's may be more. */
 MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
 const char *share_volume_name(const struct share *share);
 uint16_t share_nfs_port(const struct share *share);

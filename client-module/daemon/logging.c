@@ -1,4 +1,4 @@
-#include "cli/daemon/logging.h"
+#include "client-module/daemon/logging.h"
 
 #include "common/files.h"
 #include "common/log.h"

@@ -1,1 +1,0 @@
-daemon_sources = files('background.c', 'daemon.c', 'logging.c', 'metrics.c', 'status.c', 'wiping.c')

@@ -1,1 +1,0 @@
-task_sources = files('ask.c', 'task.c', 'task_rekey.c', 'task_seal.c')

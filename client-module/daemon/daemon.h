@@ -1,0 +1,20 @@
+/* The process that serves one mount, from the passphrase to the last write. */
+#pragma once
+
+#include "client-module/daemon/background.h"
+#include "client-module/fuse/mount.h"
+#include "client-module/share/share.h"
+
+struct daemon_settings {
+    bool plain;
+    bool no_ledger;
+    bool no_syslog;
+    int64_t retry_ns; /* how long to keep trying a server that is away */
+    int64_t actimeo_ns;
+    uint64_t cache_bytes;
+    struct mount_settings mount; /* its mount point and flags */
+};
+
+/* Returns once the mount has ended. background is NULL in the foreground. */
+MUST_CHECK int daemon_run(struct share *share, const struct daemon_settings *settings,
+                          struct background *background, struct fault *fault);

@@ -1,0 +1,21 @@
+/* The inside of a mount's daemon. For this folder alone. */
+#pragma once
+
+#include "client-module/daemon/control.h"
+#include "client-module/daemon/daemon.h"
+
+/* Constant from when the control socket opens until it closes. */
+struct daemon {
+    struct share *share;
+    const struct daemon_settings *settings;
+    struct keyring *keyring; /* NULL for a plain export */
+    struct store *store;
+    struct mount *mount;
+    struct control *control;
+    time_t started;
+    atomic_uint tasks; /* that are running */
+};
+
+/* The replies to CONTROL_STATUS and CONTROL_METRICS, given a daemon. Neither blocks. */
+json_t *status_report(void *context);
+json_t *metrics_report(void *context);

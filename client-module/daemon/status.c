@@ -1,0 +1,132 @@
+/* What a mount's daemon gives as its status. */
+#include "client-module/daemon/logging.h"
+#include "client-module/daemon/state.h"
+#include "client-module/volume/alarms.h"
+#include "client-module/volume/volume.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+#include <string.h>
+#include <unistr.h>
+
+enum {
+    OUTAGE_SILENCE_S = 5,
+    ALARMS_SHOWN = 16, /* so that the worst of paths still fit the control socket's reply */
+};
+
+/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
+static json_t *json_of_text(const char *text)
+{
+    char escaped[4 * PATH_MAX];
+
+    if (!*text)
+        return json_null();
+    if (!u8_check((const uint8_t *)text, strlen(text)))
+        return json_string(text);
+    text_escape(text, escaped, sizeof escaped);
+    return json_string(escaped);
+}
+
+/* An outage hides the rest while it lasts, since it is what fails now. */
+static const char *health_of(const struct alarms *alarms, const struct nfs_status *nfs)
+{
+    if (!nfs->connected || nfs->in_trouble || nfs->silent_ns >= OUTAGE_SILENCE_S * NS_PER_S)
+        return "outage";
+    return alarms->count ? alarm_kind_name(alarms->latest[0].kind) : "ok";
+}
+
+/* volume is NULL for a plain export. */
+static void add_integrity(json_t *status, struct store *volume, const struct nfs_status *nfs)
+{
+    struct ledger *ledger = volume ? volume_ledger(volume) : NULL;
+    struct fault trouble = ledger ? ledger_trouble(ledger) : (struct fault){0};
+    struct alarms alarms = {0};
+    json_t *list = json_array();
+
+    if (volume)
+        volume_alarms(volume, &alarms);
+    for (size_t i = 0; i < alarms.count && i < ALARMS_SHOWN; i++) {
+        const struct alarm *alarm = &alarms.latest[i];
+
+        json_array_append_new(list, json_pack("{sssososI}", "kind", alarm_kind_name(alarm->kind),
+                                              "path", json_of_text(alarm->path), "reason",
+                                              json_of_text(alarm->reason), "time",
+                                              (json_int_t)alarm->time));
+    }
+    json_object_set_new(status, "health", json_string(health_of(&alarms, nfs)));
+    json_object_set_new(status, "alarm_count", json_integer((json_int_t)alarms.raised));
+    json_object_set_new(status, "alarms", list);
+    json_object_set_new(status, "ledger", json_of_text(ledger ? ledger_folder(ledger) : ""));
+    json_object_set_new(status, "ledger_error", json_of_text(trouble.text));
+}
+
+static json_t *json_of_count(uint64_t count)
+{
+    return json_integer((json_int_t)count);
+}
+
+static json_t *volume_id_of(const struct keyring *keyring)
+{
+    char id[2 * VOLUME_ID_BYTES + 1] = "";
+
+    if (keyring)
+        text_hex(keyring_facts(keyring).volume_id, VOLUME_ID_BYTES, id);
+    return json_of_text(id);
+}
+
+/* While the connection is down, its own fault is the one that matters. */
+static json_t *last_error_of(const struct nfs_status *nfs)
+{
+    char logged[sizeof nfs->last_fault.text];
+
+    logging_last_error(logged, sizeof logged);
+    if (nfs->last_fault.kind != FAULT_NONE && (!nfs->connected || nfs->in_trouble || !*logged))
+        return json_of_text(nfs->last_fault.text);
+    return json_of_text(logged);
+}
+
+json_t *status_report(void *context)
+{
+    static const char *const lock_states[] = {
+        [MOUNT_UNLOCKED] = "unlocked",
+        [MOUNT_LOCKING] = "locking",
+        [MOUNT_LOCKED] = "locked",
+        [MOUNT_UNLOCKING] = "locked",
+    };
+    const struct daemon *daemon = context;
+    json_t *status = json_object();
+    struct mount_status mount;
+    struct nfs_status nfs;
+
+    nfs_client_status(daemon->share->client, &nfs);
+    mount_status(daemon->mount, &mount);
+
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        {"pid", json_integer(getpid())},
+        {"mount_point", json_of_text(daemon->settings->mount.mount_point)},
+        {"share", json_of_text(daemon->share->text)},
+        {"volume_id", volume_id_of(daemon->keyring)},
+        {"lock_state", json_of_text(daemon->keyring ? lock_states[mount.state] : "")},
+        {"security", json_of_text(share_security_names[daemon->share->nfs.security])},
+        {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
+        {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
+        {"ticket_cache", json_of_text(nfs_client_ticket_cache(daemon->share->client))},
+        {"connected", json_boolean(nfs.connected)},
+        {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
+        {"reconnects", json_of_count(nfs.reconnects)},
+        {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
+        {"open_files", json_of_count(mount.open_files)},
+        {"calls", json_of_count(nfs.calls)},
+        {"bytes_sent", json_of_count(nfs.bytes_sent)},
+        {"bytes_received", json_of_count(nfs.bytes_received)},
+        {"last_error", last_error_of(&nfs)},
+        {"log", json_of_text(logging_path())},
+    };
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        json_object_set_new(status, fields[i].key, fields[i].value);
+    add_integrity(status, daemon->settings->plain ? NULL : daemon->store, &nfs);
+    return status;
+}
