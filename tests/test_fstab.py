@@ -129,7 +129,9 @@ def test_only_the_line_at_fault_is_blamed(machine, scratch):
         ["-a", "--fstab", other],
         ["-a", f"--fstab={other}"],
     ):
-        assert f"{other}:2: unknown" in machine.refusal("mount", "-f", *way, code=32)
+        assert machine.refusal("mount", "-f", *way, code=32).startswith("rtnfs: unknown mount")
+    named = machine.refusal(f"LIBMOUNT_FSTAB={other}", "mount", "-fa", code=32)
+    assert f"{other}:2: unknown" in named
     assert machine.root("mount", "-fs", "-T", other, machine.point).stderr == ""
     assert machine.mounts() == 0
 
@@ -245,6 +247,9 @@ def test_root_mounts_for_users_only_where_they_have_no_say(machine, scratch):
         machine.root("mount", "-fa")
     unlisted = ["mount", "-ft", "rtnfs", "-o", "user", SHARE, machine.point]
     assert "only what a line of fstab names" in machine.refusal(*unlisted, code=1)
+    (other := scratch / "other").write_text(f"{SHARE} {home / 'link'} rtnfs user\n")
+    line = machine.refusal("mount", "-f", "-T", other, home / "link", code=1)
+    assert "only what a line of fstab names" in line
 
 
 def test_umount_waits_for_the_writes_of_a_killed_program(

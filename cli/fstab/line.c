@@ -11,41 +11,6 @@
 DEFINE_AUTO(FILE, fclose)
 DEFINE_AUTO(struct libmnt_table, mnt_unref_table)
 
-/* For -T FILE, -aTFILE, --fstab FILE and --fstab=FILE: the value, or "" if it is the next word. */
-static const char *fstab_argument(const char *word)
-{
-    static const char with_value[] = "--fstab=";
-
-    if (strncmp(word, with_value, strlen(with_value)) == 0)
-        return word + strlen(with_value);
-    if (strcmp(word, "--fstab") == 0)
-        return "";
-    if (*word != '-')
-        return NULL;
-    word += 1 + strspn(word + 1, "acfFinrsvw");
-    return *word == 'T' ? word + 1 : NULL;
-}
-
-/* The usual one, unless mount(8), which is our parent, was given another. */
-static int choose_file(char out[PATH_MAX])
-{
-    AUTO(fclose) FILE *words = NULL;
-    AUTO_FREE char *word = NULL;
-    size_t capacity = 0;
-    bool is_next = false;
-
-    TRY(text_format(out, PATH_MAX, "/proc/%d/cmdline", getppid()));
-    words = fopen(out, "re");
-    while (words && getdelim(&word, &capacity, '\0', words) > 0) {
-        const char *value = is_next ? word : fstab_argument(word);
-
-        if (value && *value)
-            return text_format(out, PATH_MAX, "%s", value);
-        is_next = value != NULL;
-    }
-    return text_format(out, PATH_MAX, "%s", mnt_get_fstab_path());
-}
-
 static bool is_same_place(const char *left, const char *right)
 {
     struct mount_entry places[2];
@@ -80,9 +45,9 @@ bool fstab_line_find(const char *share, const char *mount_point, struct fstab_li
     struct stat status;
     ssize_t size;
 
-    *out = (struct fstab_line){0};
+    *out = (struct fstab_line){.file = mnt_get_fstab_path()};
     /* A pipe has been read already. */
-    if (choose_file(out->file) == 0 && stat(out->file, &status) == 0 && S_ISREG(status.st_mode))
+    if (stat(out->file, &status) == 0 && S_ISREG(status.st_mode))
         file = fopen(out->file, "re");
     while (file && !out->options && (size = getline(&text, &capacity, file)) > 0) {
         out->number++;

@@ -1,4 +1,6 @@
-/* Finds the line of fstab behind a mount. mount(8) does not tell its helper, and messages need it.
+/*
+ * Finds the line of fstab behind a mount, which mount(8) does not tell its helper. Nor does it tell
+ * of another table given with -T, so no line of that is found.
  */
 #pragma once
 
@@ -6,7 +8,7 @@
 #include <stdbool.h>
 
 struct fstab_line {
-    char file[PATH_MAX];
+    const char *file;
     unsigned number;
     char target[PATH_MAX]; /* as the line spells it */
     char *options;         /* for the caller to free; NULL if no line was found */
