@@ -12,7 +12,7 @@ from bench.workloads import MIB
 DESCRIPTION = """\
 Compare rtnfs with NFS over krb5p and sys, with gocryptfs over sshfs and over krb5p, and with
 rclone crypt over SFTP. The servers are private, in a network that nothing else can reach.
-docs/performance.md gives the method."""
+docs/reference/performance.md gives the method."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-/* What rtnfs verify prints: lines as they come, or one JSON object at the end (docs/verify.md). */
+/*
+ * What rtnfs verify prints: lines as they come, or one JSON object at the end
+ * (docs/reference/verify.md).
+ */
 #pragma once
 
 #include "common/json.h"

@@ -1,4 +1,7 @@
-/* Who may reach a volume without a key slot, as `rtnfs server admit` lists them (docs/users.md). */
+/*
+ * Who may reach a volume without a key slot, as `rtnfs server admit` lists them
+ * (docs/reference/users.md).
+ */
 #pragma once
 
 #include "common/user_table.h"

@@ -1,6 +1,6 @@
 /*
- * Counting, and Prometheus's text format (docs/monitoring.md). Counters take no lock, so a reading
- * of several is not of one moment.
+ * Counting, and Prometheus's text format (docs/reference/metrics.md). Counters take no lock, so a
+ * reading of several is not of one moment.
  */
 #pragma once
 

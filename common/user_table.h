@@ -1,4 +1,4 @@
-/* A server's table of users (docs/users.md), and the system accounts that it lets in. */
+/* A server's table of users (docs/reference/users.md), and the system accounts that it lets in. */
 #pragma once
 
 #include "common/buffer.h"

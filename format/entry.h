@@ -1,4 +1,7 @@
-/* The last four bytes of a leaf entry, which say how its block is enciphered (docs/format.md). */
+/*
+ * The last four bytes of a leaf entry, which say how its block is enciphered
+ * (docs/reference/format.md).
+ */
 #pragma once
 
 #include "format/sizes.h"

@@ -1,4 +1,4 @@
-/* Fixed sizes and names of the stored format (docs/format.md). */
+/* Fixed sizes and names of the stored format (docs/reference/format.md). */
 #pragma once
 
 enum {

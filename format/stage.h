@@ -1,4 +1,4 @@
-/* What a client sends FSAL_RTP to build a transaction (docs/transactions.md). */
+/* What a client sends FSAL_RTP to build a transaction (docs/reference/transactions.md). */
 #pragma once
 
 #include "common/buffer.h"

@@ -1,4 +1,4 @@
-/* What every fuzz target is made of (docs/fuzzing.md). One thread. */
+/* What every fuzz target is made of (docs/reference/fuzzing.md). One thread. */
 #pragma once
 
 #include "common/buffer.h"

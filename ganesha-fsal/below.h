@@ -4,7 +4,7 @@
  *
  * CephFS has no order among its servers, and nothing here can sync all of it. So there, a change of
  * a name is durable on return, and every other change needs below_sync_on_ceph. See
- * docs/crashes.md.
+ * docs/reference/crashes.md.
  */
 #pragma once
 

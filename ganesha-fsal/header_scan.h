@@ -7,7 +7,7 @@
 /* -EBUSY if a header uses an epoch below the record's minimum. Hold no lock. */
 MUST_CHECK int header_scan_check_epochs(struct handle *directory,
                                         const struct record_summary *record);
-/* Writes the value of KEY_SEALED (docs/transactions.md). Hold no lock. */
+/* Writes the value of KEY_SEALED (docs/reference/transactions.md). Hold no lock. */
 MUST_CHECK int header_scan_list_sealed(struct handle *directory,
                                        const uint8_t volume_id[VOLUME_ID_BYTES],
                                        const char *principal, struct writer *out);

@@ -15,10 +15,9 @@ static void require_path(const char *variable, const char *part, mode_t type, co
     struct stat status;
 
     if (!value || !*value)
-        LogFatal(
-            COMPONENT_FSAL,
-            "FSAL RTP needs %s; name it in %s in Ganesha's environment, as docs/sites.md shows",
-            what, variable);
+        LogFatal(COMPONENT_FSAL,
+                 "FSAL RTP needs %s; name it in %s in Ganesha's environment (docs/guide/sites.md)",
+                 what, variable);
     else if (text_format(path, sizeof path, "%s%s", value, part) < 0 || stat(path, &status) ||
              (status.st_mode & S_IFMT) != type)
         LogFatal(COMPONENT_FSAL,

@@ -1,4 +1,7 @@
-/* Gives a directory a new, empty body, for one whose header is lost (docs/transactions.md). */
+/*
+ * Gives a directory a new, empty body, for one whose header is lost
+ * (docs/reference/transactions.md).
+ */
 #pragma once
 
 #include "common/buffer.h"

@@ -1,4 +1,4 @@
-/* Replaces a volume's record (docs/transactions.md). */
+/* Replaces a volume's record (docs/reference/transactions.md). */
 #pragma once
 
 #include "common/buffer.h"

@@ -1,4 +1,7 @@
-/* Every subkey: HKDF salted with the volume id, with one label per purpose (docs/keys.md). */
+/*
+ * Every subkey: HKDF salted with the volume id, with one label per purpose
+ * (docs/reference/keys.md).
+ */
 #pragma once
 
 #include "keymgmt/primitive.h"

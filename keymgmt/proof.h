@@ -1,6 +1,6 @@
 /*
- * Showing the server that one holds a slot's private key (docs/keys.md). FSAL_RTP links this, so it
- * takes bare keys, and unwraps none.
+ * Showing the server that one holds a slot's private key (docs/reference/keys.md). FSAL_RTP links
+ * this, so it takes bare keys, and unwraps none.
  */
 #pragma once
 

@@ -34,7 +34,7 @@ MUST_CHECK int record_peek(struct span prefix, struct record_summary *out);
 /* Of two copies of a volume. It looks only at what record_peek gives. */
 bool record_is_later(const struct record_summary *a, const struct record_summary *b);
 
-/* The whole record, for those who make and open one. docs/keys.md gives the bytes. */
+/* The whole record, for those who make and open one. docs/reference/keys.md gives the bytes. */
 
 enum {
     SIGNATURE_BYTES = 64,

@@ -1,4 +1,7 @@
-/* The tagged list that holds an object's link target, xattrs, seals and more (docs/format.md). */
+/*
+ * The tagged list that holds an object's link target, xattrs, seals and more
+ * (docs/reference/format.md).
+ */
 #pragma once
 
 #include "common/buffer.h"

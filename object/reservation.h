@@ -1,6 +1,6 @@
 /*
- * The blocks that fallocate has reserved on the server (docs/format.md). Only st_blocks depends on
- * this, so a list that is malformed, or lies in the spill, counts as empty.
+ * The blocks that fallocate has reserved on the server (docs/reference/format.md). Only st_blocks
+ * depends on this, so a list that is malformed, or lies in the spill, counts as empty.
  */
 #pragma once
 

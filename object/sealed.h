@@ -1,6 +1,7 @@
 /*
- * The keys of a file's sealed ranges, as its extensions hold them (docs/format.md). Anyone who may
- * write the header can change this list. Only a wrap that opens shows that a key is its owner's.
+ * The keys of a file's sealed ranges, as its extensions hold them (docs/reference/format.md).
+ * Anyone who may write the header can change this list. Only a wrap that opens shows that a key is
+ * its owner's.
  */
 #pragma once
 

@@ -42,7 +42,7 @@ custom_target(
     '-B',
     files('fill_templates.py'),
     rtnfs,
-    files('../docs/commands.md', '../docs/server.md'),
+    files('../docs/reference/commands.md', '../docs/reference/server.md'),
     '@OUTDIR@',
     '@INPUT@',
   ],

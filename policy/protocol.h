@@ -1,4 +1,4 @@
-/* What the policy service and its two kinds of client agree on (docs/policy.md). */
+/* What the policy service and its two kinds of client agree on (docs/reference/policy.md). */
 #pragma once
 
 #include "format/layout.h"

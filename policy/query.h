@@ -20,7 +20,8 @@ void query_report_denial(const char *folder, const struct file_identity *file,
 
 /*
  * The principal is about to give the heir a name that was the file's. Has the file's rules copied
- * to it, durably. -EACCES if the heir can neither take them nor keep its own (docs/acls.md).
+ * to it, durably. -EACCES if the heir can neither take them nor keep its own
+ * (docs/reference/acls.md).
  */
 MUST_CHECK int query_inherit(const char *folder, const struct file_identity *file,
                              const char *principal, const struct file_identity *heir);

@@ -1,4 +1,7 @@
-/* The plaintext of a wrapped call or reply, and the chunks that follow it (docs/protocol.md). */
+/*
+ * The plaintext of a wrapped call or reply, and the chunks that follow it
+ * (docs/reference/protocol.md).
+ */
 #pragma once
 
 #include "rpcsec_gss/message.h"

@@ -1,4 +1,4 @@
-/* The metrics of a server's daemons, as one text (docs/monitoring.md). */
+/* The metrics of a server's daemons, as one text (docs/reference/metrics.md). */
 #pragma once
 
 #include "common/cleanup.h"

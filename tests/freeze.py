@@ -1,6 +1,6 @@
 """Make a frozen set with the rtnfs that is built: one of each thing that a release stores.
 
-Run it as root, once for each release that changes a format (docs/compatibility.md):
+Run it as root, once for each release that changes a format (docs/reference/compatibility.md):
 
     RTNFS_BUILD=build /usr/bin/python3 tests/freeze.py tests/fixtures/vN
 """

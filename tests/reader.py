@@ -1,6 +1,7 @@
 """Turn a copy of a stored volume into plain files, using no code of rtnfs.
 
-It follows docs/format.md and docs/keys.md, and needs python3-cryptography and python3-argon2.
+It follows docs/reference/format.md and docs/reference/keys.md, and needs python3-cryptography and
+python3-argon2.
 It stops at the first damage, where `rtnfs decrypt` would carry on. Blocks that are sealed to
 other people are listed, and left as holes.
 """

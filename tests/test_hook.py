@@ -1,4 +1,4 @@
-"""docs/hook.md lists the stand-ins, and a Ganesha that bypasses a vital one does not serve."""
+"""docs/reference/hook.md lists the stand-ins. A Ganesha that bypasses a vital one won't serve."""
 
 import os
 import re
@@ -19,7 +19,7 @@ LIBRARIES = BUILD / "ganesha-fsal/hook"
 ROWS = [
     (group.lower(), *row)
     for group, text in re.findall(
-        r"(?ms)^## (\w+)$(.*?)(?=^## )", (CHECKOUT / "docs/hook.md").read_text()
+        r"(?ms)^## (\w+)$(.*?)(?=^## )", (CHECKOUT / "docs/reference/hook.md").read_text()
     )
     for row in re.findall(r"(?m)^\| `(\w+)` \| (\w+) \| (yes|no) \| \w.* \|$", text)
 ]

@@ -1,4 +1,4 @@
-"""The server keeps to the limits in docs/protocol.md, and a mount keeps working meanwhile."""
+"""The server keeps to the limits in docs/reference/protocol.md, while a mount keeps working."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""The metrics of docs/monitoring.md move by what is done, and the exporters outlive outages."""
+"""The metrics of docs/reference/metrics.md follow what is done. The exporters outlive outages."""
 
 import os
 import re
@@ -82,7 +82,7 @@ def test_work_is_counted_at_both_ends_and_no_name_is_given(server, volume, mount
     assert (after.series, served.series) == (before.series, unmounted.series)
     for text in (after.text, served.text):
         assert not re.search(f"telltale|alice|{volume.name}", text)
-    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    manual = (CHECKOUT / "docs/reference/metrics.md").read_text()
     families = set(re.findall(r"# TYPE (\w+)", after.text + served.text))
     assert families == set(re.findall(r"(?m)^\| `(rtnfs_\w+)", manual))
 

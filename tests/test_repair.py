@@ -1,4 +1,4 @@
-"""rtnfs verify --repair, for each kind of damage in docs/verify.md."""
+"""rtnfs verify --repair, for each kind of damage in docs/reference/verify.md."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Runs the steps of docs/sites.md, against a realm and a Ganesha that rtnfs did not set up."""
+"""Runs the steps of docs/guide/sites.md, on a realm and a Ganesha that rtnfs did not set up."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class Reader:
 
     def __init__(self, site, cleanup):
         self.site = site
-        self.page = (CHECKOUT / "docs/sites.md").read_text()
+        self.page = (CHECKOUT / "docs/guide/sites.md").read_text()
         self.libraries = site.folder / "lib"
         self.libraries.mkdir()
         for name in ("ganesha-fsal/libfsalrtp.so", "ganesha-fsal/hook/librtnfs-hook.so"):

@@ -1,4 +1,4 @@
-"""Servers on Ceph: the lease, taking over, and sharing a cluster. See docs/ceph.md."""
+"""Servers on Ceph: the lease, taking over, and sharing a cluster. See docs/reference/ceph.md."""
 
 import fcntl
 import json

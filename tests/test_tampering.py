@@ -1,4 +1,4 @@
-"""Makes each change in the tables of docs/ledger.md, and holds three clients to their columns."""
+"""Makes each change in docs/reference/ledger.md, and holds three clients to their columns."""
 
 import errno
 import hashlib
@@ -26,7 +26,7 @@ BYSTANDER = b"untouched" * 1000
 
 def documented(heading):
     """Map each change in a table, as a name, to what each client makes of it."""
-    page = (CHECKOUT / "docs/ledger.md").read_text()
+    page = (CHECKOUT / "docs/reference/ledger.md").read_text()
     table = page[page.index(f"| {heading} |") :].partition("\n\n")[0]
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
     return {

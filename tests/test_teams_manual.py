@@ -1,4 +1,4 @@
-"""Runs the steps of docs/teams.md.
+"""Runs the steps of docs/guide/teams.md.
 
 A word there that ends in an ellipsis stands for whatever the first output that has it shows.
 """
@@ -14,7 +14,7 @@ SAMPLE = re.compile(r"\w{4,}…")
 
 
 def steps():
-    page = (CHECKOUT / "docs/teams.md").read_text()
+    page = (CHECKOUT / "docs/guide/teams.md").read_text()
     for block in re.findall(r"(?ms)^```console\n(.*?)^```", page):
         for step in re.split(r"(?m)^(?=\w+\$ )", block)[1:]:
             first, *output = step.splitlines()

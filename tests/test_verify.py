@@ -206,7 +206,7 @@ def test_json_has_the_documented_keys_and_keeps_odd_names_exact(volume, mounted)
         "held": 0,
     }
     (event,) = report(volume, "--repair")["repairs"]
-    manual = (CHECKOUT / "docs/verify.md").read_text()
+    manual = (CHECKOUT / "docs/reference/verify.md").read_text()
     assert [
         key for key in (*found, *found["findings"][0], *event) if f"`{key}`" not in manual
     ] == []

@@ -1,4 +1,6 @@
-/* What a mount counts for its metrics (docs/monitoring.md). Thread-safe, and takes no lock. */
+/*
+ * What a mount counts for its metrics (docs/reference/metrics.md). Thread-safe, and takes no lock.
+ */
 #pragma once
 
 #include "common/metrics.h"

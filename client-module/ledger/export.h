@@ -1,4 +1,4 @@
-/* A ledger as one authenticated file, for another machine (docs/ledger.md). */
+/* A ledger as one authenticated file, for another machine (docs/reference/ledger.md). */
 #pragma once
 
 #include "client-module/ledger/volumes.h"

@@ -1,7 +1,7 @@
 /*
  * This machine's memory of a volume: the newest state seen of each object, and of the record
- * (docs/ledger.md). Processes share it, also across machines. Thread-safe, and blocks on the disk.
- * A function with no fault logs its failure, and ledger_trouble repeats it.
+ * (docs/reference/ledger.md). Processes share it, also across machines. Thread-safe, and blocks on
+ * the disk. A function with no fault logs its failure, and ledger_trouble repeats it.
  */
 #pragma once
 

@@ -21,7 +21,7 @@ enum {
 static char home[] = "/tmp/rtnfs-ledger-XXXXXX";
 static struct fault fault;
 
-/* The writers change as docs/format.md says. */
+/* The writers change as docs/reference/format.md says. */
 static struct ledger_entry next_state(struct ledger_entry old, uint64_t writer)
 {
     struct ledger_entry entry = old;

@@ -1,4 +1,7 @@
-/* What a server's redo log holds for one volume (docs/crashes.md). None of it is authentic yet. */
+/*
+ * What a server's redo log holds for one volume (docs/reference/crashes.md). None of it is
+ * authentic yet.
+ */
 #pragma once
 
 #include "common/buffer.h"

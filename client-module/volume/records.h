@@ -1,4 +1,4 @@
-/* Replacing a volume's record on the server (docs/transactions.md). These block. */
+/* Replacing a volume's record on the server (docs/reference/transactions.md). These block. */
 #pragma once
 
 #include "client-module/nfs/call.h"

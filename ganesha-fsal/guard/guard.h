@@ -1,4 +1,4 @@
-/* The guard: block ACLs, as the rest of FSAL_RTP sees them (docs/acls.md). */
+/* The guard: block ACLs, as the rest of FSAL_RTP sees them (docs/reference/acls.md). */
 #pragma once
 
 #include "format/header.h"

@@ -1,4 +1,7 @@
-/* What the hook does as it loads, and what it offers to FSAL_RTP. docs/hook.md has the rest. */
+/*
+ * What the hook does as it loads, and what it offers to FSAL_RTP. docs/reference/hook.md has the
+ * rest.
+ */
 #include "ganesha-fsal/compat.h"
 
 #include "common/log.h"

@@ -1,4 +1,4 @@
-/* The log file: a head, and one frame of records for each sync (docs/crashes.md). */
+/* The log file: a head, and one frame of records for each sync (docs/reference/crashes.md). */
 #pragma once
 
 #include "common/buffer.h"

@@ -1,6 +1,6 @@
 /*
- * Lets another process keep the export still, to copy it (docs/crashes.md). It is made of locks on
- * the log's file, so it opens again by itself if that process dies.
+ * Lets another process keep the export still, to copy it (docs/reference/crashes.md). It is made of
+ * locks on the log's file, so it opens again by itself if that process dies.
  */
 #pragma once
 

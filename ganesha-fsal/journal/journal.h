@@ -1,6 +1,7 @@
 /*
- * The redo log of one export, with group commit and checkpoints (docs/crashes.md). Thread-safe,
- * apart from opening and closing. Whoever waits for a record does the syncing, so it has no thread.
+ * The redo log of one export, with group commit and checkpoints (docs/reference/crashes.md).
+ * Thread-safe, apart from opening and closing. Whoever waits for a record does the syncing, so it
+ * has no thread.
  */
 #pragma once
 

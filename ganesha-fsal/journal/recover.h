@@ -1,4 +1,7 @@
-/* Finishes the transactions in the log, before the export serves anybody (docs/crashes.md). */
+/*
+ * Finishes the transactions in the log, before the export serves anybody
+ * (docs/reference/crashes.md).
+ */
 #pragma once
 
 #include "common/fault.h"

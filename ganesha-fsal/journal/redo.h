@@ -1,4 +1,4 @@
-/* A record in the log: all that it takes to finish one transaction (docs/crashes.md). */
+/* A record in the log: all that it takes to finish one transaction (docs/reference/crashes.md). */
 #pragma once
 
 #include "format/stage.h"

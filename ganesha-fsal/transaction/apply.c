@@ -1,5 +1,5 @@
 /*
- * Applies a transaction, all or none. docs/crashes.md says why the order is this:
+ * Applies a transaction, all or none. docs/reference/crashes.md says why the order is this:
  *
  * 1. What needs space and nobody sees: growth, holes to be filled, and a new object in the temp
  * directory.

@@ -1,4 +1,6 @@
-/* The rules under "What the server checks" in docs/transactions.md. Nothing changes here. */
+/*
+ * The rules under "What the server checks" in docs/reference/transactions.md. Nothing changes here.
+ */
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"

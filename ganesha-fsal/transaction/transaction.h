@@ -1,6 +1,6 @@
 /*
- * A transaction (docs/transactions.md) is collected by stage.c, and then locked by commit.c, judged
- * by check.c and carried out by apply.c.
+ * A transaction (docs/reference/transactions.md) is collected by stage.c, and then locked by
+ * commit.c, judged by check.c and carried out by apply.c.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* What the service counts for its metrics (docs/monitoring.md). Thread-safe. */
+/* What the service counts for its metrics (docs/reference/metrics.md). Thread-safe. */
 #pragma once
 
 #include "common/fault.h"

@@ -12,7 +12,7 @@ enum {
     BUSY_MS = 5000,
 };
 
-/* docs/policy.md describes each column. */
+/* docs/reference/policy.md describes each column. */
 static const char schema[] =
     "BEGIN;"
     "CREATE TABLE files (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, creator TEXT NOT NULL,"

@@ -17,7 +17,7 @@ USERS = ("alice", "bob", "carol")
 
 
 class PolicyClient(Connection):
-    """One user's connection to a Server's policy service (docs/policy.md)."""
+    """One user's connection to a Server's policy service (docs/reference/policy.md)."""
 
     def __init__(self, server, user, service="rtnfs-policy/"):
         self.user = server.users[user]

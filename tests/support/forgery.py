@@ -1,4 +1,4 @@
-"""Updates by a client that holds the volume's key and checks nothing, from docs/format.md."""
+"""Updates by a client that has the volume's key and checks nothing (docs/reference/format.md)."""
 
 import os
 import struct

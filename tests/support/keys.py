@@ -1,4 +1,4 @@
-"""A second implementation of docs/keys.md, which shares no code with the product.
+"""A second implementation of docs/reference/keys.md, which shares no code with the product.
 
 keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
 plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)

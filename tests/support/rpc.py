@@ -1,4 +1,4 @@
-"""ONC RPC with sys, krb5p and rt-privacy: a second implementation of docs/protocol.md."""
+"""ONC RPC with sys, krb5p and rt-privacy: a second implementation of docs/reference/protocol.md."""
 
 import base64
 import itertools

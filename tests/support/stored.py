@@ -1,4 +1,4 @@
-"""A reader of stored volumes, written from docs/format.md. It shares no code with the product."""
+"""A reader of stored volumes, from docs/reference/format.md. It shares no code with rtnfs."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""Transactions built by hand (docs/transactions.md). The server needs no valid seals."""
+"""Transactions built by hand (docs/reference/transactions.md). The server needs no valid seals."""
 
 import hashlib
 import os

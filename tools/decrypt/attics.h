@@ -1,4 +1,4 @@
-/* Finds what an unfinished `rtnfs verify --repair` still holds (docs/verify.md). */
+/* Finds what an unfinished `rtnfs verify --repair` still holds (docs/reference/verify.md). */
 #pragma once
 
 #include "common/descent.h"

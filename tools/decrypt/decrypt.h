@@ -1,4 +1,6 @@
-/* Turns a copy of a stored volume into plain files (docs/backup.md). It trusts nothing there. */
+/*
+ * Turns a copy of a stored volume into plain files (docs/guide/backup.md). It trusts nothing there.
+ */
 #pragma once
 
 #include "keymgmt/keyring.h"

@@ -1,4 +1,4 @@
-/* What repair did about one path, in the words of docs/verify.md. */
+/* What repair did about one path, in the words of docs/reference/verify.md. */
 #pragma once
 
 #include "tools/verify/stretches.h"

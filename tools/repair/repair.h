@@ -1,7 +1,7 @@
 /*
- * Makes a damaged volume consistent again (docs/verify.md). Each step is one transaction that
- * checks its own reasons afresh, so it may be interrupted, and others may use the volume meanwhile.
- * Blocks, on one thread.
+ * Makes a damaged volume consistent again (docs/reference/verify.md). Each step is one transaction
+ * that checks its own reasons afresh, so it may be interrupted, and others may use the volume
+ * meanwhile. Blocks, on one thread.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
- * What a file, the heir, gets from the predecessor whose name it takes (docs/acls.md). The server
- * copies the rules. The client's part is to seal the same ranges, and to keep the mode as narrow.
+ * What a file, the heir, gets from the predecessor whose name it takes (docs/reference/acls.md).
+ * The server copies the rules. The client's part is to seal the same ranges, and to keep the mode
+ * as narrow.
  */
 #pragma once
 

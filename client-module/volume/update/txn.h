@@ -1,4 +1,7 @@
-/* Sending edits to the server as one transaction (docs/transactions.md), and trying again. */
+/*
+ * Sending edits to the server as one transaction (docs/reference/transactions.md), and trying
+ * again.
+ */
 #pragma once
 
 #include "client-module/volume/read/fetch.h"

@@ -1,6 +1,7 @@
 /*
- * What each connection to the NFS port may hold, and for how long. Thread-safe. docs/protocol.md
- * states the limits. A connection that passes one is shut down, and ntirpc then closes it.
+ * What each connection to the NFS port may hold, and for how long. Thread-safe.
+ * docs/reference/protocol.md states the limits. A connection that passes one is shut down, and
+ * ntirpc then closes it.
  */
 #pragma once
 
