@@ -79,42 +79,42 @@ static int copy_accounts(struct tree_copy *copy, struct fault *fault)
 }
 
 /* While it lasts, no command and no client changes the server. */
-struct stillness {
+struct pause {
     const struct folder *folder;
     int log; /* -1 for a server that has never run */
     sigset_t mask;
 };
 
-static void stillness_end(struct stillness *stillness)
+static void pause_end(struct pause *paused)
 {
-    close_scoped(&stillness->log);
-    folder_unlock(stillness->folder);
-    sigprocmask(SIG_SETMASK, &stillness->mask, NULL);
+    close_scoped(&paused->log);
+    folder_unlock(paused->folder);
+    sigprocmask(SIG_SETMASK, &paused->mask, NULL);
 }
 
-static int stillness_begin(struct stillness *stillness, struct fault *fault)
+static int pause_begin(struct pause *paused, struct fault *fault)
 {
     sigset_t suspend;
 
     /* Ctrl-Z would leave every writer waiting. */
     sigemptyset(&suspend);
     sigaddset(&suspend, SIGTSTP);
-    sigprocmask(SIG_BLOCK, &suspend, &stillness->mask);
-    TRY(folder_lock(stillness->folder, fault));
-    stillness->log = open(LOG_FILE, O_RDWR | O_CLOEXEC);
-    int result = stillness->log < 0 ? -errno : gate_shut(stillness->log);
+    sigprocmask(SIG_BLOCK, &suspend, &paused->mask);
+    TRY(folder_lock(paused->folder, fault));
+    paused->log = open(LOG_FILE, O_RDWR | O_CLOEXEC);
+    int result = paused->log < 0 ? -errno : gate_shut(paused->log);
     if (result < 0 && result != -ENOENT)
         return FAIL(fault, FAULT_OTHER, "cannot lock the server's " LOG_FILE ": %s; check its disk",
                     strerror(-result));
     return 0;
 }
 
-static int note_stillness(const struct folder *folder, struct tree_copy *copy, struct fault *fault)
+static int note_pause(const struct folder *folder, struct tree_copy *copy, struct fault *fault)
 {
-    SCOPED(stillness_end) struct stillness stillness = {folder, .log = -1};
+    SCOPED(pause_end) struct pause paused = {folder, .log = -1};
 
-    TRY(stillness_begin(&stillness, fault));
-    tree_copy_note_stillness(copy);
+    TRY(pause_begin(&paused, fault));
+    tree_copy_note_pause(copy);
     return 0;
 }
 
@@ -125,7 +125,7 @@ static int stage_until_quick(const struct folder *folder, struct tree_copy *copy
         const uint64_t files = copy->copied_files;
         const uint64_t bytes = copy->copied_bytes;
 
-        TRY(note_stillness(folder, copy, fault));
+        TRY(note_pause(folder, copy, fault));
         TRY(tree_copy_stage(copy, export, fault));
         TRY(tree_copy_stage(copy, live_policy, fault));
         if (copy->copied_files - files < QUICK_FILES && copy->copied_bytes - bytes < QUICK_BYTES)
@@ -137,12 +137,12 @@ static int stage_until_quick(const struct folder *folder, struct tree_copy *copy
 static int copy_at_one_moment(const struct folder *folder, struct tree_copy *copy, const char *path,
                               int64_t *paused_ns, struct fault *fault)
 {
-    SCOPED(stillness_end) struct stillness stillness = {folder, .log = -1};
+    SCOPED(pause_end) struct pause paused = {folder, .log = -1};
     char database[PATH_MAX];
 
     TRY(text_format(database, sizeof database,
                     "%s/" POLICY_FOLDER "/" POLICY_STATE "/" DATABASE_NAME, path));
-    TRY(stillness_begin(&stillness, fault));
+    TRY(pause_begin(&paused, fault));
     const int64_t began_ns = clock_now_ns();
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
@@ -151,7 +151,7 @@ static int copy_at_one_moment(const struct folder *folder, struct tree_copy *cop
     TRY(tree_copy_folder(copy, export, fault));
     TRY(copy_accounts(copy, fault));
     /* After a crash, only the log can finish what was under way. */
-    if (stillness.log >= 0 && !gate_is_announced(stillness.log))
+    if (paused.log >= 0 && !gate_is_announced(paused.log))
         TRY(tree_copy_folder(copy, journal, fault));
     *paused_ns = clock_now_ns() - began_ns;
     return 0;

@@ -8,7 +8,7 @@
 #include "server/lease.h"
 #include "server/policy.h"
 #include "server/realm.h"
-#include "server/recovery.h"
+#include "server/reclaim_list.h"
 #include "server/site.h"
 #include "server/users.h"
 
@@ -131,15 +131,14 @@ static int make_shared_folders(struct fault *fault)
     return folder_make(RECOVERY_FOLDER, 0700, fault);
 }
 
-static int restore_shared(const struct folder *folder, const struct blueprint *blueprint,
+static int restore_shared(const struct folder *folder, const struct server_plan *plan,
                           struct fault *fault)
 {
-    const struct folder *backup = blueprint->backup;
+    const struct folder *backup = plan->backup;
     char path[PATH_MAX];
 
     TRY(text_format(path, sizeof path, "%s/" SHARED_FOLDER, folder->path));
-    int result =
-        fchdir(backup->fd) ? -errno : backup_restore(backup, path, blueprint->on_loss, fault);
+    int result = fchdir(backup->fd) ? -errno : backup_restore(backup, path, plan->on_loss, fault);
     if (fchdir(folder->fd))
         abort(); /* clearing up would delete from the wrong folder */
     TRY(result);
@@ -152,7 +151,7 @@ static int restore_shared(const struct folder *folder, const struct blueprint *b
     return 0;
 }
 
-static int fill_shared(const struct folder *folder, const struct blueprint *blueprint,
+static int fill_shared(const struct folder *folder, const struct server_plan *plan,
                        struct fault *fault)
 {
     const char *path = folder->settings.ceph.path;
@@ -167,10 +166,10 @@ static int fill_shared(const struct folder *folder, const struct blueprint *blue
     if (chown(SHARED_FOLDER, 0, 0) || chmod(SHARED_FOLDER, 0700))
         return FAIL(fault, FAULT_OTHER, "cannot make %s private: %s; give this Ceph user rw there",
                     path, strerror(errno));
-    if (blueprint->backup)
-        return restore_shared(folder, blueprint, fault);
+    if (plan->backup)
+        return restore_shared(folder, plan, fault);
     TRY(lease_create(fault)); /* of two machines at once, one fails here */
-    if (make_shared_folders(fault) == 0 && fill_new(folder, blueprint->keytab, fault) == 0 &&
+    if (make_shared_folders(fault) == 0 && fill_new(folder, plan->keytab, fault) == 0 &&
         settings_save(SHARED_FILES "/" SETTINGS_FILE, &folder->settings, fault) == 0)
         return 0;
     unfill(SHARED_FOLDER);
@@ -197,8 +196,7 @@ static int join_shared(struct folder *folder, bool own_address, struct fault *fa
     return ganesha_prepare(folder, fault);
 }
 
-static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint,
-                        struct fault *fault)
+static int fill_on_ceph(struct folder *folder, const struct server_plan *plan, struct fault *fault)
 {
     char target[PATH_MAX];
     struct fault later;
@@ -208,21 +206,21 @@ static int fill_on_ceph(struct folder *folder, const struct blueprint *blueprint
         TRY(folder_link(shared_names[i], target, fault));
     }
     TRY(folder_link(USERS_FILE, SHARED_FILES "/" USERS_FILE, fault));
-    int result = blueprint->standby ? join_shared(folder, blueprint->own_address, fault)
-                                    : fill_shared(folder, blueprint, fault);
+    int result = plan->standby ? join_shared(folder, plan->own_address, fault)
+                               : fill_shared(folder, plan, fault);
     int unmounted = ceph_unmount(result < 0 ? &later : fault);
     return result < 0 ? result : unmounted;
 }
 
 /* The settings come last, since they are what marks a folder as a server. */
-static int fill(struct folder *folder, const struct blueprint *blueprint, struct fault *fault)
+static int fill(struct folder *folder, const struct server_plan *plan, struct fault *fault)
 {
-    TRY(*folder->settings.ceph.path ? fill_on_ceph(folder, blueprint, fault)
-                                    : fill_new(folder, blueprint->keytab, fault));
+    TRY(*folder->settings.ceph.path ? fill_on_ceph(folder, plan, fault)
+                                    : fill_new(folder, plan->keytab, fault));
     return settings_save(SETTINGS_FILE, &folder->settings, fault);
 }
 
-static int claim_and_fill(struct folder *folder, const struct blueprint *blueprint,
+static int claim_and_fill(struct folder *folder, const struct server_plan *plan,
                           struct fault *fault)
 {
     struct stat before;
@@ -234,7 +232,7 @@ static int claim_and_fill(struct folder *folder, const struct blueprint *bluepri
                     strerror(errno));
     /* Its former owner could add to it until now. */
     if (check_unused(folder, fault) == 0) {
-        if (fill(folder, blueprint, fault) == 0)
+        if (fill(folder, plan, fault) == 0)
             return 0;
         unfill(".");
         rmdir(SHARED_FOLDER);
@@ -244,15 +242,15 @@ static int claim_and_fill(struct folder *folder, const struct blueprint *bluepri
     return -ECANCELED;
 }
 
-int server_create(const char *path, const struct blueprint *blueprint, struct fault *fault)
+int server_create(const char *path, const struct server_plan *plan, struct fault *fault)
 {
     SCOPED(folder_close) struct folder folder = FOLDER_CLOSED;
-    const struct ceph_settings *ceph = &blueprint->settings.ceph;
+    const struct ceph_settings *ceph = &plan->settings.ceph;
     unsigned made = 0;
     sigset_t all;
     int result;
 
-    if (settings_check_ceph_user(&blueprint->settings, fault) < 0)
+    if (settings_check_ceph_user(&plan->settings, fault) < 0)
         return FAIL(fault, FAULT_USAGE,
                     "--ceph needs --ceph-user; make one with `ceph fs authorize FS client.NAME %s "
                     "rw`, or name admin, as whom this server lets its users reach any other "
@@ -260,13 +258,13 @@ int server_create(const char *path, const struct blueprint *blueprint, struct fa
                     ceph->path);
     /* It takes a moment, and an interrupt must not leave half a server. A restore takes long. */
     sigfillset(&all);
-    if (!blueprint->backup)
+    if (!plan->backup)
         sigprocmask(SIG_BLOCK, &all, NULL);
-    folder.settings = blueprint->settings;
+    folder.settings = plan->settings;
     TRY(folder_require_parts(fault));
     TRY(make_path(path, &made, fault));
     TRY(folder_enter(&folder, path, fault));
-    result = claim_and_fill(&folder, blueprint, fault);
+    result = claim_and_fill(&folder, plan, fault);
     if (result < 0)
         unmake_path(folder.path, made);
     return result;

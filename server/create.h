@@ -3,7 +3,7 @@
 
 #include "server/backup.h"
 
-struct blueprint {
+struct server_plan {
     struct settings settings;
     const char *keytab;          /* absolute; NULL for a realm of its own */
     const struct folder *backup; /* on Ceph: fill it from this, which is open and locked */
@@ -13,5 +13,4 @@ struct blueprint {
 };
 
 /* Fills a new or empty folder. A failure leaves it as it was. */
-MUST_CHECK int server_create(const char *path, const struct blueprint *blueprint,
-                             struct fault *fault);
+MUST_CHECK int server_create(const char *path, const struct server_plan *plan, struct fault *fault);

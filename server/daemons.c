@@ -9,7 +9,7 @@
 #include "server/probe.h"
 #include "server/realm.h"
 #include "server/site.h"
-#include "server/spare.h"
+#include "server/spare_room.h"
 #include "server/supervisor.h"
 #include "server/users.h"
 
@@ -199,7 +199,7 @@ static int start_all(const struct folder *folder, bool attached, struct children
     /* It could also be damage to an only volume, whose repair needs the server. */
     if (!folder_is_shared() && backup_check_xattrs(folder, &warning) < 0)
         log_warning("%s", warning.text);
-    spare_release();
+    spare_room_release();
     TRY(folder_make("log", 0700, fault));
     TRY(realm_configure(folder, fault));
     TRY(policy_prepare(fault));
@@ -215,7 +215,7 @@ static int start_all(const struct folder *folder, bool attached, struct children
     }
     if (result < 0)
         children_stop(children);
-    spare_take();
+    spare_room_take();
     if (result == 0 && missing.kind != FAULT_NONE)
         return FAIL(fault, missing.kind,
                     "the server runs, but refuses files that have rules: %.900s", missing.text);
@@ -247,7 +247,7 @@ int daemons_stop(struct fault *fault)
         if (result < 0 && !process_ended(&process, 0))
             return result;
     }
-    spare_take();
+    spare_room_take();
     return 0;
 }
 
@@ -326,7 +326,7 @@ int daemons_run(const struct folder *folder, struct fault *fault)
         ended = await_end(&children, &signals, &status);
     while (ended >= 0 && status != 0 && revive(folder, &daemons[ended], &children.of[ended]));
     children_stop(&children);
-    spare_take();
+    spare_room_take();
     if (ended >= 0 && status != 0)
         return FAIL(fault, FAULT_OTHER, "the %s daemon died; see %s/log/%s.log, and start again",
                     daemons[ended].name, folder->path, daemons[ended].name);

@@ -6,7 +6,7 @@
 #include "server/metrics.h"
 #include "server/policy.h"
 #include "server/realm.h"
-#include "server/recovery.h"
+#include "server/reclaim_list.h"
 #include "server/users.h"
 
 #include <ctype.h>
@@ -315,7 +315,7 @@ int ganesha_launch(const struct folder *folder, bool attached, struct process *o
     TRY(name_node(node, sizeof node, fault));
     TRY(ganesha_prepare(folder, fault));
     TRY(configure(folder, fault));
-    recovery_merge_clients();
+    reclaim_list_merge();
     return process_start("nfs", &(struct program){"nfs-ganesha", arguments, environment}, attached,
                          out, fault);
 }

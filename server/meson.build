@@ -32,12 +32,12 @@ server = declare_dependency(
     'probe.c',
     'process.c',
     'realm.c',
-    'recovery.c',
+    'reclaim_list.c',
     'server.c',
     'settings.c',
     'site.c',
     'site_keytab.c',
-    'spare.c',
+    'spare_room.c',
     'supervisor.c',
     'tree_copy.c',
     'users.c',
@@ -49,7 +49,7 @@ server = declare_dependency(
 
 executable(
   'rtnfs-keeper',
-  'keeper.c',
+  'lease_keeper.c',
   dependencies: server,
   install: true,
   install_dir: 'lib/rtnfs',

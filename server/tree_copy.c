@@ -17,7 +17,7 @@
 struct staged_file {
     char name[2 * 16 + 2]; /* in the stage: its original's device and inode */
     struct timespec ctime;
-    bool is_stable; /* it was last changed before a stillness, so any later change shows */
+    bool is_stable; /* it was last changed before a pause, so any later change shows */
     nlink_t names;  /* how many it has been given; after the first, it is final */
     struct clone_loss loss;
     UT_hash_handle hh;
@@ -70,9 +70,9 @@ void tree_copy_close(struct tree_copy *copy)
 }
 
 /* File times come from the coarse clock, or from a finer one that is never behind it. */
-void tree_copy_note_stillness(struct tree_copy *copy)
+void tree_copy_note_pause(struct tree_copy *copy)
 {
-    clock_gettime(CLOCK_REALTIME_COARSE, &copy->still_at);
+    clock_gettime(CLOCK_REALTIME_COARSE, &copy->paused_at);
 }
 
 /* A time with no fraction may come from a file system that keeps only seconds. */
@@ -182,7 +182,7 @@ static int stage_file(struct tree_copy *copy, int directory, const char *name,
     TRY(clone_attributes(from, to, &opened, &file->loss));
     copy->copied_files++;
     file->ctime = opened.st_ctim;
-    file->is_stable = is_before(opened.st_ctim, copy->still_at);
+    file->is_stable = is_before(opened.st_ctim, copy->paused_at);
     return 0;
 }
 
@@ -193,7 +193,7 @@ static int take_file(const struct pass *pass, int from, int to, const struct sta
     const char *name = pass->name;
     struct staged_file *file;
 
-    if (to < 0 && !is_before(status->st_ctim, copy->still_at))
+    if (to < 0 && !is_before(status->st_ctim, copy->paused_at))
         return 0;
     TRY(find_or_add(copy, status, &file));
     TRY(stage_file(copy, from, name, status, file));

@@ -1,6 +1,6 @@
 /*
  * Copies folders with their owners, modes, times, user xattrs, holes and hard links. Files can be
- * staged while they are in use, so that the pass that needs stillness copies only what has changed.
+ * staged while they are in use, so that the pass that pauses them copies only what has changed.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ struct tree_copy {
     int to;
     int stage;
     struct staged_file *staged;
-    struct timespec still_at;
+    struct timespec paused_at;
     uint64_t copied_files; /* these two only rise */
     uint64_t copied_bytes;
     uint64_t losses; /* how often on_loss was called */
@@ -38,7 +38,7 @@ MUST_CHECK int tree_copy_open(struct tree_copy *copy, const char *path, loss_lis
 void tree_copy_close(struct tree_copy *copy);
 
 /* Call at a moment when no change is under way. Only files older than that can be staged. */
-void tree_copy_note_stillness(struct tree_copy *copy);
+void tree_copy_note_pause(struct tree_copy *copy);
 
 /* A folder in the current directory. skip, which may be NULL, is asked about each name below it. */
 struct copy_source {
@@ -49,7 +49,7 @@ struct copy_source {
 /* While it is in use. */
 MUST_CHECK int tree_copy_stage(struct tree_copy *copy, struct copy_source source,
                                struct fault *fault);
-/* While it is still. A folder that does not exist is passed over. */
+/* While changes are paused. A folder that does not exist is passed over. */
 MUST_CHECK int tree_copy_folder(struct tree_copy *copy, struct copy_source source,
                                 struct fault *fault);
 MUST_CHECK int tree_copy_file(struct tree_copy *copy, const char *folder, const char *name,

@@ -63,19 +63,19 @@ static int check_helper(const char *path, struct fault *fault)
     return 0;
 }
 
-int check_fuse(struct exam *exam, struct fault *fault)
+int check_fuse(struct diagnosis *diagnosis, struct fault *fault)
 {
     char helper[PATH_MAX];
 
     TRY(launch_check_device(fault));
     if (may_call_mount())
-        return exam_conclude(exam, 0, "/dev/fuse opens, and you may mount");
+        return diagnosis_conclude(diagnosis, 0, "/dev/fuse opens, and you may mount");
     if (!find_helper(helper))
         return FAIL(fault, FAULT_OTHER,
                     HELPER " is missing, and only root can mount without it; install the package "
                            "fuse3");
     TRY(check_helper(helper, fault));
-    return exam_conclude(exam, 0, "/dev/fuse opens, and %.400s mounts for you", helper);
+    return diagnosis_conclude(diagnosis, 0, "/dev/fuse opens, and %.400s mounts for you", helper);
 }
 
 static bool has_key_to_try(struct credential_source source)
@@ -87,26 +87,26 @@ static bool has_key_to_try(struct credential_source source)
     return terminal >= 0;
 }
 
-static int open_root(const struct exam *exam, const struct keyring *keyring)
+static int open_root(const struct diagnosis *diagnosis, const struct keyring *keyring)
 {
     AUTO(version_release) struct version *root = NULL;
 
-    return version_accept(keyring, span_of(exam->root, exam->root_size),
+    return version_accept(keyring, span_of(diagnosis->root, diagnosis->root_size),
                           (struct expected){.type = S_IFDIR}, &root);
 }
 
-int check_key(struct exam *exam, struct fault *fault)
+int check_key(struct diagnosis *diagnosis, struct fault *fault)
 {
     AUTO(keyring_free) struct keyring *keyring = NULL;
-    const struct share *share = exam->share;
+    const struct share *share = diagnosis->share;
 
-    if (!has_key_to_try(*exam->source))
-        return exam_conclude(exam, EXAM_NOT_CHECKED,
-                             "no terminal to ask on, and no option such as --passfile");
-    TRY(share_open_record(share, span_of(exam->record, exam->record_size), exam->principal,
-                          &keyring, fault));
-    const int result = open_root(exam, keyring);
+    if (!has_key_to_try(*diagnosis->source))
+        return diagnosis_conclude(diagnosis, NOT_CHECKED,
+                                  "no terminal to ask on, and no option such as --passfile");
+    TRY(share_open_record(share, span_of(diagnosis->record, diagnosis->record_size),
+                          diagnosis->principal, &keyring, fault));
+    const int result = open_root(diagnosis, keyring);
     if (result < 0)
         return volume_explain_root(NULL, result, share_volume_name(share), fault);
-    return exam_conclude(exam, 0, "it opens the volume and its root directory");
+    return diagnosis_conclude(diagnosis, 0, "it opens the volume and its root directory");
 }

@@ -18,7 +18,7 @@ enum {
 /* Scripts know these names. */
 static const struct check {
     const char *name;
-    exam_check *run;
+    doctor_check *run;
     const char *needs; /* an earlier check, without which this one would only fail too */
     bool is_local;     /* it has no time-out, since it may be waiting for a person */
 } checks[] = {
@@ -72,7 +72,8 @@ static int add_row(struct report *report, const char *name, int result, const ch
 }
 
 /* Fills the fault with the first check that fails, and goes on. */
-static int run_check(struct exam *exam, size_t index, struct report *report, struct fault *fault)
+static int run_check(struct diagnosis *diagnosis, size_t index, struct report *report,
+                     struct fault *fault)
 {
     const struct check *check = &checks[index];
     const char *obstacle = report->obstacles[index] = obstacle_to(report, check);
@@ -80,13 +81,13 @@ static int run_check(struct exam *exam, size_t index, struct report *report, str
     int result;
 
     if (obstacle)
-        result = exam_conclude(exam, EXAM_NOT_CHECKED, "mend %s first", obstacle);
+        result = diagnosis_conclude(diagnosis, NOT_CHECKED, "mend %s first", obstacle);
     else if (check->is_local)
-        result = check->run(exam, &found);
+        result = check->run(diagnosis, &found);
     else
-        result = exam_run_bounded(exam, check->run, &found);
+        result = diagnosis_run_bounded(diagnosis, check->run, &found);
     if (result >= 0)
-        return add_row(report, check->name, result, exam->detail);
+        return add_row(report, check->name, result, diagnosis->detail);
     if (found.kind == FAULT_NONE)
         fault_set(&found, FAULT_OTHER, "%s; try again", strerror(-result));
     report->obstacles[index] = check->name;
@@ -100,14 +101,14 @@ static int run_check(struct exam *exam, size_t index, struct report *report, str
 static int examine(const struct mount_options *options, unsigned timeout_s, bool as_json,
                    struct fault *fault)
 {
-    AUTO(exam_free) struct exam *exam = exam_new(options, timeout_s);
+    AUTO(diagnosis_free) struct diagnosis *diagnosis = diagnosis_new(options, timeout_s);
     AUTO(json_decref) json_t *rows = json_array();
     struct report report = {.rows = as_json ? rows : NULL};
 
-    if (!exam || !rows)
+    if (!diagnosis || !rows)
         return -ENOMEM;
     for (size_t i = 0; i < COUNT_OF(checks); i++)
-        TRY(run_check(exam, i, &report, fault));
+        TRY(run_check(diagnosis, i, &report, fault));
     if (as_json) {
         AUTO(json_decref)
         json_t *whole =

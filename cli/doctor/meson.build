@@ -1,1 +1,1 @@
-doctor_sources = files('client.c', 'doctor.c', 'exam.c', 'network.c', 'storage.c')
+doctor_sources = files('client.c', 'diagnosis.c', 'doctor.c', 'network.c', 'storage.c')

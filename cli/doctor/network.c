@@ -20,15 +20,15 @@ enum {
 
 DEFINE_AUTO(struct addrinfo, freeaddrinfo)
 
-int check_name(struct exam *exam, struct fault *fault)
+int check_name(struct diagnosis *diagnosis, struct fault *fault)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     AUTO(freeaddrinfo) struct addrinfo *found = NULL;
-    const char *host = exam->share->host;
+    const char *host = diagnosis->share->host;
     char address[NI_MAXHOST];
 
-    exam_await(exam, FAULT_UNREACHABLE, "check /etc/resolv.conf and the network",
-               "the name server, asked for %s,", host);
+    diagnosis_await(diagnosis, FAULT_UNREACHABLE, "check /etc/resolv.conf and the network",
+                    "the name server, asked for %s,", host);
     int code = getaddrinfo(host, NULL, &hints, &found);
     if (code == 0)
         code = getnameinfo(found->ai_addr, found->ai_addrlen, address, sizeof address, NULL, 0,
@@ -39,15 +39,15 @@ int check_name(struct exam *exam, struct fault *fault)
                     "or add it to /etc/hosts",
                     host, gai_strerror(code));
     if (strcmp(host, address) == 0)
-        return exam_conclude(exam, 0, "%s is an address", host);
-    return exam_conclude(exam, 0, "%s is %.100s%s", host, address,
-                         found->ai_next ? ", among others" : "");
+        return diagnosis_conclude(diagnosis, 0, "%s is an address", host);
+    return diagnosis_conclude(diagnosis, 0, "%s is %.100s%s", host, address,
+                              found->ai_next ? ", among others" : "");
 }
 
 /* This needs no ticket, and even a refusal shows that a server is there. */
-static int greet_nfs(struct exam *exam, uint16_t port, struct fault *fault)
+static int greet_nfs(struct diagnosis *diagnosis, uint16_t port, struct fault *fault)
 {
-    const struct rpc_settings settings = {.host = exam->share->host,
+    const struct rpc_settings settings = {.host = diagnosis->share->host,
                                           .port = port,
                                           .program = NFS_PROGRAM,
                                           .version = NFS_VERSION,
@@ -55,66 +55,68 @@ static int greet_nfs(struct exam *exam, uint16_t port, struct fault *fault)
     AUTO(rpc_client_free) struct rpc_client *client = NULL;
     struct fault cause = {0};
 
-    exam_await(exam, FAULT_UNREACHABLE, OPEN_THE_PORT, "NFS at %s port %u", settings.host, port);
+    diagnosis_await(diagnosis, FAULT_UNREACHABLE, OPEN_THE_PORT, "NFS at %s port %u", settings.host,
+                    port);
     if (rpc_client_new(&settings, &client, &cause) == 0 || cause.kind == FAULT_DENIED)
         return 0;
     return FAIL(fault, cause.kind, "NFS: %s", cause.text);
 }
 
 /* Silence from the KDC of krb5.conf is of that kind. */
-static void await_kdc(struct exam *exam, enum fault_kind kind)
+static void await_kdc(struct diagnosis *diagnosis, enum fault_kind kind)
 {
-    const struct profile *profile = exam_profile(exam);
+    const struct profile *profile = diagnosis_profile(diagnosis);
 
     if (profile)
-        exam_await(exam, FAULT_KERBEROS, OPEN_THE_PORT, "the KDC at %s port %u", exam->share->host,
-                   profile->kdc_port);
+        diagnosis_await(diagnosis, FAULT_KERBEROS, OPEN_THE_PORT, "the KDC at %s port %u",
+                        diagnosis->share->host, profile->kdc_port);
     else
-        exam_await(exam, kind, FIND_THE_KDC, "the KDC");
+        diagnosis_await(diagnosis, kind, FIND_THE_KDC, "the KDC");
 }
 
-int check_ports(struct exam *exam, struct fault *fault)
+int check_ports(struct diagnosis *diagnosis, struct fault *fault)
 {
-    const struct profile *profile = exam_profile(exam);
-    const uint16_t port = share_nfs_port(exam->share);
+    const struct profile *profile = diagnosis_profile(diagnosis);
+    const uint16_t port = share_nfs_port(diagnosis->share);
     int64_t ahead_s;
 
-    TRY(greet_nfs(exam, port, fault));
+    TRY(greet_nfs(diagnosis, port, fault));
     if (!profile)
-        return exam_conclude(exam, 0, "NFS answers at %u", port);
-    await_kdc(exam, FAULT_KERBEROS);
-    TRY(probe_kdc_clock(profile, exam->share->host, &ahead_s, fault));
-    return exam_conclude(exam, 0, "NFS answers at %u, and the KDC at %u", port, profile->kdc_port);
+        return diagnosis_conclude(diagnosis, 0, "NFS answers at %u", port);
+    await_kdc(diagnosis, FAULT_KERBEROS);
+    TRY(probe_kdc_clock(profile, diagnosis->share->host, &ahead_s, fault));
+    return diagnosis_conclude(diagnosis, 0, "NFS answers at %u, and the KDC at %u", port,
+                              profile->kdc_port);
 }
 
 /* A ticket that is in the cache works with no KDC, so whether one is needed is for later. */
-int check_clock(struct exam *exam, struct fault *fault)
+int check_clock(struct diagnosis *diagnosis, struct fault *fault)
 {
     struct fault cause;
     int64_t ahead_s;
 
-    await_kdc(exam, FAULT_NONE);
-    if (probe_kdc_clock(exam_profile(exam), exam->share->host, &ahead_s, &cause) < 0)
-        return exam_conclude(exam, EXAM_NOT_CHECKED, "%.*s", (int)strcspn(cause.text, ";"),
-                             cause.text);
+    await_kdc(diagnosis, FAULT_NONE);
+    if (probe_kdc_clock(diagnosis_profile(diagnosis), diagnosis->share->host, &ahead_s, &cause) < 0)
+        return diagnosis_conclude(diagnosis, NOT_CHECKED, "%.*s", (int)strcspn(cause.text, ";"),
+                                  cause.text);
     if (imaxabs(ahead_s) > SKEW_MAX_S)
         return FAIL(fault, FAULT_KERBEROS,
                     "this machine's clock is %jd s %s the KDC's, and Kerberos allows %d; set the "
                     "one that is wrong, as with 'timedatectl set-ntp true'",
                     imaxabs(ahead_s), ahead_s > 0 ? "behind" : "ahead of", SKEW_MAX_S);
-    return exam_conclude(exam, 0, "within %jd s of the KDC's", imaxabs(ahead_s) + 1);
+    return diagnosis_conclude(diagnosis, 0, "within %jd s of the KDC's", imaxabs(ahead_s) + 1);
 }
 
-int check_ticket(struct exam *exam, struct fault *fault)
+int check_ticket(struct diagnosis *diagnosis, struct fault *fault)
 {
     AUTO(credentials_free) struct credentials *credentials = NULL;
-    const struct profile *profile = exam_profile(exam);
+    const struct profile *profile = diagnosis_profile(diagnosis);
 
-    await_kdc(exam, FAULT_KERBEROS);
-    TRY(credentials_new(profile, exam->share->host, &credentials, fault));
+    await_kdc(diagnosis, FAULT_KERBEROS);
+    TRY(credentials_new(profile, diagnosis->share->host, &credentials, fault));
     TRY(probe_ticket(credentials, fault));
-    (void)snprintf(exam->principal, sizeof exam->principal, "%s",
+    (void)snprintf(diagnosis->principal, sizeof diagnosis->principal, "%s",
                    credentials_principal(credentials));
-    return exam_conclude(exam, 0, "%s, from %s", exam->principal,
-                         profile ? "the profile" : "kinit");
+    return diagnosis_conclude(diagnosis, 0, "%s, from %s", diagnosis->principal,
+                              profile ? "the profile" : "kinit");
 }

@@ -122,7 +122,7 @@ static int refuse_root(const char *what, struct fault *fault)
 }
 
 /* `mount -a` and systemd run the lines of users as root. */
-static bool is_wary(const struct mount_request *request)
+static bool is_root_for_users(const struct mount_request *request)
 {
     return request->options.for_users && geteuid() == 0;
 }
@@ -134,14 +134,14 @@ static int check_files(const struct mount_request *request, struct fault *fault)
     static const char *const names[] = {"profile", "passfile", "identity"};
     char what[64];
 
-    if (is_wary(request) && source->command)
+    if (is_root_for_users(request) && source->command)
         return refuse_root("extpass command", fault);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         if (paths[i] && access(paths[i], R_OK))
             return FAIL(fault, FAULT_OTHER,
                         "cannot read %s=%.500s: %s; check its name and permissions", names[i],
                         paths[i], strerror(errno));
-        if (paths[i] && is_wary(request) && !trust_is_roots_alone(paths[i])) {
+        if (paths[i] && is_root_for_users(request) && !trust_is_roots_alone(paths[i])) {
             (void)snprintf(what, sizeof what, "%s, which others can change", names[i]);
             return refuse_root(what, fault);
         }
@@ -169,7 +169,7 @@ static int carry_out(const struct call *call, const struct fstab_line *line,
                      struct mount_request *request, struct fault *fault)
 {
     TRY(check_files(request, fault));
-    if (is_wary(request))
+    if (is_root_for_users(request))
         TRY(check_target(line, fault));
     if (!call->fake)
         TRY(launch_mount(&request->share, &request->options.daemon, call->mount_point, false,

@@ -71,7 +71,7 @@ static int set_address(const struct placement *placement, struct settings *setti
 
 static int command_server_init(int argc, char **argv, struct fault *fault)
 {
-    struct blueprint blueprint = {.settings = settings_default()};
+    struct server_plan plan = {.settings = settings_default()};
     struct placement placement = {0};
     const char *keytab = NULL;
     char keytab_path[PATH_MAX];
@@ -83,14 +83,14 @@ static int command_server_init(int argc, char **argv, struct fault *fault)
         {"port", 0, "N", "NFS takes N, the KDC N+1 and policy N+2 (default 2049)",
          .text = &placement.port},
         {"plain", 0, NULL, "also export /plain, with no encryption, for comparison",
-         .flag = &blueprint.settings.plain},
+         .flag = &plan.settings.plain},
         {"keytab", 0, "FILE", "join the realm that has issued these keys, and run no KDC",
          .text = &keytab},
         {"no-ganesha", 0, NULL, "leave NFS to a Ganesha that you run yourself",
          .flag = &no_ganesha},
         CEPH_OPTIONS(placement),
         {"standby", 0, NULL, "join the server that is already in that folder of CephFS",
-         .flag = &blueprint.standby},
+         .flag = &plan.standby},
         {0},
     };
     const struct usage usage = {"server init", "DIR", "Writes a server into a new or empty folder.",
@@ -98,22 +98,21 @@ static int command_server_init(int argc, char **argv, struct fault *fault)
                                 .details = "The settings can be changed later in DIR/server.conf."};
 
     TRY(server_begin(&usage, argc, argv, &path, fault));
-    if (blueprint.standby &&
-        (!placement.ceph || placement.port || keytab || blueprint.settings.plain))
+    if (plan.standby && (!placement.ceph || placement.port || keytab || plan.settings.plain))
         return FAIL(fault, FAULT_USAGE,
                     "a standby takes its settings from a server on Ceph; give --ceph PATH, and "
                     "otherwise only --listen and the options for Ceph");
     if (keytab) {
         TRY(path_make_absolute(keytab, keytab_path, fault));
-        blueprint.keytab = keytab_path;
+        plan.keytab = keytab_path;
     }
-    blueprint.settings.kdc = !keytab;
-    blueprint.settings.ganesha = !no_ganesha;
-    blueprint.own_address = placement.listen;
-    TRY(set_address(&placement, &blueprint.settings, fault));
-    TRY(place_on_ceph(&placement, &blueprint.settings, fault));
-    TRY(settings_check(&blueprint.settings, fault));
-    return server_create(path, &blueprint, fault);
+    plan.settings.kdc = !keytab;
+    plan.settings.ganesha = !no_ganesha;
+    plan.own_address = placement.listen;
+    TRY(set_address(&placement, &plan.settings, fault));
+    TRY(place_on_ceph(&placement, &plan.settings, fault));
+    TRY(settings_check(&plan.settings, fault));
+    return server_create(path, &plan, fault);
 }
 
 static int command_server_start(int argc, char **argv, struct fault *fault)
@@ -279,7 +278,7 @@ static int command_backup(int argc, char **argv, struct fault *fault)
 
 static int command_restore(int argc, char **argv, struct fault *fault)
 {
-    struct blueprint blueprint = {.settings = settings_default()};
+    struct server_plan plan = {.settings = settings_default()};
     struct placement placement = {0};
     const struct option_spec options[] = {
         {"listen", 0, "ADDR", "listen on another address than the original",
@@ -299,15 +298,15 @@ static int command_restore(int argc, char **argv, struct fault *fault)
 
     TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(path_make_absolute(arguments[1], path, fault));
-    TRY(place_on_ceph(&placement, &blueprint.settings, fault));
+    TRY(place_on_ceph(&placement, &plan.settings, fault));
     TRY(server_open(&folder, arguments[0], fault));
     TRY(set_address(&placement, &folder.settings, fault));
-    folder.settings.ceph = blueprint.settings.ceph;
+    folder.settings.ceph = plan.settings.ceph;
     TRY(settings_check(&folder.settings, fault));
     if (!placement.ceph)
         return backup_restore(&folder, path, print_loss, fault);
     return server_create(
-        path, &(struct blueprint){folder.settings, .backup = &folder, .on_loss = print_loss},
+        path, &(struct server_plan){folder.settings, .backup = &folder, .on_loss = print_loss},
         fault);
 }
 

@@ -20,45 +20,45 @@
 #define NAME_PREFIX "rtnfs/%u:%u/"
 
 enum {
-    ERRANDS_MAX = 128,
+    SLOW_CALLS_MAX = 128,
     SEARCHES_MAX = 3,
     REPLY_BYTES_MAX = 128 * 1024,
     REQUEST_WAIT_MS = 1000,
     ACCEPT_RETRY_MS = 100,
 };
 
-enum errand_kind {
-    ERRAND_SYNC,
-    ERRAND_POLICY,
-    ERRAND_TASK,
-    ERRAND_LOCK,
-    ERRAND_UNLOCK,
-    ERRAND_KINDS
+enum slow_call_kind {
+    SLOW_CALL_SYNC,
+    SLOW_CALL_POLICY,
+    SLOW_CALL_TASK,
+    SLOW_CALL_LOCK,
+    SLOW_CALL_UNLOCK,
+    SLOW_CALL_KINDS
 };
 
 /* Requests that wait for the server. Each kind has threads of its own, so none holds up another. */
 static const struct {
     const char *prefix;
     unsigned threads;
-} kinds[ERRAND_KINDS] = {
-    [ERRAND_SYNC] = {CONTROL_SYNC, 1},     [ERRAND_POLICY] = {CONTROL_POLICY, 1},
-    [ERRAND_TASK] = {CONTROL_TASK, 4},     [ERRAND_LOCK] = {CONTROL_LOCK, 1},
-    [ERRAND_UNLOCK] = {CONTROL_UNLOCK, 1},
+} kinds[SLOW_CALL_KINDS] = {
+    [SLOW_CALL_SYNC] = {CONTROL_SYNC, 1},     [SLOW_CALL_POLICY] = {CONTROL_POLICY, 1},
+    [SLOW_CALL_TASK] = {CONTROL_TASK, 4},     [SLOW_CALL_LOCK] = {CONTROL_LOCK, 1},
+    [SLOW_CALL_UNLOCK] = {CONTROL_UNLOCK, 1},
 };
 
 struct control {
     int listener;
     pthread_t thread;
     struct control_handlers handlers;
-    struct pool *pools[ERRAND_KINDS]; /* each is made by the thread, when first needed */
-    atomic_uint lengths[ERRAND_KINDS];
+    struct pool *pools[SLOW_CALL_KINDS]; /* each is made by the thread, when first needed */
+    atomic_uint lengths[SLOW_CALL_KINDS];
     atomic_bool closing;
 };
 
-struct errand {
+struct slow_call {
     struct job job;
     struct control *control;
-    enum errand_kind kind;
+    enum slow_call_kind kind;
     int connection;
     char argument[];
 };
@@ -126,54 +126,54 @@ static void answer_fault(int connection, int result, const struct fault *fault)
         answer_errno(connection, result);
 }
 
-static void run_errand(struct job *job)
+static void run_slow_call(struct job *job)
 {
-    AUTO_FREE struct errand *errand = (struct errand *)job;
-    AUTO_CLOSE int connection = errand->connection;
-    const struct control_handlers *handlers = &errand->control->handlers;
-    struct span argument = span_of_text(errand->argument);
+    AUTO_FREE struct slow_call *call = (struct slow_call *)job;
+    AUTO_CLOSE int connection = call->connection;
+    const struct control_handlers *handlers = &call->control->handlers;
+    struct span argument = span_of_text(call->argument);
     struct fault fault = {0};
 
-    if (errand->kind == ERRAND_SYNC)
+    if (call->kind == SLOW_CALL_SYNC)
         answer_errno(connection, handlers->sync(handlers->context));
-    else if (errand->kind == ERRAND_POLICY)
+    else if (call->kind == SLOW_CALL_POLICY)
         answer(connection, handlers->policy(handlers->context, argument));
-    else if (errand->kind == ERRAND_TASK)
-        handlers->task(handlers->context, argument, connection, &errand->control->closing);
-    else if (errand->kind == ERRAND_LOCK)
+    else if (call->kind == SLOW_CALL_TASK)
+        handlers->task(handlers->context, argument, connection, &call->control->closing);
+    else if (call->kind == SLOW_CALL_LOCK)
         answer_fault(connection, handlers->lock(handlers->context, &fault), &fault);
     else
         answer_fault(connection, handlers->unlock(handlers->context, connection, &fault), &fault);
     thread_wipe_stack();
-    errand->control->lengths[errand->kind]--;
+    call->control->lengths[call->kind]--;
 }
 
 /* On another thread, so that status still answers while this waits for the server. */
-static int start_errand(struct control *control, int connection, const char *request)
+static int start_slow_call(struct control *control, int connection, const char *request)
 {
     const struct control_handlers *handlers = &control->handlers;
-    const bool offered[ERRAND_KINDS] = {handlers->sync, handlers->policy, handlers->task,
-                                        handlers->lock, handlers->unlock};
-    enum errand_kind kind = 0;
-    struct errand *errand;
+    const bool offered[SLOW_CALL_KINDS] = {handlers->sync, handlers->policy, handlers->task,
+                                           handlers->lock, handlers->unlock};
+    enum slow_call_kind kind = 0;
+    struct slow_call *call;
 
-    while (kind < ERRAND_KINDS &&
+    while (kind < SLOW_CALL_KINDS &&
            strncmp(request, kinds[kind].prefix, strlen(kinds[kind].prefix)) != 0)
         kind++;
-    if (kind == ERRAND_KINDS || !offered[kind])
+    if (kind == SLOW_CALL_KINDS || !offered[kind])
         return -EOPNOTSUPP;
     if (!control->pools[kind])
         TRY(pool_new(kinds[kind].threads, &control->pools[kind]));
     request += strlen(kinds[kind].prefix);
 
     const size_t size = strlen(request) + 1;
-    errand = control->lengths[kind] < ERRANDS_MAX ? malloc(sizeof *errand + size) : NULL;
-    if (!errand)
+    call = control->lengths[kind] < SLOW_CALLS_MAX ? malloc(sizeof *call + size) : NULL;
+    if (!call)
         return -EAGAIN;
-    *errand = (struct errand){{.run = run_errand}, control, kind, connection};
-    memcpy(errand->argument, request, size);
+    *call = (struct slow_call){{.run = run_slow_call}, control, kind, connection};
+    memcpy(call->argument, request, size);
     control->lengths[kind]++;
-    pool_submit(control->pools[kind], &errand->job);
+    pool_submit(control->pools[kind], &call->job);
     return 0;
 }
 
@@ -195,7 +195,7 @@ static void serve_one(struct control *control, int accepted)
         answer(connection, control->handlers.metrics(control->handlers.context));
         return;
     }
-    result = start_errand(control, connection, request);
+    result = start_slow_call(control, connection, request);
     if (result < 0)
         answer_errno(connection, result);
     else
@@ -243,7 +243,7 @@ void control_free(struct control *control)
     shutdown(control->listener, SHUT_RDWR);
     pthread_join(control->thread, NULL);
     close(control->listener);
-    for (size_t i = 0; i < ERRAND_KINDS; i++)
+    for (size_t i = 0; i < SLOW_CALL_KINDS; i++)
         if (control->pools[i])
             pool_free(control->pools[i]);
     free(control);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    TOURS_MAX = 4
+    PASSES_MAX = 4
 };
 
 struct outcome {
@@ -68,8 +68,8 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
     const struct volume_facts before = keyring_facts(task->keyring);
 
     outcome.rekey.epoch = before.epoch;
-    /* A tour misses what is renamed behind it, which the server then finds. */
-    for (unsigned i = 0; i < TOURS_MAX && result == -EBUSY && !outcome.has_left; i++) {
+    /* A pass misses what is renamed behind it, which the server then finds. */
+    for (unsigned i = 0; i < PASSES_MAX && result == -EBUSY && !outcome.has_left; i++) {
         outcome.oldest_left = before.epoch;
         task->crew.objects_seen = 0;
         TRY(rekey_volume(&outcome.rekey, task->store));

@@ -11,14 +11,14 @@ struct step {
     struct step *prev, *next;
 };
 
-struct plan {
+struct server_plan {
     struct log_head head;
     struct step *steps;
     int count;
     struct locator locator;
 };
 
-static void plan_close(struct plan *plan)
+static void plan_close(struct server_plan *plan)
 {
     struct step *step, *next;
 
@@ -27,7 +27,7 @@ static void plan_close(struct plan *plan)
     locator_clear(&plan->locator);
 }
 
-static int locate_all(struct plan *plan, bool searched)
+static int locate_all(struct server_plan *plan, bool searched)
 {
     locator_clear(&plan->locator);
     plan->locator.searched = searched;
@@ -41,7 +41,8 @@ static int locate_all(struct plan *plan, bool searched)
     return 0;
 }
 
-static int find_objects(const struct recovery *recovery, struct plan *plan, struct fault *fault)
+static int find_objects(const struct recovery *recovery, struct server_plan *plan,
+                        struct fault *fault)
 {
     struct wire_handle root;
 
@@ -56,7 +57,7 @@ static int find_objects(const struct recovery *recovery, struct plan *plan, stru
     return locator_search(&plan->locator, recovery->root, fault);
 }
 
-static int add_step(struct plan *plan, struct span record)
+static int add_step(struct server_plan *plan, struct span record)
 {
     struct step *step = gsh_calloc(1, sizeof *step);
     struct redo redo;
@@ -68,7 +69,8 @@ static int add_step(struct plan *plan, struct span record)
 }
 
 /* With -EBADMSG, the scan's offset is at or just after the damage. */
-static int read_log(const struct recovery *recovery, struct plan *plan, struct log_scan *scan)
+static int read_log(const struct recovery *recovery, struct server_plan *plan,
+                    struct log_scan *scan)
 {
     struct span record;
     int result;
@@ -80,7 +82,7 @@ static int read_log(const struct recovery *recovery, struct plan *plan, struct l
     return result;
 }
 
-static int read_log_or_explain(const struct recovery *recovery, struct plan *plan,
+static int read_log_or_explain(const struct recovery *recovery, struct server_plan *plan,
                                struct fault *fault)
 {
     struct log_scan scan = {0};
@@ -104,7 +106,7 @@ static int read_log_or_explain(const struct recovery *recovery, struct plan *pla
  * Going backwards, finds from which offset a later record has made each body's bytes dead. Blocks
  * that bypassed the log may lie there now, and space that a cut gave up may be somebody else's.
  */
-static int find_dead_places(struct plan *plan, struct step *step)
+static int find_dead_places(struct server_plan *plan, struct step *step)
 {
     struct redo redo;
 
@@ -124,7 +126,7 @@ static int find_dead_places(struct plan *plan, struct step *step)
     return 0;
 }
 
-static int replay_all(const struct recovery *recovery, struct plan *plan)
+static int replay_all(const struct recovery *recovery, struct server_plan *plan)
 {
     for (struct step *step = plan->steps; step; step = step->next) {
         struct redo redo;
@@ -137,7 +139,7 @@ static int replay_all(const struct recovery *recovery, struct plan *plan)
 
 int recover(const struct recovery *recovery, struct fault *fault)
 {
-    SCOPED(plan_close) struct plan plan = {0};
+    SCOPED(plan_close) struct server_plan plan = {0};
 
     TRY(read_log_or_explain(recovery, &plan, fault));
     if (!plan.steps)

@@ -26,7 +26,7 @@ struct draft {
     uint8_t readers[NAMES_BYTES_MAX];
 };
 
-struct plan {
+struct server_plan {
     const struct reseal *change;
     const struct view *view;
     const struct keyring *keyring;
@@ -40,7 +40,7 @@ struct plan {
     struct writer *out;
 };
 
-static void plan_clear(struct plan *plan)
+static void plan_clear(struct server_plan *plan)
 {
     free(plan->slots);
     free(plan->next);
@@ -64,7 +64,7 @@ static bool is_named(const struct reseal *change, const char *principal)
     return false;
 }
 
-static int add_reader(const struct plan *plan, const char *principal)
+static int add_reader(const struct server_plan *plan, const char *principal)
 {
     struct sealed_key *key = &plan->next->key;
     struct writer out = writer_of(plan->next->readers, NAMES_BYTES_MAX);
@@ -82,7 +82,7 @@ static int add_reader(const struct plan *plan, const char *principal)
 }
 
 /* Fills plan->next with the people who follow those of old, which is NULL for unsealed blocks. */
-static int choose_people(const struct plan *plan, const struct sealed_key *old)
+static int choose_people(const struct server_plan *plan, const struct sealed_key *old)
 {
     const struct reseal *change = plan->change;
     const bool replaces = change->verb == RESEAL_SEAL || change->verb == RESEAL_SET;
@@ -102,7 +102,7 @@ static int choose_people(const struct plan *plan, const struct sealed_key *old)
     return 0;
 }
 
-static int wrap_and_put(const struct plan *plan, const struct draft *draft,
+static int wrap_and_put(const struct server_plan *plan, const struct draft *draft,
                         const struct secret *secret)
 {
     int result =
@@ -114,7 +114,7 @@ static int wrap_and_put(const struct plan *plan, const struct draft *draft,
     return result;
 }
 
-static int flush_waiting(const struct plan *plan)
+static int flush_waiting(const struct server_plan *plan)
 {
     struct sealed_key *key = &plan->waiting->key;
 
@@ -142,7 +142,8 @@ static bool same_people(const struct sealed_key *a, const struct sealed_key *b)
 }
 
 /* Gives these blocks a new key for the people in plan->next. */
-static int add_fresh(struct plan *plan, uint64_t first, uint64_t end, const struct sealed_key *old)
+static int add_fresh(struct server_plan *plan, uint64_t first, uint64_t end,
+                     const struct sealed_key *old)
 {
     const unsigned taken = old && old->number ? 1U << old->number : 0;
     struct draft *waiting = plan->waiting;
@@ -169,7 +170,7 @@ static int add_fresh(struct plan *plan, uint64_t first, uint64_t end, const stru
     return 0;
 }
 
-static int add_gap(struct plan *plan, uint64_t first, uint64_t end)
+static int add_gap(struct server_plan *plan, uint64_t first, uint64_t end)
 {
     if (plan->change->verb != RESEAL_SEAL || first >= end)
         return 0;
@@ -177,8 +178,8 @@ static int add_gap(struct plan *plan, uint64_t first, uint64_t end)
     return add_fresh(plan, first, end, NULL);
 }
 
-static void put_part(const struct plan *plan, struct sealed_key key, uint64_t first, uint64_t end,
-                     uint8_t state)
+static void put_part(const struct server_plan *plan, struct sealed_key key, uint64_t first,
+                     uint64_t end, uint8_t state)
 {
     key.first = first;
     key.end = end;
@@ -188,7 +189,7 @@ static void put_part(const struct plan *plan, struct sealed_key key, uint64_t fi
 }
 
 /* Whether every slot that has had the key is one of those that are to have it. */
-static bool shuts_nobody_out(const struct plan *plan, const struct sealed_key *old)
+static bool shuts_nobody_out(const struct server_plan *plan, const struct sealed_key *old)
 {
     for (size_t at = 0; at < old->wraps.size; at += SEALED_WRAP_BYTES) {
         struct peer slot;
@@ -206,7 +207,7 @@ static bool shuts_nobody_out(const struct plan *plan, const struct sealed_key *o
 }
 
 /* An old statement, put back as the newest, must not have its readers carried over to a new key. */
-static int check_succession(const struct plan *plan, const struct sealed_key *old)
+static int check_succession(const struct server_plan *plan, const struct sealed_key *old)
 {
     struct sealed_key found;
 
@@ -221,7 +222,8 @@ static bool replaces_readers(const struct reseal *change)
            change->verb == RESEAL_CLEAR;
 }
 
-static int open_own(const struct plan *plan, const struct sealed_key *old, struct secret **out)
+static int open_own(const struct server_plan *plan, const struct sealed_key *old,
+                    struct secret **out)
 {
     const struct reseal *change = plan->change;
     const uint64_t block = MAX(old->first, change->first);
@@ -252,7 +254,7 @@ static int open_own(const struct plan *plan, const struct sealed_key *old, struc
     return result;
 }
 
-static int change_range(struct plan *plan, const struct sealed_key *old)
+static int change_range(struct server_plan *plan, const struct sealed_key *old)
 {
     const struct reseal *change = plan->change;
     const uint64_t first = MAX(old->first, change->first);
@@ -282,7 +284,7 @@ static int change_range(struct plan *plan, const struct sealed_key *old)
     return add_fresh(plan, first, end, old);
 }
 
-static int check_slots(const struct plan *plan)
+static int check_slots(const struct server_plan *plan)
 {
     const struct reseal *change = plan->change;
 
@@ -306,7 +308,7 @@ static int check_slots(const struct plan *plan)
 }
 
 /* Of the ranges that the change concerns, the first that ends after the block. */
-static bool next_concerned(const struct plan *plan, struct span list, uint64_t block,
+static bool next_concerned(const struct server_plan *plan, struct span list, uint64_t block,
                            struct sealed_key *out)
 {
     struct sealed_key each;
@@ -327,14 +329,14 @@ int reseal_plan(const struct reseal *change, const struct view *view, struct spa
 {
     const struct volume *volume = view->object->volume;
     SCOPED(plan_clear)
-    struct plan plan = {change,
-                        view,
-                        volume->keyring,
-                        volume->principal,
-                        list,
-                        .next = calloc(1, sizeof *plan.next),
-                        .waiting = calloc(1, sizeof *plan.waiting),
-                        .out = out};
+    struct server_plan plan = {change,
+                               view,
+                               volume->keyring,
+                               volume->principal,
+                               list,
+                               .next = calloc(1, sizeof *plan.next),
+                               .waiting = calloc(1, sizeof *plan.waiting),
+                               .out = out};
     uint64_t block = change->first;
     struct sealed_key key;
 

@@ -7,4 +7,4 @@
  * Call it before each start of Ganesha. It cannot fail: what it leaves undone, Ganesha still reads,
  * and the grace period then runs to its end.
  */
-void recovery_merge_clients(void);
+void reclaim_list_merge(void);

@@ -5,7 +5,7 @@
  * both twice, and so waits for one that does not exist. One that is only in FORMER it erases from
  * the disk, so that a further crash costs that client its locks.
  */
-#include "server/recovery.h"
+#include "server/reclaim_list.h"
 
 #include "common/text.h"
 
@@ -32,7 +32,7 @@ static int move_entry(const char *path, const struct stat *status, int type, str
     return 0;
 }
 
-void recovery_merge_clients(void)
+void reclaim_list_merge(void)
 {
     nftw(FORMER, move_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

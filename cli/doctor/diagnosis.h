@@ -6,7 +6,7 @@
 #include "keymgmt/record.h"
 
 /* It lies in shared memory, so what a check notes here outlasts its process. */
-struct exam {
+struct diagnosis {
     struct share *share;
     const struct credential_source *source;
     unsigned timeout_s;
@@ -27,30 +27,31 @@ struct exam {
 };
 
 enum {
-    EXAM_NOT_CHECKED = 1
+    NOT_CHECKED = 1
 };
 
-/* Returns zero or EXAM_NOT_CHECKED, with a detail; or fills the fault. */
-typedef int exam_check(struct exam *exam, struct fault *fault);
+/* Returns zero or NOT_CHECKED, with a detail; or fills the fault. */
+typedef int doctor_check(struct diagnosis *diagnosis, struct fault *fault);
 
 /* NULL if out of memory. */
-struct exam *exam_new(const struct mount_options *options, unsigned timeout_s);
-void exam_free(struct exam *exam);
-DEFINE_AUTO(struct exam, exam_free)
+struct diagnosis *diagnosis_new(const struct mount_options *options, unsigned timeout_s);
+void diagnosis_free(struct diagnosis *diagnosis);
+DEFINE_AUTO(struct diagnosis, diagnosis_free)
 
 /* Runs a check in a process of its own, which is killed if a wait outlasts the time-out. */
-MUST_CHECK int exam_run_bounded(struct exam *exam, exam_check *check, struct fault *fault);
+MUST_CHECK int diagnosis_run_bounded(struct diagnosis *diagnosis, doctor_check *check,
+                                     struct fault *fault);
 
 /*
  * In a bounded check, starts the time-out afresh, and says who is being waited for. Silence is a
  * fault of that kind, or with FAULT_NONE only leaves the thing unchecked.
  */
-void exam_await(struct exam *exam, enum fault_kind kind, const char *remedy, const char *who, ...)
-    __attribute__((format(printf, 4, 5)));
+void diagnosis_await(struct diagnosis *diagnosis, enum fault_kind kind, const char *remedy,
+                     const char *who, ...) __attribute__((format(printf, 4, 5)));
 
 /* Sets the detail, and returns the result. */
-int exam_conclude(struct exam *exam, int result, const char *format, ...)
+int diagnosis_conclude(struct diagnosis *diagnosis, int result, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* NULL for the ticket from kinit. */
-const struct profile *exam_profile(const struct exam *exam);
+const struct profile *diagnosis_profile(const struct diagnosis *diagnosis);

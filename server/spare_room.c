@@ -1,4 +1,4 @@
-#include "server/spare.h"
+#include "server/spare_room.h"
 
 #include "common/text.h"
 #include "server/folder.h"
@@ -26,7 +26,7 @@ static void each_spare_inode(int (*act)(const char *path))
             act(path);
 }
 
-void spare_release(void)
+void spare_room_release(void)
 {
     struct statvfs disk;
 
@@ -38,7 +38,7 @@ void spare_release(void)
         (void)!truncate("journal/spare", 0);
 }
 
-void spare_take(void)
+void spare_room_take(void)
 {
     each_spare_inode(make_empty);
 }

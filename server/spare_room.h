@@ -5,6 +5,6 @@
 #pragma once
 
 /* Before a start: frees the room, if the disk is short of it. */
-void spare_release(void);
+void spare_room_release(void);
 /* After a start or a stop: takes back what it can. FSAL_RTP takes back the blocks. */
-void spare_take(void);
+void spare_room_take(void);
