@@ -18,11 +18,11 @@ struct key_change {
     const char *name;
     const char *principal;
     bool admin;
+    bool discard_sealed; /* even if sealed ranges may need the key that goes */
+    uint32_t min_epoch;
     const uint8_t *public_key;
     const struct credential *credential;
-    uint32_t min_epoch;
-    const char *maker;   /* the principal who chose the passphrase; may be NULL */
-    bool discard_sealed; /* even if sealed ranges may need the key that goes */
+    const char *maker; /* the principal who chose the passphrase; may be NULL */
 };
 
 struct revision {
