@@ -42,7 +42,7 @@ static struct nfs_client *allocate(const struct nfs_settings *settings)
     pthread_mutex_init(&client->state.lock, NULL);
     pthread_mutex_init(&client->state.recovery, NULL);
     pthread_cond_init(&client->wake_dispatcher, NULL);
-    pthread_cond_init(&client->wake_keeper, NULL);
+    pthread_cond_init(&client->wake_manager, NULL);
     pthread_cond_init(&client->drained, NULL);
     return client;
 }
@@ -82,11 +82,11 @@ int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,
     if (settings->security != NFS_SEC_SYS)
         TRY(credentials_new(settings->profile, client->settings.host, &client->settings.credentials,
                             fault));
-    TRY(keeper_mend(client, fault));
-    error = thread_start(&client->keeper, keeper_run, client);
+    TRY(state_manager_mend(client, fault));
+    error = thread_start(&client->manager, state_manager_run, client);
     if (error)
         return fail_to_start(fault, error);
-    client->has_keeper = true;
+    client->has_manager = true;
     *out = TAKE(client);
     return 0;
 }
@@ -101,12 +101,12 @@ static void drain_and_stop(struct nfs_client *client)
         continue;
     client->stopping = true;
     dispatch_expire(client);
-    /* Neither the keeper nor the farewell is to wait for a server that has been given up. */
+    /* Neither the state manager nor the farewell is to wait for a server that has been given up. */
     for (unsigned i = 0; i < client->link_count && client->giving_up; i++)
         if (client->links[i])
             rpc_client_break(client->links[i]->rpc);
     pthread_cond_signal(&client->wake_dispatcher);
-    pthread_cond_signal(&client->wake_keeper);
+    pthread_cond_signal(&client->wake_manager);
     while (client->detached)
         pthread_cond_wait(&client->drained, &client->lock);
 }
@@ -116,12 +116,12 @@ void nfs_client_free(struct nfs_client *client)
     if (!client)
         return;
     drain_and_stop(client);
-    if (client->has_keeper)
-        pthread_join(client->keeper, NULL);
+    if (client->has_manager)
+        pthread_join(client->manager, NULL);
     if (client->has_dispatcher)
         pthread_join(client->dispatcher, NULL);
     session_end(client);
-    keeper_free_links(client);
+    state_manager_free_links(client);
     if (client->workers)
         pool_free(client->workers);
     if (client->settings.credentials)

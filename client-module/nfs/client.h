@@ -24,7 +24,7 @@ struct nfs_settings {
 struct nfs_client;
 
 /*
- * Blocks, for a bounded time. Never settles for another security service. The settings are
+ * Blocks, for a bounded time. Never falls back on another security service. The settings are
  * copied, but the profile must outlive the client.
  */
 MUST_CHECK int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,

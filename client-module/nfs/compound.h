@@ -16,7 +16,7 @@ enum {
 
 /* Flags of a call, beyond enum nfs_call_flag. */
 enum {
-    /* The keeper's: passes while state is being recovered, and fails rather than wait for it. */
+    /* The state manager's: passes during a recovery, and fails rather than wait for one. */
     NFS_CALL_RECOVERY = 0x100,
     /* Nobody waits for it, and it is freed when it finishes. */
     NFS_CALL_DETACHED = 0x200,
@@ -44,8 +44,8 @@ enum nfs_call_phase {
     CALL_NEW,
     CALL_QUEUED,
     CALL_IN_FLIGHT,
-    CALL_ARRIVED, /* for its waiter to settle */
-    CALL_SETTLING,
+    CALL_ARRIVED, /* for its waiter to take the reply */
+    CALL_TAKING_REPLY,
     CALL_FINISHED,
 };
 
@@ -61,7 +61,7 @@ struct nfs_outcome {
 };
 
 struct nfs_call {
-    struct job settling; /* first, so that the job is the call */
+    struct job reply_job; /* first, so that the job is the call */
     struct nfs_client *client;
     unsigned flags;
     int error; /* from adding, and at last the result */
@@ -80,7 +80,7 @@ struct nfs_call {
     void *context;
     uint64_t only_in_epoch; /* if not zero, the call finishes unsent in any other */
 
-    /* These belong to whichever thread is sending or settling the call. */
+    /* These belong to whichever thread sends the call, or takes its reply. */
     uint64_t epoch;
     nfs4_sequence_args sequence;
     struct rpc_call *rpc;

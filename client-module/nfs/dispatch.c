@@ -32,7 +32,7 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
 
 /*
  * A spoiled slot may belong to a call that was given up and is still on its way. Nothing new starts
- * until the keeper has fenced it off, so that it cannot be executed after a later call.
+ * until the state manager has fenced it off, so that it cannot be executed after a later call.
  */
 static int free_slot(const struct nfs_client *client)
 {
@@ -89,12 +89,12 @@ static struct nfs_link *take_link(struct nfs_client *client)
     return link;
 }
 
-static void run_settling(struct job *job)
+static void run_reply_job(struct job *job)
 {
-    call_settle((struct nfs_call *)job);
+    call_take_reply((struct nfs_call *)job);
 }
 
-/* A server may answer before it has the whole call, so settling awaits the sender as well. */
+/* A server may answer before it has the whole call, so the reply awaits the sender as well. */
 static void note_event(struct nfs_call *call)
 {
     if (--call->awaited)
@@ -103,9 +103,9 @@ static void note_event(struct nfs_call *call)
         call->phase = CALL_ARRIVED;
         pthread_cond_signal(&call->changed);
     } else {
-        call->phase = CALL_SETTLING;
-        call->settling.run = run_settling;
-        pool_submit(call->client->workers, &call->settling);
+        call->phase = CALL_TAKING_REPLY;
+        call->reply_job.run = run_reply_job;
+        pool_submit(call->client->workers, &call->reply_job);
     }
 }
 
@@ -198,7 +198,7 @@ static void admit(struct nfs_client *client, struct nfs_call *call)
     dispatch_enqueue(call);
 }
 
-/* The keeper never transmits, since it is the one to release a sender that is stuck. */
+/* The state manager never transmits, since it is the one to release a sender that is stuck. */
 static void start(struct nfs_client *client, struct nfs_call *call)
 {
     if (call->error) {
@@ -323,9 +323,9 @@ static int await_finish(struct nfs_client *client, struct nfs_call *call)
         int64_t deadline = deadline_of(call);
 
         if (call->phase == CALL_ARRIVED) {
-            call->phase = CALL_SETTLING;
+            call->phase = CALL_TAKING_REPLY;
             pthread_mutex_unlock(&client->lock);
-            call_settle(call);
+            call_take_reply(call);
             pthread_mutex_lock(&client->lock);
         } else if (call->abandoned || deadline == INT64_MAX) {
             pthread_cond_wait(&call->changed, &client->lock);

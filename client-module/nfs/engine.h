@@ -3,12 +3,12 @@
  *
  * A call waits in the queue until there is a connection, a session and a slot. Its sender transmits
  * it if that is so at once, and otherwise the dispatcher thread does. When the reply arrives, the
- * call's waiter settles it, or else a worker does, so no slot depends on a caller coming back. The
- * keeper thread mends connections and the session.
+ * call's waiter takes it, or else a worker does, so no slot depends on a caller coming back. The
+ * state manager mends connections and the session.
  *
- * Callers wait for the network in nfs_call_wait, and for a file's turn in lock.c.
+ * Callers wait for the network in nfs_call_wait, and for a file's call_mutex in lock.c.
  *
- * Lock order: a file's turn, nfs_state.recovery, nfs_state.lock, nfs_client.lock.
+ * Lock order: a file's call_mutex, nfs_state.recovery, nfs_state.lock, nfs_client.lock.
  */
 #pragma once
 
@@ -46,11 +46,11 @@ struct nfs_slot {
 
 enum nfs_session_phase {
     SESSION_NONE,
-    SESSION_RECOVERING, /* only the keeper's calls pass */
+    SESSION_RECOVERING, /* only the state manager's calls pass */
     SESSION_READY,
 };
 
-/* How the server knows this client. Only the keeper uses it. */
+/* How the server knows this client. Only the state manager uses it. */
 struct nfs_identity {
     char owner[64];
     uint64_t incarnation;
@@ -62,8 +62,8 @@ struct nfs_identity {
 struct nfs_client {
     struct rpc_settings settings;
     struct pool *workers;
-    pthread_t dispatcher, keeper;
-    bool has_dispatcher, has_keeper;
+    pthread_t dispatcher, manager;
+    bool has_dispatcher, has_manager;
     unsigned link_count;
     bool soft;
     struct nfs_identity identity;
@@ -71,7 +71,7 @@ struct nfs_client {
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t wake_dispatcher;
-    pthread_cond_t wake_keeper;
+    pthread_cond_t wake_manager;
     pthread_cond_t drained; /* the last detached call has finished */
     bool stopping;
     bool patient;
@@ -82,7 +82,8 @@ struct nfs_client {
     bool in_trouble;     /* the last fault has not been put right */
     bool state_revoked;  /* so the next session needs a new client id */
 
-    struct nfs_link *links[NFS_LINKS_MAX]; /* NULL where there is none; only the keeper writes */
+    /* NULL where there is none. Only the state manager writes them. */
+    struct nfs_link *links[NFS_LINKS_MAX];
     struct nfs_link *retired;
     unsigned next_link;
 
@@ -102,7 +103,7 @@ struct nfs_client {
     int64_t renewal_interval_ns;
     int64_t renewed_ns;
     int64_t heard_ns;       /* when the server last took a sequence id */
-    int64_t served_ns;      /* the same, leaving out the keeper's calls */
+    int64_t served_ns;      /* the same, leaving out the state manager's calls */
     int64_t moved_ns;       /* when bytes of a call or its reply were last seen to move */
     int64_t answered_ns;    /* when the latest call that has had a reply was sent */
     int64_t quiet_since_ns; /* from when calls have been in flight with no sign of life */
@@ -126,26 +127,26 @@ void dispatch_expire(struct nfs_client *client);
 /* The same for those whose own thread cannot look: it waits for the GSS window or the socket. */
 void dispatch_expire_senders(struct nfs_client *client);
 
-/* settle.c. All but the first need the lock. */
+/* reply.c. All but the first need the lock. */
 
 /* Decodes the reply, then finishes the call or queues it again. */
-void call_settle(struct nfs_call *call);
+void call_take_reply(struct nfs_call *call);
 /* Takes a call out of flight, after a failure to send or receive. */
 void call_fail(struct nfs_call *call, int error);
 /* The call is in no list. A detached one is freed. */
 void call_finish(struct nfs_call *call, int error);
 void call_release_slot(struct nfs_call *call);
 
-/* session.c. For the keeper, with no call in flight and without the lock. */
+/* session.c. For the state manager, with no call in flight and without the lock. */
 
 MUST_CHECK int session_establish(struct nfs_client *client, struct fault *fault);
 void session_end(struct nfs_client *client);
 
-/* keeper.c. All but the last are called without the lock. */
+/* state_manager.c. All but the last are called without the lock. */
 
 /* Makes the connections that are missing, then the session if it is missing. */
-MUST_CHECK int keeper_mend(struct nfs_client *client, struct fault *fault);
-void *keeper_run(void *argument);
-void keeper_free_links(struct nfs_client *client);
+MUST_CHECK int state_manager_mend(struct nfs_client *client, struct fault *fault);
+void *state_manager_run(void *argument);
+void state_manager_free_links(struct nfs_client *client);
 /* Keeps the fault for nfs_client_status, and logs it unless it is known. */
 void client_note_fault(struct nfs_client *client, const struct fault *fault);

@@ -8,13 +8,13 @@
 
 #define LAST_BYTE ((uint64_t)INT64_MAX - 1)
 
-/* Exists while a file has lockers, or somebody wants its turn. */
+/* Exists while a file has lockers, or somebody wants its call_mutex. */
 struct locked_file {
     struct nfs_state *state;
     struct nfs_fh fh;
-    pthread_mutex_t turn;
+    pthread_mutex_t call_mutex; /* held across each call about its locks */
     unsigned visitors;          /* under nfs_state.lock */
-    struct nfs_locker *lockers; /* changed with the turn and nfs_state.lock */
+    struct nfs_locker *lockers; /* changed with call_mutex and nfs_state.lock */
     UT_hash_handle hh;
 };
 
@@ -39,7 +39,7 @@ static struct locked_file *visit(struct nfs_open *open, bool create)
     struct locked_file *file = find_file(open);
 
     if (!file && create && open->fh.size && (file = malloc(sizeof *file))) {
-        *file = (struct locked_file){state, open->fh, .turn = PTHREAD_MUTEX_INITIALIZER};
+        *file = (struct locked_file){state, open->fh, .call_mutex = PTHREAD_MUTEX_INITIALIZER};
         HASH_ADD(hh, state->files, fh.data, file->fh.size, file);
         if (!file->hh.tbl)
             free(TAKE(file));
@@ -49,27 +49,27 @@ static struct locked_file *visit(struct nfs_open *open, bool create)
     return file;
 }
 
-static struct locked_file *take_turn(struct nfs_open *open, bool create)
+static struct locked_file *file_enter(struct nfs_open *open, bool create)
 {
     struct locked_file *file = visit(open, create);
 
     if (file)
-        pthread_mutex_lock(&file->turn);
+        pthread_mutex_lock(&file->call_mutex);
     return file;
 }
 
-static void end_turn(struct locked_file *file)
+static void file_leave(struct locked_file *file)
 {
     struct nfs_state *state = file->state;
     WITH_LOCK(&state->lock);
 
-    pthread_mutex_unlock(&file->turn);
+    pthread_mutex_unlock(&file->call_mutex);
     if (--file->visitors || file->lockers)
         return;
     HASH_DEL(state->files, file);
     free(file);
 }
-DEFINE_AUTO(struct locked_file, end_turn)
+DEFINE_AUTO(struct locked_file, file_leave)
 
 static struct nfs_locker *find_locker(const struct locked_file *file, uint64_t owner)
 {
@@ -308,10 +308,10 @@ static int change(struct nfs_client *client, struct request *request)
     return request->range.type == F_UNLCK && !request->locker->ranges.count ? 0 : error;
 }
 
-static int set_in_turn(struct nfs_open *open, struct nfs_open *through, const struct nfs_lock *lock)
+static int set_lock(struct nfs_open *open, struct nfs_open *through, const struct nfs_lock *lock)
 {
     bool locking = lock->type != F_UNLCK;
-    AUTO(end_turn) struct locked_file *file = take_turn(open, locking);
+    AUTO(file_leave) struct locked_file *file = file_enter(open, locking);
     struct request request = {
         .range = {lock->first, MIN(lock->last, LAST_BYTE), lock->type, through}};
     int error;
@@ -335,18 +335,18 @@ int nfs_lock_set(struct nfs_open *open, const struct nfs_lock *lock)
 
     if (lock->first > MIN(lock->last, LAST_BYTE))
         return -EINVAL;
-    error = set_in_turn(open, open, lock);
+    error = set_lock(open, open, lock);
     return nfs_lock_lost(open) ? -EIO : error;
 }
 
-int nfs_lock_keep(struct nfs_open *open, const struct nfs_lock *lock, struct nfs_open **keeper)
+int nfs_lock_keep(struct nfs_open *open, const struct nfs_lock *lock, struct nfs_open **holder)
 {
-    AUTO(nfs_open_free) struct nfs_open *made = open_new_keeper(open);
+    AUTO(nfs_open_free) struct nfs_open *made = open_new_lock_holder(open);
 
     if (!made)
         return -ENOMEM;
-    TRY(set_in_turn(open, made, lock));
-    *keeper = TAKE(made);
+    TRY(set_lock(open, made, lock));
+    *holder = TAKE(made);
     return 0;
 }
 
@@ -369,7 +369,7 @@ static int decode_denial(struct nfs_call *call, const struct nfs_op *op, struct 
 
 int nfs_lock_test(struct nfs_open *open, struct nfs_lock *lock)
 {
-    AUTO(end_turn) struct locked_file *file = take_turn(open, true);
+    AUTO(file_leave) struct locked_file *file = file_enter(open, true);
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(open->client, 0);
     const struct nfs_locker *locker = file ? find_locker(file, lock->owner) : NULL;
     /* No locker has the number 0. */
@@ -417,7 +417,7 @@ static void forget(struct nfs_state *state, const struct request *request)
 
 void locks_drop(struct nfs_open *open)
 {
-    AUTO(end_turn) struct locked_file *file = take_turn(open, false);
+    AUTO(file_leave) struct locked_file *file = file_enter(open, false);
     struct nfs_locker *following;
 
     for (struct nfs_locker *locker = file ? file->lockers : NULL; locker; locker = following) {

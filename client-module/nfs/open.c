@@ -76,15 +76,15 @@ static int identify(struct nfs_open *open, const struct nfs_fh *fh)
     return open->access;
 }
 
-struct nfs_open *open_new_keeper(const struct nfs_open *open)
+struct nfs_open *open_new_lock_holder(const struct nfs_open *open)
 {
-    struct nfs_open *keeper = nfs_open_new(open->client, 0);
+    struct nfs_open *holder = nfs_open_new(open->client, 0);
 
-    if (keeper) {
-        keeper->is_keeper = true;
-        identify(keeper, &open->fh);
+    if (holder) {
+        holder->only_holds_lock = true;
+        identify(holder, &open->fh);
     }
-    return keeper;
+    return holder;
 }
 
 void nfs_open_current(struct nfs_call *call, struct nfs_open *open, const struct nfs_fh *fh)

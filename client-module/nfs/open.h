@@ -29,11 +29,11 @@ struct nfs_lock {
 /* Blocks for the reply, never for the lock: -EAGAIN if another owner is in the way. */
 MUST_CHECK int nfs_lock_set(struct nfs_open *open, const struct nfs_lock *lock);
 /*
- * The same for a lock of the daemon's own, which outlives the open. It lasts until *keeper is
+ * The same for a lock of the daemon's own, which outlives the open. It lasts until *holder is
  * freed, or until it is lost, which fails nothing.
  */
 MUST_CHECK int nfs_lock_keep(struct nfs_open *open, const struct nfs_lock *lock,
-                             struct nfs_open **keeper);
+                             struct nfs_open **holder);
 /* Replaces *lock with one that is in its way, or sets its type to F_UNLCK. */
 MUST_CHECK int nfs_lock_test(struct nfs_open *open, struct nfs_lock *lock);
 /* Whether the owner may hold any lock on this file. Never waits for the network. */

@@ -59,7 +59,7 @@ static void note_refusal(const struct claim *claim)
     if (!claim->locker || through->lock_lost)
         return;
     through->lock_lost = true;
-    if (!through->is_keeper)
+    if (!through->only_holds_lock)
         log_warning(
             "%s no longer holds a file lock of ours; the program that took it must open the "
             "file again",

@@ -26,7 +26,7 @@ struct nfs_open {
     struct nfs_fh fh; /* empty until it is known, and from then the open is listed */
     struct nfs_grant grant;
     bool lock_lost;
-    bool is_keeper; /* constant: it only stands for a lock, and the server does not know it */
+    bool only_holds_lock; /* constant: it only stands for a lock, and the server does not know it */
     struct nfs_open *prev, *next;
 };
 
@@ -51,8 +51,8 @@ struct nfs_locker {
 
 struct nfs_state {
     atomic_uint_fast64_t last_number;
-    uint64_t reclaimed_epoch; /* the keeper's */
-    /* The keeper holds this as it walks the lists. Nothing leaves them without it. */
+    uint64_t reclaimed_epoch; /* the state manager's */
+    /* The state manager holds this as it walks the lists. Nothing leaves them without it. */
     pthread_mutex_t recovery;
     pthread_mutex_t lock; /* never held across a wait */
     struct nfs_open *opens;
@@ -71,7 +71,7 @@ void open_add(struct nfs_call *call, struct nfs_open *open, int access, nfs4_cla
 nfs4_stateid open_stateid_for(struct nfs_call *call, const struct nfs_open *open);
 int decode_unused_stateid(struct nfs_call *call, const struct nfs_op *op, struct rpc_reply *reply);
 /* For nfs_lock_keep: another open of the same file, which is never sent. NULL if out of memory. */
-struct nfs_open *open_new_keeper(const struct nfs_open *open);
+struct nfs_open *open_new_lock_holder(const struct nfs_open *open);
 /* Closes it with the last reference. */
 void open_release(struct nfs_open *open);
 
@@ -82,7 +82,7 @@ void lock_add_reclaim(struct nfs_call *call, struct nfs_locker *locker,
                       const struct lock_range *range);
 void locks_drop(struct nfs_open *open);
 
-/* reclaim.c. For the keeper, before and after RECLAIM_COMPLETE. Refusals are not failures. */
+/* reclaim.c. For the state manager, before and after RECLAIM_COMPLETE. A refusal is no failure. */
 
 MUST_CHECK int state_reclaim(struct nfs_client *client);
 MUST_CHECK int state_reopen(struct nfs_client *client);

@@ -21,7 +21,7 @@ void call_release_slot(struct nfs_call *call)
         return;
     client->slots[call->slot].state = call->reply_lost ? SLOT_SPOILED : SLOT_FREE;
     if (client_count_slots(client, SLOT_SPOILED))
-        pthread_cond_signal(&client->wake_keeper);
+        pthread_cond_signal(&client->wake_manager);
     call->repeated |= call->reply_lost;
     call->reply_lost = false;
     call->slot = NFS_NO_SLOT;
@@ -36,7 +36,7 @@ static void spoil_slot(struct nfs_call *call)
 
     call_release_slot(call);
     client->slots[slot].state = SLOT_SPOILED;
-    pthread_cond_signal(&client->wake_keeper);
+    pthread_cond_signal(&client->wake_manager);
 }
 
 void call_finish(struct nfs_call *call, int error)
@@ -63,7 +63,7 @@ static void land(struct nfs_call *call)
     call->link = NULL;
     DL_DELETE(client->in_flight, call);
     if (!client->in_flight && client->phase == SESSION_NONE)
-        pthread_cond_signal(&client->wake_keeper);
+        pthread_cond_signal(&client->wake_manager);
 }
 
 static void try_again(struct nfs_call *call)
@@ -74,7 +74,7 @@ static void try_again(struct nfs_call *call)
     }
     dispatch_enqueue(call);
     pthread_cond_signal(&call->client->wake_dispatcher);
-    /* The keeper's own calls cannot wait for the keeper, and must see that for themselves. */
+    /* The state manager's own calls cannot wait for it, and must see that for themselves. */
     if (call->flags & NFS_CALL_RECOVERY)
         pthread_cond_signal(&call->changed);
 }
@@ -110,7 +110,7 @@ void call_fail(struct nfs_call *call, int error)
     call->reply_lost = true;
     call->refusals = 0;
     link->broken = true;
-    pthread_cond_signal(&client->wake_keeper);
+    pthread_cond_signal(&client->wake_manager);
     try_again(call);
     if (client->phase == SESSION_RECOVERING)
         dispatch_expire(client);
@@ -122,7 +122,7 @@ static void lose_session(struct nfs_client *client, bool state_revoked)
 
     client->phase = SESSION_NONE;
     client->state_revoked |= state_revoked;
-    pthread_cond_signal(&client->wake_keeper);
+    pthread_cond_signal(&client->wake_manager);
     if (was_recovering)
         dispatch_expire(client);
 }
@@ -217,7 +217,7 @@ static void reject(struct nfs_call *call)
     call_finish(call, -EIO);
 }
 
-void call_settle(struct nfs_call *call)
+void call_take_reply(struct nfs_call *call)
 {
     struct nfs_client *client = call->client;
     struct rpc_reply reply;

@@ -1,4 +1,4 @@
-/* The thread that keeps the connections, their contexts and the session alive. */
+/* The state manager: a thread that keeps the connections, their contexts and the session alive. */
 #include "client-module/nfs/engine.h"
 #include "common/log.h"
 
@@ -14,7 +14,7 @@
 #define RETRY_MAX_NS (2 * NS_PER_S)
 #define REPLACEMENT_INTERVAL_NS (2 * NS_PER_S)
 
-struct keeper {
+struct state_manager {
     struct nfs_client *client;
     int64_t pause_ns; /* between attempts; grows until the server has served a call */
     int64_t mended_ns;
@@ -87,7 +87,7 @@ static void free_unused_links(struct nfs_client *client)
     }
 }
 
-void keeper_free_links(struct nfs_client *client)
+void state_manager_free_links(struct nfs_client *client)
 {
     for (unsigned i = 0; i < client->link_count; i++)
         retire(client, i);
@@ -101,7 +101,7 @@ static bool session_can_be_made(struct nfs_client *client)
     return client->phase == SESSION_NONE && !client->in_flight && client_has_link(client);
 }
 
-int keeper_mend(struct nfs_client *client, struct fault *fault)
+int state_manager_mend(struct nfs_client *client, struct fault *fault)
 {
     int error = 0;
 
@@ -193,17 +193,17 @@ static bool has_given_up(struct nfs_client *client)
     return client->giving_up;
 }
 
-static void mend(struct keeper *keeper)
+static void mend(struct state_manager *manager)
 {
-    struct nfs_client *client = keeper->client;
+    struct nfs_client *client = manager->client;
     struct fault fault;
 
-    if (clock_now_ns() < keeper->mended_ns + keeper->pause_ns)
+    if (clock_now_ns() < manager->mended_ns + manager->pause_ns)
         return;
-    if (!has_given_up(client) && keeper_mend(client, &fault) < 0)
+    if (!has_given_up(client) && state_manager_mend(client, &fault) < 0)
         report(client, &fault);
-    keeper->mended_ns = clock_now_ns();
-    keeper->pause_ns = MIN(MAX(2 * keeper->pause_ns, RETRY_FIRST_NS), RETRY_MAX_NS);
+    manager->mended_ns = clock_now_ns();
+    manager->pause_ns = MIN(MAX(2 * manager->pause_ns, RETRY_FIRST_NS), RETRY_MAX_NS);
 
     /* An idle client too must find out about a restart before the grace period ends. */
     WITH_LOCK(&client->lock);
@@ -211,12 +211,12 @@ static void mend(struct keeper *keeper)
     pthread_cond_signal(&client->wake_dispatcher);
 }
 
-static void replace_ageing_links(struct keeper *keeper)
+static void replace_ageing_links(struct state_manager *manager)
 {
-    struct nfs_client *client = keeper->client;
+    struct nfs_client *client = manager->client;
     int error = 0;
 
-    if (clock_now_ns() < keeper->replaced_ns + REPLACEMENT_INTERVAL_NS)
+    if (clock_now_ns() < manager->replaced_ns + REPLACEMENT_INTERVAL_NS)
         return;
     for (unsigned i = 0; i < client->link_count && !error; i++) {
         struct rpc_status status;
@@ -229,7 +229,7 @@ static void replace_ageing_links(struct keeper *keeper)
         error = credentials_refresh(client->settings.credentials, &fault);
         if (!error)
             error = connect_link(client, i, &fault);
-        keeper->replaced_ns = clock_now_ns();
+        manager->replaced_ns = clock_now_ns();
         report(client, error ? &fault : NULL);
     }
 }
@@ -241,42 +241,42 @@ static bool has_served_since(struct nfs_client *client, int64_t since_ns)
     return client_is_connected(client) && client->served_ns >= since_ns;
 }
 
-static void notice_recovery(struct keeper *keeper)
+static void notice_recovery(struct state_manager *manager)
 {
-    if (!keeper->pause_ns || !has_served_since(keeper->client, keeper->mended_ns))
+    if (!manager->pause_ns || !has_served_since(manager->client, manager->mended_ns))
         return;
-    keeper->pause_ns = 0;
-    report(keeper->client, NULL);
+    manager->pause_ns = 0;
+    report(manager->client, NULL);
 }
 
 /* Returns false when it is time to stop. */
-static bool rest(struct keeper *keeper, bool needs_mending)
+static bool rest(struct state_manager *manager, bool needs_mending)
 {
-    struct nfs_client *client = keeper->client;
+    struct nfs_client *client = manager->client;
     int64_t until = clock_now_ns() + TICK_NS;
     WITH_LOCK(&client->lock);
 
     if (needs_mending)
-        until = MIN(until, keeper->mended_ns + keeper->pause_ns);
-    /* A signal is missed while the keeper is at work, so look before sleeping. */
+        until = MIN(until, manager->mended_ns + manager->pause_ns);
+    /* A signal is missed while the state manager is at work, so look before sleeping. */
     if (!client->stopping && (needs_mending || client_is_connected(client) || client->in_flight))
-        cond_wait_until(&client->wake_keeper, &client->lock, until);
+        cond_wait_until(&client->wake_manager, &client->lock, until);
     return !client->stopping;
 }
 
-void *keeper_run(void *argument)
+void *state_manager_run(void *argument)
 {
-    struct keeper keeper = {.client = argument};
+    struct state_manager manager = {.client = argument};
     bool needs_mending;
 
     do {
-        notice_recovery(&keeper);
-        needs_mending = inspect(keeper.client);
-        free_unused_links(keeper.client);
+        notice_recovery(&manager);
+        needs_mending = inspect(manager.client);
+        free_unused_links(manager.client);
         if (needs_mending)
-            mend(&keeper);
+            mend(&manager);
         else
-            replace_ageing_links(&keeper);
-    } while (rest(&keeper, needs_mending));
+            replace_ageing_links(&manager);
+    } while (rest(&manager, needs_mending));
     return NULL;
 }
