@@ -23,8 +23,9 @@ LAYERS = {
     "policy/daemon": "format rpcsec_gss policy",
     "client-module/credential": "format keymgmt",
     "client-module/nfs": "rpcsec_gss",
-    "client-module/store": "rpcsec_gss client-module/nfs",
-    "client-module/plain": "rpcsec_gss client-module/nfs client-module/store",
+    "client-module/store": "",
+    "client-module/store/nfs": "client-module/nfs client-module/store",
+    "client-module/plain": "client-module/nfs client-module/store client-module/store/nfs",
     "client-module/fuse": "client-module/store",
     "client-module/ledger": "format keymgmt object",
     "ganesha-fsal/compat.h": "",
@@ -34,7 +35,7 @@ LAYERS = {
     "client-module/source": "format object client-module/nfs ganesha-fsal/journal/frame.h "
     "ganesha-fsal/journal/redo.h",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
-    "client-module/store client-module/ledger client-module/source",
+    "client-module/store client-module/store/nfs client-module/ledger client-module/source",
     "tools/verify": "client-module/store",
     "tools/repair": "format keymgmt object client-module/nfs client-module/store "
     "client-module/ledger client-module/source client-module/volume tools/verify",
@@ -63,6 +64,9 @@ LIBRARIES = {
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",
     "openssl/": "format keymgmt rpcsec_gss",
 }
+
+# Names that a folder can reach through a header that it may include, but must not use.
+FORBIDDEN_NAMES = {"client-module/fuse": re.compile(r"\b(?:nfs|NFS)_\w+|->client\b")}
 
 # The folders that decide what is authentic, and all that they may call outside themselves. Nothing
 # here reaches a terminal, a file, the network, another process or the environment.
@@ -125,7 +129,11 @@ def check_includes(checkout: Path) -> Iterator[str]:
             if not name.startswith(("tests/", "fuzz/", "bench/")):
                 yield f"{name} is in no layer; add its folder to LAYERS"
             continue
-        for bracket, header in INCLUDE.findall(source.read_text()):
+        text = source.read_text()
+        if layer in FORBIDDEN_NAMES:
+            for word in sorted(set(FORBIDDEN_NAMES[layer].findall(text))):
+                yield f"{name} uses {word}, which {layer}/ must not know of"
+        for bracket, header in INCLUDE.findall(text):
             is_test = source.stem.endswith("_test")
             if not may_include(layer, header, is_system=bracket == "<", is_test=is_test):
                 yield f"{name} includes {header}, which {layer}/ must not know of"

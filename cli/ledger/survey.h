@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "common/fault.h"
 
 struct survey {
     int (*visit)(void *context, const char *path, struct store_object *object);

@@ -32,9 +32,9 @@ static void handle_close(struct handle *handle)
         writeback_flush(file);
     mapping_close(handle);
     if (handle->flock_open && handle->flock_open != handle->open)
-        nfs_open_free(handle->flock_open);
+        handle->store->ops->open_free(handle->flock_open);
     if (handle->open)
-        nfs_open_free(handle->open);
+        handle->store->ops->open_free(handle->open);
     if (file) {
         pthread_mutex_lock(&file->lock);
         readahead_drop(handle);
@@ -57,13 +57,14 @@ static struct handle *handle_new(struct mount *mount, int flags)
 
     if (!handle)
         return NULL;
+    handle->store = mount->store;
     handle->access = access_of(flags);
     /*
      * Through the page cache an append would be split at page boundaries, and lose its place. What
      * is only written is faster without it.
      */
     handle->direct = handle->access == W_OK || ((flags & O_APPEND) && (handle->access & W_OK));
-    handle->open = nfs_open_new(mount->store->client, handle->access);
+    handle->open = mount->store->ops->open_new(mount->store, handle->access);
     return handle->open ? TAKE(handle) : NULL;
 }
 

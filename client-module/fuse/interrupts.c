@@ -213,13 +213,13 @@ static void check(struct mount *mount, struct working *working, int64_t tick_ns)
 {
     struct fuse_out_header reply = {sizeof reply, -EINTR, working->unique};
     pid_t thread = working->thread;
-    struct nfs_status status;
+    struct store_connection connection;
     enum signalled signalled;
 
     working->checked_ns = tick_ns;
     pthread_mutex_unlock(&mount->lock);
     signalled = signals_of(thread);
-    nfs_client_status(mount->store->client, &status);
+    connection = mount->store->ops->connection(mount->store);
     pthread_mutex_lock(&mount->lock);
 
     working = find(mount, reply.unique);
@@ -228,7 +228,7 @@ static void check(struct mount *mount, struct working *working, int64_t tick_ns)
     if (signalled == SIGNALLED_CAUGHT &&
         (!is_repeatable(working->opcode) || working->committed ||
          tick_ns - working->started_ns <
-             (status.connected ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
+             (connection.is_up ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
         return;
     working->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
     mount->abandoned += working->abandoned;

@@ -1,5 +1,5 @@
 /*
- * fcntl and flock locks, held on the server. NFSv4 has no call that waits for a lock, so one
+ * fcntl and flock locks, held on the server. A store has no call that waits for a lock, so one
  * thread asks again for all who wait, and no FUSE worker is tied up.
  */
 #include "client-module/fuse/requests.h"
@@ -9,6 +9,7 @@
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 
+#include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/param.h>
 #include <utlist.h>
@@ -21,7 +22,7 @@ enum {
 struct lock_wait {
     fuse_req_t request;
     struct handle *handle;
-    struct nfs_lock lock;
+    struct store_lock lock;
     int64_t pause_ns;
     int64_t due_ns;                /* mount's lock */
     struct lock_wait *prev, *next; /* mount's lock */
@@ -49,20 +50,20 @@ static int refresh(struct file *file)
     return 0;
 }
 
-static bool is_flock(const struct nfs_lock *lock)
+static bool is_flock(const struct store_lock *lock)
 {
     return lock->first == FLOCK_BYTE;
 }
 
-static int try_lock(struct handle *handle, const struct nfs_lock *lock)
+static int try_lock(struct handle *handle, const struct store_lock *lock)
 {
-    struct nfs_open *open = is_flock(lock) ? handle->flock_open : handle->open;
+    struct store_open *open = is_flock(lock) ? handle->flock_open : handle->open;
     struct file *file = handle->file;
     int result;
 
     if (lock->type != F_WRLCK) /* it may be giving up the right to write */
         writeback_flush(file);
-    TRY(nfs_lock_set(open, lock));
+    TRY(handle->store->ops->lock_set(open, lock));
     if (is_flock(lock)) {
         WITH_LOCK(&file->lock);
 
@@ -72,10 +73,10 @@ static int try_lock(struct handle *handle, const struct nfs_lock *lock)
         locks_wake(file->mount);
     result = lock->type == F_UNLCK ? 0 : refresh(file);
     if (result < 0) {
-        struct nfs_lock undo = *lock;
+        struct store_lock undo = *lock;
 
         undo.type = F_UNLCK;
-        TRY(nfs_lock_set(open, &undo));
+        TRY(handle->store->ops->lock_set(open, &undo));
     }
     return result;
 }
@@ -109,7 +110,7 @@ static void schedule(struct mount *mount, struct lock_wait *wait)
     pthread_cond_signal(&mount->locker.wake);
 }
 
-static void lock_or_wait(fuse_req_t request, struct handle *handle, struct nfs_lock lock,
+static void lock_or_wait(fuse_req_t request, struct handle *handle, struct store_lock lock,
                          bool may_wait)
 {
     struct mount *mount = mount_of(request);
@@ -182,13 +183,13 @@ void locks_await_attempt(struct mount *mount)
         pthread_cond_wait(&mount->state_changed, &mount->lock);
 }
 
-static struct nfs_lock lock_of(const struct fuse_file_info *info, const struct flock *range)
+static struct store_lock lock_of(const struct fuse_file_info *info, const struct flock *range)
 {
     uint64_t last = range->l_len ? (uint64_t)range->l_start + range->l_len - 1 : UINT64_MAX;
 
-    return (struct nfs_lock){info->lock_owner, range->l_type,
-                             MIN((uint64_t)range->l_start, FCNTL_LAST_BYTE),
-                             MIN(last, FCNTL_LAST_BYTE)};
+    return (struct store_lock){info->lock_owner, range->l_type,
+                               MIN((uint64_t)range->l_start, FCNTL_LAST_BYTE),
+                               MIN(last, FCNTL_LAST_BYTE)};
 }
 
 static void on_setlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
@@ -201,8 +202,9 @@ static void on_setlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
                      struct flock *range)
 {
-    struct nfs_lock lock = lock_of(info, range);
-    int result = nfs_lock_test(handle_of(info)->open, &lock);
+    struct handle *handle = handle_of(info);
+    struct store_lock lock = lock_of(info, range);
+    int result = handle->store->ops->lock_test(handle->open, &lock);
 
     (void)id;
     if (result < 0) {
@@ -218,43 +220,45 @@ static void on_getlk(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 
 int locks_check(struct handle *handle)
 {
-    struct nfs_open *flock_open = handle->flock_open;
+    const struct store_ops *ops = handle->store->ops;
+    struct store_open *flock_open = handle->flock_open;
 
-    return nfs_lock_lost(handle->open) || (flock_open && nfs_lock_lost(flock_open)) ? -EIO : 0;
+    return ops->lock_lost(handle->open) || (flock_open && ops->lock_lost(flock_open)) ? -EIO : 0;
 }
 
 int locks_close(struct handle *handle, uint64_t owner)
 {
-    struct nfs_lock everything = {owner, F_UNLCK, 0, FCNTL_LAST_BYTE};
+    struct store_lock everything = {owner, F_UNLCK, 0, FCNTL_LAST_BYTE};
 
-    return nfs_lock_held(handle->open, owner) ? try_lock(handle, &everything) : 0;
+    return handle->store->ops->lock_held(handle->open, owner) ? try_lock(handle, &everything) : 0;
 }
 
-/* flock needs no particular access, but NFS wants the file open for the kind of lock. */
+/* Returns whether the handle has none yet, and so has taken this one. */
+static bool adopt_flock_open(struct handle *handle, struct store_open *open)
+{
+    struct store_open *none = NULL;
+
+    return atomic_compare_exchange_strong(&handle->flock_open, &none, open);
+}
+
+/* flock needs no particular access, but the server wants the file open for the kind of lock. */
 static int open_for_flock(struct handle *handle)
 {
-    struct file *file = handle->file;
-    struct store *store = file->mount->store;
-    AUTO(nfs_open_free) struct nfs_open *open = NULL;
+    struct store *store = handle->store;
 
-    pthread_mutex_lock(&file->lock);
-    bool needed = !handle->flock_open && handle->access != (R_OK | W_OK);
-    pthread_mutex_unlock(&file->lock);
+    if (!handle->flock_open && handle->access != (R_OK | W_OK)) {
+        struct store_open *open = store->ops->open_new(store, R_OK | W_OK);
 
-    if (needed) {
-        int result;
+        if (!open)
+            return -ENOMEM;
+        const int result = store->ops->open(store, handle->file->node->object, open, false);
 
-        open = nfs_open_new(store->client, R_OK | W_OK);
-        result = open ? store->ops->open(store, file->node->object, open, false) : -ENOMEM;
-        if (result == -EACCES || result == -EROFS)
-            nfs_open_free(TAKE(open));
-        else
+        if (result < 0 || !adopt_flock_open(handle, open))
+            store->ops->open_free(open);
+        if (result != -EACCES && result != -EROFS)
             TRY(result);
     }
-    WITH_LOCK(&file->lock);
-
-    if (!handle->flock_open)
-        handle->flock_open = open ? TAKE(open) : handle->open;
+    adopt_flock_open(handle, handle->open);
     return 0;
 }
 
@@ -278,9 +282,9 @@ static void let_holders_leave(struct handle *handle)
 }
 
 /* Returns 1 if the lock is still to be taken. */
-static int try_flock(struct handle *handle, const struct nfs_lock *lock, bool may_wait)
+static int try_flock(struct handle *handle, const struct store_lock *lock, bool may_wait)
 {
-    struct nfs_lock release = *lock;
+    struct store_lock release = *lock;
     int result;
 
     TRY(open_for_flock(handle));
@@ -289,7 +293,7 @@ static int try_flock(struct handle *handle, const struct nfs_lock *lock, bool ma
         return result;
     /* Converting gives up the old lock first, or two readers could wait for each other for ever. */
     release.type = F_UNLCK;
-    if (nfs_lock_held(handle->flock_open, lock->owner))
+    if (handle->store->ops->lock_held(handle->flock_open, lock->owner))
         TRY(try_lock(handle, &release));
     if (!may_wait)
         let_holders_leave(handle);
@@ -298,7 +302,7 @@ static int try_flock(struct handle *handle, const struct nfs_lock *lock, bool ma
 
 static void on_flock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, int operation)
 {
-    struct nfs_lock lock = {info->lock_owner, F_UNLCK, FLOCK_BYTE, FLOCK_BYTE};
+    struct store_lock lock = {info->lock_owner, F_UNLCK, FLOCK_BYTE, FLOCK_BYTE};
     bool may_wait = !(operation & LOCK_NB);
     int result;
 

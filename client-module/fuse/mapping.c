@@ -17,13 +17,13 @@ enum {
 /* close(2) on another machine returns before its lock has gone, so that gets a moment to. */
 static int take_lock(struct handle *handle)
 {
-    static const struct nfs_lock lock = {UINT64_MAX, F_WRLCK, MAPPING_BYTE, MAPPING_BYTE};
-    int result = nfs_lock_keep(handle->open, &lock, &handle->file->mapping_lock);
+    static const struct store_lock lock = {UINT64_MAX, F_WRLCK, MAPPING_BYTE, MAPPING_BYTE};
+    int result = handle->store->ops->lock_keep(handle->open, &lock, &handle->file->mapping_lock);
     const int64_t deadline_ns = clock_now_ns() + RELEASE_WAIT_MS * NS_PER_MS;
 
     while (result == -EAGAIN && clock_now_ns() < deadline_ns) {
         poll(NULL, 0, RETRY_MS);
-        result = nfs_lock_keep(handle->open, &lock, &handle->file->mapping_lock);
+        result = handle->store->ops->lock_keep(handle->open, &lock, &handle->file->mapping_lock);
     }
     return result;
 }
@@ -44,14 +44,14 @@ int mapping_open(struct handle *handle, bool is_exclusive)
         return 0;
     WITH_LOCK(&file->mapping_turn);
 
-    if (file->mapping_lock && nfs_lock_lost(file->mapping_lock))
-        nfs_open_free(TAKE(file->mapping_lock));
+    if (file->mapping_lock && handle->store->ops->lock_lost(file->mapping_lock))
+        handle->store->ops->open_free(TAKE(file->mapping_lock));
     /* O_EXCL makes temporary files, for which a round trip would be wasted. */
     if (!file->mapping_lock && !is_exclusive) {
         int result = take_lock(handle);
 
         /* An ordinary server may have no locks, or none so far out. */
-        handle->direct = result == -EAGAIN || result == -EOPNOTSUPP || result == NFS_CONFLICT;
+        handle->direct = result == -EAGAIN || result == -EOPNOTSUPP;
         if (result < 0)
             return handle->direct ? 0 : result;
     }
@@ -78,8 +78,8 @@ void mapping_close(struct handle *handle)
         return;
     WITH_LOCK(&file->mapping_turn);
 
-    if (count_closed(file))
-        nfs_open_free(TAKE(file->mapping_lock));
+    if (count_closed(file) && file->mapping_lock)
+        handle->store->ops->open_free(TAKE(file->mapping_lock));
 }
 
 void mapping_forget(struct file *file)

@@ -1,5 +1,5 @@
 libfuse = dependency('fuse3', version: '>=3.12', include_type: 'system')
-fuse_needs = [libfuse, nfs, store, dependency('libxxhash')]
+fuse_needs = [libfuse, store, dependency('libxxhash')]
 
 fuse_mount = declare_dependency(
   link_with: static_library(

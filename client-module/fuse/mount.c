@@ -31,7 +31,7 @@ enum {
 void reply_result(fuse_req_t request, int result)
 {
     /* These have meanings of our own, and another to the kernel or to programs. */
-    bool internal = result == -EAGAIN || result == NFS_CONFLICT || result == -EBADMSG ||
+    bool internal = result == -EAGAIN || result == -ERESTART || result == -EBADMSG ||
                     result == -EPROTO || result == -EPROTONOSUPPORT || result == -ENOSYS ||
                     result == STORE_DAMAGED || result < -EHWPOISON;
 
@@ -247,7 +247,7 @@ int mount_serve(struct mount *mount)
     while (number == SIGNAL_WAKE && !serving.ended)
         sigwait(&awaited, &number);
     writeback_watch(mount);
-    nfs_client_set_patient(mount->store->client, false);
+    mount->store->ops->stop_waiting(mount->store);
     helper_stop(mount, &mount->sentry);
     if (!serving.ended && !mount->refusal)
         sentry_refuse_requests(mount, -ENOTCONN);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "common/fault.h"
 #include "common/metrics.h"
 
 /* Whoever has the store's keys. */

@@ -47,12 +47,12 @@ static void run_question(struct job *job)
 /* Called with the lock, which it lets go of meanwhile. */
 static bool is_server_away(struct mount *mount)
 {
-    struct nfs_status status;
+    struct store_connection connection;
 
     pthread_mutex_unlock(&mount->lock);
-    nfs_client_status(mount->store->client, &status);
+    connection = mount->store->ops->connection(mount->store);
     pthread_mutex_lock(&mount->lock);
-    return !status.connected || status.silent_ns > SILENCE_MS_MAX * NS_PER_MS;
+    return !connection.is_up || connection.silent_ns > SILENCE_MS_MAX * NS_PER_MS;
 }
 
 /* Waits for the answer to a call that starts from now on. Succeeds if the server is away. */

@@ -113,8 +113,8 @@ struct file {
     _Atomic bool guarded; /* the server may deny any block, so few writes are buffered */
     struct file *prev, *next;
 
-    pthread_mutex_t mapping_turn;  /* mapping.c; guards the next */
-    struct nfs_open *mapping_lock; /* keeps the lock on MAPPING_BYTE, or is NULL */
+    pthread_mutex_t mapping_turn;    /* mapping.c; guards the next */
+    struct store_open *mapping_lock; /* keeps the lock on MAPPING_BYTE, or is NULL */
 
     pthread_mutex_t lock; /* guards what follows, and its handles */
     pthread_cond_t changed;
@@ -130,13 +130,14 @@ struct file {
 
 /* One open(2) of a regular file. */
 struct handle {
+    struct store *store;
     struct file *file;
-    struct nfs_open *open;
+    struct store_open *open;
     int access; /* R_OK, W_OK or both */
     bool direct;
     bool may_map; /* it counts among the file's mappable_handles */
     uint64_t reported_error_serial;
-    struct nfs_open *_Atomic flock_open; /* set once flock(2) has been used */
+    struct store_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;
 
     /* io.c: the run of writes, each soon after the last and just past it, that ends here */

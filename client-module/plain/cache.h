@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client-module/nfs/ordinary.h"
-#include "client-module/store/store.h"
+#include "client-module/store/nfs/opens.h"
 
 #include <uthash.h>
 

@@ -144,11 +144,11 @@ static void add_creation(struct nfs_call *call, const char *name, const struct s
     bool is_file = S_ISREG(what->type);
 
     if (is_file)
-        nfs_create(call, name, what->initial.mode, what->open);
+        nfs_create(call, name, what->initial.mode, nfs_open_of(what->open));
     else
         nfs_mknod(call, name, what->type | what->initial.mode, what->rdev, what->target);
     if (is_file && what->open)
-        nfs_open_getfh(call, what->open, fh);
+        nfs_open_getfh(call, nfs_open_of(what->open), fh);
     else
         nfs_getfh(call, fh);
     if (is_file && !what->open)

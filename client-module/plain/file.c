@@ -53,13 +53,13 @@ int plain_seek(struct store *store, struct store_object *object, int whence, uin
                uint64_t *out)
 {
     for (;;) {
-        AUTO(nfs_open_free) struct nfs_open *open = nfs_open_new(store->client, R_OK);
+        AUTO(opens_free) struct store_open *open = opens_new(store, R_OK);
         AUTO(nfs_call_free) struct nfs_call *call = plain_call(store, object, 0);
 
         if (!open || !call)
             return -ENOMEM;
         TRY(store->ops->open(store, object, open, false));
-        nfs_seek(call, open, offset, whence == SEEK_HOLE, out);
+        nfs_seek(call, nfs_open_of(open), offset, whence == SEEK_HOLE, out);
         TRY(nfs_call_run(call));
         if (!nfs_call_succeeded(call))
             continue; /* the server restarted between the two */

@@ -7,7 +7,7 @@ plain = declare_dependency(
     'file.c',
     'plain.c',
     'write.c',
-    dependencies: [nfs, store],
+    dependencies: store_nfs,
   ),
-  dependencies: [nfs, store],
+  dependencies: store_nfs,
 )

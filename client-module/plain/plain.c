@@ -1,6 +1,7 @@
 #include "client-module/plain/plain.h"
 
 #include "client-module/plain/operations.h"
+#include "client-module/store/nfs/connection.h"
 #include "common/clock.h"
 
 #include <string.h>
@@ -44,7 +45,7 @@ static int plain_statfs(struct store *store, struct statvfs *out)
 }
 
 /* Fetches the attributes, after an OPEN if there is one to make. */
-static int refresh(struct store *store, struct store_object *object, struct nfs_open *open)
+static int refresh(struct store *store, struct store_object *object, struct store_open *open)
 {
     AUTO(nfs_call_free) struct nfs_call *call = plain_call(store, object, 0);
     struct sighting seen = {.asked_ns = clock_now_ns()};
@@ -52,7 +53,7 @@ static int refresh(struct store *store, struct store_object *object, struct nfs_
     if (!call)
         return -ENOMEM;
     if (open)
-        nfs_open_current(call, open, &plain_object_of(object)->fh);
+        nfs_open_current(call, nfs_open_of(open), &plain_object_of(object)->fh);
     nfs_getattr(call, &seen.attr);
     TRY(nfs_call_run(call));
     cache_observe(plain_of(store), plain_object_of(object), &seen);
@@ -72,8 +73,8 @@ static int plain_getattr(struct store *store, struct store_object *object, enum 
     return 0;
 }
 
-static int plain_open_file(struct store *store, struct store_object *object, struct nfs_open *open,
-                           bool will_read)
+static int plain_open_file(struct store *store, struct store_object *object,
+                           struct store_open *open, bool will_read)
 {
     (void)will_read;
     return refresh(store, object, open);
@@ -144,6 +145,8 @@ static const struct store_ops plain_ops = {
     .free = plain_free,
     .hold = cache_hold,
     .release = cache_release,
+    .connection = connection_state,
+    .stop_waiting = connection_stop_waiting,
     .statfs = plain_statfs,
     .getattr = plain_getattr,
     .access = plain_access,
@@ -157,7 +160,14 @@ static const struct store_ops plain_ops = {
     .link = plain_link,
     .remove = plain_remove,
     .rename = plain_rename,
+    .open_new = opens_new,
+    .open_free = opens_free,
     .open = plain_open_file,
+    .lock_set = opens_lock_set,
+    .lock_keep = opens_lock_keep,
+    .lock_test = opens_lock_test,
+    .lock_held = opens_lock_held,
+    .lock_lost = opens_lock_lost,
     .read = plain_read,
     .write_enqueue = plain_write_enqueue,
     .write = plain_write,

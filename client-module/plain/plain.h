@@ -1,6 +1,7 @@
 /* An ordinary NFS export as a store, with no file encryption: the baseline for comparisons. */
 #pragma once
 
+#include "client-module/nfs/client.h"
 #include "client-module/store/store.h"
 
 /* path is absolute in the server's namespace, such as "/plain". */

@@ -9,7 +9,10 @@
  */
 #pragma once
 
-#include "client-module/nfs/open.h"
+#include "common/buffer.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 enum {
     STORE_IO_BYTES_MAX = 1024 * 1024, /* in one read; every store takes writes of this size too */
@@ -98,12 +101,27 @@ struct store_change {
     struct store_xattr xattrs[STORE_XATTRS_MAX];
 };
 
+/* A file held open on the server, which keeps it even once it has no name. */
+struct store_open;
+
+struct store_lock {
+    uint64_t owner; /* the same owner never conflicts with itself, through any open of a file */
+    int type;       /* F_RDLCK, F_WRLCK or F_UNLCK */
+    uint64_t first;
+    uint64_t last; /* inclusive, and under INT64_MAX */
+};
+
+struct store_connection {
+    bool is_up;
+    int64_t silent_ns; /* for which calls have waited with no sign of the server */
+};
+
 struct store_new {
     mode_t type; /* S_IFREG and so on */
     dev_t rdev;
     const char *target;          /* of a symbolic link */
     struct store_change initial; /* has every field but the size */
-    struct nfs_open *open;       /* if not NULL, a new regular file is left open through it */
+    struct store_open *open;     /* if not NULL, a new regular file is left open through it */
 };
 
 struct store_extent {
@@ -142,7 +160,7 @@ struct store_listing {
 struct store;
 
 struct store_ops {
-    /* No reference may be left. The nfs_client stays the caller's. */
+    /* No reference may be left. The client stays the caller's. */
     void (*free)(struct store *store);
     /* These two never block. */
     void (*hold)(struct store *store, struct store_object *object);
@@ -150,6 +168,11 @@ struct store_ops {
 
     /* Drops all that is cached of names and contents. Only in a store that has keys. */
     void (*forget)(struct store *store);
+
+    /* Never blocks. */
+    struct store_connection (*connection)(struct store *store);
+    /* From now on a call gives up on a lost server, with -ETIMEDOUT. So do those that wait. */
+    void (*stop_waiting)(struct store *store);
 
     int (*statfs)(struct store *store, struct statvfs *out);
     int (*getattr)(struct store *store, struct store_object *object, enum store_age age,
@@ -186,9 +209,33 @@ struct store_ops {
     int (*rename)(struct store *store, struct store_object *from, const char *from_name,
                   struct store_object *to, const char *to_name, bool may_replace);
 
+    /* access is R_OK, W_OK or both. It holds nothing until open or create. NULL if out of memory.
+     */
+    struct store_open *(*open_new)(struct store *store, int access);
+    /* Drops the locks that were taken through it, and closes it. */
+    void (*open_free)(struct store_open *open);
     /* Opens on the server and refreshes the attributes. With will_read it may fetch data too. */
-    int (*open)(struct store *store, struct store_object *object, struct nfs_open *open,
+    int (*open)(struct store *store, struct store_object *object, struct store_open *open,
                 bool will_read);
+
+    /* Never waits for the lock: -EAGAIN if another owner is in the way. */
+    int (*lock_set)(struct store_open *open, const struct store_lock *lock);
+    /*
+     * The same for a lock that outlives the open. It lasts until *holder is freed, or until it is
+     * lost, which fails nothing. -EOPNOTSUPP if the server has no such lock.
+     */
+    int (*lock_keep)(struct store_open *open, const struct store_lock *lock,
+                     struct store_open **holder);
+    /* Replaces *lock with one that is in its way, or sets its type to F_UNLCK. */
+    int (*lock_test)(struct store_open *open, struct store_lock *lock);
+    /* Whether the owner may hold any lock on this file. Never blocks. */
+    bool (*lock_held)(struct store_open *open, uint64_t owner);
+    /*
+     * Whether the server has lost a lock that was taken through this open. Lock calls on it give
+     * -EIO from then on, though an unlock takes effect. Never blocks.
+     */
+    bool (*lock_lost)(struct store_open *open);
+
     /* Offset and size are multiples of 4,096. Short only at the end of the file. */
     int (*read)(struct store *store, struct store_object *object, uint64_t offset, size_t size,
                 uint8_t *out, size_t *got);
@@ -218,7 +265,7 @@ struct store_ops {
 /* The first member of an implementation's own state. */
 struct store {
     const struct store_ops *ops;
-    struct nfs_client *client;
+    struct nfs_client *client; /* for the implementation, and for tools that know it */
     struct store_object *root; /* the store holds its own reference */
     uint64_t size_max;
     bool small_writes;        /* of STORE_IO_BYTES_MAX at most */

@@ -1,4 +1,4 @@
-volume_needs = [ledger, source, store]
+volume_needs = [ledger, source, store_nfs]
 volume = declare_dependency(
   link_with: static_library(
     'volume',

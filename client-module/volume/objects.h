@@ -1,7 +1,7 @@
 /* The state of an open volume: which objects it knows, and the newest version seen of each. */
 #pragma once
 
-#include "client-module/store/store.h"
+#include "client-module/store/nfs/opens.h"
 #include "client-module/volume/alarms.h"
 #include "object/bucket.h"
 #include "object/view.h"

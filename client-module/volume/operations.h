@@ -55,7 +55,7 @@ MUST_CHECK int volume_getxattr(struct store *store, struct store_object *object,
 
 /* read.c */
 MUST_CHECK int volume_open_file(struct store *store, struct store_object *object,
-                                struct nfs_open *open, bool will_read);
+                                struct store_open *open, bool will_read);
 MUST_CHECK int volume_read(struct store *store, struct store_object *object, uint64_t offset,
                            size_t size, uint8_t *out, size_t *got);
 MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int whence,

@@ -1,5 +1,6 @@
 #include "client-module/volume/volume.h"
 
+#include "client-module/store/nfs/connection.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
 #include "client-module/volume/prefetch/prefetch.h"
@@ -98,6 +99,8 @@ static const struct store_ops volume_ops = {
     .release = volume_release,
     .stand_in = volume_stand_in,
     .forget = volume_forget,
+    .connection = connection_state,
+    .stop_waiting = connection_stop_waiting,
     .statfs = volume_statfs,
     .getattr = volume_getattr,
     .access = volume_access,
@@ -111,7 +114,14 @@ static const struct store_ops volume_ops = {
     .link = volume_link,
     .remove = volume_remove,
     .rename = volume_rename,
+    .open_new = opens_new,
+    .open_free = opens_free,
     .open = volume_open_file,
+    .lock_set = opens_lock_set,
+    .lock_keep = opens_lock_keep,
+    .lock_test = opens_lock_test,
+    .lock_held = opens_lock_held,
+    .lock_lost = opens_lock_lost,
     .read = volume_read,
     .write_enqueue = volume_write_enqueue,
     .write = volume_write,

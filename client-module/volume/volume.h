@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/ledger/ledger.h"
+#include "client-module/nfs/client.h"
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 

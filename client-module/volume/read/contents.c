@@ -11,7 +11,7 @@ enum {
     SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
 };
 
-static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blocks)
+static int open_and_fetch(struct view *view, struct store_open *open, uint64_t blocks)
 {
     SCOPED(fetch_close) struct fetch fetch;
     struct span guard = {0};
@@ -20,7 +20,7 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
     fetch_init(&fetch, view, false);
     fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, blocks});
     TRY(fetch_build(&fetch));
-    nfs_open_current(fetch.server.call, open, &fetch.server.fh);
+    nfs_open_current(fetch.server.call, nfs_open_of(open), &fetch.server.fh);
     nfs_getxattr(fetch.server.call, KEY_GUARD, &guard);
     TRY(fetch_run(&fetch));
     if (fetch.server.call_result != -ENODATA)
@@ -32,7 +32,7 @@ static int open_and_fetch(struct view *view, struct nfs_open *open, uint64_t blo
     return result == STORE_DAMAGED || result == -EIO || result == VERDICT_SEALED ? 0 : result;
 }
 
-int volume_open_file(struct store *store, struct store_object *object, struct nfs_open *open,
+int volume_open_file(struct store *store, struct store_object *object, struct store_open *open,
                      bool will_read)
 {
     SCOPED(view_close) struct view view = view_of(object_of(object));

@@ -154,10 +154,10 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     if (S_ISDIR(what->type))
         nfs_mkdir(txn.call, link.name.stored, S_IRWXU);
     else
-        nfs_create(txn.call, link.name.stored, S_IRUSR | S_IWUSR, what->open);
+        nfs_create(txn.call, link.name.stored, S_IRUSR | S_IWUSR, nfs_open_of(what->open));
     commit_ops = nfs_call_added(txn.call);
     if (what->open)
-        nfs_open_getfh(txn.call, what->open, &fh);
+        nfs_open_getfh(txn.call, nfs_open_of(what->open), &fh);
     else
         nfs_getfh(txn.call, &fh);
     if (!what->open && !S_ISDIR(what->type))

@@ -1,0 +1,16 @@
+#include "client-module/store/nfs/connection.h"
+
+#include "client-module/nfs/client.h"
+
+struct store_connection connection_state(struct store *store)
+{
+    struct nfs_status status;
+
+    nfs_client_status(store->client, &status);
+    return (struct store_connection){status.connected, status.silent_ns};
+}
+
+void connection_stop_waiting(struct store *store)
+{
+    nfs_client_set_patient(store->client, false);
+}

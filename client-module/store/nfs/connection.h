@@ -1,0 +1,7 @@
+/* The members of struct store_ops for the connection, in every store on an NFS server. */
+#pragma once
+
+#include "client-module/store/store.h"
+
+struct store_connection connection_state(struct store *store);
+void connection_stop_waiting(struct store *store);
