@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* docs/reference/server.md has the measurements behind this choice. */
+/* docs/reference/performance.md has the measurements behind this choice. */
 #define ENCTYPE "aes128-cts-hmac-sha1-96"
 #define NEW_KEYTAB "run/new.keytab"
 

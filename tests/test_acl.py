@@ -307,7 +307,7 @@ def test_changes_and_denials_are_audited(team):
 
 def test_the_manuals_example(team):
     """Each `NAME$` line runs in that person's mount, and must print the lines below it."""
-    manual = (CHECKOUT / "docs/reference/acls.md").read_text()
+    manual = (CHECKOUT / "docs/guide/acls.md").read_text()
     example = re.search(r"```console\n(.*?)```", manual, re.DOTALL)[1]
     steps = re.findall(r"(?m)^(\w+)\$ (.*)\n((?:(?!\w+\$ ).*\n)*)", example)
     mounts = dict(zip(("alice", "bob", "carol"), team.mounts, strict=True))

@@ -1,4 +1,4 @@
-/* rtnfs key: who can open a volume (docs/guide/teams.md). */
+/* rtnfs key: who can open a volume (docs/reference/slots.md). */
 #include "cli/command.h"
 #include "cli/keys/list.h"
 #include "cli/keys/recovery_key.h"

@@ -1,5 +1,6 @@
 /*
- * Turns a copy of a stored volume into plain files (docs/guide/backup.md). It trusts nothing there.
+ * Turns a copy of a stored volume into plain files (docs/reference/decrypt.md). It trusts nothing
+ * there.
  */
 #pragma once
 
