@@ -36,12 +36,15 @@ LAYERS = {
     "ganesha-fsal/journal/redo.h",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
     "client-module/store client-module/store/nfs client-module/ledger client-module/source",
-    "tools/verify": "client-module/store",
+    "tools/walker": "keymgmt client-module/nfs client-module/store client-module/volume",
+    "tools/verify": "client-module/store tools/walker",
     "tools/repair": "format keymgmt object client-module/nfs client-module/store "
-    "client-module/ledger client-module/source client-module/volume tools/verify",
+    "client-module/ledger client-module/source client-module/volume tools/walker tools/verify",
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
-    "client-module/volume",
-    "tools/decrypt": "format keymgmt object client-module/ledger client-module/source",
+    "client-module/volume tools/walker",
+    "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
+    "tools/walker/walker.h",
+    "tools/ledger": "client-module/nfs client-module/ledger client-module/volume tools/walker",
     "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "
     "client-module/volume tools/rekey",
     "client-module/daemon": "format object policy client-module/credential client-module/store "
@@ -52,7 +55,7 @@ LAYERS = {
     "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
-    "client-module/share client-module/daemon exporter",
+    "tools/walker tools/ledger client-module/share client-module/daemon exporter",
     "cli/server": "server cli/command.h cli/options.h",
 }
 

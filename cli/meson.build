@@ -33,6 +33,7 @@ rtnfs = executable(
     credential_source,
     decrypt,
     mount_daemon,
+    ledger_tools,
     repair,
     server,
     verify,

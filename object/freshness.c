@@ -1,5 +1,7 @@
 #include "object/freshness.h"
 
+#include "format/digest.h"
+
 #include <string.h>
 
 /* The last generation that the writer wrote, or zero if it is not listed. */
@@ -79,36 +81,68 @@ int ledger_entry_decode(struct reader *in, struct ledger_entry *out)
     return 0;
 }
 
-struct ledger_entry freshness_entry(const struct version *version)
+static struct ledger_entry entry_of(const struct header *header, const uint8_t *digest)
 {
-    struct ledger_entry entry = {
-        .generation = version->generation,
-        .flags = version->meta.stat.st_nlink ? 0 : LEDGER_GONE,
-    };
-    struct header header;
+    struct ledger_entry entry = {.generation = header->generation,
+                                 .writer_count = header->writer_count};
 
-    version_header(version, &header);
-    memcpy(entry.id, version->object_id, OBJECT_ID_BYTES);
-    memcpy(entry.digest, version->digest, DIGEST_BYTES);
-    entry.writer_count = header.writer_count;
-    memcpy(entry.writers, header.writers, header.writer_count * sizeof *header.writers);
+    memcpy(entry.id, header->object_id, OBJECT_ID_BYTES);
+    memcpy(entry.digest, digest, DIGEST_BYTES);
+    memcpy(entry.writers, header->writers, header->writer_count * sizeof *header->writers);
     return entry;
 }
 
-enum verdict freshness_judge(const struct ledger_entry *held, const struct ledger_entry *seen)
+struct ledger_entry freshness_entry(const struct version *version)
 {
-    const enum ledger_order order = ledger_entry_compare(held, seen);
+    struct header header;
 
+    version_header(version, &header);
+    struct ledger_entry entry = entry_of(&header, version->digest);
+
+    entry.flags = version->meta.stat.st_nlink ? 0 : LEDGER_GONE;
+    return entry;
+}
+
+enum verdict freshness_of_order(enum ledger_order order)
+{
     if (order == LEDGER_FORKED)
         return VERDICT_FORK;
     return order == LEDGER_OLDER ? VERDICT_ROLLBACK : VERDICT_SOUND;
 }
 
+enum verdict freshness_judge(const struct ledger_entry *held, const struct ledger_entry *seen)
+{
+    return freshness_of_order(ledger_entry_compare(held, seen));
+}
+
+static bool is_held(const struct ledger_entry *held, const uint8_t *digest)
+{
+    return held && memcmp(held->digest, digest, DIGEST_BYTES) == 0;
+}
+
 enum verdict freshness_judge_epoch(const struct keyring *keyring, const struct version *version,
                                    const struct ledger_entry *held, int64_t asked_ns)
 {
-    if (held && memcmp(held->digest, version->digest, DIGEST_BYTES) == 0)
+    if (is_held(held, version->digest))
         return VERDICT_SOUND;
     return keyring_was_retired(keyring, version->epoch, asked_ns) ? VERDICT_RETIRED_EPOCH
                                                                   : VERDICT_SOUND;
+}
+
+int freshness_judge_unopened(struct span stored, const uint8_t id[OBJECT_ID_BYTES],
+                             uint32_t min_epoch, const struct ledger_entry *held)
+{
+    uint8_t digest[DIGEST_BYTES];
+    struct header header;
+    struct span sealed;
+
+    TRY(header_decode(stored, &header, &sealed));
+    if (memcmp(header.object_id, id, OBJECT_ID_BYTES) != 0)
+        return VERDICT_DAMAGED;
+    TRY(digest_of(stored, digest));
+    const struct ledger_entry seen = entry_of(&header, digest);
+
+    TRY(freshness_judge(held, &seen));
+    return header.epoch < min_epoch && !is_held(held, digest) ? VERDICT_RETIRED_EPOCH
+                                                              : VERDICT_SOUND;
 }

@@ -35,7 +35,8 @@ enum ledger_order ledger_entry_compare(const struct ledger_entry *held,
                                        const struct ledger_entry *other);
 
 struct ledger_entry freshness_entry(const struct version *version);
-/* Sound, a rollback or a fork. */
+/* These two give sound, a rollback or a fork. */
+enum verdict freshness_of_order(enum ledger_order order);
 enum verdict freshness_judge(const struct ledger_entry *held, const struct ledger_entry *seen);
 /*
  * Whoever was removed can still seal under a retired epoch. So if the ring knew of that when the
@@ -43,6 +44,12 @@ enum verdict freshness_judge(const struct ledger_entry *held, const struct ledge
  */
 enum verdict freshness_judge_epoch(const struct keyring *keyring, const struct version *version,
                                    const struct ledger_entry *held, int64_t asked_ns);
+/*
+ * Both judgments from a header's clear part, for a caller that has no key. So it may be forged
+ * though this gives sound. VERDICT_DAMAGED if it is not of that object.
+ */
+MUST_CHECK int freshness_judge_unopened(struct span stored, const uint8_t id[OBJECT_ID_BYTES],
+                                        uint32_t min_epoch, const struct ledger_entry *held);
 
 void ledger_entry_encode(struct writer *out, const struct ledger_entry *entry);
 MUST_CHECK int ledger_entry_decode(struct reader *in, struct ledger_entry *out);

@@ -1,4 +1,6 @@
+subdir('walker')
 subdir('verify')
 subdir('repair')
 subdir('rekey')
 subdir('decrypt')
+subdir('ledger')

@@ -6,7 +6,6 @@
 #include "client-module/volume/objects.h"
 #include "client-module/volume/records.h"
 #include "common/text.h"
-#include "format/digest.h"
 #include "format/stage.h"
 #include "policy/json.h"
 
@@ -93,28 +92,6 @@ int check_xattrs(struct diagnosis *diagnosis, struct fault *fault)
     return in_session(diagnosis, read_xattrs, fault);
 }
 
-/* Only the key can show that a header is authentic, but its clear part shows how old it is. */
-static int weigh_root(struct span stored, const struct record_summary *record,
-                      const struct ledger_entry *held)
-{
-    struct ledger_entry seen = {0};
-    struct header header;
-    struct span sealed;
-
-    TRY(header_decode(stored, &header, &sealed));
-    if (memcmp(header.object_id, record->root_id, OBJECT_ID_BYTES) != 0)
-        return -EBADMSG;
-    TRY(digest_of(stored, seen.digest));
-    seen.generation = header.generation;
-    seen.writer_count = header.writer_count;
-    memcpy(seen.writers, header.writers, sizeof seen.writers);
-
-    const enum ledger_order order = ledger_entry_compare(held, &seen);
-    if (order == LEDGER_OLDER || order == LEDGER_FORKED)
-        return order == LEDGER_OLDER ? VERDICT_ROLLBACK : VERDICT_FORK;
-    return order != LEDGER_SAME && header.epoch < record->min_epoch ? VERDICT_RETIRED_EPOCH : 0;
-}
-
 /* The ledger is read first, or a mount that writes meanwhile would make it look like a rollback. */
 static int read_root(struct diagnosis *diagnosis, const struct record_summary *record,
                      struct fault *fault)
@@ -130,7 +107,7 @@ static int read_root(struct diagnosis *diagnosis, const struct record_summary *r
     nfs_getxattr(call, KEY_HEADER, &stored);
     int result = nfs_call_run(call);
     if (result == 0)
-        result = weigh_root(stored, record, &held);
+        result = freshness_judge_unopened(stored, record->root_id, record->min_epoch, &held);
     if (result < 0)
         return volume_explain_root(call, result, name, fault);
     diagnosis->root_size = stored.size;

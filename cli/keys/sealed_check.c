@@ -1,22 +1,16 @@
 #include "cli/keys/sealed_check.h"
 
-#include "cli/ledger/survey.h"
 #include "client-module/volume/read/fetch.h"
 #include "client-module/volume/records.h"
-#include "client-module/volume/volume.h"
-#include "common/clock.h"
 #include "common/text.h"
 #include "format/stage.h"
 #include "object/sealed.h"
+#include "tools/walker/each_object.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define OR_DISCARD "or give them up with --discard-sealed"
-
-enum {
-    CACHE_BYTES = 64 << 20
-};
 
 struct check {
     struct record before;
@@ -28,15 +22,11 @@ struct check {
     uint8_t ids[SEALED_IDS_MAX][OBJECT_ID_BYTES];
     size_t id_count;
     bool leaver_has_more;
-    struct survey survey;
-    struct store *store;
     struct fault *fault;
 };
 
 static void check_clear(struct check *check)
 {
-    if (check->store)
-        check->store->ops->free(check->store);
     record_clear(&check->before);
     record_clear(&check->after);
 }
@@ -70,7 +60,6 @@ static void note_seen(struct check *check, const uint8_t id[OBJECT_ID_BYTES])
         if (memcmp(check->ids[i], id, OBJECT_ID_BYTES) == 0)
             memmove(check->ids[i], check->ids[--check->id_count], OBJECT_ID_BYTES);
     check->unseen -= check->unseen > 0; /* it may have been sealed since the count */
-    check->survey.is_done = !check->unseen && !check->id_count;
 }
 
 static bool opens_under(const struct record *record, const struct sealed_key *key)
@@ -101,16 +90,15 @@ static int check_file(void *context, const char *path, struct store_object *obje
                         "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
                         check->leaving->name, key.first, path);
     note_seen(check, view.version->object_id);
-    return 0;
+    return !check->unseen && !check->id_count;
 }
 
 int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
                  struct span later_record, struct fault *fault)
 {
-    const struct store_settings settings = {
-        .actimeo_ns = 60 * NS_PER_S, .cache_bytes = CACHE_BYTES, .no_ledger = true};
-    SCOPED(check_clear)
-    struct check check = {.survey = {check_file, .context = &check}, .fault = fault};
+    SCOPED(check_clear) struct check check = {.fault = fault};
+    struct each_object each = {share->client, share_volume_name(share), keyring, check_file,
+                               .context = &check};
 
     TRY(record_explain(record_decode(record, &check.before), fault));
     TRY(record_explain(record_decode(later_record, &check.after), fault));
@@ -124,10 +112,8 @@ int sealed_check(const struct share *share, const struct keyring *keyring, struc
                     result == -ENODATA ? "it needs an upgrade" : strerror(-result));
     if (!check.unseen)
         return 0;
-    TRY(volume_open(share->client, share_volume_name(share), keyring, &settings, &check.store,
-                    fault));
-    TRY(survey_volume(check.store, &check.survey, fault));
-    if ((check.id_count || (check.leaver_has_more && check.unseen)) && check.survey.skipped)
+    TRY(each_object_run(&each, fault));
+    if ((check.id_count || (check.leaver_has_more && check.unseen)) && each.skipped)
         return FAIL(fault, FAULT_OTHER,
                     "%s owns or may read sealed files where you cannot look, which may open only "
                     "with the key "

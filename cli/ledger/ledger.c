@@ -1,26 +1,19 @@
 /* rtnfs ledger: carries what this machine has seen to another, or gives it up after a restore. */
 #include "cli/command.h"
-#include "cli/ledger/survey.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/verify_report.h"
 #include "client-module/ledger/export.h"
 #include "client-module/share/share.h"
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/log.h"
 #include "common/text.h"
+#include "tools/ledger/differences.h"
+#include "tools/ledger/export_file.h"
 #include "tools/verify/wording.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-enum {
-    CACHE_BYTES = 64 << 20,
-};
 
 /* A volume that is opened whatever its ledger says, and that ledger. */
 struct session {
@@ -32,24 +25,18 @@ struct session {
     uint8_t *record;
     size_t record_size;
     struct ledger *ledger;
-    struct store *store;
-
-    /* The objects on which the ledger and the other side disagree. */
-    struct ledger_entry *disputed;
-    size_t disputed_count;
+    struct differences found;
     json_t *differences; /* for --json, and otherwise NULL */
 };
 
 static void session_close(struct session *session)
 {
-    if (session->store)
-        session->store->ops->free(session->store);
     if (session->ledger)
         ledger_close(session->ledger);
     share_clear(&session->share);
     keyring_free(session->keyring);
     free(session->record);
-    free(session->disputed);
+    differences_clear(&session->found);
     json_decref(session->differences);
 }
 
@@ -86,6 +73,46 @@ static int session_parse(struct session *session, struct usage usage, struct opt
     return mount_options_finish(&session->options, fault);
 }
 
+static const char *title_of(enum verdict verdict)
+{
+    return verdict == VERDICT_FORK ? "different history" : "went back";
+}
+
+static json_t *difference_new(enum verdict verdict, const char *subject)
+{
+    return json_pack("{ssss}", "kind", verdict == VERDICT_FORK ? "different-history" : "went-back",
+                     "of", subject);
+}
+
+/* Takes the item. */
+static int collect(struct session *session, json_t *item)
+{
+    return json_array_append_new(session->differences, item) ? -ENOMEM : 0;
+}
+
+static int show_object(void *context, enum verdict verdict, const uint8_t *object_id,
+                       const char *path)
+{
+    struct session *session = context;
+    char id[2 * OBJECT_ID_BYTES + 1];
+
+    text_hex(object_id, OBJECT_ID_BYTES, id);
+    if (session->differences) {
+        json_t *item = difference_new(verdict, "object");
+
+        TRY(collect(session, item));
+        return json_object_set_new(item, "id", json_string(id))
+                   ? -ENOMEM
+                   : report_set_path(item, "path", "path_hex", path);
+    }
+    if (path)
+        wording_print(stdout, title_of(verdict), ": ", path);
+    else
+        printf("%s: object %s, whose name was not found", title_of(verdict), id);
+    putchar('\n');
+    return 0;
+}
+
 static struct span record_of(const struct session *session)
 {
     return span_of(session->record, session->record_size);
@@ -103,79 +130,17 @@ static int session_open(struct session *session, bool any_volume, struct fault *
     facts = keyring_facts(session->keyring);
     if (!any_volume && !share->volume_id)
         TRY(ledger_check_share(session->share_key, facts.volume_id, fault));
-    return ledger_open(facts.volume_id, &session->ledger, fault);
-}
-
-static int run_survey(struct session *session, struct survey *survey, struct fault *fault)
-{
-    const struct store_settings settings = {
-        .actimeo_ns = 60 * NS_PER_S, .cache_bytes = CACHE_BYTES, .no_ledger = true};
-    struct share *share = &session->share;
-
-    survey->context = session;
-    TRY(volume_open(share->client, share_volume_name(share), session->keyring, &settings,
-                    &session->store, fault));
-    return survey_volume(session->store, survey, fault);
-}
-
-static int add_dispute(void *context, const struct ledger_entry *entry)
-{
-    struct session *session = context;
-    size_t count = session->disputed_count;
-
-    if ((count & (count - 1)) == 0) {
-        struct ledger_entry *more = reallocarray(session->disputed, 2 * count + 1, sizeof *more);
-
-        if (!more)
-            return -ENOMEM;
-        session->disputed = more;
-    }
-    session->disputed[session->disputed_count++] = *entry;
-    return 0;
-}
-
-static bool is_difference(enum ledger_order order)
-{
-    return order == LEDGER_FORKED || order == LEDGER_OLDER;
-}
-
-static const char *title_of(enum ledger_order order)
-{
-    return order == LEDGER_FORKED ? "different history" : "went back";
-}
-
-static json_t *difference_new(enum ledger_order order, const char *subject)
-{
-    return json_pack("{ssss}", "kind", order == LEDGER_FORKED ? "different-history" : "went-back",
-                     "of", subject);
-}
-
-/* Takes the item. */
-static int collect(struct session *session, json_t *item)
-{
-    return json_array_append_new(session->differences, item) ? -ENOMEM : 0;
-}
-
-/* path is NULL if the object's name was not found. */
-static int show_object(struct session *session, enum ledger_order order,
-                       const struct ledger_entry *object, const char *path)
-{
-    char id[2 * OBJECT_ID_BYTES + 1];
-
-    text_hex(object->id, OBJECT_ID_BYTES, id);
-    if (session->differences) {
-        json_t *item = difference_new(order, "object");
-
-        TRY(collect(session, item));
-        return json_object_set_new(item, "id", json_string(id))
-                   ? -ENOMEM
-                   : report_set_path(item, "path", "path_hex", path);
-    }
-    if (path)
-        wording_print(stdout, title_of(order), ": ", path);
-    else
-        printf("%s: object %s, whose name was not found", title_of(order), id);
-    putchar('\n');
+    TRY(ledger_open(facts.volume_id, &session->ledger, fault));
+    session->found = (struct differences){
+        .ledger = session->ledger,
+        .share = session->share_key,
+        .record = record_of(session),
+        .client = share->client,
+        .volume_name = share_volume_name(share),
+        .keyring = session->keyring,
+        .show = show_object,
+        .context = session,
+    };
     return 0;
 }
 
@@ -187,30 +152,6 @@ static int print_json(json_t *report)
     output_print_json(report);
     json_decref(report);
     return 0;
-}
-
-/* -EEXIST rather than replace a file that is not an earlier export. */
-static int write_file(const char *path, struct span data)
-{
-    AUTO_CLOSE int file = -1;
-    uint8_t start[sizeof LEDGER_EXPORT_MAGIC - 1];
-    struct stat status;
-
-    if (!path)
-        return fd_write_all(STDOUT_FILENO, data);
-    if (stat(path, &status) < 0)
-        return errno == ENOENT ? file_replace(path, data, 0600) : -errno;
-    file = open(path, (S_ISREG(status.st_mode) ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
-    if (file < 0)
-        return -errno;
-    if (!S_ISREG(status.st_mode))
-        return fd_write_all(file, data);
-    if (status.st_size && (read(file, start, sizeof start) != sizeof start ||
-                           memcmp(start, LEDGER_EXPORT_MAGIC, sizeof start) != 0))
-        return -EEXIST;
-    AUTO_FREE char *target = realpath(path, NULL);
-
-    return target ? file_replace(target, data, 0600) : -errno;
 }
 
 static int export_command(int argc, char **argv, struct fault *fault)
@@ -232,7 +173,7 @@ static int export_command(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE, "an exported ledger is not text; give a FILE for it");
     TRY(session_open(&session, false, fault));
     TRY(ledger_export(session.ledger, session.keyring, &bytes, &size, &count, fault));
-    result = write_file(session.file, span_of(bytes, size));
+    result = export_file_write(session.file, span_of(bytes, size));
     if (result == -EEXIST)
         return FAIL(fault, FAULT_OTHER,
                     "'%.500s' exists and is not an exported ledger; choose another name",
@@ -246,61 +187,16 @@ static int export_command(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-static int read_file(const char *path, uint8_t **bytes, size_t *size)
-{
-    AUTO_CLOSE int file = path ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
-
-    return file < 0 ? -errno : ledger_export_read(file, bytes, size);
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    return memcmp(((const struct ledger_entry *)left)->id, ((const struct ledger_entry *)right)->id,
-                  OBJECT_ID_BYTES);
-}
-
-/* A generation of zero marks one that has been shown. */
-static int show_if_forked(void *context, const char *path, struct store_object *object)
-{
-    struct session *session = context;
-    struct ledger_entry *state = &(struct ledger_entry){0};
-
-    TRY(volume_state_of(object, state));
-    struct ledger_entry *fork =
-        bsearch(state, session->disputed, session->disputed_count, sizeof *fork, compare_ids);
-
-    if (!fork)
-        return 0;
-    fork->generation = 0;
-    return show_object(session, LEDGER_FORKED, fork, path);
-}
-
-/* A ledger holds no names, so they come from the server, as far as it will give them. */
-static int show_forks(struct session *session)
-{
-    struct survey survey = {.visit = show_if_forked};
-    struct fault fault = {0};
-
-    qsort(session->disputed, session->disputed_count, sizeof *session->disputed, compare_ids);
-    if (run_survey(session, &survey, &fault) < 0)
-        log_warning("%s", fault.text);
-    for (size_t i = 0; i < session->disputed_count; i++)
-        if (session->disputed[i].generation)
-            TRY(show_object(session, LEDGER_FORKED, &session->disputed[i], NULL));
-    return 0;
-}
-
 static int show_import(struct session *session, uint64_t count, const struct ledger_import *import)
 {
     if (!session->differences)
         printf("Objects in the file: %" PRIu64 ", of which new or newer: %" PRIu64 "\n", count,
                import->newer);
     if (import->record.order == LEDGER_FORKED && session->differences)
-        TRY(collect(session, difference_new(LEDGER_FORKED, "record")));
+        TRY(collect(session, difference_new(VERDICT_FORK, "record")));
     else if (import->record.order == LEDGER_FORKED)
         printf("different history: the volume record\n");
-    if (session->disputed_count)
-        TRY(show_forks(session));
+    TRY(differences_show_forks(&session->found));
     if (!session->differences)
         return 0;
     return print_json(json_pack("{sIsIsO}", "objects", (json_int_t)count, "newer",
@@ -314,7 +210,7 @@ static int import_command(int argc, char **argv, struct fault *fault)
         .summary = "Adds what another machine has seen of the volume, from FILE or standard input, "
                    "and lists whatever the two were told different histories of."};
     SCOPED(session_close) struct session session = {0};
-    struct ledger_import import = {.forked = add_dispute, .context = &session};
+    struct ledger_import import = {.forked = differences_add, .context = &session.found};
     AUTO_FREE uint8_t *bytes = NULL;
     struct ledger_export export;
     size_t size = 0;
@@ -323,7 +219,7 @@ static int import_command(int argc, char **argv, struct fault *fault)
     TRY(session_parse(&session, usage, (struct option_spec){0}, argc, argv, fault));
     if (!session.file && isatty(STDIN_FILENO))
         return FAIL(fault, FAULT_USAGE, "missing argument; give the FILE to import");
-    result = read_file(session.file, &bytes, &size);
+    result = export_file_read(session.file, &bytes, &size);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot read '%.500s': %s; give an exported ledger",
                     session.file ? session.file : "-", strerror(-result));
@@ -331,28 +227,12 @@ static int import_command(int argc, char **argv, struct fault *fault)
     TRY(ledger_export_open(session.keyring, span_of(bytes, size), &export, fault));
     TRY(ledger_import(session.ledger, &export, &import, fault));
     TRY(show_import(&session, export.count, &import));
-    if (session.disputed_count || import.record.order == LEDGER_FORKED)
+    if (session.found.count || import.record.order == LEDGER_FORKED)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the two machines were told different histories, and this one keeps its own; "
                     "unless the volume was restored from a backup in between, the server is "
                     "dishonest");
     return ledger_note_volume(session.share_key, record_of(&session), fault);
-}
-
-static int show_if_behind(void *context, const char *path, struct store_object *object)
-{
-    struct session *session = context;
-    struct ledger_entry *state = &(struct ledger_entry){0};
-    struct ledger_entry held;
-    enum ledger_order order;
-
-    TRY(volume_state_of(object, state));
-    TRY(ledger_recall(session->ledger, state->id, &held) < 0 ? -ECANCELED : 0);
-    order = ledger_entry_compare(&held, state);
-    if (!is_difference(order))
-        return 0;
-    TRY(show_object(session, order, state, path));
-    return add_dispute(session, state);
 }
 
 /* Returns how many of the two differ: the share's volume, and its record. */
@@ -362,10 +242,9 @@ static int show_volume(struct session *session, struct fault *fault)
     struct ledger_record_order record;
     uint8_t held[VOLUME_ID_BYTES];
     char ids[2][2 * VOLUME_ID_BYTES + 1];
-    int replaced = ledger_recall_share(session->share_key, held, fault);
+    const int replaced = differences_find_former_volume(&session->found, held, fault);
 
     TRY(replaced);
-    replaced = replaced && memcmp(held, facts.volume_id, VOLUME_ID_BYTES) != 0;
     if (replaced) {
         text_hex(held, VOLUME_ID_BYTES, ids[0]);
         text_hex(facts.volume_id, VOLUME_ID_BYTES, ids[1]);
@@ -376,14 +255,16 @@ static int show_volume(struct session *session, struct fault *fault)
             printf("another volume: %s, in place of %s\n", ids[1], ids[0]);
     }
     TRY(ledger_weigh_record(session->ledger, record_of(session), &record, fault));
-    if (!is_difference(record.order))
+    const enum verdict verdict = freshness_of_order(record.order);
+
+    if (verdict == VERDICT_SOUND)
         return replaced;
     if (session->differences)
-        TRY(collect(session, difference_new(record.order, "record")));
+        TRY(collect(session, difference_new(verdict, "record")));
     else
         printf("%s: the volume record, from number %" PRIu64 " to %" PRIu64
                "; anyone removed since has a key again, so check 'rtnfs key list'\n",
-               title_of(record.order), record.held_serial, record.serial);
+               title_of(verdict), record.held_serial, record.serial);
     return replaced + 1;
 }
 
@@ -403,23 +284,17 @@ static int confirm(struct fault *fault)
     return FAIL(fault, FAULT_OTHER, "nothing was accepted; answer yes, or give --yes");
 }
 
-static int accept_all(struct session *session, struct fault *fault)
-{
-    TRY(ledger_walk_accept(session->ledger, session->disputed, session->disputed_count, fault));
-    return ledger_accept_volume(session->ledger, session->share_key, record_of(session), fault);
-}
-
 /* It never asks, since the question would come before the list. */
-static int conclude_in_json(struct session *session, bool yes, uint64_t skipped, uint64_t unmet,
-                            struct fault *fault)
+static int conclude_in_json(struct session *session, bool yes, struct fault *fault)
 {
-    const bool differs = unmet || json_array_size(session->differences);
+    const struct differences *found = &session->found;
+    const bool differs = found->unmet || json_array_size(session->differences);
 
     if (differs && yes)
-        TRY(accept_all(session, fault));
+        TRY(differences_accept(found, fault));
     TRY(print_json(json_pack("{sOsIsIsb}", "differences", session->differences, "skipped",
-                             (json_int_t)skipped, "missing", (json_int_t)unmet, "accepted",
-                             differs && yes)));
+                             (json_int_t)found->skipped, "missing", (json_int_t)found->unmet,
+                             "accepted", differs && yes)));
     return differs && !yes ? FAIL(fault, FAULT_OTHER, "nothing was accepted; to accept, add --yes")
                            : 0;
 }
@@ -431,9 +306,8 @@ static int accept_command(int argc, char **argv, struct fault *fault)
         .summary = "After a restore from backup: lists what is older than this machine has seen, "
                    "and asks whether to go on from there. Unmount the volume first."};
     SCOPED(session_close) struct session session = {0};
-    struct survey survey = {.visit = show_if_behind};
+    struct differences *found = &session.found;
     bool yes = false;
-    uint64_t unmet;
     int differences;
 
     TRY(session_parse(&session, usage,
@@ -443,22 +317,20 @@ static int accept_command(int argc, char **argv, struct fault *fault)
     TRY(ledger_claim(session.ledger, fault));
     differences = show_volume(&session, fault);
     TRY(differences);
-    TRY(ledger_walk_begin(session.ledger, fault));
-    TRY(run_survey(&session, &survey, fault));
-    TRY(ledger_walk_unmet(session.ledger, &unmet, fault));
+    TRY(differences_find_objects(found, fault));
     if (session.differences)
-        return conclude_in_json(&session, yes, survey.skipped, unmet, fault);
-    if (survey.skipped)
-        printf("paths that are damaged or denied: %" PRIu64 "\n", survey.skipped);
-    if (unmet)
-        printf("objects that were not found, and will be forgotten: %" PRIu64 "\n", unmet);
-    if (!differences && !session.disputed_count && !unmet) {
+        return conclude_in_json(&session, yes, fault);
+    if (found->skipped)
+        printf("paths that are damaged or denied: %" PRIu64 "\n", found->skipped);
+    if (found->unmet)
+        printf("objects that were not found, and will be forgotten: %" PRIu64 "\n", found->unmet);
+    if (!differences && !found->count && !found->unmet) {
         printf("Nothing has gone back.\n");
         return 0;
     }
     if (!yes)
         TRY(confirm(fault));
-    TRY(accept_all(&session, fault));
+    TRY(differences_accept(found, fault));
     printf("Accepted. Do the same on each machine that has used the volume.\n");
     return 0;
 }

@@ -1,1 +1,1 @@
-ledger_sources = files('ledger.c', 'survey.c')
+ledger_sources = files('ledger.c')

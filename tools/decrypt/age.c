@@ -11,12 +11,12 @@ static void give_up_ledger(struct copy *copy, struct report *report, struct faul
         ledger_close(TAKE(copy->ledger));
 }
 
-static bool check_order(struct report *report, enum ledger_order order, const char *what)
+static bool check_verdict(struct report *report, enum verdict verdict, const char *what)
 {
-    if (order != LEDGER_OLDER && order != LEDGER_FORKED)
+    if (verdict == VERDICT_SOUND)
         return true;
     report_finding(report, DECRYPT_OUTDATED, "this machine has seen %s of %s",
-                   order == LEDGER_OLDER ? "a later state" : "another history", what);
+                   verdict == VERDICT_ROLLBACK ? "a later state" : "another history", what);
     return false;
 }
 
@@ -30,7 +30,7 @@ void age_open_ledger(struct copy *copy, struct report *report, struct span recor
         (copy->ledger && ledger_weigh_record(copy->ledger, record, &found, &fault) < 0))
         give_up_ledger(copy, report, fault);
     else
-        check_order(report, found.order, "the volume record");
+        check_verdict(report, freshness_of_order(found.order), "the volume record");
 }
 
 bool age_check(struct copy *copy, struct report *report, const struct version *version)
@@ -46,5 +46,5 @@ bool age_check(struct copy *copy, struct report *report, const struct version *v
     }
     if (copy->ledger && ledger_recall(copy->ledger, version->object_id, &held) < 0)
         give_up_ledger(copy, report, ledger_trouble(copy->ledger));
-    return !copy->ledger || check_order(report, ledger_entry_compare(&held, &seen), "it");
+    return !copy->ledger || check_verdict(report, freshness_judge(&held, &seen), "it");
 }

@@ -66,7 +66,7 @@ static enum fault_kind kind_of(const struct decrypt_totals *totals)
     return totals->findings[DECRYPT_UNREADABLE] ? FAULT_OTHER : FAULT_DENIED;
 }
 
-static int refuse_search(const struct report *report, const char *name, struct fault *fault)
+static int refuse_search(struct report *report, const char *name, struct fault *fault)
 {
     const uint64_t *found = report->totals->findings;
 
@@ -79,8 +79,8 @@ static int refuse_search(const struct report *report, const char *name, struct f
                 name);
 }
 
-/* Goes down to the subtree. *leaf is set if that is no directory, and is in the last level. */
-static int find_subtree(struct extraction *work, struct found *found, struct entry **leaf,
+/* Moves *at down to the subtree. If that is no directory, it stops above it and sets *leaf. */
+static int find_subtree(struct extraction *work, struct found **at, struct entry **leaf,
                         struct fault *fault)
 {
     const char *subtree = work->report.settings->subtree;
@@ -91,16 +91,17 @@ static int find_subtree(struct extraction *work, struct found *found, struct ent
     for (char *rest = path, *name; (name = strsep(&rest, "/"));) {
         if (!*name || strcmp(name, ".") == 0)
             continue;
+        struct found *found = *at;
         struct entry *entry = NULL;
         if (!*leaf) {
             const bool sound = !found->stored.view.version || extraction_check_age(work, found);
 
-            TRY(extraction_enter(work, found));
-            work->levels->incomplete |= !sound;
-            entry = entries_by_name(&work->levels->entries, name);
+            TRY(extraction_open_directory(work, found));
+            found->incomplete |= !sound;
+            entry = entries_by_name(&found->entries, name);
         }
-        if (!entry && !*leaf && work->levels->incomplete) {
-            extraction_report_entries(work);
+        if (!entry && !*leaf && found->incomplete) {
+            extraction_report_entries(work, found);
             return refuse_search(&work->report, name, fault);
         }
         if (!entry)
@@ -109,7 +110,12 @@ static int find_subtree(struct extraction *work, struct found *found, struct ent
             *leaf = entry;
             continue;
         }
-        TRY(report_enter(&work->report, name));
+        found = found_new(work, found, name);
+        if (!found)
+            return -ENOMEM;
+        found_release(*at);
+        *at = found;
+        report_move_to(&work->report, &found->node);
         TRY(extraction_open(work, descent_fd(&work->from), entry, found));
         if (found->stored.source.directory < 0 || entry->usurped)
             return FAIL(fault, kind_of(work->report.totals),
@@ -142,18 +148,15 @@ static int open_destination(struct extraction *work, struct fault *fault)
 
 static int extract_all(struct extraction *work, struct fault *fault)
 {
-    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
+    AUTO(found_release) struct found *found = found_new(work, NULL, "");
     struct entry *leaf = NULL;
 
-    TRY(open_root(work, &found, fault));
+    if (!found)
+        return -ENOMEM;
+    TRY(open_root(work, found, fault));
     TRY(find_subtree(work, &found, &leaf, fault));
     TRY(open_destination(work, fault));
-    if (leaf) {
-        TRY(extraction_take(work, leaf));
-        TRY(extraction_remove_staging(work));
-    } else {
-        TRY(extraction_walk(work, &found));
-    }
+    TRY(leaf ? extraction_take_one(work, found, leaf) : extraction_walk(work, found));
     return syncfs(work->staging) ? -errno : 0;
 }
 
@@ -164,6 +167,7 @@ int decrypt_extract(const struct decrypt_settings *settings, const struct keyrin
     struct extraction work = {
         .copy.env.keyring = keyring,
         .report = {.settings = settings, .totals = totals},
+        .walker = WALKER(.ops = &extraction_ops, &work),
         .attics = ATTICS_CLOSED,
         .staging = -1,
     };

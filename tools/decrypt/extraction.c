@@ -8,30 +8,43 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <utlist.h>
 
 #define RESCUED_PREFIX "lost+found."
 
-void found_close(struct found *found)
+struct found *found_new(struct extraction *work, struct found *directory, const char *name)
 {
-    stored_close(&found->stored);
+    struct found *found = (struct found *)(directory ? walker_child(&directory->node, name)
+                                                     : walker_root(&work->walker, name));
+
+    if (found)
+        found->stored = (struct stored)STORED_CLOSED;
+    return found;
 }
 
-static void drop_level(struct extraction *work)
+void found_release(struct found *found)
 {
-    struct level *level = work->levels;
+    walker_release(&found->node);
+}
 
-    work->levels = level->next;
-    stored_close(&level->stored);
-    entries_clear(&level->entries);
-    dir_names_clear(&level->names);
-    free(level);
+static struct found *parent_of(const struct found *found)
+{
+    return (struct found *)found->node.parent;
+}
+
+static void clear(void *work, struct walker_node *node)
+{
+    struct found *found = (struct found *)node;
+
+    (void)work;
+    stored_close(&found->stored);
+    entries_clear(&found->entries);
+    dir_names_clear(&found->names);
 }
 
 void extraction_close(struct extraction *work)
 {
-    while (work->levels)
-        drop_level(work);
+    report_move_to(&work->report, NULL);
+    walker_close(&work->walker);
     attics_close(&work->attics);
     descent_close(&work->from);
     descent_close(&work->to);
@@ -39,7 +52,6 @@ void extraction_close(struct extraction *work)
     logged_clear(&work->copy.log);
     if (work->copy.ledger)
         ledger_close(work->copy.ledger);
-    free(work->report.path);
 }
 
 /* Leaves only what can lead to its children. */
@@ -104,120 +116,146 @@ int extraction_open(struct extraction *work, int parent, struct entry *entry, st
     return 0;
 }
 
-int extraction_enter(struct extraction *work, struct found *found)
+int extraction_open_directory(struct extraction *work, struct found *directory)
 {
-    struct level *level = calloc(1, sizeof *level);
+    struct stored *stored = &directory->stored;
+    int result = descent_enter(&work->from, stored->source.directory);
 
-    if (!level)
-        return -ENOMEM;
-    level->stored = found->stored;
-    found->stored = (struct stored)STORED_CLOSED;
-    LL_PREPEND(work->levels, level);
-    int result = descent_enter(&work->from, level->stored.source.directory);
-    if (result == 0 && level->stored.view.version)
-        result = entries_read(&level->stored, &level->entries);
-    copy_source_close(&level->stored.source);
-    level->incomplete =
-        !level->stored.view.version || level->entries.damaged || level->entries.unread;
+    if (result == 0 && stored->view.version)
+        result = entries_read(stored, &directory->entries);
+    copy_source_close(&stored->source);
+    directory->incomplete =
+        !stored->view.version || directory->entries.damaged || directory->entries.unread;
     return result;
 }
 
-void extraction_report_entries(struct extraction *work)
+void extraction_report_entries(struct extraction *work, const struct found *directory)
 {
-    if (work->levels->entries.unread)
+    if (directory->entries.unread)
         report_finding(&work->report, DECRYPT_UNREADABLE, "some of the names in it: %s",
                        strerror(EIO));
-    if (!work->levels->entries.damaged)
+    if (!directory->entries.damaged)
         return;
     report_finding(&work->report, DECRYPT_DAMAGED, "some of the names in it are lost");
-    note_log(work, work->levels->stored.view.version->object_id);
+    note_log(work, directory->stored.view.version->object_id);
 }
 
-static int begin_directory(struct extraction *work, struct found *found, const char *name)
+/*
+ * It gives no id. The copy's own directories have no cycle, and where a torn copy has an object
+ * below itself, each may hold what the other lacks.
+ */
+static int enter(struct extraction *work, struct found *directory)
+{
+    TRY(extraction_open_directory(work, directory));
+    extraction_report_entries(work, directory);
+    return walker_enter(&directory->node, NULL);
+}
+
+static int begin_directory(struct extraction *work, struct found *found)
 {
     const int parent = descent_fd(&work->to);
 
-    if (mkdirat(parent, name, 0700))
+    if (mkdirat(parent, found->node.name, 0700))
         return report_not_kept(&work->report, -errno, "the directory and all in it");
-    AUTO_CLOSE int made = directory_open_at(parent, name);
+    AUTO_CLOSE int made = directory_open_at(parent, found->node.name);
     TRY(made);
     TRY(descent_enter(&work->to, made));
-    TRY(extraction_enter(work, found));
-    extraction_report_entries(work);
-    return 0;
+    return enter(work, found);
 }
 
 /* Writes a leaf, or begins a directory. */
-static int extract_found(struct extraction *work, struct found *found, const char *name)
+static int extract_found(struct extraction *work, struct found *found)
 {
     const int directory = found->stored.source.directory;
 
     if (found->stored.view.version)
         TRY(examine(work, found));
     if (directory >= 0 && faccessat(directory, ".", X_OK, AT_EACCESS) == 0)
-        return begin_directory(work, found, name);
+        return begin_directory(work, found);
     if (!found->stored.view.version)
         return 0;
     return leaf_extract(&(struct leaf){&work->report, work->staging, &found->stored, found->damaged,
-                                       found->partial, descent_fd(&work->to), name,
-                                       &work->levels->entries});
+                                       found->partial, descent_fd(&work->to), found->node.name,
+                                       &parent_of(found)->entries});
 }
 
-int extraction_take(struct extraction *work, struct entry *entry)
+static int extract_entry(struct extraction *work, struct found *found)
 {
-    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
     const uint64_t *damaged = &work->report.totals->findings[DECRYPT_DAMAGED];
     const uint64_t before = *damaged;
 
-    TRY(report_enter(&work->report, entry->name));
-    TRY(extraction_open(work, descent_fd(&work->from), entry, &found));
-    work->levels->incomplete |= *damaged > before;
-    if (!entry->usurped)
-        TRY(extract_found(work, &found, entry->name));
+    TRY(extraction_open(work, descent_fd(&work->from), found->entry, found));
+    parent_of(found)->incomplete |= *damaged > before;
+    if (!found->entry->usurped)
+        TRY(extract_found(work, found));
     if (*damaged > before)
-        note_log(work, entry->id);
+        note_log(work, found->entry->id);
     return 0;
 }
 
-static int rescue(struct extraction *work, int parent, const char *stored_name, const char *why)
+static int rescue(struct extraction *work, struct found *found)
 {
-    SCOPED(found_close) struct found found = {.stored = STORED_CLOSED};
+    int result = stored_open(&work->copy, found->stored_in, found->stored_name, &found->stored);
+
+    if (result == 0) {
+        report_finding(&work->report, DECRYPT_RESCUED, "%s", found->why_rescued);
+    } else {
+        /* If an entry led here, that has been reported. */
+        if (is_own_failure(result) ||
+            !entries_by_stored(&parent_of(found)->entries, found->stored_name))
+            TRY(report_bad_source(&work->report, result, "its header"));
+        disown(found);
+    }
+    return extract_found(work, found);
+}
+
+static int visit(void *context, struct walker_node *node)
+{
+    struct found *found = (struct found *)node;
+    struct extraction *work = context;
+
+    report_move_to(&work->report, node);
+    TRY(found->entry ? extract_entry(work, found) : rescue(work, found));
+    report_progress(&work->report);
+    return 0;
+}
+
+static int child_for_entry(struct extraction *work, struct found *directory, struct entry *entry,
+                           struct walker_node **out)
+{
+    struct found *child = found_new(work, directory, entry->name);
+
+    if (!child)
+        return -ENOMEM;
+    child->entry = entry;
+    *out = &child->node;
+    return 0;
+}
+
+static int child_to_rescue(struct extraction *work, struct found *directory, int stored_in,
+                           const char *stored_name, const char *why, struct walker_node **out)
+{
     char stem[sizeof RESCUED_PREFIX + NAME_MAX];
     char name[256];
 
     TRY(text_format(stem, sizeof stem, RESCUED_PREFIX "%s", stored_name));
-    entries_spare_name(&work->levels->entries, descent_fd(&work->to), stem, "", name);
-    TRY(report_enter(&work->report, name));
-    int result = stored_open(&work->copy, parent, stored_name, &found.stored);
-    if (result == 0) {
-        report_finding(&work->report, DECRYPT_RESCUED, "%s", why);
-    } else {
-        /* If an entry led here, that has been reported. */
-        if (is_own_failure(result) || !entries_by_stored(&work->levels->entries, stored_name))
-            TRY(report_bad_source(&work->report, result, "its header"));
-        disown(&found);
-    }
-    return extract_found(work, &found, name);
-}
+    entries_spare_name(&directory->entries, descent_fd(&work->to), stem, "", name);
+    struct found *child = found_new(work, directory, name);
 
-/* Something in the copy that no entry accounts for. */
-static int extract_stray(struct extraction *work, const char *stored_name)
-{
-    const bool wanted = work->levels->incomplete || work->report.settings->strays;
-    const int parent = descent_fd(&work->from);
-
-    if (!work->levels->next && strcmp(stored_name, ATTIC_NAME) == 0)
-        return attics_open(&work->attics, &work->report, parent);
-    if (wanted && is_stored_name(stored_name))
-        return rescue(work, parent, stored_name, "its name is unknown");
-    report_finding(&work->report, DECRYPT_IGNORED, "the copy also has %s there", stored_name);
+    if (!child)
+        return -ENOMEM;
+    child->stored_name = stored_name;
+    child->stored_in = stored_in;
+    child->why_rescued = why;
+    *out = &child->node;
     return 0;
 }
 
-static const char *next_stray(struct level *level)
+/* Something in the copy that no entry accounts for. */
+static const char *next_stray(struct found *directory)
 {
-    for (const char *name; (name = dir_names_next(&level->names));) {
-        const struct entry *entry = entries_by_stored(&level->entries, name);
+    for (const char *name; (name = dir_names_next(&directory->names));) {
+        const struct entry *entry = entries_by_stored(&directory->entries, name);
 
         if (entry ? entry->usurped
                   : strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) != 0)
@@ -226,7 +264,49 @@ static const char *next_stray(struct level *level)
     return NULL;
 }
 
-int extraction_remove_staging(struct extraction *work)
+/* After the strays of the volume's root comes what a repair was holding. */
+static int next_to_rescue(struct extraction *work, struct found *directory,
+                          struct walker_node **child)
+{
+    const bool wanted = directory->incomplete || work->report.settings->strays;
+    const bool is_root = !parent_of(directory);
+    const int fd = descent_fd(&work->from);
+    const char *name;
+
+    while ((name = next_stray(directory))) {
+        if (is_root && strcmp(name, ATTIC_NAME) == 0)
+            TRY(attics_open(&work->attics, &work->report, fd));
+        else if (wanted && is_stored_name(name))
+            return child_to_rescue(work, directory, fd, name, "its name is unknown", child);
+        else
+            report_finding(&work->report, DECRYPT_IGNORED, "the copy also has %s there", name);
+    }
+    if (is_root)
+        TRY(attics_next_held(&work->attics, &work->report, &name));
+    return name ? child_to_rescue(work, directory, work->attics.attic, name,
+                                  "an unfinished repair was holding it", child)
+                : 0;
+}
+
+static int next(void *context, struct walker_node *node, struct walker_node **child)
+{
+    struct found *directory = (struct found *)node;
+    struct extraction *work = context;
+
+    report_move_to(&work->report, node);
+    if (!directory->entries_done) {
+        directory->last_entry = entries_next(&directory->entries, directory->last_entry);
+        if (directory->last_entry)
+            return child_for_entry(work, directory, directory->last_entry, child);
+        directory->entries_done = true;
+        int result = dir_names_read(descent_fd(&work->from), &directory->names);
+        if (result < 0)
+            TRY(report_bad_source(&work->report, result, "its stored directory"));
+    }
+    return next_to_rescue(work, directory, child);
+}
+
+static int remove_staging(struct extraction *work)
 {
     SCOPED(dir_names_clear) struct dir_names names = {0};
 
@@ -238,58 +318,39 @@ int extraction_remove_staging(struct extraction *work)
 }
 
 /* Its attributes come last, since they may shut us out and adding a child changes its times. */
-static int end_directory(struct extraction *work)
+static int leave(void *context, struct walker_node *node)
 {
+    struct stored *stored = &((struct found *)node)->stored;
+    struct extraction *work = context;
     AUTO_CLOSE int made = directory_open_at(descent_fd(&work->to), ".");
 
     TRY(made);
     if (work->to.depth == 1)
-        TRY(extraction_remove_staging(work));
+        TRY(remove_staging(work));
     TRY(descent_leave(&work->to));
     TRY(descent_leave(&work->from));
-    if (work->levels->stored.view.version)
-        TRY(attributes_restore(&work->report, (struct target){.fd = made}, &work->levels->stored));
+    if (stored->view.version)
+        TRY(attributes_restore(&work->report, (struct target){.fd = made}, stored));
     work->report.totals->directories++;
-    drop_level(work);
+    report_progress(&work->report);
     return 0;
 }
 
-static int step(struct extraction *work)
-{
-    struct level *level = work->levels;
-
-    if (!level->entries_done) {
-        level->entry = entries_next(&level->entries, level->entry);
-        if (level->entry)
-            return extraction_take(work, level->entry);
-        level->entries_done = true;
-        int result = dir_names_read(descent_fd(&work->from), &level->names);
-        if (result < 0)
-            TRY(report_bad_source(&work->report, result, "its stored directory"));
-    }
-    const char *stray = next_stray(level);
-    if (stray)
-        return extract_stray(work, stray);
-    if (!level->next)
-        TRY(attics_next_held(&work->attics, &work->report, &stray));
-    return stray ? rescue(work, work->attics.attic, stray, "an unfinished repair was holding it")
-                 : end_directory(work);
-}
+const struct walker_ops extraction_ops = {sizeof(struct found), next, visit, leave, clear};
 
 int extraction_walk(struct extraction *work, struct found *top)
 {
     if (top->stored.view.version)
         TRY(examine(work, top));
-    TRY(extraction_enter(work, top));
-    extraction_report_entries(work);
-    while (work->to.depth) {
-        const size_t depth = work->to.depth;
-        const size_t length = work->report.length;
+    TRY(enter(work, top));
+    return walker_run(&work->walker);
+}
 
-        TRY(step(work));
-        if (work->to.depth < depth || (work->to.depth == depth && work->report.length > length))
-            report_leave(&work->report);
-        report_progress(&work->report);
-    }
-    return 0;
+int extraction_take_one(struct extraction *work, struct found *directory, struct entry *entry)
+{
+    AUTO(walker_release) struct walker_node *leaf = NULL;
+
+    TRY(child_for_entry(work, directory, entry, &leaf));
+    TRY(visit(work, leaf));
+    return remove_staging(work);
 }

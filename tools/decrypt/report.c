@@ -5,35 +5,23 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int report_enter(struct report *report, const char *name)
+void report_move_to(struct report *report, struct walker_node *node)
 {
-    const size_t length = report->length + 1 + strlen(name);
+    struct walker_node *former = report->node;
 
-    if (length >= report->capacity) {
-        char *path = realloc(report->path, 2 * length);
-
-        if (!path)
-            return -ENOMEM;
-        report->path = path;
-        report->capacity = 2 * length;
-    }
-    report->path[report->length] = '/';
-    memcpy(report->path + report->length + 1, name, length - report->length);
-    report->length = length;
-    return 0;
+    report->node = node ? walker_hold(node) : NULL;
+    free(TAKE(report->path));
+    if (former)
+        walker_release(former);
 }
 
-void report_leave(struct report *report)
+const char *report_path(struct report *report)
 {
-    while (report->length && report->path[--report->length] != '/')
-        continue;
-    if (report->path)
-        report->path[report->length] = '\0';
-}
-
-const char *report_path(const struct report *report)
-{
-    return report->length ? report->path : "/";
+    if (!report->node)
+        return "/";
+    if (!report->path)
+        report->path = walker_path(report->node);
+    return report->path ? report->path : "?";
 }
 
 void report_finding(struct report *report, enum decrypt_finding finding, const char *format, ...)

@@ -2,18 +2,19 @@
 #pragma once
 
 #include "tools/decrypt/decrypt.h"
+#include "tools/walker/walker.h"
 
 struct report {
     const struct decrypt_settings *settings;
     struct decrypt_totals *totals;
-    char *path; /* of the object in hand; empty for the root */
-    size_t length;
-    size_t capacity;
+    struct walker_node *node; /* held: the object in hand, or NULL before the root */
+    char *path;               /* from report_path */
 };
 
-MUST_CHECK int report_enter(struct report *report, const char *name);
-void report_leave(struct report *report);
-const char *report_path(const struct report *report);
+/* node may be NULL. */
+void report_move_to(struct report *report, struct walker_node *node);
+/* It lasts until the next move. */
+const char *report_path(struct report *report);
 
 void report_finding(struct report *report, enum decrypt_finding finding, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -7,7 +7,7 @@ rekey = declare_dependency(
     'renew.c',
     'reseal.c',
     'reseal_plan.c',
-    dependencies: volume,
+    dependencies: store_walker,
   ),
-  dependencies: volume,
+  dependencies: store_walker,
 )

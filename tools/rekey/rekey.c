@@ -3,42 +3,40 @@
 
 #include "client-module/volume/read/fetch.h"
 #include "tools/rekey/renew.h"
+#include "tools/walker/store_node.h"
 
 #include <limits.h>
-#include <stdio.h>
-#include <sys/param.h>
 
 enum {
     OBJECT_THREADS = 8,
     PRELOAD_ENTRIES = 128,
-    DEPTH_MAX = 100000, /* only a forged tree is deeper, and it may have no end */
 };
 
-/* A directory that is being gone through. */
-struct level {
-    struct level *parent;
-    unsigned depth;
-    struct object *directory; /* held */
-    struct store_listing listing;
-    size_t next;
-    bool denied;
-    char path[];
-};
-
-struct tour {
+struct pass {
     const struct rekey *rekey;
-    struct store *store;
     struct pool *pool;
     struct shift shift;
-    struct level *level;
 };
 
-struct visit {
-    struct job job;
-    struct tour *tour;
-    struct object *object; /* held */
-    char path[];
+/* If it is long, "..." and its end. */
+struct path {
+    char text[sizeof ".../" + PATH_MAX + NAME_MAX];
 };
+
+struct renewal_job {
+    struct job job;
+    struct pass *pass;
+    struct object *object; /* held */
+    struct path path;
+};
+
+static void path_of(const struct walker_node *node, struct path *out)
+{
+    const size_t kept = PATH_MAX + 1 + strlen(node->name);
+    char *end = node->path_length > kept ? stpcpy(out->text, "...") : out->text;
+
+    walker_path_end(node, end, kept + 1);
+}
 
 static bool stops_everything(int result)
 {
@@ -52,11 +50,11 @@ static bool stops_everything(int result)
 }
 
 /* Reports a failure that concerns only this path, and passes on the others. object may be NULL. */
-static int settle(const struct tour *tour, struct object *object, const char *path, int result,
-                  enum leftover_cause if_denied)
+static int report_failure(const struct pass *pass, struct object *object, const char *path,
+                          int result, enum leftover_cause if_denied)
 {
     AUTO(version_release) struct version *version = NULL;
-    struct leftover leftover = {LEFT_FAILED, result, .path = *path ? path : "/", .owner = ""};
+    struct leftover leftover = {LEFT_FAILED, result, .path = path, .owner = ""};
     struct header header;
 
     if (result >= 0 || result == -ENOENT || result == -ESTALE)
@@ -71,142 +69,110 @@ static int settle(const struct tour *tour, struct object *object, const char *pa
         leftover.owner = header.principal;
         leftover.epoch = leftover.cause == LEFT_UNLISTED ? 0 : version->oldest_epoch;
     }
-    tour->rekey->leave(tour->rekey, &leftover);
+    pass->rekey->leave(pass->rekey, &leftover);
     return 0;
 }
 
-static void run_visit(struct job *job)
+static void run_renewal(struct job *job)
 {
-    AUTO_FREE struct visit *visit = (struct visit *)job;
-    struct tour *tour = visit->tour;
-    int result = renew_object(tour->rekey, visit->object, visit->path);
+    AUTO_FREE struct renewal_job *own = (struct renewal_job *)job;
+    struct pass *pass = own->pass;
+    int result = renew_object(pass->rekey, own->object, own->path.text);
 
-    tour->rekey->crew->objects_converted += result > 0;
-    result = settle(tour, visit->object, visit->path, result, LEFT_DENIED);
-    object_release(visit->object);
-    shift_leave(&tour->shift, result);
+    pass->rekey->crew->objects_converted += result > 0;
+    result = report_failure(pass, own->object, own->path.text, result, LEFT_DENIED);
+    object_release(own->object);
+    shift_leave(&pass->shift, result);
 }
 
-static int renew_if_needed(struct tour *tour, struct object *object, const char *path)
+static int report_node(const struct pass *pass, const struct walker_node *node, int result,
+                       enum leftover_cause if_denied)
+{
+    struct store_object *object = ((const struct store_node *)node)->object;
+    struct path path;
+
+    if (result >= 0)
+        return 0;
+    path_of(node, &path);
+    return report_failure(pass, object ? object_of(object) : NULL, path.text, result, if_denied);
+}
+
+static int renew_if_needed(struct pass *pass, const struct walker_node *node, struct object *object)
 {
     SCOPED(view_close) struct view view = view_of(object);
-    const size_t size = strlen(path) + 1;
     int result = fetch_current(&view, INT64_MIN, NULL, 0);
 
-    tour->rekey->crew->objects_seen++;
+    pass->rekey->crew->objects_seen++;
     if (result < 0 ||
-        (view.version->oldest_epoch >= tour->rekey->epoch && !view.version->has_sealed_ranges))
-        return settle(tour, object, path, result, LEFT_DENIED);
-    AUTO_FREE struct visit *visit = malloc(sizeof *visit + size);
+        (view.version->oldest_epoch >= pass->rekey->epoch && !view.version->has_sealed_ranges))
+        return report_node(pass, node, result, LEFT_DENIED);
+    AUTO_FREE struct renewal_job *job = malloc(sizeof *job);
 
-    if (!visit)
+    if (!job)
         return -ENOMEM;
-    *visit = (struct visit){{.run = run_visit}, tour, object};
-    memcpy(visit->path, path, size);
-    TRY(shift_enter(&tour->shift, OBJECT_THREADS));
+    *job = (struct renewal_job){{.run = run_renewal}, pass, .object = object};
+    path_of(node, &job->path);
+    TRY(shift_enter(&pass->shift, OBJECT_THREADS));
     object_hold(object);
-    pool_submit(tour->pool, &TAKE(visit)->job);
+    pool_submit(pass->pool, &TAKE(job)->job);
     return 0;
 }
 
-static int descend(struct tour *tour, struct object *directory, const char *path)
+/* A directory that turns up below itself is being gone through already. */
+static int renew_and_enter(struct pass *pass, struct walker_node *node)
 {
-    const unsigned depth = tour->level ? tour->level->depth + 1 : 0;
-    const size_t size = strlen(path) + 1;
+    struct object *object = object_of(((struct store_node *)node)->object);
+    const int result = object->is_directory ? walker_enter(node, object->id) : 0;
 
-    if (depth > DEPTH_MAX)
-        return -ELOOP;
-    struct level *level = malloc(sizeof *level + size);
-
-    if (!level)
-        return -ENOMEM;
-    *level = (struct level){tour->level, depth, .directory = directory};
-    memcpy(level->path, path, size);
-    object_hold(directory);
-    tour->level = level;
-    return 0;
-}
-
-static void ascend(struct tour *tour)
-{
-    AUTO_FREE struct level *level = tour->level;
-
-    tour->level = level->parent;
-    store_listing_clear(&level->listing);
-    object_release(level->directory);
-}
-
-static int take_in(struct tour *tour, struct object *object, const char *path)
-{
-    TRY(renew_if_needed(tour, object, *path ? path : "/"));
-    return object->is_directory ? descend(tour, object, path) : 0;
-}
-
-static int visit_entry(struct tour *tour, struct level *level, const char *name)
-{
-    const size_t size = strlen(level->path);
-    const size_t cut = size - MIN(size, PATH_MAX);
-    char path[PATH_MAX + NAME_MAX + sizeof ".../"];
-    struct store_found found;
-    int result = tour->store->ops->lookup(tour->store, &level->directory->base, name,
-                                          STORE_AGE_RECENT, &found);
-
-    (void)snprintf(path, sizeof path, "%s%s/%s", cut ? "..." : "", level->path + cut, name);
-    if (result == -EACCES) {
-        level->denied = true;
-        return settle(tour, level->directory, level->path, result, LEFT_UNLISTED);
-    }
     if (result < 0)
-        return settle(tour, NULL, path, result, LEFT_DENIED);
-    AUTO(object_release) struct object *child = object_of(found.object);
-
-    return take_in(tour, child, path);
+        return result == -ELOOP ? 0 : result;
+    return renew_if_needed(pass, node, object);
 }
 
-static int list_more(struct tour *tour, struct level *level)
+static int give_up_directory(const struct pass *pass, struct walker_node *directory, int result)
 {
-    struct store_listing *listing = &level->listing;
-    const uint64_t cookie = listing->count ? listing->entries[listing->count - 1].cookie : 0;
-    int result;
-
-    store_listing_clear(listing);
-    *listing = (struct store_listing){0};
-    level->next = 0;
-    result = tour->store->ops->list(tour->store, &level->directory->base, cookie, listing);
-    level->denied = result < 0;
-    return settle(tour, level->directory, level->path, result, LEFT_UNLISTED);
+    directory->abandoned = true;
+    return report_node(pass, directory, result, LEFT_UNLISTED);
 }
 
-static int step(struct tour *tour)
+static int next(void *context, struct walker_node *node, struct walker_node **child)
 {
-    struct level *level = tour->level;
-    const struct store_listing *listing = &level->listing;
-    const size_t waiting = listing->count - level->next;
+    const struct pass *pass = context;
 
-    if (level->denied || (!waiting && listing->at_end)) {
-        ascend(tour);
-        return 0;
-    }
-    if (!waiting)
-        return list_more(tour, level);
-    if (level->next % PRELOAD_ENTRIES == 0)
-        tour->store->ops->preload(tour->store, &level->directory->base,
-                                  listing->entries + level->next, MIN(waiting, PRELOAD_ENTRIES));
-    return visit_entry(tour, level, listing->entries[level->next++].name);
+    if (!pass->rekey->crew->proceed(pass->rekey->crew))
+        return -EINTR;
+    const int result = store_node_next((struct store_node *)node, PRELOAD_ENTRIES, child);
+
+    return result < 0 ? give_up_directory(pass, node, result) : 0;
+}
+
+static int visit(void *pass, struct walker_node *node)
+{
+    const int result = store_node_look_up((struct store_node *)node, STORE_AGE_RECENT);
+
+    if (result == -EACCES)
+        return give_up_directory(pass, node->parent, result);
+    return result < 0 ? report_node(pass, node, result, LEFT_DENIED) : renew_and_enter(pass, node);
+}
+
+static int walk(struct pass *pass, struct store *store)
+{
+    static const struct walker_ops ops = {sizeof(struct store_node), next, visit,
+                                          .clear = store_node_clear};
+    SCOPED(walker_close) struct walker walker = WALKER(.ops = &ops, pass);
+    AUTO(walker_release) struct walker_node *root = store_node_root(&walker, store);
+
+    TRY(root ? renew_and_enter(pass, root) : -ENOMEM);
+    return walker_run(&walker);
 }
 
 int rekey_volume(const struct rekey *rekey, struct store *store)
 {
-    struct tour tour = {rekey, store, .shift = SHIFT_START};
-    int result;
+    struct pass pass = {rekey, .shift = SHIFT_START};
 
-    TRY(pool_new(OBJECT_THREADS, &tour.pool));
-    result = take_in(&tour, object_of(store->root), "");
-    while (result == 0 && tour.level)
-        result = rekey->crew->proceed(rekey->crew) ? step(&tour) : -EINTR;
-    while (tour.level)
-        ascend(&tour);
-    result = shift_end(&tour.shift, result);
-    pool_free(tour.pool);
+    TRY(pool_new(OBJECT_THREADS, &pass.pool));
+    const int result = shift_end(&pass.shift, walk(&pass, store));
+
+    pool_free(pass.pool);
     return result;
 }

@@ -1,4 +1,4 @@
-repair_needs = [verify, volume]
+repair_needs = [verify, volume, walker]
 repair = declare_dependency(
   link_with: static_library(
     'repair',

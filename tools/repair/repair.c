@@ -134,9 +134,12 @@ static int make_room_for_others(struct repair *repair)
 int repair_volume(struct nfs_client *client, const char *name, const struct keyring *keyring,
                   struct repair_observer observer, struct fault *fault)
 {
-    SCOPED(repair_close) struct repair repair = {.observer = observer};
+    SCOPED(repair_close)
+    struct repair repair = {
+        .observer = observer,
+        .walker = WALKER(.ops = &survey_ops, &repair, .enters_once = true),
+    };
     SCOPED(stored_clear) struct stored_file root = {0};
-    struct task *task;
 
     TRY(ledger_open(keyring_facts(keyring).volume_id, &repair.ledger, fault));
     TRY(start(&repair, client, name, keyring, &root, fault));
@@ -147,7 +150,7 @@ int repair_volume(struct nfs_client *client, const char *name, const struct keyr
     TRY(repair_excuse(&repair, "/#" ATTIC_NAME, notes_take_up(&repair)));
     TRY(repair_excuse(&repair, "", note_renewal(&repair, &root)));
     TRY(seen_count(&repair, &root, "", CONDITION_SOUND));
-    TRY(task_add(&repair.unwalked, object_of(repair.volume->store.root), "", NULL, &task));
+    TRY(survey_add_tree(&repair, object_of(repair.volume->store.root), ""));
     TRY(settle_all(&repair));
     return repair.met_others ? repair_excuse(&repair, "", make_room_for_others(&repair)) : 0;
 }
@@ -160,7 +163,7 @@ int repair_count_held(struct store *store, uint64_t *count)
 int repair_discard(struct nfs_client *client, const char *name, const struct keyring *keyring,
                    uint64_t *count, struct fault *fault)
 {
-    SCOPED(repair_close) struct repair repair = {0};
+    SCOPED(repair_close) struct repair repair = {.walker = WALKER()};
     SCOPED(stored_clear) struct stored_file root = {0};
     int result = -EINPROGRESS;
 

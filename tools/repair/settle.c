@@ -101,7 +101,6 @@ static int publish(struct repair *repair, struct held *held, const char *path,
 {
     AUTO(object_release) struct object *directory = NULL;
     SCOPED(spot_clear) struct spot spot = {0};
-    struct task *task;
 
     TRY(open_rescue(repair));
     TRY(rescue_move_in(&repair->rescue, attic_end(&repair->attic, held), path, &spot));
@@ -112,7 +111,7 @@ static int publish(struct repair *repair, struct held *held, const char *path,
         return 0;
     TRY(stored_adopt(repair->volume, &held->probe, &directory));
     object_set_name(directory, spot.directory, spot.name);
-    return task_add(&repair->unwalked, directory, spot.path, NULL, &task);
+    return survey_add_tree(repair, directory, spot.path);
 }
 
 static int keep(struct repair *repair, struct held *held, const char *path)
@@ -330,7 +329,7 @@ static int settle_directories(struct repair *repair)
         struct held *held;
         int tried;
 
-        TRY(survey_all(repair));
+        TRY(walker_run(&repair->walker));
         tried = put_back_all(repair);
         TRY(tried);
         if (tried)

@@ -4,7 +4,7 @@
 
 #include <utlist.h>
 
-int task_add(struct task **list, struct object *directory, const char *path,
+int task_add(struct repair *repair, struct object *directory, const char *path,
              const struct child *entry, struct task **out)
 {
     AUTO_FREE struct task *task = calloc(1, sizeof *task);
@@ -14,13 +14,11 @@ int task_add(struct task **list, struct object *directory, const char *path,
     task->path = strdup(path);
     if (!task->path)
         return -ENOMEM;
-    if (entry) {
-        task->entry = *entry;
-        task->entry.name.text = strrchr(task->path, '/') + 1;
-    }
+    task->entry = *entry;
+    task->entry.name.text = strrchr(task->path, '/') + 1;
     object_hold(directory);
     task->directory = directory;
-    DL_APPEND(*list, task);
+    DL_APPEND(repair->unsettled, task);
     *out = TAKE(task);
     return 0;
 }
@@ -52,7 +50,7 @@ void repair_close(struct repair *repair)
         free(seen->fh);
         free(seen);
     }
-    free_tasks(repair->unwalked);
+    walker_close(&repair->walker);
     free_tasks(repair->unsettled);
     rescue_close(&repair->rescue);
     attic_close(&repair->attic);
@@ -115,11 +113,9 @@ int repair_went_back(struct repair *repair, const struct stored_file *probe)
     SCOPED(stored_clear) struct stored_file again = {0};
     const struct ledger_entry found = freshness_entry(probe->version);
     struct ledger_entry held;
-    enum ledger_order order;
 
     TRY(ledger_recall(repair->ledger, probe->version->object_id, &held));
-    order = held.generation ? ledger_entry_compare(&held, &found) : LEDGER_NEWER;
-    if (order == LEDGER_SAME || order == LEDGER_NEWER)
+    if (freshness_judge(&held, &found) == VERDICT_SOUND)
         return 0;
     /* A mount on this machine may have changed it since the probe. */
     TRY(stored_probe(repair->volume, &probe->fh, NULL, &again));

@@ -8,6 +8,7 @@
 #include "tools/repair/attic.h"
 #include "tools/repair/repair.h"
 #include "tools/repair/rescue.h"
+#include "tools/walker/walker.h"
 
 enum condition {
     CONDITION_SOUND,
@@ -30,7 +31,7 @@ struct seen {
     UT_hash_handle hh;
 };
 
-/* An entry that needs settling, or with no entry a directory that has yet to be walked. */
+/* An entry that leads to nothing sound. */
 struct task {
     struct object *directory;
     char *path;
@@ -48,7 +49,7 @@ struct repair {
     struct attic attic;
     struct rescue rescue;
     struct seen *seen;
-    struct task *unwalked;
+    struct walker walker;
     struct task *unsettled;
     bool met_others;  /* there is something that only another principal can check or repair */
     bool met_failure; /* the server failed a call, so the walk may have missed objects */
@@ -56,8 +57,7 @@ struct repair {
 
 /* state.c */
 void repair_close(struct repair *repair);
-/* entry may be NULL. */
-MUST_CHECK int task_add(struct task **list, struct object *directory, const char *path,
+MUST_CHECK int task_add(struct repair *repair, struct object *directory, const char *path,
                         const struct child *entry, struct task **out);
 void task_free(struct task *task);
 DEFINE_AUTO(struct task, task_free)
@@ -88,10 +88,11 @@ MUST_CHECK int notes_take_up(struct repair *repair);
 MUST_CHECK int notes_drop(struct repair *repair);
 
 /* survey.c */
+extern const struct walker_ops survey_ops;
+/* Has the next walk go through a directory that no walked entry has led to. */
+MUST_CHECK int survey_add_tree(struct repair *repair, struct object *directory, const char *path);
 MUST_CHECK int survey_entry(struct repair *repair, struct object *directory, const char *folder,
                             const struct child *entry);
-/* Walks all that is unwalked. */
-MUST_CHECK int survey_all(struct repair *repair);
 
 /* settle.c */
 MUST_CHECK int settle_all(struct repair *repair);

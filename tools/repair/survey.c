@@ -4,10 +4,15 @@
 #include "client-module/volume/read/strays.h"
 #include "tools/repair/mend.h"
 
-#include <utlist.h>
-
 enum {
     BODY_BYTES_MAX = 1 << 30 /* a directory of some ten million names */
+};
+
+/* Only directories are nodes of the walk. */
+struct folder {
+    struct walker_node node;
+    struct object *directory; /* held */
+    char *path;               /* once its entries are examined; empty for the root */
 };
 
 /* Another's object is taken only from the caller's own directory, which could have deleted it. */
@@ -32,24 +37,29 @@ static int note_missing(struct repair *repair, struct end end, const char *folde
     struct held *held;
 
     TRY(end.occupant ? take_to_attic(repair, end, folder) : end_confirm(end));
-    TRY(task_add(&repair->unsettled, end.directory, path, end.entry, &task));
+    TRY(task_add(repair, end.directory, path, end.entry, &task));
     task->is_missing = true;
     held = attic_find_occupant(&repair->attic, end.entry);
     task->occupant = held;
     return held ? attic_set_origin(held, folder, end.entry->name.text) : 0;
 }
 
-static int note_directory(struct repair *repair, struct end end, const char *path)
+static int note_directory(struct repair *repair, struct end end, struct folder *parent,
+                          const char *path)
 {
-    AUTO(object_release) struct object *object = NULL;
-    struct task *task;
+    AUTO(walker_release)
+    struct walker_node *node = walker_child(&parent->node, end.entry->name.text);
+    struct folder *folder = (struct folder *)node;
+    const int result = node ? walker_enter(node, end.entry->id) : -ENOMEM;
 
-    if (seen_find(repair, end.entry->id)) /* it was renamed during the walk */
-        return 0;
+    if (result < 0)
+        return result == -ELOOP ? 0 : result; /* it was renamed during the walk */
+    node->abandoned = true;                   /* unless it gets its object */
     TRY(seen_count(repair, end.occupant, path, CONDITION_SOUND));
-    TRY(stored_adopt(repair->volume, end.occupant, &object));
-    object_set_name(object, end.directory, end.entry->name.text);
-    return task_add(&repair->unwalked, object, path, NULL, &task);
+    TRY(stored_adopt(repair->volume, end.occupant, &folder->directory));
+    object_set_name(folder->directory, end.directory, end.entry->name.text);
+    node->abandoned = false;
+    return 0;
 }
 
 static int note_file(struct repair *repair, struct end end, const char *path, bool is_left)
@@ -62,11 +72,11 @@ static int note_file(struct repair *repair, struct end end, const char *path, bo
     TRY(seen_count(repair, end.occupant, path, result < 0 ? CONDITION_UNCHECKED : condition));
     if (result < 0 || is_left || condition < CONDITION_DAMAGED)
         return result;
-    return task_add(&repair->unsettled, end.directory, path, end.entry, &task);
+    return task_add(repair, end.directory, path, end.entry, &task);
 }
 
 /* In a directory that is left, it only counts and descends. */
-static int examine(struct repair *repair, struct end end, const char *folder, const char *path,
+static int examine(struct repair *repair, struct end end, struct folder *folder, const char *path,
                    bool is_left)
 {
     SCOPED(stored_clear) struct stored_file probe = {0};
@@ -75,7 +85,7 @@ static int examine(struct repair *repair, struct end end, const char *folder, co
     int result = stored_probe(repair->volume, &fh, end.stored, &probe);
 
     if (result == -ENOENT)
-        return is_left ? 0 : note_missing(repair, end, folder, path);
+        return is_left ? 0 : note_missing(repair, end, folder->path, path);
     if (result == -EACCES) { /* a directory that may be read, but not entered */
         repair->met_others = true;
         return 0;
@@ -84,50 +94,44 @@ static int examine(struct repair *repair, struct end end, const char *folder, co
     end.occupant = &probe;
     if (!stored_is(&probe, end.entry->id, end.entry->type) ||
         (seen && seen->inode != probe.stat.st_ino))
-        return is_left ? 0 : note_missing(repair, end, folder, path);
-    return S_ISDIR(end.entry->type) ? note_directory(repair, end, path)
+        return is_left ? 0 : note_missing(repair, end, folder->path, path);
+    return S_ISDIR(end.entry->type) ? note_directory(repair, end, folder, path)
                                     : note_file(repair, end, path, is_left);
 }
 
-static int visit(struct repair *repair, struct object *directory, const char *folder,
-                 const struct child *entry, bool is_left)
+static int visit(struct repair *repair, struct folder *folder, const struct child *entry,
+                 bool is_left)
 {
-    AUTO_FREE char *path = path_join(folder, entry->name.text);
-    struct end end = {directory, entry->name.stored, entry, NULL};
+    AUTO_FREE char *path = path_join(folder->path, entry->name.text);
+    struct end end = {folder->directory, entry->name.stored, entry, NULL};
 
     return path ? repair_excuse(repair, path, examine(repair, end, folder, path, is_left))
                 : -ENOMEM;
 }
 
-int survey_entry(struct repair *repair, struct object *directory, const char *folder,
-                 const struct child *entry)
-{
-    return visit(repair, directory, folder, entry, false);
-}
-
 struct sweeping {
     struct repair *repair;
-    const struct task *task;
+    const struct folder *folder;
     const struct children *children;
 };
 
 static int take_if_stray(void *context, const char *stored)
 {
     const struct sweeping *sweeping = context;
-    const struct task *task = sweeping->task;
+    const struct folder *folder = sweeping->folder;
     struct repair *repair = sweeping->repair;
     SCOPED(stored_clear) struct stored_file probe = {0};
     AUTO_FREE char *path = NULL;
     int result;
 
     if (children_has_stored(sweeping->children, stored) ||
-        (!*task->path && strcmp(stored, ATTIC_NAME) == 0))
+        (!*folder->path && strcmp(stored, ATTIC_NAME) == 0))
         return 0;
     result = stored_probe(repair->volume, &sweeping->children->probe.fh, stored, &probe);
     if (result == 0)
-        result =
-            take_to_attic(repair, (struct end){task->directory, stored, NULL, &probe}, task->path);
-    if (asprintf(&path, "%s/#%s", task->path, stored) < 0) {
+        result = take_to_attic(repair, (struct end){folder->directory, stored, NULL, &probe},
+                               folder->path);
+    if (asprintf(&path, "%s/#%s", folder->path, stored) < 0) {
         path = NULL;
         return -ENOMEM;
     }
@@ -159,21 +163,21 @@ static int read_as_stored(struct volume *volume, const struct stored_file *direc
 }
 
 /* It is read first, because making the attic updates the root. */
-static int keep_a_copy(struct repair *repair, const struct task *task,
+static int keep_a_copy(struct repair *repair, const struct folder *folder,
                        const struct stored_file *directory)
 {
     AUTO_FREE uint8_t *bytes = NULL;
     size_t size;
 
     TRY(read_as_stored(repair->volume, directory, &bytes, &size));
-    TRY(repair_prepare(repair, task->directory));
-    return attic_hold_copy(&repair->attic, span_of(bytes, size), task->path);
+    TRY(repair_prepare(repair, folder->directory));
+    return attic_hold_copy(&repair->attic, span_of(bytes, size), folder->path);
 }
 
-static int mend_if_need_be(struct repair *repair, const struct task *task,
+static int mend_if_need_be(struct repair *repair, const struct folder *folder,
                            struct children *children)
 {
-    struct repair_event event = {REPAIR_REBUILT, *task->path ? task->path : "/", .losses = 0};
+    struct repair_event event = {REPAIR_REBUILT, *folder->path ? folder->path : "/", .losses = 0};
     int went_back = repair_went_back(repair, &children->probe);
 
     TRY(went_back);
@@ -187,38 +191,38 @@ static int mend_if_need_be(struct repair *repair, const struct task *task,
     /* A directory that is being removed has no links. */
     if (!event.losses && children->probe.version->meta.stat.st_nlink == 0)
         return -ESTALE;
-    if ((event.losses & (LOSS(CHANGES) | LOSS(GROUP))) && !task->directory->mine)
+    if ((event.losses & (LOSS(CHANGES) | LOSS(GROUP))) && !folder->directory->mine)
         return -EPERM;
     if (event.losses) {
-        TRY(keep_a_copy(repair, task, &children->probe));
+        TRY(keep_a_copy(repair, folder, &children->probe));
         TRY(notes_record(repair, &event));
     } else {
         event.action = REPAIR_RECOUNTED;
     }
     if (went_back)
-        TRY(mend_rollback(children, task->directory));
-    TRY(mend_folder(children, task->directory));
+        TRY(mend_rollback(children, folder->directory));
+    TRY(mend_folder(children, folder->directory));
     repair_tell(repair, &event);
     return 0;
 }
 
-static int walk_directory(struct repair *repair, const struct task *task)
+static int walk_directory(struct repair *repair, struct folder *folder)
 {
     SCOPED(children_close) struct children children = {0};
-    struct sweeping sweeping = {repair, task, &children};
-    int result = children_load(&children, task->directory);
+    struct sweeping sweeping = {repair, folder, &children};
+    int result = children_load(&children, folder->directory);
 
     if (result == -EACCES) {
         repair->met_others = true;
         return 0;
     }
     TRY(result);
-    result = mend_if_need_be(repair, task, &children);
-    TRY(repair_excuse(repair, task->path, result));
-    if (result < 0 && !*task->path)
+    result = mend_if_need_be(repair, folder, &children);
+    TRY(repair_excuse(repair, folder->path, result));
+    if (result < 0 && !*folder->path)
         repair->attic.root_is_left = repair->rescue.root_is_left = true;
     for (size_t i = 0; i < children.count; i++)
-        TRY(visit(repair, task->directory, task->path, &children.all[i], result < 0));
+        TRY(visit(repair, folder, &children.all[i], result < 0));
     if (result < 0)
         return 0;
     result = stored_list(repair->volume, &children.probe.fh, take_if_stray, &sweeping);
@@ -226,14 +230,64 @@ static int walk_directory(struct repair *repair, const struct task *task)
     return result == -EACCES ? 0 : result;
 }
 
-int survey_all(struct repair *repair)
+static int set_path(struct folder *folder)
 {
-    while (repair->unwalked) {
-        /* The newest first, which keeps the list short. */
-        AUTO(task_free) struct task *task = repair->unwalked->prev;
+    folder->path = folder->node.path_length ? walker_path(&folder->node) : strdup("");
+    return folder->path ? 0 : -ENOMEM;
+}
 
-        DL_DELETE(repair->unwalked, task);
-        TRY(repair_excuse(repair, task->path, walk_directory(repair, task)));
+/*
+ * A directory is finished before any below it is begun, so that its entries are probed soon after
+ * they are read. So this gives no child, and note_directory enters them.
+ */
+static int next(void *repair, struct walker_node *node, struct walker_node **child)
+{
+    struct folder *folder = (struct folder *)node;
+
+    (void)child;
+    TRY(set_path(folder));
+    const int result = repair_excuse(repair, folder->path, walk_directory(repair, folder));
+
+    free(TAKE(folder->path)); /* or a deep tree would keep one for every level */
+    return result;
+}
+
+static void clear(void *repair, struct walker_node *node)
+{
+    struct folder *folder = (struct folder *)node;
+
+    (void)repair;
+    if (folder->directory)
+        object_release(folder->directory);
+    free(folder->path);
+}
+
+const struct walker_ops survey_ops = {sizeof(struct folder), next, .clear = clear};
+
+static struct walker_node *tree_new(struct repair *repair, struct object *directory,
+                                    const char *path)
+{
+    struct walker_node *node = walker_root(&repair->walker, path);
+
+    if (node) {
+        object_hold(directory);
+        ((struct folder *)node)->directory = directory;
     }
-    return 0;
+    return node;
+}
+
+int survey_add_tree(struct repair *repair, struct object *directory, const char *path)
+{
+    AUTO(walker_release) struct walker_node *node = tree_new(repair, directory, path);
+
+    return node ? walker_enter(node, directory->id) : -ENOMEM;
+}
+
+int survey_entry(struct repair *repair, struct object *directory, const char *folder,
+                 const struct child *entry)
+{
+    AUTO(walker_release) struct walker_node *node = tree_new(repair, directory, folder);
+
+    TRY(node ? set_path((struct folder *)node) : -ENOMEM);
+    return visit(repair, (struct folder *)node, entry, false);
 }

@@ -1,25 +1,30 @@
-/*
- * Directories and files with more to read lie on one stack. A worker takes the top one, and so owns
- * its cursor; claims the next entry or stretch; puts it back for the others; and then reads what it
- * has claimed. Going deepest first keeps the stack short.
- */
+/* A file's children in the walk are its pieces, so that several threads read one large file. */
 #include "tools/verify/verify.h"
 
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/pool.h"
-#include "tools/verify/item.h"
 #include "tools/verify/links.h"
+#include "tools/walker/store_node.h"
 
 #include <sys/param.h>
 #include <time.h>
-#include <utlist.h>
 
 #define PROGRESS_INTERVAL_NS (250 * NS_PER_MS)
 
 enum {
-    WORKERS = 16, /* most of them wait for the network */
+    THREADS = 16, /* most of them wait for the network */
     PAGE_BYTES = 4096,
+};
+
+/* An object, or a piece of a file. */
+struct item {
+    struct store_node node;
+    uint64_t offset; /* of a piece; in a file, where the search for the next one starts */
+    nlink_t subdirectories;
+
+    /* Under the walk's lock: the bytes that were closed to the caller. */
+    struct stretches denied;
+    struct stretches sealed;
 };
 
 struct walk {
@@ -28,23 +33,20 @@ struct walk {
     struct timespec started;
 
     pthread_mutex_t lock; /* guards all below */
-    pthread_cond_t changed;
-    struct item *stack;
-    unsigned busy;
-    int error;
-    bool names_in_doubt; /* some may have been missed, or met twice */
+    bool names_in_doubt;  /* some may have been missed, or met twice */
     struct link_tally *links;
     struct verify_totals totals;
     int64_t progress_ns;
 };
 
-static void offer(struct walk *walk, struct item *item)
+static struct item *parent_of(const struct item *item)
 {
-    WITH_LOCK(&walk->lock);
+    return (struct item *)item->node.base.parent;
+}
 
-    item->references++;
-    LL_PREPEND(walk->stack, item);
-    pthread_cond_signal(&walk->changed);
+static bool is_directory(const struct item *item)
+{
+    return S_ISDIR(item->node.attr.stat.st_mode);
 }
 
 static void count(struct walk *walk, uint64_t *total, uint64_t amount)
@@ -79,24 +81,23 @@ static void announce(struct walk *walk, enum verify_finding finding, const char 
 static void announce_ranges(struct walk *walk, enum verify_finding finding, const struct item *item,
                             struct stretches *ranges)
 {
-    AUTO_FREE char *path = ranges->count ? item_path(item) : NULL;
+    AUTO_FREE char *path = ranges->count ? walker_path(&item->node.base) : NULL;
 
     stretches_tidy(ranges);
     if (ranges->count)
         announce(walk, finding, path ? path : "?", ranges);
 }
 
-/* Several workers share a file, so only the last knows all of its closed ranges. */
-static void item_release(struct walk *walk, struct item *item)
+/* Several threads share a file, so only the last knows all of its closed ranges. */
+static void clear(void *walk, struct walker_node *node)
 {
-    while (item && --item->references == 0) {
-        struct item *parent = item->parent;
+    struct item *item = (struct item *)node;
 
-        announce_ranges(walk, VERIFY_DENIED, item, &item->denied);
-        announce_ranges(walk, VERIFY_SEALED, item, &item->sealed);
-        item_free(walk->store, item);
-        item = parent;
-    }
+    announce_ranges(walk, VERIFY_DENIED, item, &item->denied);
+    announce_ranges(walk, VERIFY_SEALED, item, &item->sealed);
+    stretches_clear(&item->denied);
+    stretches_clear(&item->sealed);
+    store_node_clear(walk, node);
 }
 
 /*
@@ -108,15 +109,16 @@ static int explain_absence(struct store *store, const struct item *item)
     struct store_found found;
     int result = -ESTALE;
 
-    for (; item->parent; item = item->parent) {
-        result = store->ops->lookup(store, item->parent->object, item->name, STORE_AGE_NOW, &found);
+    for (; parent_of(item); item = parent_of(item)) {
+        result = store->ops->lookup(store, parent_of(item)->node.object, item->node.base.name,
+                                    STORE_AGE_NOW, &found);
         if (result != -ESTALE)
             break;
     }
     if (result < 0)
         return result == -ESTALE ? -EIO : result;
     store->ops->release(store, found.object);
-    return found.object == item->object || !item->object ? -EIO : -ENOENT;
+    return found.object == item->node.object || !item->node.object ? -EIO : -ENOENT;
 }
 
 /* Turns a failure into a finding, once for each item. Returns what must end the walk. */
@@ -124,9 +126,9 @@ static int judge(struct walk *walk, struct item *item, int result)
 {
     AUTO_FREE char *path = NULL;
 
-    if (result >= 0 || atomic_exchange(&item->failed, true))
+    if (result >= 0 || atomic_exchange(&item->node.base.abandoned, true))
         return 0;
-    if (!item->object || S_ISDIR(item->attr.stat.st_mode))
+    if (!item->node.object || is_directory(item))
         doubt_names(walk);
     if (result == -ESTALE)
         result = explain_absence(walk->store, item);
@@ -134,7 +136,7 @@ static int judge(struct walk *walk, struct item *item, int result)
         return 0;
     if (result != STORE_DAMAGED && result != -EIO && result != -EACCES && result != -EPERM)
         return result;
-    path = item_path(item);
+    path = walker_path(&item->node.base);
     if (!path)
         return -ENOMEM;
     if (result == STORE_DAMAGED)
@@ -146,7 +148,7 @@ static int judge(struct walk *walk, struct item *item, int result)
 
 static int refuse(const struct item *item, const char *why)
 {
-    AUTO_FREE char *path = item_path(item);
+    AUTO_FREE char *path = walker_path(&item->node.base);
 
     if (!path)
         return -ENOMEM;
@@ -164,11 +166,11 @@ static bool changed_during(const struct walk *walk, const struct stat *stat)
 /* Returns 1 for the first name of a file that is met. */
 static int count_name(struct walk *walk, const struct item *item)
 {
-    AUTO_FREE char *path = item_path(item);
+    AUTO_FREE char *path = walker_path(&item->node.base);
     WITH_LOCK(&walk->lock);
 
-    walk->names_in_doubt |= changed_during(walk, &item->attr.stat);
-    return path ? links_count(&walk->links, &item->attr.stat, path) : -ENOMEM;
+    walk->names_in_doubt |= changed_during(walk, &item->node.attr.stat);
+    return path ? links_count(&walk->links, &item->node.attr.stat, path) : -ENOMEM;
 }
 
 /* All of an object's xattrs are sealed together, so fetching their names checks their values. */
@@ -178,44 +180,39 @@ static int read_extensions(struct store *store, const struct item *item)
     AUTO_FREE char *target = NULL;
     size_t size;
 
-    TRY(store->ops->getxattr(store, item->object, STORE_AGE_ANY, NULL, &names, &size));
-    return S_ISLNK(item->attr.stat.st_mode) ? store->ops->readlink(store, item->object, &target)
-                                            : 0;
+    TRY(store->ops->getxattr(store, item->node.object, STORE_AGE_ANY, NULL, &names, &size));
+    return S_ISLNK(item->node.attr.stat.st_mode)
+               ? store->ops->readlink(store, item->node.object, &target)
+               : 0;
 }
 
 static int start_directory(struct walk *walk, struct item *item)
 {
-    for (const struct item *above = item->parent; above; above = above->parent)
-        if (above->object == item->object)
-            return refuse(item, "it contains itself");
+    const int result = walker_enter(&item->node.base, item->node.object->id);
+
+    if (result == -ELOOP)
+        return refuse(item, "it contains itself");
+    TRY(result);
     count(walk, &walk->totals.directories, 1);
-    offer(walk, item);
     return 0;
 }
 
 static int start_file(struct walk *walk, struct item *item)
 {
-    const struct stat *stat = &item->attr.stat;
+    const struct stat *stat = &item->node.attr.stat;
     int is_first = stat->st_nlink == 1 ? 1 : count_name(walk, item);
 
     if (is_first <= 0)
         return is_first;
     count(walk, &walk->totals.files, 1);
     TRY(read_extensions(walk->store, item));
-    if (S_ISREG(stat->st_mode) && stat->st_size)
-        offer(walk, item);
-    return 0;
+    return S_ISREG(stat->st_mode) && stat->st_size ? walker_enter(&item->node.base, NULL) : 0;
 }
 
 static int start_child(struct walk *walk, struct item *item)
 {
-    struct store_found found;
-
-    TRY(walk->store->ops->lookup(walk->store, item->parent->object, item->name, STORE_AGE_ANY,
-                                 &found));
-    item->object = found.object;
-    item->attr = found.attr;
-    return S_ISDIR(found.attr.stat.st_mode) ? start_directory(walk, item) : start_file(walk, item);
+    TRY(store_node_look_up(&item->node, STORE_AGE_ANY));
+    return is_directory(item) ? start_directory(walk, item) : start_file(walk, item);
 }
 
 static int finish_directory(struct walk *walk, struct item *item)
@@ -223,44 +220,19 @@ static int finish_directory(struct walk *walk, struct item *item)
     struct store *store = walk->store;
     struct store_attr now;
 
-    store_listing_clear(&item->listing);
-    TRY(store->ops->getattr(store, item->object, STORE_AGE_NOW, &now));
-    if (now.outside_edits != item->attr.outside_edits || changed_during(walk, &now.stat))
+    TRY(store->ops->getattr(store, item->node.object, STORE_AGE_NOW, &now));
+    if (now.outside_edits != item->node.attr.outside_edits || changed_during(walk, &now.stat))
         doubt_names(walk);
     else if (now.stat.st_nlink != 2 + item->subdirectories)
         return refuse(item, "its link count does not match its entries");
     return read_extensions(store, item);
 }
 
-static int list_more(struct store *store, struct item *item)
+static int next_entry(struct item *directory, struct walker_node **child)
 {
-    store_listing_clear(&item->listing);
-    item->taken = 0;
-    TRY(store->ops->list(store, item->object, item->position, &item->listing));
-    store->ops->preload(store, item->object, item->listing.entries, item->listing.count);
+    TRY(store_node_next(&directory->node, SIZE_MAX, child));
+    directory->subdirectories += *child && S_ISDIR(((struct store_node *)*child)->listed_type);
     return 0;
-}
-
-static int advance_directory(struct walk *walk, struct item *item)
-{
-    const struct store_entry *entry;
-    struct item *child;
-    int result;
-
-    if (item->taken == item->listing.count && !item->listing.at_end)
-        TRY(list_more(walk->store, item));
-    if (item->taken == item->listing.count)
-        return finish_directory(walk, item);
-    entry = &item->listing.entries[item->taken++];
-    item->position = entry->cookie;
-    item->subdirectories += S_ISDIR(entry->type);
-    child = item_new(item, entry->name);
-    if (!child)
-        return -ENOMEM;
-    offer(walk, item);
-    result = judge(walk, child, start_child(walk, child));
-    item_release(walk, child);
-    return result;
 }
 
 static int note_closed(struct walk *walk, struct item *item, int result, uint64_t offset)
@@ -268,19 +240,19 @@ static int note_closed(struct walk *walk, struct item *item, int result, uint64_
     WITH_LOCK(&walk->lock);
 
     return stretches_add(result == -EACCES ? &item->denied : &item->sealed, offset,
-                         MIN(offset + PAGE_BYTES, (uint64_t)item->attr.stat.st_size));
+                         MIN(offset + PAGE_BYTES, (uint64_t)item->node.attr.stat.st_size));
 }
 
 /* A refusal does not say which blocks it is for, and those between them must still be checked. */
 static int read_by_blocks(struct walk *walk, struct item *item, uint64_t offset, uint8_t *buffer)
 {
-    const uint64_t end = MIN(offset + STORE_IO_BYTES_MAX, (uint64_t)item->attr.stat.st_size);
+    const uint64_t end = MIN(offset + STORE_IO_BYTES_MAX, (uint64_t)item->node.attr.stat.st_size);
     struct store *store = walk->store;
 
-    TRY(store->ops->access(store, item->object, R_OK));
+    TRY(store->ops->access(store, item->node.object, R_OK));
     for (; offset < end; offset += PAGE_BYTES) {
         size_t got = 0;
-        int result = store->ops->read(store, item->object, offset, PAGE_BYTES, buffer, &got);
+        int result = store->ops->read(store, item->node.object, offset, PAGE_BYTES, buffer, &got);
 
         TRY(result == -EACCES || result == -EKEYREJECTED ? note_closed(walk, item, result, offset)
                                                          : result);
@@ -289,79 +261,67 @@ static int read_by_blocks(struct walk *walk, struct item *item, uint64_t offset,
     return 0;
 }
 
-static int advance_file(struct walk *walk, struct item *item)
+static int next_piece(struct store *store, struct item *file, struct walker_node **piece)
 {
-    struct store *store = walk->store;
-    AUTO_FREE uint8_t *buffer = NULL;
     uint64_t offset;
-    size_t got;
-    int result = store->ops->seek(store, item->object, SEEK_DATA, item->position, &offset);
+
+    if (file->offset >= (uint64_t)file->node.attr.stat.st_size)
+        return 0;
+    const int result = store->ops->seek(store, file->node.object, SEEK_DATA, file->offset, &offset);
 
     if (result < 0)
         return result == -ENXIO ? 0 : result;
+    *piece = walker_child(&file->node.base, "");
+    if (!*piece)
+        return -ENOMEM;
     offset -= offset % PAGE_BYTES;
-    item->position = offset + STORE_IO_BYTES_MAX;
-    if (item->position < (uint64_t)item->attr.stat.st_size)
-        offer(walk, item);
-    buffer = malloc(STORE_IO_BYTES_MAX);
+    ((struct item *)*piece)->offset = offset;
+    file->offset = offset + STORE_IO_BYTES_MAX;
+    return 0;
+}
+
+static int read_piece(struct walk *walk, struct item *file, uint64_t offset)
+{
+    AUTO_FREE uint8_t *buffer = malloc(STORE_IO_BYTES_MAX);
+    struct store *store = walk->store;
+    size_t got;
+
     if (!buffer)
         return -ENOMEM;
-    result = store->ops->read(store, item->object, offset, STORE_IO_BYTES_MAX, buffer, &got);
-    if (result == -EACCES || result == -EKEYREJECTED)
-        return read_by_blocks(walk, item, offset, buffer);
+    const int result =
+        store->ops->read(store, file->node.object, offset, STORE_IO_BYTES_MAX, buffer, &got);
+
+    if (store_is_denial(result))
+        return read_by_blocks(walk, file, offset, buffer);
     TRY(result);
     count(walk, &walk->totals.bytes, got);
     return 0;
 }
 
-static int advance(struct walk *walk, struct item *item)
+static int next(void *context, struct walker_node *node, struct walker_node **child)
 {
-    if (item->failed)
-        return 0;
+    struct item *item = (struct item *)node;
+    struct walk *walk = context;
+
     return judge(walk, item,
-                 S_ISDIR(item->attr.stat.st_mode) ? advance_directory(walk, item)
-                                                  : advance_file(walk, item));
+                 is_directory(item) ? next_entry(item, child)
+                                    : next_piece(walk->store, item, child));
 }
 
-/* After an error the workers only empty the stack. */
-static void *work(void *argument)
+static int visit(void *walk, struct walker_node *node)
 {
-    struct walk *walk = argument;
-    WITH_LOCK(&walk->lock);
+    struct item *item = (struct item *)node;
+    struct item *parent = parent_of(item);
 
-    while (walk->stack || walk->busy) {
-        struct item *item = walk->stack;
-        int result = walk->error;
-
-        if (!item) {
-            pthread_cond_wait(&walk->changed, &walk->lock);
-            continue;
-        }
-        LL_DELETE(walk->stack, item);
-        walk->busy++;
-        pthread_mutex_unlock(&walk->lock);
-        if (!result)
-            result = advance(walk, item);
-        item_release(walk, item);
-        pthread_mutex_lock(&walk->lock);
-        walk->busy--;
-        if (!walk->error)
-            walk->error = result;
-    }
-    pthread_cond_broadcast(&walk->changed);
-    return NULL;
+    return is_directory(parent) ? judge(walk, item, start_child(walk, item))
+                                : judge(walk, parent, read_piece(walk, parent, item->offset));
 }
 
-static void run_workers(struct walk *walk)
+static int leave(void *walk, struct walker_node *node)
 {
-    pthread_t threads[WORKERS - 1];
-    size_t started = 0;
+    struct item *item = (struct item *)node;
 
-    while (started < COUNT_OF(threads) && thread_start(&threads[started], work, walk) == 0)
-        started++;
-    work(walk);
-    while (started)
-        pthread_join(threads[--started], NULL);
+    return is_directory(item) ? judge(walk, item, finish_directory(walk, item)) : 0;
 }
 
 static void check_link_counts(struct walk *walk)
@@ -369,7 +329,7 @@ static void check_link_counts(struct walk *walk)
     char *path;
 
     while ((path = links_take_unmatched(&walk->links))) {
-        if (!walk->names_in_doubt && !walk->error) {
+        if (!walk->names_in_doubt) {
             log_error("integrity: %s: its link count does not match its names; restore it and "
                       "its other names from a backup",
                       path);
@@ -379,20 +339,21 @@ static void check_link_counts(struct walk *walk)
     }
 }
 
-static int start_root(struct walk *walk)
+static int walk_store(struct walk *walk)
 {
+    static const struct walker_ops ops = {sizeof(struct item), next, visit, leave, clear};
+    SCOPED(walker_close)
+    struct walker walker = WALKER(.ops = &ops, walk, .extra_threads = THREADS - 1);
     struct store *store = walk->store;
-    struct item *root = item_new(NULL, "");
-    int result;
+    AUTO(walker_release) struct walker_node *node = store_node_root(&walker, store);
+    struct item *root = (struct item *)node;
 
     if (!root)
         return -ENOMEM;
-    root->object = store->root;
-    store->ops->hold(store, root->object);
-    result = store->ops->getattr(store, root->object, STORE_AGE_ANY, &root->attr);
-    result = judge(walk, root, result < 0 ? result : start_directory(walk, root));
-    item_release(walk, root);
-    return result;
+    const int result = store->ops->getattr(store, store->root, STORE_AGE_ANY, &root->node.attr);
+
+    TRY(judge(walk, root, result < 0 ? result : start_directory(walk, root)));
+    return walker_run(&walker);
 }
 
 int verify_store(struct store *store, struct verify_observer observer, struct verify_totals *out)
@@ -401,15 +362,15 @@ int verify_store(struct store *store, struct verify_observer observer, struct ve
         .store = store,
         .observer = observer,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
         .progress_ns = clock_now_ns(),
     };
 
     clock_gettime(CLOCK_REALTIME, &walk.started);
-    walk.error = start_root(&walk);
-    run_workers(&walk);
+    const int result = walk_store(&walk);
+
+    walk.names_in_doubt |= result < 0;
     check_link_counts(&walk);
     *out = walk.totals;
-    out->met_all = !walk.names_in_doubt && !walk.error;
-    return walk.error;
+    out->met_all = !walk.names_in_doubt;
+    return result;
 }
