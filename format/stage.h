@@ -9,7 +9,7 @@
 
 /* RFC 8276 keys, which leave out the "user." of the stored name. */
 /* The directory in the root, with no entry, in which repair keeps damaged originals. */
-#define ATTIC_NAME "00000000000000000000000000000000"
+#define QUARANTINE_NAME "00000000000000000000000000000000"
 
 #define KEY_HEADER "rtnfs"
 #define KEY_GUARD "rtnfs.guard"

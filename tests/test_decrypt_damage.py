@@ -216,12 +216,12 @@ def test_an_object_that_no_intact_directory_lists_is_taken_only_on_request(scene
 
 
 def test_what_a_killed_repair_was_holding_is_rescued(scene):
-    attics = [scene.root.path / ("0" * 32) / (digit * 32) for digit in "ab"]
+    quarantines = [scene.root.path / ("0" * 32) / (digit * 32) for digit in "ab"]
     held = "1" * 32
-    for attic, name in zip(attics, ("small", "folder"), strict=True):
-        attic.mkdir(parents=True)
-        run("cp", "-a", (scene.root / name).path, attic / held)
-        (attic / ("0" * 32)).touch()
+    for quarantine, name in zip(quarantines, ("small", "folder"), strict=True):
+        quarantine.mkdir(parents=True)
+        run("cp", "-a", (scene.root / name).path, quarantine / held)
+        (quarantine / ("0" * 32)).touch()
     findings, missing, others = scene.decrypt(code=0)
     assert findings == [
         f"rescued: /lost+found.{held}: an unfinished repair was holding it",

@@ -154,12 +154,12 @@ def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect)
         while not shuffling.done():
             assert alice.status(*retiring) == EPOCH_IN_USE
         shuffling.result()
-    # In repair's attic, only a name that starts with 1 counts.
-    attic = root.path / ("0" * 32) / new_name()
-    attic.mkdir(parents=True)
-    held = (left.path / moving.name).rename(attic / ("1" * 32))
+    # In repair's quarantine, only a name that starts with 1 counts.
+    quarantine = root.path / ("0" * 32) / new_name()
+    quarantine.mkdir(parents=True)
+    held = (left.path / moving.name).rename(quarantine / ("1" * 32))
     assert alice.status(*retiring) == EPOCH_IN_USE
-    shutil.copytree(held, attic / ("0" * 32))
+    shutil.copytree(held, quarantine / ("0" * 32))
     convert(alice, replace(file, path=held / file.name))
     alice.run(*retiring)
     third = second.next(min_epoch=2)

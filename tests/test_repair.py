@@ -8,10 +8,10 @@ import pytest
 
 from support.commands import refusal
 from support.damage import (
-    ATTIC,
     DATA,
     END,
     HOME,
+    QUARANTINE,
     Snapshot,
     at,
     blocks,
@@ -102,10 +102,10 @@ def test_what_verifies_in_a_file_is_saved_and_the_rest_is_listed(volume, mounted
     assert f"saved: /page -> {HOME}/page\nlost: /page: bytes 524288-1048575\n" in log.read_text()
 
     assert_whole(volume, mounted)
-    kept = [path for path in (volume.stored / ATTIC).rglob("0*") if path.is_file()]
+    kept = [path for path in (volume.stored / QUARANTINE).rglob("0*") if path.is_file()]
     assert len(kept) == 8
     max(kept, key=lambda path: path.stat().st_size).unlink()  # the terabyte
-    assert originals <= stored_files(volume.stored / ATTIC)
+    assert originals <= stored_files(volume.stored / QUARANTINE)
     assert report(volume, "--discard")["discarded"] == 7
     assert not originals & stored_files(volume.stored)
     assert "not part of the volume" not in mounted.log()
@@ -195,7 +195,9 @@ def test_the_children_of_a_damaged_directory_outlive_their_names(volume, mounted
     bucket = originals.pop("bucket")
     first_block = (len(bucket.header).to_bytes(4) + bucket.header).ljust(BLOCK, b"\0")
     assert at(mounted, f"{HOME}/bucket/#stored-directory").read_bytes() == first_block + bucket.body
-    assert {(s.header, s.body) for s in originals.values()} <= stored_files(volume.stored / ATTIC)
+    assert {(s.header, s.body) for s in originals.values()} <= stored_files(
+        volume.stored / QUARANTINE
+    )
     assert_whole(volume, mounted)
 
 
@@ -282,7 +284,7 @@ def test_an_original_that_is_mended_on_the_server_is_taken_up_again(volume, moun
     stored = stored_root(volume) / "file"
     spoil_header(stored)
     repair(volume)
-    (original,) = (volume.stored / ATTIC).glob("*/0*")
+    (original,) = (volume.stored / QUARANTINE).glob("*/0*")
     os.setxattr(original, HEADER_XATTR, stored.header)
     original.rename(original.with_name("1" + original.name[1:]))
     assert "not finished" in report(volume, "--discard", code=1)["error"]

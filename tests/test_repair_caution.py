@@ -8,9 +8,9 @@ import pytest
 
 from support.commands import RTNFS
 from support.damage import (
-    ATTIC,
     DATA,
     HOME,
+    QUARANTINE,
     Snapshot,
     at,
     header_of,
@@ -99,7 +99,7 @@ def test_what_is_held_under_a_retired_key_is_never_discarded(volume, mounted, sc
     Slots(volume, scratch).rotate()
     mounted.remount()
     mounted.rtnfs("rekey", mounted)
-    (kept,) = (volume.stored / ATTIC).glob("*/0*")
+    (kept,) = (volume.stored / QUARANTINE).glob("*/0*")
     sound.restore(kept)
     held = kept.rename(kept.with_name("1" + kept.name[1:]))
     (reason,) = left_by_repair(volume, code=7).values()

@@ -254,7 +254,7 @@ static int show_volume(struct session *session, struct fault *fault)
         else
             printf("another volume: %s, in place of %s\n", ids[1], ids[0]);
     }
-    TRY(ledger_weigh_record(session->ledger, record_of(session), &record, fault));
+    TRY(ledger_compare_record(session->ledger, record_of(session), &record, fault));
     const enum verdict verdict = freshness_of_order(record.order);
 
     if (verdict == VERDICT_SOUND)

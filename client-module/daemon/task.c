@@ -76,22 +76,22 @@ json_t *task_last_block(uint64_t end)
     return end == BLOCKS_MAX ? json_null() : json_integer((json_int_t)end - 1);
 }
 
-static json_t *progress_of(const struct crew *crew)
+static json_t *progress_of(const struct workers *workers)
 {
-    return json_pack("{sIsIsI}", "seen", (json_int_t)crew->objects_seen, "converted",
-                     (json_int_t)crew->objects_converted, "bytes",
-                     (json_int_t)crew->blocks_converted * BLOCK_BYTES);
+    return json_pack("{sIsIsI}", "seen", (json_int_t)workers->objects_seen, "converted",
+                     (json_int_t)workers->objects_converted, "bytes",
+                     (json_int_t)workers->blocks_converted * BLOCK_BYTES);
 }
 
-static bool proceed(const struct crew *crew)
+static bool proceed(const struct workers *workers)
 {
-    struct task *task = crew->context;
+    struct task *task = workers->context;
     int64_t due_ns = task->next_progress_ns;
     const int64_t now_ns = clock_now_ns();
 
     if (now_ns >= due_ns && atomic_compare_exchange_strong(&task->next_progress_ns, &due_ns,
                                                            now_ns + PROGRESS_MS * NS_PER_MS)) {
-        AUTO(json_decref) json_t *note = json_pack("{so}", "progress", progress_of(crew));
+        AUTO(json_decref) json_t *note = json_pack("{so}", "progress", progress_of(workers));
 
         (void)send_now(task, note);
     }
@@ -139,7 +139,7 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));
-    TRY(reply ? crew_start(&task->crew) : -ENOMEM);
+    TRY(reply ? workers_start(&task->workers) : -ENOMEM);
     for (size_t i = 0; name && i < COUNT_OF(kinds); i++)
         if (strcmp(name, kinds[i].name) == 0)
             return kinds[i].run(task, request, reply, fault);
@@ -155,13 +155,13 @@ void task_serve(struct task *task, struct span request)
     int result;
 
     count_running(1);
-    task->crew = (struct crew){.proceed = proceed, .context = task};
+    task->workers = (struct workers){.proceed = proceed, .context = task};
     task->next_progress_ns = clock_now_ns() + PROGRESS_MS * NS_PER_MS;
     result = run(task, parsed, reply, &fault);
-    crew_stop(&task->crew);
+    workers_stop(&task->workers);
     if (result < 0 && fault.kind == FAULT_NONE)
         explain(task, result, &fault);
-    json_object_set_new(reply, "done", progress_of(&task->crew));
+    json_object_set_new(reply, "done", progress_of(&task->workers));
     task_send(task, result < 0 ? json_of_fault(&fault) : TAKE(reply));
     count_running(-1);
 }

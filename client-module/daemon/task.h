@@ -7,7 +7,7 @@
 
 #include "client-module/daemon/control.h"
 #include "client-module/share/share.h"
-#include "tools/rekey/crew.h"
+#include "tools/rekey/workers.h"
 
 struct task {
     const struct share *share;
@@ -18,7 +18,7 @@ struct task {
     const atomic_bool *closing;
 
     /* These start zeroed. */
-    struct crew crew;
+    struct workers workers;
     _Atomic int64_t next_progress_ns;
 };
 

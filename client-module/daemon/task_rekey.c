@@ -59,7 +59,7 @@ static int retire_below(const struct task *task, uint32_t epoch, struct fault *f
 
 int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault)
 {
-    struct outcome outcome = {{&task->crew, .leave = leave}, .task = task};
+    struct outcome outcome = {{&task->workers, .leave = leave}, .task = task};
     int result = -EBUSY;
 
     (void)request;
@@ -71,7 +71,7 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
     /* A pass misses what is renamed behind it, which the server then finds. */
     for (unsigned i = 0; i < PASSES_MAX && result == -EBUSY && !outcome.has_left; i++) {
         outcome.oldest_left = before.epoch;
-        task->crew.objects_seen = 0;
+        task->workers.objects_seen = 0;
         TRY(rekey_volume(&outcome.rekey, task->store));
         result = retire_below(task, outcome.oldest_left, fault);
     }

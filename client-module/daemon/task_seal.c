@@ -97,7 +97,7 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
         return -ENOMEM;
     if (!applying)
         return 0;
-    TRY(reseal_apply(&task->crew, object, change));
+    TRY(reseal_apply(&task->workers, object, change));
     return reseal_scrub_log(task->store);
 }
 

@@ -12,7 +12,7 @@ enum {
     MAGIC_BYTES = sizeof LEDGER_EXPORT_MAGIC - 1,
     ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4,
     READ_BYTES = 1 << 16,
-    IMPORT_BATCH = 20000,    /* entries in one turn, for which the mounts wait */
+    IMPORT_BATCH = 20000,    /* entries under one hold of the lock, for which the mounts wait */
     IMPORT_PAUSE_US = 10000, /* in which they get theirs */
 };
 
@@ -243,9 +243,10 @@ static int merge_batch(struct ledger *ledger, void *argument)
 int ledger_import(struct ledger *ledger, const struct ledger_export *export,
                   struct ledger_import *import, struct fault *fault)
 {
-    struct weighing weighing = {export->record, KEEP_NEWER, &import->record};
+    struct comparison comparison = {export->record, KEEP_NEWER, &import->record};
     struct merge merge = {reader_of(export->entries), import};
-    int result = export->record.size ? ledger_in_turn(ledger, kept_record_weigh, &weighing) : 0;
+    int result =
+        export->record.size ? ledger_with_lock(ledger, kept_record_compare, &comparison) : 0;
 
     while (result == 0 && merge.in.rest.size) {
         result = ledger_transact(ledger, merge_batch, &merge);

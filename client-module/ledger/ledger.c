@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define PATIENCE_NS (30 * NS_PER_S)
-#define FOLD_PAUSE_NS NS_PER_S
+#define FLUSH_PAUSE_NS NS_PER_S
 
 int ledger_explain(const char *folder, int result, struct fault *fault)
 {
@@ -65,19 +65,19 @@ const char *ledger_folder(const struct ledger *ledger)
     return ledger->folder;
 }
 
-int ledger_in_turn(struct ledger *ledger, ledger_work *work, void *argument)
+int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *argument)
 {
-    WITH_LOCK(&ledger->turn);
+    WITH_LOCK(&ledger->lock);
     /* One caller waits for a process that is stopped. Those behind it do not wait again. */
     int result =
-        recent_lock(ledger->recent, RECENT_TURN, F_WRLCK, ledger->stalled ? 0 : PATIENCE_NS);
+        recent_lock(ledger->recent, RECENT_ACCESS, F_WRLCK, ledger->stalled ? 0 : PATIENCE_NS);
 
     if (ledger->stalled && result == 0)
         set_trouble(ledger, 0);
     ledger->stalled = result == -EBUSY;
     TRY(result);
     result = work(ledger, argument);
-    TRY(recent_lock(ledger->recent, RECENT_TURN, F_UNLCK, 0));
+    TRY(recent_lock(ledger->recent, RECENT_ACCESS, F_UNLCK, 0));
     return result;
 }
 
@@ -86,7 +86,7 @@ int ledger_in_turn(struct ledger *ledger, ledger_work *work, void *argument)
  * entry gives away. But another client may have moved it out of one that we have not looked at
  * since. So only a homegrown object can be forgotten at once.
  */
-static int fold_entry(void *context, const struct ledger_entry *entry)
+static int flush_entry(void *context, const struct ledger_entry *entry)
 {
     struct tables *tables = context;
     struct ledger_entry held;
@@ -104,13 +104,13 @@ struct deferred {
 };
 
 /* argument is work to commit along with the recent entries, or NULL. */
-static int fold(struct ledger *ledger, void *argument)
+static int flush_recent(struct ledger *ledger, void *argument)
 {
     const struct deferred *deferred = argument;
     int result;
 
     TRY(tables_begin(ledger->tables));
-    result = recent_each(ledger->recent, fold_entry, ledger->tables);
+    result = recent_each(ledger->recent, flush_entry, ledger->tables);
     if (result == 0 && deferred)
         result = deferred->work(ledger, deferred->argument);
     TRY(tables_end(ledger->tables, result));
@@ -119,7 +119,7 @@ static int fold(struct ledger *ledger, void *argument)
 
 int ledger_transact(struct ledger *ledger, ledger_work *work, void *argument)
 {
-    return ledger_in_turn(ledger, fold, &(struct deferred){work, argument});
+    return ledger_with_lock(ledger, flush_recent, &(struct deferred){work, argument});
 }
 
 int ledger_locate(const uint8_t volume_id[VOLUME_ID_BYTES], char out[PATH_MAX])
@@ -135,7 +135,7 @@ static int load(struct ledger *ledger, void *unused)
     (void)unused;
     TRY(tables_open(ledger->folder, ledger->volume_id, &ledger->tables));
     TRY(recent_prepare(ledger->recent));
-    return fold(ledger, NULL);
+    return flush_recent(ledger, NULL);
 }
 
 static int attach(struct ledger *ledger)
@@ -149,7 +149,7 @@ static int attach(struct ledger *ledger)
     if (ledger->recent < 0)
         return -errno;
     TRY(recent_lock(ledger->recent, RECENT_PRESENCE, F_RDLCK, PATIENCE_NS));
-    return ledger_in_turn(ledger, load, NULL);
+    return ledger_with_lock(ledger, load, NULL);
 }
 
 static void ledger_free(struct ledger *ledger)
@@ -170,7 +170,7 @@ int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out, s
     *ledger = (struct ledger){
         .folder = STATE_FOLDER_USUAL,
         .recent = -1,
-        .turn = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .trouble_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     memcpy(ledger->volume_id, volume_id, VOLUME_ID_BYTES);
@@ -181,7 +181,7 @@ int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out, s
 
 void ledger_close(struct ledger *ledger)
 {
-    int result = ledger_in_turn(ledger, fold, NULL);
+    int result = ledger_with_lock(ledger, flush_recent, NULL);
 
     if (result < 0)
         set_trouble(ledger, result);
@@ -189,7 +189,7 @@ void ledger_close(struct ledger *ledger)
 }
 
 /* One use of one object's entry. */
-struct visit {
+struct lookup {
     const uint8_t *id;
     struct ledger_entry *held;
     off_t place;
@@ -199,72 +199,72 @@ struct visit {
 
 static int find(struct ledger *ledger, void *argument)
 {
-    struct visit *visit = argument;
-    int found = recent_find(ledger->recent, visit->id, visit->held, &visit->place);
+    struct lookup *lookup = argument;
+    int found = recent_find(ledger->recent, lookup->id, lookup->held, &lookup->place);
 
     TRY(found);
     if (ledger->walking)
-        TRY(tables_unmark(ledger->tables, visit->id));
-    return found ? 0 : tables_get(ledger->tables, visit->id, visit->held);
+        TRY(tables_unmark(ledger->tables, lookup->id));
+    return found ? 0 : tables_get(ledger->tables, lookup->id, lookup->held);
 }
 
-static int make_room(struct ledger *ledger, struct visit *visit)
+static int make_room(struct ledger *ledger, struct lookup *lookup)
 {
     struct ledger_entry absent;
-    int result = fold(ledger, NULL);
+    int result = flush_recent(ledger, NULL);
 
     if (result < 0)
-        ledger->next_fold_ns = clock_now_ns() + FOLD_PAUSE_NS;
+        ledger->next_flush_ns = clock_now_ns() + FLUSH_PAUSE_NS;
     TRY(result);
     set_trouble(ledger, 0);
-    return recent_find(ledger->recent, visit->id, &absent, &visit->place);
+    return recent_find(ledger->recent, lookup->id, &absent, &lookup->place);
 }
 
 /* The volume stays usable on a full disk. What was held stays, and the entry is lost. */
-static void keep(struct ledger *ledger, struct visit *visit, const struct ledger_entry *entry)
+static void keep(struct ledger *ledger, struct lookup *lookup, const struct ledger_entry *entry)
 {
     int result = 0;
 
-    if (visit->place < 0 && clock_now_ns() < ledger->next_fold_ns)
+    if (lookup->place < 0 && clock_now_ns() < ledger->next_flush_ns)
         return;
-    if (visit->place < 0)
-        result = make_room(ledger, visit);
+    if (lookup->place < 0)
+        result = make_room(ledger, lookup);
     if (result >= 0)
-        result = recent_put(ledger->recent, visit->place, entry);
+        result = recent_put(ledger->recent, lookup->place, entry);
     if (result < 0)
         set_trouble(ledger, result);
 }
 
-static bool is_homegrown(const struct visit *visit)
+static bool is_homegrown(const struct lookup *lookup)
 {
-    const struct ledger_entry *seen = visit->seen;
+    const struct ledger_entry *seen = lookup->seen;
 
-    if (visit->held->generation && !(visit->held->flags & LEDGER_HOMEGROWN))
+    if (lookup->held->generation && !(lookup->held->flags & LEDGER_HOMEGROWN))
         return false;
     for (unsigned i = 0; i < seen->writer_count; i++)
-        if (seen->writers[i].generation > visit->held->generation &&
-            seen->writers[i].id != visit->own_writer)
+        if (seen->writers[i].generation > lookup->held->generation &&
+            seen->writers[i].id != lookup->own_writer)
             return false;
     return true;
 }
 
 static int note(struct ledger *ledger, void *argument)
 {
-    struct visit *visit = argument;
-    struct ledger_entry entry = *visit->seen;
+    struct lookup *lookup = argument;
+    struct ledger_entry entry = *lookup->seen;
     enum ledger_order order;
 
-    TRY(find(ledger, visit));
-    order = ledger_entry_compare(visit->held, &entry);
-    entry.flags = (entry.flags & LEDGER_GONE) | (is_homegrown(visit) ? LEDGER_HOMEGROWN : 0);
-    if (order == LEDGER_NEWER || (order == LEDGER_SAME && entry.flags != visit->held->flags))
-        keep(ledger, visit, &entry);
+    TRY(find(ledger, lookup));
+    order = ledger_entry_compare(lookup->held, &entry);
+    entry.flags = (entry.flags & LEDGER_GONE) | (is_homegrown(lookup) ? LEDGER_HOMEGROWN : 0);
+    if (order == LEDGER_NEWER || (order == LEDGER_SAME && entry.flags != lookup->held->flags))
+        keep(ledger, lookup, &entry);
     return 0;
 }
 
-static int run_visit(struct ledger *ledger, ledger_work *work, struct visit visit)
+static int run_lookup(struct ledger *ledger, ledger_work *work, struct lookup lookup)
 {
-    int result = ledger_in_turn(ledger, work, &visit);
+    int result = ledger_with_lock(ledger, work, &lookup);
 
     if (result < 0)
         set_trouble(ledger, result);
@@ -274,13 +274,13 @@ static int run_visit(struct ledger *ledger, ledger_work *work, struct visit visi
 int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES],
                   struct ledger_entry *out)
 {
-    return run_visit(ledger, find, (struct visit){.id = id, .held = out});
+    return run_lookup(ledger, find, (struct lookup){.id = id, .held = out});
 }
 
 int ledger_note(struct ledger *ledger, const struct ledger_entry *seen, uint64_t own_writer,
                 struct ledger_entry *held)
 {
-    return run_visit(
+    return run_lookup(
         ledger, note,
-        (struct visit){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
+        (struct lookup){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
 }

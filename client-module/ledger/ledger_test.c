@@ -196,7 +196,7 @@ static void a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had(void **
     assert_non_null(strstr(ledger_trouble(ledger).text, "cannot keep the ledger"));
     assert_int_equal(count_known(ledger, end), end - 1);
 
-    ledger->next_fold_ns = 0;
+    ledger->next_flush_ns = 0;
     create_all(ledger, end - 1, end, OWN);
     assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
     assert_int_equal(count_known(ledger, end), end);
@@ -209,12 +209,12 @@ static void a_stalled_ledger_fails_at_once_until_it_is_free(void **state)
     struct ledger_entry held;
 
     (void)state;
-    assert_ok(recent_lock(stopped->recent, RECENT_TURN, F_WRLCK, 0));
+    assert_ok(recent_lock(stopped->recent, RECENT_ACCESS, F_WRLCK, 0));
     ledger->stalled = true;
     for (unsigned i = 0; i < 100; i++) /* which would outlast the test's time limit */
         assert_int_equal(ledger_recall(ledger, first_state(i, OWN).id, &held), -EIO);
     assert_non_null(strstr(ledger_trouble(ledger).text, "locked"));
-    assert_ok(recent_lock(stopped->recent, RECENT_TURN, F_UNLCK, 0));
+    assert_ok(recent_lock(stopped->recent, RECENT_ACCESS, F_UNLCK, 0));
     assert_int_equal(count_known(ledger, 1), 0);
     assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
 }

@@ -2,7 +2,7 @@
  * The file of recent entries: a small hash table in front of the database. Putting an entry there
  * is one write to space that is already allocated. That outlives the process and shows to the
  * others at once, for a small part of the cost of a commit. The file also carries the ledger's
- * locks. Everything from recent_prepare on needs RECENT_TURN.
+ * locks. Everything from recent_prepare on needs RECENT_ACCESS.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ enum {
 };
 
 enum recent_lock {
-    RECENT_TURN,     /* exclusive, for each use of the ledger */
+    RECENT_ACCESS,   /* exclusive, for each use of the ledger */
     RECENT_PRESENCE, /* shared, for as long as the ledger is open */
 };
 

@@ -56,7 +56,7 @@ static bool can_follow(const struct record *early, const struct record *late)
            memcmp(late->summary.root_id, early->summary.root_id, OBJECT_ID_BYTES) == 0;
 }
 
-static enum ledger_order compare(const struct kept_record *held, const struct kept_record *other)
+static enum ledger_order order_of(const struct kept_record *held, const struct kept_record *other)
 {
     if (!held->size)
         return LEDGER_NEWER;
@@ -70,33 +70,33 @@ static enum ledger_order compare(const struct kept_record *held, const struct ke
                : LEDGER_FORKED;
 }
 
-static int weigh(struct ledger *ledger, const struct weighing *weighing,
-                 const struct kept_record *other)
+static int compare(struct ledger *ledger, const struct comparison *comparison,
+                   const struct kept_record *other)
 {
     SCOPED(kept_record_clear) struct kept_record held;
-    struct ledger_record_order *out = weighing->out;
+    struct ledger_record_order *out = comparison->out;
 
     TRY(kept_record_load(ledger, &held));
-    out->order = compare(&held, other);
+    out->order = order_of(&held, other);
     out->held_serial = held.decoded.summary.serial;
-    if (weighing->keep == KEEP_ALWAYS ||
-        (weighing->keep == KEEP_NEWER && out->order == LEDGER_NEWER))
+    if (comparison->keep == KEEP_ALWAYS ||
+        (comparison->keep == KEEP_NEWER && out->order == LEDGER_NEWER))
         return tables_put_record(ledger->tables, out->serial, span_of(other->bytes, other->size));
     return 0;
 }
 
-int kept_record_weigh(struct ledger *ledger, void *argument)
+int kept_record_compare(struct ledger *ledger, void *argument)
 {
-    const struct weighing *weighing = argument;
+    const struct comparison *comparison = argument;
     SCOPED(kept_record_clear) struct kept_record other;
-    int result = kept_record_make(weighing->record, &other);
+    int result = kept_record_make(comparison->record, &other);
 
-    *weighing->out = (struct ledger_record_order){LEDGER_FORKED, other.decoded.summary.serial, 0};
+    *comparison->out = (struct ledger_record_order){LEDGER_FORKED, other.decoded.summary.serial, 0};
     if (result == -ENOMEM)
         return result;
     /* What is not a record of this volume follows from none. */
     if (result < 0 ||
         memcmp(other.decoded.summary.volume_id, ledger->volume_id, VOLUME_ID_BYTES) != 0)
         return 0;
-    return weigh(ledger, weighing, &other);
+    return compare(ledger, comparison, &other);
 }

@@ -1,4 +1,4 @@
-/* The ledger's copy of the volume record. The functions that take a ledger need its turn. */
+/* The ledger's copy of the volume record. The functions that take a ledger need its lock. */
 #pragma once
 
 #include "client-module/ledger/state.h"
@@ -20,7 +20,7 @@ void kept_record_clear(struct kept_record *record);
 MUST_CHECK int kept_record_load(struct ledger *ledger, struct kept_record *out);
 
 /* One comparison of a record with the ledger's. */
-struct weighing {
+struct comparison {
     struct span record;
     enum {
         KEEP_NEVER,
@@ -30,5 +30,5 @@ struct weighing {
     struct ledger_record_order *out;
 };
 
-/* A ledger_work, whose argument is a weighing. */
-MUST_CHECK int kept_record_weigh(struct ledger *ledger, void *argument);
+/* A ledger_work, whose argument is a comparison. */
+MUST_CHECK int kept_record_compare(struct ledger *ledger, void *argument);

@@ -11,11 +11,11 @@ struct ledger {
     char folder[PATH_MAX];              /* constant */
     int recent;                         /* constant */
 
-    pthread_mutex_t turn; /* taken before RECENT_TURN; guards the next four */
+    pthread_mutex_t lock; /* taken before RECENT_ACCESS; guards the next four */
     struct tables *tables;
     bool walking;
-    bool stalled;         /* the last wait for RECENT_TURN ran out */
-    int64_t next_fold_ns; /* after one has failed */
+    bool stalled;          /* the last wait for RECENT_ACCESS ran out */
+    int64_t next_flush_ns; /* after one has failed */
 
     pthread_mutex_t trouble_lock; /* never held across I/O */
     struct fault trouble;
@@ -23,9 +23,9 @@ struct ledger {
 
 typedef int ledger_work(struct ledger *ledger, void *argument);
 
-/* Runs the work in the ledger's turn. */
-MUST_CHECK int ledger_in_turn(struct ledger *ledger, ledger_work *work, void *argument);
-/* In turn, moves the recent entries to the tables and runs the work, as one transaction. */
+/* Runs the work under the ledger's lock. */
+MUST_CHECK int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *argument);
+/* Under that lock, moves the recent entries to the tables and runs the work, as one transaction. */
 MUST_CHECK int ledger_transact(struct ledger *ledger, ledger_work *work, void *argument);
 
 /* Puts a failure of those into words. Passes on success, and what FAIL has already explained. */

@@ -1,5 +1,5 @@
 /*
- * The ledger's SQLite database. For one thread at a time, which holds RECENT_TURN.
+ * The ledger's SQLite database. For one thread at a time, which holds RECENT_ACCESS.
  * -EBADMSG means damage, -EPROTONOSUPPORT a later format, and -EXDEV another volume's database.
  */
 #pragma once

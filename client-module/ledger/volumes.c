@@ -92,16 +92,16 @@ int ledger_check_share(const char *share, const uint8_t id[VOLUME_ID_BYTES], str
                 before, now);
 }
 
-static int weigh(struct ledger *ledger, struct weighing weighing, struct fault *fault)
+static int compare(struct ledger *ledger, struct comparison comparison, struct fault *fault)
 {
-    return ledger_explain(ledger->folder, ledger_in_turn(ledger, kept_record_weigh, &weighing),
-                          fault);
+    return ledger_explain(ledger->folder,
+                          ledger_with_lock(ledger, kept_record_compare, &comparison), fault);
 }
 
-int ledger_weigh_record(struct ledger *ledger, struct span record, struct ledger_record_order *out,
-                        struct fault *fault)
+int ledger_compare_record(struct ledger *ledger, struct span record,
+                          struct ledger_record_order *out, struct fault *fault)
 {
-    return weigh(ledger, (struct weighing){record, KEEP_NEVER, out}, fault);
+    return compare(ledger, (struct comparison){record, KEEP_NEVER, out}, fault);
 }
 
 static int judge(struct ledger_record_order found, uint64_t since_serial, struct fault *fault)
@@ -158,7 +158,7 @@ int ledger_check_volume(const char *share, struct span record, struct fault *fau
     TRY(ledger_open_existing(summary.volume_id, &ledger, fault));
     if (!ledger)
         return 0;
-    TRY(ledger_weigh_record(ledger, record, &found, fault));
+    TRY(ledger_compare_record(ledger, record, &found, fault));
     return judge(found, found.held_serial, fault);
 }
 
@@ -167,7 +167,7 @@ int ledger_note_record(struct ledger *ledger, struct span record, uint64_t since
 {
     struct ledger_record_order found;
 
-    TRY(weigh(ledger, (struct weighing){record, KEEP_NEWER, &found}, fault));
+    TRY(compare(ledger, (struct comparison){record, KEEP_NEWER, &found}, fault));
     return judge(found, since_serial, fault);
 }
 
@@ -187,7 +187,7 @@ int ledger_accept_volume(struct ledger *ledger, const char *share, struct span r
 {
     struct ledger_record_order found;
 
-    TRY(weigh(ledger, (struct weighing){record, KEEP_ALWAYS, &found}, fault));
+    TRY(compare(ledger, (struct comparison){record, KEEP_ALWAYS, &found}, fault));
     return note_share(share, ledger->volume_id, fault);
 }
 
@@ -201,5 +201,5 @@ static int read_serial(struct ledger *ledger, void *serial)
 
 int ledger_record_serial(struct ledger *ledger, uint64_t *out, struct fault *fault)
 {
-    return ledger_explain(ledger->folder, ledger_in_turn(ledger, read_serial, out), fault);
+    return ledger_explain(ledger->folder, ledger_with_lock(ledger, read_serial, out), fault);
 }

@@ -50,8 +50,8 @@ struct ledger_record_order {
 };
 
 /* Compares, and notes nothing. */
-MUST_CHECK int ledger_weigh_record(struct ledger *ledger, struct span record,
-                                   struct ledger_record_order *out, struct fault *fault);
+MUST_CHECK int ledger_compare_record(struct ledger *ledger, struct span record,
+                                     struct ledger_record_order *out, struct fault *fault);
 /* Takes the record in place of the one held, and its volume as the share's. */
 MUST_CHECK int ledger_accept_volume(struct ledger *ledger, const char *share, struct span record,
                                     struct fault *fault);

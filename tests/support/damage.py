@@ -8,7 +8,7 @@ import shutil
 from support.commands import rtnfs
 from support.stored import BLOCK, HEADER_XATTR
 
-ATTIC = "0" * 32
+QUARANTINE = "0" * 32
 DATA = random.Random(7).randbytes(300 * BLOCK + 100)
 END = len(DATA) - 1
 HOME = "/lost+found/alice"

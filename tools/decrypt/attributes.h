@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/decrypt/report.h"
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 /* An open file or directory; or with no fd, a name in a directory that nobody else can change. */
 struct target {

@@ -3,8 +3,8 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
-#include "tools/decrypt/age.h"
 #include "tools/decrypt/extraction.h"
+#include "tools/decrypt/outdated.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
@@ -94,7 +94,8 @@ static int find_subtree(struct extraction *work, struct found **at, struct entry
         struct found *found = *at;
         struct entry *entry = NULL;
         if (!*leaf) {
-            const bool sound = !found->stored.view.version || extraction_check_age(work, found);
+            const bool sound =
+                !found->stored.view.version || extraction_check_freshness(work, found);
 
             TRY(extraction_open_directory(work, found));
             found->incomplete |= !sound;
@@ -117,7 +118,7 @@ static int find_subtree(struct extraction *work, struct found **at, struct entry
         *at = found;
         report_move_to(&work->report, &found->node);
         TRY(extraction_open(work, descent_fd(&work->from), entry, found));
-        if (found->stored.source.directory < 0 || entry->usurped)
+        if (found->stored.source.directory < 0 || entry->is_displaced)
             return FAIL(fault, kind_of(work->report.totals),
                         "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
     }
@@ -168,13 +169,13 @@ int decrypt_extract(const struct decrypt_settings *settings, const struct keyrin
         .copy.env.keyring = keyring,
         .report = {.settings = settings, .totals = totals},
         .walker = WALKER(.ops = &extraction_ops, &work),
-        .attics = ATTICS_CLOSED,
+        .quarantines = QUARANTINES_CLOSED,
         .staging = -1,
     };
 
     *totals = (struct decrypt_totals){0};
     if (!settings->no_ledger)
-        age_open_ledger(&work.copy, &work.report, record);
+        outdated_open_ledger(&work.copy, &work.report, record);
     int result = extract_all(&work, fault);
     if (result < 0 && result != -ECANCELED)
         return FAIL(

@@ -1,13 +1,13 @@
 /* All the entries of one directory that can still be read. */
 #pragma once
 
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 struct entry {
     char stored[2 * NAME_HASH_BYTES + 1];
     uint8_t id[OBJECT_ID_BYTES];
     mode_t type;
-    bool usurped; /* another object has its stored name */
+    bool is_displaced; /* another object has its stored name */
     UT_hash_handle by_name, by_stored;
     char name[];
 };

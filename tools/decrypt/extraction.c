@@ -2,9 +2,9 @@
 
 #include "common/text.h"
 #include "format/stage.h"
-#include "tools/decrypt/age.h"
 #include "tools/decrypt/attributes.h"
 #include "tools/decrypt/leaf.h"
+#include "tools/decrypt/outdated.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -45,7 +45,7 @@ void extraction_close(struct extraction *work)
 {
     report_move_to(&work->report, NULL);
     walker_close(&work->walker);
-    attics_close(&work->attics);
+    quarantines_close(&work->quarantines);
     descent_close(&work->from);
     descent_close(&work->to);
     close_scoped(&work->staging);
@@ -55,7 +55,7 @@ void extraction_close(struct extraction *work)
 }
 
 /* Leaves only what can lead to its children. */
-static void disown(struct found *found)
+static void drop_version(struct found *found)
 {
     if (found->stored.view.version)
         version_release(TAKE(found->stored.view.version));
@@ -68,12 +68,12 @@ static void note_log(struct extraction *work, const uint8_t *id)
         !work->log_is_bad && logged_find(&work->copy.log, id) != NULL;
 }
 
-bool extraction_check_age(struct extraction *work, struct found *found)
+bool extraction_check_freshness(struct extraction *work, struct found *found)
 {
     const struct version *version = found->stored.view.version;
     const bool is_retired =
         freshness_judge_epoch(work->copy.env.keyring, version, NULL, INT64_MAX) < 0;
-    const bool outdated = !age_check(&work->copy, &work->report, version);
+    const bool outdated = !outdated_check(&work->copy, &work->report, version);
 
     if (outdated && work->report.totals->behind_log)
         note_log(work, version->object_id);
@@ -89,7 +89,7 @@ bool extraction_check_age(struct extraction *work, struct found *found)
 /* Reports all that is amiss with an authentic header. */
 static int examine(struct extraction *work, struct found *found)
 {
-    extraction_check_age(work, found);
+    extraction_check_freshness(work, found);
     int result = stored_load_extensions(&found->stored);
     if (result == 0)
         return 0;
@@ -111,8 +111,9 @@ int extraction_open(struct extraction *work, int parent, struct entry *entry, st
         return 0;
     }
     /* Nothing may appear under this name that the name did not lead to. */
-    entry->usurped = result == 0 || (out->stored.source.directory >= 0 && !S_ISDIR(entry->type));
-    disown(out);
+    entry->is_displaced =
+        result == 0 || (out->stored.source.directory >= 0 && !S_ISDIR(entry->type));
+    drop_version(out);
     return 0;
 }
 
@@ -186,7 +187,7 @@ static int extract_entry(struct extraction *work, struct found *found)
 
     TRY(extraction_open(work, descent_fd(&work->from), found->entry, found));
     parent_of(found)->incomplete |= *damaged > before;
-    if (!found->entry->usurped)
+    if (!found->entry->is_displaced)
         TRY(extract_found(work, found));
     if (*damaged > before)
         note_log(work, found->entry->id);
@@ -204,7 +205,7 @@ static int rescue(struct extraction *work, struct found *found)
         if (is_own_failure(result) ||
             !entries_by_stored(&parent_of(found)->entries, found->stored_name))
             TRY(report_bad_source(&work->report, result, "its header"));
-        disown(found);
+        drop_version(found);
     }
     return extract_found(work, found);
 }
@@ -257,7 +258,7 @@ static const char *next_stray(struct found *directory)
     for (const char *name; (name = dir_names_next(&directory->names));) {
         const struct entry *entry = entries_by_stored(&directory->entries, name);
 
-        if (entry ? entry->usurped
+        if (entry ? entry->is_displaced
                   : strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) != 0)
             return name;
     }
@@ -274,16 +275,16 @@ static int next_to_rescue(struct extraction *work, struct found *directory,
     const char *name;
 
     while ((name = next_stray(directory))) {
-        if (is_root && strcmp(name, ATTIC_NAME) == 0)
-            TRY(attics_open(&work->attics, &work->report, fd));
+        if (is_root && strcmp(name, QUARANTINE_NAME) == 0)
+            TRY(quarantines_open(&work->quarantines, &work->report, fd));
         else if (wanted && is_stored_name(name))
             return child_to_rescue(work, directory, fd, name, "its name is unknown", child);
         else
             report_finding(&work->report, DECRYPT_IGNORED, "the copy also has %s there", name);
     }
     if (is_root)
-        TRY(attics_next_held(&work->attics, &work->report, &name));
-    return name ? child_to_rescue(work, directory, work->attics.attic, name,
+        TRY(quarantines_next_held(&work->quarantines, &work->report, &name));
+    return name ? child_to_rescue(work, directory, work->quarantines.current, name,
                                   "an unfinished repair was holding it", child)
                 : 0;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/descent.h"
-#include "tools/decrypt/attics.h"
 #include "tools/decrypt/entries.h"
+#include "tools/decrypt/quarantines.h"
 #include "tools/decrypt/report.h"
 
 #define STAGING_PREFIX "rtnfs-unfinished-"
@@ -34,7 +34,7 @@ struct extraction {
     struct report report;
     struct descent from, to;
     struct walker walker; /* with extraction_ops */
-    struct attics attics;
+    struct quarantines quarantines;
     bool log_is_bad;
     int staging;
     char staging_name[sizeof STAGING_PREFIX + 16];
@@ -53,7 +53,7 @@ DEFINE_AUTO(struct found, found_release)
 MUST_CHECK int extraction_open(struct extraction *work, int parent, struct entry *entry,
                                struct found *out);
 /* Reports an authentic header that is outdated or under a retired epoch, and then gives false. */
-bool extraction_check_age(struct extraction *work, struct found *found);
+bool extraction_check_freshness(struct extraction *work, struct found *found);
 /* Goes into a directory of the copy and reads its entries. */
 MUST_CHECK int extraction_open_directory(struct extraction *work, struct found *directory);
 /* Reports the entries that are lost or unread. */

@@ -2,15 +2,15 @@ decrypt_needs = [ledger, source, walker]
 decrypt = declare_dependency(
   link_with: static_library(
     'decrypt',
-    'age.c',
-    'attics.c',
     'attributes.c',
     'decrypt.c',
     'entries.c',
     'extraction.c',
     'leaf.c',
+    'outdated.c',
+    'quarantines.c',
     'report.c',
-    'stored.c',
+    'stored_copy.c',
     dependencies: decrypt_needs,
   ),
   dependencies: decrypt_needs,

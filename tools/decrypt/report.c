@@ -1,6 +1,6 @@
 #include "tools/decrypt/report.h"
 
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -18,10 +18,10 @@ enum {
 };
 
 struct scan {
-    struct crew *crew;
+    struct workers *workers;
     const struct conversion *conversion;
     bool only_looking;
-    struct shift shift;
+    struct job_group jobs;
 };
 
 struct slice {
@@ -180,7 +180,7 @@ static int attempt(struct slice *slice, struct turn *turn, struct retry *retry)
         return -ERESTART;
     TRY(put_unchanged(slice, edit, &reached));
     TRY(txn_commit(&txn));
-    slice->scan->crew->blocks_converted += reached - slice->done;
+    slice->scan->workers->blocks_converted += reached - slice->done;
     slice->done = reached;
     return 0;
 }
@@ -208,14 +208,14 @@ static void run_slice(struct job *job)
     int result;
 
     slice->view = view_of(scan->conversion->object);
-    result = scan->crew->proceed(scan->crew) ? prepare(slice) : -EINTR;
+    result = scan->workers->proceed(scan->workers) ? prepare(slice) : -EINTR;
     while (result == 0 && slice->done < slice->count)
         result = commit(slice);
     view_close(&slice->view);
     block_run_clear(&slice->run);
     free(slice->plain);
     free(slice);
-    shift_leave(&scan->shift, result == -ERESTART ? VERDICT_OVERTAKEN : result);
+    job_group_done(&scan->jobs, result == -ERESTART ? VERDICT_OVERTAKEN : result);
 }
 
 static int submit(struct scan *scan, uint64_t first, uint64_t end)
@@ -229,8 +229,8 @@ static int submit(struct scan *scan, uint64_t first, uint64_t end)
     if (!slice)
         return -ENOMEM;
     *slice = (struct slice){{.run = run_slice}, scan, first, .count = end - first};
-    TRY(shift_enter(&scan->shift, SLICES_IN_FLIGHT));
-    pool_submit(scan->crew->slices, &TAKE(slice)->job);
+    TRY(job_group_add(&scan->jobs, SLICES_IN_FLIGHT));
+    pool_submit(scan->workers->slices, &TAKE(slice)->job);
     return 0;
 }
 
@@ -288,25 +288,25 @@ static int scan_stretch(struct scan *scan, uint64_t *block)
     return submit(scan, slice_first, slice_end);
 }
 
-static int scan_all(struct crew *crew, const struct conversion *conversion, bool only_looking)
+static int scan_all(struct workers *workers, const struct conversion *conversion, bool only_looking)
 {
-    struct scan scan = {crew, conversion, only_looking, SHIFT_START};
+    struct scan scan = {workers, conversion, only_looking, JOB_GROUP_EMPTY};
     uint64_t block = conversion->first;
     int result = 0;
 
     while (result == 0 && block < conversion->end)
-        result = crew->proceed(crew) ? scan_stretch(&scan, &block) : -EINTR;
-    return shift_end(&scan.shift, result);
+        result = workers->proceed(workers) ? scan_stretch(&scan, &block) : -EINTR;
+    return job_group_wait(&scan.jobs, result);
 }
 
-int convert_blocks(struct crew *crew, const struct conversion *conversion)
+int convert_blocks(struct workers *workers, const struct conversion *conversion)
 {
-    return scan_all(crew, conversion, false);
+    return scan_all(workers, conversion, false);
 }
 
-int convert_is_needed(struct crew *crew, const struct conversion *conversion)
+int convert_is_needed(struct workers *workers, const struct conversion *conversion)
 {
-    int result = scan_all(crew, conversion, true);
+    int result = scan_all(workers, conversion, true);
 
     return result == -EEXIST ? 1 : result;
 }

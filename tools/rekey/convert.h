@@ -5,7 +5,7 @@
 #pragma once
 
 #include "client-module/volume/objects.h"
-#include "tools/rekey/crew.h"
+#include "tools/rekey/workers.h"
 
 /* Which blocks are stale. */
 struct conversion {
@@ -17,9 +17,9 @@ struct conversion {
 };
 
 /* After success no block is stale. VERDICT_OVERTAKEN if the sealed ranges changed meanwhile. */
-MUST_CHECK int convert_blocks(struct crew *crew, const struct conversion *conversion);
+MUST_CHECK int convert_blocks(struct workers *workers, const struct conversion *conversion);
 /* Returns 1 if any block is stale. It reads only the tree. */
-MUST_CHECK int convert_is_needed(struct crew *crew, const struct conversion *conversion);
+MUST_CHECK int convert_is_needed(struct workers *workers, const struct conversion *conversion);
 
 /* One bit for each index of a data key that is older than the epoch. */
 uint64_t convert_old_keys(const struct header *header, uint32_t epoch);

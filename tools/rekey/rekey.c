@@ -15,7 +15,7 @@ enum {
 struct pass {
     const struct rekey *rekey;
     struct pool *pool;
-    struct shift shift;
+    struct job_group jobs;
 };
 
 /* If it is long, "..." and its end. */
@@ -79,10 +79,10 @@ static void run_renewal(struct job *job)
     struct pass *pass = own->pass;
     int result = renew_object(pass->rekey, own->object, own->path.text);
 
-    pass->rekey->crew->objects_converted += result > 0;
+    pass->rekey->workers->objects_converted += result > 0;
     result = report_failure(pass, own->object, own->path.text, result, LEFT_DENIED);
     object_release(own->object);
-    shift_leave(&pass->shift, result);
+    job_group_done(&pass->jobs, result);
 }
 
 static int report_node(const struct pass *pass, const struct walker_node *node, int result,
@@ -102,7 +102,7 @@ static int renew_if_needed(struct pass *pass, const struct walker_node *node, st
     SCOPED(view_close) struct view view = view_of(object);
     int result = fetch_current(&view, INT64_MIN, NULL, 0);
 
-    pass->rekey->crew->objects_seen++;
+    pass->rekey->workers->objects_seen++;
     if (result < 0 ||
         (view.version->oldest_epoch >= pass->rekey->epoch && !view.version->has_sealed_ranges))
         return report_node(pass, node, result, LEFT_DENIED);
@@ -112,7 +112,7 @@ static int renew_if_needed(struct pass *pass, const struct walker_node *node, st
         return -ENOMEM;
     *job = (struct renewal_job){{.run = run_renewal}, pass, .object = object};
     path_of(node, &job->path);
-    TRY(shift_enter(&pass->shift, OBJECT_THREADS));
+    TRY(job_group_add(&pass->jobs, OBJECT_THREADS));
     object_hold(object);
     pool_submit(pass->pool, &TAKE(job)->job);
     return 0;
@@ -139,7 +139,7 @@ static int next(void *context, struct walker_node *node, struct walker_node **ch
 {
     const struct pass *pass = context;
 
-    if (!pass->rekey->crew->proceed(pass->rekey->crew))
+    if (!pass->rekey->workers->proceed(pass->rekey->workers))
         return -EINTR;
     const int result = store_node_next((struct store_node *)node, PRELOAD_ENTRIES, child);
 
@@ -168,10 +168,10 @@ static int walk(struct pass *pass, struct store *store)
 
 int rekey_volume(const struct rekey *rekey, struct store *store)
 {
-    struct pass pass = {rekey, .shift = SHIFT_START};
+    struct pass pass = {rekey, .jobs = JOB_GROUP_EMPTY};
 
     TRY(pool_new(OBJECT_THREADS, &pass.pool));
-    const int result = shift_end(&pass.shift, walk(&pass, store));
+    const int result = job_group_wait(&pass.jobs, walk(&pass, store));
 
     pool_free(pass.pool);
     return result;

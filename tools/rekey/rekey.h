@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client-module/store/store.h"
-#include "tools/rekey/crew.h"
+#include "tools/rekey/workers.h"
 
 /* Something that may still need an older epoch. */
 struct leftover {
@@ -21,7 +21,7 @@ struct leftover {
 };
 
 struct rekey {
-    struct crew *crew;
+    struct workers *workers;
     uint32_t epoch; /* nothing is to need an older one */
     /* May be called from several threads at once. */
     void (*leave)(const struct rekey *rekey, const struct leftover *leftover);

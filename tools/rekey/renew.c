@@ -125,7 +125,7 @@ static bool is_closed(struct span list, struct conversion *zone, struct sealed_k
 static int convert_zones(struct renewal *renewal, struct view *view, uint32_t epoch)
 {
     struct conversion zone = {renewal->object, .epoch = epoch};
-    struct crew *crew = renewal->rekey->crew;
+    struct workers *workers = renewal->rekey->workers;
     struct span list = {0};
     struct header header;
 
@@ -139,10 +139,10 @@ static int convert_zones(struct renewal *renewal, struct view *view, uint32_t ep
         const bool closed = is_closed(list, &zone, &key);
 
         if (!closed && is_writable(renewal, &zone)) {
-            TRY(convert_blocks(crew, &zone));
+            TRY(convert_blocks(workers, &zone));
             continue;
         }
-        const int needed = convert_is_needed(crew, &zone);
+        const int needed = convert_is_needed(workers, &zone);
 
         TRY(needed);
         if (!needed)
@@ -206,7 +206,7 @@ int renew_object(const struct rekey *rekey, struct object *object, const char *p
 
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
     if (view.version->has_sealed_ranges) {
-        const int refreshed = reseal_refresh(rekey->crew, object);
+        const int refreshed = reseal_refresh(rekey->workers, object);
 
         TRY(refreshed == -EACCES ? 0 : refreshed);
         if (view.version->oldest_epoch >= rekey->epoch)
@@ -215,7 +215,7 @@ int renew_object(const struct rekey *rekey, struct object *object, const char *p
     if (is_small(view.version))
         result = txn_update(object, renew_at_once, rekey);
     if (result == 0) {
-        rekey->crew->blocks_converted += MIN(view.version->live_blocks, view.version->blocks);
+        rekey->workers->blocks_converted += MIN(view.version->live_blocks, view.version->blocks);
         return 1;
     }
     if (result != -EFBIG && result != -EACCES)

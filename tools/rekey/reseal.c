@@ -111,7 +111,7 @@ static int mark_finished(struct edit *edit, const void *argument)
 }
 
 /* Returns 1 if there was a range to finish. */
-static int finish_one(struct crew *crew, struct object *object, const struct reseal *change)
+static int finish_one(struct workers *workers, struct object *object, const struct reseal *change)
 {
     SCOPED(view_close) struct view view = view_of(object);
     struct sealed_key key;
@@ -123,15 +123,15 @@ static int finish_one(struct crew *crew, struct object *object, const struct res
     struct converted converted = {key.first, .end = key.end};
 
     TRY(sealed_digest(list, converted.digest));
-    TRY(convert_blocks(crew, &(struct conversion){object, key.first, key.end, 0, key.number}));
+    TRY(convert_blocks(workers, &(struct conversion){object, key.first, key.end, 0, key.number}));
     TRY(txn_update(object, mark_finished, &converted));
     return 1;
 }
 
-static int finish_all(struct crew *crew, struct object *object, const struct reseal *change)
+static int finish_all(struct workers *workers, struct object *object, const struct reseal *change)
 {
     for (unsigned rounds = 0;;) {
-        int result = finish_one(crew, object, change);
+        int result = finish_one(workers, object, change);
 
         if (verdict_is_open(result) || result == -ERESTART)
             TRY(fetch_round(object, &rounds));
@@ -159,7 +159,7 @@ static int list_new_keys(struct edit *edit, const void *argument)
     return 0;
 }
 
-int reseal_apply(struct crew *crew, struct object *object, const struct reseal *change)
+int reseal_apply(struct workers *workers, struct object *object, const struct reseal *change)
 {
     int result = reseal_check(object, change);
 
@@ -168,11 +168,11 @@ int reseal_apply(struct crew *crew, struct object *object, const struct reseal *
     result = -ERESTART;
     for (unsigned rounds = 0; result == -ERESTART;) {
         TRY(fetch_round(object, &rounds));
-        TRY(finish_all(crew, object, change));
+        TRY(finish_all(workers, object, change));
         result = txn_update(object, list_new_keys, change);
     }
     TRY(result);
-    return finish_all(crew, object, change);
+    return finish_all(workers, object, change);
 }
 
 int reseal_scrub_log(struct store *store)
@@ -187,20 +187,20 @@ int reseal_scrub_log(struct store *store)
     return server_result(nfs_call_run(call));
 }
 
-static bool always(const struct crew *crew)
+static bool always(const struct workers *workers)
 {
-    (void)crew;
+    (void)workers;
     return true;
 }
 
 static int finish_sealing(struct object *object)
 {
     static const struct reseal everything = {RESEAL_GRANT, 0, .end = BLOCKS_MAX};
-    SCOPED(crew_stop) struct crew crew = {.proceed = always};
+    SCOPED(workers_stop) struct workers workers = {.proceed = always};
 
-    TRY(crew_start(&crew));
-    TRY(finish_all(&crew, object, &everything));
-    return crew.blocks_converted ? reseal_scrub_log(&object->volume->store) : 0;
+    TRY(workers_start(&workers));
+    TRY(finish_all(&workers, object, &everything));
+    return workers.blocks_converted ? reseal_scrub_log(&object->volume->store) : 0;
 }
 
 void reseal_enable_inheritance(struct store *store)
@@ -222,7 +222,7 @@ static bool is_up_to_date(const struct sealed_key *key, const struct peer *slots
     return !wraps.rest.size && key->state == SEALED_DONE;
 }
 
-int reseal_refresh(struct crew *crew, struct object *object)
+int reseal_refresh(struct workers *workers, struct object *object)
 {
     const struct volume *volume = object->volume;
     SCOPED(view_close) struct view view = view_of(object);
@@ -242,7 +242,7 @@ int reseal_refresh(struct crew *crew, struct object *object)
             is_up_to_date(&key, slots, count))
             continue;
         int result = reseal_apply(
-            crew, object, &(struct reseal){RESEAL_GRANT, key.first, key.end, .fault = &fault});
+            workers, object, &(struct reseal){RESEAL_GRANT, key.first, key.end, .fault = &fault});
 
         if (result == -ECANCELED) {
             object_log_error(object, fault.text);

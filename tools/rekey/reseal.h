@@ -8,7 +8,7 @@
 #include "client-module/volume/objects.h"
 #include "object/edit.h"
 #include "object/sealed.h"
-#include "tools/rekey/crew.h"
+#include "tools/rekey/workers.h"
 
 struct reseal {
     enum reseal_verb {
@@ -32,13 +32,14 @@ struct reseal {
 /* Says whether the change could be made, and returns 1 if it concerns a sealed range. */
 MUST_CHECK int reseal_check(struct object *object, const struct reseal *change);
 /* For after the policy service has agreed that the blocks are the caller's. */
-MUST_CHECK int reseal_apply(struct crew *crew, struct object *object, const struct reseal *change);
+MUST_CHECK int reseal_apply(struct workers *workers, struct object *object,
+                            const struct reseal *change);
 
 /*
  * For each range that the caller owns and can open: finishes it, and wraps its key to the slots
  * that its people have now. If one of its slots has gone, the range gets a new key.
  */
-MUST_CHECK int reseal_refresh(struct crew *crew, struct object *object);
+MUST_CHECK int reseal_refresh(struct workers *workers, struct object *object);
 
 /* Has the server wipe its redo log, which may hold blocks under their former keys. */
 MUST_CHECK int reseal_scrub_log(struct store *store);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client-module/source/scan.h"
-#include "tools/repair/stored.h"
+#include "tools/repair/stored_file.h"
 #include "tools/verify/stretches.h"
 
 /* Set `take` and `context`, and zero the rest. It must not move. */

@@ -10,8 +10,8 @@
 #include <sys/param.h>
 
 enum {
-    CHORES_PER_STEP = 12, /* each writes a block and the pages above it */
-    SETBACKS_MAX = 50,
+    EDITS_PER_STEP = 12, /* each writes a block and the pages above it */
+    RETRIES_MAX = 50,
 };
 
 /* Makes a hole of the block, and of all that a damaged page above it held. */
@@ -31,12 +31,12 @@ static int clear_block(struct edit *edit, const struct inspection *inspection, u
 /* Each gap gets the shallowest buckets that fit it. */
 static int fill_gaps(struct edit *edit, const struct children *children)
 {
-    unsigned chores = 0;
+    unsigned edits = 0;
 
     for (size_t i = 0; i < children->gaps.count; i++) {
         struct stretch gap = children->gaps.all[i];
 
-        for (; gap.first < gap.end && chores < CHORES_PER_STEP; chores++) {
+        for (; gap.first < gap.end && edits < EDITS_PER_STEP; edits++) {
             unsigned bits = 63 - __builtin_clzll(gap.end - gap.first);
             uint64_t index;
             uint8_t *block;
@@ -56,12 +56,12 @@ static int fill_gaps(struct edit *edit, const struct children *children)
 
 static int punch_lost(struct edit *edit, const struct inspection *inspection)
 {
-    unsigned chores = 0;
+    unsigned edits = 0;
 
     for (size_t i = 0; i < inspection->lost.count; i++) {
         struct stretch lost = inspection->lost.all[i];
 
-        for (; lost.first < lost.end && chores < CHORES_PER_STEP; chores++)
+        for (; lost.first < lost.end && edits < EDITS_PER_STEP; edits++)
             do
                 TRY(clear_block(edit, inspection, lost.first++));
             while (lost.first < lost.end && lost.first % PAGE_ENTRIES);
@@ -122,7 +122,7 @@ int mend_rollback(struct children *children, struct object *directory)
 {
     int result = VERDICT_OVERTAKEN;
 
-    for (unsigned tries = 0; verdict_is_open(result) && tries < SETBACKS_MAX; tries++) {
+    for (unsigned tries = 0; verdict_is_open(result) && tries < RETRIES_MAX; tries++) {
         result = attempt(children, directory, leap);
         TRY(children_load(children, directory));
     }
@@ -132,7 +132,7 @@ int mend_rollback(struct children *children, struct object *directory)
 int mend_folder(struct children *children, struct object *directory)
 {
     /* A server that spoils what it is given must not keep this going. */
-    uint64_t steps = SETBACKS_MAX + children->probe.version->blocks / (CHORES_PER_STEP / 2);
+    uint64_t steps = RETRIES_MAX + children->probe.version->blocks / (EDITS_PER_STEP / 2);
 
     while (children_lost_buckets(children) || children->inspection.spill_lost ||
            !children_counts_are_right(children)) {

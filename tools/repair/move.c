@@ -5,8 +5,8 @@
 #include "common/text.h"
 
 struct move {
-    struct end from;
-    struct end to;
+    struct location from;
+    struct location to;
     bool drops_entry;
     const char *new_name;
     struct object *linked;
@@ -44,46 +44,46 @@ static int find_entry(struct view *view, const char *stored, struct dir_entry *o
 }
 
 /* The view must have a version. The probe comes after it, so the commit vouches for both. */
-static int check_end(struct view *view, struct end end)
+static int check_location(struct view *view, struct location location)
 {
     SCOPED(stored_clear) struct stored_file now = {0};
-    struct nfs_fh fh = object_handle(end.directory);
+    struct nfs_fh fh = object_handle(location.directory);
     struct dir_entry entry;
-    int result = find_entry(view, end.stored, &entry);
+    int result = find_entry(view, location.stored, &entry);
 
     TRY(result);
-    if (result != (end.entry != NULL) ||
-        (end.entry && memcmp(entry.id, end.entry->id, OBJECT_ID_BYTES) != 0))
+    if (result != (location.entry != NULL) ||
+        (location.entry && memcmp(entry.id, location.entry->id, OBJECT_ID_BYTES) != 0))
         return REPAIR_CHANGED;
-    result = stored_probe(end.directory->volume, &fh, end.stored, &now);
+    result = stored_probe(location.directory->volume, &fh, location.stored, &now);
     if (result == -ENOENT)
-        return end.occupant ? REPAIR_CHANGED : 0;
+        return location.occupant ? REPAIR_CHANGED : 0;
     TRY(result);
-    return end.occupant && now.stat.st_ino == end.occupant->stat.st_ino &&
-                   memcmp(now.digest, end.occupant->digest, DIGEST_BYTES) == 0
+    return location.occupant && now.stat.st_ino == location.occupant->stat.st_ino &&
+                   memcmp(now.digest, location.occupant->digest, DIGEST_BYTES) == 0
                ? 0
                : REPAIR_CHANGED;
 }
 
-int end_confirm(struct end end)
+int location_confirm(struct location location)
 {
-    SCOPED(view_close) struct view view = view_of(end.directory);
+    SCOPED(view_close) struct view view = view_of(location.directory);
 
     TRY(fetch_current(&view, clock_now_ns(), NULL, 0));
-    return check_end(&view, end);
+    return check_location(&view, location);
 }
 
 static int add_entry(struct txn *txn, const struct move *move, struct dir_name *name)
 {
     const struct version *version = move->from.occupant->version;
     struct view *view = txn_view(txn, move->to.directory);
-    struct end to = move->to;
+    struct location to = move->to;
     struct edit *edit;
     int result;
 
     TRY(directory_name(view, move->new_name, name));
     to.stored = name->stored;
-    result = check_end(view, to);
+    result = check_location(view, to);
     TRY(result == REPAIR_CHANGED ? -EEXIST : result);
     edit = txn_edit(txn, to.directory);
     TRY(directory_add(edit, name, version->object_id, version->meta.stat.st_mode));
@@ -92,15 +92,15 @@ static int add_entry(struct txn *txn, const struct move *move, struct dir_name *
 
 static int prepare(struct txn *txn, const struct move *move, struct dir_name *new_name)
 {
-    const struct end *from = &move->from;
+    const struct location *from = &move->from;
 
     for (size_t i = 0; i < txn->count; i++)
         TRY(fetch_current(&txn->views[i], clock_now_ns(), NULL, 0));
     if (from->stored)
-        TRY(check_end(txn_view(txn, from->directory), *from));
+        TRY(check_location(txn_view(txn, from->directory), *from));
     /* The server refuses to create what exists, and the root's buckets may be unreadable. */
     if (move->to.stored && !move->new_mode)
-        TRY(check_end(txn_view(txn, move->to.directory), move->to));
+        TRY(check_location(txn_view(txn, move->to.directory), move->to));
     if (move->new_name)
         TRY(add_entry(txn, move, new_name));
     for (size_t i = 0; i < txn->count; i++)
@@ -173,37 +173,37 @@ static int run(struct move move)
     return result;
 }
 
-int move_stored(struct end from, struct end to)
+int move_stored(struct location from, struct location to)
 {
     return run((struct move){.from = from, .to = to});
 }
 
-int move_delete(struct end end)
+int move_delete(struct location location)
 {
-    return run((struct move){.from = end});
+    return run((struct move){.from = location});
 }
 
-int move_out(struct end from, struct end to)
+int move_out(struct location from, struct location to)
 {
     return run((struct move){.from = from, .to = to, .drops_entry = true});
 }
 
-int move_in(struct end from, struct object *directory, const char *name)
+int move_in(struct location from, struct object *directory, const char *name)
 {
     return run((struct move){.from = from, .to.directory = directory, .new_name = name});
 }
 
-int move_drop_entry(struct end end)
+int move_drop_entry(struct location location)
 {
-    return run((struct move){.from = end, .drops_entry = true});
+    return run((struct move){.from = location, .drops_entry = true});
 }
 
-int move_link(struct end end, struct object *file)
+int move_link(struct location location, struct object *file)
 {
-    return run((struct move){.to = end, .linked = file});
+    return run((struct move){.to = location, .linked = file});
 }
 
-int move_create(struct end end, const uint8_t *id, mode_t mode)
+int move_create(struct location location, const uint8_t *id, mode_t mode)
 {
-    return run((struct move){.to = end, .new_id = id, .new_mode = mode});
+    return run((struct move){.to = location, .new_id = id, .new_mode = mode});
 }

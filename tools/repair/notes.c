@@ -1,6 +1,6 @@
 /*
  * The walk mends directories before lost+found can be trusted. Until then each loss is a held file
- * in the attic: one byte with the kinds of loss, one with the action, and the path.
+ * in the quarantine: one byte with the kinds of loss, one with the action, and the path.
  */
 #include "tools/repair/state.h"
 
@@ -32,8 +32,8 @@ int notes_record(struct repair *repair, const struct repair_event *event)
         }
         TRY(random_fill(id, sizeof id));
         memcpy(id, id_mark, sizeof id_mark);
-        TRY(attic_hold_new(&repair->attic, id, span_of(note, size), &held));
-        held->is_note = held->settled = true;
+        TRY(quarantine_hold_new(&repair->quarantine, id, span_of(note, size), &held));
+        held->is_note = held->is_resolved = true;
     }
     return rescue_log(&repair->rescue, event);
 }
@@ -57,7 +57,7 @@ static int take_up(struct repair *repair, struct held *held)
     TRY(inspection_run(&inspection, repair->volume, &held->probe));
     if (inspection_found_damage(&inspection) || inspection.closed || note[1] > REPAIR_LEFT)
         return 0;
-    held->is_note = held->settled = true;
+    held->is_note = held->is_resolved = true;
     if (!note[0]) /* it was never written, so its loss is still there to be found */
         return 0;
     event.losses = note[0];
@@ -71,7 +71,7 @@ int notes_take_up(struct repair *repair)
 {
     struct held *held;
 
-    DL_FOREACH (repair->attic.all, held) {
+    DL_FOREACH (repair->quarantine.all, held) {
         const struct version *version = held->probe.version;
 
         if (version && memcmp(version->object_id, id_mark, sizeof id_mark) == 0 &&
@@ -87,8 +87,8 @@ int notes_drop(struct repair *repair)
 
     if (repair->rescue.unlogged || repair->rescue.log_failed)
         return 0;
-    DL_FOREACH (repair->attic.all, held)
+    DL_FOREACH (repair->quarantine.all, held)
         if (held->is_note)
-            TRY(move_delete(attic_end(&repair->attic, held)));
+            TRY(move_delete(quarantine_location(&repair->quarantine, held)));
     return 0;
 }

@@ -97,7 +97,7 @@ static int start(struct repair *repair, struct nfs_client *client, const char *n
     int result;
 
     TRY(volume_new(client, keyring, &settings, &store));
-    repair->volume = repair->attic.volume = repair->rescue.volume = volume_of(store);
+    repair->volume = repair->quarantine.volume = repair->rescue.volume = volume_of(store);
     TRY(volume_learn_principal(store, name));
     result = probe_root(repair->volume, name, root);
     if (result == VERDICT_LATER_EPOCH)
@@ -122,12 +122,12 @@ static int adopt_root(struct repair *repair, const struct stored_file *root)
 }
 
 /* Others may not write the root, and need both places for their own repairs. */
-static int make_room_for_others(struct repair *repair)
+static int make_shared_directories(struct repair *repair)
 {
-    int result = attic_make_room(&repair->attic);
+    int result = quarantine_make_parent(&repair->quarantine);
 
     if (result == 0)
-        result = rescue_make_room(&repair->rescue);
+        result = rescue_make_lost_and_found(&repair->rescue);
     return result == -EACCES || result == -EPERM ? 0 : result;
 }
 
@@ -137,7 +137,7 @@ int repair_volume(struct nfs_client *client, const char *name, const struct keyr
     SCOPED(repair_close)
     struct repair repair = {
         .observer = observer,
-        .walker = WALKER(.ops = &survey_ops, &repair, .enters_once = true),
+        .walker = WALKER(.ops = &examine_ops, &repair, .enters_once = true),
     };
     SCOPED(stored_clear) struct stored_file root = {0};
 
@@ -146,18 +146,19 @@ int repair_volume(struct nfs_client *client, const char *name, const struct keyr
     if (!is_the_root(&repair, &root))
         TRY(renew_root(&repair, &root, fault));
     TRY(adopt_root(&repair, &root));
-    TRY(repair_excuse(&repair, "/#" ATTIC_NAME, attic_open(&repair.attic)));
-    TRY(repair_excuse(&repair, "/#" ATTIC_NAME, notes_take_up(&repair)));
-    TRY(repair_excuse(&repair, "", note_renewal(&repair, &root)));
+    TRY(repair_report_failure(&repair, "/#" QUARANTINE_NAME, quarantine_open(&repair.quarantine)));
+    TRY(repair_report_failure(&repair, "/#" QUARANTINE_NAME, notes_take_up(&repair)));
+    TRY(repair_report_failure(&repair, "", note_renewal(&repair, &root)));
     TRY(seen_count(&repair, &root, "", CONDITION_SOUND));
-    TRY(survey_add_tree(&repair, object_of(repair.volume->store.root), ""));
-    TRY(settle_all(&repair));
-    return repair.met_others ? repair_excuse(&repair, "", make_room_for_others(&repair)) : 0;
+    TRY(examine_add_tree(&repair, object_of(repair.volume->store.root), ""));
+    TRY(resolve_all(&repair));
+    return repair.met_others ? repair_report_failure(&repair, "", make_shared_directories(&repair))
+                             : 0;
 }
 
 int repair_count_held(struct store *store, uint64_t *count)
 {
-    return attic_count_held(volume_of(store), count);
+    return quarantine_count_held(volume_of(store), count);
 }
 
 int repair_discard(struct nfs_client *client, const char *name, const struct keyring *keyring,
@@ -171,8 +172,8 @@ int repair_discard(struct nfs_client *client, const char *name, const struct key
     TRY(start(&repair, client, name, keyring, &root, fault));
     if (is_the_root(&repair, &root)) {
         TRY(adopt_root(&repair, &root));
-        TRY(attic_open(&repair.attic));
-        result = attic_discard(&repair.attic, count);
+        TRY(quarantine_open(&repair.quarantine));
+        result = quarantine_discard(&repair.quarantine, count);
     }
     if (result == -EINPROGRESS)
         return FAIL(fault, FAULT_OTHER,
@@ -181,6 +182,6 @@ int repair_discard(struct nfs_client *client, const char *name, const struct key
     if (result == -EACCES)
         return FAIL(fault, FAULT_DENIED,
                     "some originals are not yours to delete; ask the server's administrator to "
-                    "remove them from the volume's directory " ATTIC_NAME);
+                    "remove them from the volume's directory " QUARANTINE_NAME);
     return result;
 }

@@ -27,15 +27,15 @@ char *path_join(const char *folder, const char *name)
     return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
 }
 
-void spot_clear(struct spot *spot)
+void destination_clear(struct destination *destination)
 {
-    if (spot->directory)
-        object_release(spot->directory);
-    free(spot->path);
-    *spot = (struct spot){0};
+    if (destination->directory)
+        object_release(destination->directory);
+    free(destination->path);
+    *destination = (struct destination){0};
 }
 
-static int spot_at(struct object *directory, const char *path, struct spot *out)
+static int destination_at(struct object *directory, const char *path, struct destination *out)
 {
     out->path = strdup(path);
     if (!out->path)
@@ -45,31 +45,30 @@ static int spot_at(struct object *directory, const char *path, struct spot *out)
     return 0;
 }
 
-static int spot_extend(struct spot *spot)
+static int destination_extend(struct destination *destination)
 {
-    char *path = path_join(spot->path, spot->name);
+    char *path = path_join(destination->path, destination->name);
 
     if (!path)
         return -ENOMEM;
-    free(spot->path);
-    spot->path = path;
+    free(destination->path);
+    destination->path = path;
     return 0;
 }
 
-/* Tries NAME, NAME~2 and so on, while claim gives -EEXIST. The spot's path gains the one it took.
- */
-static int claim_name(struct spot *spot, const char *name, int (*claim)(struct spot *, void *),
-                      void *argument)
+/* Tries NAME, NAME~2 and so on, while claim gives -EEXIST. The path gains the one that it took. */
+static int claim_name(struct destination *destination, const char *name,
+                      int (*claim)(struct destination *, void *), void *argument)
 {
     int result = -EEXIST;
 
     for (unsigned number = 1; result == -EEXIST && number <= NAME_TRIES; number++) {
-        TRY(number == 1 ? text_format(spot->name, sizeof spot->name, "%s", name)
-                        : text_format(spot->name, sizeof spot->name, "%.*s~%u", STEM_BYTES_MAX,
-                                      name, number));
-        result = claim(spot, argument);
+        TRY(number == 1 ? text_format(destination->name, sizeof destination->name, "%s", name)
+                        : text_format(destination->name, sizeof destination->name, "%.*s~%u",
+                                      STEM_BYTES_MAX, name, number));
+        result = claim(destination, argument);
     }
-    return result < 0 ? result : spot_extend(spot);
+    return result < 0 ? result : destination_extend(destination);
 }
 
 /* Somebody else may have made the name first, and must not see what is put there. */
@@ -79,36 +78,37 @@ static bool suits(const struct store_attr *attr, enum use use)
            (use != FOR_HOME || !(attr->stat.st_mode & (S_IRWXG | S_IRWXO)));
 }
 
-static int step_into(struct spot *spot, void *argument)
+static int step_into(struct destination *destination, void *argument)
 {
     const enum use use = *(enum use *)argument;
-    struct store *store = &spot->directory->volume->store;
+    struct store *store = &destination->directory->volume->store;
     struct store_new what =
         stored_new(S_IFDIR | (use == FOR_EVERYONE ? S_ISVTX | ACCESSPERMS : S_IRWXU));
     struct store_found found;
-    int result =
-        store->ops->lookup(store, &spot->directory->base, spot->name, STORE_AGE_NOW, &found);
+    int result = store->ops->lookup(store, &destination->directory->base, destination->name,
+                                    STORE_AGE_NOW, &found);
 
     if (result == STORE_DAMAGED) /* and so taken */
         return -EEXIST;
     if (result == -ENOENT)
-        result = store->ops->create(store, &spot->directory->base, spot->name, &what, &found);
+        result = store->ops->create(store, &destination->directory->base, destination->name, &what,
+                                    &found);
     TRY(result);
     if (!suits(&found.attr, use)) {
         store->ops->release(store, found.object);
         return -EEXIST;
     }
-    object_release(spot->directory);
-    spot->directory = object_of(found.object);
+    object_release(destination->directory);
+    destination->directory = object_of(found.object);
     return 0;
 }
 
-static int descend(struct spot *spot, const char *name, enum use use)
+static int descend(struct destination *destination, const char *name, enum use use)
 {
-    return claim_name(spot, name, step_into, &use);
+    return claim_name(destination, name, step_into, &use);
 }
 
-static int reach_room(struct rescue *rescue, struct spot *out)
+static int reach_lost_and_found(struct rescue *rescue, struct destination *out)
 {
     struct store *store = &rescue->volume->store;
     struct store_found found;
@@ -121,15 +121,15 @@ static int reach_room(struct rescue *rescue, struct spot *out)
         if (!suits(&found.attr, FOR_EVERYONE))
             return -EACCES;
     }
-    TRY(spot_at(object_of(store->root), "", out));
+    TRY(destination_at(object_of(store->root), "", out));
     return descend(out, LOST_AND_FOUND, FOR_EVERYONE);
 }
 
-int rescue_make_room(struct rescue *rescue)
+int rescue_make_lost_and_found(struct rescue *rescue)
 {
-    SCOPED(spot_clear) struct spot spot = {0};
+    SCOPED(destination_clear) struct destination destination = {0};
 
-    return reach_room(rescue, &spot);
+    return reach_lost_and_found(rescue, &destination);
 }
 
 /* The principal without its realm. */
@@ -173,14 +173,14 @@ static int remove_unfinished(struct rescue *rescue)
     return 0;
 }
 
-static int create_log(struct spot *spot, void *context)
+static int create_log(struct destination *destination, void *context)
 {
     struct store_new what = stored_new(S_IFREG | S_IRUSR | S_IWUSR);
     struct rescue *rescue = context;
     struct store *store = &rescue->volume->store;
     struct store_found found;
 
-    TRY(store->ops->create(store, &spot->directory->base, spot->name, &what, &found));
+    TRY(store->ops->create(store, &destination->directory->base, destination->name, &what, &found));
     rescue->log = object_of(found.object);
     return 0;
 }
@@ -190,14 +190,14 @@ static int flush_log(struct rescue *rescue)
     if (!rescue->home || !rescue->unlogged)
         return 0;
     if (!rescue->log) {
-        SCOPED(spot_clear) struct spot spot = {0};
+        SCOPED(destination_clear) struct destination destination = {0};
         time_t now = time(NULL);
         char name[NAME_MAX + 1];
         struct tm parts;
 
         (void)strftime(name, sizeof name, "lost-%Y%m%dT%H%M%SZ.txt", gmtime_r(&now, &parts));
-        TRY(spot_at(rescue->home, rescue->home_path, &spot));
-        TRY(claim_name(&spot, name, create_log, rescue));
+        TRY(destination_at(rescue->home, rescue->home_path, &destination));
+        TRY(claim_name(&destination, name, create_log, rescue));
     }
     int result = fclose(TAKE(rescue->unlogged)) == 0 ? 0 : -ENOMEM;
 
@@ -226,17 +226,17 @@ int rescue_log(struct rescue *rescue, const struct repair_event *event)
 
 int rescue_open(struct rescue *rescue)
 {
-    SCOPED(spot_clear) struct spot spot = {0};
+    SCOPED(destination_clear) struct destination destination = {0};
     char name[NAME_MAX + 1];
     int result;
 
     if (rescue->home)
         return 0;
     home_name(rescue, name);
-    TRY(reach_room(rescue, &spot));
-    TRY(descend(&spot, name, FOR_HOME));
-    rescue->home = TAKE(spot.directory);
-    rescue->home_path = TAKE(spot.path);
+    TRY(reach_lost_and_found(rescue, &destination));
+    TRY(descend(&destination, name, FOR_HOME));
+    rescue->home = TAKE(destination.directory);
+    rescue->home_path = TAKE(destination.path);
     result = remove_unfinished(rescue);
     return result < 0 && result != STORE_DAMAGED ? result : flush_log(rescue);
 }
@@ -254,8 +254,9 @@ void rescue_close(struct rescue *rescue)
 }
 
 /* Makes the directories on the way. What lies in the folder already stays beside its original. */
-static int place(struct rescue *rescue, const char *path, int (*claim)(struct spot *, void *),
-                 void *argument, struct spot *out)
+static int place(struct rescue *rescue, const char *path,
+                 int (*claim)(struct destination *, void *), void *argument,
+                 struct destination *out)
 {
     AUTO_FREE char *copy = NULL;
     size_t skip;
@@ -268,7 +269,7 @@ static int place(struct rescue *rescue, const char *path, int (*claim)(struct sp
     copy = strdup(path + skip + 1);
     if (!copy)
         return -ENOMEM;
-    TRY(spot_at(rescue->home, rescue->home_path, out));
+    TRY(destination_at(rescue->home, rescue->home_path, out));
     name = copy;
     for (char *slash; (slash = strchr(name, '/')); name = slash + 1) {
         *slash = '\0';
@@ -277,8 +278,8 @@ static int place(struct rescue *rescue, const char *path, int (*claim)(struct sp
     return claim_name(out, name, claim, argument);
 }
 
-int rescue_create(struct rescue *rescue, const struct store_new *what, struct spot *spot,
-                  struct object **out)
+int rescue_create(struct rescue *rescue, const struct store_new *what,
+                  struct destination *destination, struct object **out)
 {
     struct store *store = &rescue->volume->store;
     struct store_found found;
@@ -286,21 +287,21 @@ int rescue_create(struct rescue *rescue, const struct store_new *what, struct sp
 
     TRY(rescue_open(rescue));
     TRY(random_fill(&number, sizeof number));
-    memcpy(spot->name, UNFINISHED_PREFIX, sizeof UNFINISHED_PREFIX);
-    text_hex(&number, sizeof number, spot->name + strlen(UNFINISHED_PREFIX));
-    TRY(spot_at(rescue->home, rescue->home_path, spot));
-    TRY(store->ops->create(store, &rescue->home->base, spot->name, what, &found));
+    memcpy(destination->name, UNFINISHED_PREFIX, sizeof UNFINISHED_PREFIX);
+    text_hex(&number, sizeof number, destination->name + strlen(UNFINISHED_PREFIX));
+    TRY(destination_at(rescue->home, rescue->home_path, destination));
+    TRY(store->ops->create(store, &rescue->home->base, destination->name, what, &found));
     *out = object_of(found.object);
-    return spot_extend(spot);
+    return destination_extend(destination);
 }
 
 struct finishing {
     struct rescue *rescue;
-    const struct spot *from;
+    const struct destination *from;
     struct repair_event event;
 };
 
-static int rename_here(struct spot *to, void *argument)
+static int rename_here(struct destination *to, void *argument)
 {
     struct finishing *finishing = argument;
     struct store *store = &to->directory->volume->store;
@@ -320,31 +321,33 @@ static int rename_here(struct spot *to, void *argument)
                               &to->directory->base, to->name, false);
 }
 
-int rescue_finish(struct rescue *rescue, const struct repair_event *event, struct spot *spot)
+int rescue_finish(struct rescue *rescue, const struct repair_event *event,
+                  struct destination *destination)
 {
-    struct finishing finishing = {rescue, spot, *event};
-    SCOPED(spot_clear) struct spot to = {0};
+    struct finishing finishing = {rescue, destination, *event};
+    SCOPED(destination_clear) struct destination to = {0};
 
     TRY(place(rescue, event->path, rename_here, &finishing, &to));
-    spot_clear(spot);
-    *spot = to;
-    to = (struct spot){0};
+    destination_clear(destination);
+    *destination = to;
+    to = (struct destination){0};
     return 0;
 }
 
-static int move_here(struct spot *to, void *from)
+static int move_here(struct destination *to, void *from)
 {
-    return move_in(*(struct end *)from, to->directory, to->name);
+    return move_in(*(struct location *)from, to->directory, to->name);
 }
 
-int rescue_move_in(struct rescue *rescue, struct end from, const char *path, struct spot *out)
+int rescue_move_in(struct rescue *rescue, struct location from, const char *path,
+                   struct destination *out)
 {
     return place(rescue, path, move_here, &from, out);
 }
 
-int rescue_remove(struct rescue *rescue, const struct spot *spot)
+int rescue_remove(struct rescue *rescue, const struct destination *destination)
 {
     struct store *store = &rescue->volume->store;
 
-    return store->ops->remove(store, &spot->directory->base, spot->name, false);
+    return store->ops->remove(store, &destination->directory->base, destination->name, false);
 }

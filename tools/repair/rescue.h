@@ -26,16 +26,16 @@ struct rescue {
 };
 
 /* Where something has been put. Starts zeroed. */
-struct spot {
+struct destination {
     struct object *directory;
     char *path;
     char name[NAME_MAX + 1];
 };
 
-void spot_clear(struct spot *spot);
+void destination_clear(struct destination *destination);
 
 /* Makes lost+found alone, which takes a right to the root. */
-MUST_CHECK int rescue_make_room(struct rescue *rescue);
+MUST_CHECK int rescue_make_lost_and_found(struct rescue *rescue);
 /* Makes the folder if need be, and removes the copies that an interrupted run left unfinished. */
 MUST_CHECK int rescue_open(struct rescue *rescue);
 void rescue_close(struct rescue *rescue);
@@ -46,17 +46,17 @@ bool rescue_depends_on(const struct rescue *rescue, const char *path);
 MUST_CHECK int rescue_log(struct rescue *rescue, const struct repair_event *event);
 
 /* Makes an object whose name says that it is unfinished. */
-MUST_CHECK int rescue_create(struct rescue *rescue, const struct store_new *what, struct spot *spot,
-                             struct object **out);
+MUST_CHECK int rescue_create(struct rescue *rescue, const struct store_new *what,
+                             struct destination *destination, struct object **out);
 /*
  * These two put it where the path says, under another name if that is taken. The first logs the
  * event before that, so no copy ever lies there with holes that are not listed.
  */
 MUST_CHECK int rescue_finish(struct rescue *rescue, const struct repair_event *event,
-                             struct spot *spot);
-MUST_CHECK int rescue_move_in(struct rescue *rescue, struct end from, const char *path,
-                              struct spot *out);
-MUST_CHECK int rescue_remove(struct rescue *rescue, const struct spot *spot);
+                             struct destination *destination);
+MUST_CHECK int rescue_move_in(struct rescue *rescue, struct location from, const char *path,
+                              struct destination *out);
+MUST_CHECK int rescue_remove(struct rescue *rescue, const struct destination *destination);
 
 /* The caller frees it. NULL if out of memory. */
 char *path_join(const char *folder, const char *name);

@@ -8,7 +8,7 @@
 struct copying {
     struct rescue *rescue;
     const struct stat *stat;
-    struct spot *spot;
+    struct destination *destination;
     struct object *copy; /* NULL until there is something to put in it */
     struct inspection inspection;
     bool even_if_sound;
@@ -54,7 +54,7 @@ static int start_copy(struct copying *copying)
     }
     what.target = target;
     what.rdev = copying->stat->st_rdev;
-    return rescue_create(copying->rescue, &what, copying->spot, &copying->copy);
+    return rescue_create(copying->rescue, &what, copying->destination, &copying->copy);
 }
 
 static int copy_blocks(void *context, uint64_t first, size_t count, const uint8_t *plain)
@@ -143,11 +143,11 @@ static int copy_file(struct copying *copying, const struct stored_file *original
     }
     TRY(start_copy(copying));
     TRY(txn_update(copying->copy, copy_attributes, copying));
-    return rescue_finish(copying->rescue, event, copying->spot);
+    return rescue_finish(copying->rescue, event, copying->destination);
 }
 
 int salvage_file(struct rescue *rescue, const struct stored_file *original, bool even_if_sound,
-                 struct repair_event *event, struct spot *out)
+                 struct repair_event *event, struct destination *out)
 {
     SCOPED(copying_close)
     struct copying copying = {rescue, &original->version->meta.stat, out,

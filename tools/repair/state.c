@@ -4,39 +4,39 @@
 
 #include <utlist.h>
 
-int task_add(struct repair *repair, struct object *directory, const char *path,
-             const struct child *entry, struct task **out)
+int problem_add(struct repair *repair, struct object *directory, const char *path,
+                const struct child *entry, struct problem **out)
 {
-    AUTO_FREE struct task *task = calloc(1, sizeof *task);
+    AUTO_FREE struct problem *problem = calloc(1, sizeof *problem);
 
-    if (!task)
+    if (!problem)
         return -ENOMEM;
-    task->path = strdup(path);
-    if (!task->path)
+    problem->path = strdup(path);
+    if (!problem->path)
         return -ENOMEM;
-    task->entry = *entry;
-    task->entry.name.text = strrchr(task->path, '/') + 1;
+    problem->entry = *entry;
+    problem->entry.name.text = strrchr(problem->path, '/') + 1;
     object_hold(directory);
-    task->directory = directory;
-    DL_APPEND(repair->unsettled, task);
-    *out = TAKE(task);
+    problem->directory = directory;
+    DL_APPEND(repair->problems, problem);
+    *out = TAKE(problem);
     return 0;
 }
 
-void task_free(struct task *task)
+void problem_free(struct problem *problem)
 {
-    object_release(task->directory);
-    free(task->path);
-    free(task);
+    object_release(problem->directory);
+    free(problem->path);
+    free(problem);
 }
 
-static void free_tasks(struct task *list)
+static void free_problems(struct problem *list)
 {
-    struct task *task;
-    struct task *next;
+    struct problem *problem;
+    struct problem *next;
 
-    DL_FOREACH_SAFE (list, task, next)
-        task_free(task);
+    DL_FOREACH_SAFE (list, problem, next)
+        problem_free(problem);
 }
 
 void repair_close(struct repair *repair)
@@ -51,9 +51,9 @@ void repair_close(struct repair *repair)
         free(seen);
     }
     walker_close(&repair->walker);
-    free_tasks(repair->unsettled);
+    free_problems(repair->problems);
     rescue_close(&repair->rescue);
-    attic_close(&repair->attic);
+    quarantine_close(&repair->quarantine);
     if (repair->ledger)
         ledger_close(repair->ledger);
     if (repair->volume)
@@ -147,7 +147,7 @@ int repair_prepare(struct repair *repair, struct object *directory)
     int result;
 
     TRY(store->ops->access(store, &directory->base, W_OK | X_OK));
-    result = attic_make(&repair->attic);
+    result = quarantine_make(&repair->quarantine);
     return result == -EACCES || result == -EPERM ? -ENOTCONN : result;
 }
 
@@ -195,7 +195,7 @@ static bool is_failure(int result)
     return result == -EIO || result == REPAIR_UNREADABLE;
 }
 
-int repair_excuse(struct repair *repair, const char *path, int result)
+int repair_report_failure(struct repair *repair, const char *path, int result)
 {
     static const int fatal[] = {ETIMEDOUT, ENOMEM, ENOSPC, EDQUOT, EROFS, ENOKEY, EKEYREVOKED};
 

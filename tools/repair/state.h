@@ -1,11 +1,11 @@
 /*
- * One run. survey.c walks the volume, mends directories, takes misplaced files to the attic, and
- * notes the entries that lead to nothing sound. settle.c then decides what becomes of each.
+ * One run. examine.c walks the volume, mends directories, takes misplaced files to the quarantine,
+ * and notes each problem. resolve.c then decides what becomes of each.
  */
 #pragma once
 
 #include "client-module/ledger/ledger.h"
-#include "tools/repair/attic.h"
+#include "tools/repair/quarantine.h"
 #include "tools/repair/repair.h"
 #include "tools/repair/rescue.h"
 #include "tools/walker/walker.h"
@@ -32,35 +32,35 @@ struct seen {
 };
 
 /* An entry that leads to nothing sound. */
-struct task {
+struct problem {
     struct object *directory;
     char *path;
     struct child entry;
     bool is_missing;
     bool was_put_back;
     const struct held *occupant; /* what lay in its place, if anything */
-    struct task *prev, *next;
+    struct problem *prev, *next;
 };
 
 struct repair {
     struct volume *volume;
     struct ledger *ledger;
     struct repair_observer observer;
-    struct attic attic;
+    struct quarantine quarantine;
     struct rescue rescue;
     struct seen *seen;
     struct walker walker;
-    struct task *unsettled;
+    struct problem *problems;
     bool met_others;  /* there is something that only another principal can check or repair */
     bool met_failure; /* the server failed a call, so the walk may have missed objects */
 };
 
 /* state.c */
 void repair_close(struct repair *repair);
-MUST_CHECK int task_add(struct repair *repair, struct object *directory, const char *path,
-                        const struct child *entry, struct task **out);
-void task_free(struct task *task);
-DEFINE_AUTO(struct task, task_free)
+MUST_CHECK int problem_add(struct repair *repair, struct object *directory, const char *path,
+                           const struct child *entry, struct problem **out);
+void problem_free(struct problem *problem);
+DEFINE_AUTO(struct problem, problem_free)
 
 struct seen *seen_find(const struct repair *repair, const uint8_t id[OBJECT_ID_BYTES]);
 /* Counts a name. The condition is for an object that is new. */
@@ -77,7 +77,7 @@ MUST_CHECK int repair_prepare(struct repair *repair, struct object *directory);
 
 void repair_tell(struct repair *repair, const struct repair_event *event);
 /* Turns a failure to repair the path into an event. Returns what must end the run. */
-MUST_CHECK int repair_excuse(struct repair *repair, const char *path, int result);
+MUST_CHECK int repair_report_failure(struct repair *repair, const char *path, int result);
 
 /* notes.c */
 /* Lists a loss that has no ranges, durably even while lost+found is not open. */
@@ -87,12 +87,12 @@ MUST_CHECK int notes_take_up(struct repair *repair);
 /* Deletes the notes, if the list in lost+found has all that they say. */
 MUST_CHECK int notes_drop(struct repair *repair);
 
-/* survey.c */
-extern const struct walker_ops survey_ops;
+/* examine.c */
+extern const struct walker_ops examine_ops;
 /* Has the next walk go through a directory that no walked entry has led to. */
-MUST_CHECK int survey_add_tree(struct repair *repair, struct object *directory, const char *path);
-MUST_CHECK int survey_entry(struct repair *repair, struct object *directory, const char *folder,
-                            const struct child *entry);
+MUST_CHECK int examine_add_tree(struct repair *repair, struct object *directory, const char *path);
+MUST_CHECK int examine_entry(struct repair *repair, struct object *directory, const char *folder,
+                             const struct child *entry);
 
-/* settle.c */
-MUST_CHECK int settle_all(struct repair *repair);
+/* resolve.c */
+MUST_CHECK int resolve_all(struct repair *repair);

@@ -54,7 +54,7 @@ static bool is_stray(struct view *view, const char *name)
     uint64_t position;
 
     if (strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) == 0 ||
-        strcmp(name, ATTIC_NAME) == 0)
+        strcmp(name, QUARANTINE_NAME) == 0)
         return false;
     if (strspn(name, "0123456789abcdef") != digits || name[digits])
         return true;

@@ -1,4 +1,4 @@
-#include "tools/decrypt/age.h"
+#include "tools/decrypt/outdated.h"
 
 #include "client-module/ledger/volumes.h"
 
@@ -20,20 +20,20 @@ static bool check_verdict(struct report *report, enum verdict verdict, const cha
     return false;
 }
 
-void age_open_ledger(struct copy *copy, struct report *report, struct span record)
+void outdated_open_ledger(struct copy *copy, struct report *report, struct span record)
 {
     struct ledger_record_order found = {LEDGER_SAME, 0, 0};
     struct fault fault = {FAULT_OTHER, "out of memory"};
 
     if (ledger_open_existing(keyring_facts(copy->env.keyring).volume_id, &copy->ledger, &fault) <
             0 ||
-        (copy->ledger && ledger_weigh_record(copy->ledger, record, &found, &fault) < 0))
+        (copy->ledger && ledger_compare_record(copy->ledger, record, &found, &fault) < 0))
         give_up_ledger(copy, report, fault);
     else
         check_verdict(report, freshness_of_order(found.order), "the volume record");
 }
 
-bool age_check(struct copy *copy, struct report *report, const struct version *version)
+bool outdated_check(struct copy *copy, struct report *report, const struct version *version)
 {
     const struct logged_object *logged = logged_find(&copy->log, version->object_id);
     const struct ledger_entry seen = freshness_entry(version);

@@ -6,9 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct crew {
+struct workers {
     /* Called often, from any thread. Once it says no, the work ends with -EINTR. */
-    bool (*proceed)(const struct crew *crew);
+    bool (*proceed)(const struct workers *workers);
     void *context;
 
     _Atomic uint64_t objects_seen;
@@ -18,24 +18,24 @@ struct crew {
 };
 
 /* The caller has set proceed and context, and zeroed the rest. */
-MUST_CHECK int crew_start(struct crew *crew);
-void crew_stop(struct crew *crew);
+MUST_CHECK int workers_start(struct workers *workers);
+void workers_stop(struct workers *workers);
 
 /* A bounded number of jobs in flight, and the first of their failures. */
-struct shift {
+struct job_group {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     unsigned running;
     int result;
 };
 
-#define SHIFT_START                                                                                \
+#define JOB_GROUP_EMPTY                                                                            \
     {                                                                                              \
         PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, 0                                  \
     }
 
 /* Waits until fewer than limit run, and counts one more, unless one has failed. */
-MUST_CHECK int shift_enter(struct shift *shift, unsigned limit);
-void shift_leave(struct shift *shift, int result);
+MUST_CHECK int job_group_add(struct job_group *group, unsigned limit);
+void job_group_done(struct job_group *group, int result);
 /* Waits for all. Gives the caller's own result if that is a failure, and otherwise theirs. */
-MUST_CHECK int shift_end(struct shift *shift, int result);
+MUST_CHECK int job_group_wait(struct job_group *group, int result);

@@ -16,100 +16,104 @@ struct folder {
 };
 
 /* Another's object is taken only from the caller's own directory, which could have deleted it. */
-static int take_to_attic(struct repair *repair, struct end end, const char *folder)
+static int take_to_quarantine(struct repair *repair, struct location location, const char *folder)
 {
-    const struct stored_file *probe = end.occupant;
+    const struct stored_file *probe = location.occupant;
 
-    TRY(end_confirm(end));
-    if (probe->version && !stored_is_mine(repair->volume, probe) && !end.directory->mine)
+    TRY(location_confirm(location));
+    if (probe->version && !stored_is_mine(repair->volume, probe) && !location.directory->mine)
         return -EPERM;
-    TRY(repair_prepare(repair, end.directory));
+    TRY(repair_prepare(repair, location.directory));
     /* Only its owner could open it again. */
     if (!probe->version && S_ISDIR(probe->stat.st_mode) &&
-        probe->stat.st_uid != repair->attic.owner)
+        probe->stat.st_uid != repair->quarantine.owner)
         return -EPERM;
-    return attic_hold(&repair->attic, end, folder);
+    return quarantine_hold(&repair->quarantine, location, folder);
 }
 
-static int note_missing(struct repair *repair, struct end end, const char *folder, const char *path)
+static int note_missing(struct repair *repair, struct location location, const char *folder,
+                        const char *path)
 {
-    struct task *task;
+    struct problem *problem;
     struct held *held;
 
-    TRY(end.occupant ? take_to_attic(repair, end, folder) : end_confirm(end));
-    TRY(task_add(repair, end.directory, path, end.entry, &task));
-    task->is_missing = true;
-    held = attic_find_occupant(&repair->attic, end.entry);
-    task->occupant = held;
-    return held ? attic_set_origin(held, folder, end.entry->name.text) : 0;
+    TRY(location.occupant ? take_to_quarantine(repair, location, folder)
+                          : location_confirm(location));
+    TRY(problem_add(repair, location.directory, path, location.entry, &problem));
+    problem->is_missing = true;
+    held = quarantine_find_occupant(&repair->quarantine, location.entry);
+    problem->occupant = held;
+    return held ? quarantine_set_origin(held, folder, location.entry->name.text) : 0;
 }
 
-static int note_directory(struct repair *repair, struct end end, struct folder *parent,
+static int note_directory(struct repair *repair, struct location location, struct folder *parent,
                           const char *path)
 {
     AUTO(walker_release)
-    struct walker_node *node = walker_child(&parent->node, end.entry->name.text);
+    struct walker_node *node = walker_child(&parent->node, location.entry->name.text);
     struct folder *folder = (struct folder *)node;
-    const int result = node ? walker_enter(node, end.entry->id) : -ENOMEM;
+    const int result = node ? walker_enter(node, location.entry->id) : -ENOMEM;
 
     if (result < 0)
         return result == -ELOOP ? 0 : result; /* it was renamed during the walk */
     node->abandoned = true;                   /* unless it gets its object */
-    TRY(seen_count(repair, end.occupant, path, CONDITION_SOUND));
-    TRY(stored_adopt(repair->volume, end.occupant, &folder->directory));
-    object_set_name(folder->directory, end.directory, end.entry->name.text);
+    TRY(seen_count(repair, location.occupant, path, CONDITION_SOUND));
+    TRY(stored_adopt(repair->volume, location.occupant, &folder->directory));
+    object_set_name(folder->directory, location.directory, location.entry->name.text);
     node->abandoned = false;
     return 0;
 }
 
-static int note_file(struct repair *repair, struct end end, const char *path, bool is_left)
+static int note_file(struct repair *repair, struct location location, const char *path,
+                     bool is_left)
 {
-    const struct seen *seen = seen_find(repair, end.entry->id);
+    const struct seen *seen = seen_find(repair, location.entry->id);
     enum condition condition = seen ? seen->condition : CONDITION_UNCHECKED;
-    int result = seen ? 0 : repair_assess(repair, end.occupant, &condition);
-    struct task *task;
+    int result = seen ? 0 : repair_assess(repair, location.occupant, &condition);
+    struct problem *problem;
 
-    TRY(seen_count(repair, end.occupant, path, result < 0 ? CONDITION_UNCHECKED : condition));
+    TRY(seen_count(repair, location.occupant, path, result < 0 ? CONDITION_UNCHECKED : condition));
     if (result < 0 || is_left || condition < CONDITION_DAMAGED)
         return result;
-    return task_add(repair, end.directory, path, end.entry, &task);
+    return problem_add(repair, location.directory, path, location.entry, &problem);
 }
 
 /* In a directory that is left, it only counts and descends. */
-static int examine(struct repair *repair, struct end end, struct folder *folder, const char *path,
-                   bool is_left)
+static int examine(struct repair *repair, struct location location, struct folder *folder,
+                   const char *path, bool is_left)
 {
     SCOPED(stored_clear) struct stored_file probe = {0};
-    struct nfs_fh fh = object_handle(end.directory);
-    const struct seen *seen = seen_find(repair, end.entry->id);
-    int result = stored_probe(repair->volume, &fh, end.stored, &probe);
+    struct nfs_fh fh = object_handle(location.directory);
+    const struct seen *seen = seen_find(repair, location.entry->id);
+    int result = stored_probe(repair->volume, &fh, location.stored, &probe);
 
     if (result == -ENOENT)
-        return is_left ? 0 : note_missing(repair, end, folder->path, path);
+        return is_left ? 0 : note_missing(repair, location, folder->path, path);
     if (result == -EACCES) { /* a directory that may be read, but not entered */
         repair->met_others = true;
         return 0;
     }
     TRY(result);
-    end.occupant = &probe;
-    if (!stored_is(&probe, end.entry->id, end.entry->type) ||
+    location.occupant = &probe;
+    if (!stored_is(&probe, location.entry->id, location.entry->type) ||
         (seen && seen->inode != probe.stat.st_ino))
-        return is_left ? 0 : note_missing(repair, end, folder->path, path);
-    return S_ISDIR(end.entry->type) ? note_directory(repair, end, folder, path)
-                                    : note_file(repair, end, path, is_left);
+        return is_left ? 0 : note_missing(repair, location, folder->path, path);
+    return S_ISDIR(location.entry->type) ? note_directory(repair, location, folder, path)
+                                         : note_file(repair, location, path, is_left);
 }
 
 static int visit(struct repair *repair, struct folder *folder, const struct child *entry,
                  bool is_left)
 {
     AUTO_FREE char *path = path_join(folder->path, entry->name.text);
-    struct end end = {folder->directory, entry->name.stored, entry, NULL};
+    struct location location = {folder->directory, entry->name.stored, entry, NULL};
 
-    return path ? repair_excuse(repair, path, examine(repair, end, folder, path, is_left))
+    return path ? repair_report_failure(repair, path,
+                                        examine(repair, location, folder, path, is_left))
                 : -ENOMEM;
 }
 
-struct sweeping {
+struct stray_search {
     struct repair *repair;
     const struct folder *folder;
     const struct children *children;
@@ -117,25 +121,25 @@ struct sweeping {
 
 static int take_if_stray(void *context, const char *stored)
 {
-    const struct sweeping *sweeping = context;
-    const struct folder *folder = sweeping->folder;
-    struct repair *repair = sweeping->repair;
+    const struct stray_search *stray_search = context;
+    const struct folder *folder = stray_search->folder;
+    struct repair *repair = stray_search->repair;
     SCOPED(stored_clear) struct stored_file probe = {0};
     AUTO_FREE char *path = NULL;
     int result;
 
-    if (children_has_stored(sweeping->children, stored) ||
-        (!*folder->path && strcmp(stored, ATTIC_NAME) == 0))
+    if (children_has_stored(stray_search->children, stored) ||
+        (!*folder->path && strcmp(stored, QUARANTINE_NAME) == 0))
         return 0;
-    result = stored_probe(repair->volume, &sweeping->children->probe.fh, stored, &probe);
+    result = stored_probe(repair->volume, &stray_search->children->probe.fh, stored, &probe);
     if (result == 0)
-        result = take_to_attic(repair, (struct end){folder->directory, stored, NULL, &probe},
-                               folder->path);
+        result = take_to_quarantine(
+            repair, (struct location){folder->directory, stored, NULL, &probe}, folder->path);
     if (asprintf(&path, "%s/#%s", folder->path, stored) < 0) {
         path = NULL;
         return -ENOMEM;
     }
-    return repair_excuse(repair, path, result);
+    return repair_report_failure(repair, path, result);
 }
 
 /*
@@ -162,7 +166,7 @@ static int read_as_stored(struct volume *volume, const struct stored_file *direc
     return 0;
 }
 
-/* It is read first, because making the attic updates the root. */
+/* It is read first, because making the quarantine updates the root. */
 static int keep_a_copy(struct repair *repair, const struct folder *folder,
                        const struct stored_file *directory)
 {
@@ -171,7 +175,7 @@ static int keep_a_copy(struct repair *repair, const struct folder *folder,
 
     TRY(read_as_stored(repair->volume, directory, &bytes, &size));
     TRY(repair_prepare(repair, folder->directory));
-    return attic_hold_copy(&repair->attic, span_of(bytes, size), folder->path);
+    return quarantine_hold_copy(&repair->quarantine, span_of(bytes, size), folder->path);
 }
 
 static int mend_if_need_be(struct repair *repair, const struct folder *folder,
@@ -209,7 +213,7 @@ static int mend_if_need_be(struct repair *repair, const struct folder *folder,
 static int walk_directory(struct repair *repair, struct folder *folder)
 {
     SCOPED(children_close) struct children children = {0};
-    struct sweeping sweeping = {repair, folder, &children};
+    struct stray_search stray_search = {repair, folder, &children};
     int result = children_load(&children, folder->directory);
 
     if (result == -EACCES) {
@@ -218,14 +222,14 @@ static int walk_directory(struct repair *repair, struct folder *folder)
     }
     TRY(result);
     result = mend_if_need_be(repair, folder, &children);
-    TRY(repair_excuse(repair, folder->path, result));
+    TRY(repair_report_failure(repair, folder->path, result));
     if (result < 0 && !*folder->path)
-        repair->attic.root_is_left = repair->rescue.root_is_left = true;
+        repair->quarantine.root_is_left = repair->rescue.root_is_left = true;
     for (size_t i = 0; i < children.count; i++)
         TRY(visit(repair, folder, &children.all[i], result < 0));
     if (result < 0)
         return 0;
-    result = stored_list(repair->volume, &children.probe.fh, take_if_stray, &sweeping);
+    result = stored_list(repair->volume, &children.probe.fh, take_if_stray, &stray_search);
     repair->met_others |= result == -EACCES;
     return result == -EACCES ? 0 : result;
 }
@@ -246,7 +250,7 @@ static int next(void *repair, struct walker_node *node, struct walker_node **chi
 
     (void)child;
     TRY(set_path(folder));
-    const int result = repair_excuse(repair, folder->path, walk_directory(repair, folder));
+    const int result = repair_report_failure(repair, folder->path, walk_directory(repair, folder));
 
     free(TAKE(folder->path)); /* or a deep tree would keep one for every level */
     return result;
@@ -262,7 +266,7 @@ static void clear(void *repair, struct walker_node *node)
     free(folder->path);
 }
 
-const struct walker_ops survey_ops = {sizeof(struct folder), next, .clear = clear};
+const struct walker_ops examine_ops = {sizeof(struct folder), next, .clear = clear};
 
 static struct walker_node *tree_new(struct repair *repair, struct object *directory,
                                     const char *path)
@@ -276,15 +280,15 @@ static struct walker_node *tree_new(struct repair *repair, struct object *direct
     return node;
 }
 
-int survey_add_tree(struct repair *repair, struct object *directory, const char *path)
+int examine_add_tree(struct repair *repair, struct object *directory, const char *path)
 {
     AUTO(walker_release) struct walker_node *node = tree_new(repair, directory, path);
 
     return node ? walker_enter(node, directory->id) : -ENOMEM;
 }
 
-int survey_entry(struct repair *repair, struct object *directory, const char *folder,
-                 const struct child *entry)
+int examine_entry(struct repair *repair, struct object *directory, const char *folder,
+                  const struct child *entry)
 {
     AUTO(walker_release) struct walker_node *node = tree_new(repair, directory, folder);
 

@@ -1,7 +1,7 @@
-#include "tools/decrypt/attics.h"
+#include "tools/decrypt/quarantines.h"
 
 #include "format/stage.h"
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 #include <inttypes.h>
 
@@ -26,38 +26,39 @@ static int list(struct report *report, int parent, const char *name, int *fd,
     return 0;
 }
 
-int attics_open(struct attics *attics, struct report *report, int root)
+int quarantines_open(struct quarantines *quarantines, struct report *report, int root)
 {
-    return list(report, root, ATTIC_NAME, &attics->room, &attics->room_names);
+    return list(report, root, QUARANTINE_NAME, &quarantines->parent, &quarantines->parent_names);
 }
 
-int attics_next_held(struct attics *attics, struct report *report, const char **out)
+int quarantines_next_held(struct quarantines *quarantines, struct report *report, const char **out)
 {
     for (;;) {
-        while ((*out = dir_names_next(&attics->attic_names))) {
+        while ((*out = dir_names_next(&quarantines->current_names))) {
             if (!is_stored_name(*out))
                 continue;
             if (**out == HELD)
                 return 0;
-            attics->kept++;
+            quarantines->kept++;
         }
-        const char *name = dir_names_next(&attics->room_names);
+        const char *name = dir_names_next(&quarantines->parent_names);
         if (!name)
             break;
         if (is_stored_name(name))
-            TRY(list(report, attics->room, name, &attics->attic, &attics->attic_names));
+            TRY(list(report, quarantines->parent, name, &quarantines->current,
+                     &quarantines->current_names));
     }
-    if (attics->kept)
+    if (quarantines->kept)
         report_finding(report, DECRYPT_IGNORED,
                        "the copy also has %" PRIu64 " damaged originals that a repair has kept",
-                       attics->kept);
+                       quarantines->kept);
     return 0;
 }
 
-void attics_close(struct attics *attics)
+void quarantines_close(struct quarantines *quarantines)
 {
-    close_scoped(&attics->room);
-    close_scoped(&attics->attic);
-    dir_names_clear(&attics->room_names);
-    dir_names_clear(&attics->attic_names);
+    close_scoped(&quarantines->parent);
+    close_scoped(&quarantines->current);
+    dir_names_clear(&quarantines->parent_names);
+    dir_names_clear(&quarantines->current_names);
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "tools/decrypt/report.h"
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 /* Opens the ledger, if there is one, and checks the record. A ledger that fails is a finding. */
-void age_open_ledger(struct copy *copy, struct report *report, struct span record);
+void outdated_open_ledger(struct copy *copy, struct report *report, struct span record);
 /* Reports a version that is outdated, and then gives false. */
-bool age_check(struct copy *copy, struct report *report, const struct version *version);
+bool outdated_check(struct copy *copy, struct report *report, const struct version *version);

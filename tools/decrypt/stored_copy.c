@@ -1,4 +1,4 @@
-#include "tools/decrypt/stored.h"
+#include "tools/decrypt/stored_copy.h"
 
 #include "common/descent.h"
 #include "common/files.h"

@@ -1,4 +1,4 @@
-#include "tools/repair/stored.h"
+#include "tools/repair/stored_file.h"
 
 #include "client-module/nfs/ordinary.h"
 #include "client-module/volume/update/txn.h"
