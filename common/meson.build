@@ -9,6 +9,7 @@ common = declare_dependency(
     'fault.c',
     'files.c',
     'log.c',
+    'loop_thread.c',
     'metrics.c',
     'metrics_socket.c',
     'pool.c',

@@ -4,6 +4,7 @@
  * Input: a part with the object's type and size and the change to make, and a part for each patch.
  */
 #include "client-module/store/nfs/opens.h"
+#include "client-module/store/update_queue.h"
 #include "client-module/volume/volume.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
@@ -148,8 +149,7 @@ static int change_file(const struct trial *trial, enum change change, uint64_t o
         return ops->fallocate(trial->store, trial->object,
                               FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
                               (uint64_t)3 * BLOCK_BYTES);
-    TRY(ops->write_enqueue(trial->store, &write));
-    return ops->write(trial->store, &write);
+    return update_queue_write_now(trial->store, &write);
 }
 
 static int list(const struct trial *trial)

@@ -30,12 +30,11 @@ int attributes_change(struct mount *mount, struct node *node, const struct store
     AUTO(file_release) struct file *file = file_get(mount, node, false);
     int result;
 
-    if (file)
-        writeback_flush(file);
+    update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
     result = mount->store->ops->change(mount->store, node->object, change);
     if (file && (change->fields & STORE_SIZE))
-        writeback_edited(file);
+        file->local_edits++;
     return result;
 }
 

@@ -29,7 +29,7 @@ static void handle_close(struct handle *handle)
     struct file *file = handle->file;
 
     if (file && (handle->access & W_OK || handle->flock_open)) /* before its locks go */
-        writeback_flush(file);
+        update_queue_flush(file->node->object);
     mapping_close(handle);
     if (handle->flock_open && handle->flock_open != handle->open)
         handle->store->ops->open_free(handle->flock_open);
@@ -43,7 +43,7 @@ static void handle_close(struct handle *handle)
         pthread_cond_broadcast(&file->changed);
         pthread_mutex_unlock(&file->lock);
         if (handle->access & W_OK) /* an attribute change may have been queued meanwhile */
-            writeback_flush(file);
+            update_queue_flush(file->node->object);
         locks_wake(file->mount);
         file_release(file);
     }
@@ -81,8 +81,8 @@ static int handle_attach(struct handle *handle, struct mount *mount, struct node
     const int lacks_baseline = mapping_open(handle, info->flags & O_EXCL);
 
     TRY(lacks_baseline);
+    writeback_skip_errors(handle);
     pthread_mutex_lock(&file->lock);
-    handle->reported_error_serial = file->error_serial;
     DL_APPEND(file->handles, handle);
     pthread_mutex_unlock(&file->lock);
 

@@ -181,7 +181,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 
     (void)id;
     if (handle->access & W_OK) {
-        writeback_flush(handle->file);
+        update_queue_flush(handle->file->node->object);
         written = pending_error(handle);
     }
     unlocked = locks_close(handle, info->lock_owner);
@@ -208,11 +208,11 @@ static int allocate(fuse_req_t request, struct file *file, int mode, uint64_t of
         return -EOPNOTSUPP;
     if (!(mode & FALLOC_FL_PUNCH_HOLE) && offset + length > store->size_max)
         return -EFBIG;
-    writeback_flush(file);
+    update_queue_flush(file->node->object);
     TRY(drop_privileges(request, file));
     TRY(interrupts_begin_change(file->mount));
     result = store->ops->fallocate(store, file->node->object, mode, offset, length);
-    writeback_edited(file);
+    file->local_edits++;
     if (result == 0 && (mode & FALLOC_FL_PUNCH_HOLE))
         mapping_note_punch(file, offset, length);
     return result;
@@ -234,7 +234,7 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
     int result;
 
     (void)id;
-    writeback_flush(file);
+    update_queue_flush(file->node->object);
     result =
         offset < 0 ? -ENXIO : store->ops->seek(store, file->node->object, whence, offset, &found);
     if (result < 0)

@@ -6,7 +6,6 @@
 
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
-#include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 
 #include <stdatomic.h>
@@ -62,7 +61,7 @@ static int try_lock(struct handle *handle, const struct store_lock *lock)
     int result;
 
     if (lock->type != F_WRLCK) /* it may be giving up the right to write */
-        writeback_flush(file);
+        update_queue_flush(file->node->object);
     TRY(handle->store->ops->lock_set(open, lock));
     if (is_flock(lock)) {
         WITH_LOCK(&file->lock);

@@ -2,7 +2,6 @@
 
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/requests.h"
-#include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 
 #include <poll.h>
@@ -152,7 +151,7 @@ static int read_stored(struct file *file, uint64_t offset, size_t size, struct s
     out->bytes = malloc(size);
     if (!out->bytes)
         return -ENOMEM;
-    writeback_clear_range(file, offset, size);
+    update_queue_flush_range(file->node->object, offset, size);
     TRY(store->ops->read(store, file->node->object, offset, size, out->bytes, &got));
     memset(out->bytes + got, 0, size - got);
     TRY(store->ops->getattr(store, file->node->object, STORE_AGE_ANY, &attr));

@@ -7,7 +7,6 @@ fuse_mount = declare_dependency(
     'acl.c',
     'attributes.c',
     'baseline.c',
-    'batch.c',
     'files.c',
     'interrupts.c',
     'io.c',
@@ -31,5 +30,3 @@ fuse_mount = declare_dependency(
   ),
   dependencies: fuse_needs,
 )
-
-test('batch', executable('batch_test', 'batch_test.c', dependencies: [fuse_mount, cmocka]))

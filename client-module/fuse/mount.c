@@ -4,6 +4,7 @@
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
+#include "client-module/fuse/readahead.h"
 #include "client-module/fuse/requests.h"
 #include "client-module/fuse/sentry.h"
 #include "client-module/fuse/workers.h"
@@ -127,13 +128,13 @@ static int make_session(struct mount *mount, const struct mount_settings *settin
 static int set_up(struct mount *mount, const struct mount_settings *settings)
 {
     TRY(node_make_root(mount));
-    TRY(pool_new(POOL_THREADS, &mount->writers));
+    TRY(write_behind_new(mount->store, &mount->write_behind));
     TRY(pool_new(POOL_THREADS, &mount->readers));
     TRY(mount_point_start(mount));
     TRY(make_session(mount, settings));
     TRY(helper_start(mount, &mount->notifier, notify_run));
     TRY(helper_start(mount, &mount->interrupter, interrupts_run));
-    TRY(helper_start(mount, &mount->flusher, writeback_run));
+    TRY(helper_start(mount, &mount->expirer, readahead_run));
     return helper_start(mount, &mount->locker, locks_run);
 }
 
@@ -157,11 +158,10 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .state_changed = PTHREAD_COND_INITIALIZER,
             .sentry.wake = PTHREAD_COND_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
-            .room = PTHREAD_COND_INITIALIZER,
             .abandoned_changed = PTHREAD_COND_INITIALIZER,
             .question_answered = PTHREAD_COND_INITIALIZER,
             .notifier.wake = PTHREAD_COND_INITIALIZER,
-            .flusher.wake = PTHREAD_COND_INITIALIZER,
+            .expirer.wake = PTHREAD_COND_INITIALIZER,
             .interrupter.wake = PTHREAD_COND_INITIALIZER,
             .locker.wake = PTHREAD_COND_INITIALIZER,
         };
@@ -272,7 +272,7 @@ void mount_free(struct mount *mount)
     helper_stop(mount, &mount->sentry);
     helper_stop(mount, &mount->notifier);
     helper_stop(mount, &mount->locker);
-    helper_stop(mount, &mount->flusher);
+    helper_stop(mount, &mount->expirer);
     helper_stop(mount, &mount->interrupter);
     mount->locker.stopping = true;
     locks_run(mount); /* refuses those who began to wait after the locker had stopped */
@@ -280,8 +280,8 @@ void mount_free(struct mount *mount)
         fuse_session_unmount(mount->session);
     files_close_all(mount);
     listing_close_all(mount);
-    if (mount->writers)
-        pool_free(mount->writers);
+    if (mount->write_behind)
+        write_behind_free(mount->write_behind);
     if (mount->readers)
         pool_free(mount->readers);
     if (mount->space_pool)
@@ -338,7 +338,7 @@ static void count_file(struct file *file, void *argument)
     struct mount_status *status = argument;
     struct unwritten unwritten;
 
-    writeback_unwritten(file, &unwritten);
+    update_queue_unwritten(file->node->object, &unwritten);
     status->unwritten_bytes += unwritten.bytes;
     status->open_files++;
 }

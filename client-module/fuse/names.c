@@ -5,7 +5,6 @@
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
-#include "client-module/fuse/writeback.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -168,7 +167,7 @@ static int make_link(struct mount *mount, struct node *node, struct node *parent
     struct store_attr directory;
 
     TRY(permit(mount, parent, W_OK | X_OK));
-    writeback_flush_object(mount, node->object);
+    update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
     TRY(store->ops->link(store, node->object, parent->object, name));
     TRY(node_attr(mount, parent, STORE_AGE_ANY, &directory));
@@ -199,7 +198,7 @@ static void child_clear(struct child *child)
 }
 
 /* Writes out what is buffered for it, so that nothing lands after the name has changed. */
-static struct child settle_child(struct mount *mount, struct node *parent, const char *name)
+static struct child flush_child(struct mount *mount, struct node *parent, const char *name)
 {
     struct child child = {.store = mount->store};
 
@@ -207,7 +206,7 @@ static struct child settle_child(struct mount *mount, struct node *parent, const
         0)
         child.found.object = NULL;
     else
-        writeback_flush_object(mount, child.found.object);
+        update_queue_flush(child.found.object);
     return child;
 }
 
@@ -215,7 +214,7 @@ static int remove_name(struct mount *mount, struct node *parent, const char *nam
                        bool is_directory)
 {
     TRY(permit(mount, parent, W_OK | X_OK));
-    SCOPED(child_clear) struct child child = settle_child(mount, parent, name);
+    SCOPED(child_clear) struct child child = flush_child(mount, parent, name);
 
     TRY(interrupts_begin_change(mount));
     return child.store->ops->remove(child.store, parent->object, name, is_directory);
@@ -242,8 +241,8 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
         return -EINVAL;
     TRY(permit(mount, from, W_OK | X_OK));
     TRY(permit(mount, to, W_OK | X_OK));
-    SCOPED(child_clear) struct child moved = settle_child(mount, from, from_name);
-    SCOPED(child_clear) struct child replaced = settle_child(mount, to, to_name);
+    SCOPED(child_clear) struct child moved = flush_child(mount, from, from_name);
+    SCOPED(child_clear) struct child replaced = flush_child(mount, to, to_name);
 
     /* A directory's ".." changes when it moves to another parent. */
     if (moved.found.object && from != to && S_ISDIR(moved.found.attr.stat.st_mode))

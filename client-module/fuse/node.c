@@ -173,7 +173,7 @@ int node_attr(struct mount *mount, struct node *node, enum store_age age, struct
     TRY(mount_point_refresh(mount, node, &age));
     /* In this order, a write that finishes meanwhile is counted twice rather than not at all. */
     if (file)
-        writeback_unwritten(file, &unwritten);
+        update_queue_unwritten(file->node->object, &unwritten);
     TRY(mount->store->ops->getattr(mount->store, node->object, age, out));
     unwritten_apply(&unwritten, &out->stat);
     show_owner(mount, out);
@@ -234,9 +234,9 @@ int node_stand_in(struct mount *mount, struct node *parent, const char *name, mo
 
 static struct file *hold_file(struct node *node)
 {
-    if (node && node->file)
+    if (node->file)
         node->file->references++;
-    return node ? node->file : NULL;
+    return node->file;
 }
 
 struct file *file_get(struct mount *mount, struct node *node, bool make)
@@ -252,20 +252,15 @@ struct file *file_get(struct mount *mount, struct node *node, bool make)
             .node = node,
             .mapping_turn = PTHREAD_MUTEX_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
+            .error_lock = PTHREAD_MUTEX_INITIALIZER,
             .changed = PTHREAD_COND_INITIALIZER,
             .baseline.mount_copies = &mount->baseline_copies,
         };
+        writeback_init_file(node->file);
         node->references++;
         DL_APPEND(mount->files, node->file);
     }
     return hold_file(node);
-}
-
-struct file *file_of_object(struct mount *mount, struct store_object *object)
-{
-    WITH_LOCK(&mount->lock);
-
-    return hold_file(object->user);
 }
 
 void file_release(struct file *file)
@@ -283,6 +278,7 @@ void file_release(struct file *file)
     }
     pthread_mutex_destroy(&file->mapping_turn);
     pthread_mutex_destroy(&file->lock);
+    pthread_mutex_destroy(&file->error_lock);
     pthread_cond_destroy(&file->changed);
     free(file);
     node_release(mount, node, 1);

@@ -32,8 +32,6 @@ MUST_CHECK int node_stand_in(struct mount *mount, struct node *parent, const cha
 /* A reference to the node's open file. NULL if there is none and make is false, or out of memory.
  */
 struct file *file_get(struct mount *mount, struct node *node, bool make);
-/* The same for an object, which need not have a node. */
-struct file *file_of_object(struct mount *mount, struct store_object *object);
 void file_release(struct file *file);
 DEFINE_AUTO(struct file, file_release)
 /* Whether some handle with all of this access goes through the kernel's page cache. */

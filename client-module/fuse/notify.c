@@ -40,7 +40,7 @@ void notify_looked_up(struct mount *mount, struct node *node)
 {
     unlist_prunable(mount, node);
     DL_APPEND2(mount->prunable, node, prune_prev, prune_next);
-    /* The slack lets the thread work in batches. */
+    /* The slack lets the thread prune many at a time. */
     if (++mount->prunable_count > mount->node_limit + mount->node_limit / 16)
         pthread_cond_signal(&mount->notifier.wake);
 }

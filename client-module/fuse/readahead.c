@@ -2,7 +2,6 @@
 
 #include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
-#include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 
 #include <string.h>
@@ -20,6 +19,7 @@ enum {
     EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
     PIECES_MAX = 8,
     IDLE_S = 5,
+    EXPIRY_TICK_MS = 500,
 };
 
 struct chunk {
@@ -79,10 +79,30 @@ void readahead_drop(struct handle *handle)
     handle->disorder_bytes = 0;
 }
 
-void readahead_expire(struct handle *handle)
+static void expire(struct file *file, void *unused)
 {
-    if (handle->chunks && clock_now_ns() - handle->last_read_ns > IDLE_S * NS_PER_S)
-        readahead_drop(handle);
+    WITH_LOCK(&file->lock);
+
+    (void)unused;
+    for (struct handle *handle = file->handles; handle; handle = handle->next)
+        if (handle->chunks && clock_now_ns() - handle->last_read_ns > IDLE_S * NS_PER_S)
+            readahead_drop(handle);
+}
+
+void *readahead_run(void *argument)
+{
+    struct mount *mount = argument;
+    WITH_LOCK(&mount->lock);
+
+    while (!mount->expirer.stopping) {
+        pthread_mutex_unlock(&mount->lock);
+        file_each(mount, expire, NULL);
+        pthread_mutex_lock(&mount->lock);
+        if (!mount->expirer.stopping)
+            cond_wait_until(&mount->expirer.wake, &mount->lock,
+                            clock_now_ns() + EXPIRY_TICK_MS * NS_PER_MS);
+    }
+    return NULL;
 }
 
 static void follow_reader(struct handle *handle, uint64_t offset, size_t size, uint64_t stamp)
@@ -132,7 +152,10 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
     uint64_t end = MIN(expected ? expected : handle->next_offset + window, file_size);
     uint64_t at = handle->next_offset / PAGE_BYTES * PAGE_BYTES;
 
-    if ((!expected && handle->streak_bytes < STREAK_BYTES_MIN) || handle->file->batches)
+    if (!expected && handle->streak_bytes < STREAK_BYTES_MIN)
+        return;
+    /* The stamp was taken before this, so every edit that it counts is in the store. */
+    if (update_queue_has_unwritten(handle->file->node->object))
         return;
     for (at = MAX(at, last ? last->offset + last->size : 0);
          at < end && mount->read_ahead_bytes < MOUNT_BYTES_MAX;) {
@@ -260,7 +283,7 @@ int readahead_read(const struct read_request *read)
     struct file *file = handle->file;
     struct store *store = file->mount->store;
     SCOPED(cover_clear) struct cover cover = {0};
-    uint64_t unwritten_end = writeback_clear_range(file, offset, size);
+    uint64_t unwritten_end = update_queue_flush_range(file->node->object, offset, size);
     struct store_attr attr;
     uint64_t end;
 

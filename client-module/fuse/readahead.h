@@ -21,7 +21,7 @@ MUST_CHECK int readahead_read(const struct read_request *read);
  */
 MUST_CHECK int readahead_read_permitted(struct read_request read);
 
-/* These two need the file's lock held. */
+/* Needs the file's lock held. */
 void readahead_drop(struct handle *handle);
-/* Drops what a handle has read ahead, if it has stopped reading. */
-void readahead_expire(struct handle *handle);
+/* The thread that drops what was read ahead for a handle that has stopped reading. */
+void *readahead_run(void *argument);

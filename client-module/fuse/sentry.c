@@ -6,7 +6,6 @@
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/requests.h"
 #include "client-module/fuse/workers.h"
-#include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -20,7 +19,7 @@ enum {
 static void flush_file(struct file *file, void *unused)
 {
     (void)unused;
-    writeback_flush(file);
+    update_queue_flush(file->node->object);
     mapping_forget(file);
     WITH_LOCK(&file->lock);
 
@@ -57,7 +56,7 @@ static void lock_down(struct mount *mount, int refusal)
 {
     sentry_refuse_requests(mount, refusal);
     file_each(mount, flush_file, NULL);
-    pool_rest(mount->writers);
+    write_behind_wipe(mount->write_behind);
 
     /* What only fetches ahead can be stuck in an outage, so it is waited for last. */
     mount->keeper.wipe_keys(mount->keeper.context);

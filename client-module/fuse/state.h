@@ -10,7 +10,8 @@
 #include "client-module/fuse/baseline.h"
 #include "client-module/fuse/mount.h"
 #include "client-module/fuse/tally.h"
-#include "common/pool.h"
+#include "client-module/store/update_queue.h"
+#include "client-module/store/write_behind.h"
 
 #include <fuse_lowlevel.h>
 
@@ -43,7 +44,7 @@ struct mount {
     gid_t gid;
     bool kernel_checks; /* default_permissions is on */
     size_t node_limit;
-    struct pool *writers;
+    struct write_behind *write_behind;
     struct pool *readers;
     struct pool *space_pool;
     _Atomic size_t read_ahead_bytes;
@@ -64,11 +65,9 @@ struct mount {
     struct node *outdated; /* whose cached pages the kernel must drop */
     struct file *files;
     struct listing *listings;
-    size_t dirty_bytes;
-    pthread_cond_t room; /* dirty_bytes has fallen */
     struct lock_wait *lock_waits;
     struct helper notifier;
-    struct helper flusher;
+    struct helper expirer;
     struct helper locker;
     struct helper interrupter;
     struct helper sentry;
@@ -111,6 +110,9 @@ struct file {
     struct node *node;    /* constant */
     unsigned references;  /* mount's lock */
     _Atomic bool guarded; /* the server may deny any block, so few writes are buffered */
+    /* Rises with every change to the contents through this mount. */
+    _Atomic uint64_t local_edits;
+    struct write_owner writes; /* constant */
     struct file *prev, *next;
 
     pthread_mutex_t mapping_turn;    /* mapping.c; guards the next */
@@ -119,13 +121,12 @@ struct file {
     pthread_mutex_t lock; /* guards what follows, and its handles */
     pthread_cond_t changed;
     struct handle *handles;
-    struct batch *batches; /* writeback.c; oldest first */
-    uint64_t batch_serial;
-    uint64_t local_edits; /* rises with every change to the contents through this mount */
-    int error;            /* of the last write that failed behind the program's back */
-    uint64_t error_serial;
     unsigned mappable_handles;
     struct baseline baseline; /* kept only while there are such handles */
+
+    pthread_mutex_t error_lock; /* writeback.c; guards what follows */
+    int error;                  /* of the last write that failed behind the program's back */
+    uint64_t error_serial;
 };
 
 /* One open(2) of a regular file. */
@@ -135,8 +136,8 @@ struct handle {
     struct store_open *open;
     int access; /* R_OK, W_OK or both */
     bool direct;
-    bool may_map; /* it counts among the file's mappable_handles */
-    uint64_t reported_error_serial;
+    bool may_map;                          /* it counts among the file's mappable_handles */
+    uint64_t reported_error_serial;        /* file's error_lock */
     struct store_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;
 

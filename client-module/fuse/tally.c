@@ -115,6 +115,6 @@ void tally_write(const struct tally *tally, struct metrics *metrics)
                    "Bytes of files given to the kernel.");
     metrics_single(metrics, "rtnfs_mount_written_bytes_total", tally->written_bytes,
                    "Bytes of files taken from the kernel.");
-    metrics_single(metrics, "rtnfs_mount_writeback_errors_total", tally->failed_batches,
-                   "Batches of buffered writes that could not be stored.");
+    metrics_single(metrics, "rtnfs_mount_writeback_errors_total", tally->failed_writes,
+                   "Buffers of written bytes that could not be stored.");
 }

@@ -19,7 +19,7 @@ struct tally {
     _Atomic uint64_t denials[TALLY_DENIALS];
     _Atomic uint64_t read_bytes;
     _Atomic uint64_t written_bytes;
-    _Atomic uint64_t failed_batches;
+    _Atomic uint64_t failed_writes;
 };
 
 /* The kernel's request has been answered, with zero or a negative errno. */

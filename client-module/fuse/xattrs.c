@@ -5,7 +5,6 @@
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permit.h"
-#include "client-module/fuse/writeback.h"
 
 #include <string.h>
 #include <sys/xattr.h>
@@ -53,7 +52,7 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
         file && strcmp(name, CAPABILITY_XATTR) == 0 ? STORE_AGE_ANY : STORE_AGE_RECENT;
 
     if (has_prefix(name, STORE_OWN_XATTRS))
-        writeback_flush_object(mount, node->object);
+        update_queue_flush(node->object);
     else
         TRY(check_name(name));
     if (has_prefix(name, "user."))

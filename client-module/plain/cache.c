@@ -69,7 +69,10 @@ struct plain_object *cache_object(struct plain *plain, const struct sighting *se
         object = malloc(sizeof *object);
         if (!object)
             return NULL;
-        *object = (struct plain_object){.fh = seen->fh, .id = ++plain->last_id, .attr = seen->attr};
+        *object = (struct plain_object){.base.queue = UPDATE_QUEUE_INIT,
+                                        .fh = seen->fh,
+                                        .id = ++plain->last_id,
+                                        .attr = seen->attr};
         HASH_ADD(hh, plain->objects, fh.data, object->fh.size, object);
         if (!object->hh.tbl) {
             free(object);

@@ -23,9 +23,8 @@ struct plain_object {
     int64_t edited_ns; /* when one last ended */
     int64_t made_ns;   /* if we made this directory: it had no names then */
 
-    struct write_turn *turns; /* writes that are not yet done, in order */
-    uint64_t writes;          /* that the server has taken */
-    uint64_t committed;       /* how many of those are settled */
+    uint64_t writes;    /* that the server has taken */
+    uint64_t committed; /* how many of those a COMMIT has covered */
     uint8_t verifier[NFS_VERIFIER_BYTES];
     bool writes_lost;
 
@@ -37,8 +36,7 @@ struct plain {
     struct store_settings settings;
     uint64_t write_bytes; /* the export's MaxWrite */
 
-    pthread_mutex_t lock; /* guards all below */
-    pthread_cond_t turn_ended;
+    pthread_mutex_t lock;         /* guards all below */
     struct plain_object *objects; /* by handle */
     uint64_t last_id;
     struct plain_name *names; /* the least recently confirmed first */

@@ -85,5 +85,9 @@ int plain_change(struct store *store, struct store_object *object,
         return -EOPNOTSUPP;
     if (!settings.fields)
         return 0;
+    SCOPED(update_leave) struct update update = {.object = object};
+
+    update_join(store, &update, 1);
+    update_wait_first(&update);
     return settings_salvage(store, object, settings, settings_apply(store, object, &settings));
 }

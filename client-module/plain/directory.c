@@ -70,7 +70,7 @@ int plain_lookup(struct store *store, struct store_object *directory, const char
     return lookup_finish(plain_of(store), plain_object_of(directory), &lookup, out);
 }
 
-static void preload_batch(struct store *store, struct store_object *directory,
+static void preload_group(struct store *store, struct store_object *directory,
                           const struct store_entry *entries, size_t count)
 {
     struct lookup lookups[PRELOADS_IN_FLIGHT];
@@ -98,7 +98,7 @@ void plain_preload(struct store *store, struct store_object *directory,
     if (!plain_of(store)->settings.actimeo_ns)
         return;
     for (size_t done = 0; done < count; done += PRELOADS_IN_FLIGHT)
-        preload_batch(store, directory, entries + done, MIN(count - done, PRELOADS_IN_FLIGHT));
+        preload_group(store, directory, entries + done, MIN(count - done, PRELOADS_IN_FLIGHT));
 }
 
 static int take_entry(struct plain *plain, struct plain_object *directory,

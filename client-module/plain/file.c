@@ -34,6 +34,10 @@ int plain_read(struct store *store, struct store_object *object, uint64_t offset
 int plain_fallocate(struct store *store, struct store_object *object, int mode, uint64_t offset,
                     uint64_t length)
 {
+    SCOPED(update_leave) struct update update = {.object = object};
+
+    update_join(store, &update, 1);
+    update_wait_first(&update);
     SCOPED(edit_end) struct edit edit = edit_begin(store, object);
     AUTO(nfs_call_free) struct nfs_call *call = edit_call(&edit, 0);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/plain/cache.h"
+#include "client-module/store/update_queue.h"
 
 /* A call that begins with the object's handle. NULL if out of memory. */
 struct nfs_call *plain_call(struct store *store, struct store_object *object, unsigned flags);
@@ -32,8 +33,7 @@ int plain_change(struct store *store, struct store_object *object,
 
 /* write.c */
 
-int plain_write_enqueue(struct store *store, struct store_write *write);
-int plain_write(struct store *store, struct store_write *write);
+int plain_write(struct store *store, struct update *update, struct store_write *write);
 int plain_sync(struct store *store, struct store_object *object);
 
 /* file.c */

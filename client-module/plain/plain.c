@@ -169,7 +169,6 @@ static const struct store_ops plain_ops = {
     .lock_held = opens_lock_held,
     .lock_lost = opens_lock_lost,
     .read = plain_read,
-    .write_enqueue = plain_write_enqueue,
     .write = plain_write,
     .sync = plain_sync,
     .fallocate = plain_fallocate,
@@ -247,12 +246,11 @@ int plain_open(struct nfs_client *client, const char *path, const struct store_s
     if (error)
         return explain(path, error, fault);
     *plain = (struct plain){
-        .base = {&plain_ops, client, .size_max = INT64_MAX,
+        .base = {&plain_ops, client, .join_lock = PTHREAD_MUTEX_INITIALIZER, .size_max = INT64_MAX,
                  .small_writes = limits.write_bytes < STORE_WRITE_BYTES_MAX},
         .settings = *settings,
         .write_bytes = limits.write_bytes ? limits.write_bytes : STORE_IO_BYTES_MAX,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .turn_ended = PTHREAD_COND_INITIALIZER,
         .knows_uid = !*nfs_client_principal(client),
         .uid = geteuid(),
     };

@@ -5,16 +5,9 @@
 
 #include <string.h>
 #include <sys/param.h>
-#include <utlist.h>
 
 enum {
     APPEND_TRIES_MAX = 100
-};
-
-/* A write's place in its file's order. Writes run side by side, up to one that must run alone. */
-struct write_turn {
-    bool alone;
-    struct write_turn *prev, *next;
 };
 
 /* The call that writes the front of an extent. */
@@ -28,44 +21,6 @@ struct piece {
 };
 
 static const struct settings no_settings;
-
-int plain_write_enqueue(struct store *store, struct store_write *write)
-{
-    struct write_turn *turn = malloc(sizeof *turn);
-    WITH_LOCK(&plain_of(store)->lock);
-
-    if (!turn)
-        return -ENOMEM;
-    turn->alone = write->append || settings_of(&write->change, write->extent_count).fields;
-    DL_APPEND(plain_object_of(write->object)->turns, turn);
-    write->ticket = turn;
-    return 0;
-}
-
-static bool may_start(const struct plain_object *object, const struct write_turn *turn)
-{
-    for (const struct write_turn *ahead = object->turns; ahead != turn; ahead = ahead->next)
-        if (ahead->alone || turn->alone)
-            return false;
-    return true;
-}
-
-static void await_turn(struct plain *plain, const struct store_write *write)
-{
-    WITH_LOCK(&plain->lock);
-
-    while (!may_start(plain_object_of(write->object), write->ticket))
-        pthread_cond_wait(&plain->turn_ended, &plain->lock);
-}
-
-static void end_turn(struct plain *plain, struct store_write *write)
-{
-    AUTO_FREE struct write_turn *turn = TAKE(write->ticket);
-    WITH_LOCK(&plain->lock);
-
-    DL_DELETE(plain_object_of(write->object)->turns, turn);
-    pthread_cond_broadcast(&plain->turn_ended);
-}
 
 /* A new verifier means a restart, which may have lost what was not committed. Needs the lock. */
 static bool check_verifier(struct plain_object *object, const struct nfs_call *call)
@@ -257,23 +212,25 @@ static int write_merged(struct store *store, struct store_write left,
     return write_extents(store, left, settings);
 }
 
-int plain_write(struct store *store, struct store_write *write)
+int plain_write(struct store *store, struct update *update, struct store_write *write)
 {
     struct settings settings = settings_of(&write->change, write->extent_count);
     int error;
 
-    await_turn(plain_of(store), write);
+    /* The server takes calls in any order, which matters only to appends and settings. */
+    if (write->append || settings.fields)
+        update_wait_first(update);
+    else
+        update_run_alongside(update);
     if (write->extent_count && write->extents[0].changed)
         error = write_merged(store, *write, &settings);
     else
         error = (write->append ? append : write_extents)(store, *write, &settings);
-    error = settings_salvage(store, write->object, settings, error);
-    end_turn(plain_of(store), write);
-    return error;
+    return settings_salvage(store, write->object, settings, error);
 }
 
-static int settle_writes(struct plain *plain, struct plain_object *object,
-                         const struct nfs_call *commit, uint64_t covered)
+static int note_commit(struct plain *plain, struct plain_object *object,
+                       const struct nfs_call *commit, uint64_t covered)
 {
     WITH_LOCK(&plain->lock);
 
@@ -306,5 +263,5 @@ int plain_sync(struct store *store, struct store_object *object)
         return -ENOMEM;
     nfs_commit(call);
     TRY(nfs_call_run(call));
-    return settle_writes(plain, file, call, covered);
+    return note_commit(plain, file, call, covered);
 }

@@ -58,6 +58,23 @@ void store_change_apply(const struct store_change *change, struct stat *stat)
         stat->st_ctim = change->ctime;
 }
 
+void store_change_merge(struct store_change *into, const struct store_change *later)
+{
+    struct stat merged = {0};
+
+    store_change_apply(into, &merged);
+    store_change_apply(later, &merged);
+    *into = (struct store_change){
+        .fields = into->fields | later->fields,
+        .mode = merged.st_mode,
+        .uid = merged.st_uid,
+        .gid = merged.st_gid,
+        .atime = merged.st_atim,
+        .mtime = merged.st_mtim,
+        .ctime = merged.st_ctim,
+    };
+}
+
 struct store_change store_change_now(unsigned time_fields)
 {
     struct timespec now;

@@ -51,10 +51,25 @@ struct store_settings {
     bool no_ledger; /* a volume neither consults nor keeps this machine's ledger */
 };
 
+/* Only update_queue.c looks inside. */
+struct update_queue {
+    pthread_mutex_t lock;   /* guards all below, and the updates; never held across I/O or a copy */
+    pthread_cond_t changed; /* an update has left, or a copy has ended */
+    struct update *updates; /* the oldest first */
+    uint64_t last_serial;   /* of a buffered write */
+    bool is_copying;        /* a thread is adding to the last buffer, and has that to itself */
+};
+
+#define UPDATE_QUEUE_INIT                                                                          \
+    {                                                                                              \
+        PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER                             \
+    }
+
 /* The first member of an implementation's own object. */
 struct store_object {
     void *user;        /* the caller's; NULL whenever it holds no reference */
     const uint8_t *id; /* STORE_ID_BYTES, or NULL in a store that has only inode numbers */
+    struct update_queue queue;
 };
 
 struct store_attr {
@@ -140,7 +155,6 @@ struct store_write {
     unsigned extent_count;
     struct store_extent extents[STORE_EXTENTS_MAX];
     struct store_change change;
-    void *ticket; /* the store's, from write_enqueue to write */
 };
 
 struct store_entry {
@@ -240,12 +254,13 @@ struct store_ops {
     int (*read)(struct store *store, struct store_object *object, uint64_t offset, size_t size,
                 uint8_t *out, size_t *got);
     /*
-     * Writes to one object take effect in the order of write_enqueue, which never blocks. Each must
-     * then be given to write, which may run beside the others, and must not be started before
-     * those that are ahead of it. Once one fails, those already behind it may fail too.
+     * For update_queue.c, with the write's place in the queue. It runs beside the other writes, and
+     * waits there as far as it must. It may alter the write.
      */
-    int (*write_enqueue)(struct store *store, struct store_write *write);
-    int (*write)(struct store *store, struct store_write *write);
+    int (*write)(struct store *store, struct update *update, struct store_write *write);
+    /* These count references to what the store proposes, if it does. They take no lock. */
+    void (*hold_proposal)(void *proposal);
+    void (*release_proposal)(void *proposal);
     /*
      * For a guarded object: whether these bytes could be written when it was opened. Never blocks.
      * NULL in a store that has no guarded objects.
@@ -267,6 +282,7 @@ struct store {
     const struct store_ops *ops;
     struct nfs_client *client; /* for the implementation, and for tools that know it */
     struct store_object *root; /* the store holds its own reference */
+    pthread_mutex_t join_lock; /* update_queue.c; comes before a queue's lock */
     uint64_t size_max;
     bool small_writes;        /* of STORE_IO_BYTES_MAX at most */
     bool writes_durably;      /* so sync only checks that the server still has it all */
@@ -296,5 +312,7 @@ void store_extent_merge(const struct store_extent *extent, size_t first, size_t 
 
 /* Applies the change's fields, but not its xattrs. */
 void store_change_apply(const struct store_change *change, struct stat *stat);
+/* Makes one change of two, neither of which has a size or xattrs. */
+void store_change_merge(struct store_change *into, const struct store_change *later);
 /* A change that sets the given times to the present. */
 struct store_change store_change_now(unsigned time_fields);

@@ -22,7 +22,6 @@ volume = declare_dependency(
     'update/inherit.c',
     'update/names.c',
     'update/resize.c',
-    'update/turn.c',
     'update/txn.c',
     'update/vacated.c',
     'update/write.c',

@@ -121,7 +121,7 @@ static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_
         return NULL;
     object->volume = volume;
     memcpy(object->id, id, OBJECT_ID_BYTES);
-    object->base.id = object->id;
+    object->base = (struct store_object){.id = object->id, .queue = UPDATE_QUEUE_INIT};
     object->is_directory = is_directory;
     object->outside_edits = ++volume->outside_edits;
     HASH_ADD(hh, volume->objects, id, OBJECT_ID_BYTES, object);

@@ -58,7 +58,6 @@ struct object {
     int64_t swept_ns; /* strays.h */
 
     struct page *writable; /* the ranges that came with `guarded`, or NULL */
-    struct turn *turns;    /* turn.h */
 
     /* Where it was last found, for messages only. */
     uint8_t parent_id[OBJECT_ID_BYTES];

@@ -71,8 +71,7 @@ bool volume_was_writable(struct store *store, struct store_object *object, uint6
                          size_t size);
 
 /* write.c */
-MUST_CHECK int volume_write_enqueue(struct store *store, struct store_write *write);
-MUST_CHECK int volume_write(struct store *store, struct store_write *write);
+MUST_CHECK int volume_write(struct store *store, struct update *update, struct store_write *write);
 MUST_CHECK int volume_sync(struct store *store, struct store_object *object);
 
 /* resize.c */

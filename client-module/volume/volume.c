@@ -48,6 +48,17 @@ static void volume_release(struct store *store, struct store_object *object)
     object_release(object_of(object));
 }
 
+/* What a write proposes is the version that it has sealed. */
+static void hold_proposal(void *version)
+{
+    version_hold(version);
+}
+
+static void release_proposal(void *version)
+{
+    version_release(version);
+}
+
 static struct store_object *volume_stand_in(struct store *store, bool is_directory)
 {
     struct object *object = object_stand_in(volume_of(store), is_directory);
@@ -123,8 +134,9 @@ static const struct store_ops volume_ops = {
     .lock_held = opens_lock_held,
     .lock_lost = opens_lock_lost,
     .read = volume_read,
-    .write_enqueue = volume_write_enqueue,
     .write = volume_write,
+    .hold_proposal = hold_proposal,
+    .release_proposal = release_proposal,
     .was_writable = volume_was_writable,
     .sync = volume_sync,
     .fallocate = volume_fallocate,
@@ -152,6 +164,7 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->store = (struct store){
         .ops = &volume_ops,
         .client = client,
+        .join_lock = PTHREAD_MUTEX_INITIALIZER,
         .size_max = BLOCKS_MAX * BLOCK_BYTES,
         .writes_durably = true,
     };

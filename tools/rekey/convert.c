@@ -154,23 +154,16 @@ static int put_unchanged(const struct slice *slice, struct edit *edit, size_t *r
  * It commits even if every block has changed. The changes may be this mount's writes in flight, and
  * only a commit on top of them shows that they have landed.
  */
-static int attempt(struct slice *slice, struct turn *turn, struct retry *retry)
+static int attempt(struct slice *slice, struct update *update, struct retry *retry)
 {
     const struct want wants[] = {{WANT_ENTRIES, slice->first, slice->count},
                                  {.kind = WANT_EXTENSIONS}};
-    AUTO(version_release) struct version *ahead = NULL;
     uint8_t ranges_digest[DIGEST_BYTES];
     SCOPED(txn_end) struct txn txn;
     struct view *view = txn.views;
     size_t reached;
 
-    txn_begin_write(&txn, retry, turn, &slice->view);
-    TRY(turn_wait_sent(turn, &ahead));
-    txn.pipelined = ahead != NULL;
-    if (ahead)
-        view_set_version(view, ahead);
-    else
-        TRY(fetch_current(view, retry->since_ns, wants, 1));
+    TRY(txn_begin_pipelined(&txn, retry, update, &slice->view, wants, 1));
     struct edit *edit = txn_edit(&txn, view->object);
 
     TRY(fetch_missing(view, wants, 1 + view->version->has_sealed_ranges));
@@ -187,17 +180,18 @@ static int attempt(struct slice *slice, struct turn *turn, struct retry *retry)
 
 static int commit(struct slice *slice)
 {
-    struct turn turn = {.object = slice->view.object, .is_write = true};
+    struct object *object = slice->view.object;
+    struct update update = {&object->base, .is_pipelined = true};
     struct retry retry = RETRY_START;
     int result;
 
-    turns_join(&turn, 1);
+    update_join(&object->volume->store, &update, 1);
     do {
-        result = attempt(slice, &turn, &retry);
+        result = attempt(slice, &update, &retry);
         if (result < 0)
-            turn_withdraw(&turn);
-    } while (retry_again(&retry, turn.object, &result));
-    turn_leave(&turn, 0); /* the writes behind it do not depend on it */
+            update_withdraw(&update);
+    } while (retry_again(&retry, object, &result));
+    update_leave(&update);
     return result;
 }
 

@@ -104,7 +104,7 @@ static int prepare(struct txn *txn, const struct move *move, struct dir_name *ne
     if (move->new_name)
         TRY(add_entry(txn, move, new_name));
     for (size_t i = 0; i < txn->count; i++)
-        txn_edit(txn, txn->turns[i].object);
+        txn_edit(txn, txn->objects[i]);
     if (move->drops_entry) {
         struct edit *edit = txn_edit(txn, from->directory);
 

@@ -34,8 +34,7 @@ int salvage_write(struct object *file, uint64_t offset, struct span data)
             .extents = {{offset + done, .data = span_of(data.data + done, size)}},
         };
 
-        TRY(store->ops->write_enqueue(store, &write));
-        TRY(store->ops->write(store, &write));
+        TRY(update_queue_write_now(store, &write));
     }
     return 0;
 }

@@ -27,7 +27,7 @@ struct succession {
 /* For a new object of this type and mode. Apply it to the edit that creates the object. */
 MUST_CHECK int inherit_plan_new(struct inheritance *inheritance, struct succession succession,
                                 mode_t mode);
-/* For one that exists. This already seals it, so hold no turn. -EACCES if it cannot be sealed. */
+/* For one that exists. This already seals it, so be in no queue. -EACCES if it cannot be sealed. */
 MUST_CHECK int inherit_plan(struct inheritance *inheritance, struct succession succession,
                             struct object *heir);
 bool inherit_passes_on_seals(const struct inheritance *inheritance);

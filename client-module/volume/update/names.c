@@ -1,5 +1,5 @@
 /*
- * Changes to the tree of names. Each attempt looks up the objects involved, takes their turns,
+ * Changes to the tree of names. Each attempt looks up the objects involved, joins their queues,
  * checks that the names still lead to them, and commits one transaction.
  */
 #include "client-module/volume/operations.h"
@@ -45,8 +45,7 @@ static int link_resolve(struct link *link, const struct retry *retry)
     return result == -ENOENT || link->damage.type ? 0 : result;
 }
 
-/* With the turns held: brings the views up to date. VERDICT_OVERTAKEN if the name has changed
- * meanwhile. */
+/* Once first in the queues: updates the views. VERDICT_OVERTAKEN if the name has changed. */
 static int link_confirm(struct link *link, struct txn *txn)
 {
     struct view *view = txn_view(txn, link->directory);
@@ -104,7 +103,7 @@ static int find_created(struct txn *txn, const struct link *link, const struct s
     struct store *store = &link->directory->volume->store;
     int result = lookup_since(link->directory, link->name.text, txn->sent_ns, out);
 
-    txn->retry->settled = true;
+    txn->retry->is_applied = true;
     TRY(result == -ENOENT ? -ESTALE : result);
     if (memcmp(object_of(out->object)->id, txn->created.header.object_id, OBJECT_ID_BYTES) != 0)
         result = -ESTALE; /* another client has already replaced it */

@@ -20,7 +20,7 @@ bool retry_again(struct retry *retry, struct object *object, int *result)
 {
     bool doubtful = retry->rounds == 0 && (is_about_names(*result) || *result == -ENODATA);
 
-    if (retry->settled || (!verdict_is_open(*result) && !doubtful))
+    if (retry->is_applied || (!verdict_is_open(*result) && !doubtful))
         return false;
     retry->since_ns = clock_now_ns();
     *result = fetch_round(object, &retry->rounds);
@@ -31,7 +31,7 @@ static size_t position_of(const struct txn *txn, const struct object *object)
 {
     size_t i = 0;
 
-    while (i < txn->count && txn->turns[i].object != object)
+    while (i < txn->count && txn->objects[i] != object)
         i++;
     return i;
 }
@@ -39,21 +39,37 @@ static size_t position_of(const struct txn *txn, const struct object *object)
 void txn_begin(struct txn *txn, struct retry *retry, struct object *const *objects, size_t count)
 {
     assert(count <= TRANSACTION_OBJECTS_MAX);
-    *txn = (struct txn){.retry = retry, .turns = txn->own_turns};
-    for (size_t i = 0; i < count; i++)
-        if (objects[i] && position_of(txn, objects[i]) == txn->count)
-            txn->turns[txn->count++].object = objects[i];
-    turns_join(txn->turns, txn->count);
+    *txn = (struct txn){.retry = retry, .updates = txn->own_updates};
+    for (size_t i = 0; i < count; i++) {
+        if (objects[i] && position_of(txn, objects[i]) == txn->count) {
+            txn->updates[txn->count].object = &objects[i]->base;
+            txn->objects[txn->count++] = objects[i];
+        }
+    }
+    assert(txn->count);
+    update_join(&txn->objects[0]->volume->store, txn->updates, txn->count);
     for (size_t i = 0; i < txn->count; i++)
-        turn_wait_first(&txn->turns[i]);
+        update_wait_first(&txn->updates[i]);
     for (size_t i = 0; i < txn->count; i++)
-        txn->views[i] = view_of(txn->turns[i].object);
+        txn->views[i] = view_of(txn->objects[i]);
 }
 
-void txn_begin_write(struct txn *txn, struct retry *retry, struct turn *turn, struct view *view)
+int txn_begin_pipelined(struct txn *txn, struct retry *retry, struct update *update,
+                        struct view *view, const struct want *wants, size_t want_count)
 {
-    *txn = (struct txn){.retry = retry, .count = 1, .turns = turn, .views = {*view}};
+    void *proposal;
+
+    *txn = (struct txn){retry, 1, {view->object}, update, .views = {*view}};
     *view = (struct view){view->env, .object = view->object};
+    const int inherited_error = update_wait_sent(update, &proposal);
+    AUTO(version_release) struct version *ahead = proposal;
+
+    TRY(inherited_error);
+    if (!ahead)
+        return fetch_current(txn->views, retry->since_ns, wants, want_count);
+    txn->pipelined = true;
+    view_set_version(txn->views, ahead);
+    return 0;
 }
 
 /*
@@ -91,8 +107,8 @@ void txn_end(struct txn *txn)
     for (size_t i = 0; i < txn->count; i++) {
         edit_close(&txn->edits[i]);
         view_close(&txn->views[i]);
-        if (txn->turns == txn->own_turns)
-            turn_leave(&txn->turns[i], 0);
+        if (txn->updates == txn->own_updates)
+            update_leave(&txn->updates[i]);
     }
 }
 
@@ -172,11 +188,11 @@ int txn_stage(struct txn *txn)
     uint32_t flags = (txn->pipelined ? STAGE_PIPELINED : 0) |
                      (txn->retry->rounds >= RESERVE_AFTER_ROUNDS ? STAGE_RESERVE : 0);
 
-    txn->call = nfs_call_new(txn->turns->object->volume->store.client, NFS_CALL_CHUNKS);
+    txn->call = nfs_call_new(txn->objects[0]->volume->store.client, NFS_CALL_CHUNKS);
     if (!txn->call)
         return -ENOMEM;
     for (size_t i = 0; i < txn->count; i++) {
-        struct object *object = txn->turns[i].object;
+        struct object *object = txn->objects[i];
         struct edit *edit = &txn->edits[i];
         struct nfs_fh fh = object_handle(object);
 
@@ -238,7 +254,7 @@ static int explain_refusal(struct txn *txn, int result)
     if (result == NFS_CONFLICT)
         return VERDICT_OVERTAKEN;
     if (result == NFS_WRONG_EPOCH)
-        return record_catch_up(txn->turns->object->volume->keyring, oldest_epoch(txn));
+        return record_catch_up(txn->objects[0]->volume->keyring, oldest_epoch(txn));
     if (!is_about_names(result))
         return server_result(result);
     for (size_t i = 0; i < txn->count; i++)
@@ -250,27 +266,28 @@ static int explain_refusal(struct txn *txn, int result)
     }
     if (result == -ENOTEMPTY || result == -ESTALE)
         return result;
-    return object_alarm(txn->turns->object, NULL, "the server's names differ from its entries");
+    return object_alarm(txn->objects[0], NULL, "the server's names differ from its entries");
 }
 
 int txn_run(struct txn *txn, unsigned commit_ops)
 {
-    struct turn *turn = txn->turns;
+    struct update *update = txn->updates;
     int result;
 
     txn->sent_ns = clock_now_ns();
     nfs_call_send(txn->call);
-    if (turn->is_write)
-        turn_propose(turn, txn->edits[0].sealed);
+    if (update->is_pipelined)
+        update_propose(update, txn->edits[0].sealed);
     result = nfs_call_wait(txn->call);
-    turn_wait_first(turn);
+    update_wait_first(update);
     if (result < 0 && nfs_call_succeeded(txn->call) < commit_ops) {
-        bool in_doubt = nfs_call_repeated(txn->call) && !turn->doomed && result != -ETIMEDOUT;
+        bool in_doubt =
+            nfs_call_repeated(txn->call) && !update->base_has_failed && result != -ETIMEDOUT;
         int applied = in_doubt ? was_applied(txn->edits) : 0;
 
         /* It may yet be applied, and must then be taken for another client's work. */
         if (applied < 0 || result == -ETIMEDOUT)
-            turn->object->volume->writer_id++;
+            txn->objects[0]->volume->writer_id++;
         if (applied <= 0)
             return applied < 0 ? applied : explain_refusal(txn, result);
     }
@@ -280,7 +297,7 @@ int txn_run(struct txn *txn, unsigned commit_ops)
 
         if (!edit->sealed)
             continue;
-        TRY(object_accept(txn->turns[i].object, edit->sealed, (struct asked){txn->sent_ns, 0}));
+        TRY(object_accept(txn->objects[i], edit->sealed, (struct asked){txn->sent_ns, 0}));
         edit_applied(edit);
     }
     return 0;

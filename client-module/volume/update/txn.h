@@ -4,16 +4,16 @@
  */
 #pragma once
 
+#include "client-module/store/update_queue.h"
 #include "client-module/volume/read/fetch.h"
 #include "client-module/volume/update/change.h"
-#include "client-module/volume/update/turn.h"
 #include "format/stage.h"
 
 /* What an update remembers from one attempt to the next. */
 struct retry {
     int64_t since_ns; /* how fresh the next attempt's reading must be */
     unsigned rounds;
-    bool settled;                        /* it has been applied, whatever has gone wrong since */
+    bool is_applied;                     /* whatever has gone wrong since */
     uint8_t refused_state[DIGEST_BYTES]; /* stands for the headers when a name was last refused */
 };
 
@@ -27,8 +27,9 @@ bool retry_again(struct retry *retry, struct object *object, int *result);
 struct txn {
     struct retry *retry;
     size_t count;
-    struct turn own_turns[TRANSACTION_OBJECTS_MAX];
-    struct turn *turns;
+    struct object *objects[TRANSACTION_OBJECTS_MAX];
+    struct update *updates; /* its place in each one's queue */
+    struct update own_updates[TRANSACTION_OBJECTS_MAX];
     struct view views[TRANSACTION_OBJECTS_MAX];
     struct edit edits[TRANSACTION_OBJECTS_MAX];
     struct edit created; /* optional: a new child of the first object */
@@ -39,12 +40,17 @@ struct txn {
 };
 
 /*
- * Waits for the turn on each object, and opens a view of each. Repeated and NULL objects are
+ * Waits to be first in each object's queue, and opens a view of each. Repeated and NULL objects are
  * skipped. The objects must outlive the attempt.
  */
 void txn_begin(struct txn *txn, struct retry *retry, struct object *const *objects, size_t count);
-/* For a write that is already in its object's queue, and stays there. Takes over the view. */
-void txn_begin_write(struct txn *txn, struct retry *retry, struct turn *turn, struct view *view);
+/*
+ * For a pipelined update, which is in its object's queue and stays there. Takes over the view, and
+ * moves it to the proposal ahead, or else to the present version with what is wanted. It needs
+ * txn_end even if it fails.
+ */
+MUST_CHECK int txn_begin_pipelined(struct txn *txn, struct retry *retry, struct update *update,
+                                   struct view *view, const struct want *wants, size_t want_count);
 void txn_end(struct txn *txn);
 
 struct view *txn_view(struct txn *txn, const struct object *object);

@@ -1,6 +1,7 @@
 /*
- * Writing bytes. Whole blocks are encrypted before the write's turn comes, so writes to one file
- * share out that work, and each is sent on top of the one before without waiting for its reply.
+ * Writing bytes. Whole blocks are encrypted before the write waits in its queue, so writes to one
+ * file share out that work, and each is sent on top of the one before without waiting for its
+ * reply.
  */
 #include "client-module/volume/operations.h"
 
@@ -28,7 +29,7 @@ static struct cut cut_of(const struct store_extent *extent)
 
 struct writing {
     struct store_write *write;
-    struct turn *turn;
+    struct update *update;
     struct view view;
     struct block_run runs[STORE_EXTENTS_MAX];
     struct want wants[3 * STORE_EXTENTS_MAX];
@@ -72,7 +73,7 @@ static int seal_run(struct writing *writing, unsigned i, const struct header_key
     const struct store_extent *extent = &writing->write->extents[i];
     struct cut cut = cut_of(extent);
 
-    return block_run_seal(&writing->runs[i], writing->turn->object->volume->keyring, key, cut.first,
+    return block_run_seal(&writing->runs[i], writing->view.object->volume->keyring, key, cut.first,
                           cut.count, extent->data.data + cut.head_bytes);
 }
 
@@ -145,19 +146,13 @@ static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
 
 static int attempt_write(struct writing *writing, struct retry *retry)
 {
-    AUTO(version_release) struct version *ahead = NULL;
     struct store_write *write = writing->write;
     SCOPED(txn_end) struct txn txn;
     struct view *view = txn.views;
     struct edit *edit;
 
-    txn_begin_write(&txn, retry, writing->turn, &writing->view);
-    TRY(turn_wait_sent(writing->turn, &ahead));
-    txn.pipelined = ahead != NULL;
-    if (ahead)
-        view_set_version(view, ahead);
-    else
-        TRY(fetch_current(view, retry->since_ns, writing->wants, writing->want_count));
+    TRY(txn_begin_pipelined(&txn, retry, writing->update, &writing->view, writing->wants,
+                            writing->want_count));
     edit = txn_edit(&txn, view->object);
     if (write->append && write->extent_count) {
         write->extents[0].offset = edit->meta.stat.st_size;
@@ -170,43 +165,24 @@ static int attempt_write(struct writing *writing, struct retry *retry)
     return txn_commit(&txn);
 }
 
-int volume_write_enqueue(struct store *store, struct store_write *write)
+int volume_write(struct store *store, struct update *update, struct store_write *write)
 {
-    struct turn *turn = calloc(1, sizeof *turn);
+    struct object *object = object_of(write->object);
+    SCOPED(writing_close)
+    struct writing writing = {.write = write, .update = update, .view = view_of(object)};
+    struct retry retry = RETRY_START;
+    int result = prepare(&writing);
 
     (void)store;
-    if (!turn)
-        return -ENOMEM;
-    turn->object = object_of(write->object);
-    turn->is_write = true;
-    turns_join(turn, 1);
-    write->ticket = turn;
-    return 0;
-}
-
-static int write_in_turn(struct store_write *write, struct turn *turn)
-{
-    SCOPED(writing_close)
-    struct writing writing = {.write = write, .turn = turn, .view = view_of(turn->object)};
-    struct retry retry = RETRY_START;
-    int result;
-
-    TRY(prepare(&writing));
+    if (result < 0) {
+        update_wait_first(update); /* so that failures are told in the order of the writes */
+        return result;
+    }
     do {
         result = attempt_write(&writing, &retry);
         if (result < 0)
-            turn_withdraw(turn);
-    } while (retry_again(&retry, turn->object, &result));
-    return result;
-}
-
-int volume_write(struct store *store, struct store_write *write)
-{
-    AUTO_FREE struct turn *turn = TAKE(write->ticket);
-    int result = write_in_turn(write, turn);
-
-    (void)store;
-    turn_leave(turn, result);
+            update_withdraw(update);
+    } while (retry_again(&retry, object, &result));
     return result;
 }
 
