@@ -200,7 +200,7 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
     struct mount_settings settings = daemon->settings->mount;
     struct mount_entry entry;
 
-    settings.keeper = (struct key_keeper){wipe_keys, is_busy, daemon};
+    settings.key_holder = (struct key_holder){wipe_keys, is_busy, daemon};
     settings.source = daemon->share->text;
     settings.cache_bytes = daemon->settings->cache_bytes / 2;
     /* Once more, since a prompt may have waited for any time. */

@@ -5,7 +5,7 @@
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 #include "client-module/fuse/writeback.h"
 
 static void reply_attr(fuse_req_t request, struct node *node, enum store_age age)
@@ -92,12 +92,12 @@ static bool needs_owner(const struct stat *old, const struct store_change *chang
            ((valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_MTIME_NOW));
 }
 
-static int permit_change(fuse_req_t request, const struct store_attr *attr,
-                         const struct store_change *change, int valid, bool through_handle)
+static int check_change(fuse_req_t request, const struct store_attr *attr,
+                        const struct store_change *change, int valid, bool through_handle)
 {
     struct mount *mount = mount_of(request);
 
-    if (!permit_applies(mount))
+    if (!permissions_apply(mount))
         return 0;
     if (!attr->mine && needs_owner(&attr->stat, change, valid))
         return -EPERM;
@@ -106,7 +106,9 @@ static int permit_change(fuse_req_t request, const struct store_attr *attr,
     if ((change->fields & STORE_GID) && change->gid != attr->stat.st_gid &&
         !caller_in_group(request, change->gid))
         return -EPERM;
-    return (change->fields & STORE_SIZE) && !through_handle ? permit_attr(mount, attr, W_OK) : 0;
+    return (change->fields & STORE_SIZE) && !through_handle
+               ? permissions_check_attr(mount, attr, W_OK)
+               : 0;
 }
 
 /* Adds the access ACL, if there is one, changed to match the new mode. The caller frees *acl. */
@@ -135,7 +137,7 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
     struct store_attr attr;
 
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
-    TRY(permit_change(request, &attr, &change, valid, through_handle));
+    TRY(check_change(request, &attr, &change, valid, through_handle));
     if ((change.fields & STORE_SIZE) && change.size > mount->store->size_max)
         return -EFBIG;
     if ((change.fields & STORE_GID) && mount->uid != 0 && attr.mine) {
@@ -182,7 +184,7 @@ static int check_access(struct mount *mount, struct node *node, int wanted)
         !(attr.stat.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
         return -EACCES;
     if (attr.mine || !wanted)
-        return permit_attr(mount, &attr, wanted);
+        return permissions_check_attr(mount, &attr, wanted);
     return mount->store->ops->access(mount->store, node->object, wanted);
 }
 

@@ -5,7 +5,7 @@
 #include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
@@ -100,7 +100,7 @@ static int handle_attach(struct handle *handle, struct mount *mount, struct node
  */
 static int check_still_named(struct mount *mount, struct node *node, const struct store_attr *attr)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     if (attr->stat.st_nlink || node->told_stale)
         return 0;
@@ -122,7 +122,7 @@ static int open_node(struct mount *mount, struct node *node, struct fuse_file_in
                          (handle->access & R_OK) && !(info->flags & O_TRUNC)));
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
     TRY(check_still_named(mount, node, &attr));
-    TRY(permit_attr(mount, &attr, info->flags & OPEN_FOR_EXEC ? X_OK : wanted));
+    TRY(permissions_check_attr(mount, &attr, info->flags & OPEN_FOR_EXEC ? X_OK : wanted));
     TRY(handle_attach(handle, mount, node, &attr, info));
     handle = NULL;
     return 0;
@@ -242,7 +242,8 @@ static void close_handles(struct file *file, void *unused)
 
 void files_close_all(struct mount *mount)
 {
-    file_each(mount, close_handles, NULL);
+    if (mount->nodes)
+        file_each(mount, close_handles, NULL);
 }
 
 void files_register(struct fuse_lowlevel_ops *ops)

@@ -4,6 +4,7 @@
 #include "client-module/fuse/signals.h"
 #include "client-module/fuse/workers.h"
 #include "common/clock.h"
+#include "common/loop_thread.h"
 
 #include <linux/fuse.h>
 #include <utlist.h>
@@ -16,7 +17,7 @@ enum {
 };
 
 /* A request that has had no reply from its handler. */
-struct working {
+struct pending {
     uint64_t unique;
     uint32_t opcode;
     pid_t thread; /* that waits for it, or zero */
@@ -24,7 +25,15 @@ struct working {
     bool abandoned;
     int64_t started_ns;
     int64_t checked_ns;
-    struct working *prev, *next;
+    struct pending *prev, *next;
+};
+
+struct interrupts {
+    pthread_mutex_t lock;    /* guards all below */
+    struct pending *pending; /* the newest first */
+    unsigned abandoned;      /* of those; each has a pin in the node table */
+    pthread_cond_t abandoned_changed;
+    struct loop_thread thread;
 };
 
 static _Thread_local uint64_t own_unique;
@@ -55,78 +64,81 @@ static pid_t waiter_of(const struct fuse_in_header *header)
                                                                                : (pid_t)header->pid;
 }
 
-static struct working *find(struct mount *mount, uint64_t unique)
+static struct pending *find(const struct interrupts *interrupts, uint64_t unique)
 {
-    struct working *working;
+    struct pending *pending;
 
-    DL_SEARCH_SCALAR(mount->working, working, unique, unique);
-    return working;
+    DL_SEARCH_SCALAR(interrupts->pending, pending, unique, unique);
+    return pending;
 }
 
 static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argument)
 {
     struct mount *mount = argument;
+    struct interrupts *interrupts = mount->interrupts;
     const struct fuse_in_header *header = buffer;
     ssize_t size = workers_read(mount, fd, buffer, capacity);
-    struct working *working;
+    struct pending *pending;
 
     if (size < (ssize_t)sizeof *header)
         return size;
     own_unique = header->unique;
-    working = gets_reply(header->opcode) ? malloc(sizeof *working) : NULL;
-    if (!working)
+    pending = gets_reply(header->opcode) ? malloc(sizeof *pending) : NULL;
+    if (!pending)
         return size;
-    *working = (struct working){
+    *pending = (struct pending){
         .unique = header->unique,
         .opcode = header->opcode,
         .thread = waiter_of(header),
         .started_ns = clock_now_ns(),
     };
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&interrupts->lock);
 
-    DL_PREPEND(mount->working, working);
+    DL_PREPEND(interrupts->pending, pending);
     return size;
 }
 
 /* The caller frees what it returns, which may be NULL. */
-static struct working *retire(struct mount *mount, uint64_t unique)
+static struct pending *retire(struct mount *mount, uint64_t unique)
 {
-    WITH_LOCK(&mount->lock);
-    struct working *working = find(mount, unique);
+    struct interrupts *interrupts = mount->interrupts;
+    WITH_LOCK(&interrupts->lock);
+    struct pending *pending = find(interrupts, unique);
 
-    if (!working)
+    if (!pending)
         return NULL;
-    DL_DELETE(mount->working, working);
-    if (!working->abandoned)
-        return working;
-    if (--mount->abandoned == 0)
-        node_sweep(mount);
-    pthread_cond_broadcast(&mount->abandoned_changed);
-    return working;
+    DL_DELETE(interrupts->pending, pending);
+    if (!pending->abandoned)
+        return pending;
+    interrupts->abandoned--;
+    node_table_unpin(mount);
+    pthread_cond_broadcast(&interrupts->abandoned_changed);
+    return pending;
 }
 
-static void count_reply(struct tally *tally, const struct working *working,
+static void count_reply(struct counters *counters, const struct pending *pending,
                         const struct iovec *pieces, int count)
 {
     const struct fuse_out_header *header = pieces[0].iov_base;
 
-    tally_request(tally, working->opcode, header->error, clock_now_ns() - working->started_ns);
-    if (working->opcode == FUSE_READ)
-        counter_add(&tally->read_bytes, header->len - sizeof *header);
-    if (working->opcode == FUSE_WRITE && count > 1)
-        counter_add(&tally->written_bytes, ((struct fuse_write_out *)pieces[1].iov_base)->size);
+    counters_add_request(counters, pending->opcode, header->error,
+                         clock_now_ns() - pending->started_ns);
+    if (pending->opcode == FUSE_READ)
+        counter_add(&counters->read_bytes, header->len - sizeof *header);
+    if (pending->opcode == FUSE_WRITE && count > 1)
+        counter_add(&counters->written_bytes, ((struct fuse_write_out *)pieces[1].iov_base)->size);
 }
 
 static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *argument)
 {
     struct mount *mount = argument;
     const struct fuse_out_header *header = pieces[0].iov_base;
-    struct working *working = header->unique ? retire(mount, header->unique) : NULL;
-    const bool abandoned = working && working->abandoned;
+    struct pending *pending = header->unique ? retire(mount, header->unique) : NULL;
+    const bool abandoned = pending && pending->abandoned;
 
-    if (working && !abandoned)
-        count_reply(&mount->tally, working, pieces, count);
-    free(working);
+    if (pending && !abandoned)
+        count_reply(&mount->counters, pending, pieces, count);
+    free(pending);
     if (abandoned) {
         errno = ENOENT; /* as from the kernel, for a request that it no longer waits for */
         return -1;
@@ -141,32 +153,25 @@ int interrupts_attach(struct mount *mount)
     return fuse_session_custom_io(mount->session, &io, fuse_session_fd(mount->session));
 }
 
-void interrupts_clear(struct mount *mount)
-{
-    for (struct working *each = TAKE(mount->working), *next; each; each = next) {
-        next = each->next;
-        free(each);
-    }
-}
-
 int interrupts_commit(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
-    struct working *working = find(mount, own_unique);
+    struct interrupts *interrupts = mount->interrupts;
+    WITH_LOCK(&interrupts->lock);
+    struct pending *pending = find(interrupts, own_unique);
 
-    if (!working)
+    if (!pending)
         return 0;
-    if (working->abandoned)
+    if (pending->abandoned)
         return -EINTR;
-    working->committed = true;
+    pending->committed = true;
     return 0;
 }
 
-static bool must_await_change(const struct mount *mount)
+static bool must_await_change(const struct interrupts *interrupts)
 {
     bool found = false;
 
-    for (const struct working *each = mount->working; each; each = each->next) {
+    for (const struct pending *each = interrupts->pending; each; each = each->next) {
         if (each->abandoned && each->unique == own_unique)
             return false;
         found |= each->abandoned && each->committed;
@@ -176,10 +181,11 @@ static bool must_await_change(const struct mount *mount)
 
 void interrupts_await_changes(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
+    struct interrupts *interrupts = mount->interrupts;
+    WITH_LOCK(&interrupts->lock);
 
-    while (mount->abandoned && must_await_change(mount))
-        pthread_cond_wait(&mount->abandoned_changed, &mount->lock);
+    while (interrupts->abandoned && must_await_change(interrupts))
+        pthread_cond_wait(&interrupts->abandoned_changed, &interrupts->lock);
 }
 
 int interrupts_begin_change(struct mount *mount)
@@ -190,18 +196,19 @@ int interrupts_begin_change(struct mount *mount)
 
 void interrupts_await_abandoned(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
+    struct interrupts *interrupts = mount->interrupts;
+    WITH_LOCK(&interrupts->lock);
 
-    while (mount->abandoned)
-        pthread_cond_wait(&mount->abandoned_changed, &mount->lock);
+    while (interrupts->abandoned)
+        pthread_cond_wait(&interrupts->abandoned_changed, &interrupts->lock);
 }
 
 /* The oldest request that is slow, and has not been looked at in this tick. */
-static struct working *next_to_check(struct mount *mount, int64_t tick_ns)
+static struct pending *next_to_check(const struct interrupts *interrupts, int64_t tick_ns)
 {
-    struct working *oldest = NULL;
+    struct pending *oldest = NULL;
 
-    for (struct working *each = mount->working; each; each = each->next)
+    for (struct pending *each = interrupts->pending; each; each = each->next)
         if (each->thread && !each->abandoned && each->checked_ns != tick_ns &&
             tick_ns - each->started_ns >= TICK_MS * NS_PER_MS)
             oldest = each;
@@ -209,48 +216,82 @@ static struct working *next_to_check(struct mount *mount, int64_t tick_ns)
 }
 
 /* With the lock, which it lets go of meanwhile. */
-static void check(struct mount *mount, struct working *working, int64_t tick_ns)
+static void check(struct mount *mount, struct pending *pending, int64_t tick_ns)
 {
-    struct fuse_out_header reply = {sizeof reply, -EINTR, working->unique};
-    pid_t thread = working->thread;
+    struct interrupts *interrupts = mount->interrupts;
+    struct fuse_out_header reply = {sizeof reply, -EINTR, pending->unique};
+    pid_t thread = pending->thread;
     struct store_connection connection;
     enum signalled signalled;
 
-    working->checked_ns = tick_ns;
-    pthread_mutex_unlock(&mount->lock);
+    pending->checked_ns = tick_ns;
+    pthread_mutex_unlock(&interrupts->lock);
     signalled = signals_of(thread);
     connection = mount->store->ops->connection(mount->store);
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&interrupts->lock);
 
-    working = find(mount, reply.unique);
-    if (!working || signalled == SIGNALLED_NOT)
+    pending = find(interrupts, reply.unique);
+    if (!pending || signalled == SIGNALLED_NOT)
         return;
     if (signalled == SIGNALLED_CAUGHT &&
-        (!is_repeatable(working->opcode) || working->committed ||
-         tick_ns - working->started_ns <
+        (!is_repeatable(pending->opcode) || pending->committed ||
+         tick_ns - pending->started_ns <
              (connection.is_up ? PATIENCE_MS : PATIENCE_IN_OUTAGE_MS) * NS_PER_MS))
         return;
-    working->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
-    mount->abandoned += working->abandoned;
-    if (working->abandoned)
-        tally_request(&mount->tally, working->opcode, -EINTR, tick_ns - working->started_ns);
-    pthread_cond_broadcast(&mount->abandoned_changed);
+    node_table_pin(mount); /* the kernel may forget the request's nodes as soon as it has a reply */
+    pending->abandoned = write(fuse_session_fd(mount->session), &reply, sizeof reply) > 0;
+    interrupts->abandoned += pending->abandoned;
+    if (pending->abandoned)
+        counters_add_request(&mount->counters, pending->opcode, -EINTR,
+                             tick_ns - pending->started_ns);
+    else
+        node_table_unpin(mount);
+    pthread_cond_broadcast(&interrupts->abandoned_changed);
 }
 
-void *interrupts_run(void *argument)
+static void *run(void *argument)
 {
     struct mount *mount = argument;
-    WITH_LOCK(&mount->lock);
+    struct interrupts *interrupts = mount->interrupts;
+    WITH_LOCK(&interrupts->lock);
 
-    while (!mount->interrupter.stopping) {
-        int64_t tick_ns = clock_now_ns();
-        struct working *working;
+    while (loop_thread_sleep(&interrupts->thread, TICK_MS)) {
+        const int64_t tick_ns = clock_now_ns();
+        struct pending *pending;
 
-        while ((working = next_to_check(mount, tick_ns)))
-            check(mount, working, tick_ns);
-        if (!mount->interrupter.stopping)
-            cond_wait_until(&mount->interrupter.wake, &mount->lock,
-                            clock_now_ns() + TICK_MS * NS_PER_MS);
+        while ((pending = next_to_check(interrupts, tick_ns)))
+            check(mount, pending, tick_ns);
     }
     return NULL;
+}
+
+int interrupts_new(struct mount *mount)
+{
+    struct interrupts *interrupts = mount->interrupts = malloc(sizeof *interrupts);
+
+    if (!interrupts)
+        return -ENOMEM;
+    *interrupts = (struct interrupts){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .abandoned_changed = PTHREAD_COND_INITIALIZER,
+        .thread = LOOP_THREAD_INIT(&interrupts->lock),
+    };
+    return loop_thread_start(&interrupts->thread, run, mount);
+}
+
+void interrupts_stop(struct mount *mount)
+{
+    if (mount->interrupts)
+        loop_thread_stop(&mount->interrupts->thread);
+}
+
+void interrupts_free(struct mount *mount)
+{
+    if (!mount->interrupts)
+        return;
+    for (struct pending *each = mount->interrupts->pending, *next; each; each = next) {
+        next = each->next;
+        free(each);
+    }
+    free(mount->interrupts);
 }

@@ -9,12 +9,13 @@
 
 #include "client-module/fuse/state.h"
 
+/* Starts the thread that looks for signals. */
+MUST_CHECK int interrupts_new(struct mount *mount);
 /* Starts watching the session's requests and replies. */
 MUST_CHECK int interrupts_attach(struct mount *mount);
-/* Forgets the requests that the session ended without answering. */
-void interrupts_clear(struct mount *mount);
-/* The thread that looks for signals. */
-void *interrupts_run(void *argument);
+void interrupts_stop(struct mount *mount);
+/* After the session, which may have left requests unanswered. */
+void interrupts_free(struct mount *mount);
 
 /*
  * For a handler that is about to do what must not be done twice. -EINTR if its request has been

@@ -5,7 +5,7 @@
 #include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"

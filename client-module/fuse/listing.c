@@ -3,7 +3,7 @@
 
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 
 #include <utlist.h>
 
@@ -17,7 +17,12 @@ struct listing {
     struct store_listing window;
     uint64_t window_cookie; /* the window follows this */
     bool loaded;
-    struct listing *prev, *next; /* mount's lock */
+    struct listing *prev, *next; /* listings' lock */
+};
+
+struct listings {
+    pthread_mutex_t lock; /* guards the list */
+    struct listing *open;
 };
 
 /* One reply in the making. */
@@ -33,26 +38,36 @@ struct page_of_names {
 
 static void listing_free(struct mount *mount, struct listing *listing)
 {
-    pthread_mutex_lock(&mount->lock);
-    DL_DELETE(mount->listings, listing);
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_lock(&mount->listings->lock);
+    DL_DELETE(mount->listings->open, listing);
+    pthread_mutex_unlock(&mount->listings->lock);
     store_listing_clear(&listing->window);
     pthread_mutex_destroy(&listing->lock);
     free(listing);
 }
 
-void listing_close_all(struct mount *mount)
+int listings_new(struct mount *mount)
 {
-    while (mount->listings)
-        listing_free(mount, mount->listings);
+    mount->listings = malloc(sizeof *mount->listings);
+    if (!mount->listings)
+        return -ENOMEM;
+    *mount->listings = (struct listings){.lock = PTHREAD_MUTEX_INITIALIZER};
+    return 0;
+}
+
+void listings_free(struct mount *mount)
+{
+    while (mount->listings && mount->listings->open)
+        listing_free(mount, mount->listings->open);
+    free(mount->listings);
 }
 
 /* No request is reading one, and one that is released leaves the list first. */
 void listing_forget_all(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->listings->lock);
 
-    for (struct listing *listing = mount->listings; listing; listing = listing->next) {
+    for (struct listing *listing = mount->listings->open; listing; listing = listing->next) {
         store_listing_clear(&listing->window);
         listing->loaded = false;
     }
@@ -63,7 +78,7 @@ static int check_listable(struct mount *mount, struct node *node)
     struct store_attr attr;
 
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr)); /* which a damaged one has none of */
-    return permit(mount, node, R_OK);
+    return permissions_check(mount, node, R_OK);
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -77,9 +92,9 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         return;
     }
     pthread_mutex_init(&listing->lock, NULL);
-    pthread_mutex_lock(&mount->lock);
-    DL_APPEND(mount->listings, listing);
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_lock(&mount->listings->lock);
+    DL_APPEND(mount->listings->open, listing);
+    pthread_mutex_unlock(&mount->listings->lock);
     info->fh = (uintptr_t)listing;
     if (fuse_reply_open(request, info) == -ENOENT)
         listing_free(mount, listing);
@@ -159,10 +174,10 @@ static bool add_dots(struct page_of_names *page, uint64_t offset)
     struct mount *mount = mount_of(page->request);
     struct store_entry dots[DOTS] = {{1, 0, S_IFDIR, "."}, {2, 0, S_IFDIR, ".."}};
 
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
     dots[0].ino = page->directory->inode_number;
     dots[1].ino = page->directory->parent_inode_number;
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     for (; offset < DOTS; offset++)
         if (!add_entry(page, &dots[offset], 0))
             return false;

@@ -4,9 +4,12 @@
  */
 #include "client-module/fuse/requests.h"
 
+#include "client-module/fuse/admission.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "common/clock.h"
+#include "common/loop_thread.h"
+#include "common/pool.h"
 
 #include <stdatomic.h>
 #include <sys/file.h>
@@ -23,18 +26,27 @@ struct lock_wait {
     struct handle *handle;
     struct store_lock lock;
     int64_t pause_ns;
-    int64_t due_ns;                /* mount's lock */
-    struct lock_wait *prev, *next; /* mount's lock */
+    int64_t due_ns;                /* lock_waits' lock */
+    struct lock_wait *prev, *next; /* lock_waits' lock */
+};
+
+struct lock_waits {
+    pthread_mutex_t lock; /* guards all below */
+    struct lock_wait *by_due;
+    bool is_trying; /* the thread has taken one of them out, to ask again */
+    pthread_cond_t attempt_ended;
+    struct loop_thread thread;
 };
 
 void locks_wake(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
+    struct lock_waits *waits = mount->lock_waits;
+    WITH_LOCK(&waits->lock);
 
-    for (struct lock_wait *wait = mount->lock_waits; wait; wait = wait->next)
+    for (struct lock_wait *wait = waits->by_due; wait; wait = wait->next)
         wait->due_ns = 0;
-    if (mount->lock_waits)
-        pthread_cond_signal(&mount->locker.wake);
+    if (waits->by_due)
+        pthread_cond_signal(&waits->thread.wake);
 }
 
 /* What the last holder wrote, and the names that it made, must be seen. */
@@ -101,12 +113,13 @@ static int compare_due(const struct lock_wait *a, const struct lock_wait *b)
 
 static void schedule(struct mount *mount, struct lock_wait *wait)
 {
-    WITH_LOCK(&mount->lock);
+    struct lock_waits *waits = mount->lock_waits;
+    WITH_LOCK(&waits->lock);
 
     wait->due_ns = clock_now_ns() + wait->pause_ns;
     wait->pause_ns = MIN(2 * wait->pause_ns, POLL_MS_MAX * NS_PER_MS);
-    DL_INSERT_INORDER(mount->lock_waits, wait, compare_due);
-    pthread_cond_signal(&mount->locker.wake);
+    DL_INSERT_INORDER(waits->by_due, wait, compare_due);
+    pthread_cond_signal(&waits->thread.wake);
 }
 
 static void lock_or_wait(fuse_req_t request, struct handle *handle, struct store_lock lock,
@@ -135,7 +148,7 @@ static void ask_again(struct mount *mount, struct lock_wait *wait, bool stopping
 {
     int result = stopping                              ? -ENOLCK
                  : fuse_req_interrupted(wait->request) ? -EINTR
-                 : mount->refusal                      ? -EAGAIN
+                 : admission_refusal(mount)            ? -EAGAIN
                                                        : try_lock(wait->handle, &wait->lock);
 
     if (result == -EAGAIN) {
@@ -148,38 +161,67 @@ static void ask_again(struct mount *mount, struct lock_wait *wait, bool stopping
     thread_wipe_stack(); /* refreshing the file has opened its header there */
 }
 
-void *locks_run(void *argument)
+static void *run(void *argument)
 {
     struct mount *mount = argument;
-    WITH_LOCK(&mount->lock);
+    struct lock_waits *waits = mount->lock_waits;
+    WITH_LOCK(&waits->lock);
 
-    while (mount->lock_waits || !mount->locker.stopping) {
-        struct lock_wait *first = mount->lock_waits;
-        bool stopping = mount->locker.stopping;
+    while (waits->by_due || !waits->thread.is_stopping) {
+        struct lock_wait *first = waits->by_due;
+        bool stopping = waits->thread.is_stopping;
 
         if (!first) {
-            pthread_cond_wait(&mount->locker.wake, &mount->lock);
+            pthread_cond_wait(&waits->thread.wake, &waits->lock);
         } else if (!stopping && first->due_ns > clock_now_ns()) {
-            cond_wait_until(&mount->locker.wake, &mount->lock, first->due_ns);
+            cond_wait_until(&waits->thread.wake, &waits->lock, first->due_ns);
         } else {
-            DL_DELETE(mount->lock_waits, first);
-            mount->is_trying_lock = true;
-            pthread_mutex_unlock(&mount->lock);
+            DL_DELETE(waits->by_due, first);
+            waits->is_trying = true;
+            pthread_mutex_unlock(&waits->lock);
             ask_again(mount, first, stopping);
-            pthread_mutex_lock(&mount->lock);
-            mount->is_trying_lock = false;
-            pthread_cond_broadcast(&mount->state_changed);
+            pthread_mutex_lock(&waits->lock);
+            waits->is_trying = false;
+            pthread_cond_broadcast(&waits->attempt_ended);
         }
     }
     return NULL;
 }
 
+int locks_new(struct mount *mount)
+{
+    struct lock_waits *waits = mount->lock_waits = malloc(sizeof *waits);
+
+    if (!waits)
+        return -ENOMEM;
+    *waits = (struct lock_waits){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .attempt_ended = PTHREAD_COND_INITIALIZER,
+        .thread = LOOP_THREAD_INIT(&waits->lock),
+    };
+    return loop_thread_start(&waits->thread, run, mount);
+}
+
+void locks_stop(struct mount *mount)
+{
+    if (!mount->lock_waits)
+        return;
+    loop_thread_stop(&mount->lock_waits->thread);
+    run(mount); /* refuses those who began to wait after the thread had ended */
+}
+
+void locks_free(struct mount *mount)
+{
+    free(mount->lock_waits);
+}
+
 void locks_await_attempt(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
+    struct lock_waits *waits = mount->lock_waits;
+    WITH_LOCK(&waits->lock);
 
-    while (mount->is_trying_lock)
-        pthread_cond_wait(&mount->state_changed, &mount->lock);
+    while (waits->is_trying)
+        pthread_cond_wait(&waits->attempt_ended, &waits->lock);
 }
 
 static struct store_lock lock_of(const struct fuse_file_info *info, const struct flock *range)

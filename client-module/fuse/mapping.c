@@ -1,6 +1,7 @@
 #include "client-module/fuse/mapping.h"
 
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/node.h"
 #include "client-module/fuse/requests.h"
 #include "common/clock.h"
 
@@ -41,7 +42,7 @@ int mapping_open(struct handle *handle, bool is_exclusive)
 
     if (handle->direct || handle->access != (R_OK | W_OK))
         return 0;
-    WITH_LOCK(&file->mapping_turn);
+    WITH_LOCK(&file->mapping_mutex);
 
     if (file->mapping_lock && handle->store->ops->lock_lost(file->mapping_lock))
         handle->store->ops->open_free(TAKE(file->mapping_lock));
@@ -75,7 +76,7 @@ void mapping_close(struct handle *handle)
 
     if (!handle->may_map)
         return;
-    WITH_LOCK(&file->mapping_turn);
+    WITH_LOCK(&file->mapping_mutex);
 
     if (count_closed(file) && file->mapping_lock)
         handle->store->ops->open_free(TAKE(file->mapping_lock));
@@ -155,7 +156,7 @@ static int read_stored(struct file *file, uint64_t offset, size_t size, struct s
     TRY(store->ops->read(store, file->node->object, offset, size, out->bytes, &got));
     memset(out->bytes + got, 0, size - got);
     TRY(store->ops->getattr(store, file->node->object, STORE_AGE_ANY, &attr));
-    WITH_LOCK(&file->mount->lock);
+    WITH_LOCK(&file->mount->nodes->lock);
 
     out->are_as_cached = attr.outside_edits == file->node->cached_edits;
     return 0;

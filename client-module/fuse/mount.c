@@ -1,16 +1,18 @@
 #include "client-module/fuse/mount.h"
 
+#include "client-module/fuse/admission.h"
 #include "client-module/fuse/interrupts.h"
+#include "client-module/fuse/key_lock.h"
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/requests.h"
-#include "client-module/fuse/sentry.h"
 #include "client-module/fuse/workers.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/pool.h"
 #include "common/text.h"
 
 #include <limits.h>
@@ -23,10 +25,7 @@
 enum {
     WORKERS_MAX = 2048, /* one is held by each request that waits out an outage */
     WORKERS_IDLE = 16,
-    POOL_THREADS = 32,
     BACKGROUND_REQUESTS = 64,
-    NODE_BYTES = 1024, /* roughly, with the store's object */
-    NODES_MIN = 1024,
 };
 
 void reply_result(fuse_req_t request, int result)
@@ -36,29 +35,10 @@ void reply_result(fuse_req_t request, int result)
                     result == -EPROTO || result == -EPROTONOSUPPORT || result == -ENOSYS ||
                     result == STORE_DAMAGED || result < -EHWPOISON;
 
-    tally_denial(&mount_of(request)->tally, result);
+    counters_add_denial(&mount_of(request)->counters, result);
     if (store_is_denial(result))
         result = -EACCES;
     fuse_reply_err(request, internal ? EIO : -result);
-}
-
-static int helper_start(struct mount *mount, struct helper *helper, void *(*run)(void *))
-{
-    TRY(thread_start(&helper->thread, run, mount));
-    helper->running = true;
-    return 0;
-}
-
-static void helper_stop(struct mount *mount, struct helper *helper)
-{
-    if (!helper->running)
-        return;
-    pthread_mutex_lock(&mount->lock);
-    helper->stopping = true;
-    pthread_cond_signal(&helper->wake);
-    pthread_mutex_unlock(&mount->lock);
-    pthread_join(helper->thread, NULL);
-    helper->running = false;
 }
 
 static void on_init(void *argument, struct fuse_conn_info *connection)
@@ -127,15 +107,17 @@ static int make_session(struct mount *mount, const struct mount_settings *settin
 
 static int set_up(struct mount *mount, const struct mount_settings *settings)
 {
-    TRY(node_make_root(mount));
-    TRY(write_behind_new(mount->store, &mount->write_behind));
-    TRY(pool_new(POOL_THREADS, &mount->readers));
-    TRY(mount_point_start(mount));
+    TRY(node_table_new(mount));
+    TRY(admission_new(mount, settings->idle_ns));
+    TRY(key_lock_new(mount, settings));
+    TRY(listings_new(mount));
+    TRY(writeback_new(mount));
+    TRY(readahead_new(mount));
+    TRY(mount_point_new(mount));
     TRY(make_session(mount, settings));
-    TRY(helper_start(mount, &mount->notifier, notify_run));
-    TRY(helper_start(mount, &mount->interrupter, interrupts_run));
-    TRY(helper_start(mount, &mount->expirer, readahead_run));
-    return helper_start(mount, &mount->locker, locks_run);
+    TRY(notify_new(mount, settings->cache_bytes));
+    TRY(interrupts_new(mount));
+    return locks_new(mount);
 }
 
 int mount_new(struct store *store, const struct mount_settings *settings, struct mount **out,
@@ -151,19 +133,6 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .uid = geteuid(),
             .gid = getegid(),
             .kernel_checks = settings->allow_other,
-            .node_limit = MAX(settings->cache_bytes / NODE_BYTES, NODES_MIN),
-            .keeper = settings->keeper,
-            .idle_ns = settings->idle_ns,
-            .used_ns = clock_boot_ns(),
-            .state_changed = PTHREAD_COND_INITIALIZER,
-            .sentry.wake = PTHREAD_COND_INITIALIZER,
-            .lock = PTHREAD_MUTEX_INITIALIZER,
-            .abandoned_changed = PTHREAD_COND_INITIALIZER,
-            .question_answered = PTHREAD_COND_INITIALIZER,
-            .notifier.wake = PTHREAD_COND_INITIALIZER,
-            .expirer.wake = PTHREAD_COND_INITIALIZER,
-            .interrupter.wake = PTHREAD_COND_INITIALIZER,
-            .locker.wake = PTHREAD_COND_INITIALIZER,
         };
         result = set_up(mount, settings);
     }
@@ -225,8 +194,8 @@ static void *run_loop(void *argument)
 }
 
 /*
- * The helpers can be waiting in the kernel for a request to be answered, so they must stop while
- * the workers still run. libfuse's own signal handlers would stop the workers first.
+ * Our own threads can be waiting in the kernel for a request to be answered, so they must stop
+ * while the workers still run. libfuse's own signal handlers would stop the workers first.
  */
 int mount_serve(struct mount *mount)
 {
@@ -242,17 +211,17 @@ int mount_serve(struct mount *mount)
     pthread_sigmask(SIG_BLOCK, &awaited, NULL);
     sigaction(SIGNAL_WAKE, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
     thread_wipe_stack(); /* of what opening the store left there */
-    TRY(helper_start(mount, &mount->sentry, sentry_run));
+    TRY(key_lock_start(mount));
     TRY(thread_start(&loop, run_loop, &serving));
     while (number == SIGNAL_WAKE && !serving.ended)
         sigwait(&awaited, &number);
     writeback_watch(mount);
     mount->store->ops->stop_waiting(mount->store);
-    helper_stop(mount, &mount->sentry);
-    if (!serving.ended && !mount->refusal)
-        sentry_refuse_requests(mount, -ENOTCONN);
-    helper_stop(mount, &mount->notifier);
-    helper_stop(mount, &mount->locker);
+    key_lock_stop(mount);
+    if (!serving.ended && !admission_refusal(mount))
+        admission_close(mount, -ENOTCONN);
+    notify_stop(mount);
+    locks_stop(mount);
     while (!serving.ended) {
         fuse_session_exit(mount->session);
         pthread_kill(loop, SIGNAL_WAKE);
@@ -269,27 +238,26 @@ int mount_drain(struct mount *mount)
 
 void mount_free(struct mount *mount)
 {
-    helper_stop(mount, &mount->sentry);
-    helper_stop(mount, &mount->notifier);
-    helper_stop(mount, &mount->locker);
-    helper_stop(mount, &mount->expirer);
-    helper_stop(mount, &mount->interrupter);
-    mount->locker.stopping = true;
-    locks_run(mount); /* refuses those who began to wait after the locker had stopped */
+    key_lock_stop(mount);
+    notify_stop(mount);
+    locks_stop(mount);
+    readahead_stop(mount);
+    interrupts_stop(mount);
     if (mount->session)
         fuse_session_unmount(mount->session);
     files_close_all(mount);
-    listing_close_all(mount);
-    if (mount->write_behind)
-        write_behind_free(mount->write_behind);
-    if (mount->readers)
-        pool_free(mount->readers);
-    if (mount->space_pool)
-        pool_free(mount->space_pool);
-    node_release_all(mount);
+    listings_free(mount);
+    writeback_free(mount);
+    readahead_free(mount);
+    mount_point_free(mount);
+    node_table_free(mount);
     if (mount->session)
         fuse_session_destroy(mount->session);
-    interrupts_clear(mount);
+    notify_free(mount);
+    interrupts_free(mount);
+    locks_free(mount);
+    key_lock_free(mount);
+    admission_free(mount);
     free(mount);
 }
 
@@ -309,18 +277,11 @@ static void sync_file(struct file *file, void *argument)
         *first_failure = result;
 }
 
-static enum mount_state state_of(struct mount *mount)
-{
-    WITH_LOCK(&mount->lock);
-
-    return mount->state;
-}
-
 int mount_sync(struct mount *mount)
 {
     int result = 0;
 
-    if (state_of(mount) == MOUNT_LOCKED)
+    if (key_lock_state(mount) == MOUNT_LOCKED)
         return 0;
     file_each(mount, sync_file, &result);
     return result;
@@ -345,11 +306,11 @@ static void count_file(struct file *file, void *argument)
 
 void mount_status(struct mount *mount, struct mount_status *out)
 {
-    *out = (struct mount_status){.state = state_of(mount)};
+    *out = (struct mount_status){.state = key_lock_state(mount)};
     file_each(mount, count_file, out);
 }
 
 void mount_write_metrics(struct mount *mount, struct metrics *metrics)
 {
-    tally_write(&mount->tally, metrics);
+    counters_write(&mount->counters, metrics);
 }

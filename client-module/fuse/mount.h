@@ -6,7 +6,7 @@
 #include "common/metrics.h"
 
 /* Whoever has the store's keys. */
-struct key_keeper {
+struct key_holder {
     void (*wipe_keys)(void *context); /* once nothing of the mount's uses the store; may block */
     bool (*is_busy)(void *context);   /* uses the store too, so is not idle; never blocks */
     void *context;
@@ -19,8 +19,8 @@ struct mount_settings {
     bool allow_other;
     bool dev, suid, noexec;
     size_t cache_bytes;
-    struct key_keeper keeper; /* used only if the mount is locked, or has idle_ns */
-    int64_t idle_ns;          /* lock after this long with no request; zero for never */
+    struct key_holder key_holder; /* used only if the mount is locked, or has idle_ns */
+    int64_t idle_ns;              /* lock after this long with no request; zero for never */
 };
 
 struct mount;

@@ -1,10 +1,34 @@
 #include "client-module/fuse/mount_point.h"
 
 #include "common/clock.h"
+#include "common/pool.h"
 
 enum {
     SILENCE_MS_MAX = 2000,
     LOOK_EVERY_MS = 100,
+};
+
+/* A call that a thread of its own makes for whoever waits, one at a time. */
+struct question {
+    struct job job;
+    struct mount *mount;
+    int (*ask)(struct mount *mount);
+    struct pool *pool;
+
+    /* Under the mount_point's lock. */
+    bool is_running;
+    uint64_t wanted; /* these three count calls */
+    uint64_t asked;
+    uint64_t answered;
+    int result;
+};
+
+struct mount_point {
+    pthread_mutex_t lock; /* guards all below */
+    pthread_cond_t answered;
+    struct question space_question;
+    struct question root_question;
+    struct statvfs space; /* as last known */
 };
 
 static int ask_space(struct mount *mount)
@@ -12,9 +36,9 @@ static int ask_space(struct mount *mount)
     struct statvfs space = {0};
 
     TRY(mount->store->ops->statfs(mount->store, &space));
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->mount_point->lock);
 
-    mount->space = space;
+    mount->mount_point->space = space;
     return 0;
 }
 
@@ -28,40 +52,37 @@ static int ask_root(struct mount *mount)
 static void run_question(struct job *job)
 {
     struct question *question = (struct question *)job;
-    struct mount *mount = question->mount;
-    WITH_LOCK(&mount->lock);
+    struct mount_point *point = question->mount->mount_point;
+    WITH_LOCK(&point->lock);
 
     while (question->asked < question->wanted) {
         question->asked++;
-        pthread_mutex_unlock(&mount->lock);
-        const int result = question->ask(mount);
+        pthread_mutex_unlock(&point->lock);
+        const int result = question->ask(question->mount);
 
-        pthread_mutex_lock(&mount->lock);
+        pthread_mutex_lock(&point->lock);
         question->result = result;
         question->answered = question->asked;
-        pthread_cond_broadcast(&mount->question_answered);
+        pthread_cond_broadcast(&point->answered);
     }
     question->is_running = false;
 }
 
-/* Called with the lock, which it lets go of meanwhile. */
-static bool is_server_away(struct mount *mount)
+static bool is_server_away(struct store *store)
 {
-    struct store_connection connection;
+    const struct store_connection connection = store->ops->connection(store);
 
-    pthread_mutex_unlock(&mount->lock);
-    connection = mount->store->ops->connection(mount->store);
-    pthread_mutex_lock(&mount->lock);
     return !connection.is_up || connection.silent_ns > SILENCE_MS_MAX * NS_PER_MS;
 }
 
 /* Waits for the answer to a call that starts from now on. Succeeds if the server is away. */
 static int await_answer(struct mount *mount, struct question *question)
 {
-    WITH_LOCK(&mount->lock);
+    struct mount_point *point = mount->mount_point;
+    WITH_LOCK(&point->lock);
 
     /* A call that waits out the outage would hold up `rtnfs lock`. */
-    if (is_server_away(mount))
+    if (is_server_away(mount->store))
         return 0;
     const uint64_t wanted = question->wanted = question->asked + 1;
 
@@ -70,32 +91,53 @@ static int await_answer(struct mount *mount, struct question *question)
         pool_submit(question->pool, &question->job);
     }
     while (question->answered < wanted) {
-        if (is_server_away(mount))
+        if (is_server_away(mount->store))
             return 0;
-        if (question->answered < wanted)
-            cond_wait_until(&mount->question_answered, &mount->lock,
-                            clock_now_ns() + LOOK_EVERY_MS * NS_PER_MS);
+        cond_wait_until(&point->answered, &point->lock, clock_now_ns() + LOOK_EVERY_MS * NS_PER_MS);
     }
     return question->result == -ETIMEDOUT ? 0 : question->result;
 }
 
-int mount_point_start(struct mount *mount)
+int mount_point_new(struct mount *mount)
 {
-    /* Locking waits for the readers, since they hold plaintext. A question of space holds none. */
-    TRY(pool_new(1, &mount->space_pool));
-    mount->space_question =
-        (struct question){{.run = run_question}, mount, mount->space_pool, .ask = ask_space};
-    mount->root_question =
-        (struct question){{.run = run_question}, mount, mount->readers, .ask = ask_root};
+    struct mount_point *point = mount->mount_point = malloc(sizeof *point);
+
+    if (!point)
+        return -ENOMEM;
+    *point = (struct mount_point){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .answered = PTHREAD_COND_INITIALIZER,
+        .space_question = {{.run = run_question}, mount, .ask = ask_space},
+        .root_question = {{.run = run_question}, mount, .ask = ask_root},
+    };
+    TRY(pool_new(1, &point->space_question.pool));
+    TRY(pool_new(1, &point->root_question.pool));
     return ask_space(mount);
+}
+
+void mount_point_free(struct mount *mount)
+{
+    struct mount_point *point = mount->mount_point;
+
+    if (point && point->root_question.pool)
+        pool_free(point->root_question.pool);
+    if (point && point->space_question.pool)
+        pool_free(point->space_question.pool);
+    free(point);
+}
+
+/* A question of space handles no plaintext, so in an outage it holds no lock up. */
+void mount_point_wipe(struct mount *mount)
+{
+    pool_rest(mount->mount_point->root_question.pool);
 }
 
 int mount_point_statfs(struct mount *mount, struct statvfs *out)
 {
-    TRY(await_answer(mount, &mount->space_question));
-    WITH_LOCK(&mount->lock);
+    TRY(await_answer(mount, &mount->mount_point->space_question));
+    WITH_LOCK(&mount->mount_point->lock);
 
-    *out = mount->space;
+    *out = mount->mount_point->space;
     return 0;
 }
 
@@ -108,5 +150,5 @@ int mount_point_refresh(struct mount *mount, const struct node *node, enum store
     *age = STORE_AGE_ANY;
     if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_CACHED, &attr) == 0)
         return 0;
-    return await_answer(mount, &mount->root_question);
+    return await_answer(mount, &mount->mount_point->root_question);
 }

@@ -7,7 +7,10 @@
 #include "client-module/fuse/state.h"
 
 /* Gets a first answer. */
-MUST_CHECK int mount_point_start(struct mount *mount);
+MUST_CHECK int mount_point_new(struct mount *mount);
+void mount_point_free(struct mount *mount);
+/* Waits for a question that handles plaintext, and until its thread has wiped its stack. */
+void mount_point_wipe(struct mount *mount);
 
 MUST_CHECK int mount_point_statfs(struct mount *mount, struct statvfs *out);
 /*

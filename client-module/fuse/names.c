@@ -4,7 +4,7 @@
 #include "client-module/fuse/acl.h"
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -25,7 +25,7 @@ int names_lookup(struct mount *mount, struct node *parent, const char *name, enu
     struct store_found found = {0};
     int result;
 
-    TRY(permit(mount, parent, X_OK));
+    TRY(permissions_check(mount, parent, X_OK));
     result = mount->store->ops->lookup(mount->store, parent->object, name, age, &found);
     if (result == STORE_DAMAGED && found.damaged_type && mount->store->ops->stand_in)
         return node_stand_in(mount, parent, name, found.damaged_type, out);
@@ -113,7 +113,7 @@ int names_make(fuse_req_t request, struct node *parent, const char *name, mode_t
     struct store_attr directory;
     struct store_found found;
 
-    TRY(permit(mount, parent, W_OK | X_OK));
+    TRY(permissions_check(mount, parent, W_OK | X_OK));
     TRY(node_attr(mount, parent, STORE_AGE_ANY, &directory));
     what.initial = store_change_now(STORE_ATIME | STORE_MTIME | STORE_CTIME | STORE_MODE |
                                     STORE_UID | STORE_GID);
@@ -166,7 +166,7 @@ static int make_link(struct mount *mount, struct node *node, struct node *parent
     struct store_found found = {.object = node->object};
     struct store_attr directory;
 
-    TRY(permit(mount, parent, W_OK | X_OK));
+    TRY(permissions_check(mount, parent, W_OK | X_OK));
     update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
     TRY(store->ops->link(store, node->object, parent->object, name));
@@ -213,7 +213,7 @@ static struct child flush_child(struct mount *mount, struct node *parent, const 
 static int remove_name(struct mount *mount, struct node *parent, const char *name,
                        bool is_directory)
 {
-    TRY(permit(mount, parent, W_OK | X_OK));
+    TRY(permissions_check(mount, parent, W_OK | X_OK));
     SCOPED(child_clear) struct child child = flush_child(mount, parent, name);
 
     TRY(interrupts_begin_change(mount));
@@ -239,14 +239,14 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
 {
     if (flags & ~RENAME_NOREPLACE)
         return -EINVAL;
-    TRY(permit(mount, from, W_OK | X_OK));
-    TRY(permit(mount, to, W_OK | X_OK));
+    TRY(permissions_check(mount, from, W_OK | X_OK));
+    TRY(permissions_check(mount, to, W_OK | X_OK));
     SCOPED(child_clear) struct child moved = flush_child(mount, from, from_name);
     SCOPED(child_clear) struct child replaced = flush_child(mount, to, to_name);
 
     /* A directory's ".." changes when it moves to another parent. */
     if (moved.found.object && from != to && S_ISDIR(moved.found.attr.stat.st_mode))
-        TRY(permit_attr(mount, &moved.found.attr, W_OK));
+        TRY(permissions_check_attr(mount, &moved.found.attr, W_OK));
     TRY(interrupts_begin_change(mount));
     TRY(replaced.store->ops->rename(mount->store, from->object, from_name, to->object, to_name,
                                     !(flags & RENAME_NOREPLACE)));

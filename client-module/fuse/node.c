@@ -66,16 +66,20 @@ static struct node *node_new(struct mount *mount, struct store_object *object,
         node->cached_edits = attr->outside_edits;
         node->twin = object->user;
         object->user = node;
-        DL_APPEND(mount->nodes, node);
+        DL_APPEND(mount->nodes->all, node);
     }
     return node;
 }
 
-int node_make_root(struct mount *mount)
+int node_table_new(struct mount *mount)
 {
     struct store *store = mount->store;
     struct store_attr attr;
 
+    mount->nodes = malloc(sizeof *mount->nodes);
+    if (!mount->nodes)
+        return -ENOMEM;
+    *mount->nodes = (struct node_table){.lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(store->ops->getattr(store, store->root, STORE_AGE_ANY, &attr));
     mount->root = node_new(mount, store->root, &attr);
     if (!mount->root)
@@ -89,7 +93,7 @@ int node_make_root(struct mount *mount)
 static struct node *node_attach(struct mount *mount, struct node *parent, const char *name,
                                 const struct store_found *found)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
     struct node *known = find_node(mount, found->object, parent, name);
     struct node *node = known ? known : node_new(mount, found->object, &found->attr);
 
@@ -109,7 +113,7 @@ static void node_free(struct mount *mount, struct node *node)
     struct node *twins = node->object->user;
 
     notify_forget(mount, node);
-    DL_DELETE(mount->nodes, node);
+    DL_DELETE(mount->nodes->all, node);
     LL_DELETE2(twins, node, twin);
     node->object->user = twins;
     mount->store->ops->release(mount->store, node->object);
@@ -119,37 +123,46 @@ static void node_free(struct mount *mount, struct node *node)
 
 void node_release(struct mount *mount, struct node *node, uint64_t count)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     if (node == mount->root)
         return;
     node->references -= count;
-    if (node->references == 0 && !mount->abandoned) /* which may still be using it */
+    if (node->references == 0 && !mount->nodes->pins)
         node_free(mount, node);
 }
 
-void node_sweep(struct mount *mount)
+void node_table_pin(struct mount *mount)
+{
+    WITH_LOCK(&mount->nodes->lock);
+
+    mount->nodes->pins++;
+}
+
+void node_table_unpin(struct mount *mount)
 {
     struct node *node;
     struct node *next;
+    WITH_LOCK(&mount->nodes->lock);
 
-    DL_FOREACH_SAFE (mount->nodes, node, next)
+    if (--mount->nodes->pins)
+        return;
+    DL_FOREACH_SAFE (mount->nodes->all, node, next)
         if (node->references == 0 && node != mount->root)
             node_free(mount, node);
 }
 
-void node_release_all(struct mount *mount)
+void node_table_free(struct mount *mount)
 {
-    WITH_LOCK(&mount->lock);
-
-    while (mount->nodes)
-        node_free(mount, mount->nodes);
+    while (mount->nodes && mount->nodes->all)
+        node_free(mount, mount->nodes->all);
+    free(mount->nodes);
 }
 
 void node_moved(struct mount *mount, struct store_object *object, struct node *from,
                 const char *from_name, struct node *to, const char *to_name)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
     struct node *node = find_node(mount, object, from, from_name);
 
     if (node)
@@ -241,7 +254,7 @@ static struct file *hold_file(struct node *node)
 
 struct file *file_get(struct mount *mount, struct node *node, bool make)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     if (make && !node->file) {
         node->file = malloc(sizeof *node->file);
@@ -250,15 +263,15 @@ struct file *file_get(struct mount *mount, struct node *node, bool make)
         *node->file = (struct file){
             .mount = mount,
             .node = node,
-            .mapping_turn = PTHREAD_MUTEX_INITIALIZER,
+            .mapping_mutex = PTHREAD_MUTEX_INITIALIZER,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .error_lock = PTHREAD_MUTEX_INITIALIZER,
             .changed = PTHREAD_COND_INITIALIZER,
-            .baseline.mount_copies = &mount->baseline_copies,
+            .baseline.mount_copies = &mount->nodes->baseline_copies,
         };
         writeback_init_file(node->file);
         node->references++;
-        DL_APPEND(mount->files, node->file);
+        DL_APPEND(mount->nodes->files, node->file);
     }
     return hold_file(node);
 }
@@ -269,14 +282,14 @@ void file_release(struct file *file)
     struct node *node = file->node;
 
     {
-        WITH_LOCK(&mount->lock);
+        WITH_LOCK(&mount->nodes->lock);
 
         if (--file->references)
             return;
-        DL_DELETE(mount->files, file);
+        DL_DELETE(mount->nodes->files, file);
         node->file = NULL;
     }
-    pthread_mutex_destroy(&file->mapping_turn);
+    pthread_mutex_destroy(&file->mapping_mutex);
     pthread_mutex_destroy(&file->lock);
     pthread_mutex_destroy(&file->error_lock);
     pthread_cond_destroy(&file->changed);
@@ -296,8 +309,8 @@ bool file_is_cached_for(struct file *file, int access)
 
 static struct file *hold_next_file(struct mount *mount, const struct file *after)
 {
-    WITH_LOCK(&mount->lock);
-    struct file *next = after ? after->next : mount->files;
+    WITH_LOCK(&mount->nodes->lock);
+    struct file *next = after ? after->next : mount->nodes->files;
 
     return next ? hold_file(next->node) : NULL;
 }

@@ -1,9 +1,11 @@
 #include "client-module/fuse/notify.h"
 
 #include "client-module/fuse/node.h"
+#include "common/loop_thread.h"
 
 #include <linux/fuse.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/uio.h>
 #include <utlist.h>
 
@@ -11,20 +13,34 @@ enum {
     NOTIFY_PRUNE = 9 /* of FUSE 7.45, which libfuse 3.14 does not know */
 };
 
+enum {
+    NODE_BYTES = 1024, /* roughly, with the store's object */
+    NODES_MIN = 1024,
+};
+
+/* Under the node table's lock, since its lists run through the nodes. */
+struct notifier {
+    size_t node_limit;
+    struct node *prunable; /* not directories; least recently looked up first */
+    size_t prunable_count;
+    struct node *outdated; /* whose cached pages the kernel must drop */
+    struct loop_thread thread;
+};
+
 static void unlist_prunable(struct mount *mount, struct node *node)
 {
     if (!node->prune_prev)
         return;
-    DL_DELETE2(mount->prunable, node, prune_prev, prune_next);
+    DL_DELETE2(mount->notifier->prunable, node, prune_prev, prune_next);
     node->prune_prev = NULL;
-    mount->prunable_count--;
+    mount->notifier->prunable_count--;
 }
 
 static void unlist_outdated(struct mount *mount, struct node *node)
 {
     if (!node->outdated_prev)
         return;
-    DL_DELETE2(mount->outdated, node, outdated_prev, outdated_next);
+    DL_DELETE2(mount->notifier->outdated, node, outdated_prev, outdated_next);
     node->outdated_prev = NULL;
 }
 
@@ -32,17 +48,19 @@ static void list_outdated(struct mount *mount, struct node *node)
 {
     if (node->outdated_prev)
         return;
-    DL_APPEND2(mount->outdated, node, outdated_prev, outdated_next);
-    pthread_cond_signal(&mount->notifier.wake);
+    DL_APPEND2(mount->notifier->outdated, node, outdated_prev, outdated_next);
+    pthread_cond_signal(&mount->notifier->thread.wake);
 }
 
 void notify_looked_up(struct mount *mount, struct node *node)
 {
+    struct notifier *notifier = mount->notifier;
+
     unlist_prunable(mount, node);
-    DL_APPEND2(mount->prunable, node, prune_prev, prune_next);
+    DL_APPEND2(notifier->prunable, node, prune_prev, prune_next);
     /* The slack lets the thread prune many at a time. */
-    if (++mount->prunable_count > mount->node_limit + mount->node_limit / 16)
-        pthread_cond_signal(&mount->notifier.wake);
+    if (++notifier->prunable_count > notifier->node_limit + notifier->node_limit / 16)
+        pthread_cond_signal(&notifier->thread.wake);
 }
 
 void notify_forget(struct mount *mount, struct node *node)
@@ -53,7 +71,7 @@ void notify_forget(struct mount *mount, struct node *node)
 
 void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     if (node->cached_edits != outside_edits)
         list_outdated(mount, node);
@@ -67,7 +85,7 @@ static void doubt_pages(struct node *node)
 
 void notify_pages_wrong(struct mount *mount, struct node *node)
 {
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     doubt_pages(node);
     list_outdated(mount, node);
@@ -78,7 +96,7 @@ void notify_written_directly(struct file *file, uint64_t offset, size_t size)
     struct mount *mount = file->mount;
 
     if (!file_is_cached_for(file, R_OK)) {
-        WITH_LOCK(&mount->lock);
+        WITH_LOCK(&mount->nodes->lock);
 
         doubt_pages(file->node);
     }
@@ -112,16 +130,16 @@ static void raise_size(struct mount *mount, struct node *node)
 void notify_now_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits)
 {
     uint64_t doubts;
-    WITH_LOCK(&mount->lock);
+    WITH_LOCK(&mount->nodes->lock);
 
     if (node->cached_edits == outside_edits && outside_edits != EDITS_UNKNOWN)
         return;
     doubts = node->cache_doubts;
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
     if (outside_edits != EDITS_UNKNOWN) /* only then are the attributes at hand */
         raise_size(mount, node);
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
     if (node->cache_doubts == doubts)
         node->cached_edits = outside_edits;
 }
@@ -133,12 +151,12 @@ static void drop_pages(struct mount *mount, struct node *node)
 
     unlist_outdated(mount, node);
     node->references++;
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_CACHED, &attr) < 0)
         attr.outside_edits = EDITS_UNKNOWN;
     notify_now_if_edited(mount, node, attr.outside_edits);
     node_release(mount, node, 1);
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
 }
 
 /*
@@ -153,9 +171,9 @@ static void prune(struct mount *mount, struct node *node)
     unlist_prunable(mount, node);
     if (!name)
         return;
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
 }
 
 /* Visits every node with the lock, which a visit may let go of. Children come before parents. */
@@ -163,29 +181,29 @@ static void each_node(struct mount *mount, void (*visit)(struct mount *, struct 
 {
     struct node *node;
 
-    pthread_mutex_lock(&mount->lock);
-    node = mount->nodes->prev;
+    pthread_mutex_lock(&mount->nodes->lock);
+    node = mount->nodes->all->prev;
     node->references++;
     while (node) {
         struct node *earlier;
 
         visit(mount, node);
-        earlier = node == mount->nodes ? NULL : node->prev;
+        earlier = node == mount->nodes->all ? NULL : node->prev;
         if (earlier)
             earlier->references++;
-        pthread_mutex_unlock(&mount->lock);
+        pthread_mutex_unlock(&mount->nodes->lock);
         node_release(mount, node, 1);
-        pthread_mutex_lock(&mount->lock);
+        pthread_mutex_lock(&mount->nodes->lock);
         node = earlier;
     }
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
 }
 
 static void drop_pages_now(struct mount *mount, struct node *node)
 {
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     fuse_lowlevel_notify_inval_inode(mount->session, node_id(mount, node), 0, 0);
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
 }
 
 void notify_drop_pages(struct mount *mount)
@@ -205,9 +223,9 @@ static void drop_name(struct mount *mount, struct node *node)
     if (!node->is_directory)
         prune(mount, node);
     free(TAKE(node->name));
-    pthread_mutex_unlock(&mount->lock);
+    pthread_mutex_unlock(&mount->nodes->lock);
     (void)!write(fuse_session_fd(mount->session), &message, sizeof message);
-    pthread_mutex_lock(&mount->lock);
+    pthread_mutex_lock(&mount->nodes->lock);
 }
 
 void notify_drop_names(struct mount *mount)
@@ -215,18 +233,43 @@ void notify_drop_names(struct mount *mount)
     each_node(mount, drop_name);
 }
 
-void *notify_run(void *argument)
+static void *run(void *argument)
 {
     struct mount *mount = argument;
-    WITH_LOCK(&mount->lock);
+    struct notifier *notifier = mount->notifier;
+    WITH_LOCK(&mount->nodes->lock);
 
-    while (!mount->notifier.stopping) {
-        if (mount->outdated)
-            drop_pages(mount, mount->outdated);
-        else if (mount->prunable && mount->prunable_count > mount->node_limit)
-            prune(mount, mount->prunable);
+    while (!notifier->thread.is_stopping) {
+        if (notifier->outdated)
+            drop_pages(mount, notifier->outdated);
+        else if (notifier->prunable && notifier->prunable_count > notifier->node_limit)
+            prune(mount, notifier->prunable);
         else
-            pthread_cond_wait(&mount->notifier.wake, &mount->lock);
+            pthread_cond_wait(&notifier->thread.wake, &mount->nodes->lock);
     }
     return NULL;
+}
+
+int notify_new(struct mount *mount, size_t cache_bytes)
+{
+    struct notifier *notifier = mount->notifier = malloc(sizeof *notifier);
+
+    if (!notifier)
+        return -ENOMEM;
+    *notifier = (struct notifier){
+        .node_limit = MAX(cache_bytes / NODE_BYTES, NODES_MIN),
+        .thread = LOOP_THREAD_INIT(&mount->nodes->lock),
+    };
+    return loop_thread_start(&notifier->thread, run, mount);
+}
+
+void notify_stop(struct mount *mount)
+{
+    if (mount->notifier)
+        loop_thread_stop(&mount->notifier->thread);
+}
+
+void notify_free(struct mount *mount)
+{
+    free(mount->notifier);
 }

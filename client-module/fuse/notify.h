@@ -9,7 +9,10 @@
 /* Stands for "never": no store gives this count of outside edits. */
 #define EDITS_UNKNOWN UINT64_MAX
 
-void *notify_run(void *argument);
+MUST_CHECK int notify_new(struct mount *mount, size_t cache_bytes);
+void notify_stop(struct mount *mount);
+/* After the nodes. */
+void notify_free(struct mount *mount);
 
 /* Has the node's pages dropped soon, unless they date from this count of outside edits. */
 void notify_if_edited(struct mount *mount, struct node *node, uint64_t outside_edits);
@@ -32,6 +35,6 @@ void notify_drop_pages(struct mount *mount);
 /* The kernel keeps the names of what is in use, and before Linux 6.18 those of directories. */
 void notify_drop_names(struct mount *mount);
 
-/* These two need the mount's lock held. */
+/* These two need the node table's lock held. */
 void notify_looked_up(struct mount *mount, struct node *node);
 void notify_forget(struct mount *mount, struct node *node);

@@ -3,6 +3,8 @@
 #include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "common/clock.h"
+#include "common/loop_thread.h"
+#include "common/pool.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -18,8 +20,16 @@ enum {
     DISORDER_BYTES_MAX = 2 * CHUNK_BYTES, /* and a program's own parallel reads this far */
     EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
     PIECES_MAX = 8,
+    READERS_MAX = 32,
     IDLE_S = 5,
     EXPIRY_TICK_MS = 500,
+};
+
+struct readahead {
+    struct pool *readers;
+    _Atomic size_t bytes;       /* in all chunks */
+    pthread_mutex_t lock;       /* guards the next */
+    struct loop_thread expirer; /* drops the chunks of handles that have stopped reading */
 };
 
 struct chunk {
@@ -41,7 +51,7 @@ static void chunk_release(struct chunk *chunk)
 {
     if (--chunk->references)
         return;
-    chunk->mount->read_ahead_bytes -= chunk->size;
+    chunk->mount->readahead->bytes -= chunk->size;
     free(chunk);
 }
 
@@ -89,20 +99,45 @@ static void expire(struct file *file, void *unused)
             readahead_drop(handle);
 }
 
-void *readahead_run(void *argument)
+static void *run_expirer(void *argument)
 {
     struct mount *mount = argument;
-    WITH_LOCK(&mount->lock);
+    struct readahead *ahead = mount->readahead;
+    WITH_LOCK(&ahead->lock);
 
-    while (!mount->expirer.stopping) {
-        pthread_mutex_unlock(&mount->lock);
+    while (loop_thread_sleep(&ahead->expirer, EXPIRY_TICK_MS))
         file_each(mount, expire, NULL);
-        pthread_mutex_lock(&mount->lock);
-        if (!mount->expirer.stopping)
-            cond_wait_until(&mount->expirer.wake, &mount->lock,
-                            clock_now_ns() + EXPIRY_TICK_MS * NS_PER_MS);
-    }
     return NULL;
+}
+
+int readahead_new(struct mount *mount)
+{
+    struct readahead *ahead = mount->readahead = malloc(sizeof *ahead);
+
+    if (!ahead)
+        return -ENOMEM;
+    *ahead = (struct readahead){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .expirer = LOOP_THREAD_INIT(&ahead->lock)};
+    TRY(pool_new(READERS_MAX, &ahead->readers));
+    return loop_thread_start(&ahead->expirer, run_expirer, mount);
+}
+
+void readahead_stop(struct mount *mount)
+{
+    if (mount->readahead)
+        loop_thread_stop(&mount->readahead->expirer);
+}
+
+void readahead_free(struct mount *mount)
+{
+    if (mount->readahead && mount->readahead->readers)
+        pool_free(mount->readahead->readers);
+    free(mount->readahead);
+}
+
+void readahead_wipe(struct mount *mount)
+{
+    pool_rest(mount->readahead->readers);
 }
 
 static void follow_reader(struct handle *handle, uint64_t offset, size_t size, uint64_t stamp)
@@ -158,7 +193,7 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
     if (update_queue_has_unwritten(handle->file->node->object))
         return;
     for (at = MAX(at, last ? last->offset + last->size : 0);
-         at < end && mount->read_ahead_bytes < MOUNT_BYTES_MAX;) {
+         at < end && mount->readahead->bytes < MOUNT_BYTES_MAX;) {
         size_t size =
             MIN(CHUNK_BYTES - at % CHUNK_BYTES, roundup(expected ? end - at : window, PAGE_BYTES));
         struct chunk *chunk = malloc(sizeof *chunk + size);
@@ -174,9 +209,9 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
             .size = size,
             .stamp = stamp,
         };
-        mount->read_ahead_bytes += size;
+        mount->readahead->bytes += size;
         DL_APPEND(handle->chunks, chunk);
-        pool_submit(mount->readers, &chunk->job);
+        pool_submit(mount->readahead->readers, &chunk->job);
         at += size;
     }
 }

@@ -12,6 +12,13 @@ struct read_request {
     bool fills_page_cache;
 };
 
+MUST_CHECK int readahead_new(struct mount *mount);
+void readahead_stop(struct mount *mount);
+/* After every handle has been closed. */
+void readahead_free(struct mount *mount);
+/* Waits for the reads in progress, and until their threads have wiped their stacks. */
+void readahead_wipe(struct mount *mount);
+
 /* Replies to the request if it succeeds. */
 MUST_CHECK int readahead_read(const struct read_request *read);
 
@@ -23,5 +30,3 @@ MUST_CHECK int readahead_read_permitted(struct read_request read);
 
 /* Needs the file's lock held. */
 void readahead_drop(struct handle *handle);
-/* The thread that drops what was read ahead for a handle that has stopped reading. */
-void *readahead_run(void *argument);

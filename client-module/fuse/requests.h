@@ -40,15 +40,20 @@ MUST_CHECK int attributes_change_soon(struct mount *mount, struct node *node,
                                       const struct store_attr *attr,
                                       const struct store_change *change);
 
+/* listing.c: the open directories. Freeing closes those that the kernel never released. */
+MUST_CHECK int listings_new(struct mount *mount);
+void listings_free(struct mount *mount);
 /* Drops the names that open directories hold. They are fetched again when needed. */
 void listing_forget_all(struct mount *mount);
 
-/* Close what the kernel never released. */
-void listing_close_all(struct mount *mount);
+/* files.c: closes what the kernel never released. */
 void files_close_all(struct mount *mount);
 
-/* locks.c: the thread that waits for locks, and what close(2) does to an owner's locks. */
-void *locks_run(void *argument);
+/* locks.c: the thread that waits for locks. Stopping it, even again, refuses all who wait. */
+MUST_CHECK int locks_new(struct mount *mount);
+void locks_stop(struct mount *mount);
+void locks_free(struct mount *mount);
+/* What close(2) does to an owner's locks. */
 MUST_CHECK int locks_close(struct handle *handle, uint64_t owner);
 /* -EIO once a lock that was taken through the handle has been lost with the server's state. */
 MUST_CHECK int locks_check(struct handle *handle);

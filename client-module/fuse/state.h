@@ -1,41 +1,23 @@
 /*
- * What the FUSE layer keeps. The lock order is: a listing's lock or a file's mapping_turn, a file's
- * lock, the mount's lock, then the store's own. Only the first two are ever held across a wait for
- * the network.
+ * What the parts of the FUSE layer share. docs/architecture.md gives the order of their locks. Only
+ * a listing's lock and a file's mapping_mutex are ever held across a wait for the network.
  */
 #pragma once
 
 #define FUSE_USE_VERSION 312
 
 #include "client-module/fuse/baseline.h"
+#include "client-module/fuse/counters.h"
 #include "client-module/fuse/mount.h"
-#include "client-module/fuse/tally.h"
 #include "client-module/store/update_queue.h"
-#include "client-module/store/write_behind.h"
 
 #include <fuse_lowlevel.h>
 
-/* A thread of the mount's own, which sleeps on the mount's lock. */
-struct helper {
-    pthread_t thread;
-    pthread_cond_t wake;
-    bool running;
-    bool stopping;
-};
-
-/* mount_point.c: a call that is made for whoever waits, one at a time. Under the mount's lock. */
-struct question {
-    struct job job;
-    struct mount *mount;
-    struct pool *pool;
-    int (*ask)(struct mount *mount);
-    bool is_running;
-    uint64_t wanted; /* these three count calls */
-    uint64_t asked;
-    uint64_t answered;
-    int result;
-};
-
+/*
+ * Constant once it is set up, but for the counters. Each part's state belongs to the file that is
+ * named, whose _new function sets the field. Its _stop and _free also take a part that was not
+ * made.
+ */
 struct mount {
     struct store *store;
     struct fuse_session *session;
@@ -43,49 +25,21 @@ struct mount {
     uid_t uid;
     gid_t gid;
     bool kernel_checks; /* default_permissions is on */
-    size_t node_limit;
-    struct write_behind *write_behind;
-    struct pool *readers;
-    struct pool *space_pool;
-    _Atomic size_t read_ahead_bytes;
-    _Atomic size_t baseline_copies;
-    struct key_keeper keeper;
-    int64_t idle_ns;
-    _Atomic int64_t used_ns;         /* when a request last came, by clock_boot_ns */
-    _Atomic int refusal;             /* what the door tells requests, or zero */
-    _Atomic bool takes_mapped_pages; /* even so */
-    _Atomic uint64_t mapped_writes;  /* that were taken so */
-    _Atomic int write_error;         /* of the last buffered write that failed */
-    struct tally tally;
+    struct counters counters;
 
-    pthread_mutex_t lock; /* guards what follows, and every node */
-    struct node *nodes;
-    struct node *prunable; /* not directories; least recently looked up first */
-    size_t prunable_count;
-    struct node *outdated; /* whose cached pages the kernel must drop */
-    struct file *files;
-    struct listing *listings;
-    struct lock_wait *lock_waits;
-    struct helper notifier;
-    struct helper expirer;
-    struct helper locker;
-    struct helper interrupter;
-    struct helper sentry;
-    bool is_trying_lock; /* the locker */
-    enum mount_state state;
-    pthread_cond_t state_changed; /* or is_trying_lock has */
-    int wanted_refusal;           /* asks the sentry to lock */
-    uint64_t locks_made;
-    struct working *working; /* interrupts.c; the newest first */
-    unsigned abandoned;
-    pthread_cond_t abandoned_changed;
-    struct question space_question;
-    struct question root_question;
-    pthread_cond_t question_answered;
-    struct statvfs space; /* as last known */
+    struct admission *admission;     /* admission.c */
+    struct interrupts *interrupts;   /* interrupts.c */
+    struct key_lock *key_lock;       /* key_lock.c */
+    struct listings *listings;       /* listing.c */
+    struct lock_waits *lock_waits;   /* locks.c */
+    struct mount_point *mount_point; /* mount_point.c */
+    struct node_table *nodes;        /* node.h */
+    struct notifier *notifier;       /* notify.c */
+    struct readahead *readahead;     /* readahead.c */
+    struct writeback *writeback;     /* writeback.c */
 };
 
-/* An inode that the kernel knows. Its address is its FUSE node id. */
+/* An inode that the kernel knows, under the node table's lock. Its address is its FUSE node id. */
 struct node {
     struct store_object *object; /* constant */
     struct node *twin;           /* the same directory, as it was found under another name */
@@ -108,14 +62,14 @@ struct node {
 struct file {
     struct mount *mount;  /* constant */
     struct node *node;    /* constant */
-    unsigned references;  /* mount's lock */
+    unsigned references;  /* node table's lock */
     _Atomic bool guarded; /* the server may deny any block, so few writes are buffered */
     /* Rises with every change to the contents through this mount. */
     _Atomic uint64_t local_edits;
     struct write_owner writes; /* constant */
     struct file *prev, *next;
 
-    pthread_mutex_t mapping_turn;    /* mapping.c; guards the next */
+    pthread_mutex_t mapping_mutex;   /* mapping.c; guards the next */
     struct store_open *mapping_lock; /* keeps the lock on MAPPING_BYTE, or is NULL */
 
     pthread_mutex_t lock; /* guards what follows, and its handles */

@@ -3,16 +3,40 @@
 #include "client-module/fuse/interrupts.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/notify.h"
+#include "client-module/store/write_behind.h"
 #include "common/log.h"
 
 #include <stdio.h>
 #include <string.h>
 
+struct writeback {
+    struct write_behind *behind; /* constant */
+    _Atomic int last_error;      /* of a buffered write to any file */
+};
+
+int writeback_new(struct mount *mount)
+{
+    mount->writeback = calloc(1, sizeof *mount->writeback);
+    return mount->writeback ? write_behind_new(mount->store, &mount->writeback->behind) : -ENOMEM;
+}
+
+void writeback_free(struct mount *mount)
+{
+    if (mount->writeback && mount->writeback->behind)
+        write_behind_free(mount->writeback->behind);
+    free(mount->writeback);
+}
+
+void writeback_wipe(struct mount *mount)
+{
+    write_behind_wipe(mount->writeback->behind);
+}
+
 static void log_failure(struct file *file, const char *why)
 {
     const struct node *node = file->node;
     struct store_alias alias;
-    WITH_LOCK(&file->mount->lock);
+    WITH_LOCK(&file->mount->nodes->lock);
 
     if (node->object->id)
         alias = store_alias_of(node->object->id);
@@ -30,10 +54,10 @@ void writeback_fail(struct file *file, int result, const char *why)
     if (result != file->error)
         log_failure(file, why);
     file->error = result;
-    file->mount->write_error = result;
+    file->mount->writeback->last_error = result;
     file->guarded |= store_is_denial(result);
     file->error_serial++;
-    counter_add(&file->mount->tally.failed_writes, 1);
+    counter_add(&file->mount->counters.failed_writes, 1);
     notify_pages_wrong(file->mount, file->node);
 }
 
@@ -56,7 +80,7 @@ void writeback_init_file(struct file *file)
 {
     file->writes = (struct write_owner){
         .store = file->mount->store,
-        .behind = file->mount->write_behind,
+        .behind = file->mount->writeback->behind,
         .object = file->node->object,
         .accept = accept_write,
         .failed = on_write_failed,
@@ -149,13 +173,13 @@ static void note_unreported(struct file *file, void *unused)
     pthread_mutex_lock(&file->error_lock);
     for (const struct handle *handle = file->handles; handle; handle = handle->next)
         if ((handle->access & W_OK) && handle->reported_error_serial != file->error_serial)
-            file->mount->write_error = file->error;
+            file->mount->writeback->last_error = file->error;
     pthread_mutex_unlock(&file->error_lock);
 }
 
 void writeback_watch(struct mount *mount)
 {
-    mount->write_error = 0;
+    mount->writeback->last_error = 0;
     file_each(mount, note_unreported, NULL);
 }
 
@@ -168,5 +192,5 @@ static void flush_each(struct file *file, void *unused)
 int writeback_drain(struct mount *mount)
 {
     file_each(mount, flush_each, NULL);
-    return mount->write_error;
+    return mount->writeback->last_error;
 }

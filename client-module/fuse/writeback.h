@@ -6,6 +6,11 @@
 
 #include "client-module/fuse/state.h"
 
+MUST_CHECK int writeback_new(struct mount *mount);
+/* These two come after every file has been flushed. The second leaves no plaintext behind. */
+void writeback_free(struct mount *mount);
+void writeback_wipe(struct mount *mount);
+
 /* Sets up a new file's `writes`. */
 void writeback_init_file(struct file *file);
 

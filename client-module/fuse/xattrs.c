@@ -4,7 +4,7 @@
 #include "client-module/fuse/acl.h"
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/node.h"
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 
 #include <string.h>
 #include <sys/xattr.h>
@@ -56,7 +56,7 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
     else
         TRY(check_name(name));
     if (has_prefix(name, "user."))
-        TRY(permit(mount, node, R_OK));
+        TRY(permissions_check(mount, node, R_OK));
     TRY(mount_point_refresh(mount, node, &age));
     return mount->store->ops->getxattr(mount->store, node->object, age, name, value, size);
 }
@@ -131,7 +131,7 @@ static int change_acl(fuse_req_t request, struct node *node, struct store_change
     size_t size;
 
     TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
-    if (permit_applies(mount) && !attr.mine)
+    if (permissions_apply(mount) && !attr.mine)
         return -EPERM;
     xattr->flags = 0;
     if (!xattr->remove)
@@ -154,7 +154,7 @@ static int change_xattr(fuse_req_t request, fuse_ino_t id, struct store_xattr xa
     if (is_acl(xattr.name))
         return change_acl(request, node, &change);
     if (has_prefix(xattr.name, "user."))
-        TRY(permit(mount, node, W_OK));
+        TRY(permissions_check(mount, node, W_OK));
     return attributes_change(mount, node, &change);
 }
 

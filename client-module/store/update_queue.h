@@ -52,8 +52,7 @@ void update_run_alongside(struct update *update);
 /* Writes behind all that is queued, on this thread. A failure discards no buffer. */
 MUST_CHECK int update_queue_write_now(struct store *store, struct store_write *write);
 
-/* For whoever buffers writes to an object. It must flush before it lets go of this or the object.
- */
+/* For whoever buffers writes to an object. It must flush before this or the object goes. */
 struct write_owner {
     struct store *store;
     struct write_behind *behind;

@@ -16,8 +16,7 @@ struct write_behind;
 MUST_CHECK int write_behind_new(struct store *store, struct write_behind **out);
 /* Every queue must have been flushed. */
 void write_behind_free(struct write_behind *behind);
-/* After that too: waits until the bytes have been freed, and the threads have wiped their stacks.
- */
+/* After that too: waits until no plaintext is left in a buffer or on a thread's stack. */
 void write_behind_wipe(struct write_behind *behind);
 
 /* The rest is for update_queue.c. Only the first blocks. */

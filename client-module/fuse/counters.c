@@ -1,4 +1,4 @@
-#include "client-module/fuse/tally.h"
+#include "client-module/fuse/counters.h"
 
 #include <assert.h>
 #include <linux/fuse.h>
@@ -57,64 +57,65 @@ static const struct named_errno denials[] = {
     {EKEYREVOKED, "revoked"},
 };
 
-static_assert(COUNT_OF(operations) == TALLY_OPERATIONS && COUNT_OF(errors) == TALLY_ERRORS &&
-                  COUNT_OF(denials) == TALLY_DENIALS,
-              "struct tally has a place for each row");
+static_assert(COUNT_OF(operations) == COUNTED_OPERATIONS && COUNT_OF(errors) == COUNTED_ERRORS &&
+                  COUNT_OF(denials) == COUNTED_DENIALS,
+              "struct counters has a place for each row");
 
 static bool has_opcode(const struct operation *operation, uint32_t opcode)
 {
     return operation->opcodes[0] == opcode || operation->opcodes[1] == opcode;
 }
 
-void tally_request(struct tally *tally, uint32_t opcode, int result, int64_t duration_ns)
+void counters_add_request(struct counters *counters, uint32_t opcode, int result,
+                          int64_t duration_ns)
 {
     size_t operation = 0;
     size_t error = 0;
 
-    while (operation < TALLY_OPERATIONS - 1 && !has_opcode(&operations[operation], opcode))
+    while (operation < COUNTED_OPERATIONS - 1 && !has_opcode(&operations[operation], opcode))
         operation++;
-    histogram_add(&tally->durations[operation], duration_ns);
+    histogram_add(&counters->durations[operation], duration_ns);
     if (result == 0)
         return;
-    while (error < TALLY_ERRORS - 1 && errors[error].number != -result)
+    while (error < COUNTED_ERRORS - 1 && errors[error].number != -result)
         error++;
-    counter_add(&tally->failures[operation], 1);
-    counter_add(&tally->errors[error], 1);
+    counter_add(&counters->failures[operation], 1);
+    counter_add(&counters->errors[error], 1);
 }
 
-void tally_denial(struct tally *tally, int result)
+void counters_add_denial(struct counters *counters, int result)
 {
     const int number = result == -EPERM ? EACCES : -result;
 
-    for (size_t i = 0; i < TALLY_DENIALS; i++)
+    for (size_t i = 0; i < COUNTED_DENIALS; i++)
         if (denials[i].number == number)
-            counter_add(&tally->denials[i], 1);
+            counter_add(&counters->denials[i], 1);
 }
 
-void tally_write(const struct tally *tally, struct metrics *metrics)
+void counters_write(const struct counters *counters, struct metrics *metrics)
 {
     metrics_family(metrics, "rtnfs_mount_operations_total", "operation",
                    "Requests of the kernel's that were answered.");
-    for (size_t i = 0; i < TALLY_OPERATIONS; i++)
-        metrics_sample(metrics, operations[i].name, histogram_count(&tally->durations[i]));
+    for (size_t i = 0; i < COUNTED_OPERATIONS; i++)
+        metrics_sample(metrics, operations[i].name, histogram_count(&counters->durations[i]));
     metrics_family(metrics, "rtnfs_mount_operation_errors_total", "operation",
                    "Requests that failed.");
-    for (size_t i = 0; i < TALLY_OPERATIONS; i++)
-        metrics_sample(metrics, operations[i].name, tally->failures[i]);
+    for (size_t i = 0; i < COUNTED_OPERATIONS; i++)
+        metrics_sample(metrics, operations[i].name, counters->failures[i]);
     metrics_histogram_family(metrics, "rtnfs_mount_operation_duration_seconds", "operation",
                              "Time taken to answer a request.");
-    for (size_t i = 0; i < TALLY_OPERATIONS; i++)
-        metrics_histogram(metrics, operations[i].name, &tally->durations[i]);
+    for (size_t i = 0; i < COUNTED_OPERATIONS; i++)
+        metrics_histogram(metrics, operations[i].name, &counters->durations[i]);
     metrics_family(metrics, "rtnfs_mount_errors_total", "error", "Requests that failed, by errno.");
-    for (size_t i = 0; i < TALLY_ERRORS; i++)
-        metrics_sample(metrics, errors[i].name, tally->errors[i]);
+    for (size_t i = 0; i < COUNTED_ERRORS; i++)
+        metrics_sample(metrics, errors[i].name, counters->errors[i]);
     metrics_family(metrics, "rtnfs_mount_denials_total", "reason", "Requests refused.");
-    for (size_t i = 0; i < TALLY_DENIALS; i++)
-        metrics_sample(metrics, denials[i].name, tally->denials[i]);
-    metrics_single(metrics, "rtnfs_mount_read_bytes_total", tally->read_bytes,
+    for (size_t i = 0; i < COUNTED_DENIALS; i++)
+        metrics_sample(metrics, denials[i].name, counters->denials[i]);
+    metrics_single(metrics, "rtnfs_mount_read_bytes_total", counters->read_bytes,
                    "Bytes of files given to the kernel.");
-    metrics_single(metrics, "rtnfs_mount_written_bytes_total", tally->written_bytes,
+    metrics_single(metrics, "rtnfs_mount_written_bytes_total", counters->written_bytes,
                    "Bytes of files taken from the kernel.");
-    metrics_single(metrics, "rtnfs_mount_writeback_errors_total", tally->failed_writes,
+    metrics_single(metrics, "rtnfs_mount_writeback_errors_total", counters->failed_writes,
                    "Buffers of written bytes that could not be stored.");
 }

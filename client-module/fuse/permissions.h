@@ -7,11 +7,12 @@
 #include "client-module/fuse/state.h"
 
 /* Whether these checks apply: not if the kernel makes them, and not for root. */
-bool permit_applies(const struct mount *mount);
+bool permissions_apply(const struct mount *mount);
 
 /* wanted is any of R_OK, W_OK and X_OK. Zero or -EACCES. */
-MUST_CHECK int permit_attr(const struct mount *mount, const struct store_attr *attr, int wanted);
-MUST_CHECK int permit(struct mount *mount, struct node *node, int wanted);
+MUST_CHECK int permissions_check_attr(const struct mount *mount, const struct store_attr *attr,
+                                      int wanted);
+MUST_CHECK int permissions_check(struct mount *mount, struct node *node, int wanted);
 
 bool caller_is_root(fuse_req_t request);
 bool caller_in_group(fuse_req_t request, gid_t gid);

@@ -1,32 +1,32 @@
-#include "client-module/fuse/permit.h"
+#include "client-module/fuse/permissions.h"
 
 #include "client-module/fuse/node.h"
 
 #include <limits.h>
 
-bool permit_applies(const struct mount *mount)
+bool permissions_apply(const struct mount *mount)
 {
     return !mount->kernel_checks && mount->uid != 0;
 }
 
-int permit_attr(const struct mount *mount, const struct store_attr *attr, int wanted)
+int permissions_check_attr(const struct mount *mount, const struct store_attr *attr, int wanted)
 {
     int granted = (int)(attr->stat.st_mode & S_IRWXU) >> 6;
 
-    return permit_applies(mount) && attr->mine && (wanted & ~granted) ? -EACCES : 0;
+    return permissions_apply(mount) && attr->mine && (wanted & ~granted) ? -EACCES : 0;
 }
 
-int permit(struct mount *mount, struct node *node, int wanted)
+int permissions_check(struct mount *mount, struct node *node, int wanted)
 {
     struct store_attr attr;
 
-    if (!permit_applies(mount))
+    if (!permissions_apply(mount))
         return 0;
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
-    if (permit_attr(mount, &attr, wanted) == 0)
+    if (permissions_check_attr(mount, &attr, wanted) == 0)
         return 0;
     TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
-    return permit_attr(mount, &attr, wanted);
+    return permissions_check_attr(mount, &attr, wanted);
 }
 
 bool caller_is_root(fuse_req_t request)
