@@ -1,7 +1,8 @@
-"""Usage: ci/tidy.py BUILD FILE...
+"""Usage: ci/tidy.py [--long] BUILD FILE...
 
 Runs clang-tidy on C files of a finished build. It is slow, so a file that has passed is skipped
 until it changes, or a header that it includes, its compiler command, the settings or the tool.
+Nearly all its time goes to the analyzer, which follows fewer paths in each function without --long.
 """
 
 import hashlib
@@ -16,6 +17,9 @@ from functools import cache
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+FEWER_PATHS = [
+    f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
+]
 
 
 def output_of(*command: str | Path) -> str:
@@ -42,8 +46,8 @@ def inputs_by_source(build: Path) -> dict[Path, list[str]]:
     return inputs
 
 
-def passes(build: Path, source: Path, stamp: Path | None) -> bool:
-    command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
+def passes(build: Path, source: Path, stamp: Path | None, options: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", *options, "-p", str(build), str(source)]
     result = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
     )
@@ -53,23 +57,26 @@ def passes(build: Path, source: Path, stamp: Path | None) -> bool:
     return result.returncode == 0
 
 
-def main(build: Path, sources: list[Path]) -> int:
+def main(build: Path, sources: list[Path], options: list[str]) -> int:
     shared = [output_of("clang-tidy", "--version"), (CHECKOUT / ".clang-tidy").read_text()]
     inputs = inputs_by_source(build)
     (build / "tidy").mkdir(exist_ok=True)
 
     def check(source: Path) -> bool:
         if source not in inputs:  # not in this build, so nothing says what it includes
-            return passes(build, source, None)
-        name = hashlib.sha256(json.dumps([*shared, *inputs[source]]).encode()).hexdigest()
+            return passes(build, source, None, options)
+        name = hashlib.sha256(json.dumps([*shared, *options, *inputs[source]]).encode()).hexdigest()
         stamp = build / "tidy" / name
-        return stamp.exists() or passes(build, source, stamp)
+        return stamp.exists() or passes(build, source, stamp, options)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(check, sources))) else 1
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1].startswith("-"):
+    is_long = sys.argv[1:2] == ["--long"]
+    names = sys.argv[1 + is_long :]
+    if len(names) < 2 or names[0].startswith("-"):
         sys.exit(__doc__)
-    sys.exit(main(Path(sys.argv[1]).resolve(), [Path(name).resolve() for name in sys.argv[2:]]))
+    paths = [Path(name).resolve() for name in names]
+    sys.exit(main(paths[0], paths[1:], [] if is_long else FEWER_PATHS))

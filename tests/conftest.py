@@ -6,7 +6,8 @@
 A test fails if any process prints a sanitizer report, if a daemon dies, if a mount raises an
 alarm about integrity that the test is not marked for, or after 120 seconds;
 @pytest.mark.time_limit(SECONDS) changes that, and --long allows ten times as much, --ceph three.
-./ci/test runs a test once, under ASan, unless one of the markers below says otherwise.
+./ci/test runs each in the ordinary build. With --long it runs them again under the sanitizers, as
+the markers below say.
 """
 
 import faulthandler
@@ -48,8 +49,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
-    config.addinivalue_line("markers", "unsanitized: run in the ordinary build, and not under ASan")
-    config.addinivalue_line("markers", "both_builds: run in the ordinary build, and under ASan")
+    config.addinivalue_line("markers", "unsanitized: do not run under ASan")
     config.addinivalue_line("markers", "ceph: run only with --ceph")
     config.addinivalue_line("markers", "nfsd: run only with --nfsd")
     config.addinivalue_line("markers", "local_disk: about a local disk, so not run with --ceph")

@@ -33,7 +33,6 @@ def mount_detached(server, scratch):
     return make
 
 
-@pytest.mark.both_builds
 def test_the_daemon_lets_go_of_everything(volume, scratch, server):
     point = scratch / "mnt"
     point.mkdir()

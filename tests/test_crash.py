@@ -92,7 +92,6 @@ def make_trial(disk_server, make_volume, mount, scratch):
 
 
 @pytest.mark.parametrize("client_too", [False, True])
-@pytest.mark.both_builds
 def test_power_cuts_lose_nothing_acknowledged(make_trial, long, client_too):
     trial = make_trial(f"cut {client_too}")
     for _ in range(100 if long else 1 + client_too):

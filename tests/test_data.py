@@ -92,7 +92,6 @@ def test_truncation_across_every_boundary_leaves_nothing_behind(twins, server):
 
 @pytest.mark.tsan
 @pytest.mark.parametrize("cache", ["64M", "8M"])
-@pytest.mark.both_builds
 def test_random_changes_match_a_local_file_and_the_format(volume, mount, scratch, cache, long):
     twins = Twins(mount(volume, options=f"cache={cache}"), scratch)
     chance = random.Random(6)

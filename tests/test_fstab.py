@@ -173,7 +173,6 @@ def test_an_automounter_is_no_obstacle(machine, scratch, cleanup):
         assert words in machine.refusal("sh", "-c", script, scratch / "table", *mount, code=32)
 
 
-@pytest.mark.both_builds
 def test_a_user_mounts_their_line_with_their_own_rights(machine, volume, server):
     account = machine.account
     profile, key = map(account.own_copy, (server.users["alice"].profile, volume.recovery_file))

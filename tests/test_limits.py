@@ -93,7 +93,6 @@ def malformed(chance, samples):
     return record(message)
 
 
-@pytest.mark.both_builds
 def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
     closed_server, make_volume, mount, connect, cleanup, scratch, long
 ):

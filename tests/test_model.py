@@ -129,7 +129,6 @@ def test_one_mount_matches_a_local_directory(mounted, local, seed, long):
 
 @pytest.mark.tsan
 @pytest.mark.parametrize("seed", [3, 4])
-@pytest.mark.both_builds
 def test_two_mounts_taking_turns_match_a_local_directory(volume, mount, local, seed, long):
     chance = random.Random(seed)
     mounts = [mount(volume, options="actimeo=0") for _ in range(2)]

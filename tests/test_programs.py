@@ -22,7 +22,6 @@ def git_config(scratch):
     return {"GIT_CONFIG_GLOBAL": scratch / "gitconfig"}
 
 
-@pytest.mark.both_builds
 def test_a_copy_survives_stopping_everything(private_server, make_volume, mount, scratch, long):
     source = "/usr/include" if long else "/usr/include/linux/netfilter"
     (scratch / "local").mkdir()

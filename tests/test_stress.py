@@ -95,7 +95,6 @@ def work(folder, number, seconds):
 
 
 @pytest.mark.tsan
-@pytest.mark.both_builds
 def test_many_processes_share_one_directory(volume, mount, long):
     clients, processes, seconds = (8, 96, 300) if long else (3, 12, 4)
     mounts = [mount(volume) for _ in range(clients)]
