@@ -58,7 +58,7 @@ struct preload_call {
     int64_t sent_ns;
     size_t count;
     const struct dir_entry *entries[PROBES_PER_CALL];
-    struct probe probes[PROBES_PER_CALL];
+    struct probe all[PROBES_PER_CALL];
     struct preload_call *prev, *next;
 };
 
@@ -72,22 +72,22 @@ static bool is_confirmed(struct volume *volume, const struct dir_entry *entry, i
 
 static struct preload_call *add_call(struct preload *preload)
 {
-    struct preload_call *batch = calloc(1, sizeof *batch);
+    struct preload_call *probes = calloc(1, sizeof *probes);
 
-    if (batch)
-        batch->call = nfs_call_new(preload->directory->volume->store.client, 0);
-    if (!batch || !batch->call) {
-        free(batch);
+    if (probes)
+        probes->call = nfs_call_new(preload->directory->volume->store.client, 0);
+    if (!probes || !probes->call) {
+        free(probes);
         return NULL;
     }
-    DL_APPEND(preload->calls, batch);
-    return batch;
+    DL_APPEND(preload->calls, probes);
+    return probes;
 }
 
-static void send_call(struct preload_call *batch)
+static void send_call(struct preload_call *probes)
 {
-    batch->sent_ns = clock_now_ns();
-    nfs_call_send(batch->call);
+    probes->sent_ns = clock_now_ns();
+    nfs_call_send(probes->call);
 }
 
 void preload_start(struct preload *preload, const struct view *view,
@@ -95,7 +95,7 @@ void preload_start(struct preload *preload, const struct view *view,
 {
     AUTO(name_hasher_free) struct name_hasher *hasher = NULL;
     struct nfs_fh fh = object_handle(view->object);
-    struct preload_call *batch = NULL;
+    struct preload_call *probes = NULL;
 
     preload->directory = view->object;
     for (const struct dir_entry *entry = entries; entry < entries + count; entry++) {
@@ -106,35 +106,35 @@ void preload_start(struct preload *preload, const struct view *view,
         if ((!hasher && directory_hasher(view, &hasher) < 0) ||
             dir_name_hash(hasher, entry->name, &name) < 0)
             break;
-        batch = batch ? batch : add_call(preload);
-        if (!batch)
+        probes = probes ? probes : add_call(preload);
+        if (!probes)
             break;
-        batch->entries[batch->count] = entry;
-        probe_add(batch->call, &fh, &name, &batch->probes[batch->count++]);
-        if (batch->count == PROBES_PER_CALL)
-            send_call(TAKE(batch));
+        probes->entries[probes->count] = entry;
+        probe_add(probes->call, &fh, &name, &probes->all[probes->count++]);
+        if (probes->count == PROBES_PER_CALL)
+            send_call(TAKE(probes));
     }
-    if (batch)
-        send_call(batch);
+    if (probes)
+        send_call(probes);
 }
 
 void preload_finish(struct preload *preload)
 {
-    for (struct preload_call *batch = TAKE(preload->calls), *next; batch; batch = next) {
-        size_t answered = batch->count;
+    for (struct preload_call *probes = TAKE(preload->calls), *next; probes; probes = next) {
+        size_t answered = probes->count;
 
-        if (nfs_call_wait(batch->call) < 0)
-            answered = nfs_call_succeeded(batch->call) / PROBE_OPS;
+        if (nfs_call_wait(probes->call) < 0)
+            answered = nfs_call_succeeded(probes->call) / PROBE_OPS;
         for (size_t i = 0; i < answered; i++) {
             struct store_found found;
 
-            if (probe_adopt(preload->directory, batch->entries[i], &batch->probes[i],
-                            batch->sent_ns, &found) == 0)
+            if (probe_adopt(preload->directory, probes->entries[i], &probes->all[i],
+                            probes->sent_ns, &found) == 0)
                 object_release(object_of(found.object));
         }
-        next = batch->next;
-        nfs_call_free(batch->call);
-        free(batch);
+        next = probes->next;
+        nfs_call_free(probes->call);
+        free(probes);
     }
 }
 
