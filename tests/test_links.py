@@ -1,4 +1,4 @@
-"""Every link in a Markdown file, and every page that the code names, leads somewhere."""
+"""Links in Markdown files lead somewhere, and so do the paths that pages and code give."""
 
 import os
 import re
@@ -52,3 +52,18 @@ def test_every_page_that_a_file_names_exists():
     }
     assert (CHECKOUT / "format/sizes.h", "docs/reference/format.md") in named
     assert [(path, name) for path, name in named if not (CHECKOUT / name).exists()] == []
+
+
+def test_every_source_file_that_a_page_names_exists():
+    """A page may leave out the first folders of a path."""
+    files = [path.as_posix() for path in sources()]
+    named = {
+        (page, name)
+        for page in sources()
+        if page.suffix == ".md"
+        for name in re.findall(r"`([a-z0-9_/-]+\.(?:c|h|py))`", prose(page))
+    }
+    assert (CHECKOUT / "docs/architecture.md", "object/verdict.h") in named
+    assert [
+        (page, name) for page, name in named if not any(file.endswith(f"/{name}") for file in files)
+    ] == []
