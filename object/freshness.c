@@ -120,6 +120,17 @@ static bool is_held(const struct ledger_entry *held, const uint8_t *digest)
     return held && memcmp(held->digest, digest, DIGEST_BYTES) == 0;
 }
 
+enum verdict freshness_judge_reply(const struct version *version, uint64_t asked_generation,
+                                   uint64_t known_generation, const uint8_t *digest)
+{
+    if (version->generation < asked_generation)
+        return VERDICT_ROLLBACK;
+    if (digest && version->generation == known_generation &&
+        memcmp(version->digest, digest, DIGEST_BYTES) != 0)
+        return VERDICT_FORK;
+    return VERDICT_SOUND;
+}
+
 enum verdict freshness_judge_epoch(const struct keyring *keyring, const struct version *version,
                                    const struct ledger_entry *held, int64_t asked_ns)
 {

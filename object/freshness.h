@@ -35,6 +35,12 @@ enum ledger_order ledger_entry_compare(const struct ledger_entry *held,
                                        const struct ledger_entry *other);
 
 struct ledger_entry freshness_entry(const struct version *version);
+/*
+ * For a reply, against what was known when it was asked for. Something later that was learnt
+ * meanwhile is no fault of the reply's. `digest` is that of the `known` generation, or NULL.
+ */
+enum verdict freshness_judge_reply(const struct version *version, uint64_t asked_generation,
+                                   uint64_t known_generation, const uint8_t *digest);
 /* These two give sound, a rollback or a fork. */
 enum verdict freshness_of_order(enum ledger_order order);
 enum verdict freshness_judge(const struct ledger_entry *held, const struct ledger_entry *seen);

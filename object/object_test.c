@@ -218,6 +218,9 @@ static void freshness_tells_a_rollback_from_a_fork(void **state)
     assert_int_equal(freshness_judge(&held, &held), VERDICT_SOUND);
     assert_int_equal(freshness_judge(&held, &early), VERDICT_ROLLBACK);
     assert_int_equal(freshness_judge(&held, &other), VERDICT_FORK);
+    assert_int_equal(freshness_judge_reply(latest, 3, 4, held.digest), VERDICT_SOUND);
+    assert_int_equal(freshness_judge_reply(latest, 4, 4, held.digest), VERDICT_ROLLBACK);
+    assert_int_equal(freshness_judge_reply(latest, 3, 3, held.digest), VERDICT_FORK);
 }
 
 static void a_spill_follows_the_end_and_is_checked(void **state)

@@ -148,7 +148,8 @@ def test_locks_and_writes_outlast_a_restart_with_lower_limits(nfsd, folder, open
     nfsd.stop()
     os.write(held[0], data)
     nfsd.start(block_bytes=64 * KIB)
-    wait_until(lambda: int(nfsd.run("wc -l </proc/locks")) == 2 * len(held), 60, "the locks")
+    # The third lock of each file is the right to map it.
+    wait_until(lambda: int(nfsd.run("wc -l </proc/locks")) == 3 * len(held), 60, "the locks")
     nfsd.run("echo Y >/proc/fs/nfsd/v4_end_grace")
     os.fsync(held[0])
 

@@ -158,7 +158,7 @@ static int check_target(const struct fstab_line *line, struct fault *fault)
     if (!line->options)
         return FAIL(fault, FAULT_DENIED,
                     "root mounts with 'user' or 'users' only what a line of fstab names; leave out "
-                    "that option, or add the line");
+                    "that option, add the line, or set LIBMOUNT_FSTAB in place of -T");
     if (!trust_is_fixed_place(line->target))
         return refuse_root("mount point, which is not in a folder that only root can change",
                            fault);

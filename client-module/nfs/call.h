@@ -69,6 +69,8 @@ unsigned nfs_call_added(const struct nfs_call *call);
 unsigned nfs_call_succeeded(const struct nfs_call *call);
 /* Whether an earlier transmission may have been executed, and its reply lost. */
 bool nfs_call_repeated(const struct nfs_call *call);
+/* Whether the call's last READ or SEEK reached the end of the file. */
+bool nfs_call_at_eof(const struct nfs_call *call);
 
 void nfs_putrootfh(struct nfs_call *call);
 void nfs_putfh(struct nfs_call *call, const struct nfs_fh *fh);

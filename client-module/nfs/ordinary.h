@@ -32,8 +32,6 @@ void nfs_mknod(struct nfs_call *call, const char *name, mode_t mode, dev_t rdev,
 /* The target has no NUL. */
 void nfs_readlink(struct nfs_call *call, struct span *out);
 
-/* Whether the call's last READ or SEEK reached the end of the file. */
-bool nfs_call_at_eof(const struct nfs_call *call);
 /*
  * Needs a file that an earlier call has opened: Ganesha ignores a SEEK with the anonymous stateid,
  * and Linux's nfsd refuses the current one. If the server loses the open first, the call finishes

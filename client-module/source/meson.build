@@ -11,3 +11,5 @@ source = declare_dependency(
   ),
   dependencies: source_needs,
 )
+
+test('scan', executable('scan_test', 'scan_test.c', dependencies: [source, cmocka]))

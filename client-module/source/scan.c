@@ -1,5 +1,6 @@
 #include "client-module/source/scan.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 struct scan {
@@ -42,12 +43,22 @@ static void read_places(struct scan *scan, struct place first, struct place end)
     scan->range_result = scan_read(scan->source, scan->view->version, &scan->range);
 }
 
+/* A page that has lost only the zeros at its end still vouches for its blocks. */
+static int accept_page(struct view *view, const struct item *item, struct span stored)
+{
+    uint8_t page[BLOCK_BYTES] = {0};
+
+    if (stored.size)
+        memcpy(page, stored.data, MIN(stored.size, sizeof page));
+    return view_accept_page(view, item->level, item->index, span_of(page, sizeof page));
+}
+
 static int accept_item(struct scan *scan, const struct item *item, struct span stored)
 {
     if (item->level == SPILL_LEVEL)
         return view_accept_spill(scan->view, stored);
     if (item->level)
-        return view_accept_page(scan->view, item->level, item->index, stored);
+        return accept_page(scan->view, item, stored);
     const int result = view_decrypt(scan->view, item->index, item->entry, stored, item->plain);
 
     return result == VERDICT_NOT_AT_HAND ? scan->spill_result : result;
@@ -103,6 +114,12 @@ static int deliver(struct scan *scan, uint64_t first, uint64_t end)
     return plain.size ? scan->sink->take(scan->sink, first, plain) : 0;
 }
 
+static bool falls_short(const struct source_range *range, struct place place)
+{
+    return range->data.data && !range->ends_file &&
+           range->data.size < (place.at + 1 - range->first.at) * BLOCK_BYTES;
+}
+
 /* The blocks under one page, which lie together but for the first pages of their levels. */
 static int scan_leaves(struct scan *scan, uint64_t first, uint64_t end, const uint8_t *entries)
 {
@@ -121,10 +138,11 @@ static int scan_leaves(struct scan *scan, uint64_t first, uint64_t end, const ui
         int result = 0;
 
         if (!entry_is_hole(block.entry)) {
-            if (!is_read)
+            /* A read stops at a bad sector, which must cost no block but its own. */
+            if (!is_read || scan->range_result == -EIO || falls_short(&scan->range, block.place))
                 read_places(scan, block.place, layout_end(end));
+            is_read = true;
             result = verify_item(scan, &block);
-            is_read = scan->range_result != -EIO; /* so a bad sector costs one block */
             if (result == 0)
                 continue;
         }
@@ -165,12 +183,10 @@ int scan_extensions(struct source *source, struct view *view, struct span *out)
 {
     const struct version *version = view->version;
     struct scan scan = {source, .view = view};
-    const int result = view_extensions(view, out);
 
-    if (result != VERDICT_NOT_AT_HAND)
-        return result;
-    TRY(read_item(&scan, (struct item){SPILL_LEVEL, 0, layout_end(version->blocks),
-                                       .size = version->spill_bytes}));
+    if (version->spill_bytes) /* even if it is cached, since the stored one is in question */
+        TRY(read_item(&scan, (struct item){SPILL_LEVEL, 0, layout_end(version->blocks),
+                                           .size = version->spill_bytes}));
     return view_extensions(view, out);
 }
 

@@ -49,6 +49,8 @@ static int server_read(struct source *source, struct span *header, struct source
     server->is_prepared = false;
     const int result = server->call_result = nfs_call_run(server->call);
 
+    if (result == 0 && count && nfs_call_added(server->call) == server->own_ops)
+        ranges[count - 1].ends_file = nfs_call_at_eof(server->call);
     if (result == 0 || nfs_call_succeeded(server->call) >= server->own_ops)
         return 0;
     return result == -ENOENT || result == -ENODATA ? result : server_result(result);

@@ -149,11 +149,13 @@ static void drop_proposal(struct update *update)
         update->store->ops->release_proposal(TAKE(update->proposal));
 }
 
-static void link_update(struct update_queue *queue, struct store *store, struct update *update)
+/* In front of `later`, or with NULL at the end. */
+static void link_update(struct update_queue *queue, struct store *store, struct update *update,
+                        struct update *later)
 {
     update->store = store;
     pthread_cond_init(&update->wake, NULL);
-    DL_APPEND(queue->updates, update);
+    DL_PREPEND_ELEM(queue->updates, later, update);
 }
 
 static void unlink_update(struct update_queue *queue, struct update *update)
@@ -211,8 +213,11 @@ void update_join(struct store *store, struct update *updates, size_t count)
 
         assert(count == 1 || !update->is_pipelined);
         await_copy(queue);
-        stop_filling(queue);
-        link_update(queue, store, update);
+        if (!update->keeps_contents)
+            stop_filling(queue);
+        struct buffered_write *filling = filling_write(queue);
+
+        link_update(queue, store, update, filling ? &filling->update : NULL);
     }
 }
 
@@ -342,7 +347,7 @@ static int need_filling_write(const struct write_owner *owner, struct buffered_w
             .buffer = {.write.object = owner->object,
                        .limit = is_large ? STORE_WRITE_BYTES_MAX : STORE_IO_BYTES_MAX},
         };
-        link_update(queue, owner->store, &write->update);
+        link_update(queue, owner->store, &write->update, NULL);
         write_behind_start_timer(write->behind, &write->timer);
     }
     *out = write;

@@ -16,13 +16,14 @@
 struct update {
     struct store_object *object;
     bool is_pipelined;
+    bool
+        keeps_contents; /* so it may go ahead of a buffer that is filling, and leave that to fill */
 
     /* The rest starts zeroed, and is the queue's, under its lock. */
     bool is_sent;
     bool builds_on_proposal;
-    bool
-        base_has_failed; /* that proposal; the update's own thread may read this once it is first */
-    int inherited_error; /* a write ahead has failed for good */
+    bool base_has_failed; /* that proposal; its own thread may read this once it is first */
+    int inherited_error;  /* a write ahead has failed for good */
     void *proposal;
     struct store *store;
     struct buffered_write *buffered; /* that this is part of, or NULL */
@@ -32,7 +33,10 @@ struct update {
 
 /* For whoever carries an update out. */
 
-/* Joins the queues of distinct objects at once, so that updates cannot deadlock. Never blocks. */
+/*
+ * Joins the queues of distinct objects at once, so that updates cannot deadlock. It waits only for
+ * a copy into a buffer.
+ */
 void update_join(struct store *store, struct update *updates, size_t count);
 void update_leave(struct update *update);
 /* Waits until nothing is ahead. */
@@ -57,7 +61,7 @@ struct write_owner {
     struct store *store;
     struct write_behind *behind;
     struct store_object *object;
-    /* These two run under the queue's lock, so they must not block or use the queue. */
+    /* These two run under the queue's lock, and must not use it or wait for the network. */
     int (*accept)(void *context); /* bytes have room now; a failure turns them away */
     /* A buffer could not be written. Those behind it that had not started go with it, untold. */
     void (*failed)(void *context, int result);

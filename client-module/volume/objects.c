@@ -152,14 +152,10 @@ static int take_version(struct object *object, struct version *version, struct a
     WITH_LOCK(&volume->lock);
     struct header header;
 
-    if (version->generation < asked.generation)
-        return VERDICT_ROLLBACK;
+    TRY(freshness_judge_reply(version, asked.generation, object->generation, object->digest));
     if (version->generation < object->generation)
         return 0; /* overtaken by a later reply */
-    if (version->generation == object->generation) {
-        if (memcmp(version->digest, object->digest, DIGEST_BYTES) != 0)
-            return VERDICT_FORK;
-    } else {
+    if (version->generation > object->generation) {
         version_header(version, &header);
         for (unsigned i = 0; i < header.writer_count; i++)
             if (header.writers[i].id != volume->writer_id &&
@@ -266,8 +262,7 @@ int object_adopt(struct volume *volume, struct version *version, const struct nf
         return adopt_noted(volume, version, fh, sent_ns, out);
     sent_ns = clock_now_ns();
     TRY(volume_ask_again(volume, version, fh, &again));
-    if (again->generation < held)
-        return VERDICT_ROLLBACK;
+    TRY(freshness_judge_reply(again, held, 0, NULL));
     TRY(volume_note_version(volume, again, sent_ns, &held));
     return adopt_noted(volume, again, fh, sent_ns, out);
 }

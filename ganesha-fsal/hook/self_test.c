@@ -87,7 +87,7 @@ static bool has_peer(int fd, const sockaddr_t *address)
            memcmp(&peer, address, size) == 0;
 }
 
-/* To the address that Ganesha has really bound, so that no other program can be what answers. */
+/* To the address that Ganesha has really bound. */
 static int connect_to_self(int *out)
 {
     const struct timeval timeout = {.tv_sec = TIMEOUT_S};
@@ -147,16 +147,20 @@ static ino_t inode_of(int fd)
     return fstatat(fd, "", &status, AT_EMPTY_PATH) ? 0 : status.st_ino;
 }
 
-/* Returns once Ganesha has closed its own end, by whatever means. */
-static int hang_up(int fd)
+/* Fails if another program has answered, as the holder of a floating address would. */
+static int find_other_end(int fd)
 {
-    const int64_t deadline_ns = clock_now_ns() + TIMEOUT_S * NS_PER_S;
     sockaddr_t address = {0};
 
     if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}))
         return -errno;
-    const int other_end = find_socket(has_peer, &address);
-    TRY(other_end);
+    return find_socket(has_peer, &address);
+}
+
+/* Returns once Ganesha has closed its own end, by whatever means. */
+static int hang_up(int fd, int other_end)
+{
+    const int64_t deadline_ns = clock_now_ns() + TIMEOUT_S * NS_PER_S;
     const ino_t inode = inode_of(other_end);
 
     shutdown(fd, SHUT_WR);
@@ -174,13 +178,16 @@ static int attempt(void)
 
     TRY(connect_to_self(&fd));
     TRY(enter_root(fd, &status));
+    const int other_end = find_other_end(fd);
+
+    TRY(other_end);
     for (enum stand_in each = 0; each < STAND_IN_CLOSE; each++)
         if (each == STAND_IN_CHECK_ACCESS && status == NFS4ERR_MINOR_VERS_MISMATCH)
             log_warning("the hook's %s goes untested; add 0 to Minor_Versions to have it tested",
                         stand_ins[each].function);
         else
             require(each);
-    TRY(hang_up(fd));
+    TRY(hang_up(fd, other_end));
     require(STAND_IN_CLOSE);
     return 0;
 }

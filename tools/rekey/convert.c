@@ -181,7 +181,7 @@ static int attempt(struct slice *slice, struct update *update, struct retry *ret
 static int commit(struct slice *slice)
 {
     struct object *object = slice->view.object;
-    struct update update = {&object->base, .is_pipelined = true};
+    struct update update = {&object->base, .is_pipelined = true, .keeps_contents = true};
     struct retry retry = RETRY_START;
     int result;
 

@@ -105,7 +105,7 @@ static int leap(struct txn *txn, struct edit *edit, const struct children *child
 
 typedef int step(struct txn *txn, struct edit *edit, const struct children *children);
 
-/* VERDICT_OVERTAKEN if the children is out of date. */
+/* VERDICT_OVERTAKEN if the list of children is out of date. */
 static int attempt(const struct children *children, struct object *directory, step *run)
 {
     struct retry retry = RETRY_START;

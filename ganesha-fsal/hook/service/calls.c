@@ -18,6 +18,7 @@ static _Thread_local SVCAUTH *stock_auth;
 
 static bool decode_stock(struct svc_req *req)
 {
+    self_test_note(STAND_IN_AUTHENTICATE); /* only here has it had its effect */
     req->rq_auth = stock_auth;
     if (!SVCAUTH_CHECKSUM(req))
         return false;
@@ -51,7 +52,6 @@ EXPORTED enum auth_stat svc_auth_authenticate(struct svc_req *req, bool *no_disp
 {
     enum auth_stat status;
 
-    self_test_note(STAND_IN_AUTHENTICATE);
     if (service_is_wanted(req)) {
         if (self_test_await())
             return service_authenticate(req, no_dispatch);
