@@ -14,9 +14,14 @@
 #define RETRY_MAX_NS (2 * NS_PER_S)
 #define REPLACEMENT_INTERVAL_NS (2 * NS_PER_S)
 
+enum {
+    FRUITLESS_MENDS_MAX = 5
+};
+
 struct state_manager {
     struct nfs_client *client;
-    int64_t pause_ns; /* between attempts; grows until the server has served a call */
+    int64_t pause_ns;         /* between attempts; grows until the server has served a call */
+    unsigned fruitless_mends; /* that worked, since then */
     int64_t mended_ns;
     int64_t replaced_ns;
 };
@@ -193,6 +198,20 @@ static bool has_given_up(struct nfs_client *client)
     return client->giving_up;
 }
 
+/*
+ * Linux's nfsd hangs up on a call that is too long, and may have restarted with a lower limit. Only
+ * a short call, such as the renewal, can then learn that the session has gone.
+ */
+static void hold_back_payloads(struct nfs_client *client)
+{
+    struct nfs_call *call;
+    WITH_LOCK(&client->lock);
+
+    DL_FOREACH (client->queue, call)
+        if (call->payload_bytes)
+            call->due_ns = clock_now_ns() + RETRY_MAX_NS;
+}
+
 static void mend(struct state_manager *manager)
 {
     struct nfs_client *client = manager->client;
@@ -200,8 +219,12 @@ static void mend(struct state_manager *manager)
 
     if (clock_now_ns() < manager->mended_ns + manager->pause_ns)
         return;
+    if (manager->fruitless_mends >= FRUITLESS_MENDS_MAX)
+        hold_back_payloads(client);
     if (!has_given_up(client) && state_manager_mend(client, &fault) < 0)
         report(client, &fault);
+    else
+        manager->fruitless_mends++;
     manager->mended_ns = clock_now_ns();
     manager->pause_ns = MIN(MAX(2 * manager->pause_ns, RETRY_FIRST_NS), RETRY_MAX_NS);
 
@@ -246,6 +269,7 @@ static void notice_recovery(struct state_manager *manager)
     if (!manager->pause_ns || !has_served_since(manager->client, manager->mended_ns))
         return;
     manager->pause_ns = 0;
+    manager->fruitless_mends = 0;
     report(manager->client, NULL);
 }
 
