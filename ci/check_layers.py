@@ -32,8 +32,8 @@ LAYERS = {
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
     "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h ganesha-fsal/compat.h "
     "ganesha-fsal/hook",
-    "client-module/source": "format keymgmt/testing.h object client-module/nfs ganesha-fsal/journal/frame.h "
-    "ganesha-fsal/journal/redo.h",
+    "client-module/source": "format keymgmt/testing.h object client-module/nfs "
+    "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
     "client-module/store client-module/store/nfs client-module/ledger client-module/source",
     "tools/walker": "keymgmt client-module/nfs client-module/store client-module/volume",

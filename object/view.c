@@ -183,22 +183,24 @@ int view_extensions(struct view *view, struct span *out)
 /* Even with its parent missing a page is safe to keep, since it is filed under its digest. */
 int view_accept_page(struct view *view, unsigned level, uint64_t index, struct span stored)
 {
-    uint8_t digest[DIGEST_BYTES] = {0};
+    AUTO(page_release) struct page *page = NULL;
+    uint8_t digest[DIGEST_BYTES];
     const uint8_t *entry;
     const bool is_expected = view_entry(view, level, index, &entry) == 0;
 
-    if (stored.size >= BLOCK_BYTES)
-        TRY(digest_of(span_of(stored.data, BLOCK_BYTES), digest));
-    if (is_expected && memcmp(digest, entry, DIGEST_BYTES) != 0)
-        return view_refuse(view, VERDICT_DAMAGED, "tree");
-    if (stored.size < BLOCK_BYTES)
+    if (!is_expected && stored.size < BLOCK_BYTES)
         return 0;
-    struct page *page = page_new(BLOCK_BYTES);
-
+    page = page_new(BLOCK_BYTES);
     if (!page)
         return -ENOMEM;
-    memcpy(page->data, stored.data, BLOCK_BYTES);
-    return keep(view, level, index, digest, page);
+    stored.size = MIN(stored.size, BLOCK_BYTES);
+    if (stored.size)
+        memcpy(page->data, stored.data, stored.size);
+    memset(page->data + stored.size, 0, BLOCK_BYTES - stored.size);
+    TRY(digest_of(span_of(page->data, BLOCK_BYTES), digest));
+    if (is_expected && memcmp(digest, entry, DIGEST_BYTES) != 0)
+        return view_refuse(view, VERDICT_DAMAGED, "tree");
+    return keep(view, level, index, digest, TAKE(page));
 }
 
 int view_accept_spill(struct view *view, struct span stored)

@@ -50,7 +50,7 @@ void view_set_version(struct view *view, struct version *version);
 /* Lets go of the pages that it has used since it had so many. */
 void view_let_go(struct view *view, size_t page_count);
 
-/* The one check of a tree path. Bytes that are too few are damage, as are wrong ones. */
+/* The one check of a tree path. Bytes past the end of the stored file count as zeros. */
 MUST_CHECK int view_accept_page(struct view *view, unsigned level, uint64_t index,
                                 struct span stored);
 MUST_CHECK int view_accept_spill(struct view *view, struct span stored);

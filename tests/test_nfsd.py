@@ -137,13 +137,17 @@ def test_an_ordinary_user_is_told_of_the_reserved_port(folder, make_account):
         folder.mount(account=make_account())
 
 
-def test_locks_and_writes_outlast_a_restart_with_lower_limits(nfsd, folder, open_fd):
+@pytest.mark.parametrize("size", [2 * MIB, 16 * MIB])
+def test_locks_and_writes_outlast_a_restart_with_lower_limits(nfsd, folder, open_fd, size):
+    nfsd.stop()
+    nfsd.start()
+    nfsd.run("echo Y >/proc/fs/nfsd/v4_end_grace")
     here = folder.mount()
     held = [open_fd(here / str(number)) for number in range(100)]
     for fd in held:
         lock(fd, fcntl.F_WRLCK, 0, 1)
         lock(fd, fcntl.F_RDLCK, 2, 1)
-    data = os.urandom(2 * MIB)
+    data = os.urandom(size)
 
     nfsd.stop()
     os.write(held[0], data)

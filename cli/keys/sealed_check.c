@@ -90,7 +90,7 @@ static int check_file(void *context, const char *path, struct store_object *obje
                         "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
                         check->leaving->name, key.first, path);
     note_seen(check, view.version->object_id);
-    return !check->unseen && !check->id_count;
+    return !check->unseen && !check->id_count && !check->leaver_has_more;
 }
 
 int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
@@ -113,7 +113,7 @@ int sealed_check(const struct share *share, const struct keyring *keyring, struc
     if (!check.unseen)
         return 0;
     TRY(each_object_run(&each, fault));
-    if ((check.id_count || (check.leaver_has_more && check.unseen)) && each.skipped)
+    if ((check.id_count || check.leaver_has_more) && each.skipped)
         return FAIL(fault, FAULT_OTHER,
                     "%s owns or may read sealed files where you cannot look, which may open only "
                     "with the key "

@@ -200,16 +200,26 @@ static bool has_given_up(struct nfs_client *client)
 
 /*
  * Linux's nfsd hangs up on a call that is too long, and may have restarted with a lower limit. Only
- * a short call, such as the renewal, can then learn that the session has gone.
+ * a short call, such as the renewal, can then learn that the session has gone. If the long ones
+ * hold every slot, the session must be given up unasked.
  */
-static void hold_back_payloads(struct nfs_client *client)
+static void make_way_for_renewal(struct state_manager *manager)
 {
+    struct nfs_client *client = manager->client;
     struct nfs_call *call;
     WITH_LOCK(&client->lock);
 
-    DL_FOREACH (client->queue, call)
-        if (call->payload_bytes)
-            call->due_ns = clock_now_ns() + RETRY_MAX_NS;
+    if (client->served_ns >= manager->mended_ns)
+        manager->fruitless_mends = 0;
+    if (manager->fruitless_mends < FRUITLESS_MENDS_MAX)
+        return;
+    DL_FOREACH (client->queue, call) {
+        if (!call->payload_bytes)
+            continue;
+        call->due_ns = clock_now_ns() + RETRY_MAX_NS;
+        if (client_count_slots(client, SLOT_BUSY) >= client->slot_target)
+            client->phase = SESSION_NONE;
+    }
 }
 
 static void mend(struct state_manager *manager)
@@ -219,8 +229,7 @@ static void mend(struct state_manager *manager)
 
     if (clock_now_ns() < manager->mended_ns + manager->pause_ns)
         return;
-    if (manager->fruitless_mends >= FRUITLESS_MENDS_MAX)
-        hold_back_payloads(client);
+    make_way_for_renewal(manager);
     if (!has_given_up(client) && state_manager_mend(client, &fault) < 0)
         report(client, &fault);
     else
@@ -269,7 +278,6 @@ static void notice_recovery(struct state_manager *manager)
     if (!manager->pause_ns || !has_served_since(manager->client, manager->mended_ns))
         return;
     manager->pause_ns = 0;
-    manager->fruitless_mends = 0;
     report(manager->client, NULL);
 }
 

@@ -1,6 +1,5 @@
 #include "client-module/source/scan.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 struct scan {
@@ -43,22 +42,12 @@ static void read_places(struct scan *scan, struct place first, struct place end)
     scan->range_result = scan_read(scan->source, scan->view->version, &scan->range);
 }
 
-/* A page that has lost only the zeros at its end still vouches for its blocks. */
-static int accept_page(struct view *view, const struct item *item, struct span stored)
-{
-    uint8_t page[BLOCK_BYTES] = {0};
-
-    if (stored.size)
-        memcpy(page, stored.data, MIN(stored.size, sizeof page));
-    return view_accept_page(view, item->level, item->index, span_of(page, sizeof page));
-}
-
 static int accept_item(struct scan *scan, const struct item *item, struct span stored)
 {
     if (item->level == SPILL_LEVEL)
         return view_accept_spill(scan->view, stored);
     if (item->level)
-        return accept_page(scan->view, item, stored);
+        return view_accept_page(scan->view, item->level, item->index, stored);
     const int result = view_decrypt(scan->view, item->index, item->entry, stored, item->plain);
 
     return result == VERDICT_NOT_AT_HAND ? scan->spill_result : result;
