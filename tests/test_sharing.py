@@ -341,8 +341,8 @@ def test_waiting_for_a_lock_can_be_interrupted_and_blocks_nobody(pair, opened, c
 
 
 @pytest.mark.unsanitized
-def test_two_mounts_commit_to_one_sqlite_database(pair, server):
-    commits = 50 if server.file_system else 500
+def test_two_mounts_commit_to_one_sqlite_database(pair, server, long):
+    commits = 500 if long and not server.file_system else 50
     with closing(sqlite3.connect(pair[0] / "db")) as database:
         database.execute("create table commits (client, number)")
 
