@@ -52,6 +52,19 @@ class Side:
             return type(error), error.errno
 
 
+class LocalSide(Side):
+    def open(self, name, slot, flags):
+        """In a sticky folder, Linux refuses even root O_CREAT of another's link or socket.
+
+        FUSE hides the sticky bit from that check, so a mount gives the open's own error.
+        """
+        try:
+            super().open(name, slot, flags)
+        except PermissionError:
+            assert os.stat(os.path.dirname(self.path(name))).st_mode & stat.S_ISVTX
+            super().open(name, slot, flags & ~os.O_CREAT)
+
+
 def random_operation(chance):
     """Give a name and a function of a Side. Every random choice is made here."""
     one, two = ("/".join(chance.choices(NAMES, k=chance.choice([1, 1, 2, 2, 3]))) for _ in "12")
@@ -115,7 +128,7 @@ def play(chance, local, remote, steps):
 @pytest.fixture
 def local(scratch):
     (scratch / "local").mkdir()
-    return Side(scratch / "local")
+    return LocalSide(scratch / "local")
 
 
 @pytest.mark.parametrize("seed", [1, 2])
