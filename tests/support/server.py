@@ -48,7 +48,9 @@ def kill_and_wait(pid):
         pidfd = os.pidfd_open(pid)
         stack.callback(os.close, pidfd)
         signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-        assert select.select([pidfd], [], [], 20)[0], f"process {pid} does not die"
+        ending = select.poll()  # select() refuses descriptors from 1,024 up
+        ending.register(pidfd, select.POLLIN)
+        assert ending.poll(20_000), f"process {pid} does not die"
 
 
 @dataclass(frozen=True)
