@@ -228,7 +228,8 @@ int mount_serve(struct mount *mount)
         sigtimedwait(&awaited, NULL, &(struct timespec){.tv_nsec = 10 * NS_PER_MS});
     }
     pthread_join(loop, NULL);
-    return MIN(serving.result, 0);
+    /* A read that races with the unmount gets this in place of ENODEV. */
+    return serving.result == -ECONNABORTED ? 0 : MIN(serving.result, 0);
 }
 
 int mount_drain(struct mount *mount)
