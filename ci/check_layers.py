@@ -88,7 +88,7 @@ CORE_MAY_CALL = re.compile(
     re.VERBOSE,
 )
 # The C library's other names for a function, as with _FORTIFY_SOURCE.
-LIBC_ALIAS = re.compile(r"__(?:isoc\d+_(\w+)|(\w+?)_(?:chk|2))")
+LIBC_ALIAS = re.compile(r"__(?!asan_)(?:isoc\d+_(\w+)|(\w+?)_(?:chk|2))")
 
 SERVER_LIBRARIES = (
     "ganesha-fsal/libfsalrtp.so",

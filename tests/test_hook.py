@@ -126,3 +126,15 @@ def test_a_ganesha_without_version_4_0_serves_and_says_what_went_untested(
     start_by_hand()
     wait_until(lambda: "nfs4_export_check_access goes untested" in closed_server.log())
     assert serves(closed_server)
+
+
+@pytest.mark.local_disk
+def test_a_handle_is_tried_again_when_the_kernel_says_enomem(closed_server, make_volume, mount):
+    """As ext4 does while it reuses the inode of a file that another client has removed."""
+    volume = make_volume(server=closed_server)
+    mounted = mount(volume)
+    (mounted / "file").write_text("text")
+    mounted.remount()
+    with closed_server.traced("open_by_handle_at", "error=ENOMEM:when=1+2") as made:
+        assert (mounted / "file").read_text() == "text"
+    assert made

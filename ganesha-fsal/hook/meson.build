@@ -22,6 +22,7 @@ shared_library(
   'version.c',
   'workarounds/posix_acls.c',
   'workarounds/reply_cache.c',
+  'workarounds/reused_inodes.c',
   implicit_include_directories: false,
   dependencies: [acceptor, ganesha_headers],
   c_args: '-DIN_HOOK',
