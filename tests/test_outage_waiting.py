@@ -150,7 +150,7 @@ def test_soft_fails_and_then_works_again(volume, mount, proxy):
         assert error_of(os.fsync, file.fileno()) == "ETIMEDOUT"
         assert of_mount(mounted)("mount_writeback_errors_total") == 1
         come_back(proxy)
-        wait_until(lambda: error_of(os.statvfs, mounted) is None)
+        wait_until(lambda: error_of(os.chmod, mounted, 0o755) is None)
         file.write(b" and more")
     assert (mounted / "file").read_bytes() == b"old and more"
 

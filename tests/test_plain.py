@@ -163,7 +163,7 @@ def test_lost_replies_are_replayed_exactly_once(server, mount_plain, make_proxy,
         step()
         assert not proxy.on_received, "no reply was lost"
 
-    assert len(proxy.connections) >= 5
+    wait_until(lambda: len(proxy.connections) >= 5)  # statvfs does not wait for the last
     assert sorted(os.listdir(server.plain / name)) == ["b", "held"]
     assert (server.plain / name / "held").read_bytes() == b"kept"
     assert obstacle(open_fd(mount_plain() / name / "held")) == fcntl.F_WRLCK
