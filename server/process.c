@@ -15,7 +15,8 @@
 #include <sys/wait.h>
 
 enum {
-    STOP_TIMEOUT_MS = 30000
+    STOP_TIMEOUT_MS = 30000,
+    SIGNAL_INTERVAL_MS = 3000,
 };
 
 static int open_named(const char *directory, const char *name, const char *suffix, int flags)
@@ -137,11 +138,16 @@ bool process_shares_mounts(const struct process *process)
            stat(path, &theirs) || stat("/proc/self/ns/mnt", &ours) || theirs.st_ino == ours.st_ino;
 }
 
+/* The signal is repeated, in case a daemon that is still starting misses it. */
 static bool signal_and_wait(const struct process *process, int number)
 {
-    pidfd_send_signal(process->pidfd, number, NULL, 0);
-    pidfd_send_signal(process->pidfd, SIGCONT, NULL, 0);
-    return process_ended(process, STOP_TIMEOUT_MS);
+    for (int waited_ms = 0; waited_ms < STOP_TIMEOUT_MS; waited_ms += SIGNAL_INTERVAL_MS) {
+        pidfd_send_signal(process->pidfd, number, NULL, 0);
+        pidfd_send_signal(process->pidfd, SIGCONT, NULL, 0);
+        if (process_ended(process, SIGNAL_INTERVAL_MS))
+            return true;
+    }
+    return false;
 }
 
 bool process_kill(const struct process *process)
