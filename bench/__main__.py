@@ -94,9 +94,11 @@ def measure(options: Options, results: Results) -> None:
             names = installed(options, results)
             session.systems = systems.start(rig, names, options.mount_options, stack)
         warm_up(session)
+        everyone = session.systems
         for number, name in enumerate(options.parts, 1):
             print(f"part {number} of {len(options.parts)}: {name}", file=sys.stderr)
             began = time.monotonic()
+            session.systems = [s for s in everyone if s.name not in PARTS[name].without]
             PARTS[name].measure(session, name)
             results.part_seconds[name] = round(time.monotonic() - began, 1)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from bench import delay_line
 from bench.processes import Word, daemon
 
-ROUND_TRIP_S = 0.040
-NEAR, FAR, OWN = "loopback", "40 ms", "own network"
+USUAL_DELAY_MS = 40
+NEAR, OWN = "loopback", "own network"
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Link:
     device: str | None = None
     enter: tuple[Word, ...] = ()  # put before a command, to run it on the client's side
     counter: Path | None = None
+    delay_s: float = 0  # of a round trip
 
     def bytes_carried(self) -> int | None:
         """Both directions together. Loopback receives what it sends, so that counts once."""
@@ -37,12 +38,17 @@ class Link:
 LOOPBACK = Link(NEAR, "127.0.0.1", "lo")
 
 
+def far_name(delay_ms: int) -> str:
+    return f"{delay_ms} ms"
+
+
 @contextmanager
-def delayed(folder: Path, number: int) -> Iterator[Link]:
+def delayed(folder: Path, number: int, delay_ms: int) -> Iterator[Link]:
+    delay_s = delay_ms / 1000
     log, counter = folder / f"delay-line-{number}.log", folder / f"round-trips-{number}"
     counter.write_bytes(delay_line.COUNTER.pack(0))
-    command = (sys.executable, "-BPm", delay_line.__name__, number, str(ROUND_TRIP_S / 2), counter)
+    command = (sys.executable, "-BPm", delay_line.__name__, number, str(delay_s / 2), counter)
     with daemon(*command, log=log, ready=lambda: log.read_text() == "ready\n") as pid:
         host = delay_line.address(number, delay_line.SERVER_END)
         enter = ("nsenter", "--target", pid, "--net")
-        yield Link(FAR, host, delay_line.device(number), enter, counter)
+        yield Link(far_name(delay_ms), host, delay_line.device(number), enter, counter, delay_s)

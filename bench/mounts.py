@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bench.processes import BenchError, Word, daemon, run
@@ -18,13 +19,12 @@ BUSY_PATIENCE_S = 10
 @dataclass(frozen=True)
 class Mount:
     path: Path
-    pid: int
-    below: "Mount | None" = None  # what a stacked file system keeps its files in
-    finish: Callable[[], None] = lambda: None  # waits for what goes on after the last close
+    pids: Sequence[int]  # its daemon, and then that of the mount which it is stacked on
+    finish: Callable[[], object]  # waits until the server has all that was done here
 
     @property
-    def pids(self) -> list[int]:
-        return [self.pid, *(self.below.pids if self.below else [])]
+    def pid(self) -> int:
+        return self.pids[0]
 
 
 def _is_mounted(path: Path) -> bool:
@@ -67,7 +67,7 @@ def mounted(
         pid = stack.enter_context(daemon(*command, log=log, ready=lambda: _is_mounted(path)))
         stack.callback(_detach, path)  # a daemon may refuse to end while its mount is busy
         os.stat(path)
-        yield Mount(path, pid)
+        yield Mount(path, [pid], partial(run, "sync", path))
         _unmount([*unmount, path])
 
 

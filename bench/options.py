@@ -6,13 +6,16 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.link import USUAL_DELAY_MS
 from bench.systems import NEEDS
 from bench.workloads import MIB
 
 DESCRIPTION = """\
 Compare rtnfs with NFS over krb5p and sys, with gocryptfs over sshfs and over krb5p, and with
-rclone crypt over SFTP. The servers are private, in a network that nothing else can reach.
+rclone crypt over SFTP. gocryptfs on the local disk is the limit for small files. The servers are
+private, in a network that nothing else can reach.
 docs/reference/performance.md gives the method."""
+REAL_TREE = Path("/usr/include")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Options:
     runs: int
     size: int  # of one stream on loopback, in bytes. The other sizes are fractions of it
     files: int | None  # as given
+    tree: Path | None  # None for generated files
+    tree_files: int
+    delay: int  # of a round trip on the far link, in ms
+    clients: int
     counts: list[int]
     peer_counts: list[int]  # for the systems that are not ours, which take most of the time
     mount_options: str
@@ -99,7 +106,12 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--systems", type=_some_of(NEEDS), metavar="A,B", default=list(NEEDS), help="only these")
     add("--runs", type=positive, metavar="N", default=3, help="of each point (default 3)")
     add("--size", type=positive, metavar="MIB", help="of one stream (512; with --quick 128)")
-    add("--files", type=positive, metavar="N", help="in the source tree (600; with --quick 200)")
+    add(
+        "--files", type=positive, metavar="N", help="small files (600, in a tree 2500; --quick 200)"
+    )
+    add("--tree", type=Path, metavar="DIR", help=f"to copy ({REAL_TREE}; --quick generates one)")
+    add("--delay", type=positive, metavar="MS", default=USUAL_DELAY_MS, help="of far parts (40)")
+    add("--clients", type=positive, metavar="N", default=4, help="in the sharing parts (default 4)")
     add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,2,4,8,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
@@ -146,6 +158,10 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     usual = quick if given.quick else list(parts)
     given.parts = given.parts or [part for part in usual if not (given.share and part in local)]
     given.size = (given.size or (128 if given.quick else 512)) * MIB
+    if given.tree and not given.tree.is_dir():
+        parser.error(f"--tree needs a directory, and {given.tree} is not one")
+    given.tree = given.tree or (None if given.quick else REAL_TREE)
+    given.tree_files = given.files or (200 if given.quick else 2500)
     given.peer_counts = given.counts or [1, 4, 16]
     given.counts = given.counts or [1, 2, 4, 8, 16]
     given.dir = given.dir.resolve()

@@ -1,23 +1,28 @@
 """The parts of a run, the most important first, and the size of each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench import references, streams, trees
+from bench import projects, recalls, references, sharing, streams, trees
 from bench.link import Link
 from bench.options import Options
 from bench.processes import in_parallel
-from bench.rig import RTNFS, SYS
+from bench.rig import KRB5P, RTNFS, SYS
 from bench.session import Measured, Session
-from bench.systems import System
+from bench.sources import Tree
+from bench.systems import LOCAL, System
 from bench.targets import BARE_TCP, GSS_WRAP, LIBNFS, PEERS
 from bench.workloads import MIB
 
 CLIENTS = 6
 BYTES_PER_TREE_FILE = 32 << 10
+TREE_COPIES = 4  # the source, its tar file, its repositories, and the one under test
+SLOW = (KRB5P.name, SYS.name, *PEERS)  # over a delay, they wait for it at every file
+SLOW_DIVISOR = 40
 
 Work = Callable[[System, Link], Measured]
+TreeWork = Callable[[Session, System, Link, str, Tree], Measured]
 
 
 def _in_turn(session: Session, part: str, work: Work, *, far: bool = False) -> None:
@@ -28,19 +33,25 @@ def _in_turn(session: Session, part: str, work: Work, *, far: bool = False) -> N
 
 
 def _side_by_side(session: Session, part: str, work: Work) -> None:
-    """For work that only waits for the delay: all systems at once, each on a link of its own."""
+    """The slow systems only wait for the delay, so they go at once, each on a link of its own.
+
+    The others need the processors, and go alone.
+    """
     links = {system.name: session.far(system.name) for system in session.systems}
 
     def take(system: System) -> None:
         def measure() -> Measured:
             for point, figures in work(system, links[system.name]):
-                figures.pop("server_cpu_s")  # they share the servers
+                if system.name in SLOW:
+                    del figures["server_cpu_s"]  # they share the servers
                 yield point, figures
 
         session.take(system.name, part, measure)
 
     for systems in session.rounds():
-        in_parallel(take, systems)
+        for system in (system for system in systems if system.name not in SLOW):
+            take(system)
+        in_parallel(take, [system for system in systems if system.name in SLOW])
 
 
 def _stream(session: Session, part: str) -> None:
@@ -61,20 +72,33 @@ def _far_stream(session: Session, part: str) -> None:
 
 
 def _tree(session: Session, part: str) -> None:
-    tree = trees.Tree(session.folder, session.options.file_count())
+    tree = Tree(session.folder, session.options.tree_files, session.options.tree)
     _in_turn(session, part, partial(trees.source_tree, session, part=part, tree=tree))
 
 
-def _far_tree(session: Session, part: str) -> None:
-    """The peers take several times as many round trips, so they get fewer files."""
-    many, few = (trees.Tree(session.folder, session.options.file_count(n)) for n in (2, 10))
+def _far_trees(steps: TreeWork, session: Session, part: str) -> None:
+    """The slow systems would take hours over the whole tree, so they get its first files."""
+    files, origin = session.options.tree_files, session.options.tree
+    many, few = (Tree(session.folder, n, origin) for n in (files, max(files // SLOW_DIVISOR, 2)))
 
     def work(system: System, link: Link) -> Measured:
-        tree = few if system.name in PEERS else many
-        for point, figures in trees.source_tree(session, system, link, part, tree):
+        tree = few if system.name in SLOW else many
+        for point, figures in steps(session, system, link, part, tree):
             yield replace(point, amount=many.files), figures
 
     _side_by_side(session, part, work)
+
+
+def _far_venv(session: Session, part: str) -> None:
+    _in_turn(session, part, partial(projects.venv, session, part=part), far=True)
+
+
+def _sharing(session: Session, part: str, *, far: bool = False) -> None:
+    _in_turn(session, part, partial(sharing.at_once, session, part=part), far=far)
+
+
+def _far_recall(session: Session, part: str) -> None:
+    _in_turn(session, part, partial(recalls.first_calls, session, part=part), far=True)
 
 
 def _postmark(session: Session, part: str) -> None:
@@ -121,7 +145,7 @@ def _references(session: Session, part: str) -> None:
 def _tenfold(session: Session, part: str) -> None:
     ours = [system for system in session.systems if system.name == RTNFS.name]
     size, files = session.options.fraction(1, 4), session.options.file_count(4)
-    sizes = [(times * size, trees.Tree(session.folder, times * files)) for times in (1, 10) if ours]
+    sizes = [(times * size, Tree(session.folder, times * files)) for times in (1, 10) if ours]
     for _ in session.rounds():
         for amount, tree in sizes:
             where = (session, ours[0], session.near, part)
@@ -135,23 +159,44 @@ class Part:
     measure: Callable[[Session, str], None]
     quick: bool = False
     private: bool = False  # needs the private server
+    without: Collection[str] = (LOCAL,)  # the systems that take no part
 
 
 PARTS = {
     "stream": Part("one stream, written and read", _stream, quick=True),
     "far-tree": Part(
-        "tree at 40 ms, 1/2 of the files (peers 1/10)", _far_tree, quick=True, private=True
+        "tree with a delay, and warm walks (slow systems: 1/40 of the files)",
+        partial(_far_trees, trees.source_tree),
+        quick=True,
+        private=True,
+        without=(),
     ),
-    "far-stream": Part("stream and bare TCP at 40 ms, 3/16 the size", _far_stream, private=True),
+    "far-stream": Part(
+        "stream and bare TCP with a delay, 3/16 the size", _far_stream, private=True
+    ),
     "random": Part("4 KiB requests, in a file of 1/8 the size", _random),
     "references": Part("gss_wrap, and sys against libnfs", _references, quick=True, private=True),
-    "tree": Part("untar, ls -lR, git status and rm -r", _tree, quick=True),
+    "tree": Part("untar, ls -lR, grep -r, git status and rm -r", _tree, quick=True, without=()),
+    "far-project": Part(
+        "git clone, git checkout and make with a delay, on the trees of far-tree",
+        partial(_far_trees, projects.git_and_make),
+        private=True,
+        without=(),
+    ),
+    "far-venv": Part("python3 -m venv with a delay", _far_venv, private=True, without=SLOW),
+    "sharing": Part("clients make files, and append to one", _sharing, without=(*PEERS, LOCAL)),
+    "far-sharing": Part(
+        "sharing with a delay", partial(_sharing, far=True), private=True, without=(*PEERS, LOCAL)
+    ),
+    "far-recall": Part(
+        "a call that meets another mount's burst", _far_recall, private=True, without=(*SLOW, LOCAL)
+    ),
     "one-client": Part("figures 2 and 4, with 1/8 of the size", partial(_figures, 1, 2)),
     "six-clients": Part("figures 3 and 5, with 3/8 of the size", partial(_figures, CLIENTS, 6)),
     "tenfold": Part("rtnfs with ten times the size, and the files", _tenfold, private=True),
     "postmark": Part("PostMark, with 1/3 of the files", _postmark),
-    "far-random": Part("random at 40 ms, in 1/32 of the size", _far_random, private=True),
-    "far-postmark": Part("PostMark at 40 ms, with 1/40 of the files", _far_postmark, private=True),
+    "far-random": Part("random with a delay, in 1/32 of the size", _far_random, private=True),
+    "far-postmark": Part("PostMark with a delay, 1/40 the files", _far_postmark, private=True),
 }
 
 
@@ -170,9 +215,9 @@ def warm_up(session: Session) -> None:
 
 def disk_needed(options: Options) -> int:
     """Allow for everything twice: rclone keeps a copy, and deleted files are not freed at once."""
-    largest, files = options.size, options.file_count()
+    largest, files = options.size, TREE_COPIES * options.tree_files
     if "tenfold" in options.parts:
-        largest, files = 10 * options.fraction(1, 4), 4 * files
+        largest = 10 * options.fraction(1, 4)
     if {"one-client", "six-clients"} & set(options.parts):
         largest = max(largest, CLIENTS * max(options.counts) * MIB)
     return 2 * (largest + files * BYTES_PER_TREE_FILE) + 256 * MIB

@@ -11,8 +11,9 @@ from bench.results import Point, Results, distinct, half_interval
 from bench.targets import number, rank
 
 # Okabe and Ito's colours, which stay apart for the colour-blind, in the order of targets.rank.
-COLOURS = ("#0072B2", "#D55E00", "#777777", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MARKERS = "os^vDP*"
+COLOURS = ("#0072B2", "#D55E00", "#777777", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
+MARKERS = "os^vDP*X"
+PANELS_IN_A_ROW = 4
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -21,7 +22,7 @@ STYLE = {
     "svg.hashsalt": "rtnfs",
 }
 
-# Each plot of bars has a row of panels for each of its parts.
+# Each plot of bars has rows of panels for each of its parts.
 BARS = {
     "stream": (("stream",), "mb_per_s", "MB/s"),
     "far-stream": (("far-stream",), "mb_per_s", "MB/s"),
@@ -63,6 +64,7 @@ def _bar_plot(results: Results, parts: tuple[str, ...], figure: str, unit: str) 
     if all(len(points) == 1 for points in rows):
         rows = [[points[0] for points in rows]]
     systems = _systems(results, [point for row in rows for point in row]) + list(results.not_run)
+    rows = [r[n : n + PANELS_IN_A_ROW] for r in rows for n in range(0, len(r), PANELS_IN_A_ROW)]
     height = len(rows) * (0.9 + 0.25 * len(systems))
     plot = Figure(figsize=(9, height), layout="constrained")
     grid = plot.subplots(len(rows), max(map(len, rows)), sharey=True, squeeze=False)
@@ -70,6 +72,8 @@ def _bar_plot(results: Results, parts: tuple[str, ...], figure: str, unit: str) 
         for axes, point in zip(panels, points, strict=False):
             _bars(axes, results, point, systems, figure)
             axes.set_xlabel(unit)
+        for axes in panels[len(points) :]:
+            axes.set_axis_off()
     return plot
 
 

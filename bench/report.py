@@ -23,6 +23,8 @@ STREAM_COLUMNS: dict[str, Column] = {
 }
 OPERATION_COLUMNS: dict[str, Column] = {
     "Count": lambda f: f["operations"],
+    "Seconds": lambda f: f["seconds"],
+    "Delays each": lambda f: f["delays"] / f["operations"],
     "Round trips each": lambda f: f["round_trips"] / f["operations"],
     "p50 ms": lambda f: f["p50_ms"],
     "p99 ms": lambda f: f["p99_ms"],
@@ -69,6 +71,8 @@ def progress(sample: Sample) -> str:
     line = f"{point.work} on {sample.system}: {number(figures[_speed_of(figures)])} {unit}"
     if point.processes > 1:
         line += f", {point.processes} processes"
+    if "delays" in figures:
+        line += f", {number(figures['delays'] / figures['operations'])} delays each"
     if "round_trips" in figures and "operations" in figures:
         line += f", {figures['round_trips'] / figures['operations']:.2f} round trips each"
     return line

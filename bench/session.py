@@ -3,6 +3,7 @@
 import secrets
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from bench.processes import (
     check_interrupt,
     cpu_seconds,
     family_total,
+    in_parallel,
     peak_resident_mib,
 )
 from bench.results import Figures, Point, Results, Sample
@@ -23,6 +25,8 @@ from bench.rig import Rig
 from bench.systems import System
 
 Measured = Iterator[tuple[Point, Figures]]
+
+EXPIRY_S = 2  # by then the kernel has let names and attributes expire
 
 
 def new_name() -> str:
@@ -53,6 +57,26 @@ def metered(system: System, way: Link, mounts: Sequence[Mount]) -> Iterator[Figu
     figures["peak_mib"] = max(family_total(peak_resident_mib, mount.pids) for mount in mounts)
 
 
+def pace(way: Link, operations: int, seconds: float) -> Figures:
+    figures = {"seconds": seconds, "operations": operations, "per_s": operations / seconds}
+    return figures | ({"delays": seconds / way.delay_s} if way.delay_s else {})
+
+
+@contextmanager
+def timed(system: System, way: Link, mounts: Sequence[Mount], operations: int) -> Iterator[Figures]:
+    """Meter the block until the server has all that it did, and none of what came before."""
+
+    def finish() -> None:
+        in_parallel(lambda mount: mount.finish(), mounts)
+
+    finish()
+    with metered(system, way, mounts) as figures:
+        began = time.perf_counter()
+        yield figures
+        finish()
+        figures.update(pace(way, operations, time.perf_counter() - began))
+
+
 class Session:
     def __init__(self, rig: Rig, options: Options, results: Results, stack: ExitStack) -> None:
         self.rig, self.options, self.results = rig, options, results
@@ -69,7 +93,8 @@ class Session:
     def far(self, name: str) -> Link:
         """Give the delayed link of the named system. Only the main thread may ask first."""
         if name not in self._far:
-            self._far[name] = self._stack.enter_context(link.delayed(self.folder, len(self._far)))
+            line = link.delayed(self.folder, len(self._far), self.options.delay)
+            self._far[name] = self._stack.enter_context(line)
         return self._far[name]
 
     def rounds(self) -> Iterator[list[System]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench.link import FAR, Link
+from bench.link import Link
 from bench.mounts import Mount, stored_files
 from bench.processes import run, together
 from bench.results import Figures, Point
@@ -72,7 +72,7 @@ def one_stream(session: Session, system: System, link: Link, part: str, size: in
     """Write a file, read it cold, and then check it without the clock."""
     name, point = new_name(), Point(part, "sequential write", link.name, size)
     whole: Settings = {"rw": "write", "size": size}
-    timed: Settings = {**whole, "runtime": FAR_STREAM_S} if link.name == FAR else whole
+    timed: Settings = {**whole, "runtime": FAR_STREAM_S} if link.delay_s else whole
     disk_before = _disk_bytes(system)
     with system.mounted(link, streaming=True) as mount:
         work = partial(_write, session, system, [mount], [mount.path / name], timed)

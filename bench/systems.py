@@ -4,7 +4,7 @@ import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from bench.processes import Word, daemon, run, wait_until
 from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, Rig, Target
 
 OVER_SSHFS, OVER_KRB5P, RCLONE = "gocryptfs-sshfs", "gocryptfs-krb5p", "rclone"
+LOCAL = "gocryptfs-local"
 SSHD = "/usr/sbin/sshd"
 SSH_PORT = 2222
 SSHFS_READ_AHEAD_KIB = 4096
@@ -30,6 +31,7 @@ NEEDS: dict[str, dict[str, str]] = {
     OVER_SSHFS: {"gocryptfs": "gocryptfs", "sshfs": "sshfs", SSHD: "openssh-server"},
     OVER_KRB5P: {"gocryptfs": "gocryptfs"},
     RCLONE: {"rclone": "rclone", SSHD: "openssh-server"},
+    LOCAL: {"gocryptfs": "gocryptfs"},
 }
 
 
@@ -134,6 +136,21 @@ class Sshfs(System):
             yield mount
 
 
+class Disk(System):
+    """A folder on the server's disk, with no link before it."""
+
+    name = "disk"
+
+    def __init__(self, rig: Rig) -> None:
+        self.stored = self._folder = rig.folder / self.name
+        self._folder.mkdir()
+
+    def mounted(
+        self, link: Link, client: int = 0, *, streaming: bool = False
+    ) -> AbstractContextManager[Mount]:
+        return nullcontext(Mount(self._folder, [], partial(run, "sync", "-f", self._folder)))
+
+
 class Gocryptfs(System):
     def __init__(self, name: str, rig: Rig, below: System) -> None:
         self.name, self._rig, self._below = name, rig, below
@@ -149,7 +166,7 @@ class Gocryptfs(System):
             command += ["-serialize_reads"] if streaming else []  # for the read-ahead below
             command += ["-passfile", self._rig.passfile, below.path, path]
             with mounts.mounted(path, command) as mount:
-                yield replace(mount, below=below)
+                yield Mount(path, [*mount.pids, *below.pids], below.finish)
 
 
 def _is_uploaded(note: Path) -> bool:
@@ -204,4 +221,6 @@ def start(rig: Rig, names: Sequence[str], options: str, stack: ExitStack) -> lis
         systems.append(Gocryptfs(OVER_KRB5P, rig, Nfs(rig, UNDER_GOCRYPTFS, options)))
     if sftp and RCLONE in names:
         systems.append(Rclone(rig, sftp))
+    if LOCAL in names:
+        systems.append(Gocryptfs(LOCAL, rig, Disk(rig)))
     return systems

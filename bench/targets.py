@@ -3,13 +3,15 @@
 import operator
 from collections.abc import Iterator, Sequence
 
+from bench.link import NEAR, OWN, USUAL_DELAY_MS, far_name
 from bench.results import Point, Results
-from bench.systems import NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
+from bench.systems import LOCAL, NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
 
 OURS, KRB5P, SYS = "rtnfs", "krb5p", "sys"
 BARE_TCP, LIBNFS, GSS_WRAP = "bare TCP", "libnfs", "gss_wrap"
 PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
 STREAMS = ("sequential write", "sequential read")
+JUDGED_LINKS = (NEAR, OWN, far_name(USUAL_DELAY_MS))  # no target is set for another delay
 TESTS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 
 Figure = float | None
@@ -46,11 +48,15 @@ class _Judge:
         self._results = results
 
     def _get(self, part: str, work: str, figure: str = "mb_per_s", system: str = OURS) -> Figure:
-        points = self._results.points(part, work)
+        points = [p for p in self._results.points(part, work) if p.link in JUDGED_LINKS]
         return self._results.median(points[0], system, figure) if points else None
 
     def _against(self, system: str, part: str, work: str, figure: str = "mb_per_s") -> Figure:
         return _ratio(self._get(part, work, figure), self._get(part, work, figure, system))
+
+    def _peak(self, *parts: str) -> Figure:
+        points = [point for part in parts for point in self._results.points(part)]
+        return _most([v for p in points for v in self._results.values(p, OURS, "peak_mib")])
 
     def streams(self) -> Iterator[Row]:
         for work in STREAMS:
@@ -100,9 +106,41 @@ class _Judge:
             )
             share = _ratio(self._get("far-stream", work), limit)
             yield f"{work.capitalize()} at 40 ms, times bare TCP or loopback", share, "≥", 0.8
-        for work, bound in (("untar", 2.3), ("rm -r", 1.2)):
-            trips, files = (self._get("far-tree", work, f) for f in ("round_trips", "operations"))
-            yield f"{work} at 40 ms, round trips per file", _ratio(trips, files), "≤", bound
+
+    def small_files(self) -> Iterator[Row]:
+        for work, bound in (
+            ("untar", 0.1),
+            ("rm -r", 0.1),
+            ("grep -r", 0.1),
+            ("warm grep -r", 0.03),
+            ("warm git status", 0.03),
+        ):
+            delays, files = (self._get("far-tree", work, f) for f in ("delays", "operations"))
+            yield f"{work} at 40 ms, delays per file", _ratio(delays, files), "≤", bound
+        pace = self._against(LOCAL, "far-tree", "untar", "per_s")
+        yield f"untar at 40 ms, times the pace of {LOCAL}", pace, "≥", 0.5
+        for part, work in (
+            ("far-project", "git clone"),
+            ("far-project", "git checkout"),
+            ("far-project", "make"),
+            ("far-venv", "python3 -m venv"),
+        ):
+            times = self._against(LOCAL, part, work, "seconds")
+            yield f"{work} at 40 ms, times the time of {LOCAL}", times, "≤", 3
+        for work, bound in (("untar", 1), ("rm -r", 1), ("ls -lR", 0.4)):
+            pace = self._against(SYS, "tree", work, "per_s")
+            yield f"{work} on loopback, times sys", pace, "≥", bound
+        for state, figure, bound in (("idle", "delays", 4), ("in mid-burst", "seconds", 3)):
+            works = [f"{call}, holder {state}" for call in ("list", "read")]
+            worst = _most([self._get("far-recall", work, figure) for work in works])
+            yield (
+                f"Another mount's first call at 40 ms, holder {state}, {figure}",
+                worst,
+                "≤",
+                bound,
+            )
+        far = ("far-tree", "far-project", "far-venv", "far-sharing", "far-recall")
+        yield "Small files, the daemon's peak, MiB", self._peak("tree", "sharing", *far), "<", 300
 
     def growth(self) -> Iterator[Row]:
         for place, work, figure in (
@@ -125,8 +163,7 @@ class _Judge:
         ):
             worst = _most([slowdown(work) for work in works])
             yield f"Ten times the {what}, times the time, worst work", worst, "≤", 12
-        points = self._results.points("tenfold")
-        peak = _most([v for p in points for v in self._results.values(p, OURS, "peak_mib")])
+        peak = self._peak("tenfold")
         yield "Ten times the size or files, the daemon's peak, MiB", peak, "<", 300
 
 
@@ -134,7 +171,7 @@ def judge(results: Results) -> list[list[str]]:
     """Give a row for each target, or none at all if the run measured none."""
     of = _Judge(results)
     rows = [*of.streams(), *of.figures(), *of.small_requests(), *of.far(), *of.growth()]
-    rows += [*of.tenfold(), *of.baseline()]
+    rows += [*of.small_files(), *of.tenfold(), *of.baseline()]
     if all(figure is None for _, figure, _, _ in rows):
         return []
     return [

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import hosts, report, targets
+from bench import hosts, report, sharing, targets
 from bench.__main__ import installed
 from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
-from bench.trees import Tree
+from bench.sources import Tree
 from bench.workloads import BLOCK, MIB, WRITING, fio, read_back
 from support.account import fuse_mounts
 from support.commands import BUILD, CHECKOUT, run
@@ -39,7 +39,7 @@ def processes_in(folder):
 def test_interrupted_run_keeps_its_results_and_leaves_nothing(scratch):
     saved = scratch / "results.json"
     command = [*BENCH, *TINY, "--runs", "1000", "--dir", scratch, "--json", saved]
-    command += ["--parts", "far-tree", "--systems", "rtnfs,krb5p"]
+    command += ["--parts", "far-postmark", "--systems", "rtnfs,krb5p", "--delay", "5"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any(line == "run 2 of 1000\n" or "FAILED" in line for line in process.stderr)
@@ -55,12 +55,24 @@ def test_interrupted_run_keeps_its_results_and_leaves_nothing(scratch):
 
     results = Results.load(saved)
     assert (results.complete, results.failures) == (False, [])
-    assert results.samples[:8] == early.samples[:8]
-    assert len({(sample.point.work, sample.system) for sample in results.samples}) == 8
+    assert results.samples[:2] == early.samples[:2]
+    assert {sample.system for sample in results.samples} == {"rtnfs", "krb5p"}
     for sample in results.samples:
-        if sample.point.work in ("untar", "rm -r"):
-            assert sample.figures["round_trips"] >= 1
-            assert sample.figures["seconds"] >= 0.04
+        assert sample.point.link == "5 ms"
+        assert sample.figures["delays"] == pytest.approx(sample.figures["seconds"] / 0.005)
+        assert sample.figures["delays"] >= sample.figures["round_trips"] >= 1
+
+
+def test_work_on_small_files_is_measured(scratch, long):
+    """The far parts wait for time-outs, compile, or install pip, so they are for --long."""
+    works = {"sharing": 4}
+    works |= {"far-tree": 7, "far-project": 3, "far-recall": 4, "far-venv": 1} if long else {}
+    saved = scratch / "results.json"
+    chosen = ["--parts", ",".join(works), "--systems", "rtnfs", "--delay", 1, "--clients", 3]
+    run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=600)
+    results = Results.load(saved)
+    assert {part: len(results.points(part)) for part in works} == works
+    assert [point.clients for point in results.points("sharing")] == [3, 3, 2, 2]
 
 
 def test_streams_are_measured_and_can_be_shown_again(scratch):
@@ -76,6 +88,7 @@ def test_streams_are_measured_and_can_be_shown_again(scratch):
 
 def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen = ["--share", volume.share, *volume.quick_access(), "--parts", "tree", "--runs", 1]
+    chosen += ["--quick"]  # a generated tree
     assert "git status" in run(*BENCH, *chosen, "--files", 2, "--dir", scratch).stdout
     assert list(mount(volume).path.iterdir()) == []
 
@@ -142,6 +155,44 @@ def test_a_tree_that_does_not_read_back_is_a_failure(scratch):
     (scratch / "source/module_1/source_19.c").write_text("other")
     with pytest.raises(BenchError, match="does not read back"):
         tree.check(scratch / "source")
+
+
+def test_a_real_tree_is_taken_a_directory_at_a_time(scratch):
+    origin = scratch / "origin"
+    for name in ("z", ".git/config", "a/1", "a/2", "a/deep/3", "b/4"):
+        (origin / name).parent.mkdir(parents=True, exist_ok=True)
+        (origin / name).write_text(name)
+    (origin / "link").symlink_to("z")
+    tree = Tree(scratch, 4, origin)
+    assert list(map(str, tree.names)) == ["z", "a/1", "a/2", "a/deep/3"]
+    tree.check(origin)
+    assert Tree(scratch, 100, origin).files == 5
+    (scratch / "empty").mkdir()
+    with pytest.raises(BenchError, match="no files"):
+        Tree(scratch, 4, scratch / "empty")
+
+
+def test_a_lost_or_doubled_append_is_a_failure(scratch):
+    first, second = sharing.content("0-0"), sharing.content("1-0")
+    (scratch / "log").write_bytes(second + first)
+    sharing.check(scratch, clients=2, each=1)
+    for spoilt in (first, first + second + second):
+        (scratch / "log").write_bytes(spoilt)
+        with pytest.raises(BenchError, match="lost or doubled"):
+            sharing.check(scratch, clients=2, each=1)
+
+
+@pytest.mark.parametrize(
+    ("link", "expected"),
+    [("40 ms", [["0.050", "yes"], ["0.25", "NO"]]), ("5 ms", [None, None])],
+)
+def test_small_files_are_judged_by_elapsed_time_at_40_ms(link, expected):
+    point = Point("far-tree", "untar", link, 2000)
+    ours = {"operations": 2000, "delays": 100, "round_trips": 10, "per_s": 500}
+    samples = [Sample(point, "rtnfs", ours), Sample(point, "gocryptfs-local", {"per_s": 2000})]
+    verdicts = {work: rest for work, _, *rest in targets.judge(Results([], {}, samples=samples))}
+    rows = ("delays per file", "times the pace of gocryptfs-local")
+    assert [verdicts.get(f"untar at 40 ms, {row}") for row in rows] == expected
 
 
 def test_targets_come_from_medians_and_a_missing_peer_is_not_zero():
