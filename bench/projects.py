@@ -2,13 +2,14 @@
 
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from bench.link import Link
 from bench.mounts import stored_files
 from bench.processes import BenchError, run
 from bench.results import Point
-from bench.session import Measured, Session, new_name, pace, timed
+from bench.session import EXPIRY_S, Measured, Session, new_name, pace, timed
 from bench.sources import Tree
 from bench.systems import System
 
@@ -69,6 +70,14 @@ def git_and_make(session: Session, system: System, link: Link, part: str, tree: 
         tree.check(mount.path / clone)
         _write_program(mount.path / program, c_files)
         mount.finish()
+    with system.mounted(link) as mount:
+        status = (*tree.git, "-C", mount.path / clone, "status", "-s")
+        run(*status)
+        time.sleep(EXPIRY_S)
+        with timed(system, link, [mount], tree.files) as figures:
+            if changes := run(*status):
+                raise BenchError(f"the data does not read back: git status has {changes[:80]!r}")
+    yield Point(part, "warm git status", link.name, tree.files), figures
     yield from step("git checkout", edited, *tree.git, "-C", clone, "checkout", "-q", "edited")
     yield from step("make", c_files, "make", "-sC", program)
     with system.mounted(session.near) as mount:

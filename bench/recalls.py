@@ -66,8 +66,12 @@ def _reads_last(directory: int, names: list[str]) -> bool:
         return file.read() == content(names[-1])
 
 
+def _finds_last(directory: int, names: list[str]) -> bool:
+    return os.stat(names[-1], dir_fd=directory).st_size == len(content(names[-1]))
+
+
 STATES = {"idle": _idle, "in mid-burst": _bursting}
-CALLS = {"list": _lists_all, "read": _reads_last}
+CALLS = {"stat": _finds_last, "read": _reads_last, "list": _lists_all}
 
 
 def first_calls(session: Session, system: System, link: Link, part: str) -> Measured:

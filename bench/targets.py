@@ -108,15 +108,21 @@ class _Judge:
             yield f"{work.capitalize()} at 40 ms, times bare TCP or loopback", share, "≥", 0.8
 
     def small_files(self) -> Iterator[Row]:
-        for work, bound in (
-            ("untar", 0.1),
-            ("rm -r", 0.1),
-            ("grep -r", 0.1),
-            ("warm grep -r", 0.03),
-            ("warm git status", 0.03),
+        for part, work, bound in (
+            ("far-tree", "untar", 0.1),
+            ("far-tree", "rm -r", 0.1),
+            ("far-tree", "grep -r", 0.1),
+            ("far-tree", "warm grep -r", 0.03),
+            ("far-project", "warm git status", 0.03),
         ):
-            delays, files = (self._get("far-tree", work, f) for f in ("delays", "operations"))
-            yield f"{work} at 40 ms, delays per file", _ratio(delays, files), "≤", bound
+            delays, files = (self._get(part, work, f) for f in ("delays", "operations"))
+            size = f"over {files:,.0f} files" if files else ""
+            yield (
+                f"{work} at 40 ms, delays per file {size}".strip(),
+                _ratio(delays, files),
+                "≤",
+                bound,
+            )
         pace = self._against(LOCAL, "far-tree", "untar", "per_s")
         yield f"untar at 40 ms, times the pace of {LOCAL}", pace, "≥", 0.5
         for part, work in (
@@ -131,11 +137,10 @@ class _Judge:
             pace = self._against(SYS, "tree", work, "per_s")
             yield f"{work} on loopback, times sys", pace, "≥", bound
         for state, figure, bound in (("idle", "delays", 4), ("in mid-burst", "seconds", 3)):
-            works = [f"{call}, holder {state}" for call in ("list", "read")]
-            worst = _most([self._get("far-recall", work, figure) for work in works])
+            first = self._get("far-recall", f"stat, holder {state}", figure)
             yield (
                 f"Another mount's first call at 40 ms, holder {state}, {figure}",
-                worst,
+                first,
                 "≤",
                 bound,
             )

@@ -191,7 +191,7 @@ def test_small_files_are_judged_by_elapsed_time_at_40_ms(link, expected):
     ours = {"operations": 2000, "delays": 100, "round_trips": 10, "per_s": 500}
     samples = [Sample(point, "rtnfs", ours), Sample(point, "gocryptfs-local", {"per_s": 2000})]
     verdicts = {work: rest for work, _, *rest in targets.judge(Results([], {}, samples=samples))}
-    rows = ("delays per file", "times the pace of gocryptfs-local")
+    rows = ("delays per file over 2,000 files", "times the pace of gocryptfs-local")
     assert [verdicts.get(f"untar at 40 ms, {row}") for row in rows] == expected
 
 
