@@ -34,8 +34,11 @@ LAYERS = {
     "ganesha-fsal/hook",
     "client-module/source": "format keymgmt/testing.h object client-module/nfs "
     "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
+    "client-module/spool": "format keymgmt client-module/nfs client-module/store",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
-    "client-module/store client-module/store/nfs client-module/ledger client-module/source",
+    "client-module/store client-module/store/nfs client-module/ledger client-module/source "
+    "client-module/spool",
+    "tools/spool": "keymgmt client-module/spool",
     "tools/walker": "keymgmt client-module/nfs client-module/store client-module/volume",
     "tools/verify": "client-module/store tools/walker",
     "tools/repair": "format keymgmt object client-module/nfs client-module/store "
@@ -55,7 +58,8 @@ LAYERS = {
     "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
-    "tools/walker tools/ledger client-module/share client-module/daemon exporter",
+    "tools/walker tools/ledger client-module/share client-module/daemon exporter "
+    "client-module/spool tools/spool",
     "cli/server": "server cli/command.h cli/options.h",
 }
 

@@ -10,6 +10,8 @@ MUST_CHECK int command_server(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_init(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_mount(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_unmount(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_sync(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_spool(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_acl(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_group(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_status(int argc, char **argv, struct fault *fault);

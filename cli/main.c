@@ -12,6 +12,8 @@ static const struct command commands[] = {
     {"init", "create an encrypted volume", command_init},
     {"mount", "mount a volume", command_mount},
     {"unmount", "write everything out and unmount", command_unmount},
+    {"sync", "wait until the server has everything", command_sync},
+    {"spool", "list, save or discard what could not be delivered", command_spool},
     {"status", "show the state of a mount", command_status},
     {"doctor", "find out why a volume does not mount", command_doctor},
     {"metrics", "give the metrics of mounts to Prometheus", command_metrics},

@@ -36,6 +36,7 @@ const char mount_options_help[] =
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
+    "  nowritebehind          make every close and change of a name wait for the server\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
     "  nosyslog               log only to the private file\n"
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
@@ -190,6 +191,7 @@ static bool set_flag(struct mount_options *options, const char *word)
         {"allow_other", NULL, &mount->allow_other},
         {"soft", "hard", &options->share->nfs.soft},
         {"noledger", "ledger", &options->daemon.no_ledger},
+        {"nowritebehind", "writebehind", &options->daemon.no_write_behind},
         {"nosyslog", "syslog", &options->daemon.no_syslog},
         {"_netdev", NULL, &options->needs_network},
     };

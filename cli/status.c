@@ -1,6 +1,7 @@
 /* rtnfs status: what a mount's daemon says of itself. */
 #include "cli/command.h"
 #include "cli/options.h"
+#include "cli/output.h"
 #include "client-module/daemon/control.h"
 #include "client-module/volume/alarms.h"
 #include "common/clock.h"
@@ -28,6 +29,10 @@ static const struct row {
     {"silent_seconds", .title = "Silent seconds"},
     {"reconnects", .title = "Reconnects"},
     {"unwritten_bytes", .title = "Unwritten bytes"},
+    {"write_behind", .title = "Write-behind"},
+    {"spooled_operations", .title = "In the spool"},
+    {"held_operations", .title = "Of those, held"},
+    {"damaged_spools", .title = "Damaged spools"},
     {"open_files", .title = "Open files"},
     {"calls", .title = "Calls"},
     {"bytes_sent", .title = "Bytes sent"},
@@ -72,14 +77,80 @@ static void print_alarm(json_t *alarm)
     printf("  %s\n", escaped);
 }
 
+static void print_conflict(const json_t *conflict)
+{
+    static const char *const meanings[][2] = {
+        {"kept_both", "another client's version has this name; yours is "},
+        {"not_removed", "not removed, since another client had changed it"},
+        {"not_moved",
+         "not renamed or linked, since another client had changed, moved or removed it"},
+        {"remade", "made again, since another client had removed it"},
+    };
+    const char *kind = json_string_value(json_object_get(conflict, "kind"));
+    const json_t *kept_as = json_object_get(conflict, "kept_as");
+    size_t i = 0;
+
+    while (kind && i < COUNT_OF(meanings) && strcmp(kind, meanings[i][0]) != 0)
+        i++;
+    if (!kind || i == COUNT_OF(meanings)) {
+        puts("  one that only an unlocked mount can show");
+        return;
+    }
+    (void)fputs("  ", stdout);
+    output_print_name(json_object_get(conflict, "path"));
+    printf(": %s%s", meanings[i][1], i && json_is_string(kept_as) ? ", as " : "");
+    if (json_is_string(kept_as))
+        output_print_name(kept_as);
+    putchar('\n');
+}
+
+/* Returns how many items it has added. */
+static int ask_conflicts(const struct mount_entry *mount, const char *what, json_t *list,
+                         struct fault *fault)
+{
+    AUTO(json_decref) json_t *reply = NULL;
+    char request[64];
+
+    (void)snprintf(request, sizeof request, CONTROL_CONFLICTS "%s", what);
+    TRY(control_ask(mount, request, CONTROL_PATIENCE_MS, &reply, fault));
+    const int error = (int)json_integer_value(json_object_get(reply, "errno"));
+    json_t *items = json_object_get(reply, "items");
+
+    if (error)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot use the list of conflicts: %s; check the disk of $XDG_STATE_HOME",
+                    strerror(error));
+    return json_array_extend(list, items) ? -ENOMEM : (int)json_array_size(items);
+}
+
+static int add_conflicts(const struct mount_entry *mount, json_t *status, bool clears,
+                         struct fault *fault)
+{
+    const size_t count = json_integer_value(json_object_get(status, "conflict_count"));
+    json_t *list = json_array();
+
+    if (json_object_set_new(status, "conflicts", list))
+        return -ENOMEM;
+    for (int added = 1; added && json_array_size(list) < count;) {
+        char skipped[24];
+
+        (void)snprintf(skipped, sizeof skipped, "%zu", json_array_size(list));
+        added = ask_conflicts(mount, skipped, list, fault);
+        TRY(added);
+    }
+    return clears && count ? ask_conflicts(mount, CONTROL_CLEAR, list, fault) : 0;
+}
+
 int command_status(int argc, char **argv, struct fault *fault)
 {
     AUTO(json_decref) json_t *status = NULL;
     struct mount_entry mount;
     const char *path;
     bool as_json = false;
+    bool clears = false;
     const struct option_spec specs[] = {
         {"json", .flag = &as_json, .help = "print one JSON object"},
+        {"clear-conflicts", .flag = &clears, .help = "list the conflicts for the last time"},
         {0},
     };
     const struct usage usage = {
@@ -92,6 +163,7 @@ int command_status(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, &path, fault));
     TRY(mount_table_find_own(path, &mount, fault));
     TRY(control_status(&mount, &status, fault));
+    TRY(add_conflicts(&mount, status, clears, fault));
     if (as_json) {
         json_dumpf(status, stdout, JSON_INDENT(2));
         putchar('\n');
@@ -101,5 +173,8 @@ int command_status(int argc, char **argv, struct fault *fault)
         print_row(&rows[i], json_object_get(status, rows[i].key));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "alarms")); i++)
         print_alarm(json_array_get(json_object_get(status, "alarms"), i));
+    print_row(&(struct row){.title = "Conflicts"}, json_object_get(status, "conflict_count"));
+    for (size_t i = 0; i < json_array_size(json_object_get(status, "conflicts")); i++)
+        print_conflict(json_array_get(json_object_get(status, "conflicts"), i));
     return 0;
 }

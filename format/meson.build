@@ -1,9 +1,11 @@
 format = declare_dependency(
   link_with: static_library(
     'format',
+    'batch.c',
     'digest.c',
     'header.c',
     'layout.c',
+    'lease.c',
     'stage.c',
     dependencies: [common, crypto],
     gnu_symbol_visibility: 'hidden',

@@ -18,6 +18,7 @@
 #define KEY_COMMIT "rtnfs.commit"
 #define KEY_REPLACE "rtnfs.replace"
 #define KEY_SCRUB "rtnfs.scrub"
+#define KEY_KEEP "rtnfs.keep"
 #define KEY_RENEW "rtnfs.renew"
 #define KEY_INHERIT "rtnfs.inherit"
 #define KEY_CALLER "rtnfs.caller"
@@ -46,6 +47,8 @@ struct stage {
     uint8_t expected[DIGEST_BYTES]; /* of the stored header; zero with STAGE_CREATE */
     struct span header;
 };
+
+#define STAGE_BYTES_MAX (HEADER_BYTES_MAX + 64)
 
 MUST_CHECK int stage_decode(struct span value, struct stage *out);
 void stage_encode(struct writer *out, const struct stage *stage);

@@ -35,6 +35,7 @@ fuzz_parts = {
 }
 fuzz_targets = {
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
+  'manifest': {'needs': [format]},
   'nfs': {
     'parts': ['nfs_replies'],
     'needs': [nfs, nfs4],
@@ -67,6 +68,7 @@ fuzz_targets = {
     ],
   },
   'rpc_server': {'parts': ['hook', 'kerberos'], 'needs': [acceptor]},
+  'spool': {'parts': ['clear_seals', 'keys'], 'needs': [spool], 'substitutes': ['digest_of']},
   'tree': {'parts': ['forge', 'keys', 'server'], 'needs': [volume]},
 }
 

@@ -47,13 +47,15 @@ static struct span encoded(const struct redo *redo)
 
 static int try_record(struct span record)
 {
-    struct redo redo;
-    struct redo again;
+    SCOPED(redo_clear) struct redo redo = {0};
+    SCOPED(redo_clear) struct redo again = {0};
 
     TRY(redo_decode(scratch_copy(record), &redo));
     const uint8_t places[] = {redo.from, redo.to, redo.subject};
     for (size_t i = 0; i < COUNT_OF(places); i++)
         REQUIRE(places[i] == REDO_NOBODY || places[i] < redo.object_count);
+    for (unsigned i = 0; i < redo.move_count; i++)
+        REQUIRE(MAX(redo.moves[i].directory, redo.moves[i].object) < redo.object_count);
     REQUIRE(!strchr(redo.from_name, '/') && !strchr(redo.to_name, '/'));
     /* Encoding leaves out what bypassed the log, so only the second time must it change nothing. */
     const struct span once = encoded(&redo);
@@ -101,9 +103,13 @@ static void seed_of(struct redo redo)
     struct writer payload = scratch_writer(LOG_PAGE_BYTES);
     struct writer out = scratch_writer((size_t)2 * LOG_PAGE_BYTES);
 
+    struct redo_object objects[REDO_OBJECTS_MAX];
+
+    redo.objects = objects;
+    redo.number = (struct redo_number){1, 2, 3, redo.object_count % 2};
     for (unsigned i = 0; i < redo.object_count; i++)
         redo.objects[i] = (struct redo_object){bytes, bytes,           bytes,           bytes, true,
-                                               0644,  REDO_ALL_LOGGED, COUNT_OF(edits), edits};
+                                               0644,  COUNT_OF(edits), REDO_ALL_LOGGED, edits};
     writer_opaque(&payload, encoded(&redo));
     log_head_encode(&out, &(struct log_head){SALT, bytes});
     for (size_t page = 1; page <= 2; page++) {
@@ -116,7 +122,7 @@ static void seed_of(struct redo redo)
 }
 
 #define CHANGE(what, count, ...)                                                                   \
-    seed_of((struct redo){.kind = (what), .object_count = (count), __VA_ARGS__})
+    seed_of((struct redo){.kind = (what), .object_count = (count), .from = __VA_ARGS__})
 
 void fuzz_prepare(void)
 {
@@ -128,4 +134,6 @@ void fuzz_prepare(void)
     CHANGE(NAME_LINK, 2, REDO_NOBODY, 0, 1, "", "name");
     CHANGE(NAME_REMOVE, 2, 0, REDO_NOBODY, REDO_NOBODY, "name");
     CHANGE(NAME_RENAME, 4, 0, 1, REDO_NOBODY, "from", "to");
+    CHANGE(NAME_BATCH, 3, 0, .moves = (struct redo_move[]){{true, 0, 1, 0, "from"}},
+           .move_count = 1);
 }

@@ -3,8 +3,8 @@
  * changed. A holder of the key may have written any page, and the server may have changed any.
  * Input: a part with the object's type and size and the change to make, and a part for each patch.
  */
-#include "client-module/store/nfs/opens.h"
 #include "client-module/store/update_queue.h"
+#include "client-module/volume/lease/opens.h"
 #include "client-module/volume/volume.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
@@ -124,7 +124,7 @@ static void seek_from(const struct trial *trial, uint64_t first)
 static int open_file(const struct trial *trial)
 {
     const struct store_ops *ops = trial->store->ops;
-    AUTO(opens_free) struct store_open *open = ops->open_new(trial->store, R_OK);
+    AUTO(volume_open_free) struct store_open *open = ops->open_new(trial->store, R_OK);
     AUTO_FREE uint8_t *names = NULL;
     size_t size;
 

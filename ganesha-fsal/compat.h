@@ -17,6 +17,7 @@
 #include <fsal_up.h>
 #include <nfs_core.h>
 #include <nfs_exports.h>
+#include <nfs_fh.h>
 #include <nfs_init.h>
 #include <nfs_proto_data.h>
 #include <nfs_proto_functions.h>

@@ -3,6 +3,7 @@
 #include "format/header.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
@@ -180,7 +181,7 @@ static int recover_export(struct rtp_export *export, struct handle *root, const 
 
     if (result == 0) {
         TRY(journal_open(folder ? folder : journal, root, &export->journal, fault));
-        result = temp_dir_sweep() ?: wire_open(root);
+        result = temp_dir_sweep() ?: writers_load() ?: wire_open(root);
     }
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot prepare %s/" TEMP_DIR_NAME ": %s; check its disk",

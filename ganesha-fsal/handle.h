@@ -27,6 +27,10 @@ struct handle {
     struct tally *tally;            /* on CephFS */
     struct members *_Atomic volume; /* where a client found it; NULL for the export's root */
 
+    /* kept.c, which only compares them */
+    struct state_t *_Atomic latest_open;
+    struct state_t *_Atomic kept_for;
+
     /* descriptors.c */
     const struct fsal_export *cached_in;
     struct handle *prev, *next;

@@ -69,14 +69,25 @@ void lock_set_add(struct lock_set *set, struct inode_key key)
     set->claims[set->count++].key = key;
 }
 
-void lock_set_take(struct lock_set *set, enum lock_mode mode)
+void lock_claims_take(struct lock_claim *claims, size_t count, enum lock_mode mode)
 {
     /* Everybody takes them in the same order, so no two sets wait for each other. */
-    qsort(set->claims, set->count, sizeof *set->claims, compare_claims);
-    for (unsigned i = 0; i < set->count; i++) {
-        set->claims[i].mode = mode;
-        claim_take(&set->claims[i]);
+    qsort(claims, count, sizeof *claims, compare_claims);
+    for (size_t i = 0; i < count; i++) {
+        claims[i].mode = mode;
+        claim_take(&claims[i]);
     }
+}
+
+void lock_claims_release(struct lock_claim *claims, size_t count)
+{
+    while (count)
+        claim_release(&claims[--count]);
+}
+
+void lock_set_take(struct lock_set *set, enum lock_mode mode)
+{
+    lock_claims_take(set->claims, set->count, mode);
 }
 
 void lock_set_share(struct lock_set *set, struct inode_key key)
@@ -87,6 +98,6 @@ void lock_set_share(struct lock_set *set, struct inode_key key)
 
 void lock_set_release(struct lock_set *set)
 {
-    while (set->count)
-        claim_release(&set->claims[--set->count]);
+    lock_claims_release(set->claims, set->count);
+    set->count = 0;
 }

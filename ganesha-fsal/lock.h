@@ -8,6 +8,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -27,6 +28,9 @@ struct inode_key {
     uint64_t fileid;
 };
 
+/* Locked to move a directory, so that such moves are logged in the order in which they are made. */
+#define TREE_SHAPE ((struct inode_key){UINT64_MAX, UINT64_MAX, UINT64_MAX})
+
 bool inode_key_equal(struct inode_key a, struct inode_key b);
 
 struct lock_claim {
@@ -34,6 +38,10 @@ struct lock_claim {
     enum lock_mode mode;
     struct lock_claim *prev, *next;
 };
+
+/* For any number of distinct keys. The claims are sorted, and must then stay where they are. */
+void lock_claims_take(struct lock_claim *claims, size_t count, enum lock_mode mode);
+void lock_claims_release(struct lock_claim *claims, size_t count);
 
 /* Starts zeroed, and must not move while it is held. */
 struct lock_set {

@@ -10,6 +10,8 @@
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/table.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/record.h"
@@ -117,6 +119,7 @@ int renew_directory(struct handle *directory, struct span value)
     AUTO(handle_release) struct handle *body = NULL;
     SCOPED(lock_set_release) struct lock_set locks = {0};
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    struct lease_conflict conflict = {0};
     struct header header;
     struct stage stage;
     struct facts facts;
@@ -124,6 +127,7 @@ int renew_directory(struct handle *directory, struct span value)
 
     TRY(check_request(directory, value, &stage, &header));
     TRY(journal_check(journal_current()));
+    TRY(writers_check_awaited(directory->volume));
     TRY(below_facts(directory, &facts));
     if (facts.owner != op_ctx->creds.caller_uid)
         return -EPERM;
@@ -133,6 +137,10 @@ int renew_directory(struct handle *directory, struct span value)
         lock_set_add(&locks, handle_key(old));
     lock_set_take(&locks, LOCK_ALONE);
     TRY(compare_old(directory, old, &stage));
+    if (old)
+        leases_recall(handle_key(old), USE_WRITE, NO_MOUNT, &conflict);
+    if (conflict.free_ns)
+        return -EAGAIN;
     TRY(epochs_enter(&pass, &header));
     WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));

@@ -7,6 +7,7 @@
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/proof.h"
@@ -244,6 +245,14 @@ int replace_record(struct handle *directory, struct span value)
         return -EINVAL;
     TRY(check_succession(&work, request->hooked->principal));
     TRY(write_with_spare(&work));
+    /* So nobody acts on rights, or seals under an epoch, that the new record ends. */
+    const bool recalls = work.record.summary.serial != work.old.summary.serial;
+
+    if (recalls)
+        TRY(holders_recall_all(directory->volume));
+    AUTO(holders_resume)
+    __attribute__((unused)) struct members *hushed = recalls ? directory->volume : NULL;
+
     TRY(install(&work));
     handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
     handle_forget(work.old_file);

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/request.h"
 
-#include "ganesha-fsal/transaction/transaction.h"
+#include "common/clock.h"
+#include "ganesha-fsal/batch/batch.h"
 
 #include <dlfcn.h>
 
@@ -56,6 +57,9 @@ static void request_free(void *state)
     init_op_context_simple(&context, request->export, request->own_export);
     if (request->transaction)
         transaction_free(request->transaction);
+    if (request->batch)
+        batch_free(request->batch);
+    numbers_release(&request->claim);
     guard_sweep();
     release_op_context();
     gsh_free(request);
@@ -67,6 +71,7 @@ static struct request *request_new(struct hook_request *hooked)
 
     request->principal = hooked->principal;
     request->hooked = hooked;
+    request->began_ns = clock_now_ns();
     request->export = op_ctx->ctx_export;
     request->own_export = op_ctx->fsal_export;
     get_gsh_export_ref(request->export);

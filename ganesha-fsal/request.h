@@ -3,9 +3,18 @@
 
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/hook/request.h"
+#include "ganesha-fsal/journal/numbers.h"
 #include "ganesha-fsal/members.h"
 
+struct batch;
 struct transaction;
+
+/* What lease/holders.c is still to answer. */
+struct last_report {
+    bool is_made;
+    bool listens;
+    uint64_t token;
+};
 
 /* What FSAL_RTP keeps between the operations of one COMPOUND. */
 struct request {
@@ -17,6 +26,10 @@ struct request {
     struct inquiry *inquiry;         /* set while the guard passes a question through MDCACHE */
     bool mode_overruled;             /* the guard has let an operation past MDCACHE's check */
     struct transaction *transaction; /* NULL until something is staged */
+    struct number_claim claim;       /* for that */
+    struct batch *batch;             /* in place of a transaction */
+    struct last_report report;
+    int64_t began_ns;
     struct hook_request *hooked;
     struct gsh_export *export; /* a reference */
     struct fsal_export *own_export;

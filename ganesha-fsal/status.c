@@ -26,6 +26,8 @@ fsal_status_t status_of(int result)
     /* Not in the table, so that no failure below can pass for one of these. */
     if (result == -ECONFLICT)
         return fsalstat(ERR_FSAL_BAD_RANGE, 0);
+    if (result == -EALREADY)
+        return fsalstat(ERR_FSAL_BADCOOKIE, 0);
     if (result == -ENODESCRIPTOR)
         return fsalstat(ERR_FSAL_TOOSMALL, 0);
     for (size_t i = 0; i < COUNT_OF(pairs); i++)

@@ -155,3 +155,33 @@ int wire_decode(struct gsh_buffdesc *wire, struct members **volume)
     wire->len -= TAG_BYTES;
     return members_of_id((const uint8_t *)wire->addr + wire->len, volume);
 }
+
+int wire_make(struct handle *handle, struct members *volume, struct wire_handle *out)
+{
+    file_handle_v4_t head = {GANESHA_FH_VERSION, BYTE_ORDER == BIG_ENDIAN ? FH_FSAL_BIG_ENDIAN : 0,
+                             .id.exports = htons(op_ctx->ctx_export->export_id)};
+    struct gsh_buffdesc own = {out->bytes + sizeof head, sizeof out->bytes - sizeof head};
+
+    handle->volume = volume;
+    TRY(wire_encode(handle, &own));
+    head.fs_len = own.len;
+    memcpy(out->bytes, &head, sizeof head);
+    out->size = sizeof head + own.len;
+    return 0;
+}
+
+int wire_find(struct span whole, struct members *volume, struct handle **out)
+{
+    struct reader in = reader_of(whole);
+    struct members *found;
+    file_handle_v4_t head;
+    struct wire_handle own;
+
+    if (reader_copy(&in, &head, sizeof head) < 0 || head.fs_len > sizeof own.bytes ||
+        reader_copy(&in, own.bytes, head.fs_len) < 0)
+        return -ESTALE;
+    struct gsh_buffdesc wire = {own.bytes, head.fs_len};
+
+    TRY(wire_decode(&wire, &found));
+    return found == volume ? below_find(span_of(own.bytes, wire.len), out) : -ESTALE;
+}

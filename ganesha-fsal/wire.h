@@ -12,6 +12,11 @@ MUST_CHECK int wire_open(struct handle *root);
 
 /* Fills a buffer whose length is its room. The export's root has no tag. */
 MUST_CHECK int wire_encode(struct handle *handle, struct gsh_buffdesc *wire);
+/* These two are for a whole NFS handle, which a batch and its reply carry as bytes. */
+MUST_CHECK int wire_make(struct handle *handle, struct members *volume, struct wire_handle *out);
+/* -ESTALE unless it leads to an object in that volume. */
+MUST_CHECK int wire_find(struct span whole, struct members *volume, struct handle **out);
+
 /* For LOOKUPP, MDCACHE keeps a parent's handle as clients get it, and passes it for a bare one. */
 void wire_untag(struct gsh_buffdesc *host);
 /*

@@ -19,6 +19,7 @@
 #define LABEL_SEALED_BLOCK "rtnfs sealed block"
 #define LABEL_HEADER "rtnfs header"
 #define LABEL_SPILL "rtnfs spill"
+#define LABEL_SPOOL "rtnfs spool"
 
 struct derivation {
     const uint8_t *volume_id;

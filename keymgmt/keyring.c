@@ -134,14 +134,13 @@ static int select_derived_key(const struct keyring *keyring, uint32_t epoch, con
 
 static int select_seal_key(const struct keyring *keyring, struct seal_scope scope)
 {
+    static const char *const labels[] = {LABEL_HEADER, LABEL_SPILL, LABEL_SPOOL};
     uint8_t buffer[OBJECT_ID_BYTES + 4];
     struct writer context = writer_of(buffer, sizeof buffer);
 
     writer_copy(&context, scope.object_id, OBJECT_ID_BYTES);
     writer_u32(&context, scope.era);
-    TRY(select_derived_key(keyring, scope.epoch,
-                           scope.purpose == SEAL_HEADER ? LABEL_HEADER : LABEL_SPILL,
-                           writer_span(&context)));
+    TRY(select_derived_key(keyring, scope.epoch, labels[scope.purpose], writer_span(&context)));
     return gcm_set_key(keyring->work->gcm, secret_bytes(keyring->work->key));
 }
 

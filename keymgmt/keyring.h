@@ -47,7 +47,8 @@ MUST_CHECK int keyring_unlock(struct span record, const char *principal,
 void keyring_free(struct keyring *keyring);
 DEFINE_AUTO(struct keyring, keyring_free)
 
-/* These two work while it is locked too. */
+/* These three work while it is locked too. The caller frees *out. */
+MUST_CHECK int keyring_copy_record(const struct keyring *keyring, uint8_t **out, size_t *size);
 struct volume_facts keyring_facts(const struct keyring *keyring);
 struct record_summary keyring_summary(const struct keyring *keyring);
 /* Zero, -ENOKEY while it is locked, or -EKEYREVOKED once its slot has gone. Takes no lock. */
@@ -115,7 +116,8 @@ DEFINE_AUTO(struct name_hasher, name_hasher_free)
 struct seal_scope {
     enum {
         SEAL_HEADER,
-        SEAL_SPILL
+        SEAL_SPILL,
+        SEAL_SPOOL /* whose file's id stands for the object's */
     } purpose;
     uint32_t epoch;
     const uint8_t *object_id;

@@ -200,6 +200,18 @@ struct record_summary keyring_summary(const struct keyring *keyring)
     return keyring->access->record.summary;
 }
 
+int keyring_copy_record(const struct keyring *keyring, uint8_t **out, size_t *size)
+{
+    WITH_LOCK(&ring_of(keyring)->lock);
+
+    *size = keyring->access->stored_size;
+    *out = malloc(*size);
+    if (!*out)
+        return -ENOMEM;
+    memcpy(*out, keyring->access->stored, *size);
+    return 0;
+}
+
 struct volume_facts keyring_facts(const struct keyring *keyring)
 {
     struct record_summary summary = keyring_summary(keyring);

@@ -109,6 +109,8 @@ int bucket_insert(uint8_t *block, const struct dir_entry *entry)
     struct dir_entry scratch;
     struct extent free_space;
 
+    if (!name_is_legal(entry->name))
+        return -EINVAL;
     TRY(scan(block, NULL, &scratch, &free_space));
     put_entry(&out, entry);
     if (out.size > BLOCK_BYTES - free_space.start)

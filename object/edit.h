@@ -97,6 +97,8 @@ void edit_applied(struct edit *edit);
 MUST_CHECK int edit_resize(struct edit *edit, uint64_t blocks);
 /* A block's plaintext, to be changed in place. */
 MUST_CHECK int edit_block(struct edit *edit, uint64_t index, uint8_t **out);
+/* Without needing the old one. The plaintext stays in the cache. */
+MUST_CHECK int edit_replace_block(struct edit *edit, uint64_t index, const uint8_t *plain);
 /* The run must outlive the edit. If it is not under the right keys, this enciphers it anew. */
 MUST_CHECK int edit_put_run(struct edit *edit, const struct block_run *run);
 MUST_CHECK int edit_punch(struct edit *edit, uint64_t first, uint64_t count);

@@ -3,6 +3,8 @@
 
 #include "format/digest.h"
 
+#include <assert.h>
+#include <string.h>
 #include <sys/param.h>
 
 static struct draft_page *find_draft(struct edit *edit, unsigned level, uint64_t index)
@@ -193,6 +195,22 @@ int edit_resize(struct edit *edit, uint64_t blocks)
 int edit_block(struct edit *edit, uint64_t index, uint8_t **out)
 {
     return page_of(edit, 0, index, out);
+}
+
+int edit_replace_block(struct edit *edit, uint64_t index, const uint8_t *plain)
+{
+    static const uint8_t hole[ENTRY_BYTES];
+    uint8_t *slot;
+    uint8_t *block;
+
+    TRY(slot_of(edit, 0, index, &slot));
+    TRY(draft_of(edit, 0, index, hole, &block));
+    struct draft_page *draft = find_draft(edit, 0, index);
+
+    assert(draft);
+    memcpy(draft->replaces, slot, ENTRY_BYTES);
+    memcpy(block, plain, BLOCK_BYTES);
+    return 0;
 }
 
 /* owner holds the stored bytes, or is NULL if the caller does. */

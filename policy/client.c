@@ -33,8 +33,8 @@ static int exchange(struct rpc_client *client, struct span request, json_t **rep
 int policy_call(const char *host, uint16_t port, struct credentials *credentials,
                 struct span request, json_t **reply, struct fault *fault)
 {
-    const struct rpc_settings settings = {host,           port,           POLICY_PROGRAM,
-                                          POLICY_VERSION, RPC_SEC_KRB5RT, credentials};
+    const struct rpc_settings settings = {
+        host, port, POLICY_PROGRAM, POLICY_VERSION, RPC_SEC_KRB5RT, credentials, false};
     AUTO(rpc_client_free) struct rpc_client *client = NULL;
     struct fault cause = {0};
 

@@ -393,8 +393,9 @@ int rpc_client_new(const struct rpc_settings *settings, struct rpc_client **out,
 {
     AUTO(client_put) struct rpc_client *client = malloc(sizeof *client);
     /* An ordinary export of Linux's nfsd wants that by default. */
-    enum stream_source source =
-        settings->security == RPC_SEC_KRB5RT ? STREAM_ANY_PORT : STREAM_RESERVED_PORT;
+    enum stream_source source = settings->security != RPC_SEC_KRB5RT ? STREAM_RESERVED_PORT
+                                : settings->is_urgent                ? STREAM_URGENT
+                                                                     : STREAM_ANY_PORT;
 
     if (!client)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");

@@ -31,6 +31,7 @@ struct rpc_settings {
     uint32_t version;
     enum rpc_security security;
     struct credentials *credentials; /* NULL with RPC_SEC_SYS; used only by rpc_client_new */
+    bool is_urgent;                  /* it carries only small calls that others wait for */
 };
 
 struct rpc_client;

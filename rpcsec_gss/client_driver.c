@@ -160,7 +160,7 @@ static int run(char **arguments, struct fault *fault)
 {
     SCOPED(profile_clear) struct profile profile = {0};
     AUTO(credentials_free) struct credentials *credentials = NULL;
-    struct rpc_settings settings = {arguments[0], 0, 100003, 4, RPC_SEC_KRB5RT, NULL};
+    struct rpc_settings settings = {arguments[0], 0, 100003, 4, RPC_SEC_KRB5RT, NULL, false};
     bool has_profile = strcmp(arguments[3], "-") != 0;
     uint64_t port;
 

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <netdb.h>
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <rpc/rpc.h>
@@ -67,12 +68,23 @@ static int bind_source(int fd, enum stream_source source)
     return errno == EACCES ? 0 : -errno;
 }
 
+/* AF21, which RFC 4594 gives to short exchanges that somebody waits for. It is only a hint. */
+static void mark_urgent(int fd, int family)
+{
+    const int class = IPTOS_DSCP_AF21;
+
+    setsockopt(fd, family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP,
+               family == AF_INET6 ? IPV6_TCLASS : IP_TOS, &class, sizeof class);
+}
+
 static int connect_address(const struct addrinfo *address, enum stream_source source,
                            int64_t deadline_ns)
 {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int result = fd < 0 ? -errno : bind_source(fd, source);
 
+    if (result == 0 && source == STREAM_URGENT)
+        mark_urgent(fd, address->ai_family);
     if (result == 0)
         result = connect_socket(fd, address, deadline_ns);
     if (result < 0)

@@ -8,6 +8,7 @@
 enum stream_source {
     STREAM_ANY_PORT,
     STREAM_RESERVED_PORT, /* one below 1024, if this process has the right to bind those */
+    STREAM_URGENT,        /* any port, and its packets ask routers for a low delay */
 };
 
 /*

@@ -226,6 +226,7 @@ static int configure(const struct folder *folder, struct fault *fault)
                         "  Enable_RQUOTA = false;\n"
                         "  Clustered = false;\n"
                         "  RPC_Max_Connections = 4096;\n"
+                        "  RPC_Ioq_ThrdMax = 1024;\n"
                         "  " GANESHA_CORE_SETTINGS "\n"
                         "  Plugins_Dir = \"" PLUGINS "\";\n"
                         "}\n"

@@ -295,12 +295,12 @@ def make_account(cleanup, new_folder):
 
 @pytest.fixture
 def make_proxy(cleanup, monkeypatch):
-    """make_proxy(server) gives a recording Proxy for its NFS port. Pass it to mount as `via`."""
+    """make_proxy(server, delay=0) gives a recording Proxy for its NFS port, to mount `via`."""
     # vfork stops the proxy's threads, while the child may need them to close a file on the mount.
     monkeypatch.setattr(subprocess, "_USE_VFORK", False)
 
-    def make(server):
-        proxy = Proxy(server.host, server.port)
+    def make(server, delay=0):
+        proxy = Proxy(server.host, server.port, delay)
         cleanup.callback(proxy.close)
         return proxy
 

@@ -146,7 +146,7 @@ def test_a_crowd_of_strangers_neither_swells_nor_starves_the_server(
         wait_until(lambda: all(map(is_closed, crowd)), STRANGER_LIFETIME_S + 5)
     for member in crowd:
         member.close()
-    wait_until(lambda: sockets_of(pid) <= sockets + 1, what="the server to close its ends")
+    wait_until(lambda: sockets_of(pid) <= sockets + 2, what="the server to close its ends")
 
 
 @pytest.mark.parametrize("handle", [b"", b"short"])

@@ -207,7 +207,7 @@ def test_a_servers_exporter_outlives_its_daemons(closed_server, make_volume, mou
     server = closed_server
     exporter = export("server", "metrics", server.dir)
     mounted = mount(make_volume(server=server), options="nconnect=1")
-    wait_until(lambda: held() == (1, 2))
+    wait_until(lambda: held() == (2, 4))  # one connection is for leases
     (mounted / "file").write_bytes(b"x")
     mounted.rtnfs("acl", "set", mounted / "file")
 

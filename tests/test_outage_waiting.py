@@ -111,8 +111,11 @@ def test_a_signal_ends_the_daemon_without_the_server(volume, mount, proxy, stran
     mounted.await_exit(5)
     print(f"the daemon left after {time.monotonic() - began:.1f} s")
     assert writer.wait(20) != 0
-    assert "file: a buffered write failed" in mounted.log()
-    assert "ended with unwritten data" in mounted.log()
+    assert "kept in this machine's spool" in mounted.log()
+    come_back(proxy)
+    mounted.kill()
+    mounted.start()
+    assert (mounted / "file").read_bytes() == b"w" * 1000
 
 
 @pytest.mark.parametrize("is_away", [False, True])
@@ -161,6 +164,7 @@ def test_a_call_that_was_given_up_never_overtakes_a_later_one(volume, mount, pro
     held = []
     proxy.on_sent = lambda data: data if proxy.connections[1:] else held.append(data) or b""
     assert error_of(os.chmod, mounted / "a", 0o700) == "ETIMEDOUT"
+    assert "did not answer in time" in mounted.log()  # though its other connection does
     wait_until(lambda: error_of(os.mkdir, mounted / "b") in (None, "EEXIST"))
 
     with socket.create_connection((server.host, server.port), timeout=20) as late:

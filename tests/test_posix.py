@@ -1,6 +1,5 @@
 """The corners of POSIX, as a user who is not root."""
 
-import ctypes
 import itertools
 import mmap
 import os
@@ -14,19 +13,11 @@ import pytest
 
 from support.commands import run
 from support.stored import stored_root
-from support.trees import error_of, snapshot
+from support.trees import RENAME_NOREPLACE, RENAME_WHITEOUT, error_of, rename_with, snapshot
 from support.waiting import wait_until
 
-RENAME_NOREPLACE, RENAME_EXCHANGE, AT_FDCWD = 1, 2, -100
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 LONG_AGO_NS = 1_234_567_890_123_456_789
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def rename_with(flags, source, target):
-    if _libc.renameat2(AT_FDCWD, source.encode(), AT_FDCWD, target.encode(), flags) != 0:
-        raise OSError(ctypes.get_errno(), "renameat2")
 
 
 def acl(owner, group, others, named_user=None):
@@ -304,7 +295,7 @@ def test_links_special_files_and_inode_numbers_last(as_user, users_mount):
         assert error_of(os.link, "folder", "alias") == "EPERM"
         assert error_of(os.open, "file", os.O_CREAT | os.O_EXCL) == "EEXIST"
         assert error_of(rename_with, RENAME_NOREPLACE, "fifo", "file") == "EEXIST"
-        assert error_of(rename_with, RENAME_EXCHANGE, "fifo", "file") == "EINVAL"
+        assert error_of(rename_with, RENAME_WHITEOUT, "fifo", "file") == "EINVAL"
         rename_with(RENAME_NOREPLACE, "fifo", "pipe")
         note.write_text(repr(sorted(inodes().items())))
 

@@ -72,7 +72,7 @@ def waits_for_fuse(child):
         "os.write(fd, b'x'); os.fsync(fd)",
         "os.write(fd, b'x'); os.close(fd)",
         "while True: os.write(fd, bytes(2**20))",
-        "os.write(fd, b'x'); os.listdir()",
+        "os.write(fd, b'x'); os.mkdir('folder')",
         "os.unlink('file')",
     ],
 )

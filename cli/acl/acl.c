@@ -166,7 +166,18 @@ static int ask(struct acl_command *command, struct fault *fault)
         return -ENOMEM;
     if (command->only_looks)
         return relay_ask(&command->mount, command->request, &command->reply, fault);
-    return acl_change(&command->mount, command->request, command->seals, &command->reply, fault);
+    const int result =
+        acl_change(&command->mount, command->request, command->seals, &command->reply, fault);
+    char held[sizeof "/proc/self/fd/" + 10];
+
+    /* A mount that has a lease on the file would not ask the server before it opens it. */
+    (void)snprintf(held, sizeof held, "/proc/self/fd/%d", command->held);
+    if (getxattr(held, STORE_RECALL_XATTR, NULL, 0) < 0 && result == 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "the rules are stored, but mounts that have read '%.500s' could not be told: "
+                    "%s; run the command again",
+                    command->arguments[0], strerror(errno));
+    return result;
 }
 
 static int ask_with_entries(struct acl_command *command, const char *default_right,

@@ -75,7 +75,7 @@ static int run_umount_blindly(const struct call *call, const char *path, const c
     return code;
 }
 
-/* With no file open all is on the server already, so a server that is away holds nothing up. */
+/* If all is on the server already, a server that is away holds nothing up. */
 static int write_out(const struct mount_entry *mount, bool force, struct process *daemon,
                      struct fault *fault)
 {
@@ -87,7 +87,8 @@ static int write_out(const struct mount_entry *mount, bool force, struct process
     daemon->pid = control_peer(inquiry);
     daemon->pidfd = pidfd_open(daemon->pid, 0);
     if (control_receive(inquiry, CONTROL_PATIENCE_MS, &status) == 0 &&
-        json_integer_value(json_object_get(status, "open_files")) == 0)
+        json_integer_value(json_object_get(status, "open_files")) == 0 &&
+        json_integer_value(json_object_get(status, "spooled_operations")) == 0)
         return 0;
     connection = control_send(mount, CONTROL_SYNC);
     return connection < 0 ? connection
@@ -132,8 +133,12 @@ int helper_umount(int argc, char **argv, struct fault *fault)
     if (code < 0)
         return run_umount_blindly(&call, mount.path, "its daemon has died or is out of reach",
                                   fault);
+    const bool has_refused = !force && unmount_has_refused(&mount);
+
     code = run_umount(&call, mount.path, fault);
     if (code == 0 && !force && daemon.pidfd >= 0 && has_let_go(&mount))
         process_ended(&daemon, UNMOUNT_EXIT_WAIT_MS);
+    if (code == 0 && has_refused)
+        return FAIL(fault, FAULT_OTHER, "the mount at '%.500s' " UNMOUNT_REFUSED_TEXT, mount.path);
     return code;
 }

@@ -33,6 +33,7 @@ enum slow_call_kind {
     SLOW_CALL_TASK,
     SLOW_CALL_LOCK,
     SLOW_CALL_UNLOCK,
+    SLOW_CALL_CONFLICTS,
     SLOW_CALL_KINDS
 };
 
@@ -43,7 +44,7 @@ static const struct {
 } kinds[SLOW_CALL_KINDS] = {
     [SLOW_CALL_SYNC] = {CONTROL_SYNC, 1},     [SLOW_CALL_POLICY] = {CONTROL_POLICY, 1},
     [SLOW_CALL_TASK] = {CONTROL_TASK, 4},     [SLOW_CALL_LOCK] = {CONTROL_LOCK, 1},
-    [SLOW_CALL_UNLOCK] = {CONTROL_UNLOCK, 1},
+    [SLOW_CALL_UNLOCK] = {CONTROL_UNLOCK, 1}, [SLOW_CALL_CONFLICTS] = {CONTROL_CONFLICTS, 1},
 };
 
 struct control {
@@ -138,6 +139,8 @@ static void run_slow_call(struct job *job)
         answer_errno(connection, handlers->sync(handlers->context));
     else if (call->kind == SLOW_CALL_POLICY)
         answer(connection, handlers->policy(handlers->context, argument));
+    else if (call->kind == SLOW_CALL_CONFLICTS)
+        answer(connection, handlers->conflicts(handlers->context, argument));
     else if (call->kind == SLOW_CALL_TASK)
         handlers->task(handlers->context, argument, connection, &call->control->closing);
     else if (call->kind == SLOW_CALL_LOCK)
@@ -153,7 +156,7 @@ static int start_slow_call(struct control *control, int connection, const char *
 {
     const struct control_handlers *handlers = &control->handlers;
     const bool offered[SLOW_CALL_KINDS] = {handlers->sync, handlers->policy, handlers->task,
-                                           handlers->lock, handlers->unlock};
+                                           handlers->lock, handlers->unlock, handlers->conflicts};
     enum slow_call_kind kind = 0;
     struct slow_call *call;
 

@@ -12,12 +12,14 @@
 #include <stdatomic.h>
 
 #define CONTROL_STATUS "status"
-#define CONTROL_METRICS "metrics" /* the reply has "text" */
-#define CONTROL_SYNC "sync"       /* the reply has "errno", which is zero for success */
-#define CONTROL_POLICY "policy "  /* followed by a request for the policy service */
-#define CONTROL_TASK "task "      /* followed by a JSON object; any number of replies */
-#define CONTROL_LOCK "lock"       /* these two reply with "errno", or with "fault" and "exit" */
-#define CONTROL_UNLOCK "unlock"   /* the next message is the credential */
+#define CONTROL_METRICS "metrics"      /* the reply has "text" */
+#define CONTROL_SYNC "sync"            /* the reply has "errno", which is zero for success */
+#define CONTROL_POLICY "policy "       /* followed by a request for the policy service */
+#define CONTROL_TASK "task "           /* followed by a JSON object; any number of replies */
+#define CONTROL_CONFLICTS "conflicts " /* and CONTROL_CLEAR, or how many of the "items" to skip */
+#define CONTROL_CLEAR "clear"
+#define CONTROL_LOCK "lock"     /* these two reply with "errno", or with "fault" and "exit" */
+#define CONTROL_UNLOCK "unlock" /* the next message is the credential */
 
 enum {
     CONTROL_REQUEST_BYTES_MAX = 32 * 1024
@@ -29,7 +31,8 @@ struct control_handlers {
     json_t *(*status)(void *context); /* these two must not block */
     json_t *(*metrics)(void *context);
     int (*sync)(void *context);
-    json_t *(*policy)(void *context, struct span request); /* may be NULL */
+    json_t *(*policy)(void *context, struct span request);    /* may be NULL */
+    json_t *(*conflicts)(void *context, struct span request); /* likewise */
     /* May be NULL. Answers on the connection itself, and returns soon once *closing is set. */
     void (*task)(void *context, struct span request, int connection, const atomic_bool *closing);
     /* Both may be NULL. unlock receives its credential from the connection. */

@@ -21,8 +21,10 @@ static int check_progress(const struct mount_entry *mount, struct wait_limit lim
         count_in(status, "silent_seconds") < limit.silent_seconds_max)
         return 0;
     return FAIL(fault, FAULT_UNREACHABLE,
-                "the server does not answer, and '%.500s' has %lld bytes unwritten; %s",
-                mount->path, count_in(status, "unwritten_bytes"), limit.remedy);
+                "the server does not answer, and '%.500s' has %lld bytes unwritten and %lld "
+                "operations in its spool; %s",
+                mount->path, count_in(status, "unwritten_bytes"),
+                count_in(status, "spooled_operations"), limit.remedy);
 }
 
 int control_wait(const struct mount_entry *mount, int connection, struct wait_limit limit,

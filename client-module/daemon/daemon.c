@@ -6,8 +6,10 @@
 #include "client-module/daemon/relay.h"
 #include "client-module/daemon/state.h"
 #include "client-module/daemon/task.h"
+#include "client-module/daemon/unmount.h"
 #include "client-module/daemon/wiping.h"
 #include "client-module/plain/plain.h"
+#include "client-module/volume/behind/mounted.h"
 #include "common/log.h"
 
 #include <malloc.h>
@@ -137,7 +139,13 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
     if (daemon->settings->plain)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
-    return share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault);
+    TRY(share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault));
+    share_ledger_key(share, daemon->share_key);
+    return mounted_start(daemon->store,
+                         (struct mounted_settings){daemon->share_key,
+                                                   daemon->settings->mount.read_only,
+                                                   daemon->settings->no_write_behind},
+                         fault);
 }
 
 static int open_control(struct daemon *daemon, struct fault *fault)
@@ -149,6 +157,7 @@ static int open_control(struct daemon *daemon, struct fault *fault)
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
         .task = is_volume ? run_task : NULL,
+        .conflicts = is_volume ? conflicts_serve : NULL,
         .lock = is_volume ? lock_mount : NULL,
         .unlock = is_volume ? unlock_mount : NULL,
         .is_attached = is_attached,
@@ -260,5 +269,12 @@ int daemon_run(struct share *share, const struct daemon_settings *settings,
                     "the mount at '%.500s' ended with unwritten data, which is lost: %s; write "
                     "again the files that its log names",
                     mount_point, strerror(-result));
+    if (store_drain(daemon.store) < 0)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the mount at '%.500s' ended before the server had all its changes, which are "
+                    "kept in this machine's spool; mount it again to deliver them",
+                    mount_point);
+    if (!settings->plain && mounted_status(daemon.store).refused_operations)
+        return FAIL(fault, FAULT_OTHER, "the mount at '%.500s' " UNMOUNT_REFUSED_TEXT, mount_point);
     return 0;
 }

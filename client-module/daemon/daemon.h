@@ -8,6 +8,7 @@
 struct daemon_settings {
     bool plain;
     bool no_ledger;
+    bool no_write_behind;
     bool no_syslog;
     int64_t retry_ns; /* how long to keep trying a server that is away */
     int64_t actimeo_ns;

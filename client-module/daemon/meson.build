@@ -3,6 +3,7 @@ mount_daemon = declare_dependency(
   link_with: static_library(
     'mount_daemon',
     'background.c',
+    'conflicts.c',
     'control.c',
     'control_wait.c',
     'daemon.c',

@@ -1,6 +1,7 @@
 /* What a mount's daemon gives as its metrics. */
 #include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
+#include "client-module/volume/behind/mounted.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 
@@ -41,6 +42,16 @@ static void write_integrity(struct metrics *metrics, struct store *volume)
                    "1 while this machine's ledger cannot be kept.");
 }
 
+static void write_spool(struct metrics *metrics, struct spool_status spool)
+{
+    metrics_single(metrics, "rtnfs_mount_spooled_operations", spool.operations,
+                   "Operations that have returned, and that the server does not have yet.");
+    metrics_single(metrics, "rtnfs_mount_held_operations", spool.held_operations,
+                   "Those of them that could not be delivered, and wait for the user.");
+    metrics_single(metrics, "rtnfs_mount_conflicts", spool.conflicts,
+                   "Conflicts that have not been cleared.");
+}
+
 static void write_metrics(struct metrics *metrics, void *context)
 {
     const struct daemon *daemon = context;
@@ -57,6 +68,7 @@ static void write_metrics(struct metrics *metrics, void *context)
         metrics_single(metrics, "rtnfs_mount_locked", mount.state != MOUNT_UNLOCKED,
                        "1 while the mount is locked, and refuses requests.");
         write_integrity(metrics, daemon->store);
+        write_spool(metrics, mounted_status(daemon->store));
     }
     mount_write_metrics(daemon->mount, metrics);
 }

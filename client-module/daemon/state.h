@@ -12,6 +12,7 @@ struct daemon {
     struct store *store;
     struct mount *mount;
     struct control *control;
+    char share_key[PATH_MAX];
     time_t started;
     atomic_uint tasks; /* that are running */
 };
@@ -19,3 +20,8 @@ struct daemon {
 /* The replies to CONTROL_STATUS and CONTROL_METRICS, given a daemon. Neither blocks. */
 json_t *status_report(void *context);
 json_t *metrics_report(void *context);
+/* The reply to CONTROL_CONFLICTS, whose request ends in a NUL. */
+json_t *conflicts_serve(void *context, struct span request);
+
+/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
+json_t *json_of_text(const char *text);

@@ -2,6 +2,7 @@
 #include "client-module/daemon/logging.h"
 #include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
+#include "client-module/volume/behind/mounted.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -14,8 +15,7 @@ enum {
     ALARMS_SHOWN = 16, /* so that the worst of paths still fit the control socket's reply */
 };
 
-/* JSON holds only Unicode, and a path may be any bytes. Empty text becomes null. */
-static json_t *json_of_text(const char *text)
+json_t *json_of_text(const char *text)
 {
     char escaped[4 * PATH_MAX];
 
@@ -93,6 +93,7 @@ json_t *status_report(void *context)
         [MOUNT_LOCKED] = "locked",
         [MOUNT_UNLOCKING] = "locked",
     };
+    static const char *const behind_states[] = {"off", "ready", "running"};
     const struct daemon *daemon = context;
     json_t *status = json_object();
     struct mount_status mount;
@@ -100,6 +101,8 @@ json_t *status_report(void *context)
 
     nfs_client_status(daemon->share->client, &nfs);
     mount_status(daemon->mount, &mount);
+    const struct spool_status spool =
+        daemon->keyring ? mounted_status(daemon->store) : (struct spool_status){0};
 
     const struct {
         const char *key;
@@ -118,6 +121,12 @@ json_t *status_report(void *context)
         {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
         {"reconnects", json_of_count(nfs.reconnects)},
         {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
+        {"write_behind", json_of_text(behind_states[spool.write_behind])},
+        {"spooled_operations", json_of_count(spool.operations)},
+        {"held_operations", json_of_count(spool.held_operations)},
+        {"refused_operations", json_of_count(spool.refused_operations)},
+        {"damaged_spools", json_of_count(spool.damaged_spools)},
+        {"conflict_count", json_of_count(spool.conflicts)},
         {"open_files", json_of_count(mount.open_files)},
         {"calls", json_of_count(nfs.calls)},
         {"bytes_sent", json_of_count(nfs.bytes_sent)},

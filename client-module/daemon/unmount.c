@@ -50,6 +50,14 @@ int unmount_await_sync(const struct mount_entry *mount, int connection, bool for
     return 0;
 }
 
+bool unmount_has_refused(const struct mount_entry *mount)
+{
+    AUTO(json_decref) json_t *status = NULL;
+
+    return control_status(mount, &status, &(struct fault){0}) == 0 &&
+           json_integer_value(json_object_get(status, "refused_operations"));
+}
+
 static int unmount_as_root(const struct mount_entry *mount, bool force, struct fault *fault)
 {
     /* MNT_FORCE would break the mount for its other paths too. */
@@ -125,8 +133,13 @@ int unmount_and_wait(const struct mount_entry *mount, bool force, struct fault *
     daemon.pid = control_peer(connection);
     daemon.pidfd = pidfd_open(daemon.pid, 0);
     TRY(unmount_await_sync(mount, connection, force, "--force", fault));
+    const bool has_refused = !force && unmount_has_refused(mount);
+
     TRY(detach(mount, force, fault));
     if (mount->has_twin) /* which keeps the daemon */
         return 0;
-    return (force ? end_daemon : await_exit)(&daemon, mount->path, fault);
+    TRY((force ? end_daemon : await_exit)(&daemon, mount->path, fault));
+    return has_refused ? FAIL(fault, FAULT_OTHER, "the mount at '%.500s' " UNMOUNT_REFUSED_TEXT,
+                              mount->path)
+                       : 0;
 }

@@ -3,6 +3,10 @@
 
 #include "client-module/daemon/mount_table.h"
 
+#define UNMOUNT_REFUSED_TEXT                                                                       \
+    "has ended, but the server had refused changes, which stay in this machine's spool; see "      \
+    "'rtnfs spool list'"
+
 enum {
     UNMOUNT_EXIT_WAIT_MS = 30000 /* for a daemon whose mount has gone */
 };
@@ -13,5 +17,7 @@ enum {
  */
 MUST_CHECK int unmount_await_sync(const struct mount_entry *mount, int connection, bool force,
                                   const char *force_option, struct fault *fault);
+/* Whether the server has refused changes of this mount's. False if the daemon does not say. */
+bool unmount_has_refused(const struct mount_entry *mount);
 /* Writes everything out, unmounts, and waits for the daemon to leave. */
 MUST_CHECK int unmount_and_wait(const struct mount_entry *mount, bool force, struct fault *fault);

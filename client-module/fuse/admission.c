@@ -50,7 +50,7 @@ static bool is_harmless(uint32_t opcode)
 {
     static const uint32_t opcodes[] = {
         FUSE_INIT,  FUSE_DESTROY, FUSE_FORGET,     FUSE_BATCH_FORGET, FUSE_INTERRUPT,
-        FUSE_FLUSH, FUSE_RELEASE, FUSE_RELEASEDIR, FUSE_STATFS,
+        FUSE_FLUSH, FUSE_RELEASE, FUSE_RELEASEDIR, FUSE_STATFS,       FUSE_SYNCFS,
     };
 
     for (size_t i = 0; i < COUNT_OF(opcodes); i++)

@@ -9,8 +9,13 @@
 #include "client-module/fuse/readahead.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
+#include "common/files.h"
+#include "common/text.h"
 
+#include <string.h>
 #include <utlist.h>
+
+#define NAMELESS_PREFIX ".rtnfs-tmp-"
 
 enum {
     OPEN_FOR_EXEC = 040, /* the kernel's __FMODE_EXEC */
@@ -139,6 +144,31 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         handle_close(handle_of(info));
 }
 
+/* The file has a random name for a moment, since the server makes none without. */
+static int make_nameless(fuse_req_t request, struct node *parent, mode_t mode, int flags,
+                         struct store_new what, struct fuse_entry_param *entry)
+{
+    struct mount *mount = mount_of(request);
+    struct store *store = mount->store;
+    uint8_t id[STORE_ID_BYTES];
+    char name[sizeof NAMELESS_PREFIX + 2 * sizeof id];
+
+    if (!store->ops->keep)
+        return -EOPNOTSUPP;
+    TRY(random_fill(id, sizeof id));
+    text_hex(id, sizeof id, stpcpy(name, NAMELESS_PREFIX));
+    TRY(names_make(request, parent, name, mode, what, entry));
+    struct node *node = node_of(mount, entry->ino);
+    const int kept = flags & O_EXCL ? 0 : store->ops->keep(store, node->object);
+    const int result = store->ops->remove(store, parent->object, name, false) ?: kept;
+
+    entry->attr.st_nlink = 0;
+    entry->attr_timeout = 0;
+    if (result < 0)
+        node_release(mount, node, 1);
+    return result;
+}
+
 static int create_new(fuse_req_t request, struct node *parent, const char *name, mode_t mode,
                       struct fuse_file_info *info, struct fuse_entry_param *entry)
 {
@@ -150,8 +180,11 @@ static int create_new(fuse_req_t request, struct node *parent, const char *name,
 
     if (!handle)
         return -ENOMEM;
-    TRY(names_make(request, parent, name, mode,
-                   (struct store_new){.type = S_IFREG, .open = handle->open}, entry));
+    const struct store_new what = {.type = S_IFREG, .open = handle->open};
+
+    TRY((info->flags & O_TMPFILE) == O_TMPFILE
+            ? make_nameless(request, parent, mode, info->flags, what, entry)
+            : names_make(request, parent, name, mode, what, entry));
     node = node_of(mount, entry->ino);
     result = node_attr(mount, node, STORE_AGE_ANY, &attr);
     if (result == 0)

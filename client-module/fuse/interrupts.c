@@ -1,5 +1,6 @@
 #include "client-module/fuse/interrupts.h"
 
+#include "client-module/fuse/dialect.h"
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/signals.h"
 #include "client-module/fuse/workers.h"
@@ -82,6 +83,7 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *argumen
 
     if (size < (ssize_t)sizeof *header)
         return size;
+    size = (ssize_t)dialect_take_request(buffer, size);
     own_unique = header->unique;
     pending = gets_reply(header->opcode) ? malloc(sizeof *pending) : NULL;
     if (!pending)
@@ -143,6 +145,7 @@ static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *argume
         errno = ENOENT; /* as from the kernel, for a request that it no longer waits for */
         return -1;
     }
+    dialect_amend_reply(pieces, count);
     return writev(fd, pieces, count);
 }
 

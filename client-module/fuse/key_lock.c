@@ -16,6 +16,10 @@
 
 #include <sys/param.h>
 
+enum {
+    DELIVERY_PAUSE_MS = 100
+};
+
 struct key_lock {
     struct key_holder holder; /* constant */
     bool locks_when_idle;     /* constant */
@@ -39,6 +43,18 @@ static void flush_file(struct file *file, void *unused)
         readahead_drop(handle);
 }
 
+/* A soft mount gives up on the server, but a batch holds plaintext, and may need the keys again. */
+static void await_delivery(struct mount *mount)
+{
+    struct key_lock *keys = mount->key_lock;
+
+    for (bool goes_on = true; goes_on && store_drain(mount->store) < 0;) {
+        WITH_LOCK(&keys->lock);
+
+        goes_on = loop_thread_sleep(&keys->thread, DELIVERY_PAUSE_MS);
+    }
+}
+
 static void lock_down(struct mount *mount, int refusal)
 {
     const struct key_holder *holder = &mount->key_lock->holder;
@@ -46,6 +62,7 @@ static void lock_down(struct mount *mount, int refusal)
     admission_close(mount, refusal);
     file_each(mount, flush_file, NULL);
     writeback_wipe(mount);
+    await_delivery(mount);
 
     /* What only fetches ahead can be stuck in an outage, so it is waited for last. */
     holder->wipe_keys(holder->context);

@@ -237,8 +237,10 @@ static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,
     struct mount *mount = mount_of(request);
 
     (void)data_only;
-    (void)info;
-    reply_result(request, mount->store->ops->sync(mount->store, node_of(mount, id)->object));
+    if (info->fh)
+        reply_result(request, mount->store->ops->sync(mount->store, node_of(mount, id)->object));
+    else /* a SYNCFS (dialect.h) */
+        reply_result(request, mount_sync(mount));
 }
 
 void listing_register(struct fuse_lowlevel_ops *ops)

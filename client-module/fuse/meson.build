@@ -9,6 +9,7 @@ fuse_mount = declare_dependency(
     'attributes.c',
     'baseline.c',
     'counters.c',
+    'dialect.c',
     'files.c',
     'interrupts.c',
     'io.c',

@@ -282,10 +282,9 @@ int mount_sync(struct mount *mount)
 {
     int result = 0;
 
-    if (key_lock_state(mount) == MOUNT_LOCKED)
-        return 0;
-    file_each(mount, sync_file, &result);
-    return result;
+    if (key_lock_state(mount) != MOUNT_LOCKED)
+        file_each(mount, sync_file, &result);
+    return result ?: store_drain(mount->store);
 }
 
 bool mount_is_attached(struct mount *mount)

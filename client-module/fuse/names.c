@@ -234,6 +234,15 @@ static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
     reply_result(request, remove_name(mount, node_of(mount, parent), name, true));
 }
 
+/* A directory's ".." changes when it moves to another parent. */
+static int check_movable(struct mount *mount, const struct child *child, const struct node *from,
+                         const struct node *to)
+{
+    if (!child->found.object || from == to || !S_ISDIR(child->found.attr.stat.st_mode))
+        return 0;
+    return permissions_check_attr(mount, &child->found.attr, W_OK);
+}
+
 static int move_name(struct mount *mount, struct node *from, const char *from_name, struct node *to,
                      const char *to_name, unsigned flags)
 {
@@ -244,9 +253,7 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
     SCOPED(child_clear) struct child moved = flush_child(mount, from, from_name);
     SCOPED(child_clear) struct child replaced = flush_child(mount, to, to_name);
 
-    /* A directory's ".." changes when it moves to another parent. */
-    if (moved.found.object && from != to && S_ISDIR(moved.found.attr.stat.st_mode))
-        TRY(permissions_check_attr(mount, &moved.found.attr, W_OK));
+    TRY(check_movable(mount, &moved, from, to));
     TRY(interrupts_begin_change(mount));
     TRY(replaced.store->ops->rename(mount->store, from->object, from_name, to->object, to_name,
                                     !(flags & RENAME_NOREPLACE)));
@@ -255,13 +262,37 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
     return 0;
 }
 
+static int exchange_names(struct mount *mount, struct node *from, const char *from_name,
+                          struct node *to, const char *to_name)
+{
+    if (!mount->store->ops->exchange)
+        return -EINVAL;
+    TRY(permissions_check(mount, from, W_OK | X_OK));
+    TRY(permissions_check(mount, to, W_OK | X_OK));
+    SCOPED(child_clear) struct child first = flush_child(mount, from, from_name);
+    SCOPED(child_clear) struct child second = flush_child(mount, to, to_name);
+
+    TRY(check_movable(mount, &first, from, to));
+    TRY(check_movable(mount, &second, from, to));
+    TRY(interrupts_begin_change(mount));
+    TRY(mount->store->ops->exchange(mount->store, from->object, from_name, to->object, to_name));
+    if (first.found.object)
+        node_moved(mount, first.found.object, from, from_name, to, to_name);
+    if (second.found.object)
+        node_moved(mount, second.found.object, to, to_name, from, from_name);
+    return 0;
+}
+
 static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name, fuse_ino_t to,
                       const char *to_name, unsigned flags)
 {
     struct mount *mount = mount_of(request);
 
-    reply_result(request, move_name(mount, node_of(mount, from), from_name, node_of(mount, to),
-                                    to_name, flags));
+    reply_result(request, flags == RENAME_EXCHANGE
+                              ? exchange_names(mount, node_of(mount, from), from_name,
+                                               node_of(mount, to), to_name)
+                              : move_name(mount, node_of(mount, from), from_name,
+                                          node_of(mount, to), to_name, flags));
 }
 
 void names_register(struct fuse_lowlevel_ops *ops)

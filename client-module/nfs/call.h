@@ -36,6 +36,11 @@ struct nfs_attr {
 enum nfs_call_flag {
     NFS_CALL_CHUNKS = 1, /* READ and WRITE payloads are ciphertext, and may pass unwrapped */
     NFS_CALL_ONCE = 2,   /* have the server cache the reply, for a call that is unsafe to repeat */
+    /*
+     * It waits behind no other call, and gives -EAGAIN for DELAY and GRACE. The server may hold it,
+     * so it is left out of the client's counts and times.
+     */
+    NFS_CALL_URGENT = 4,
 };
 
 /* What the server's session allows in one call. A new session may allow less. */

@@ -151,6 +151,28 @@ void nfs_client_set_patient(struct nfs_client *client, bool patient)
     dispatch_expire(client);
 }
 
+void nfs_client_give_up_if_silent(struct nfs_client *client, int64_t silent_ns)
+{
+    WITH_LOCK(&client->lock);
+
+    client->giving_up |= client->in_flight && clock_now_ns() - client->quiet_since_ns >= silent_ns;
+    dispatch_expire(client);
+}
+
+void nfs_client_add_urgent_link(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    client->urgent_link = client->link_count;
+    client->link_count++;
+    pthread_cond_signal(&client->wake_manager);
+}
+
+uint64_t nfs_client_epoch(const struct nfs_client *client)
+{
+    return client->epoch;
+}
+
 static struct rpc_status add_traffic(const struct nfs_link *link, struct nfs_status *out)
 {
     struct rpc_status status;
@@ -177,7 +199,8 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
         if (!client->links[i])
             continue;
         status = add_traffic(client->links[i], out);
-        out->connected |= !status.broken && client->phase == SESSION_READY;
+        out->connected |=
+            !status.broken && client->phase == SESSION_READY && (!i || i != client->urgent_link);
         out->ticket_expiry = MIN(out->ticket_expiry, status.expiry);
     }
 }

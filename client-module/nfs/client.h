@@ -45,6 +45,14 @@ const char *nfs_client_ticket_cache(const struct nfs_client *client);
  */
 void nfs_client_set_patient(struct nfs_client *client, bool patient);
 
+/* Gives up at once, if calls have waited this long with no sign of the server. */
+void nfs_client_give_up_if_silent(struct nfs_client *client, int64_t silent_ns);
+
+/* Keeps one more connection, and two slots, for NFS_CALL_URGENT. It is made in the background. */
+void nfs_client_add_urgent_link(struct nfs_client *client);
+/* Differs from before the server can let others change anything after a restart. Takes no lock. */
+uint64_t nfs_client_epoch(const struct nfs_client *client);
+
 struct nfs_status {
     bool connected;
     bool in_trouble;    /* last_fault has not been put right */

@@ -8,9 +8,14 @@
 /* The longest that an impatient caller waits on a server that answers: twice the usual grace. */
 #define CALL_LIFETIME_NS (180 * NS_PER_S)
 
+static unsigned usual_link_count(const struct nfs_client *client)
+{
+    return client->urgent_link ?: client->link_count;
+}
+
 bool client_has_link(const struct nfs_client *client)
 {
-    for (unsigned i = 0; i < client->link_count; i++)
+    for (unsigned i = 0; i < usual_link_count(client); i++)
         if (client->links[i] && !client->links[i]->broken)
             return true;
     return false;
@@ -34,20 +39,29 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
  * A spoiled slot may belong to a call that was given up and is still on its way. Nothing new starts
  * until the state manager has fenced it off, so that it cannot be executed after a later call.
  */
-static int free_slot(const struct nfs_client *client)
+static int free_slot(const struct nfs_client *client, bool is_urgent)
 {
+    const bool keeps_some =
+        !is_urgent && client->urgent_link && client->slot_target > 2 * NFS_URGENT_SLOTS;
+
     if (client->phase == SESSION_READY && client_count_slots(client, SLOT_SPOILED))
         return NFS_NO_SLOT;
-    for (unsigned i = 0; i < client->slot_target; i++)
+    for (unsigned i = keeps_some ? NFS_URGENT_SLOTS : 0; i < client->slot_target; i++)
         if (client->slots[i].state == SLOT_FREE)
             return (int)i;
     return NFS_NO_SLOT;
 }
 
+static bool is_urgent(const struct nfs_call *call)
+{
+    return call->flags & NFS_CALL_URGENT;
+}
+
 /* The oldest call that can be sent now. Given own, it passes over those that may be overtaken. */
 static struct nfs_call *next_sendable(const struct nfs_client *client, const struct nfs_call *own)
 {
-    bool has_slot = free_slot(client) != NFS_NO_SLOT;
+    const bool has_slot[] = {free_slot(client, false) != NFS_NO_SLOT,
+                             free_slot(client, true) != NFS_NO_SLOT};
     int64_t now = clock_now_ns();
     struct nfs_call *call;
 
@@ -56,8 +70,9 @@ static struct nfs_call *next_sendable(const struct nfs_client *client, const str
     DL_FOREACH (client->queue, call) {
         bool may_pass = client->phase == SESSION_READY || call->flags & NFS_CALL_RECOVERY;
 
-        if (may_pass && call->due_ns <= now && (has_slot || call->slot != NFS_NO_SLOT) &&
-            (!own || call == own || call->ordered))
+        if (may_pass && call->due_ns <= now &&
+            (has_slot[is_urgent(call)] || call->slot != NFS_NO_SLOT) &&
+            (!own || call == own || (call->ordered && !is_urgent(own))))
             return call;
     }
     return NULL;
@@ -67,7 +82,7 @@ static void take_slot(struct nfs_client *client, struct nfs_call *call)
 {
     struct nfs_slot *slot;
 
-    call->slot = free_slot(client);
+    call->slot = free_slot(client, is_urgent(call));
     slot = &client->slots[call->slot];
     slot->state = SLOT_BUSY;
     call->epoch = client->epoch;
@@ -78,13 +93,19 @@ static void take_slot(struct nfs_client *client, struct nfs_call *call)
             call->sequence.highest_slot = i;
 }
 
-static struct nfs_link *take_link(struct nfs_client *client)
+static struct nfs_link *link_if_sound(const struct nfs_client *client, unsigned index)
 {
-    struct nfs_link *link;
+    return client->links[index] && !client->links[index]->broken ? client->links[index] : NULL;
+}
 
-    do
-        link = client->links[client->next_link++ % client->link_count];
-    while (!link || link->broken);
+/* An urgent call takes a usual link rather than wait for its own to be made. */
+static struct nfs_link *take_link(struct nfs_client *client, const struct nfs_call *call)
+{
+    struct nfs_link *link =
+        is_urgent(call) && client->urgent_link ? link_if_sound(client, client->urgent_link) : NULL;
+
+    while (!link)
+        link = link_if_sound(client, client->next_link++ % usual_link_count(client));
     link->users++;
     return link;
 }
@@ -117,7 +138,8 @@ static void on_reply(struct rpc_call *rpc, void *context)
     int64_t took_ns = clock_now_ns() - call->sent_ns;
 
     (void)rpc;
-    histogram_add(&call->client->round_trips, took_ns);
+    if (!is_urgent(call))
+        histogram_add(&call->client->round_trips, took_ns);
     if (!*fastest_ns || took_ns < *fastest_ns)
         *fastest_ns = took_ns;
     note_event(call);
@@ -154,7 +176,7 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
 static void transmit(struct nfs_client *client, struct nfs_call *call)
 {
     bool is_replay = call->slot != NFS_NO_SLOT;
-    struct nfs_link *link = take_link(client);
+    struct nfs_link *link = take_link(client, call);
     int result;
 
     if (!is_replay)
@@ -173,7 +195,7 @@ static void transmit(struct nfs_client *client, struct nfs_call *call)
     pthread_mutex_lock(&client->lock);
     call->sending = false;
     if (result > 0) {
-        client->totals.calls++;
+        client->totals.calls += !is_urgent(call);
         note_event(call);
     } else {
         call_fail(call, result);
@@ -206,7 +228,7 @@ static void start(struct nfs_client *client, struct nfs_call *call)
         return;
     }
     admit(client, call);
-    if (!(call->flags & NFS_CALL_RECOVERY) && !client->dispatching_ordered &&
+    if (!(call->flags & NFS_CALL_RECOVERY) && (!client->dispatching_ordered || is_urgent(call)) &&
         next_sendable(client, call) == call)
         transmit(client, call);
     else
@@ -248,7 +270,9 @@ static int64_t deadline_of(const struct nfs_call *call)
         return 0;
     if (!is_recovery && ((client->patient && !client->soft) || call->flags & NFS_CALL_DETACHED))
         return INT64_MAX;
-    if (!is_recovery && client->giving_up)
+    /* Nobody should wait out an outage only to say goodbye. */
+    if (!is_recovery &&
+        (client->giving_up || (is_urgent(call) && !client->patient && !client_has_link(client))))
         return 0;
     return MIN(MAX(call->started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
                call->started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));

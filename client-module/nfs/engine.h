@@ -21,6 +21,7 @@
 
 enum {
     NFS_SLOTS_MAX = 64,
+    NFS_URGENT_SLOTS = 2,
     NFS_LINKS_MAX = 16,
     NFS_DETACHED_MAX = 256,
 };
@@ -64,7 +65,6 @@ struct nfs_client {
     struct pool *workers;
     pthread_t dispatcher, manager;
     bool has_dispatcher, has_manager;
-    unsigned link_count;
     bool soft;
     struct nfs_identity identity;
     struct nfs_state state;
@@ -83,12 +83,14 @@ struct nfs_client {
     bool state_revoked;  /* so the next session needs a new client id */
 
     /* NULL where there is none. Only the state manager writes them. */
-    struct nfs_link *links[NFS_LINKS_MAX];
+    struct nfs_link *links[NFS_LINKS_MAX + 1];
+    _Atomic unsigned link_count;
+    _Atomic unsigned urgent_link; /* the last, or zero if there is none */
     struct nfs_link *retired;
     unsigned next_link;
 
     enum nfs_session_phase phase;
-    uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
+    _Atomic uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
     nfs4_sessionid sessionid;
     struct nfs_slot slots[NFS_SLOTS_MAX];
     struct nfs_call_limits limits; /* these two change only with no call in flight */

@@ -24,11 +24,11 @@ struct request {
     bool only_opened; /* the call opened the anchor again, and the LOCK is still to be sent */
 };
 
-static struct locked_file *find_file(const struct nfs_open *open)
+static struct locked_file *find_file(const struct nfs_client *client, const struct nfs_fh *fh)
 {
     struct locked_file *file;
 
-    HASH_FIND(hh, open->client->state.files, open->fh.data, open->fh.size, file);
+    HASH_FIND(hh, client->state.files, fh->data, fh->size, file);
     return file;
 }
 
@@ -36,7 +36,7 @@ static struct locked_file *visit(struct nfs_open *open, bool create)
 {
     struct nfs_state *state = &open->client->state;
     WITH_LOCK(&state->lock);
-    struct locked_file *file = find_file(open);
+    struct locked_file *file = find_file(open->client, &open->fh);
 
     if (!file && create && open->fh.size && (file = malloc(sizeof *file))) {
         *file = (struct locked_file){state, open->fh, .call_mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -390,10 +390,10 @@ int nfs_lock_test(struct nfs_open *open, struct nfs_lock *lock)
     return error == -EAGAIN && nfs_call_succeeded(call) ? 0 : error;
 }
 
-bool nfs_lock_held(struct nfs_open *open, uint64_t owner)
+bool nfs_lock_held(struct nfs_open *open, const struct nfs_fh *fh, uint64_t owner)
 {
     WITH_LOCK(&open->client->state.lock);
-    const struct locked_file *file = find_file(open);
+    const struct locked_file *file = find_file(open->client, fh ?: &open->fh);
 
     return file && find_locker(file, owner);
 }

@@ -36,8 +36,8 @@ MUST_CHECK int nfs_lock_keep(struct nfs_open *open, const struct nfs_lock *lock,
                              struct nfs_open **holder);
 /* Replaces *lock with one that is in its way, or sets its type to F_UNLCK. */
 MUST_CHECK int nfs_lock_test(struct nfs_open *open, struct nfs_lock *lock);
-/* Whether the owner may hold any lock on this file. Never waits for the network. */
-bool nfs_lock_held(struct nfs_open *open, uint64_t owner);
+/* Whether the owner may hold any lock on that file, or with NULL the open's. Never waits. */
+bool nfs_lock_held(struct nfs_open *open, const struct nfs_fh *fh, uint64_t owner);
 /*
  * Whether a lock that was taken through this open went with the lease, or in a server restart. It
  * is never taken again, and lock calls on the open give -EIO from then on. An unlock still takes

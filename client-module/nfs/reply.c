@@ -163,6 +163,17 @@ static bool is_shut_out(const struct nfs_call *call, uint32_t status)
            call->ops[call->outcome.succeeded].opcode == OP_PUTFH;
 }
 
+static int error_of(const struct nfs_call *call, uint32_t status)
+{
+    if (is_shut_out(call, status))
+        return -EKEYREVOKED;
+    /* FSAL_RTP's word for an update whose number it has applied. */
+    return status == NFS4ERR_BAD_COOKIE && call->outcome.succeeded < call->op_count &&
+                   call->ops[call->outcome.succeeded].opcode == OP_SETXATTR
+               ? -EALREADY
+               : nfs_errno(status);
+}
+
 static void judge_result(struct nfs_call *call, uint32_t status)
 {
     switch (status) {
@@ -174,7 +185,10 @@ static void judge_result(struct nfs_call *call, uint32_t status)
     case NFS4ERR_GRACE:
         call->repeated |= compound_took_effect(call);
         call->refusals = 0;
-        try_later(call);
+        if (call->flags & NFS_CALL_URGENT)
+            call_finish(call, -EAGAIN);
+        else
+            try_later(call);
         break;
     case NFS4ERR_STALE_CLIENTID:
     case NFS4ERR_EXPIRED:
@@ -183,7 +197,7 @@ static void judge_result(struct nfs_call *call, uint32_t status)
         try_elsewhere(call);
         break;
     default:
-        call_finish(call, is_shut_out(call, status) ? -EKEYREVOKED : nfs_errno(status));
+        call_finish(call, error_of(call, status));
     }
 }
 
@@ -217,6 +231,16 @@ static void reject(struct nfs_call *call)
     call_finish(call, -EIO);
 }
 
+/* The urgent connection can be sound while a firewall has dropped the others. */
+static bool shows_life(const struct nfs_call *call)
+{
+    for (const struct nfs_call *other = call->client->in_flight;
+         other && (call->flags & NFS_CALL_URGENT); other = other->next)
+        if (!(other->flags & NFS_CALL_URGENT))
+            return false;
+    return true;
+}
+
 void call_take_reply(struct nfs_call *call)
 {
     struct nfs_client *client = call->client;
@@ -231,7 +255,8 @@ void call_take_reply(struct nfs_call *call)
         call_fail(call, error);
         return;
     }
-    client->quiet_since_ns = clock_now_ns();
+    if (shows_life(call))
+        client->quiet_since_ns = clock_now_ns();
     client->answered_ns = MAX(client->answered_ns, call->sent_ns);
     land(call);
     if (call->outcome.sequenced || (acceptable && status == NFS4ERR_RETRY_UNCACHED_REP))

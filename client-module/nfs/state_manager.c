@@ -54,12 +54,15 @@ static int connect_link(struct nfs_client *client, unsigned index, struct fault 
 
     if (!link)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some");
-    TRY(rpc_client_new(&client->settings, &link->rpc, fault));
+    struct rpc_settings settings = client->settings;
+
+    settings.is_urgent = index && index == client->urgent_link;
+    TRY(rpc_client_new(&settings, &link->rpc, fault));
     rpc_client_status(link->rpc, &status, NULL);
 
     WITH_LOCK(&client->lock);
     client->totals.ticket_expiry = status.expiry;
-    client->totals.reconnects += client->epoch && !client->links[index];
+    client->totals.reconnects += client->epoch && !client->links[index] && !settings.is_urgent;
     retire(client, index);
     client->links[index] = TAKE(link);
     pthread_cond_signal(&client->wake_dispatcher);
@@ -121,7 +124,7 @@ int state_manager_mend(struct nfs_client *client, struct fault *fault)
 /* On a slow link, one message can take longer than any time-out. */
 static void notice_movement(struct nfs_client *client)
 {
-    for (unsigned i = 0; i < client->link_count; i++) {
+    for (unsigned i = 0; i < (client->urgent_link ?: client->link_count); i++) {
         const struct nfs_link *link = client->links[i];
 
         if (link && link->users && rpc_client_is_moving(link->rpc, 2 * TICK_NS))
@@ -254,6 +257,8 @@ static void replace_ageing_links(struct state_manager *manager)
         struct rpc_status status;
         struct fault fault;
 
+        if (!client->links[i]) /* it has only just been added */
+            continue;
         rpc_client_status(client->links[i]->rpc, &status, NULL);
         if (!status.replace_at || time(NULL) < status.replace_at)
             continue;

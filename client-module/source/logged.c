@@ -75,7 +75,7 @@ int logged_read(int fd, const uint8_t volume_id[VOLUME_ID_BYTES], struct logged 
     TRY(log_head_decode(span_of(out->file, size), &head));
     struct log_scan scan = log_scan_of(span_of(out->file, size), &head);
     while ((result = log_scan_next(&scan, &record)) > 0) {
-        struct redo redo;
+        SCOPED(redo_clear) struct redo redo = {0};
 
         TRY(redo_decode(record, &redo));
         for (unsigned i = 0; i < redo.object_count; i++)

@@ -31,7 +31,7 @@ int server_source_prepare(struct server_source *server, struct span *header,
     if (server->is_directory && count)
         nfs_lookup(call, DIRECTORY_BODY_NAME);
     if (header)
-        nfs_getxattr(call, KEY_HEADER, header);
+        nfs_getxattr(call, server->header_key, header);
     for (struct source_range *range = ranges; range < ranges + count; range++)
         nfs_read(call, range->first.at * BLOCK_BYTES, range->count * BLOCK_BYTES, &range->data);
     server->own_ops = nfs_call_added(call);
@@ -77,5 +77,6 @@ struct server_source server_source_of(struct nfs_client *client, const struct nf
 {
     static const struct source_ops ops = {.read = server_read, .confirm_end = server_confirm_end};
 
-    return (struct server_source){{&ops, true}, client, *fh, .is_directory = is_directory};
+    return (struct server_source){
+        {&ops, true}, client, *fh, is_directory, .header_key = KEY_HEADER};
 }

@@ -9,6 +9,7 @@ struct server_source {
     struct nfs_client *client;
     struct nfs_fh fh;
     bool is_directory;
+    const char *header_key; /* its value takes the header's place */
     bool is_prepared;
 
     /* Of the last read. */

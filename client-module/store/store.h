@@ -37,6 +37,9 @@ enum {
  */
 #define STORE_IDENTITY_XATTR STORE_OWN_XATTRS "object"
 
+/* Reading this one, which is empty, has every mount find out that the file has got rules. */
+#define STORE_RECALL_XATTR STORE_OWN_XATTRS "recall"
+
 /* How old an answer may be. */
 enum store_age {
     STORE_AGE_NOW,    /* ask the server */
@@ -137,6 +140,7 @@ struct store_new {
     const char *target;          /* of a symbolic link */
     struct store_change initial; /* has every field but the size */
     struct store_open *open;     /* if not NULL, a new regular file is left open through it */
+    const uint8_t *id;           /* NULL for one of the store's choosing */
 };
 
 struct store_extent {
@@ -223,6 +227,16 @@ struct store_ops {
     int (*rename)(struct store *store, struct store_object *from, const char *from_name,
                   struct store_object *to, const char *to_name, bool may_replace);
 
+    /* Swaps the objects of two names. NULL, or -EINVAL, where that cannot be done. */
+    int (*exchange)(struct store *store, struct store_object *from, const char *from_name,
+                    struct store_object *to, const char *to_name);
+
+    /*
+     * Lets a file that was just made and opened be linked once after it has lost its name, for as
+     * long as that open lasts. NULL in a store that cannot.
+     */
+    int (*keep)(struct store *store, struct store_object *file);
+
     /* access is R_OK, W_OK or both. It holds nothing until open or create. NULL if out of memory.
      */
     struct store_open *(*open_new)(struct store *store, int access);
@@ -267,7 +281,12 @@ struct store_ops {
      */
     bool (*was_writable)(struct store *store, struct store_object *object, uint64_t offset,
                          size_t size);
-    /* Makes what has been written durable. */
+    /*
+     * Waits until the server has, or has refused, every change that has returned. NULL in a store
+     * that never returns before that.
+     */
+    int (*drain)(struct store *store);
+    /* Drains, and makes what has been written durable. */
     int (*sync)(struct store *store, struct store_object *object);
     /* mode is 0, FALLOC_FL_KEEP_SIZE, or that with FALLOC_FL_PUNCH_HOLE. */
     int (*fallocate)(struct store *store, struct store_object *object, int mode, uint64_t offset,
@@ -288,6 +307,11 @@ struct store {
     bool writes_durably;      /* so sync only checks that the server still has it all */
     _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
 };
+
+static inline int store_drain(struct store *store)
+{
+    return store->ops->drain ? store->ops->drain(store) : 0;
+}
 
 /* Whether a block was refused: by the server, or because it is sealed to other people. */
 static inline bool store_is_denial(int result)

@@ -22,7 +22,7 @@ struct update {
     /* The rest starts zeroed, and is the queue's, under its lock. */
     bool is_sent;
     bool builds_on_proposal;
-    bool base_has_failed; /* that proposal; its own thread may read this once it is first */
+    bool base_has_failed; /* that proposal */
     int inherited_error;  /* a write ahead has failed for good */
     void *proposal;
     struct store *store;

@@ -2,6 +2,7 @@
  */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/behind/behind.h"
 #include "client-module/volume/read/fetch.h"
 #include "format/stage.h"
 
@@ -34,8 +35,19 @@ void guard_remember(struct object *object, struct span value)
     object->guarded = guard_says_rules(value);
 }
 
+static bool is_leased(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return lease_allows(object, LEASE_HELD);
+}
+
 int guard_ask(struct object *object, bool *guarded)
 {
+    *guarded = false;
+    if (is_leased(object))
+        return 0;
+    TRY(behind_await_handle(object));
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
     struct span value = {0};
     int result;

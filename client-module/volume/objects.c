@@ -63,12 +63,15 @@ static void set_version(struct object *object, struct version *version)
     }
     if (old)
         version_release(old);
+    if (!version && !object->draft && !object->local_opens)
+        lease_give_up(object);
 }
 
 static void free_if_unused(struct object *object)
 {
     if (object->references || object->version)
         return;
+    lease_give_up(object);
     HASH_DEL(object->volume->objects, object);
     if (object->writable)
         page_release(object->writable);
@@ -79,7 +82,8 @@ static void free_if_unused(struct object *object)
 /* Unless all must go, the root stays, to answer for the mount point in an outage. */
 static void trim(struct volume *volume, size_t limit_bytes)
 {
-    while (volume->order && volume->version_bytes > limit_bytes) {
+    while (volume->order &&
+           (volume->version_bytes > limit_bytes || volume->leases.count > LEASES_MAX)) {
         struct object *oldest = volume->order;
 
         if (limit_bytes && memcmp(oldest->id, volume->facts.root_id, OBJECT_ID_BYTES) == 0)
@@ -140,7 +144,7 @@ struct object *object_stand_in(struct volume *volume, bool is_directory)
     object = object_new(volume, id, is_directory);
     if (object) {
         object->references = 1;
-        object->alarmed = true;
+        object->alarmed = object->is_stand_in = true;
     }
     return object;
 }
@@ -292,10 +296,8 @@ struct nfs_fh object_handle(struct object *object)
     return object->fh;
 }
 
-void object_set_name(struct object *object, const struct object *parent, const char *name)
+void object_rename(struct object *object, const struct object *parent, const char *name)
 {
-    WITH_LOCK(&object->volume->lock);
-
     memcpy(object->parent_id, parent->id, OBJECT_ID_BYTES);
     if (!object->name || strcmp(object->name, name) != 0) {
         free(object->name);
@@ -303,15 +305,122 @@ void object_set_name(struct object *object, const struct object *parent, const c
     }
 }
 
-struct version *object_version(struct object *object, int64_t since_ns)
+void object_set_name(struct object *object, const struct object *parent, const char *name)
 {
     WITH_LOCK(&object->volume->lock);
 
-    if (!object->version || object->confirmed_ns < since_ns)
+    object_rename(object, parent, name);
+}
+
+void object_found_at(struct object *object, const struct object *parent,
+                     const struct dir_entry *entry)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    object->position = entry->position;
+    if (!object->draft)
+        object_rename(object, parent, entry->name);
+}
+
+bool object_has_draft(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return object->draft;
+}
+
+void object_set_draft(struct object *object, struct version *draft)
+{
+    if (object->draft)
+        version_release(object->draft);
+    object->draft = version_hold(draft);
+    object->confirmed_ns = clock_now_ns();
+}
+
+struct object *object_make_behind(const struct object *directory, const struct version *version)
+{
+    struct volume *volume = directory->volume;
+    WITH_LOCK(&volume->lock);
+    struct object *object =
+        search(volume, version->object_id)
+            ? NULL
+            : object_new(volume, version->object_id, S_ISDIR(version->meta.stat.st_mode));
+
+    if (!object)
         return NULL;
-    DL_DELETE(object->volume->order, object);
-    DL_APPEND(object->volume->order, object);
-    return version_hold(object->version);
+    object->references = 1;
+    object->mine = true;
+    object->fetched_edits = object->outside_edits;
+    object->made_in_burst = directory->lease.burst;
+    object->lease = (struct lease){LEASE_HELD | LEASE_WRITE | LEASE_MAY_READ,
+                                   directory->lease.token, 0, directory->lease.burst};
+    volume->leases.count += lease_is_held(object, LEASE_HELD);
+    return object;
+}
+
+void object_made(struct object *object, const struct nfs_fh *fh, const struct lease_grant *grant)
+{
+    struct leases *leases = &object->volume->leases;
+
+    lease_accept(object, &(struct lease_request){.burst = object->made_in_burst, .grant = *grant});
+    WITH_LOCK(&object->volume->lock);
+
+    if (fh->size)
+        object->fh = *fh;
+    /* The next batch may have changes to it, which only its directory's lease now hides. */
+    if (!(grant->rights & LEASE_WRITE) && lease_is_held(object, LEASE_HELD)) {
+        lease_give_up(object);
+        leases->burst = 0;
+    }
+}
+
+void object_never_stored(struct object *object, struct version *last)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    object->volume->leases.count -= lease_is_held(object, LEASE_HELD);
+    object->lease = (struct lease){0};
+    set_version(object, last);
+}
+
+void object_drop_draft(struct object *object, const struct version *draft)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    if (object->draft == draft)
+        version_release(TAKE(object->draft));
+}
+
+void object_start_afresh(struct object *object, struct nfs_fh fh, bool has_strayed)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    if (object->draft)
+        version_release(TAKE(object->draft));
+    set_version(object, NULL);
+    object->confirmed_ns = 0;
+    object->outside_edits = ++object->volume->outside_edits;
+    if (has_strayed) {
+        object->strays++;
+        object->stale_opens = object->writing_opens;
+    }
+    if (!object->fh.size)
+        object->fh = fh;
+}
+
+struct version *object_version(struct object *object, int64_t since_ns)
+{
+    WITH_LOCK(&object->volume->lock);
+    struct version *latest = object->draft ?: object->version;
+
+    if (since_ns != INT64_MIN && !lease_allows(object, LEASE_HELD) &&
+        object->confirmed_ns < since_ns)
+        return NULL;
+    if (object->version) {
+        DL_DELETE(object->volume->order, object);
+        DL_APPEND(object->volume->order, object);
+    }
+    return latest ? version_hold(latest) : NULL;
 }
 
 struct view view_of(struct object *object)
@@ -353,8 +462,9 @@ void object_attr(struct object *object, const struct version *version, struct st
     out->mine = object->mine;
     out->guarded = object->guarded;
     out->outside_edits = object->outside_edits;
-    out->expires_ns = object->confirmed_ns + object->volume->actimeo_ns;
-    if (version->generation != object->generation)
+    out->expires_ns = (lease_allows(object, LEASE_HELD) ? clock_now_ns() : object->confirmed_ns) +
+                      object->volume->actimeo_ns;
+    if (version->generation != (object->draft ? object->draft->generation : object->generation))
         out->expires_ns = 0;
 }
 

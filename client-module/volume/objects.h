@@ -3,6 +3,10 @@
 
 #include "client-module/store/nfs/opens.h"
 #include "client-module/volume/alarms.h"
+#include "client-module/volume/behind/burst.h"
+#include "client-module/volume/lease/leases.h"
+#include "client-module/volume/lease/opens.h"
+#include "client-module/volume/update/numbers.h"
 #include "object/bucket.h"
 #include "object/view.h"
 
@@ -18,12 +22,20 @@ struct volume {
     struct volume_facts facts;
     char principal[256]; /* as whom the server has the caller act here */
     _Atomic uint64_t writer_id;
+    _Atomic uint64_t mount_id; /* by which the server knows its leases and its numbers */
     int64_t actimeo_ns;
     _Atomic int slow_calls; /* timed in a row; see volume_is_near */
     struct cache cache;
     struct view_env env;
-    struct ledger *ledger;     /* NULL with no_ledger; never used under the lock */
-    struct prefetch *prefetch; /* prefetch.h */
+    struct ledger *ledger; /* NULL with no_ledger; never used under the lock */
+    bool borrows_ledger;
+    struct prefetch *prefetch;              /* prefetch.h */
+    struct behind *behind;                  /* behind.h; NULL if it never runs behind */
+    struct replay *replay;                  /* replay.h; NULL unless it serves to deliver a spool */
+    int spool_folder;                       /* or -1 */
+    uint8_t damaged_spool[OBJECT_ID_BYTES]; /* the id of one whose damage only a key shows */
+    _Atomic bool has_been_refused;          /* a spool of this mount's is held */
+    _Atomic bool has_given_up;              /* as it leaves, so nothing more is sent */
     /* Converts the blocks of ranges that are being sealed. If NULL, no file inherits a seal. */
     int (*finish_sealing)(struct object *object);
 
@@ -35,6 +47,11 @@ struct volume {
     uint64_t outside_edits;
     struct alarms alarms;
     struct vacated_name *vacated; /* vacated.h; the newest first */
+    struct numbering numbering;
+    struct leases leases;
+    struct burst burst;
+    struct opens opens;
+    pthread_cond_t closed; /* an open has stopped being local */
 };
 
 struct object {
@@ -42,10 +59,12 @@ struct object {
     struct volume *volume;       /* constant */
     uint8_t id[OBJECT_ID_BYTES]; /* constant */
     bool is_directory;           /* constant */
-    _Atomic bool guarded;        /* as of the last OPEN */
+    bool is_stand_in;            /* constant */
+    _Atomic bool guarded;        /* as of the last open */
+    _Atomic bool is_kept;        /* it has no name, and can get one */
     bool mine;
     bool alarmed;
-    struct nfs_fh fh;
+    struct nfs_fh fh; /* empty until the server has it */
     unsigned references;
 
     /* The newest state seen. The version itself may be evicted, but these stay. */
@@ -59,7 +78,21 @@ struct object {
 
     struct page *writable; /* the ranges that came with `guarded`, or NULL */
 
-    /* Where it was last found, for messages only. */
+    /* What programs see in place of the version, until the server has it (behind.h); or NULL. */
+    struct version *draft;
+    struct lease lease;
+    int64_t unleasable_until_ns;
+    uint64_t made_in_burst;
+    uint64_t upgraded_in_burst; /* the last in which its write lease was asked for ahead */
+    unsigned local_opens;
+    unsigned writing_opens;
+    _Atomic uint64_t strays;      /* rises when changes to it have gone to a copy, or are held */
+    _Atomic unsigned stale_opens; /* writing ones from before that; then its bytes cannot change */
+    unsigned losses;              /* of its names, that are under way */
+    uint64_t fetched_edits;       /* outside_edits when its contents were last asked for whole */
+
+    /* Where it was last found, for messages, prefetching and the spool. */
+    uint64_t position;
     uint8_t parent_id[OBJECT_ID_BYTES];
     char *name;
 
@@ -107,9 +140,28 @@ void object_release(struct object *object);
 DEFINE_AUTO(struct object, object_release)
 
 struct nfs_fh object_handle(struct object *object);
+/* After a change of its name, and after a look-up, which a draft may have overtaken. */
 void object_set_name(struct object *object, const struct object *parent, const char *name);
+void object_found_at(struct object *object, const struct object *parent,
+                     const struct dir_entry *entry);
 
-/* A reference to its version if that was confirmed at since_ns or later, or NULL. */
+bool object_has_draft(struct object *object);
+
+/* For behind/. The first two need the volume's lock held. */
+void object_rename(struct object *object, const struct object *parent, const char *name);
+void object_set_draft(struct object *object, struct version *draft);
+/* A new object that only this mount has, leased like its directory. NULL if out of memory. */
+struct object *object_make_behind(const struct object *directory, const struct version *version);
+/* The server has it now. The handle may be empty. */
+void object_made(struct object *object, const struct nfs_fh *fh, const struct lease_grant *grant);
+/* It was made and removed in one batch, and this is its last state. */
+void object_never_stored(struct object *object, struct version *last);
+/* Does nothing if it has another by now. */
+void object_drop_draft(struct object *object, const struct version *draft);
+/* Its drafts have not reached the server as they were. The handle may be empty. */
+void object_start_afresh(struct object *object, struct nfs_fh fh, bool has_strayed);
+
+/* A reference to its draft or version, if that is leased or was confirmed at since_ns or later. */
 struct version *object_version(struct object *object, int64_t since_ns);
 /* Starts from the object's cached version, however old. */
 struct view view_of(struct object *object);

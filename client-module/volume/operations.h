@@ -45,6 +45,12 @@ MUST_CHECK int volume_remove(struct store *store, struct store_object *directory
 MUST_CHECK int volume_rename(struct store *store, struct store_object *from, const char *from_name,
                              struct store_object *to, const char *to_name, bool may_replace);
 
+MUST_CHECK int volume_exchange(struct store *store, struct store_object *from,
+                               const char *from_name, struct store_object *to, const char *to_name);
+
+/* keep.c */
+MUST_CHECK int volume_keep(struct store *store, struct store_object *file);
+
 /* attributes.c */
 MUST_CHECK int volume_getattr(struct store *store, struct store_object *object, enum store_age age,
                               struct store_attr *out);

@@ -1,6 +1,9 @@
 #include "client-module/volume/volume.h"
 
 #include "client-module/store/nfs/connection.h"
+#include "client-module/volume/behind/behind.h"
+#include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/lease/reports.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
 #include "client-module/volume/prefetch/prefetch.h"
@@ -14,7 +17,11 @@
 #include <limits.h>
 #include <sys/param.h>
 
+/* What is unwritten then goes to the spool, so there is no reason to wait out a silence. */
+#define SILENCE_TO_LEAVE_NS (3 * NS_PER_S)
+
 enum {
+    REPLAY_CACHE_BYTES = 64 * 1024 * 1024,
     TREE_SHARE = 120, /* the tree takes a 128th, and the server's own index a little more */
     MARGIN_BLOCKS = 64,
 };
@@ -25,12 +32,13 @@ static void volume_free(struct store *store)
 
     if (volume->prefetch)
         prefetch_free(volume->prefetch);
+    mounted_stop(store);
     vacated_clear(volume);
     if (store->root)
         object_release(object_of(store->root));
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
-    if (volume->ledger)
+    if (volume->ledger && !volume->borrows_ledger)
         ledger_close(volume->ledger);
     free(volume);
 }
@@ -79,6 +87,19 @@ static void volume_forget(struct store *store)
     cache_clear(&volume->cache);
 }
 
+static void volume_stop_waiting(struct store *store)
+{
+    behind_note_leaving(volume_of(store));
+    connection_stop_waiting(store);
+    if (volume_of(store)->behind)
+        nfs_client_give_up_if_silent(store->client, SILENCE_TO_LEAVE_NS);
+}
+
+static int volume_drain(struct store *store)
+{
+    return behind_drain(volume_of(store));
+}
+
 /* How many of a file's blocks fit in so many of the server's, beside its tree and its header. */
 static fsblkcnt_t room_in(fsblkcnt_t stored)
 {
@@ -111,7 +132,7 @@ static const struct store_ops volume_ops = {
     .stand_in = volume_stand_in,
     .forget = volume_forget,
     .connection = connection_state,
-    .stop_waiting = connection_stop_waiting,
+    .stop_waiting = volume_stop_waiting,
     .statfs = volume_statfs,
     .getattr = volume_getattr,
     .access = volume_access,
@@ -125,19 +146,22 @@ static const struct store_ops volume_ops = {
     .link = volume_link,
     .remove = volume_remove,
     .rename = volume_rename,
-    .open_new = opens_new,
-    .open_free = opens_free,
+    .exchange = volume_exchange,
+    .keep = volume_keep,
+    .open_new = volume_open_new,
+    .open_free = volume_open_free,
     .open = volume_open_file,
-    .lock_set = opens_lock_set,
-    .lock_keep = opens_lock_keep,
-    .lock_test = opens_lock_test,
-    .lock_held = opens_lock_held,
-    .lock_lost = opens_lock_lost,
+    .lock_set = volume_lock_set,
+    .lock_keep = volume_lock_keep,
+    .lock_test = volume_lock_test,
+    .lock_held = volume_lock_held,
+    .lock_lost = volume_lock_lost,
     .read = volume_read,
     .write = volume_write,
     .hold_proposal = hold_proposal,
     .release_proposal = release_proposal,
     .was_writable = volume_was_writable,
+    .drain = volume_drain,
     .sync = volume_sync,
     .fallocate = volume_fallocate,
     .seek = volume_seek,
@@ -157,7 +181,7 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
                const struct store_settings *settings, struct store **out)
 {
     AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);
-    uint64_t writer_id;
+    uint64_t ids[2];
 
     if (!volume)
         return -ENOMEM;
@@ -179,8 +203,14 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->env =
         (struct view_env){keyring, &volume->cache, fetch_missing, refuse_part, is_guarded};
     pthread_mutex_init(&volume->lock, NULL);
-    TRY(random_fill(&writer_id, sizeof writer_id));
-    volume->writer_id = writer_id;
+    pthread_mutex_init(&volume->opens.opening, NULL);
+    pthread_cond_init(&volume->closed, NULL);
+    pthread_cond_init(&volume->numbering.freed, NULL);
+    reports_init(volume);
+    volume->spool_folder = -1;
+    TRY(random_fill(ids, sizeof ids));
+    volume->writer_id = ids[0];
+    volume->mount_id = ids[1];
     TRY(prefetch_new(&volume->prefetch));
     *out = &TAKE(volume)->store;
     return 0;
@@ -374,21 +404,26 @@ int volume_fetch_record(struct nfs_client *client, const char *name, uint8_t **r
     return 0;
 }
 
-/* A server that has no such key has no admissions either. */
-int volume_learn_principal(struct store *store, const char *name)
+int volume_greet(struct store *store, const char *name, struct fault *fault)
 {
     AUTO(nfs_call_free) struct nfs_call *call = call_at_export(store->client);
     struct volume *volume = volume_of(store);
     struct span caller = {0};
+    struct span applied;
 
     if (call) {
         nfs_lookup(call, name);
         nfs_getxattr(call, KEY_CALLER, &caller);
+        nfs_getxattr(call, KEY_APPLIED "0000000000000000", &applied);
     }
     int result = run(call);
 
-    if (result < 0 || !caller.size)
-        return result == -ENODATA || result == -EACCES ? 0 : result;
+    if ((result == -ENODATA || result == -EACCES) && nfs_call_succeeded(call) > EXPORT_OPS)
+        return FAIL(fault, FAULT_OTHER,
+                    "the server runs an older rtnfs than this machine; ask its administrator to "
+                    "upgrade it");
+    if (result < 0)
+        return explain(call, result, name, fault);
     return text_format(volume->principal, sizeof volume->principal, "%.*s", (int)caller.size,
                        (const char *)caller.data);
 }
@@ -440,10 +475,9 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     struct nfs_fh fh;
     int result = call ? volume_new(client, keyring, settings, &store) : -ENOMEM;
 
-    if (result == 0)
-        result = volume_learn_principal(store, name);
     if (result < 0)
         return explain(NULL, result, name, fault);
+    TRY(volume_greet(store, name, fault));
     if (!settings->no_ledger)
         TRY(ledger_open(volume_of(store)->facts.volume_id, &volume_of(store)->ledger, fault));
     nfs_lookup(call, name);
@@ -462,6 +496,32 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     }
     if (result < 0)
         return volume_explain_root(call, result, name, fault);
+    *out = TAKE(store);
+    return 0;
+}
+
+int volume_open_beside(struct store *open, struct store **out)
+{
+    const struct volume *beside = volume_of(open);
+    const struct nfs_fh root = object_handle(object_of(open->root));
+    AUTO(volume_free) struct store *store = NULL;
+    SCOPED(server_source_close)
+    struct server_source server = server_source_of(open->client, &root, false);
+    const int64_t sent_ns = clock_now_ns();
+    struct span header;
+
+    TRY(volume_new(open->client, beside->keyring,
+                   &(struct store_settings){.cache_bytes = REPLAY_CACHE_BYTES}, &store));
+    struct volume *volume = volume_of(store);
+
+    memcpy(volume->principal, beside->principal, sizeof volume->principal);
+    volume->ledger = beside->ledger;
+    volume->borrows_ledger = true;
+    volume->finish_sealing = beside->finish_sealing;
+    const int result = server.source.ops->read(&server.source, &header, NULL, 0)
+                           ?: adopt_root(volume, header, &root, sent_ns);
+
+    TRY(verdict_is_refusal(result) ? STORE_DAMAGED : result);
     *out = TAKE(store);
     return 0;
 }

@@ -19,12 +19,19 @@ MUST_CHECK int volume_fetch_record(struct nfs_client *client, const char *name, 
 /* A store with no root and no ledger, which has not touched the network. */
 MUST_CHECK int volume_new(struct nfs_client *client, const struct keyring *keyring,
                           const struct store_settings *settings, struct store **out);
-/* Asks whom the caller acts as in the volume, which `rtnfs server admit --as` changes. */
-MUST_CHECK int volume_learn_principal(struct store *store, const char *name);
+/*
+ * Asks whom the caller acts as in the volume, which `rtnfs server admit --as` changes. Refuses a
+ * server that does not number updates.
+ */
+MUST_CHECK int volume_greet(struct store *store, const char *name, struct fault *fault);
 /* Opens the ledger too. The client and the keyring must outlive the store. */
 MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct keyring *keyring, const struct store_settings *settings,
                            struct store **out, struct fault *fault);
+
+/* Another store of an open one's volume, which borrows its ledger, and has asked the server for
+ * nothing but the root. */
+MUST_CHECK int volume_open_beside(struct store *open, struct store **out);
 
 struct nfs_call;
 /* Puts into words why the root's header, from this call or NULL, could not be had or was refused.

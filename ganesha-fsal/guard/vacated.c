@@ -86,6 +86,18 @@ bool vacated_find(const struct handle *directory, const char *name, struct vacat
     return entry != NULL;
 }
 
+bool vacated_has_any(const struct handle *directory)
+{
+    const int64_t now_ns = clock_now_ns();
+    WITH_LOCK(&lock);
+
+    for (const struct entry *entry = entries; entry; entry = entry->hh.next)
+        if (entry->expires_ns > now_ns &&
+            inode_key_equal(entry->key.directory, handle_key(directory)))
+            return true;
+    return false;
+}
+
 MODULE_FINI static void drop_all(void)
 {
     struct entry *entry = entries;

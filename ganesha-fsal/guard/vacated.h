@@ -13,4 +13,5 @@ struct vacated {
 
 void vacated_add(const struct handle *directory, const char *name, const struct vacated *vacated);
 bool vacated_find(const struct handle *directory, const char *name, struct vacated *out);
+bool vacated_has_any(const struct handle *directory);
 void vacated_remove(const struct handle *directory, const char *name);

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 enum {
-    LOG_VERSION = 1,
+    LOG_VERSION = 2, /* every record of version 1 is one of this version too */
     LOG_BYTES = 32 * 1024 * 1024,
     LOG_PAGE_BYTES =
         4096, /* the head and each frame begin a page, so no write tears an older one */

@@ -12,6 +12,7 @@ struct journal {
     struct logfile log; /* the leader's alone */
     unsigned records;   /* the leader's alone: how many the log holds */
     struct gate gate;
+    struct numbers *numbers;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -41,6 +42,11 @@ struct disk *journal_disk(struct journal *journal)
     return &journal->disk;
 }
 
+struct numbers *journal_numbers(struct journal *journal)
+{
+    return journal->numbers;
+}
+
 struct gate *journal_gate(struct journal *journal)
 {
     return &journal->gate;
@@ -67,6 +73,7 @@ static void stop(struct journal *journal, int result)
 static int empty_log(struct journal *journal)
 {
     TRY(disk_sync_export(&journal->disk));
+    TRY(numbers_save(journal->numbers));
     journal->records = 0;
     return logfile_reset(&journal->log, wire_span(&journal->root));
 }
@@ -274,6 +281,7 @@ static void journal_free(struct journal *journal)
 {
     logfile_close(&journal->log);
     disk_close(&journal->disk);
+    numbers_close(journal->numbers);
     gsh_free(journal);
 }
 DEFINE_AUTO(struct journal, journal_free)
@@ -293,6 +301,8 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
     TRY(disk_sync_log(&journal->disk, journal->log.fd, false));
     TRY(logfile_read(&journal->log, &bytes, &recovery.file.size));
     recovery.file.data = bytes;
+    TRY(numbers_open(journal->log.folder, &journal->numbers));
+    recovery.numbers = journal->numbers;
 
     int count = recover(&recovery, fault);
     TRY(count);

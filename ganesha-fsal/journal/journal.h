@@ -9,7 +9,7 @@
 #include "ganesha-fsal/below.h"
 #include "ganesha-fsal/journal/disk.h"
 #include "ganesha-fsal/journal/gate.h"
-#include "ganesha-fsal/journal/redo.h"
+#include "ganesha-fsal/journal/numbers.h"
 
 struct journal;
 
@@ -22,6 +22,7 @@ void journal_close(struct journal *journal);
 /* That of op_ctx's export. */
 struct journal *journal_current(void);
 struct disk *journal_disk(struct journal *journal);
+struct numbers *journal_numbers(struct journal *journal);
 /* Whatever changes the export does so WITH_GATE. */
 struct gate *journal_gate(struct journal *journal);
 /* -EROFS once a sync has failed. */

@@ -127,13 +127,21 @@ static const struct edit edits[] = {
     {EDIT_WRITE, 20, 2, (const uint8_t *)"--"},
 };
 
-static struct redo sample(void)
+static struct redo sample(struct redo_object objects[2])
 {
+    objects[0] = (struct redo_object){span_of_text("new"),
+                                      span_of_text("old"),
+                                      span_of_text("body"),
+                                      span_of_text("directory"),
+                                      true,
+                                      0750,
+                                      COUNT_OF(edits),
+                                      10,
+                                      edits};
+    objects[1] = (struct redo_object){span_of_text("other"), .direct_from = REDO_ALL_LOGGED};
     return (struct redo){
         .object_count = 2,
-        .objects = {{span_of_text("new"), span_of_text("old"), span_of_text("body"),
-                     span_of_text("directory"), true, 0750, 10, COUNT_OF(edits), edits},
-                    {span_of_text("other"), .direct_from = REDO_ALL_LOGGED}},
+        .objects = objects,
         .kind = NAME_RENAME,
         .from = 0,
         .to = 1,
@@ -152,11 +160,18 @@ static struct span encode(const struct redo *redo)
     return writer_span(&out);
 }
 
+static int try_decode(struct span record)
+{
+    SCOPED(redo_clear) struct redo found = {0};
+
+    return redo_decode(record, &found);
+}
+
 static void test_a_record_leaves_out_what_bypassed_the_log(void **state)
 {
-    const struct redo redo = sample();
+    const struct redo redo = sample((struct redo_object[2]){0});
     const struct span record = encode(&redo);
-    struct redo found;
+    SCOPED(redo_clear) struct redo found = {0};
 
     (void)state;
     assert_ok(redo_decode(record, &found));
@@ -171,8 +186,32 @@ static void test_a_record_leaves_out_what_bypassed_the_log(void **state)
     assert_string_equal(found.to_name, "b");
 
     for (size_t size = 0; size <= record.size + 1; size++)
-        assert_int_equal(redo_decode(span_of(file, size), &found),
-                         size == record.size ? 0 : -EBADMSG);
+        assert_int_equal(try_decode(span_of(file, size)), size == record.size ? 0 : -EBADMSG);
+}
+
+static void test_a_batch_keeps_its_moves_and_its_number(void **state)
+{
+    struct redo_move moves[] = {{true, 0, 1, 7, "from"}, {false, 0, 1, 7, "to"}};
+    struct redo redo = sample((struct redo_object[2]){0});
+    SCOPED(redo_clear) struct redo found = {0};
+
+    (void)state;
+    redo.kind = NAME_BATCH;
+    redo.moves = moves;
+    redo.move_count = COUNT_OF(moves);
+    redo.number = (struct redo_number){11, 12, 13, 14};
+    assert_ok(redo_decode(encode(&redo), &found));
+    assert_int_equal(found.kind, NAME_BATCH);
+    assert_int_equal(found.move_count, 2);
+    assert_int_equal(found.moves[1].temp, 7);
+    assert_memory_equal(found.moves[1].hash, moves[1].hash, NAME_HASH_BYTES);
+    assert_int_equal(found.number.value, 14);
+
+    moves[1].object = 2;
+    assert_int_equal(try_decode(encode(&redo)), -EBADMSG);
+    moves[1].object = 1;
+    redo.number.slot = NUMBER_SLOTS;
+    assert_int_equal(try_decode(encode(&redo)), -EBADMSG);
 }
 
 static void test_malformed_records(void **state)
@@ -180,13 +219,13 @@ static void test_malformed_records(void **state)
     static const struct edit far = {EDIT_ALLOCATE, INT64_MAX, 1, NULL};
     static const struct edit many[TRANSACTION_EDITS_MAX];
     struct redo bad[9];
-    struct redo found;
+    struct redo_object objects[COUNT_OF(bad)][2];
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        bad[i] = sample();
+        bad[i] = sample(objects[i]);
     bad[0].object_count = 0;
-    bad[1].kind = NAME_RENAME + 1;
+    bad[1].kind = NAME_BATCH + 1;
     bad[2].to = 2;
     bad[3].from = REDO_NOBODY;
     bad[4].to_name[0] = '/';
@@ -197,7 +236,7 @@ static void test_malformed_records(void **state)
     bad[8].objects[1].edits = many;
     bad[8].objects[1].edit_count = COUNT_OF(many);
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        assert_int_equal(redo_decode(encode(&bad[i]), &found), -EBADMSG);
+        assert_int_equal(try_decode(encode(&bad[i])), -EBADMSG);
 }
 
 int main(void)
@@ -209,6 +248,7 @@ int main(void)
         cmocka_unit_test_setup(test_a_frame_counts_only_in_its_place, clear_log),
         cmocka_unit_test_setup(test_limits, clear_log),
         cmocka_unit_test(test_a_record_leaves_out_what_bypassed_the_log),
+        cmocka_unit_test(test_a_batch_keeps_its_moves_and_its_number),
         cmocka_unit_test(test_malformed_records),
     };
 

@@ -1,4 +1,4 @@
-log_format_needs = [common, dependency('libxxhash')]
+log_format_needs = [common, format, dependency('libxxhash')]
 log_format = declare_dependency(
   link_with: static_library(
     'log_format',
@@ -19,6 +19,7 @@ journal = declare_dependency(
     'journal.c',
     'locator.c',
     'logfile.c',
+    'numbers.c',
     'recover.c',
     'replay.c',
   ),

@@ -7,7 +7,7 @@
 
 struct step {
     struct span record;
-    uint64_t dead_from[REDO_OBJECTS_MAX];
+    uint64_t *dead_from; /* for each of its objects */
     struct step *prev, *next;
 };
 
@@ -22,8 +22,10 @@ static void plan_close(struct server_plan *plan)
 {
     struct step *step, *next;
 
-    DL_FOREACH_SAFE (plan->steps, step, next)
+    DL_FOREACH_SAFE (plan->steps, step, next) {
+        gsh_free(step->dead_from);
         gsh_free(step);
+    }
     locator_clear(&plan->locator);
 }
 
@@ -32,7 +34,7 @@ static int locate_all(struct server_plan *plan, bool searched)
     locator_clear(&plan->locator);
     plan->locator.searched = searched;
     for (const struct step *step = plan->steps; step; step = step->next) {
-        struct redo redo;
+        SCOPED(redo_clear) struct redo redo = {0};
 
         TRY(redo_decode(step->record, &redo));
         for (unsigned i = 0; i < redo.object_count; i++)
@@ -60,7 +62,7 @@ static int find_objects(const struct recovery *recovery, struct server_plan *pla
 static int add_step(struct server_plan *plan, struct span record)
 {
     struct step *step = gsh_calloc(1, sizeof *step);
-    struct redo redo;
+    SCOPED(redo_clear) struct redo redo = {0};
 
     step->record = record;
     DL_APPEND(plan->steps, step);
@@ -108,9 +110,10 @@ static int read_log_or_explain(const struct recovery *recovery, struct server_pl
  */
 static int find_dead_places(struct server_plan *plan, struct step *step)
 {
-    struct redo redo;
+    SCOPED(redo_clear) struct redo redo = {0};
 
     TRY(redo_decode(step->record, &redo));
+    step->dead_from = gsh_calloc(redo.object_count, sizeof *step->dead_from);
     for (unsigned i = 0; i < redo.object_count; i++) {
         struct located object;
 
@@ -129,10 +132,14 @@ static int find_dead_places(struct server_plan *plan, struct step *step)
 static int replay_all(const struct recovery *recovery, struct server_plan *plan)
 {
     for (struct step *step = plan->steps; step; step = step->next) {
-        struct redo redo;
+        SCOPED(redo_clear) struct redo redo = {0};
 
         TRY(redo_decode(step->record, &redo));
-        TRY(replay(recovery, &plan->locator, &redo, step->dead_from));
+        const int stands = replay(recovery, &plan->locator, &redo, step->dead_from);
+
+        TRY(stands);
+        if (stands)
+            numbers_note(recovery->numbers, &redo.number);
     }
     return 0;
 }

@@ -7,10 +7,12 @@
 #include "common/fault.h"
 #include "ganesha-fsal/below.h"
 #include "ganesha-fsal/journal/disk.h"
+#include "ganesha-fsal/journal/numbers.h"
 
 struct recovery {
     struct handle *root;
     struct disk *disk;
+    struct numbers *numbers;
     const char *folder; /* the log's, for messages */
     struct span file;   /* all of the log */
 };

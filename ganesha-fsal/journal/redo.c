@@ -9,7 +9,8 @@
 enum {
     EDIT_BYTES = 17,
     OBJECT_FIXED_BYTES = 28,
-    RECORD_FIXED_BYTES = 5 + 2 * 256,
+    MOVE_BYTES = 7 + NAME_HASH_BYTES,
+    RECORD_FIXED_BYTES = 5 + 2 * 256 + 21,
     MODE_MAX = 01777,
 };
 
@@ -31,7 +32,7 @@ bool name_change_creates(enum name_change_kind kind)
 
 size_t redo_room(const struct redo *redo)
 {
-    size_t size = RECORD_FIXED_BYTES;
+    size_t size = RECORD_FIXED_BYTES + (size_t)redo->move_count * MOVE_BYTES;
 
     for (unsigned i = 0; i < redo->object_count; i++) {
         const struct redo_object *object = &redo->objects[i];
@@ -109,17 +110,82 @@ static int decode_object(struct reader *in, struct edit *edits, size_t room,
     return 0;
 }
 
-void redo_encode(struct writer *out, const struct redo *redo)
+static void encode_moves(struct writer *out, const struct redo *redo)
 {
-    writer_u8(out, redo->object_count);
-    for (unsigned i = 0; i < redo->object_count; i++)
-        encode_object(out, &redo->objects[i]);
+    writer_u64(out, redo->temp_prefix);
+    writer_u16(out, redo->move_count);
+    for (unsigned i = 0; i < redo->move_count; i++) {
+        const struct redo_move *move = &redo->moves[i];
+
+        writer_u8(out, move->is_out);
+        writer_u16(out, move->directory);
+        writer_u16(out, move->object);
+        writer_u16(out, move->temp);
+        writer_copy(out, move->hash, NAME_HASH_BYTES);
+    }
+}
+
+static int decode_move(struct reader *in, const struct redo *redo, struct redo_move *out)
+{
+    uint8_t is_out;
+
+    TRY(reader_u8(in, &is_out));
+    TRY(reader_u16(in, &out->directory));
+    TRY(reader_u16(in, &out->object));
+    TRY(reader_u16(in, &out->temp));
+    out->is_out = is_out;
+    if (is_out > 1 || out->directory >= redo->object_count || out->object >= redo->object_count)
+        return -EBADMSG;
+    return reader_copy(in, out->hash, NAME_HASH_BYTES);
+}
+
+static int decode_moves(struct reader *in, struct redo *out)
+{
+    TRY(reader_u64(in, &out->temp_prefix));
+    TRY(reader_u16(in, &out->move_count));
+    if (out->move_count > REDO_MOVES_MAX)
+        return -EBADMSG;
+    out->moves = calloc(out->move_count + 1, sizeof *out->moves);
+    if (!out->moves)
+        return -ENOMEM;
+    for (unsigned i = 0; i < out->move_count; i++)
+        TRY(decode_move(in, out, &out->moves[i]));
+    return 0;
+}
+
+static int decode_number(struct reader *in, struct redo_number *out)
+{
+    TRY(reader_u64(in, &out->mount_id));
+    TRY(reader_u32(in, &out->uid));
+    TRY(reader_u8(in, &out->slot));
+    TRY(reader_u64(in, &out->value));
+    return out->slot < NUMBER_SLOTS && out->value ? 0 : -EBADMSG;
+}
+
+static void encode_change(struct writer *out, const struct redo *redo)
+{
     writer_u8(out, redo->kind);
     writer_u8(out, redo->from);
     writer_u8(out, redo->to);
     writer_u8(out, redo->subject);
     writer_name(out, redo->from_name);
     writer_name(out, redo->to_name);
+}
+
+void redo_encode(struct writer *out, const struct redo *redo)
+{
+    writer_u8(out, redo->kind == NAME_BATCH ? 0 : redo->object_count);
+    if (redo->kind == NAME_BATCH)
+        writer_u16(out, redo->object_count);
+    for (unsigned i = 0; i < redo->object_count; i++)
+        encode_object(out, &redo->objects[i]);
+    (redo->kind == NAME_BATCH ? encode_moves : encode_change)(out, redo);
+    if (!redo->number.value)
+        return;
+    writer_u64(out, redo->number.mount_id);
+    writer_u32(out, redo->number.uid);
+    writer_u8(out, redo->number.slot);
+    writer_u64(out, redo->number.value);
 }
 
 /* A place is given exactly where the kind of change needs one. */
@@ -162,15 +228,37 @@ int redo_decode(struct span record, struct redo *out)
 {
     struct reader in = reader_of(record);
     size_t edit_count = 0;
+    uint8_t few;
 
-    TRY(reader_u8(&in, &out->object_count));
-    if (!out->object_count || out->object_count > REDO_OBJECTS_MAX)
+    *out = (struct redo){0};
+    TRY(reader_u8(&in, &few));
+    out->object_count = few;
+    if (!few) {
+        out->kind = NAME_BATCH;
+        TRY(reader_u16(&in, &out->object_count));
+    }
+    if (!out->object_count || out->object_count > (few ? REDO_OBJECTS_MAX : BATCH_OBJECTS_MAX))
         return -EBADMSG;
+    const size_t edits_max = few ? TRANSACTION_EDITS_MAX : BATCH_WRITES_MAX;
+
+    out->objects = calloc(out->object_count, sizeof *out->objects);
+    out->decoded_edits = malloc(edits_max * sizeof *out->decoded_edits);
+    if (!out->objects || !out->decoded_edits)
+        return -ENOMEM;
     for (unsigned i = 0; i < out->object_count; i++) {
-        TRY(decode_object(&in, out->decoded_edits + edit_count, TRANSACTION_EDITS_MAX - edit_count,
+        TRY(decode_object(&in, out->decoded_edits + edit_count, edits_max - edit_count,
                           &out->objects[i]));
         edit_count += out->objects[i].edit_count;
     }
-    TRY(decode_change(&in, out));
+    TRY(few ? decode_change(&in, out) : decode_moves(&in, out));
+    if (in.rest.size)
+        TRY(decode_number(&in, &out->number));
     return reader_end(&in);
+}
+
+void redo_clear(struct redo *decoded)
+{
+    free(TAKE(decoded->objects));
+    free(TAKE(decoded->moves));
+    free(TAKE(decoded->decoded_edits));
 }

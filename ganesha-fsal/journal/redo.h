@@ -1,11 +1,12 @@
 /* A record in the log: all that it takes to finish one transaction (docs/reference/crashes.md). */
 #pragma once
 
-#include "format/stage.h"
+#include "format/batch.h"
 
 enum {
     TRANSACTION_EDITS_MAX = 100,                    /* Ganesha's limit on a COMPOUND's operations */
     REDO_OBJECTS_MAX = TRANSACTION_OBJECTS_MAX + 1, /* a new object comes last */
+    REDO_MOVES_MAX = 2 * BATCH_NAMES_MAX,
     REDO_NOBODY = 0xff,
 };
 
@@ -30,6 +31,7 @@ enum name_change_kind {
     NAME_LINK,
     NAME_REMOVE,
     NAME_RENAME,
+    NAME_BATCH, /* any number of changes, as moves */
 };
 
 /* The part of an edit that lies between two offsets, which may be empty. */
@@ -43,25 +45,50 @@ struct redo_object {
     struct span directory;  /* empty unless its names or its mode change */
     bool sets_mode;
     uint16_t mode;
-    uint64_t direct_from; /* edits from this offset on bypassed the log; or REDO_ALL_LOGGED */
     uint8_t edit_count;
+    uint64_t direct_from; /* edits from this offset on bypassed the log; or REDO_ALL_LOGGED */
     const struct edit *edits;
 };
 
+/* Between a stored name and a name in the temp directory (batch/moves.h). */
+struct redo_move {
+    bool is_out; /* of the directory */
+    uint16_t directory;
+    uint16_t object;
+    uint16_t temp;
+    uint8_t hash[NAME_HASH_BYTES];
+};
+
+struct redo_number {
+    uint64_t mount_id;
+    uint32_t uid;
+    uint8_t slot;
+    uint64_t value; /* zero for none */
+};
+
 struct redo {
-    struct redo_object objects[REDO_OBJECTS_MAX];
+    struct redo_object *objects;
     enum name_change_kind kind;
-    uint8_t object_count;
+    uint16_t object_count;
+    struct redo_number number;
+
     /* Places in objects, or REDO_NOBODY. A new volume's `to` is nobody. */
     uint8_t from, to, subject;
     char from_name[256]; /* for a creation, the name in the temp directory */
     char to_name[256];
-    struct edit decoded_edits[TRANSACTION_EDITS_MAX];
+
+    /* A batch has these instead. */
+    uint16_t move_count;
+    struct redo_move *moves;
+    uint64_t temp_prefix;
+
+    struct edit *decoded_edits;
 };
 
 /* At least as much as redo_encode writes. */
 size_t redo_room(const struct redo *redo);
 /* Leaves out whatever bypassed the log. */
 void redo_encode(struct writer *out, const struct redo *redo);
-/* *out borrows from the record, and must not move. */
+/* *out borrows from the record, and needs redo_clear even after a failure. */
 MUST_CHECK int redo_decode(struct span record, struct redo *out);
+void redo_clear(struct redo *decoded);

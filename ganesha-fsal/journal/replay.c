@@ -4,19 +4,21 @@
  */
 #include "ganesha-fsal/journal/replay.h"
 
+#include "ganesha-fsal/batch/moves.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
 
 struct scene {
     const struct recovery *recovery;
     const struct redo *redo;
-    struct located objects[REDO_OBJECTS_MAX];
+    struct located *objects;
 };
 
 static void scene_close(struct scene *scene)
 {
-    for (size_t i = 0; i < COUNT_OF(scene->objects); i++)
+    for (unsigned i = 0; i < scene->redo->object_count; i++)
         located_release(&scene->objects[i]);
+    gsh_free(scene->objects);
 }
 
 /* It was logged behind a predecessor that was then refused. */
@@ -32,12 +34,20 @@ static bool is_orphan(const struct scene *scene)
     return false;
 }
 
-/* A later transaction has begun on one of its objects, so this one's name has been changed. */
+/*
+ * A later transaction has begun on one of its objects, so this one's names have been changed. A
+ * batch destroys nothing before that, so there an old object that has gone says the same.
+ */
 static bool is_passed(const struct scene *scene)
 {
-    for (unsigned i = 0; i < scene->redo->object_count; i++)
-        if (scene->objects[i].stored_generation > scene->objects[i].header.generation)
+    for (unsigned i = 0; i < scene->redo->object_count; i++) {
+        const struct located *object = &scene->objects[i];
+
+        if (object->stored_generation > object->header.generation ||
+            (scene->redo->kind == NAME_BATCH && scene->redo->objects[i].old_header.size &&
+             !object->body))
             return true;
+    }
     return false;
 }
 
@@ -111,10 +121,25 @@ static int redo_loss(const struct redo *redo, struct handle *from, struct handle
     return loser ? names_apply(&change) : 0;
 }
 
+static int redo_moves(const struct scene *scene, int (*make)(const struct moves *))
+{
+    struct handle *objects[BATCH_OBJECTS_MAX];
+
+    for (unsigned i = 0; i < scene->redo->object_count; i++) {
+        const struct located *object = &scene->objects[i];
+
+        objects[i] = scene->redo->objects[i].directory.size ? object->directory : object->body;
+    }
+    return make(&(struct moves){scene->redo, objects, true});
+}
+
 /* Nothing later has touched these directories, so their names tell whether it has happened. */
 static int redo_name(const struct scene *scene)
 {
     const struct redo *redo = scene->redo;
+
+    if (redo->kind == NAME_BATCH)
+        return redo_moves(scene, moves_make);
     struct handle *from = redo->from == REDO_NOBODY ? NULL : scene->objects[redo->from].directory;
     struct handle *to = redo->to == REDO_NOBODY ? NULL : scene->objects[redo->to].directory;
 
@@ -165,9 +190,10 @@ static int redo_body(const struct redo_object *logged, const struct located *obj
 }
 
 int replay(const struct recovery *recovery, const struct locator *locator, const struct redo *redo,
-           const uint64_t dead_from[REDO_OBJECTS_MAX])
+           const uint64_t *dead_from)
 {
-    SCOPED(scene_close) struct scene scene = {.recovery = recovery, .redo = redo};
+    SCOPED(scene_close)
+    struct scene scene = {recovery, redo, gsh_calloc(redo->object_count, sizeof *scene.objects)};
 
     for (unsigned i = 0; i < redo->object_count; i++)
         TRY(locator_locate(locator, &redo->objects[i], &scene.objects[i]));
@@ -179,7 +205,7 @@ int replay(const struct recovery *recovery, const struct locator *locator, const
     if (result == 0 && !passed)
         result = redo_name(&scene);
     if (!passed && is_refusal(&scene, result))
-        return set_headers(&scene, true);
+        return redo_moves(&scene, moves_undo) ?: set_headers(&scene, true);
     TRY(result);
 
     for (unsigned i = 0; i < redo->object_count; i++) {
@@ -189,5 +215,5 @@ int replay(const struct recovery *recovery, const struct locator *locator, const
         if (object->body && object->stored_generation <= object->known->logged_generation)
             TRY(redo_body(&redo->objects[i], object, dead_from[i]));
     }
-    return 0;
+    return 1;
 }

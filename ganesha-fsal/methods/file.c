@@ -1,5 +1,7 @@
 /* Opening, reading, staging edits, and byte-range locks. */
+#include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/descriptors.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"
@@ -25,9 +27,15 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
     if (result < 0)
         return status_of(result);
     /* MDCACHE opens by handle whatever exists. */
-    if (!name && how == FSAL_NO_CREATE)
-        return CALL_BELOW(handle_of(object), open2, state, flags, how, NULL, wanted, verifier,
-                          &same, attrs, caller_must_check COMPAT_NO_ATTRS);
+    if (!name && how == FSAL_NO_CREATE) {
+        const fsal_status_t status =
+            CALL_BELOW(handle_of(object), open2, state, flags, how, NULL, wanted, verifier, &same,
+                       attrs, caller_must_check COMPAT_NO_ATTRS);
+
+        if (state && !FSAL_IS_ERROR(status))
+            handle_of(object)->latest_open = state;
+        return status;
+    }
     if (!name || how != FSAL_GUARDED || !state)
         return status_of(how == FSAL_NO_CREATE ? -ENOENT : -EPERM);
 
@@ -41,7 +49,10 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
         .new_attrs = attrs,
     };
     *caller_must_check = false;
-    return status_of(transaction_commit_creation(&change, out));
+    result = transaction_commit_creation(&change, out);
+    if (result == 0)
+        handle_of(*out)->latest_open = state;
+    return status_of(result);
 }
 
 static fsal_status_t rtp_reopen(struct fsal_obj_handle *file, struct state_t *state,
@@ -59,6 +70,7 @@ static fsal_openflags_t rtp_open_flags(struct fsal_obj_handle *file, struct stat
 
 static fsal_status_t rtp_close_state(struct fsal_obj_handle *file, struct state_t *state)
 {
+    kept_note_close(handle_of(file), state);
     return CALL_BELOW(handle_of(file), close2, state);
 }
 
@@ -113,7 +125,8 @@ static int stage_write(struct handle *file, struct fsal_io_arg *io)
     /* Ganesha cuts a WRITE down to MaxWrite, and the commit would go ahead without the rest. */
     if (edit.length != request_operation(request)->nfs_argop4_u.opwrite.data.data_len)
         return -EINVAL;
-    TRY(transaction_add_edit(file, edit));
+    TRY(request->batch ? batch_add_body(edit.offset, span_of(edit.data, edit.length))
+                       : transaction_add_edit(file, edit));
     io->fsal_stable = true;
     io->io_amount = edit.length;
     return 0;

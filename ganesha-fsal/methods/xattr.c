@@ -1,6 +1,12 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
+#include "common/text.h"
+#include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/kept.h"
+#include "ganesha-fsal/lease/headers.h"
+#include "ganesha-fsal/lease/holders.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
@@ -48,20 +54,40 @@ static int check_change(struct handle *object, const char *key)
     return check_access(object, FSAL_W_OK);
 }
 
-static int get_header(struct handle *object, struct xattr_value *out)
+static int write_applied(const char *digits, struct writer *out)
 {
-    AUTO(handle_release) struct handle *body = NULL;
-    struct request *request;
+    uint64_t mount_id;
 
-    TRY(request_current(&request));
-    TRY(reserved_body_of(object, &body));
-    lock_set_share(&request->snapshot, handle_key(body));
-    int result = below_xattr_get(body, KEY_HEADER, out);
-    if (result < 0 || body != object || !request_read_follows(request))
-        lock_set_release(&request->snapshot);
+    TRY(text_unhex(digits, &mount_id, sizeof mount_id));
+    return numbers_describe(journal_numbers(journal_current()), be64toh(mount_id), out);
+}
+
+/* Returns 1 if the key is none of those that tell a mount about its own work. */
+static int get_news(const char *key, struct xattr_value *out)
+{
+    struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
+
+    if (strcmp(key, KEY_RECALLS) == 0)
+        TRY(holders_answer(&value));
+    else if (strcmp(key, KEY_MADE) == 0)
+        TRY(batch_write_made(&value));
+    else if (strncmp(key, KEY_APPLIED, strlen(KEY_APPLIED)) == 0)
+        TRY(write_applied(key + strlen(KEY_APPLIED), &value));
     else
-        guard_subject_of(span_of(out->bytes, out->size), &request->subject);
-    return result;
+        return 1;
+    out->size = value.size;
+    return 0;
+}
+
+static int forget_numbers(struct span value)
+{
+    struct reader in = reader_of(value);
+    uint64_t mount_id;
+
+    if (reader_u64(&in, &mount_id) < 0 || reader_end(&in) < 0)
+        return -EINVAL;
+    numbers_forget(journal_numbers(journal_current()), mount_id);
+    return 0;
 }
 
 static int get_guard(struct handle *object, struct xattr_value *out)
@@ -100,8 +126,8 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
     const char *key;
 
     TRY(key_of(name, &key));
-    if (strcmp(key, KEY_HEADER) == 0)
-        return get_header(object, out);
+    if (headers_is_key(key))
+        return headers_get(object, key, out);
     if (strcmp(key, KEY_GUARD) == 0)
         return get_guard(object, out);
     if (strcmp(key, KEY_CALLER) == 0)
@@ -112,6 +138,10 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
         out->size = PUBLIC_KEY_BYTES;
         return replace_challenge(out->bytes);
     }
+    const int result = get_news(key, out);
+
+    if (result <= 0)
+        return result;
     TRY(check_access(object, FSAL_R_OK));
     return is_ours(key) ? -ENODATA : below_xattr_get(object, key, out);
 }
@@ -142,6 +172,19 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
     TRY(key_of(name, &key));
     if (option > SETXATTR4_REPLACE)
         return -EINVAL;
+    writers_note_grace_end();
+    if (strcmp(key, KEY_REPORT) == 0)
+        return holders_take_report(object, value);
+    if (strcmp(key, KEY_RECALL) == 0)
+        return value.size ? -EINVAL : headers_recall(object);
+    if (strcmp(key, KEY_NUMBER) == 0)
+        return transaction_set_number(value);
+    if (strcmp(key, KEY_FORGET) == 0)
+        return forget_numbers(value);
+    if (strcmp(key, KEY_MANIFEST) == 0)
+        return batch_add_manifest(object, value);
+    if (strcmp(key, KEY_BATCH) == 0)
+        return value.size ? -EINVAL : batch_commit();
     if (strcmp(key, KEY_STAGE) == 0)
         return transaction_stage(object, value);
     if (strcmp(key, KEY_RECORD) == 0)
@@ -152,6 +195,8 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return value.size ? -EINVAL : transaction_commit(&none);
     if (strcmp(key, KEY_INHERIT) == 0)
         return value.size ? -EINVAL : transaction_set_predecessor(object);
+    if (strcmp(key, KEY_KEEP) == 0)
+        return value.size ? -EINVAL : kept_add(object);
     if (strcmp(key, KEY_RENEW) == 0)
         return renew_directory(object, value);
     if (strcmp(key, KEY_SCRUB) == 0) {

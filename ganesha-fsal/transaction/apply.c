@@ -26,6 +26,7 @@ struct work {
     struct temp_object temp;
     struct journal_entry entry;
     struct redo redo;
+    struct redo_object logged[REDO_OBJECTS_MAX];
     struct wire_handle hints[REDO_OBJECTS_MAX][2];
 };
 
@@ -34,16 +35,6 @@ static void work_close(struct work *work)
     for (size_t i = 0; i < COUNT_OF(work->files); i++)
         below_close(&work->files[i]);
     temp_object_release(&work->temp);
-}
-
-/* Readers would find the object damaged. They wait instead, for a recovery that finishes it. */
-static void require(int result, const struct handle *body)
-{
-    if (result < 0 && result != -ESTALE)
-        LogFatal(COMPONENT_FSAL,
-                 "cannot finish the update of inode %" PRIu64
-                 ": %s; check the export's disk, and start the server again to finish it",
-                 body->base.fileid, strerror(-result));
 }
 
 static int prepare(struct work *work)
@@ -63,40 +54,22 @@ static int prepare(struct work *work)
 /* No header refers to any of this, so a failure only wastes space. */
 static void unprepare(struct work *work)
 {
-    for (unsigned i = 0; i < work->transaction->object_count; i++) {
-        const struct staged *object = work->transaction->objects[i];
-
-        if (work->files[i].state && below_truncate(&work->files[i], object->facts.size) < 0)
-            LogWarn(COMPONENT_FSAL, "cannot cut inode %" PRIu64 " back to its size",
-                    object->body->base.fileid);
-    }
+    for (unsigned i = 0; i < work->transaction->object_count; i++)
+        edits_unprepare(work->transaction->objects[i], &work->files[i]);
     temp_object_discard(&work->temp, work->change);
 }
 
 static int describe_object(struct work *work, const struct staged *object, struct handle *body,
                            struct handle *directory, struct below_file *file)
 {
-    struct wire_handle *hints = work->hints[work->redo.object_count];
-    const bool direct = edits_growth_bytes(object) >= DIRECT_BYTES_MIN;
+    const unsigned i = work->redo.object_count++;
 
-    TRY(below_wire(body, &hints[0]));
-    if (directory)
-        TRY(below_wire(directory, &hints[1]));
-    if (direct) {
+    TRY(staged_describe(object, body, directory, work->hints[i], &work->logged[i]));
+    if (edits_growth_bytes(object) >= DIRECT_BYTES_MIN) {
+        work->logged[i].direct_from = edits_boundary(object);
         work->entry.files[work->entry.body_count] = file;
         work->entry.bodies[work->entry.body_count++] = body;
     }
-    work->redo.objects[work->redo.object_count++] = (struct redo_object){
-        .header = object->stage.header,
-        .old_header = span_of(object->old_bytes.bytes, object->old_bytes.size),
-        .body = wire_span(&hints[0]),
-        .directory = wire_span(&hints[1]),
-        .sets_mode = (object->stage.flags & (STAGE_SET_MODE | STAGE_CREATE)) == STAGE_SET_MODE,
-        .mode = object->stage.mode,
-        .direct_from = direct ? edits_boundary(object) : REDO_ALL_LOGGED,
-        .edit_count = object->edit_count,
-        .edits = object->edits,
-    };
     return 0;
 }
 
@@ -126,6 +99,8 @@ static int submit(struct work *work)
     const char *from_name = transaction->created ? work->temp.name : change->from_name;
     struct redo *redo = &work->redo;
 
+    redo->objects = work->logged;
+    redo->number = transaction->number;
     redo->kind = change->kind;
     redo->from = redo->to = redo->subject = REDO_NOBODY;
     TRY(text_format(redo->from_name, sizeof redo->from_name, "%s", from_name ? from_name : ""));
@@ -153,6 +128,9 @@ static int publish(struct work *work)
 
         TRY(below_xattr_set(object->body, KEY_HEADER, object->stage.header, SETXATTR4_REPLACE));
     }
+    /* By them, recovery knows that an earlier record's name has moved on. */
+    for (unsigned i = 0; work->change->from.object && i < transaction->object_count; i++)
+        staged_sync_on_ceph(transaction->objects[i], NULL);
     if (transaction->created)
         return temp_object_move_into_place(&work->temp, work->change);
     return work->change->kind == NAME_NONE ? 0 : names_apply(work->change);
@@ -160,31 +138,13 @@ static int publish(struct work *work)
 
 static int revoke_record(struct work *work)
 {
-    for (unsigned i = 0; i < work->headers_replaced; i++) {
-        const struct staged *object = work->transaction->objects[i];
-
-        require(below_xattr_set(object->body, KEY_HEADER,
-                                span_of(object->old_bytes.bytes, object->old_bytes.size),
-                                SETXATTR4_REPLACE),
-                object->body);
-        require(below_sync_on_ceph(object->body, NULL), object->body);
-    }
+    for (unsigned i = 0; i < work->headers_replaced; i++)
+        staged_put_back(work->transaction->objects[i]);
     TRY(journal_revoke(work->journal, &work->entry));
     /* Only now, since a replay would need it. In a chain, others may have grown the body since. */
     if (!work->transaction->link.joined)
         unprepare(work);
     return 0;
-}
-
-static int finish(const struct staged *object, const struct below_file *file)
-{
-    TRY(edits_overwrite(object, file));
-    if (edits_cut(object))
-        TRY(below_truncate(file, body_bytes_allowed(&object->header)));
-    if (!(object->stage.flags & STAGE_SET_MODE))
-        return 0;
-    return modes_set(object->body, object->directory != NULL, object->directory,
-                     object->stage.mode);
 }
 
 static int apply_logged(struct work *work)
@@ -201,12 +161,12 @@ static int apply_logged(struct work *work)
         return result;
     }
     for (unsigned i = 0; i < transaction->object_count; i++)
-        require(finish(transaction->objects[i], &work->files[i]), transaction->objects[i]->body);
+        staged_finish(transaction->objects[i], &work->files[i]);
     /* The next in a chain need not wait for a sync. Readers do, since the lock is still held. */
     chain_leave(&transaction->link);
     for (unsigned i = 0; i < transaction->object_count; i++)
-        require(below_sync_on_ceph(transaction->objects[i]->body, &work->files[i]),
-                transaction->objects[i]->body);
+        staged_sync_on_ceph(transaction->objects[i], &work->files[i]);
+    numbers_note(journal_numbers(work->journal), &work->redo.number);
     journal_applied(work->journal);
     return 0;
 }

@@ -98,17 +98,11 @@ int transaction_check_form(const struct transaction *transaction, const struct n
 
 static int check_succession(const struct staged *object)
 {
-    const struct header *old = &object->old_header;
-    const struct header *new = &object->header;
     const bool leaps = object->stage.flags & STAGE_LEAP;
 
     if (leaps && object->facts.owner != op_ctx->creds.caller_uid)
         return -EPERM;
-    if (new->generation <= old->generation || (!leaps && new->generation != old->generation + 1) ||
-        !same_volume(old, new) || memcmp(old->object_id, new->object_id, OBJECT_ID_BYTES) != 0 ||
-        strcmp(old->principal, new->principal) != 0)
-        return -EINVAL;
-    return 0;
+    return staged_check_succession(object, leaps ? UINT64_MAX : 1);
 }
 
 static int check_rights(struct transaction *transaction, const struct staged *object,

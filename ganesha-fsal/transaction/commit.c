@@ -1,15 +1,12 @@
 /* Gives a transaction its turn: waits for it, locks, and compares the headers. */
-#include "format/digest.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/transaction/edits.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
-
-/* Locked to move a directory, so that such moves are logged in the order in which they are made. */
-static const struct inode_key tree_shape = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
 
 /* Whether a successor can be checked, and claim its space, before this one is applied. */
 static bool can_chain(const struct transaction *transaction, const struct name_change *change)
@@ -31,7 +28,7 @@ static void lock_all(struct transaction *transaction, const struct name_change *
         if (others[i])
             lock_set_add(locks, handle_key(others[i]));
     if (names_moves_directory(change))
-        lock_set_add(locks, tree_shape);
+        lock_set_add(locks, TREE_SHAPE);
     const bool chained = can_chain(transaction, change);
     lock_set_take(locks, chained ? LOCK_CHAINED : LOCK_ALONE);
     if (chained)
@@ -57,36 +54,6 @@ static const struct staged *find_reserved(const struct transaction *transaction,
     return NULL;
 }
 
-/* The stored header, or the one that will be when the chain has been applied. */
-static int latest_header(const struct transaction *transaction, struct staged *object)
-{
-    int result =
-        transaction->link.joined ? chain_pending_header(&transaction->link, &object->old_bytes) : 0;
-
-    return result ? result : below_xattr_get(object->body, KEY_HEADER, &object->old_bytes);
-}
-
-/* -EINPROGRESS if the expected header may still come. */
-static int compare_header(const struct transaction *transaction, struct staged *object)
-{
-    struct xattr_value *stored = &object->old_bytes;
-    uint8_t digest[DIGEST_BYTES];
-    struct span sealed;
-
-    int result = latest_header(transaction, object);
-    if (result < 0)
-        return result == -ENODATA ? -ECONFLICT : result;
-    TRY(digest_of(span_of(stored->bytes, stored->size), digest));
-    bool readable =
-        header_decode(span_of(stored->bytes, stored->size), &object->old_header, &sealed) == 0;
-    if (memcmp(digest, object->stage.expected, DIGEST_BYTES) == 0)
-        return readable ? below_facts(object->body, &object->facts) : -EIO;
-    if (readable && (object->stage.flags & STAGE_PIPELINED) && object->header.generation &&
-        object->old_header.generation < object->header.generation - 1)
-        return -EINPROGRESS;
-    return -ECONFLICT;
-}
-
 /* With -EINPROGRESS, gives a header to wait for. */
 static int compare_headers(const struct transaction *transaction, const struct name_change *change,
                            struct version *awaited)
@@ -95,7 +62,7 @@ static int compare_headers(const struct transaction *transaction, const struct n
 
     for (unsigned i = 0; i < transaction->object_count; i++) {
         struct staged *object = transaction->objects[i];
-        int result = compare_header(transaction, object);
+        int result = staged_compare(object, transaction->link.joined ? &transaction->link : NULL);
 
         if (result == -EINPROGRESS) {
             *awaited = (struct version){object->version.key, object->header.generation - 1, {0}};
@@ -202,7 +169,23 @@ static int enter_epoch(const struct transaction *transaction, const struct name_
     return 0;
 }
 
-static int check_and_apply(struct transaction *transaction, struct name_change *change)
+/* An object that loses its name need not be staged. */
+static void recall_leases(const struct transaction *transaction, const struct name_change *change,
+                          struct lease_conflict *conflict)
+{
+    const struct handle *others[] = {change->subject.body, change->victim.body};
+
+    for (unsigned i = 0; i < transaction->object_count; i++)
+        leases_recall(transaction->objects[i]->version.key, USE_WRITE, transaction->number.mount_id,
+                      conflict);
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (others[i])
+            leases_recall(handle_key(others[i]), USE_WRITE, transaction->number.mount_id, conflict);
+}
+
+/* Does nothing, and succeeds, if a lease is in the way. */
+static int check_and_apply(struct transaction *transaction, struct name_change *change,
+                           struct lease_conflict *conflict)
 {
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
 
@@ -210,6 +193,9 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     TRY(transaction_check_stored(transaction, change));
     if (transaction->created || change->kind == NAME_LINK)
         TRY(names_check_absent(change->to.object, change->to_name));
+    recall_leases(transaction, change, conflict);
+    if (conflict->free_ns)
+        return 0;
     TRY(enter_epoch(transaction, change, &pass));
     TRY(guard_pass_on_rules(transaction, change));
     int result = apply_with_spare(transaction, change);
@@ -225,6 +211,7 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
 static int take_turn(struct transaction *transaction, struct name_change *change,
                      struct lock_set *locks, int64_t deadline_ns)
 {
+    struct lease_conflict conflict = {0};
     struct pipeline_waiter waiter;
     struct version awaited;
 
@@ -249,7 +236,15 @@ static int take_turn(struct transaction *transaction, struct name_change *change
         return -EINPROGRESS;
     }
     if (result == 0)
-        result = check_and_apply(transaction, change);
+        result = check_and_apply(transaction, change, &conflict);
+    if (conflict.free_ns) {
+        unlock_all(transaction, locks);
+        /* MDCACHE has the directories locked, and the holder may need to look in them. */
+        if (change->kind == NAME_RENAME)
+            return -EAGAIN;
+        return leases_await(&conflict, deadline_ns - PIPELINE_WAIT_NS + LEASE_PATIENCE_NS)
+                   ?: -EINPROGRESS;
+    }
     update_reservations(transaction, result);
     return result;
 }

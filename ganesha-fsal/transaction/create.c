@@ -2,6 +2,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/edits.h"
 
@@ -44,17 +45,23 @@ static int remove_file(struct handle *directory, const char *name, struct handle
     return below_unlink(directory, name, entry);
 }
 
-static int remove_temp_object(struct handle *temp_dir, const char *name, struct handle *entry,
-                              void *unused)
+int temp_dir_remove(const char *name, struct handle *object)
 {
-    if (handle_is_directory(entry))
-        TRY(below_list(entry, remove_file, unused));
-    return below_unlink(temp_dir, name, entry);
+    if (handle_is_directory(object))
+        TRY(below_list(object, remove_file, NULL));
+    return below_unlink(temp_dir_current(), name, object);
+}
+
+static int remove_leftover(struct handle *temp_dir, const char *name, struct handle *entry,
+                           void *unused)
+{
+    (void)temp_dir, (void)unused;
+    return writers_is_note(name) ? 0 : temp_dir_remove(name, entry);
 }
 
 int temp_dir_sweep(void)
 {
-    return below_list(temp_dir_current(), remove_temp_object, NULL);
+    return below_list(temp_dir_current(), remove_leftover, NULL);
 }
 
 /* The header comes last, and so tells recovery that the rest is there. */
@@ -89,13 +96,12 @@ static int make_record(const struct transaction *transaction, struct handle *dir
     return below_check_writes(&file);
 }
 
-static int make_directory(const struct transaction *transaction, struct temp_object *out)
+static int make_directory(const struct staged *object, struct temp_object *out)
 {
-    const uint32_t mode = transaction->created->stage.mode;
+    const uint32_t mode = object->stage.mode;
 
     TRY(below_mkdir(temp_dir_current(), out->name, mode_for_directory(mode), &out->object));
-    TRY(make_reserved(out->object, DIRECTORY_BODY_NAME, mode_for_body(mode, true), &out->body));
-    return transaction->record ? make_record(transaction, out->object) : 0;
+    return make_reserved(out->object, DIRECTORY_BODY_NAME, mode_for_body(mode, true), &out->body);
 }
 
 static int make_file(const struct staged *object, const struct name_change *change,
@@ -116,10 +122,19 @@ int temp_object_make(const struct transaction *transaction, const struct name_ch
     TRY(random_fill(&number, sizeof number));
     text_hex(&number, sizeof number, out->name);
     TRY(change->kind == NAME_CREATE_FILE ? make_file(transaction->created, change, out)
-                                         : make_directory(transaction, out));
+                                         : make_directory(transaction->created, out));
+    if (transaction->record)
+        TRY(make_record(transaction, out->object));
     TRY(fill_body(transaction->created, out->body));
     /* Now, while a failure can still refuse the transaction. */
     return change->new_attrs ? result_of(CALL_BELOW(out->object, getattrs, change->new_attrs)) : 0;
+}
+
+int temp_object_make_closed(const struct staged *object, bool is_directory, struct temp_object *out)
+{
+    TRY(is_directory ? make_directory(object, out)
+                     : make_file(object, &(struct name_change){.open_flags = FSAL_O_RDWR}, out));
+    return fill_body(object, out->body);
 }
 
 int temp_object_move_into_place(struct temp_object *temp, struct name_change *change)
@@ -140,7 +155,7 @@ void temp_object_close(struct temp_object *temp, const struct name_change *chang
 void temp_object_discard(struct temp_object *temp, const struct name_change *change)
 {
     temp_object_close(temp, change);
-    if (temp->object && remove_temp_object(temp_dir_current(), temp->name, temp->object, NULL) < 0)
+    if (temp->object && temp_dir_remove(temp->name, temp->object) < 0)
         LogWarn(COMPONENT_FSAL, "cannot remove " TEMP_DIR_NAME "/%s; the next start will",
                 temp->name);
 }

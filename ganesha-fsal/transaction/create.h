@@ -17,7 +17,8 @@ MUST_CHECK int modes_set(struct handle *body, bool of_directory, struct handle *
 MUST_CHECK int temp_dir_open(struct handle *root, struct handle **out);
 /* That of op_ctx's export. */
 struct handle *temp_dir_current(void);
-/* Removes what a crash has left in it. The log must be empty. */
+MUST_CHECK int temp_dir_remove(const char *name, struct handle *object);
+/* Removes what a crash has left in it, apart from writers' files. The log must be empty. */
 MUST_CHECK int temp_dir_sweep(void);
 
 /* Starts zeroed. The handles are references, or NULL. */
@@ -30,6 +31,9 @@ struct temp_object {
 
 MUST_CHECK int temp_object_make(const struct transaction *transaction,
                                 const struct name_change *change, struct temp_object *out);
+/* For a batch, which has set the name. */
+MUST_CHECK int temp_object_make_closed(const struct staged *object, bool is_directory,
+                                       struct temp_object *out);
 /* Gives it its name, and sets change->new_object. */
 MUST_CHECK int temp_object_move_into_place(struct temp_object *temp, struct name_change *change);
 /* After a failure, when Ganesha will free the change's state. The second also removes it. */

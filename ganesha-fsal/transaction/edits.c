@@ -65,6 +65,13 @@ int edits_prepare(const struct staged *object, const struct below_file *file)
     return 0;
 }
 
+void edits_unprepare(const struct staged *object, const struct below_file *file)
+{
+    if (file->state && below_truncate(file, object->facts.size) < 0)
+        LogWarn(COMPONENT_FSAL, "cannot cut inode %" PRIu64 " back to its size",
+                object->body->base.fileid);
+}
+
 /* Leaves out what later WRITEs fill, since punching would give up the space claimed for them. */
 static int punch_around(const struct below_file *file, struct edit hole, const struct edit *later,
                         const struct edit *end)

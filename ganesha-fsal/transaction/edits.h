@@ -16,6 +16,8 @@ bool edits_punch(const struct staged *object);
 
 /* Makes the edits beyond the end, and claims the space for the others. No stored byte changes. */
 MUST_CHECK int edits_prepare(const struct staged *object, const struct below_file *file);
+/* Cuts the body back, if the file is open. No header refers to that, so it cannot fail. */
+void edits_unprepare(const struct staged *object, const struct below_file *file);
 /* Makes the others. Only a failing disk, or a full one that copies on write, can stop this. */
 MUST_CHECK int edits_overwrite(const struct staged *object, const struct below_file *file);
 /* For recovery: makes logged edits again, up to an offset. */

@@ -40,7 +40,7 @@ int names_resolve(struct name_change *change)
     return find_body(&change->victim);
 }
 
-static int confirm(struct handle *directory, const char *name, const struct handle *expected)
+int names_check_leads_to(struct handle *directory, const char *name, const struct handle *expected)
 {
     AUTO(handle_release) struct handle *found = NULL;
 
@@ -51,16 +51,16 @@ static int confirm(struct handle *directory, const char *name, const struct hand
 int names_confirm(const struct name_change *change)
 {
     if (change->kind == NAME_REMOVE)
-        return confirm(change->from.object, change->from_name, change->victim.object);
+        return names_check_leads_to(change->from.object, change->from_name, change->victim.object);
     if (change->kind != NAME_RENAME)
         return 0;
-    TRY(confirm(change->from.object, change->from_name, change->subject.object));
-    return confirm(change->to.object, change->to_name, change->victim.object);
+    TRY(names_check_leads_to(change->from.object, change->from_name, change->subject.object));
+    return names_check_leads_to(change->to.object, change->to_name, change->victim.object);
 }
 
 int names_check_absent(struct handle *directory, const char *name)
 {
-    int result = confirm(directory, name, NULL);
+    int result = names_check_leads_to(directory, name, NULL);
 
     return result == -ECONFLICT ? -EEXIST : result;
 }

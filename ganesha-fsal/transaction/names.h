@@ -34,6 +34,9 @@ bool names_moves_directory(const struct name_change *change);
 MUST_CHECK int names_resolve(struct name_change *change);
 /* With the directories locked: -ECONFLICT if the names no longer lead to the same objects. */
 MUST_CHECK int names_confirm(const struct name_change *change);
+/* -ECONFLICT unless the name leads to the object, or with NULL to nothing. */
+MUST_CHECK int names_check_leads_to(struct handle *directory, const char *name,
+                                    const struct handle *expected);
 /* -EEXIST if the directory has this name. */
 MUST_CHECK int names_check_absent(struct handle *directory, const char *name);
 /* -ENOTEMPTY if the directory holds anything but its body. */

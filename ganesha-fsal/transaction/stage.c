@@ -1,5 +1,6 @@
 /* Collects a transaction, operation by operation. Nothing stored changes here. */
-#include "format/digest.h"
+#include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "keymgmt/record.h"
@@ -64,25 +65,30 @@ static int begin(struct transaction **out)
 
     TRY(request_current(&request));
     TRY(request_may_write());
+    if (request->batch)
+        return -EPERM;
     if (!request->transaction) {
         request->transaction = gsh_calloc(1, sizeof *request->transaction);
+        request->transaction->number = request->claim.number;
         request->transaction->principal = request->principal;
         request->transaction->patience_ns = clock_now_ns() + RESERVATION_NS;
     }
     return transaction_current(out);
 }
 
-static int decode(struct span value, struct staged *object)
+int transaction_set_number(struct span value)
 {
-    struct span sealed;
+    struct reader in = reader_of(value);
+    struct update_number number;
+    struct request *request;
 
-    if (stage_decode(value, &object->stage) < 0)
+    TRY(request_current(&request));
+    if (request->transaction || request->claim.numbers || update_number_decode(&in, &number) < 0 ||
+        reader_end(&in) < 0)
         return -EINVAL;
-    int result = header_decode(object->stage.header, &object->header, &sealed);
-    if (result < 0)
-        return result == -EPROTONOSUPPORT ? -ENOTSUP : -EINVAL;
-    object->version.generation = object->header.generation;
-    return digest_of(object->stage.header, object->version.digest);
+    TRY(request_may_write());
+    return numbers_claim(journal_numbers(journal_current()), &number, request->began_ns,
+                         &request->claim);
 }
 
 static int place_new(const struct transaction *transaction, struct handle *target,
@@ -121,7 +127,10 @@ int transaction_stage(struct handle *target, struct span value)
     TRY(begin(&transaction));
     if (transaction->created || transaction->object_count == TRANSACTION_OBJECTS_MAX)
         return -EINVAL;
-    TRY(decode(value, object));
+    if (stage_decode(value, &object->stage) < 0)
+        return -EINVAL;
+    TRY(staged_decode_header(object));
+    TRY(writers_check_awaited(target->volume));
     object->edits = transaction->edits + transaction->edit_count;
     if (object->stage.flags & STAGE_CREATE) {
         TRY(place_new(transaction, target, object));

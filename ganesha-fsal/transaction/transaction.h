@@ -4,32 +4,14 @@
  */
 #pragma once
 
-#include "format/header.h"
-#include "format/stage.h"
-#include "ganesha-fsal/below_xattr.h"
-#include "ganesha-fsal/journal/chain.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/transaction/names.h"
-#include "ganesha-fsal/transaction/pipeline.h"
 #include "ganesha-fsal/transaction/reservation.h"
-
-struct staged {
-    struct handle *body;      /* for a new object, its parent's body or the export's root */
-    struct handle *directory; /* whose body this is; only found when the mode is set */
-    struct stage stage;       /* its header is borrowed from the COMPOUND's arguments */
-    struct header header;
-    struct version version;
-    struct edit *edits; /* as is their data */
-    unsigned edit_count;
-
-    /* What is stored, as read under the lock. Not for a new object. */
-    struct facts facts;
-    struct xattr_value old_bytes;
-    struct header old_header;
-};
+#include "ganesha-fsal/transaction/staged.h"
 
 struct transaction {
     const char *principal;
+    struct redo_number number;
     struct writer_identity writer;
     int64_t patience_ns; /* when it stops waiting for others' reservations */
     bool alone;          /* it may not join a chain */
@@ -47,6 +29,8 @@ struct transaction {
     size_t record_size;
 };
 
+/* Takes the value of KEY_NUMBER, before anything is staged. */
+MUST_CHECK int transaction_set_number(struct span value);
 /* These add to the current request's transaction. The first two begin one if need be. */
 MUST_CHECK int transaction_stage(struct handle *target, struct span value);
 MUST_CHECK int transaction_add_record(struct handle *target, struct span piece);

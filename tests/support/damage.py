@@ -6,6 +6,7 @@ import random
 import shutil
 
 from support.commands import rtnfs
+from support.mount import settle_spools
 from support.stored import BLOCK, HEADER_XATTR
 
 QUARANTINE = "0" * 32
@@ -31,10 +32,12 @@ def spoil_header(stored):
 
 
 def set_header(stored, header):
+    settle_spools()
     os.setxattr(stored.body, HEADER_XATTR, header)
 
 
 def swap(one, other):
+    settle_spools()
     aside = one.with_name("aside")
     one.rename(aside)
     other.rename(one)
@@ -49,11 +52,13 @@ class Snapshot:
     """A stored file as it is now. restore() puts it back, also after it has been deleted."""
 
     def __init__(self, path):
+        settle_spools()
         self.path = path
         self.status = path.stat()
         self.header, self.body = header_of(path), path.read_bytes()
 
     def restore(self, path=None):
+        settle_spools()
         path = path or self.path
         path.write_bytes(self.body)
         os.setxattr(path, HEADER_XATTR, self.header)
@@ -62,6 +67,7 @@ class Snapshot:
 
 
 def delete(stored):
+    settle_spools()
     (shutil.rmtree if stored.path.is_dir() else os.unlink)(stored.path)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import uuid
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,16 @@ from support.waiting import wait_until
 
 PASSPHRASE = "correct horse battery staple"
 ALARM = re.compile("integrity: |the ledger at")
+
+
+_mounts = weakref.WeakSet()
+
+
+def settle_spools():
+    """Have every mount deliver its burst, before the test looks at the server's disk."""
+    for mount in list(_mounts):
+        if mount.process and any(mount.state.glob("rtnfs/spool/*.spool")):
+            mount.rtnfs("sync", mount, code=None)
 
 
 class Volume:
@@ -29,7 +40,6 @@ class Volume:
         self._admitted = {user}
         self.name = f"v{uuid.uuid4().hex[:12]}"
         self.share = f"{server.host}:/{self.name}"
-        self.stored = server.export / self.name
         self.passfile = folder / f"{self.name}.pass"
         self.passfile.touch(0o600)
         self.passfile.write_text(PASSPHRASE + "\n")
@@ -38,6 +48,11 @@ class Volume:
         self.recovery_file = folder / f"{self.name}.recovery"
         self.recovery_file.touch(0o600)
         self.recovery_file.write_text(self.recovery_key + "\n")
+
+    @property
+    def stored(self):
+        settle_spools()
+        return self.server.export / self.name
 
     def access(self, user=None):
         """Give the --profile and --passfile arguments for a command on this share.
@@ -80,6 +95,7 @@ class Mount:
         self._env = env or {}
         self._log = folder / "log"
         self._log.touch()
+        _mounts.add(self)
         for path in (self.path, self.state):
             self._make(path)
 
@@ -116,6 +132,20 @@ class Mount:
     def status(self):
         return json.loads(self.rtnfs("status", self.path, "--json").stdout)
 
+    def sync(self):
+        self.rtnfs("sync", self.path)
+
+    def begin_burst(self, *folders):
+        """Change things until the mount runs behind, with a write lease on each folder."""
+
+        def runs_behind():
+            for folder in folders * 8 or [self.path] * 8:
+                os.utime(folder)
+            return self.status()["write_behind"] == "running"
+
+        wait_until(runs_behind, what="a burst to begin")
+        runs_behind()
+
     def log(self):
         """Give all that this mount's daemons have written to standard error."""
         return self._log.read_text(errors="backslashreplace")
@@ -146,10 +176,10 @@ class Mount:
             self.process = None
             raise AssertionError(f"rtnfs mount exited with {code}:\n{self.log()}")
 
-    def unmount(self):
-        """Unmount, and require the daemon to end well."""
-        self.rtnfs("unmount", self.path)
-        self.await_exit()
+    def unmount(self, code=0):
+        """Unmount, and require both the command and the daemon to end with this code."""
+        self.rtnfs("unmount", self.path, code=code)
+        self.await_exit(code)
 
     def await_exit(self, code=0):
         """Wait for a daemon that the test has unmounted or signalled by other means."""

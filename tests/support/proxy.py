@@ -1,8 +1,20 @@
 """A TCP proxy that records what passes, and can hold or cut it."""
 
+import queue
 import socket
+import struct
 import threading
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
+
+IP_PKTOPTIONS = 9
+URGENT_CLASS = 0x48
+
+
+def _is_urgent(client):
+    """Whether its first packet had the mark of a mount's connection for leases."""
+    message = client.getsockopt(socket.IPPROTO_IP, IP_PKTOPTIONS, 64)
+    return struct.unpack_from("i", message, socket.CMSG_LEN(0))[0] & 0xFC == URGENT_CLASS
 
 
 class Connection:
@@ -26,17 +38,23 @@ class Proxy:
 
     `connections` lists them in order. While `refusing` is true, new ones are closed at once.
     `on_sent` and `on_received`, if set, are called with each piece of the stream after it is
-    recorded, and return the bytes to pass on instead: b"" loses it.
+    recorded, and return the bytes to pass on instead: b"" loses it. Each piece is held for half
+    of `delay` seconds.
+
+    A mount's connection for leases is in `urgent` instead, and those two hooks do not see it.
     """
 
-    def __init__(self, host, port):
+    def __init__(self, host, port, delay=0):
         self.connections = []
+        self.urgent = []
+        self._delay = delay
         self.refusing = False
         self.on_sent = self.on_received = None
         self._target = (host, port)
         self._flowing = threading.Event()
         self._flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
         self.port = self._listener.getsockname()[1]
         self._pumps = []
         self._admitting = threading.Lock()
@@ -54,18 +72,18 @@ class Proxy:
 
     def saw(self, data):
         """Say whether these bytes have passed in either direction."""
-        return any(data in c.sent or data in c.received for c in self.connections)
+        return any(data in c.sent or data in c.received for c in self.connections + self.urgent)
 
     def clear(self):
         """Forget what has been recorded."""
-        for connection in self.connections:
+        for connection in self.connections + self.urgent:
             connection.sent.clear()
             connection.received.clear()
 
     def cut(self):
         """Break every connection that is open now, and none that the client makes in its place."""
         with self._admitting:
-            for connection in self.connections:
+            for connection in self.connections + self.urgent:
                 connection.cut()
 
     def pause(self):
@@ -75,6 +93,18 @@ class Proxy:
     def resume(self):
         self._flowing.set()
 
+    @contextmanager
+    def paused(self, at_most):
+        """Pause for the scope, or for so many seconds, so that a call which waits is only late."""
+        timer = threading.Timer(at_most, self.resume)
+        self.pause()
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self.resume()
+
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._acceptor.join()
@@ -83,7 +113,7 @@ class Proxy:
         self.resume()
         for pump in self._pumps:
             pump.join()
-        for connection in self.connections:
+        for connection in self.connections + self.urgent:
             for end in connection.sockets:
                 end.close()
 
@@ -108,18 +138,34 @@ class Proxy:
             server.close()
             return
         connection = Connection(client, server)
-        self.connections.append(connection)
+        (self.urgent if _is_urgent(client) else self.connections).append(connection)
         for source, sink, direction in ((client, server, "sent"), (server, client, "received")):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._pumps.append(self._start(self._pump, connection, source, sink, direction))
 
+    def _pass_late(self, connection, line, sink):
+        with suppress(OSError):
+            for due, data in iter(line.get, None):
+                time.sleep(max(0, due - time.monotonic()))
+                sink.sendall(data)
+        connection.cut()
+
     def _pump(self, connection, source, sink, direction):
+        line = queue.SimpleQueue()
+        late = self._delay and self._start(self._pass_late, connection, line, sink)
         with suppress(OSError):
             while data := source.recv(1 << 20):
                 getattr(connection, direction).extend(data)
                 self._flowing.wait()
                 if connection.is_cut:  # what was left on it is not for a hook that is set later
                     break
-                change = getattr(self, f"on_{direction}")
-                sink.sendall(change(data) if change else data)
+                change = connection not in self.urgent and getattr(self, f"on_{direction}")
+                data = change(data) if change else data
+                if late:
+                    line.put((time.monotonic() + self._delay / 2, data))
+                else:
+                    sink.sendall(data)
+        if late:
+            line.put(None)
+            late.join()
         connection.cut()

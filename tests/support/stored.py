@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import keys
 from support.keys import Fields, Newer, require
+from support.mount import settle_spools
 
 BLOCK = 4096
 HOLE = bytes(32)
@@ -87,6 +88,7 @@ class ClearObject:
     """What needs no key of the object at `path` on the server. Its header is on the file `body`."""
 
     def __init__(self, path):
+        settle_spools()
         self.path = path
         self.body = path / "rtnfs.dir" if path.is_dir() else path
         self.header = os.getxattr(self.body, HEADER_XATTR)
@@ -118,6 +120,7 @@ class ClearObject:
             return os.pread(body.fileno(), size, at * BLOCK)
 
     def overwrite(self, offset, data):
+        settle_spools()
         """Change the body behind the server's back."""
         with self.body.open("r+b") as body:
             os.pwrite(body.fileno(), data, offset)

@@ -13,7 +13,6 @@ def copy_volume(volume):
     twin = copy.copy(volume)
     twin.name = f"v{uuid.uuid4().hex[:12]}"
     twin.share = f"{volume.server.host}:/{twin.name}"
-    twin.stored = volume.server.export / twin.name
     run("cp", "-a", volume.stored, twin.stored)
     return twin
 

@@ -1,11 +1,21 @@
 """Making and comparing directory trees, and catching errnos."""
 
+import ctypes
 import errno
 import hashlib
 import os
 import random
 import stat
 import struct
+
+RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT, AT_FDCWD = 1, 2, 4, -100
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def rename_with(flags, source, target):
+    if _libc.renameat2(AT_FDCWD, os.fsencode(source), AT_FDCWD, os.fsencode(target), flags) != 0:
+        raise OSError(ctypes.get_errno(), "renameat2")
 
 
 def error_of(function, *arguments, **options):

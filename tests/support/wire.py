@@ -43,6 +43,7 @@ class Status(IntEnum):
     DQUOT = 69
     STALE = 70
     BADHANDLE = 10001
+    BAD_COOKIE = 10003
     NOTSUPP = 10004
     TOOSMALL = 10005
     SERVERFAULT = 10006

@@ -91,9 +91,7 @@ static int mend_some(struct txn *txn, struct edit *edit, const struct children *
 
 static int leap(struct txn *txn, struct edit *edit, const struct children *children)
 {
-    txn->call = nfs_call_new(edit->view->object->volume->store.client, NFS_CALL_CHUNKS);
-    if (!txn->call)
-        return -ENOMEM;
+    TRY(txn_begin_call(txn));
     TRY(stored_leap(edit));
     TRY(edit_seal(edit));
     nfs_putfh(txn->call, &children->probe.fh);

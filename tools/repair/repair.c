@@ -98,7 +98,7 @@ static int start(struct repair *repair, struct nfs_client *client, const char *n
 
     TRY(volume_new(client, keyring, &settings, &store));
     repair->volume = repair->quarantine.volume = repair->rescue.volume = volume_of(store);
-    TRY(volume_learn_principal(store, name));
+    TRY(volume_greet(store, name, fault));
     result = probe_root(repair->volume, name, root);
     if (result == VERDICT_LATER_EPOCH)
         return FAIL(fault, FAULT_INTEGRITY,

@@ -46,7 +46,7 @@ int opens_lock_test(struct store_open *open, struct store_lock *lock)
 
 bool opens_lock_held(struct store_open *open, uint64_t owner)
 {
-    return nfs_lock_held(nfs_open_of(open), owner);
+    return nfs_lock_held(nfs_open_of(open), NULL, owner);
 }
 
 bool opens_lock_lost(struct store_open *open)

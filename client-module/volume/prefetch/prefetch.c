@@ -1,9 +1,10 @@
 /*
- * Headers count as recent for only actimeo, so what lies ahead is fetched just in time, and again
- * while it waits. How far ahead follows the program's own pace, which bounds the waste.
+ * A header that gets no lease counts as recent for only actimeo, so what lies ahead is looked at
+ * again while it waits. How far ahead follows the program's own pace, which bounds the waste.
  */
 #include "client-module/volume/prefetch/prefetch.h"
 
+#include "client-module/volume/prefetch/contents.h"
 #include "client-module/volume/prefetch/preload.h"
 #include "client-module/volume/read/strays.h"
 #include "common/clock.h"
@@ -18,12 +19,16 @@ enum {
     SPOTS_AHEAD_MAX = 512,
     SPOTS_BEHIND_MAX = 64,
     ANCESTORS_MAX = 16,
-    DIRECTORIES_AHEAD_MAX = 64,
-    ENTRIES_AHEAD_MAX = 2048,    /* in all of those */
-    ENTRIES_UNENTERED_MAX = 128, /* in one of them */
+    DIRECTORIES_AHEAD_MAX = 256,
+    ENTRIES_AHEAD_MAX = 8192,    /* in all of those */
+    DIRECTORIES_OF_A_WALK = 4,   /* that it has come to as expected, in the last second */
+    ENTRIES_UNENTERED_MAX = 512, /* in one of them */
     ENTRIES_MAX = 1024,          /* in a directory that the program is in */
     ENTRIES_OF_PARENT = 16,
     ENTRIES_PER_TOUCH = 4,
+    OPENS_TO_READ_AHEAD = 3,
+    CONTENTS_BYTES_PER_OPEN = 64 * 1024, /* in one directory, for each open of the last second */
+    CONTENTS_BYTES_MAX = 8 * 1024 * 1024,
     WHOLE_ENTRIES_PER_TOUCH = 24, /* a directory this small is fetched whatever the order of use */
 };
 
@@ -40,6 +45,7 @@ struct folder {
     bool entered;
     bool expanded; /* its subdirectories have folders */
     bool busy;
+    bool has_contents;
     int64_t warmed_ns;
     int64_t climbed_ns;
     size_t entries; /* as many as were last found */
@@ -55,6 +61,7 @@ struct prefetch {
     struct folder *ahead;  /* depth first; a folder's subtree follows it */
     struct folder *behind; /* the latest first */
     struct pace directories;
+    struct pace opens;
     int64_t active_ns;
     unsigned jobs;
 };
@@ -64,6 +71,7 @@ struct request {
     struct object *directory; /* held */
     uint64_t position;
     size_t count;
+    size_t contents_bytes;
 };
 
 static unsigned pace_add(struct pace *pace, unsigned events)
@@ -147,14 +155,14 @@ static size_t fetch_ahead(const struct request *request, struct dir_entry *entri
     for (unsigned round = 0; round < 2; round++) {
         struct want all = {WANT_BLOCKS, 0, MIN(view.version->blocks, SMALL_DIRECTORY_BLOCKS)};
         bool whole = request->count && view.version->blocks <= SMALL_DIRECTORY_BLOCKS;
-        struct preload preload = {0};
+        struct preload preload = {.wish = preload_wish(volume)};
         int result;
 
         count = directory_gather(&view, request->position, entries, request->count);
         preload_start(&preload, &view, entries, count, since_ns);
         if (whole && round == 0)
             sweep_start(&sweep, view.object);
-        result = fetch_current(&view, since_ns, &all, whole);
+        result = fetch_current_ahead(&view, since_ns, &all, whole);
         preload_finish(&preload);
         if (result < 0)
             return 0;
@@ -165,6 +173,20 @@ static size_t fetch_ahead(const struct request *request, struct dir_entry *entri
 
 static void advance(struct volume *volume);
 
+/* Its subdirectories need not wait for the contents of its files. */
+static void note_entries(struct volume *volume, const struct request *request,
+                         const struct dir_entry *entries, size_t count)
+{
+    WITH_LOCK(&volume->prefetch->lock);
+    struct folder *folder = find(volume->prefetch, request->directory->id);
+
+    if (folder)
+        folder->entries = count;
+    if (folder && !folder->expanded && count)
+        expand(volume->prefetch, folder, entries, count);
+    advance(volume);
+}
+
 static void run_request(struct job *job)
 {
     AUTO_FREE struct request *request = (struct request *)job;
@@ -172,16 +194,15 @@ static void run_request(struct job *job)
     struct volume *volume = request->directory->volume;
     struct prefetch *prefetch = volume->prefetch;
     size_t count = entries ? fetch_ahead(request, entries) : 0;
+
+    note_entries(volume, request, entries, count);
+    contents_fetch(volume, entries, count, request->contents_bytes);
     WITH_LOCK(&prefetch->lock);
     struct folder *folder = find(prefetch, request->directory->id);
 
     object_release(request->directory);
-    if (folder) {
+    if (folder)
         folder->busy = false;
-        folder->entries = count;
-    }
-    if (folder && !folder->expanded && count)
-        expand(prefetch, folder, entries, count);
     prefetch->jobs--;
     advance(volume);
 }
@@ -193,9 +214,12 @@ static void start(struct volume *volume, struct folder *folder, uint64_t positio
     int64_t now_ns = clock_now_ns();
     struct object *directory;
     struct request *request;
+    const size_t opens = pace_add(&prefetch->opens, 0);
+    const bool reads = count && opens >= OPENS_TO_READ_AHEAD;
 
     if (folder->busy || prefetch->jobs == THREADS_MAX ||
-        (folder->warmed_ns && now_ns - folder->warmed_ns < volume->actimeo_ns / 4))
+        (folder->warmed_ns && now_ns - folder->warmed_ns < volume->actimeo_ns / 4 &&
+         (folder->has_contents || !reads)))
         return;
     directory = object_find(volume, folder->id);
     request = directory ? malloc(sizeof *request) : NULL;
@@ -204,7 +228,13 @@ static void start(struct volume *volume, struct folder *folder, uint64_t positio
             object_release(directory);
         return;
     }
-    *request = (struct request){{.run = run_request}, directory, position, count};
+    *request =
+        (struct request){{.run = run_request},
+                         directory,
+                         position,
+                         count,
+                         reads ? MIN(opens * CONTENTS_BYTES_PER_OPEN, CONTENTS_BYTES_MAX) : 0};
+    folder->has_contents = reads;
     folder->busy = true;
     folder->warmed_ns = now_ns;
     prefetch->jobs++;
@@ -214,7 +244,7 @@ static void start(struct volume *volume, struct folder *folder, uint64_t positio
 static void advance(struct volume *volume)
 {
     struct prefetch *prefetch = volume->prefetch;
-    unsigned window = MIN(2 * pace_add(&prefetch->directories, 0), DIRECTORIES_AHEAD_MAX);
+    unsigned window = MIN(8 * pace_add(&prefetch->directories, 0), DIRECTORIES_AHEAD_MAX);
     size_t entries = 0;
 
     if (clock_now_ns() - prefetch->active_ns > NS_PER_S / 2)
@@ -307,9 +337,10 @@ static void climb(struct object *directory, struct folder *folder)
     }
 }
 
+/* From a near server, what has no lease would mostly be fetched twice. */
 static bool is_worth_it(const struct volume *volume)
 {
-    return volume->actimeo_ns && !volume_is_near(volume);
+    return volume->actimeo_ns && (!volume_is_near(volume) || volume->leases.is_on);
 }
 
 void prefetch_entered(struct object *directory)
@@ -360,10 +391,13 @@ void prefetch_touched(struct object *directory, uint64_t position)
         return;
     touches = pace_add(&folder->touches, position != folder->cursor);
     folder->cursor = position;
-    if (touches > 1) {
+    if (touches > 1 || (!folder->expanded &&
+                        pace_add(&volume->prefetch->directories, 0) >= DIRECTORIES_OF_A_WALK)) {
         size_t size = version->meta.stat.st_size;
 
-        if (size <= MIN(touches * WHOLE_ENTRIES_PER_TOUCH, ENTRIES_MAX))
+        if (size <=
+            MIN(MAX(touches, pace_add(&volume->prefetch->directories, 0)) * WHOLE_ENTRIES_PER_TOUCH,
+                ENTRIES_MAX))
             start(volume, folder, 0, size);
         else
             start(volume, folder, position + 1, MIN(touches * ENTRIES_PER_TOUCH, ENTRIES_MAX));
@@ -372,10 +406,43 @@ void prefetch_touched(struct object *directory, uint64_t position)
     advance(volume);
 }
 
+/* Returns whether the file's contents have been asked for already. */
+static bool find_place(struct object *file, uint8_t directory[OBJECT_ID_BYTES], uint64_t *position)
+{
+    WITH_LOCK(&file->volume->lock);
+
+    memcpy(directory, file->parent_id, OBJECT_ID_BYTES);
+    *position = file->position;
+    return file->fetched_edits == file->outside_edits;
+}
+
+void prefetch_opened(struct object *file)
+{
+    struct volume *volume = file->volume;
+    uint8_t id[OBJECT_ID_BYTES];
+    uint64_t position;
+
+    if (!is_worth_it(volume))
+        return;
+    const bool is_at_hand = find_place(file, id, &position);
+    WITH_LOCK(&volume->prefetch->lock);
+    struct folder *folder = enter(volume->prefetch, id);
+
+    pace_add(&volume->prefetch->opens, 1);
+    if (!folder)
+        return;
+    folder->has_contents &= is_at_hand;
+    start(volume, folder, folder->entries < ENTRIES_MAX ? 0 : position, ENTRIES_MAX);
+    advance(volume);
+}
+
 void prefetch_added(struct object *directory)
 {
     struct prefetch *prefetch = directory->volume->prefetch;
 
+    pthread_mutex_lock(&directory->volume->lock);
+    directory->volume->burst.removals = 0;
+    pthread_mutex_unlock(&directory->volume->lock);
     if (!is_worth_it(directory->volume))
         return;
     WITH_LOCK(&prefetch->lock);

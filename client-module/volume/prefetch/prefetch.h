@@ -24,5 +24,7 @@ void prefetch_entered(struct object *directory);
 void prefetch_listed(struct view *view);
 /* A program is looking up or removing the entry at this position. */
 void prefetch_touched(struct object *directory, uint64_t position);
+/* A program has opened the file to read it. */
+void prefetch_opened(struct object *file);
 /* A program is adding to the directory, and will need the path to it again. */
 void prefetch_added(struct object *directory);

@@ -1,6 +1,7 @@
 /* Reading an object's attributes, link target and xattrs. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/behind/behind.h"
 #include "client-module/volume/read/fetch.h"
 #include "object/extensions.h"
 #include "object/sealed.h"
@@ -38,11 +39,13 @@ int volume_getattr(struct store *store, struct store_object *object, enum store_
 int volume_access(struct store *store, struct store_object *object, int wanted)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
-    struct nfs_fh fh = object_handle(object_of(object));
     int granted = 0;
 
     if (!call)
         return -ENOMEM;
+    TRY(behind_await_object(object_of(object)));
+    const struct nfs_fh fh = object_handle(object_of(object));
+
     nfs_putfh(call, &fh);
     nfs_access(call, wanted, &granted);
     TRY(server_result(nfs_call_run(call)));
@@ -71,6 +74,7 @@ static int get_identity(struct view *view, uint8_t **out, size_t *size)
         VOLUME_ID_BYTES + OBJECT_ID_BYTES + sizeof header.blocks + sizeof header.principal;
     struct writer identity;
 
+    TRY(behind_drain(view->object->volume));
     TRY(load(view, STORE_AGE_NOW, false));
     if (!S_ISREG(view->version->meta.stat.st_mode))
         return -ENODATA;
@@ -114,6 +118,23 @@ static int get_closed(struct view *view, uint8_t **out, size_t *size)
     return 0;
 }
 
+static int recall_leases(struct object *object, uint8_t **out, size_t *size)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
+
+    if (!call)
+        return -ENOMEM;
+    TRY(behind_await_handle(object));
+    const struct nfs_fh fh = object_handle(object);
+
+    nfs_putfh(call, &fh);
+    nfs_setxattr(call, KEY_RECALL, span_of(NULL, 0));
+    TRY(server_result(nfs_call_run(call)));
+    *out = NULL;
+    *size = 0;
+    return 0;
+}
+
 int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
                     const char *name, uint8_t **out, size_t *size)
 {
@@ -124,6 +145,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
     (void)store;
     if (name && strcmp(name, STORE_IDENTITY_XATTR) == 0)
         return get_identity(&view, out, size);
+    if (name && strcmp(name, STORE_RECALL_XATTR) == 0)
+        return recall_leases(view.object, out, size);
     if (name && strcmp(name, CLOSED_XATTR) == 0)
         return get_closed(&view, out, size);
     TRY(load(&view, age, true));

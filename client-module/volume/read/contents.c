@@ -1,13 +1,14 @@
 /* Opening and reading files, and finding their holes. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/prefetch/contents.h"
+#include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/read/fetch.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
 
 enum {
-    SMALL_FILE_BLOCKS = 32, /* these come with the OPEN */
     SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
 };
 
@@ -19,17 +20,35 @@ static int open_and_fetch(struct view *view, struct store_open *open, uint64_t b
 
     fetch_init(&fetch, view, false);
     fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, blocks});
+    fetch.wish = open_access(open) & W_OK ? WISH_WRITE : WISH_READ;
     TRY(fetch_build(&fetch));
-    nfs_open_current(fetch.server.call, nfs_open_of(open), &fetch.server.fh);
+    nfs_open_current(fetch.server.call, open_on_server(open), &fetch.server.fh);
     nfs_getxattr(fetch.server.call, KEY_GUARD, &guard);
     TRY(fetch_run(&fetch));
     if (fetch.server.call_result != -ENODATA)
         TRY(fetch.server.call_result == -ENOENT ? -ESTALE
                                                 : server_result(fetch.server.call_result));
+    open_note_real(open, view->object);
     guard_remember(view->object, guard);
     result = fetch_absorb(&fetch);
     /* A damaged or sealed block is for the read to report. */
     return result == STORE_DAMAGED || result == -EIO || result == VERDICT_SEALED ? 0 : result;
+}
+
+/* Another process on this machine may have seen a later state, which a lease must not hide. */
+static bool is_latest_known(const struct view *view)
+{
+    return object_has_draft(view->object) ||
+           (view->version && object_ask(view->object).generation <= view->version->generation);
+}
+
+/* The kernel would ask for a small file in several steps. */
+static void open_under_lease(struct view *view, bool will_read)
+{
+    guard_remember(view->object, span_of(NULL, 0)); /* a file with rules gets no lease */
+    if (will_read && contents_claim(view->object, view->version)) /* the read meets any failure */
+        (void)!fetch_current(view, INT64_MIN, &(struct want){WANT_BLOCKS, 0, view->version->blocks},
+                             1);
 }
 
 int volume_open_file(struct store *store, struct store_object *object, struct store_open *open,
@@ -38,7 +57,14 @@ int volume_open_file(struct store *store, struct store_object *object, struct st
     SCOPED(view_close) struct view view = view_of(object_of(object));
 
     (void)store;
+    if (will_read)
+        prefetch_opened(view.object);
+    if (view.version && is_latest_known(&view) && open_locally(open, view.object)) {
+        open_under_lease(&view, will_read);
+        return 0;
+    }
     if (will_read && view.version && view.version->blocks <= SMALL_FILE_BLOCKS) {
+        contents_claim(view.object, view.version);
         int result = open_and_fetch(&view, open, view.version->blocks);
 
         if (result != -EACCES) /* which may be for only some of the blocks */

@@ -1,5 +1,6 @@
 #include "client-module/volume/read/fetch.h"
 
+#include "client-module/volume/behind/behind.h"
 #include "common/clock.h"
 
 #include <sys/param.h>
@@ -12,6 +13,7 @@ void fetch_init(struct fetch *fetch, struct view *view, bool whole)
 {
     fetch->view = view;
     fetch->whole = whole;
+    fetch->wish = WISH_READ;
     fetch->item_count = 0;
     fetch->range_count = 0;
     fetch->server.call = NULL;
@@ -127,12 +129,18 @@ static void merge_ranges(struct fetch *fetch)
 int fetch_build(struct fetch *fetch)
 {
     struct object *object = fetch->view->object;
+
+    if (fetch->wish == WISH_READ_AHEAD && object_has_draft(object))
+        return VERDICT_NOT_AT_HAND;
+    TRY(behind_await_object(object));
     const struct nfs_fh fh = object_handle(object);
 
-    if (!fh.size) /* a stand-in */
-        return STORE_DAMAGED;
+    if (!fh.size)
+        return object->is_stand_in ? STORE_DAMAGED : -ESTALE;
     merge_ranges(fetch);
     fetch->server = server_source_of(object->volume->store.client, &fh, object->is_directory);
+    fetch->lease = lease_request_of(object->volume, object, fetch->wish);
+    fetch->server.header_key = fetch->lease.key;
     return server_source_prepare(&fetch->server, &fetch->header, fetch->ranges, fetch->range_count);
 }
 
@@ -172,8 +180,11 @@ int fetch_run(struct fetch *fetch)
 
     if (!is_bulky(fetch)) /* which may have queued behind others like it */
         volume_time_call(object->volume, clock_now_ns() - fetch->asked.sent_ns);
-    if (result < 0)
+    if (result < 0) {
+        lease_drop(object);
         return explain_failure(object, result);
+    }
+    TRY(lease_request_read(&fetch->lease, &fetch->header));
     if (view->version && span_equal(view->version->stored, fetch->header))
         version = version_hold(view->version);
     else
@@ -182,6 +193,7 @@ int fetch_run(struct fetch *fetch)
                                          (struct expected){.id = object->id}, &version),
                           "header"));
     TRY(object_accept(object, version, fetch->asked));
+    lease_accept(object, &fetch->lease);
     view_set_version(view, version);
     return 0;
 }
@@ -285,7 +297,8 @@ static void plan(struct fetch *fetch, struct view *view, bool whole, const struc
         fetch_want(fetch, wants[i]);
 }
 
-int fetch_current(struct view *view, int64_t since_ns, const struct want *wants, size_t count)
+static int fetch_with_wish(struct view *view, int64_t since_ns, const struct want *wants,
+                           size_t count, enum lease_wish wish)
 {
     bool confirmed = view_catch_up(view, since_ns);
     bool moving = false;
@@ -300,10 +313,21 @@ int fetch_current(struct view *view, int64_t since_ns, const struct want *wants,
         if (moving)
             plan(&fetch, view, true, wants, count);
         TRY(fetch_round(view->object, &rounds));
+        fetch.wish = wish;
         TRY(fetch_all(&fetch));
         confirmed = true;
         moving = generation && view->version->generation != generation;
     }
+}
+
+int fetch_current(struct view *view, int64_t since_ns, const struct want *wants, size_t count)
+{
+    return fetch_with_wish(view, since_ns, wants, count, WISH_READ);
+}
+
+int fetch_current_ahead(struct view *view, int64_t since_ns, const struct want *wants, size_t count)
+{
+    return fetch_with_wish(view, since_ns, wants, count, WISH_READ_AHEAD);
 }
 
 int fetch_missing(struct view *view, const struct want *wants, size_t count)

@@ -10,6 +10,9 @@
 /* Moves the view to a version confirmed at since_ns or later, with all that is wanted at hand. */
 MUST_CHECK int fetch_current(struct view *view, int64_t since_ns, const struct want *wants,
                              size_t count);
+/* The same for a prefetcher. VERDICT_NOT_AT_HAND rather than wait for a batch or a recall. */
+MUST_CHECK int fetch_current_ahead(struct view *view, int64_t since_ns, const struct want *wants,
+                                   size_t count);
 /* Brings what is wanted for the view's own version. VERDICT_OVERTAKEN if the server has moved on
  * from it. */
 MUST_CHECK int fetch_missing(struct view *view, const struct want *wants, size_t count);
@@ -38,6 +41,8 @@ struct fetch_item {
 struct fetch {
     struct view *view;
     bool whole; /* ask even for what is at hand, because the version is likely to have changed */
+    enum lease_wish wish;
+    struct lease_request lease;
     struct fetch_item items[FETCH_ITEMS_MAX];
     struct source_range ranges[FETCH_ITEMS_MAX];
     unsigned item_count;
@@ -51,7 +56,8 @@ void fetch_init(struct fetch *fetch, struct view *view, bool whole);
 void fetch_close(struct fetch *fetch);
 /* Plans to read whatever this needs, as far as one call has room. */
 void fetch_want(struct fetch *fetch, struct want want);
-/* Makes fetch->server.call. The caller may then add to it. */
+/* Waits until the server has the object's draft, and makes fetch->server.call. The caller may then
+ * add to it. */
 MUST_CHECK int fetch_build(struct fetch *fetch);
 /* Runs the call, and moves the view to the header that came back. */
 MUST_CHECK int fetch_run(struct fetch *fetch);

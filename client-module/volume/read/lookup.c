@@ -60,6 +60,7 @@ static int ask_server(struct search *search, struct store_found *out)
     fetch_init(&fetch, view, search->whole);
     directory_want(&fetch, search->name.position);
     TRY(fetch_build(&fetch));
+    probe.lease = lease_request_of(view->object->volume, NULL, WISH_READ);
     probe_add(fetch.server.call, &fetch.server.fh, &search->name, &probe);
     TRY(fetch_run(&fetch));
     TRY(fetch_absorb(&fetch));
@@ -83,6 +84,30 @@ static int ask_server(struct search *search, struct store_found *out)
     return result;
 }
 
+/* Reading a directory that has a draft would wait for its batch, so this asks for the child alone.
+ */
+static int find_known(struct search *search, const struct dir_entry *entry, int64_t since_ns,
+                      struct store_found *out)
+{
+    struct object *directory = search->view.object;
+    struct preload preload = {.wish = WISH_READ};
+    const int result = probe_cache(directory, entry, since_ns, out);
+
+    if (result == 0 || search->reach == REACH_CACHE || !object_has_draft(directory))
+        return result;
+    preload_start(&preload, &search->view, entry, 1, since_ns);
+    preload_finish(&preload);
+    return probe_cache(directory, entry, since_ns, out);
+}
+
+/* A child's lease outlasts the right to search its directory, so then the server must be asked. */
+static bool may_search(const struct view *directory)
+{
+    WITH_LOCK(&directory->object->volume->lock);
+
+    return directory->object->mine || (directory->version->meta.stat.st_mode & S_IXOTH);
+}
+
 static int search_child(struct search *search, int64_t since_ns, struct store_found *out)
 {
     struct view *view = &search->view;
@@ -90,10 +115,10 @@ static int search_child(struct search *search, int64_t since_ns, struct store_fo
     int result = VERDICT_NOT_AT_HAND;
 
     search->whole = !view_catch_up(view, since_ns);
-    if (!search->whole && dir_name_confirm(view, &search->name) == 0)
+    if (!search->whole && may_search(view) && dir_name_confirm(view, &search->name) == 0)
         result = directory_find(view, search->name.position, search->name.text, &entry);
     if (result == 0)
-        result = probe_cache(view->object, &entry, since_ns, out);
+        result = find_known(search, &entry, since_ns, out);
     if (result != -ENOENT && search->reach == REACH_NEIGHBOURS)
         prefetch_touched(view->object, search->name.position);
     for (unsigned rounds = 0; verdict_is_open(result) && search->reach != REACH_CACHE;) {

@@ -17,6 +17,8 @@ static bool claim_sweep(struct object *directory)
     int64_t now_ns = clock_now_ns();
     WITH_LOCK(&directory->volume->lock);
 
+    if (directory->draft || !directory->fh.size || directory->volume->leases.burst)
+        return false;
     if (directory->swept_ns && now_ns - directory->swept_ns < SWEEP_INTERVAL_S * NS_PER_S)
         return false;
     directory->swept_ns = now_ns;
@@ -31,9 +33,10 @@ void sweep_start(struct sweep *sweep, struct object *directory)
     if (!sweep->call)
         return;
     nfs_putfh(sweep->call, &fh);
-    nfs_getxattr(sweep->call, KEY_HEADER, &sweep->header_before);
+    sweep->lease = lease_request_of(directory->volume, NULL, WISH_READ_AHEAD);
+    nfs_getxattr(sweep->call, sweep->lease.key, &sweep->header_before);
     nfs_readdir(sweep->call, 0, &sweep->stored);
-    nfs_getxattr(sweep->call, KEY_HEADER, &sweep->header_after);
+    nfs_getxattr(sweep->call, sweep->lease.key, &sweep->header_after);
     nfs_call_send(sweep->call);
 }
 
@@ -86,9 +89,12 @@ void sweep_finish(struct sweep *sweep, struct view *view)
     struct nfs_entry entry;
 
     if (!sweep->call || nfs_call_wait(sweep->call) < 0 ||
+        lease_request_read(&sweep->lease, &sweep->header_before) < 0 ||
+        lease_request_read(&sweep->lease, &sweep->header_after) < 0 ||
         !span_equal(sweep->header_before, view->version->stored) ||
         !span_equal(sweep->header_after, view->version->stored))
         return;
+    lease_accept(view->object, &sweep->lease);
     for (size_t i = 0; i < sweep->stored.count && nfs_entries_next(&sweep->stored, &entry) == 0;
          i++)
         if (is_stray(view, entry.name))

@@ -6,11 +6,13 @@
 #pragma once
 
 #include "client-module/nfs/ordinary.h"
+#include "client-module/volume/lease/leases.h"
 #include "object/view.h"
 
 /* Starts zeroed. */
 struct sweep {
     struct nfs_call *call;
+    struct lease_request lease; /* so that it recalls nothing */
     struct span header_before;
     struct nfs_entries stored;
     struct span header_after;

@@ -4,11 +4,17 @@
  */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/behind/behind.h"
 #include "client-module/volume/prefetch/prefetch.h"
+#include "client-module/volume/prefetch/preload.h"
 #include "client-module/volume/read/buckets.h"
 #include "client-module/volume/update/inherit.h"
 #include "client-module/volume/update/txn.h"
 #include "client-module/volume/update/vacated.h"
+
+#include <sys/param.h>
+
+#define NO_STEP ((struct name_step){0})
 
 /* A name in a directory, and the object that it is expected to lead to, if any. */
 struct link {
@@ -82,6 +88,23 @@ static int run(struct txn *txn)
     return txn_run(txn, nfs_call_added(txn->call));
 }
 
+static struct name_step step_of(const struct link *link, struct object *after)
+{
+    return (struct name_step){link->directory, &link->name, link->object, after};
+}
+
+/* Returns 1 if the operation, which makes nothing, has been accepted. */
+static int offer(struct txn *txn, enum operation_kind kind, struct name_step first,
+                 struct name_step second)
+{
+    if (!txn->may_run_behind)
+        return 0;
+    return behind_offer(&(struct offer){txn,
+                                        &(struct operation){.kind = kind},
+                                        {first, second},
+                                        .step_count = second.name ? 2 : 1});
+}
+
 /* Takes the name out of its directory, and one link from its object. */
 static int drop_link(struct txn *txn, const struct link *link, struct timespec now)
 {
@@ -114,16 +137,39 @@ static int find_created(struct txn *txn, const struct link *link, const struct s
     return result;
 }
 
-static int adopt_created(struct txn *txn, const struct link *link, const struct nfs_fh *fh,
-                         struct store_found *out)
+static void give_created(struct txn *txn, struct object *child, struct store_found *out)
+{
+    object_attr(child, txn->created.sealed, &out->attr);
+    out->object = &child->base;
+    out->name_expires_ns = out->attr.expires_ns;
+}
+
+/* Returns 1 if it has been accepted. */
+static int offer_creation(struct txn *txn, const struct link *link, const struct store_new *what,
+                          struct store_found *out)
+{
+    if (!txn->may_run_behind)
+        return 0;
+    struct operation operation = {OPERATION_MAKE, .write.change = what->initial, .rdev = what->rdev,
+                                  .target = span_of_text(S_ISLNK(what->type) ? what->target : "")};
+    struct offer offer = {txn, &operation, {step_of(link, NULL)}, 1, .open = what->open};
+    const int is_behind = behind_offer(&offer);
+
+    if (is_behind > 0)
+        give_created(txn, offer.made, out);
+    return is_behind;
+}
+
+static int adopt_created(struct txn *txn, const struct link *link, const struct store_new *what,
+                         const struct nfs_fh *fh, struct store_found *out)
 {
     struct object *child;
 
     TRY(object_adopt_new(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
     object_set_name(child, link->directory, link->name.text);
-    object_attr(child, txn->created.sealed, &out->attr);
-    out->object = &child->base;
-    out->name_expires_ns = out->attr.expires_ns;
+    if (what->open)
+        open_note_real(what->open, child);
+    give_created(txn, child, out);
     return 0;
 }
 
@@ -141,22 +187,28 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     struct nfs_fh fh;
 
     txn_begin(&txn, retry, &link.directory, 1);
+    burst_join(&txn, false);
+    txn.may_run_behind &= !vacating;
     TRY(link_confirm(&link, &txn));
     parent = txn_edit(&txn, link.directory);
-    TRY(change_create(&txn.created, link.directory->volume, NULL, what));
+    TRY(change_create(&txn.created, link.directory->volume, what->id, what));
     TRY(inherit_apply(&inheritance, &txn.created));
     TRY(directory_add(parent, &link.name, txn.created.header.object_id, what->type));
     TRY(directory_finish(parent, what->initial.ctime));
+    const int is_behind = offer_creation(&txn, &link, what, out);
+
+    if (is_behind)
+        return MIN(is_behind, 0);
     TRY(txn_stage(&txn));
     inherit_tell_server(&inheritance, txn.call);
     put_directory(&txn, link.directory);
     if (S_ISDIR(what->type))
         nfs_mkdir(txn.call, link.name.stored, S_IRWXU);
     else
-        nfs_create(txn.call, link.name.stored, S_IRUSR | S_IWUSR, nfs_open_of(what->open));
+        nfs_create(txn.call, link.name.stored, S_IRUSR | S_IWUSR, open_on_server(what->open));
     commit_ops = nfs_call_added(txn.call);
     if (what->open)
-        nfs_open_getfh(txn.call, nfs_open_of(what->open), &fh);
+        nfs_open_getfh(txn.call, open_on_server(what->open), &fh);
     else
         nfs_getfh(txn.call, &fh);
     if (!what->open && !S_ISDIR(what->type))
@@ -164,7 +216,7 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
     TRY(txn_run(&txn, commit_ops));
     vacated_remove(link.directory, link.name.text);
     return txn.reply_lost ? find_created(&txn, &link, what, out)
-                          : adopt_created(&txn, &link, &fh, out);
+                          : adopt_created(&txn, &link, what, &fh, out);
 }
 
 static struct link link_at(struct store_object *directory, const char *name)
@@ -195,27 +247,36 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     TRY(inherit_plan(&inheritance, (struct succession){link.directory, .vacating = vacating},
                      object));
     SCOPED(txn_end) struct txn txn;
-    struct nfs_fh fh = object_handle(object);
     struct stat *stat;
 
     txn_begin(&txn, retry, (struct object *[]){link.directory, object}, 2);
+    burst_join(&txn, false);
+    txn.may_run_behind &= !vacating;
     TRY(link_confirm(&link, &txn));
     TRY(fetch_current(txn_view(&txn, object), retry->since_ns, NULL, 0));
     stat = &txn_edit(&txn, object)->meta.stat;
-    if (S_ISDIR(stat->st_mode) || stat->st_nlink == 0)
+    if (S_ISDIR(stat->st_mode) || !(stat->st_nlink || object->is_kept))
         return stat->st_nlink ? -EPERM : -ENOENT;
     TRY(inherit_apply(&inheritance, txn_edit(&txn, object)));
     stat->st_nlink++;
     stat->st_ctim = now;
     TRY(directory_add(txn_edit(&txn, link.directory), &link.name, object->id, stat->st_mode));
     TRY(directory_finish(txn_edit(&txn, link.directory), now));
+    const int is_behind = offer(&txn, OPERATION_LINK, step_of(&link, object), NO_STEP);
+
+    if (is_behind)
+        return MIN(is_behind, 0);
     TRY(txn_stage(&txn));
+    const struct nfs_fh fh = object_handle(object);
+
     inherit_tell_server(&inheritance, txn.call);
     nfs_putfh(txn.call, &fh);
     nfs_savefh(txn.call);
     put_directory(&txn, link.directory);
     nfs_link(txn.call, link.name.stored);
     TRY(run(&txn));
+    object->is_kept = false;
+    lease_drop(object); /* it may have inherited rules */
     vacated_remove(link.directory, link.name.text);
     return 0;
 }
@@ -249,12 +310,21 @@ static int attempt_remove(struct link at, bool is_directory, struct retry *retry
     if (!link_exists(&link))
         return -ENOENT;
     TRY(check_type(link.type, is_directory));
+    AUTO(opens_end_loss) struct object *loser = opens_begin_loss(link.object);
+
+    TRY(opens_keep_alive(loser));
     SCOPED(txn_end) struct txn txn;
 
     txn_begin(&txn, retry, (struct object *[]){link.directory, link.object}, 2);
+    burst_join(&txn, false);
+    txn.may_run_behind &= link.object != NULL;
     TRY(link_confirm(&link, &txn));
     TRY(drop_link(&txn, &link, now));
     TRY(directory_finish(txn_edit(&txn, link.directory), now));
+    const int is_behind = offer(&txn, OPERATION_REMOVE, step_of(&link, NULL), NO_STEP);
+
+    if (is_behind)
+        return MIN(is_behind, 0);
     TRY(txn_stage(&txn));
     if (link.damage.is_missing) {
         nfs_setxattr(txn.call, KEY_COMMIT, span_of(NULL, 0));
@@ -272,6 +342,7 @@ int volume_remove(struct store *store, struct store_object *directory, const cha
     int result;
 
     (void)store;
+    preload_for_removal(object_of(directory), name);
     do
         result = attempt_remove(link_at(directory, name), is_directory, &retry);
     while (retry_again(&retry, object_of(directory), &result));
@@ -305,9 +376,16 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     TRY(inherit_plan(&inheritance,
                      (struct succession){to->directory, to->object, vacating, from->directory},
                      from->object));
+    AUTO(opens_end_loss) struct object *loser = opens_begin_loss(to->object);
+
+    TRY(opens_keep_alive(loser));
     SCOPED(txn_end) struct txn txn;
 
     txn_begin(&txn, retry, objects, COUNT_OF(objects));
+    burst_join(&txn, false);
+    /* Only the server can tell that another client has not put the new parent inside it. */
+    txn.may_run_behind &=
+        !vacating && !to->damage.type && (!S_ISDIR(from->type) || from->directory == to->directory);
     TRY(confirm_both(&txn, from, to));
     if (link_exists(to))
         TRY(drop_link(&txn, to, now));
@@ -323,6 +401,11 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
 
     TRY(inherit_apply(&inheritance, moved));
     moved->meta.stat.st_ctim = now;
+    const int is_behind =
+        offer(&txn, OPERATION_RENAME, step_of(from, NULL), step_of(to, from->object));
+
+    if (is_behind)
+        return MIN(is_behind, 0);
     TRY(txn_stage(&txn));
     if (S_ISREG(from->type))
         guard_add_question(txn.call, from->object, &guard);
@@ -332,6 +415,8 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     put_directory(&txn, to->directory);
     nfs_rename(txn.call, from->name.stored, to->name.stored);
     TRY(run(&txn));
+    if (!S_ISDIR(from->type))
+        lease_drop(from->object); /* it may have inherited rules */
     object_set_name(from->object, to->directory, to->name.text);
     vacated_remove(to->directory, to->name.text);
     if (was_sealed || guard_says_rules(guard) || (txn.reply_lost && S_ISREG(from->type)))
@@ -370,6 +455,73 @@ int volume_rename(struct store *store, struct store_object *from, const char *fr
     do
         result =
             attempt_rename(link_at(from, from_name), link_at(to, to_name), may_replace, &retry);
+    while (retry_again(&retry, object_of(from), &result));
+    return result;
+}
+
+/* Rules belong to a name as well as to a file, and nothing says which should win here. */
+static int check_unguarded(const struct link *link)
+{
+    bool guarded = false;
+
+    if (S_ISREG(link->type))
+        TRY(guard_ask(link->object, &guarded));
+    return guarded ? -EINVAL : 0;
+}
+
+/* The names keep their lengths, so no bucket splits. */
+static int commit_exchange(struct link *first, struct link *second, struct retry *retry)
+{
+    struct object *objects[] = {first->directory, second->directory, first->object, second->object};
+    const struct link *const links[] = {first, second};
+    const struct name_step steps[] = {step_of(first, second->object),
+                                      step_of(second, first->object)};
+    struct timespec now = store_change_now(0).ctime;
+    SCOPED(txn_end) struct txn txn;
+
+    txn_begin(&txn, retry, objects, COUNT_OF(objects));
+    TRY(confirm_both(&txn, first, second));
+    for (size_t i = 0; i < COUNT_OF(links); i++) {
+        struct edit *directory = txn_edit(&txn, links[i]->directory);
+
+        TRY(directory_remove(directory, &links[i]->name, links[i]->type));
+        TRY(directory_add(directory, &links[i]->name, steps[i].after->id, links[!i]->type));
+        TRY(directory_finish(directory, now));
+        txn_edit(&txn, links[i]->object)->meta.stat.st_ctim = now;
+    }
+    TRY(batch_send_alone(&txn, steps, COUNT_OF(steps)));
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        object_set_name(steps[i].after, links[i]->directory, links[i]->name.text);
+    return 0;
+}
+
+static int attempt_exchange(struct link one, struct link other, struct retry *retry)
+{
+    SCOPED(link_close) struct link first = one;
+    SCOPED(link_close) struct link second = other;
+
+    TRY(link_resolve(&first, retry));
+    TRY(link_resolve(&second, retry));
+    if (!first.object || !second.object)
+        return first.damage.type || second.damage.type ? STORE_DAMAGED : -ENOENT;
+    if (first.object == second.object)
+        return retry->rounds ? 0 : VERDICT_OVERTAKEN;
+    if (first.object == second.directory || second.object == first.directory)
+        return -EINVAL;
+    TRY(check_unguarded(&first));
+    TRY(check_unguarded(&second));
+    return commit_exchange(&first, &second, retry);
+}
+
+int volume_exchange(struct store *store, struct store_object *from, const char *from_name,
+                    struct store_object *to, const char *to_name)
+{
+    struct retry retry = RETRY_START;
+    int result;
+
+    (void)store;
+    do
+        result = attempt_exchange(link_at(from, from_name), link_at(to, to_name), &retry);
     while (retry_again(&retry, object_of(from), &result));
     return result;
 }

@@ -1,6 +1,7 @@
 /* Changing attributes, and changing a file's length or holes without writing to it. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/behind/behind.h"
 #include "client-module/volume/update/block_count.h"
 #include "client-module/volume/update/txn.h"
 
@@ -129,20 +130,36 @@ static int set_size(struct edit *edit, uint64_t size)
     return blocks < edit->header.blocks ? cut(edit, blocks) : edit_resize(edit, blocks);
 }
 
-static int apply_change(struct edit *edit, const void *argument)
+static int attempt_change(struct object *object, const struct store_change *change,
+                          struct retry *retry)
 {
-    const struct store_change *change = argument;
+    struct operation operation = {OPERATION_CHANGE, .write.change = *change};
+    SCOPED(txn_end) struct txn txn;
+
+    txn_begin(&txn, retry, &object, 1);
+    burst_join(&txn, false);
+    TRY(fetch_current(txn.views, retry->since_ns, NULL, 0));
+    struct edit *edit = txn_edit(&txn, object);
 
     if (change->fields & STORE_SIZE)
         TRY(set_size(edit, change->size));
-    return change_apply(edit, change);
+    TRY(change_apply(edit, change));
+    const int is_behind = behind_offer(&(struct offer){&txn, .operation = &operation});
+
+    return is_behind ? MIN(is_behind, 0) : txn_commit(&txn);
 }
 
 int volume_change(struct store *store, struct store_object *object,
                   const struct store_change *change)
 {
+    struct retry retry = RETRY_START;
+    int result;
+
     (void)store;
-    return txn_update(object_of(object), apply_change, change);
+    do
+        result = attempt_change(object_of(object), change, &retry);
+    while (retry_again(&retry, object_of(object), &result));
+    return result;
 }
 
 static int change_space(struct edit *edit, bool allocate, uint64_t first, uint64_t end)

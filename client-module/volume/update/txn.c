@@ -1,5 +1,7 @@
 #include "client-module/volume/update/txn.h"
 
+#include "client-module/volume/behind/behind.h"
+#include "client-module/volume/behind/replay.h"
 #include "client-module/volume/records.h"
 #include "common/clock.h"
 
@@ -98,11 +100,16 @@ static void reserve_if_overtaken(struct txn *txn, struct view *view)
 
 void txn_end(struct txn *txn)
 {
-    for (size_t i = 0; i < txn->count && !txn->sent_ns; i++)
+    struct volume *volume = txn->objects[0]->volume;
+
+    for (size_t i = 0; i < txn->count && !txn->sent_ns && !txn->is_behind; i++)
         if (txn->edits[i].env)
             reserve_if_overtaken(txn, &txn->views[i]);
     if (txn->call)
         nfs_call_free(txn->call);
+    number_release(volume, &txn->number);
+    if (txn->is_in_burst)
+        burst_leave(volume);
     edit_close(&txn->created);
     for (size_t i = 0; i < txn->count; i++) {
         edit_close(&txn->edits[i]);
@@ -130,8 +137,7 @@ struct edit *txn_edit(struct txn *txn, const struct object *object)
     return edit;
 }
 
-/* The server's copy of the mode only keeps other principals out. */
-static uint32_t server_mode(mode_t mode)
+uint32_t txn_server_mode(mode_t mode)
 {
     if (S_ISLNK(mode))
         return 0644;
@@ -160,11 +166,11 @@ static int add_writes(struct nfs_call *call, const struct edit *edit)
 
 int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
 {
-    uint8_t bytes[HEADER_BYTES_MAX + 64];
+    uint8_t bytes[STAGE_BYTES_MAX];
     struct writer value = writer_of(bytes, sizeof bytes);
     struct stage stage = {
         .flags = flags,
-        .mode = server_mode(edit->meta.stat.st_mode),
+        .mode = txn_server_mode(edit->meta.stat.st_mode),
         .header = edit->sealed->stored,
     };
 
@@ -183,14 +189,77 @@ int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
     return add_writes(call, edit);
 }
 
+static bool is_checked(const struct replay *replay, const struct view *view)
+{
+    for (size_t i = 0; i < replay->checked_count; i++)
+        if (replay->checked[i].object == view->object &&
+            replay->checked[i].generation == view->version->generation)
+            return true;
+    return view->object->is_directory;
+}
+
+bool edit_changes_bytes(const struct edit *edit)
+{
+    return edit->piece_count || edit->space.count ||
+           edit->sealed->meta.stat.st_size != edit->view->version->meta.stat.st_size;
+}
+
+int txn_seal(struct txn *txn)
+{
+    const struct replay *replay = txn->objects[0]->volume->replay;
+
+    for (size_t i = 0; i < txn->count; i++) {
+        if (!txn->edits[i].env || txn->edits[i].sealed)
+            continue;
+        if (replay && txn->is_in_burst && !is_checked(replay, &txn->views[i]))
+            return REPLAY_OVERTAKEN;
+        TRY(edit_seal(&txn->edits[i]));
+        if (txn->objects[i]->stale_opens && edit_changes_bytes(&txn->edits[i]))
+            return -EIO;
+    }
+    return txn->created.env && !txn->created.sealed ? edit_seal(&txn->created) : 0;
+}
+
+/* A replay has the numbers of its spool. Its other updates are safe to make twice. */
+static struct update_number number_for(const struct txn *txn)
+{
+    struct volume *volume = txn->objects[0]->volume;
+
+    if (!volume->replay)
+        return number_take(volume);
+    const uint64_t serial = txn->is_in_burst ? volume->replay->serial : 0;
+
+    return (struct update_number){volume->mount_id, SPOOL_SLOT, serial, serial};
+}
+
+int txn_begin_call(struct txn *txn)
+{
+    struct store *store = &txn->objects[0]->volume->store;
+
+    TRY(behind_drain(volume_of(store)));
+    for (size_t i = 0; i < txn->count; i++)
+        TRY(behind_await_handle(txn->objects[i]));
+    /* The transaction's own objects may have gone by the time that it is sent again. */
+    const struct nfs_fh any = object_handle(store->root ? object_of(store->root) : txn->objects[0]);
+
+    txn->call = nfs_call_new(store->client, NFS_CALL_CHUNKS);
+    if (!txn->call)
+        return -ENOMEM;
+    txn->number = number_for(txn);
+    /* An unanswered write in the spool would look applied if a later one in its slot were. */
+    if (volume_of(store)->has_given_up)
+        return -ETIMEDOUT;
+    number_add(txn->call, &any, &txn->number);
+    return 0;
+}
+
 int txn_stage(struct txn *txn)
 {
     uint32_t flags = (txn->pipelined ? STAGE_PIPELINED : 0) |
                      (txn->retry->rounds >= RESERVE_AFTER_ROUNDS ? STAGE_RESERVE : 0);
 
-    txn->call = nfs_call_new(txn->objects[0]->volume->store.client, NFS_CALL_CHUNKS);
-    if (!txn->call)
-        return -ENOMEM;
+    TRY(txn_seal(txn));
+    TRY(txn_begin_call(txn));
     for (size_t i = 0; i < txn->count; i++) {
         struct object *object = txn->objects[i];
         struct edit *edit = &txn->edits[i];
@@ -198,40 +267,14 @@ int txn_stage(struct txn *txn)
 
         if (!edit->env)
             continue;
-        TRY(edit_seal(edit));
         nfs_putfh(txn->call, &fh);
         if (object->is_directory && (edit->piece_count || (i == 0 && txn->created.env)))
             nfs_lookup(txn->call, DIRECTORY_BODY_NAME);
         TRY(txn_add_edit(txn->call, edit, flags));
-        if (i == 0 && txn->created.env) {
-            TRY(edit_seal(&txn->created));
+        if (i == 0 && txn->created.env)
             TRY(txn_add_edit(txn->call, &txn->created, 0));
-        }
     }
     return 0;
-}
-
-/* After a repeated call has failed: returns 1 if an earlier copy of it was applied, 0 if not. */
-static int was_applied(const struct edit *edit)
-{
-    struct object *object = edit->view->object;
-    SCOPED(view_close) struct view view = view_of(object);
-    uint64_t generation = edit->sealed->generation;
-    struct header header;
-
-    TRY(fetch_current(&view, clock_now_ns(), NULL, 0));
-    version_header(view.version, &header);
-    for (unsigned i = 0; i < header.writer_count; i++) {
-        if (header.writers[i].id == edit->header.writers[0].id)
-            return header.writers[i].generation >= generation;
-        if (header.writers[i].generation <= generation)
-            return 0;
-    }
-    if (header.writer_count < HEADER_WRITERS_MAX)
-        return 0;
-    object_log_error(object, "a reply was lost, and too many clients have written since to tell "
-                             "whether the update was made; check its contents");
-    return -EIO;
 }
 
 /* The ring may have moved on while the edits were being made. */
@@ -247,10 +290,15 @@ static uint32_t oldest_epoch(const struct txn *txn)
 
 /* A refusal over names means that the directory has changed, unless it comes twice for one state.
  */
-static int explain_refusal(struct txn *txn, int result)
+int txn_explain_refusal(struct txn *txn, int result)
 {
     uint8_t state[DIGEST_BYTES] = {0};
 
+    for (size_t i = 0; i < txn->count; i++) /* or else the next attempt would not look again */
+        lease_drop(txn->objects[i]);
+    /* It may yet be applied, and must then be taken for another client's work. */
+    if (result == -ETIMEDOUT && !behind_give_up(txn->objects[0]->volume))
+        txn->objects[0]->volume->writer_id++;
     if (result == NFS_CONFLICT)
         return VERDICT_OVERTAKEN;
     if (result == NFS_WRONG_EPOCH)
@@ -280,17 +328,9 @@ int txn_run(struct txn *txn, unsigned commit_ops)
         update_propose(update, txn->edits[0].sealed);
     result = nfs_call_wait(txn->call);
     update_wait_first(update);
-    if (result < 0 && nfs_call_succeeded(txn->call) < commit_ops) {
-        bool in_doubt =
-            nfs_call_repeated(txn->call) && !update->base_has_failed && result != -ETIMEDOUT;
-        int applied = in_doubt ? was_applied(txn->edits) : 0;
-
-        /* It may yet be applied, and must then be taken for another client's work. */
-        if (applied < 0 || result == -ETIMEDOUT)
-            txn->objects[0]->volume->writer_id++;
-        if (applied <= 0)
-            return applied < 0 ? applied : explain_refusal(txn, result);
-    }
+    if (result < 0 && nfs_call_succeeded(txn->call) < commit_ops &&
+        !(result == -EALREADY && nfs_call_repeated(txn->call)))
+        return txn_explain_refusal(txn, result);
     txn->reply_lost = result < 0;
     for (size_t i = 0; i < txn->count; i++) {
         struct edit *edit = &txn->edits[i];

@@ -23,7 +23,7 @@ struct retry {
 /* Whether to make another attempt after this result, which it may turn into a final error. */
 bool retry_again(struct retry *retry, struct object *object, int *result);
 
-/* One attempt. The first object's header decides whether a call with a lost reply was applied. */
+/* One attempt. */
 struct txn {
     struct retry *retry;
     size_t count;
@@ -34,6 +34,10 @@ struct txn {
     struct edit edits[TRANSACTION_OBJECTS_MAX];
     struct edit created; /* optional: a new child of the first object */
     bool pipelined;
+    bool is_in_burst; /* these two are set by burst_join */
+    bool may_run_behind;
+    bool is_behind;
+    struct update_number number;
     struct nfs_call *call;
     int64_t sent_ns;
     bool reply_lost; /* it was applied, but the call's results were never filled in */
@@ -57,12 +61,23 @@ struct view *txn_view(struct txn *txn, const struct object *object);
 /* Opens the object's edit on the version that its view has now, unless it is open already. */
 struct edit *txn_edit(struct txn *txn, const struct object *object);
 
-/* Seals the edits and stages them in txn->call. The caller then adds the change of a name. */
+/* For a sealed edit of an object that exists. */
+bool edit_changes_bytes(const struct edit *edit);
+/* Does nothing to an edit that is sealed already. */
+MUST_CHECK int txn_seal(struct txn *txn);
+/* Waits for all that runs behind, and begins txn->call with a number. */
+MUST_CHECK int txn_begin_call(struct txn *txn);
+/* Both, and stages the edits. The caller then adds the change of a name. */
 MUST_CHECK int txn_stage(struct txn *txn);
 /* Runs the call. commit_ops counts its operations up to the one that commits. */
 MUST_CHECK int txn_run(struct txn *txn, unsigned commit_ops);
 /* Stages and runs a transaction that changes no name. */
 MUST_CHECK int txn_commit(struct txn *txn);
+
+/* What to make of the server's refusal. */
+MUST_CHECK int txn_explain_refusal(struct txn *txn, int result);
+/* The server's copy of a mode, which only keeps other principals out. */
+uint32_t txn_server_mode(mode_t mode);
 
 /* Adds one sealed edit to a call whose current file is the right one. */
 MUST_CHECK int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags);

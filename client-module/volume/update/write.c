@@ -5,10 +5,14 @@
  */
 #include "client-module/volume/operations.h"
 
-#include "client-module/volume/update/txn.h"
+#include "client-module/volume/behind/behind.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
+
+enum {
+    CACHED_BYTES_MAX = 24 * 1024 * 1024 /* of one file */
+};
 
 /* An extent, as the whole blocks that it covers and the parts of blocks at either end. */
 struct cut {
@@ -30,6 +34,10 @@ static struct cut cut_of(const struct store_extent *extent)
 struct writing {
     struct store_write *write;
     struct update *update;
+    bool is_small;               /* so it may run behind */
+    bool is_cached;              /* so it goes block by block */
+    bool is_in_doubt;            /* it was sent and not answered */
+    struct update_number number; /* that it went with then, if no other can follow in its slot */
     struct view view;
     struct block_run runs[STORE_EXTENTS_MAX];
     struct want wants[3 * STORE_EXTENTS_MAX];
@@ -77,14 +85,40 @@ static int seal_run(struct writing *writing, unsigned i, const struct header_key
                           cut.count, extent->data.data + cut.head_bytes);
 }
 
+/* A program that asked not to be buffered wants the server to have it. */
+static bool is_small(const struct writing *writing)
+{
+    const struct store_write *write = writing->write;
+    struct volume *volume = writing->view.object->volume;
+    const uint64_t size = writing->view.version->meta.stat.st_size;
+
+    for (const struct store_extent *extent = write->extents;
+         extent < write->extents + write->extent_count; extent++)
+        if ((write->append ? size : extent->offset) + extent->data.size > BEHIND_FILE_BYTES_MAX)
+            return false;
+    return (writing->update->buffered || volume->replay) &&
+           (size <= BEHIND_FILE_BYTES_MAX || !write->extent_count) && burst_is_on(volume);
+}
+
+/* A burst often reads back what it has written, as git does with a pack. A stream seldom does. */
+static bool is_worth_caching(const struct writing *writing)
+{
+    struct volume *volume = writing->view.object->volume;
+
+    return writing->write->extents[0].offset < CACHED_BYTES_MAX && burst_is_on(volume) &&
+           !volume_is_near(volume);
+}
+
 static int prepare(struct writing *writing)
 {
     struct header header;
 
     plan_wants(writing);
     TRY(fetch_current(&writing->view, INT64_MIN, writing->wants, writing->want_count));
+    writing->is_small = is_small(writing);
+    writing->is_cached = writing->is_small || is_worth_caching(writing);
     version_header(writing->view.version, &header);
-    for (unsigned i = 0; i < writing->write->extent_count; i++)
+    for (unsigned i = 0; i < writing->write->extent_count && !writing->is_cached; i++)
         if (!writing->write->extents[i].changed)
             TRY(seal_run(writing, i, &header.keys[header.key_count - 1]));
     return 0;
@@ -127,6 +161,38 @@ static int merge_extent(const struct store_extent *extent, struct edit *edit)
     return 0;
 }
 
+static int put_run(struct writing *writing, unsigned i, struct edit *edit)
+{
+    TRY(edit_prepare_key(edit));
+    TRY(seal_run(writing, i, edit_key(edit)));
+    return edit_put_run(edit, &writing->runs[i]);
+}
+
+static int put_blocks(struct edit *edit, const struct store_extent *extent, struct cut cut)
+{
+    for (size_t i = 0; i < cut.count; i++)
+        TRY(edit_replace_block(edit, cut.first + i,
+                               extent->data.data + cut.head_bytes + i * BLOCK_BYTES));
+    return 0;
+}
+
+static int commit(struct writing *writing, struct txn *txn)
+{
+    if (txn->may_run_behind) {
+        struct operation operation = {OPERATION_WRITE, .write = *writing->write};
+        const int is_behind = behind_offer(&(struct offer){txn, .operation = &operation});
+
+        if (is_behind)
+            return MIN(is_behind, 0);
+    }
+    const int result = txn_commit(txn);
+
+    writing->is_in_doubt = result == -ETIMEDOUT && txn->sent_ns;
+    if (writing->is_in_doubt && txn->objects[0]->volume->has_given_up)
+        writing->number = txn->number;
+    return result;
+}
+
 static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
 {
     const struct store_extent *extent = &writing->write->extents[i];
@@ -137,9 +203,7 @@ static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
         return merge_extent(extent, edit);
     TRY(grow_to(edit, end));
     TRY(patch(edit, extent->offset, extent->data.data, cut.head_bytes));
-    TRY(edit_prepare_key(edit));
-    TRY(seal_run(writing, i, edit_key(edit)));
-    TRY(edit_put_run(edit, &writing->runs[i]));
+    TRY(writing->is_cached ? put_blocks(edit, extent, cut) : put_run(writing, i, edit));
     return patch(edit, end - cut.tail_bytes, extent->data.data + extent->data.size - cut.tail_bytes,
                  cut.tail_bytes);
 }
@@ -151,8 +215,12 @@ static int attempt_write(struct writing *writing, struct retry *retry)
     struct view *view = txn.views;
     struct edit *edit;
 
+    if (writing->is_small)
+        update_wait_first(writing->update);
     TRY(txn_begin_pipelined(&txn, retry, writing->update, &writing->view, writing->wants,
                             writing->want_count));
+    if (writing->is_small || view->object->volume->replay)
+        burst_join(&txn, true);
     edit = txn_edit(&txn, view->object);
     if (write->append && write->extent_count) {
         write->extents[0].offset = edit->meta.stat.st_size;
@@ -162,7 +230,7 @@ static int attempt_write(struct writing *writing, struct retry *retry)
     for (unsigned i = 0; i < write->extent_count; i++)
         TRY(apply_extent(writing, i, edit));
     TRY(change_apply(edit, &write->change));
-    return txn_commit(&txn);
+    return commit(writing, &txn);
 }
 
 int volume_write(struct store *store, struct update *update, struct store_write *write)
@@ -174,24 +242,25 @@ int volume_write(struct store *store, struct update *update, struct store_write 
     int result = prepare(&writing);
 
     (void)store;
-    if (result < 0) {
-        update_wait_first(update); /* so that failures are told in the order of the writes */
-        return result;
-    }
-    do {
+    for (bool goes_on = result == 0; goes_on; goes_on = retry_again(&retry, object, &result)) {
         result = attempt_write(&writing, &retry);
         if (result < 0)
             update_withdraw(update);
-    } while (retry_again(&retry, object, &result));
+    }
+    if (result < 0)
+        update_wait_first(update); /* so that failures are told in the order of the writes */
+    if (result == -ETIMEDOUT && update->buffered && !update->inherited_error &&
+        (!writing.is_in_doubt || writing.number.first))
+        return behind_keep_write(object, write, &writing.number);
     return result;
 }
 
 int volume_sync(struct store *store, struct store_object *object)
 {
+    TRY(behind_sync(volume_of(store)));
     SCOPED(view_close) struct view view = view_of(object_of(object));
     SCOPED(fetch_close) struct fetch fetch;
 
-    (void)store;
     /* The header comes too, to show that the server still has what it is asked to keep. */
     fetch_init(&fetch, &view, false);
     TRY(fetch_build(&fetch));

@@ -1,0 +1,37 @@
+/* What a volume has only when it is mounted: leases, and a spool. */
+#pragma once
+
+#include "client-module/spool/conflicts.h"
+#include "client-module/store/store.h"
+#include "common/fault.h"
+
+struct mounted_settings {
+    const char *share; /* as the ledger knows it; borrowed */
+    bool read_only;
+    bool no_write_behind;
+};
+
+/* First delivers what earlier mounts on this machine have left. Blocks. */
+MUST_CHECK int mounted_start(struct store *store, struct mounted_settings settings,
+                             struct fault *fault);
+/* For the store's end. End the client's patience first. */
+void mounted_stop(struct store *store);
+
+struct spool_status {
+    enum {
+        WRITE_BEHIND_OFF,
+        WRITE_BEHIND_READY,
+        WRITE_BEHIND_RUNNING
+    } write_behind;
+    uint64_t operations;         /* that this machine has for the volume, and the server lacks */
+    uint64_t held_operations;    /* of those, the ones that no running mount is delivering */
+    uint64_t refused_operations; /* the same, if the server has refused this mount */
+    uint64_t damaged_spools;
+    uint64_t conflicts;
+};
+
+/* These block only on the local disk. */
+struct spool_status mounted_status(struct store *store);
+MUST_CHECK int mounted_each_conflict(struct store *store,
+                                     void (*visit)(const struct conflict *, void *), void *context);
+MUST_CHECK int mounted_clear_conflicts(struct store *store);
