@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.link import Link
 from bench.mounts import stored_files
-from bench.processes import BenchError, run
+from bench.processes import BenchError, Word, run
 from bench.results import Point
 from bench.session import EXPIRY_S, Measured, Session, new_name, pace, timed
 from bench.sources import Tree
@@ -71,7 +71,7 @@ def git_and_make(session: Session, system: System, link: Link, part: str, tree: 
         _write_program(mount.path / program, c_files)
         mount.finish()
     with system.mounted(link) as mount:
-        status = (*tree.git, "-C", mount.path / clone, "status", "-s")
+        status: list[Word] = [*tree.git, "-C", mount.path / clone, "status", "-s"]
         run(*status)
         time.sleep(EXPIRY_S)
         with timed(system, link, [mount], tree.files) as figures:
