@@ -25,7 +25,7 @@ static void put_preamble(uint8_t *block, uint8_t depth, uint16_t count)
     writer_u16(&out, count);
 }
 
-static bool name_is_legal(const char *name)
+bool bucket_name_is_legal(const char *name)
 {
     return *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
@@ -42,7 +42,7 @@ int bucket_next(struct bucket_reader *bucket, struct dir_entry *out)
     TRY(reader_u8(&bucket->in, &type));
     TRY(reader_name(&bucket->in, out->name));
     out->type = DTTOIF((mode_t)type);
-    return type < 16 && name_is_legal(out->name) ? 1 : VERDICT_DAMAGED;
+    return type < 16 && bucket_name_is_legal(out->name) ? 1 : VERDICT_DAMAGED;
 }
 
 int bucket_check(const uint8_t *block, uint64_t index)
@@ -109,8 +109,6 @@ int bucket_insert(uint8_t *block, const struct dir_entry *entry)
     struct dir_entry scratch;
     struct extent free_space;
 
-    if (!name_is_legal(entry->name))
-        return -EINVAL;
     TRY(scan(block, NULL, &scratch, &free_space));
     put_entry(&out, entry);
     if (out.size > BLOCK_BYTES - free_space.start)

@@ -43,6 +43,7 @@ MUST_CHECK int bucket_find(const uint8_t *block, const char *name, struct dir_en
 
 /* -ENOSPC if it is full. */
 MUST_CHECK int bucket_insert(uint8_t *block, const struct dir_entry *entry);
+bool bucket_name_is_legal(const char *name);
 MUST_CHECK int bucket_remove(uint8_t *block, const char *name);
 /* Moves the entries whose next bit is set into the empty sibling, and deepens both. */
 MUST_CHECK int bucket_split(uint8_t *block, uint8_t *sibling);

@@ -143,6 +143,8 @@ int directory_add(struct edit *edit, const struct dir_name *name, const uint8_t 
     int result;
 
     memcpy(entry.id, id, OBJECT_ID_BYTES);
+    if (!bucket_name_is_legal(name->text)) /* or the bucket would be damaged for good */
+        return -EINVAL;
     TRY(text_format(entry.name, sizeof entry.name, "%s", name->text));
     TRY(directory_locate(edit->view, name->position, &bucket));
     TRY(open_bucket(edit, bucket.index, &block));

@@ -72,7 +72,7 @@ static void test_head(void **state)
     (void)state;
     assert_int_equal(count_records(), 0);
     for (size_t at = 0; at < head_bytes; at++)
-        assert_int_equal(count_with_flip(at), at == 8 ? -EPROTONOSUPPORT : -EBADMSG);
+        assert_int_equal(count_with_flip(at), at == 8 || at == 9 ? -EPROTONOSUPPORT : -EBADMSG);
     assert_int_equal(log_head_decode(span_of(file, LOG_BYTES - 1), &head), -EBADMSG);
     assert_int_equal(log_head_decode(span_of(file, 0), &head), -EBADMSG);
 }
