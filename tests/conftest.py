@@ -33,6 +33,8 @@ from support.server import Server
 
 USERS = ("alice", "bob", "carol")
 TIME_LIMIT_S = 120
+# These go first, so that no worker is left with them when the others have finished.
+SLOW_FILES = ("spool", "users", "signals", "sharing", "rekey", "quickstart", "programs", "outage")
 
 # What must be done to unblock the running test, should its time run out.
 _rescues = []
@@ -65,6 +67,7 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
 
 
 def pytest_sessionstart(session):

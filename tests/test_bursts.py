@@ -70,6 +70,35 @@ def test_many_files_share_a_few_calls(writer):
     assert calls_of(writer) - before < 100
 
 
+def test_rewriting_what_was_looked_at_shares_a_few_calls(writer):
+    paths = [writer / str(n) for n in range(300)]
+    for path in paths:
+        path.write_bytes(b"old")
+    writer.remount()
+    assert all(path.stat().st_size == 3 for path in paths)
+    writer.begin_burst()
+    before = calls_of(writer)
+    for path in paths:
+        path.unlink()
+        path.write_bytes(b"new")
+    writer.sync()
+    assert calls_of(writer) - before < 150
+
+
+def test_a_distant_burst_reads_its_large_file_back_with_no_call(volume, mount, make_proxy):
+    link, data = make_proxy(volume.server, delay=0.02), os.urandom(3 << 20)
+    mounted = mount(volume, via=link)
+
+    def attempt():
+        mounted.begin_burst()
+        (mounted / "pack").write_bytes(data)
+        link.clear()
+        assert (mounted / "pack").read_bytes() == data
+        assert len(link.received) < 100_000
+
+    within(2, attempt)
+
+
 @pytest.mark.parametrize("options", ["", "nowritebehind"])
 def test_a_lone_change_waits_for_the_server(mount, volume, options):
     mounted = mount(volume, options=options)

@@ -12,7 +12,8 @@
 #define RELEASE_WAIT_NS (5 * NS_PER_MS)
 
 enum {
-    OPENS_PER_ROUND = 32
+    OPENS_PER_ROUND = 32,
+    LOCAL_LOCKS_MAX = 16, /* each costs a recall one more round trip */
 };
 
 struct volume_open {
@@ -70,6 +71,7 @@ static void list_local(struct volume_open *open, struct object *object)
 {
     attach(open, object);
     object->local_opens++;
+    open->volume->opens.local_locks += open->stands_for_lock;
     open->opened_ns = clock_now_ns();
     DL_APPEND(open->volume->opens.local, open);
 }
@@ -81,6 +83,7 @@ static void unlist(struct volume_open *open)
     DL_DELETE(open->volume->opens.local, open);
     open->prev = NULL;
     open->object->local_opens--;
+    open->volume->opens.local_locks -= open->stands_for_lock;
     pthread_cond_broadcast(&open->volume->closed);
 }
 
@@ -295,7 +298,8 @@ static bool keep_locally(struct volume_open *holder, struct object *object)
 {
     WITH_LOCK(&object->volume->lock);
 
-    if (object->made_in_burst != object->volume->leases.burst || !lease_allows(object, LEASE_WRITE))
+    if (object->made_in_burst != object->volume->leases.burst ||
+        !lease_allows(object, LEASE_WRITE) || object->volume->opens.local_locks >= LOCAL_LOCKS_MAX)
         return false;
     list_local(holder, object);
     return true;

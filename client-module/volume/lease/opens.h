@@ -15,6 +15,7 @@ struct volume;
 struct opens {
     pthread_mutex_t opening;   /* held while any are made real; comes before the volume's lock */
     struct volume_open *local; /* under the volume's lock; the oldest first */
+    unsigned local_locks;      /* of those, the ones that stand for a lock */
 };
 
 /* For a call that opens the file. Follow it with open_note_real. */
