@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from support.batches import HELD, LEAVE, LISTEN, RENEW, START_WRITING, WRITE, Holder
+from support.batches import HELD, JOIN, LEAVE, LISTEN, RENEW, START_WRITING, WRITE, Holder
 from support.transactions import COMMIT, Writer
 from support.trees import error_of
-from support.waiting import wait_until
+from support.waiting import wait_until, within
 from support.wire import Status, getxattr, putfh
 
 pytest_plugins = ["support.transaction_fixtures"]
@@ -173,6 +173,24 @@ def test_a_holder_that_never_gives_a_lease_back_is_overruled(private_server, cle
     # Two terms of this server's, and a moment.
     wait_until(lambda: alice.status(*file.update(), COMMIT) == Status.OK, timeout=10)
     assert heard == {file.header.object_id}
+
+
+def test_what_was_recalled_gets_no_lease_for_a_while_but_its_inode_s_next_object_does(
+    alice, bob, top
+):
+    holder = Holder(bob, top.handle)
+
+    def attempt():
+        file = alice.make_file(top)
+        assert holder.take(file.handle) & HELD
+        alice.run(putfh(file.handle), getxattr("rtnfs.ahead.write"))
+        holder.report(JOIN)
+        assert not holder.take(file.handle)
+        os.setxattr(file.path, "user.rtnfs", bytes(file.header.next(object_id=os.urandom(16))))
+        assert holder.take(file.handle) & HELD
+
+    Holder(alice, top.handle).report(START_WRITING)
+    within(2, attempt)
 
 
 def test_a_write_lease_takes_the_right_to_write_and_hides_the_object(alice, bob, top):

@@ -23,7 +23,7 @@ struct leased {
 
 /* An object that was recalled lately. Another may take its place, which only costs a recall. */
 struct cooling {
-    struct inode_key key;
+    uint8_t id[OBJECT_ID_BYTES]; /* and not its inode, which a new object may get at once */
     int64_t recalled_ns;
     unsigned strikes;
     uint64_t clientid;
@@ -96,26 +96,28 @@ static uint64_t caller_clientid(void)
     return op_ctx->clientid ? *op_ctx->clientid : 0;
 }
 
-static struct cooling *cooling_of(struct inode_key key)
+static struct cooling *cooling_of(const uint8_t *id)
 {
-    return &coolings[key.fileid % COOLINGS];
+    return &coolings[(id[0] << 8 | id[1]) % COOLINGS];
 }
 
-static void strike(struct inode_key key, int64_t now_ns)
+static void strike(const uint8_t *id, int64_t now_ns)
 {
-    struct cooling *cooling = cooling_of(key);
-    const bool is_repeat =
-        inode_key_equal(cooling->key, key) && now_ns - cooling->recalled_ns < STRIKES_KEPT_NS;
+    struct cooling *cooling = cooling_of(id);
+    const bool is_repeat = memcmp(cooling->id, id, OBJECT_ID_BYTES) == 0 &&
+                           now_ns - cooling->recalled_ns < STRIKES_KEPT_NS;
 
-    *cooling = (struct cooling){key, now_ns, is_repeat ? MIN(cooling->strikes + 1, STRIKES_MAX) : 1,
-                                caller_clientid()};
+    memcpy(cooling->id, id, OBJECT_ID_BYTES);
+    cooling->recalled_ns = now_ns;
+    cooling->strikes = is_repeat ? MIN(cooling->strikes + 1, STRIKES_MAX) : 1;
+    cooling->clientid = caller_clientid();
 }
 
-static bool is_cooling(struct inode_key key)
+static bool is_cooling(const uint8_t *id)
 {
-    const struct cooling *cooling = cooling_of(key);
+    const struct cooling *cooling = cooling_of(id);
 
-    if (!cooling->strikes || !inode_key_equal(cooling->key, key) ||
+    if (!cooling->strikes || memcmp(cooling->id, id, OBJECT_ID_BYTES) != 0 ||
         (cooling->strikes <= STRIKES_FAIR && cooling->clientid == caller_clientid()))
         return false;
     return clock_now_ns() - cooling->recalled_ns < COOLING_FIRST_NS << (cooling->strikes - 1);
@@ -143,7 +145,7 @@ void leases_recall(struct inode_key body, enum lease_use use, uint64_t mount_id,
     const struct leased *object = find(body);
     const struct holder *own = object ? holder_current() : NULL;
     const int64_t now_ns = object ? clock_now_ns() : 0;
-    bool is_struck = false;
+    const struct lease *struck = NULL;
 
     if (own && mount_id && own->mount_id != mount_id)
         own = NULL;
@@ -156,7 +158,7 @@ void leases_recall(struct inode_key body, enum lease_use use, uint64_t mount_id,
 
         if (!lease->recall_serial && (has_run_out || recalls(use, lease))) {
             start_recall(lease, now_ns);
-            is_struck |= !has_run_out;
+            struck = has_run_out ? struck : lease;
         }
         const int64_t free_ns =
             lease_binds_until(lease->holder, lease->recall_serial ? lease->recalled_ns : now_ns);
@@ -170,8 +172,8 @@ void leases_recall(struct inode_key body, enum lease_use use, uint64_t mount_id,
         conflict->free_ns = MIN(conflict->free_ns, free_ns);
         conflict->is_hidden |= lease->is_write;
     }
-    if (is_struck)
-        strike(body, now_ns);
+    if (struck)
+        strike(struck->id, now_ns);
 }
 
 bool leases_begin_wait(void)
@@ -286,7 +288,7 @@ struct lease_grant leases_grant(struct inode_key body, const uint8_t *id, uint8_
     if (!rights || (lease && (!lease->on || !inode_key_equal(lease->on->key, body))))
         return (struct lease_grant){0};
     if (!lease && (HASH_COUNT(holder->leases) >= LEASES_PER_HOLDER_MAX ||
-                   holder->user->leases >= LEASES_PER_USER_MAX || (!is_new && is_cooling(body))))
+                   holder->user->leases >= LEASES_PER_USER_MAX || is_cooling(id)))
         return (struct lease_grant){0};
     lease = lease ?: lease_new(holder, body, id);
     lease->is_write |= rights & LEASE_WRITE;

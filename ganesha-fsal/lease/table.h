@@ -38,7 +38,7 @@ MUST_CHECK int leases_await(const struct lease_conflict *conflict, int64_t deadl
 
 /*
  * Gives the caller as many of the rights as it can have, which may be none. The body is locked, and
- * has been since its header was read. A new object has no part in its inode's past.
+ * has been since its header was read. A new object ends the leases that its inode had.
  */
 struct lease_grant leases_grant(struct inode_key body, const uint8_t *id, uint8_t rights,
                                 bool is_new);

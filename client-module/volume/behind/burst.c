@@ -74,8 +74,18 @@ static void take_lease(struct view *view)
     (void)!fetch_all(&fetch); /* the transaction will meet the failure, and explain it */
     WITH_LOCK(&object->volume->lock);
 
-    if (!lease_is_held(object, LEASE_WRITE))
-        object->unleasable_until_ns = clock_now_ns() + REFUSED_NS;
+    if (lease_is_held(object, LEASE_WRITE))
+        return;
+    object->unleasable_until_ns = clock_now_ns() + REFUSED_NS;
+    object->volume->burst.misses =
+        0; /* others are at work here, so it is no time to ask for more */
+}
+
+void burst_note_made_alone(struct object *made, const struct object *directory)
+{
+    WITH_LOCK(&made->volume->lock);
+
+    made->unleasable_until_ns = directory->unleasable_until_ns;
 }
 
 void burst_join(struct txn *txn, bool is_write)

@@ -26,6 +26,8 @@ struct burst {
  * In a burst it takes write leases on its objects, which blocks, and sets may_run_behind.
  */
 void burst_join(struct txn *txn, bool is_write);
+/* In a contended directory, a lease on the new file would only add a round trip. */
+void burst_note_made_alone(struct object *made, const struct object *directory);
 void burst_leave(struct volume *volume);
 /* Whether a small write to the object is likely to run behind. */
 bool burst_is_on(struct volume *volume);

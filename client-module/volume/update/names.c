@@ -167,6 +167,7 @@ static int adopt_created(struct txn *txn, const struct link *link, const struct 
 
     TRY(object_adopt_new(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
     object_set_name(child, link->directory, link->name.text);
+    burst_note_made_alone(child, link->directory);
     if (what->open)
         open_note_real(what->open, child);
     give_created(txn, child, out);
