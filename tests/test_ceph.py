@@ -245,8 +245,8 @@ def test_a_confined_user_serves_and_reaches_no_other_server(
     second.start()
     with Writer(second) as writer:
         assert writer.run(putfh(ours.body), wire.read(0, BLOCK))[-1] == blocks_of("o")
-        assert writer.status(putfh(theirs.body), wire.read(0, BLOCK)) == Status.ACCESS
-        assert writer.status(putfh(top.handle), wire.readdir()) == Status.ACCESS
+        assert writer.status(putfh(theirs.body), wire.read(0, BLOCK)) == Status.STALE
+        assert writer.status(putfh(top.handle), wire.readdir()) == Status.STALE
 
 
 def test_the_last_of_the_space_is_kept_for_deleting(start_server):

@@ -141,7 +141,9 @@ bool open_locally(struct store_open *open, struct object *object)
 {
     WITH_LOCK(&object->volume->lock);
 
-    if (!(object->version || object->draft) || object->losses ||
+    const struct version *latest = object->draft ?: object->version;
+
+    if (!latest || !latest->meta.stat.st_nlink || object->losses ||
         !lease_allows(object, own(open)->access & W_OK ? LEASE_WRITE : LEASE_MAY_READ))
         return false;
     list_local(own(open), object);
