@@ -1,6 +1,7 @@
 """Kills, power cuts and cut links in mid-burst, on either side."""
 
 import fcntl
+import itertools
 import multiprocessing
 import os
 import random
@@ -36,6 +37,14 @@ class Trial:
         self.volume, self.mount, self.random = volume, mount, random.Random(seed)
         self.burst = Burst(seed, mount / "burst", sync_share)
         self.in_mid_burst = 0
+
+    def rounds(self, count):
+        """Go on until so many crashes have come while the spool had undelivered operations."""
+        for tries in itertools.count():
+            if self.in_mid_burst >= count:
+                return
+            assert tries < 3 * count + 20, "the bursts do not run behind"
+            yield
 
     def crash(self, crash, mend=None):
         """Call crash() amid a burst, and then mend(). Give the error that stopped the work."""
@@ -80,10 +89,9 @@ def rounds(long):
 def test_a_server_that_crashes_loses_nothing(disk_server, make_volume, mount, rounds, how):
     volume = make_volume(server=disk_server)
     trial = Trial(volume, mount(volume), how)
-    for _ in range(rounds):
+    for _ in trial.rounds(rounds):
         assert not trial.crash(getattr(disk_server, how), disk_server.start)
         trial.check()
-    assert trial.in_mid_burst >= rounds // 2
     assert disk_server.recovered()
 
 
@@ -92,30 +100,27 @@ def test_a_server_that_crashes_loses_nothing(disk_server, make_volume, mount, ro
 def test_a_server_on_ceph_that_is_killed_loses_nothing(private_server, make_volume, mount, long):
     volume = make_volume(server=private_server)
     trial = Trial(volume, mount(volume), "ceph")
-    for _ in range(20 if long else 3):
+    for _ in trial.rounds(20 if long else 3):
         assert not trial.crash(private_server.kill, private_server.start)
         trial.check()
-    assert trial.in_mid_burst
 
 
 def test_a_link_that_is_cut_loses_nothing(volume, mount, make_proxy, rounds):
     link = make_proxy(volume.server, delay=0.004)
     trial = Trial(volume, mount(volume, via=link), "link")
-    for _ in range(rounds):
+    for _ in trial.rounds(rounds):
         assert not trial.crash(link.cut)
         trial.check()
         link.clear()
-    assert trial.in_mid_burst >= rounds // 2
 
 
 def test_a_daemon_that_is_killed_loses_nothing_that_was_closed(volume, mount, make_proxy, rounds):
     link = make_proxy(volume.server, delay=0.004)
     trial = Trial(volume, mount(volume, via=link), "daemon")
-    for _ in range(rounds):
+    for _ in trial.rounds(rounds):
         trial.crash(trial.mount.kill)
         trial.check()
         link.clear()
-    assert trial.in_mid_burst >= rounds // 2
 
 
 class StateDisk:
@@ -159,12 +164,11 @@ def test_a_client_that_loses_power_leaves_a_prefix_with_all_that_was_synced(
             run("sync", "--file-system", disk.path)
         disk.cut_power(trial.mount)
 
-    for _ in range(max(rounds // 2, 2)):
+    for _ in trial.rounds(max(rounds // 2, 2)):
         trial.crash(cut_power)
         disk.power_on()
         trial.check(trial.burst.synced)
         link.clear()
-    assert trial.in_mid_burst
 
 
 @pytest.mark.time_limit(180)

@@ -141,6 +141,8 @@ def test_a_lock_lost_with_the_lease_gives_eio_on_its_descriptor(
             proxy.refusing = False
             os.listdir(away)
             assert error_of(loser.write, b"the loser's") == "EIO"
+            assert error_of(loser.truncate, 0) == "EIO"
+            assert error_of(os.posix_fallocate, loser.fileno(), 0, 99) == "EIO"
             assert error_of(os.fsync, loser.fileno()) == "EIO"
         assert error_of(loser.close) == "EIO"
     assert (away / "file").read_bytes() == b"the winner's"

@@ -167,8 +167,9 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
                        struct fuse_file_info *info)
 {
     struct node *node = node_of(mount_of(request), id);
-    int result = set_attributes(request, node, wanted, valid, info != NULL);
+    int result = info && (valid & FUSE_SET_ATTR_SIZE) ? locks_check(handle_of(info)) : 0;
 
+    result = result ?: set_attributes(request, node, wanted, valid, info != NULL);
     if (result < 0)
         reply_result(request, result);
     else

@@ -222,7 +222,8 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
                          struct fuse_file_info *info)
 {
     (void)id;
-    reply_result(request, allocate(request, handle_of(info)->file, mode, offset, length));
+    reply_result(request, locks_check(handle_of(info))
+                              ?: allocate(request, handle_of(info)->file, mode, offset, length));
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,

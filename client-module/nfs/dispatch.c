@@ -256,6 +256,12 @@ bool dispatch_detached(struct nfs_call *call)
     return true;
 }
 
+/* Nobody should wait out an outage only to say goodbye. */
+static bool is_needless(const struct nfs_call *call)
+{
+    return is_urgent(call) && !call->client->patient && !client_has_link(call->client);
+}
+
 /* The one place that decides when a call has waited long enough. */
 static int64_t deadline_of(const struct nfs_call *call)
 {
@@ -270,9 +276,7 @@ static int64_t deadline_of(const struct nfs_call *call)
         return 0;
     if (!is_recovery && ((client->patient && !client->soft) || call->flags & NFS_CALL_DETACHED))
         return INT64_MAX;
-    /* Nobody should wait out an outage only to say goodbye. */
-    if (!is_recovery &&
-        (client->giving_up || (is_urgent(call) && !client->patient && !client_has_link(client))))
+    if (!is_recovery && (client->giving_up || is_needless(call)))
         return 0;
     return MIN(MAX(call->started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
                call->started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
@@ -296,7 +300,7 @@ static void time_out(struct nfs_call *call)
     struct nfs_client *client = call->client;
     struct fault fault;
 
-    if (!(call->flags & NFS_CALL_RECOVERY) && !client->stopping) {
+    if (!(call->flags & NFS_CALL_RECOVERY) && !client->stopping && !is_needless(call)) {
         client->giving_up |= !client->patient;
         fault_set(&fault, FAULT_UNREACHABLE,
                   "%s did not answer in time; check the server and network, or raise timeo=",

@@ -346,6 +346,8 @@ int behind_keep_write(struct object *object, const struct store_write *write,
 
     if (!behind || !behind->is_leaving || behind->settings.folder < 0)
         return -ETIMEDOUT;
+    if (object->stale_opens && write->extent_count)
+        return -EIO;
     WITH_LOCK(&behind->lock);
 
     if (number->mount_id == object->volume->mount_id) {
