@@ -76,7 +76,10 @@ def test_a_record_must_follow_the_stored_one(alice, bob):
     assert alice.refusal(root, *replacing(root, first, third)) == CONFLICT
     assert alice.refusal(root, *replacing(folder, second, third)) == Status.INVAL
     assert alice.refusal(root, *root.update(), *replacing(root, second, third)) == Status.INVAL
-    assert not os.listdir(alice.export / "rtnfs.new")
+    # Other tests share this server, and a mount in a burst has a note there.
+    assert not [
+        name for name in os.listdir(alice.export / "rtnfs.new") if not name.startswith("writer-")
+    ]
     # Its former admin could otherwise move the volume on to an epoch that it does not have.
     again = Header(first.volume, bob.user.principal, first.root_id)
     assert bob.status(*volume_ops(new_name(), again, bytes(first))) == Status.PERM
