@@ -3,7 +3,6 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define MIB (UINT64_C(1) << 20)
@@ -124,26 +123,9 @@ static int set_actimeo(struct mount_options *options, const char *value)
     return 0;
 }
 
-/* A number above zero, which may end in one of the letters to be multiplied by its factor. */
-static int parse_scaled(const char *value, const char *letters, const uint64_t *factors,
-                        uint64_t max, uint64_t *out)
-{
-    char digits[32];
-    size_t length = strlen(value);
-    const char *unit = length ? strchr(letters, toupper((unsigned char)value[length - 1])) : NULL;
-    uint64_t factor = unit ? factors[unit - letters] : 1;
-
-    TRY(text_format(digits, sizeof digits, "%.*s", (int)length - (unit != NULL), value));
-    TRY(text_number(digits, 1, max / factor, out));
-    *out *= factor;
-    return 0;
-}
-
 static int set_cache(struct mount_options *options, const char *value)
 {
-    static const uint64_t factors[] = {MIB >> 10, MIB, MIB << 10, MIB << 20};
-
-    TRY(parse_scaled(value, "KMGT", factors, CACHE_MIB_MAX * MIB, &options->daemon.cache_bytes));
+    TRY(text_size(value, CACHE_MIB_MAX * MIB, &options->daemon.cache_bytes));
     return options->daemon.cache_bytes < CACHE_MIB_MIN * MIB ? -ERANGE : 0;
 }
 
@@ -153,7 +135,7 @@ static int set_idle(struct mount_options *options, const char *value)
     uint64_t seconds = 0;
 
     if (strcmp(value, "0") != 0)
-        TRY(parse_scaled(value, "SMHD", factors, IDLE_SECONDS_MAX, &seconds));
+        TRY(text_scaled(value, "SMHD", factors, IDLE_SECONDS_MAX, &seconds));
     options->daemon.mount.idle_ns = (int64_t)seconds * NS_PER_S;
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "common/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -86,6 +87,27 @@ int text_number(const char *text, uint64_t min, uint64_t max, uint64_t *out)
         return -ERANGE;
     *out = value;
     return 0;
+}
+
+int text_scaled(const char *text, const char *letters, const uint64_t *factors, uint64_t max,
+                uint64_t *out)
+{
+    char digits[32];
+    size_t length = strlen(text);
+    const char *unit = length ? strchr(letters, toupper((unsigned char)text[length - 1])) : NULL;
+    uint64_t factor = unit ? factors[unit - letters] : 1;
+
+    TRY(text_format(digits, sizeof digits, "%.*s", (int)length - (unit != NULL), text));
+    TRY(text_number(digits, 1, max / factor, out));
+    *out *= factor;
+    return 0;
+}
+
+int text_size(const char *text, uint64_t max, uint64_t *out)
+{
+    static const uint64_t factors[] = {1ULL << 10, 1ULL << 20, 1ULL << 30, 1ULL << 40};
+
+    return text_scaled(text, "KMGT", factors, max, out);
 }
 
 int text_format(char *out, size_t capacity, const char *format, ...)

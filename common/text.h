@@ -13,6 +13,11 @@ void text_escape(const char *text, char *out, size_t capacity);
 
 /* Parses decimal digits alone. -EINVAL for anything else, -ERANGE outside min..max. */
 MUST_CHECK int text_number(const char *text, uint64_t min, uint64_t max, uint64_t *out);
+/* A number above zero, which may end in one of the letters to be multiplied by its factor. */
+MUST_CHECK int text_scaled(const char *text, const char *letters, const uint64_t *factors,
+                           uint64_t max, uint64_t *out);
+/* That for bytes, with K, M, G and T as powers of 1,024. */
+MUST_CHECK int text_size(const char *text, uint64_t max, uint64_t *out);
 
 /* Formats into out, or returns -ENAMETOOLONG. */
 MUST_CHECK int text_format(char *out, size_t capacity, const char *format, ...)
