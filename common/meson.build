@@ -8,6 +8,7 @@ common = declare_dependency(
     'environment.c',
     'fault.c',
     'files.c',
+    'local_socket.c',
     'log.c',
     'loop_thread.c',
     'metrics.c',
