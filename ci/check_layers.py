@@ -54,13 +54,14 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/fuse client-module/share tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
-    "ganesha-fsal/journal/gate.h exporter",
+    "ganesha-fsal/journal/gate.h ganesha-fsal/journal/redo.h ganesha-fsal/manage/message.h "
+    "ganesha-fsal/usage/census.h ganesha-fsal/usage/limits.h ganesha-fsal/usage/row.h exporter",
     "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
     "client-module/spool tools/spool",
-    "cli/server": "server cli/command.h cli/options.h",
+    "cli/server": "server cli/command.h cli/options.h cli/output.h cli/verify_report.h",
 }
 
 # Libraries whose headers only some folders may include.

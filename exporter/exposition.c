@@ -2,15 +2,10 @@
 
 #include "common/text.h"
 
-#include <limits.h>
 #include <string.h>
 #include <utlist.h>
 
 #define HELP "# HELP "
-
-enum {
-    VALUE_BYTES_MAX = 8 * PATH_MAX
-};
 
 struct family {
     FILE *out; /* writes to text */
@@ -32,10 +27,9 @@ void exposition_clear(struct exposition *exposition)
     }
 }
 
-/* A label's value must be UTF-8, and a path may be any bytes. */
-static void quote(const char *path, char out[VALUE_BYTES_MAX])
+void exposition_quote(const char *path, char out[EXPOSITION_VALUE_BYTES_MAX])
 {
-    char escaped[VALUE_BYTES_MAX / 2];
+    char escaped[EXPOSITION_VALUE_BYTES_MAX / 2];
 
     text_escape(path, escaped, sizeof escaped);
     for (const char *c = escaped; *c; *out++ = *c++)
@@ -79,11 +73,11 @@ static void write_sample(FILE *out, const char *line, const char *end, const cha
 int exposition_add(struct exposition *exposition, const char *label, const char *path,
                    const char *text)
 {
-    char value[VALUE_BYTES_MAX];
+    char value[EXPOSITION_VALUE_BYTES_MAX];
     struct family *family = NULL;
     bool is_new = false;
 
-    quote(path, value);
+    exposition_quote(path, value);
     for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
         if (strncmp(line, HELP, strlen(HELP)) == 0) {
             family = find_family(exposition, line + strlen(HELP), &is_new);

@@ -3,6 +3,15 @@
 
 #include "common/metrics.h"
 
+#include <limits.h>
+
+enum {
+    EXPOSITION_VALUE_BYTES_MAX = 8 * PATH_MAX
+};
+
+/* A label's value must be UTF-8, and a path may be any bytes. */
+void exposition_quote(const char *path, char out[EXPOSITION_VALUE_BYTES_MAX]);
+
 /* Starts zeroed. */
 struct exposition {
     struct family *families;

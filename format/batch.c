@@ -121,10 +121,9 @@ static int decode_name(struct reader *in, const struct manifest *manifest,
     return 0;
 }
 
-static int check_gains(const struct manifest *manifest)
+void manifest_count_gains(const struct manifest *manifest, int gains[BATCH_OBJECTS_MAX])
 {
-    int gains[BATCH_OBJECTS_MAX] = {0};
-
+    memset(gains, 0, BATCH_OBJECTS_MAX * sizeof *gains);
     for (const struct manifest_name *name = manifest->names;
          name < manifest->names + manifest->name_count; name++) {
         if (name->before != BATCH_NOBODY)
@@ -132,6 +131,13 @@ static int check_gains(const struct manifest *manifest)
         if (name->after != BATCH_NOBODY)
             gains[name->after]++;
     }
+}
+
+static int check_gains(const struct manifest *manifest)
+{
+    int gains[BATCH_OBJECTS_MAX];
+
+    manifest_count_gains(manifest, gains);
     for (unsigned i = 0; i < manifest->object_count; i++) {
         const bool is_new = !exists(manifest, i);
 

@@ -9,6 +9,7 @@
 #define KEY_MANIFEST "rtnfs.manifest"
 #define KEY_BATCH "rtnfs.batch"
 #define KEY_MADE "rtnfs.made"
+#define KEY_BURST "rtnfs.burst" /* one byte: whether the mount may begin to fill another batch */
 
 enum {
     NUMBER_SLOTS = 60,
@@ -83,3 +84,5 @@ void manifest_encode(struct writer *out, const struct manifest *manifest);
  * *out borrows from the bytes, and must not move.
  */
 MUST_CHECK int manifest_decode(struct span bytes, size_t body_bytes, struct manifest *out);
+/* For each object, the names that it gains less those that it loses. */
+void manifest_count_gains(const struct manifest *manifest, int gains[BATCH_OBJECTS_MAX]);

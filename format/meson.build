@@ -2,6 +2,7 @@ format = declare_dependency(
   link_with: static_library(
     'format',
     'batch.c',
+    'charge.c',
     'digest.c',
     'header.c',
     'layout.c',

@@ -1,8 +1,9 @@
 /*
- * A batch's manifest, and the messages about leases that the server and a mount read.
+ * A batch's manifest, and the messages about leases and room that the server and a mount read.
  * Input: a byte for the kind. For a manifest, the size of the body in blocks follows, in two.
  */
 #include "format/batch.h"
+#include "format/charge.h"
 #include "format/lease.h"
 #include "fuzz/fuzz.h"
 
@@ -10,6 +11,7 @@ enum kind {
     MANIFEST,
     REPORT,
     RECALLS,
+    ROOM,
     KINDS
 };
 
@@ -52,6 +54,11 @@ int fuzz_one(struct span input)
     } else if (kind == REPORT) {
         TRY(lease_report_decode(bytes, &report));
         lease_report_encode(&again, &report);
+    } else if (kind == ROOM) {
+        struct room room;
+
+        TRY(room_decode(bytes, &room));
+        room_encode(&again, &room);
     } else {
         TRY(lease_recalls_decode(bytes, &recalls));
         lease_recalls_encode(&again, &recalls);
@@ -87,4 +94,7 @@ void fuzz_prepare(void)
     out.size = 0;
     lease_recalls_encode(&out, &recalls);
     seed_kind(RECALLS, writer_span(&out));
+    out.size = 0;
+    room_encode(&out, &(struct room){3, 2, 1});
+    seed_kind(ROOM, writer_span(&out));
 }

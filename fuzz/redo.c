@@ -107,6 +107,7 @@ static void seed_of(struct redo redo)
 
     redo.objects = objects;
     redo.number = (struct redo_number){1, 2, 3, redo.object_count % 2};
+    redo.charge = (struct charge){-BLOCK_BYTES, redo.object_count / 2};
     for (unsigned i = 0; i < redo.object_count; i++)
         redo.objects[i] = (struct redo_object){bytes, bytes,           bytes,           bytes, true,
                                                0644,  COUNT_OF(edits), REDO_ALL_LOGGED, edits};

@@ -4,6 +4,7 @@
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/writers.h"
+#include "ganesha-fsal/manage/socket.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
@@ -27,6 +28,7 @@ static void rtp_release(struct fsal_export *export)
     struct rtp_export *own = container_of(export, struct rtp_export, base);
     struct fsal_export *current = op_ctx->fsal_export;
 
+    manager_stop(own->manager);
     op_ctx->fsal_export = export;
     journal_close(own->journal);
     handle_release(own->temp_dir);
@@ -38,9 +40,12 @@ static void rtp_release(struct fsal_export *export)
     gsh_free(own);
 }
 
-/* FSAL_CEPH would drop its connection, and so leave its session to block others for minutes. */
 static void rtp_prepare_unexport(struct fsal_export *export)
 {
+    struct rtp_export *own = container_of(export, struct rtp_export, base);
+
+    manager_stop(TAKE(own->manager));
+    /* FSAL_CEPH would drop its connection, and so leave its session to block others for minutes. */
     if (!on_ceph())
         EXPORT_BELOW(export, prepare_unexport);
 }
@@ -230,11 +235,22 @@ static struct config_item sub_items[] = {
 struct settings {
     struct subfsal_args sub;
     char *journal;
+    char *control;
+    char *quota;
+    struct limits limits;
 };
 
 static struct config_item own_items[] = {
     CONF_ITEM_NOOP("name"),
     CONF_MAND_STR("Journal", 1, MAXPATHLEN, NULL, settings, journal),
+    CONF_ITEM_STR("Control", 1, MAXPATHLEN, NULL, settings, control),
+    CONF_ITEM_STR("Quota", 1, QUOTA_TEXT_BYTES, NULL, settings, quota),
+    CONF_ITEM_UI32("Volumes_Per_User", 0, PER_USER_MAX, VOLUMES_PER_USER_DEFAULT, settings,
+                   limits.volumes_per_user),
+    CONF_ITEM_UI32("Opens_Per_User", 1, PER_USER_MAX, OPENS_PER_USER_DEFAULT, settings,
+                   limits.opens_per_user),
+    CONF_ITEM_UI32("Locks_Per_User", 1, PER_USER_MAX, LOCKS_PER_USER_DEFAULT, settings,
+                   limits.locks_per_user),
     CONF_RELAX_BLOCK("FSAL", sub_items, noop_conf_init, subfsal_commit, settings, sub),
     CONFIG_EOL,
 };
@@ -252,6 +268,8 @@ static void settings_clear(struct settings *settings)
 {
     gsh_free(settings->sub.name);
     gsh_free(settings->journal);
+    gsh_free(settings->control);
+    gsh_free(settings->quota);
 }
 
 /* Reads the export's block, and gives a reference to the FSAL below. */
@@ -278,6 +296,10 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
     if (!sub)
         return status_of(-EINVAL);
     require_uncached_names();
+    if (quota_parse(settings.quota ?: "none", &settings.limits.quota) < 0)
+        LogFatal(COMPONENT_FSAL,
+                 "FSAL RTP's Quota cannot be '%s'; give, in quotes, " QUOTA_EXPECTED,
+                 settings.quota);
     fsal_status_t status = sub->m_ops.create_export(sub, settings.sub.fsal_node, errors, up);
     /* Parsing the block took another reference, which is the one that the export keeps. */
     fsal_put(sub);
@@ -290,11 +312,13 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
     export->base.fsal = module;
     export->base.up_ops = up;
     export->on_ceph = strcasecmp(sub->name, "CEPH") == 0;
+    export->limits = settings.limits;
     fsal_export_stack(op_ctx->fsal_export, &export->base);
     op_ctx->fsal_export = &export->base;
 
     inherit_features(&module->fs_info, &sub->fs_info);
     open_root(export, settings.journal);
+    export->manager = manager_start(settings.control ?: settings.journal);
     request_restrict_export(export->base.export_id);
     return status;
 }

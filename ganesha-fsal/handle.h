@@ -4,6 +4,7 @@
 #include "format/sizes.h"
 #include "ganesha-fsal/lock.h"
 #include "ganesha-fsal/status.h"
+#include "ganesha-fsal/usage/limits.h"
 
 #include <stdatomic.h>
 
@@ -13,6 +14,9 @@ struct rtp_export {
     struct journal *journal;
     struct handle *temp_dir; /* a reference */
     bool on_ceph;
+    struct limits limits;
+    struct manager *manager;
+    _Atomic bool is_ending; /* so long work is given up */
 
     /* wire.c */
     uint8_t handle_key[DIGEST_BYTES];

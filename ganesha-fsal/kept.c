@@ -11,14 +11,46 @@ static void spell(const struct handle *file, kept_name out)
     (void)snprintf(out, sizeof(kept_name), "kept-%016" PRIx64, file->base.fileid);
 }
 
+/* Of all exports. It spares most updates a look into the temp directory. */
+static atomic_uint kept_count;
+
+/* Ganesha closes a file with its state locked, so this cannot be the lock that readers hold. */
+static void lock_name(struct lock_set *lock, const struct handle *file, enum lock_mode mode)
+{
+    struct inode_key key = handle_key(file);
+
+    key.fsid_minor = ~key.fsid_minor;
+    lock_set_add(lock, key);
+    lock_set_take(lock, mode);
+}
+
+int kept_count_names(struct handle *file, uint32_t *out)
+{
+    AUTO(handle_release) struct handle *kept = NULL;
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+    struct facts facts;
+    kept_name name;
+
+    lock_name(&lock, file, LOCK_READING);
+    TRY(below_facts(file, &facts));
+    spell(file, name);
+    if (kept_count)
+        TRY(below_lookup_if_present(temp_dir_current(), name, &kept));
+    *out = facts.links - (kept != NULL);
+    return 0;
+}
+
 static int add_name(struct handle *file)
 {
     kept_name name;
     WITH_GATE(journal_gate(journal_current()));
+    SCOPED(lock_set_release) struct lock_set lock = {0};
 
     spell(file, name);
+    lock_name(&lock, file, LOCK_ALONE);
     const int result = below_link(file, temp_dir_current(), name);
 
+    kept_count += result == 0;
     return result == -EEXIST ? 0 : result;
 }
 
@@ -26,10 +58,14 @@ static int remove_name(struct handle *file)
 {
     kept_name name;
     WITH_GATE(journal_gate(journal_current()));
+    SCOPED(lock_set_release) struct lock_set lock = {0};
     AS_SERVER;
 
     spell(file, name);
-    return temp_dir_remove(name, file);
+    lock_name(&lock, file, LOCK_ALONE);
+    TRY(temp_dir_remove(name, file));
+    kept_count--;
+    return 0;
 }
 
 int kept_add(struct handle *file)

@@ -9,3 +9,5 @@
 /* Until the file's latest OPEN is closed. Only for its owner. */
 MUST_CHECK int kept_add(struct handle *file);
 void kept_note_close(struct handle *file, struct state_t *state);
+/* How many names a file has, apart from such a one. The caller may hold objects' locks. */
+MUST_CHECK int kept_count_names(struct handle *file, uint32_t *out);

@@ -3,7 +3,7 @@
  * nobody starves. A body's lock covers its header and bytes; a directory's covers its names.
  *
  * Whoever holds one asks for no more, and does nothing that needs one of MDCACHE's directory locks,
- * since MDCACHE holds those while it calls down.
+ * since MDCACHE holds those while it calls down. Only the locks of kept.c come after these.
  */
 #pragma once
 

@@ -34,6 +34,7 @@ struct members {
     struct volume_key key;
     UT_hash_handle hh;
     _Atomic int64_t checked_ns;
+    _Atomic bool is_removed;
 
     pthread_mutex_t loading;      /* guards the next six; held across I/O */
     struct wire_handle directory; /* of the copy with the latest record; empty if none is known */
@@ -230,6 +231,7 @@ static int update(struct members *members, const struct record_summary *seen)
         tell_policy_service(members);
     follow_admissions(members, result > 0);
     members->checked_ns = checked_ns;
+    members->is_removed = false;
     return 0;
 }
 
@@ -313,10 +315,24 @@ const uint8_t *members_volume_id(const struct members *members)
     return members->key.id;
 }
 
+void members_forget(struct members *members)
+{
+    pthread_mutex_lock(&members->loading);
+    members->is_removed = true;
+    members->directory.size = 0;
+    gsh_free(TAKE(members->slots.items));
+    members->slots.count = 0;
+    members->publish_result = 0;
+    pthread_mutex_unlock(&members->loading);
+    (void)!update(members, NULL); /* which succeeds only if there is a copy */
+}
+
 int members_check(struct members *members, const char *principal, struct user *acts_as)
 {
     struct member wanted;
 
+    if (members->is_removed)
+        return -ESTALE;
     if (members->checked_ns < clock_now_ns() - CHECK_INTERVAL_NS)
         TRY(update(members, NULL));
     (void)snprintf(wanted.principal, sizeof wanted.principal, "%s", principal);

@@ -24,9 +24,16 @@ MUST_CHECK int members_of_directory(struct handle *directory, struct members **o
 MUST_CHECK int members_of_id(const uint8_t *volume_id, struct members **out);
 const uint8_t *members_volume_id(const struct members *members);
 
+/* After its directory has left the export: its handles are stale, unless or until a copy is there.
+ */
+void members_forget(struct members *members);
+
 /* Whether the new record takes the last slot of someone whose admission would still let them in. */
 bool members_would_linger(struct members *members, const struct record *old,
                           const struct record *new);
 
-/* -EACCES for a stranger. acts_as gets an empty principal, unless they are admitted as another. */
+/*
+ * -EACCES for a stranger, and -ESTALE in a volume that was removed. acts_as gets an empty
+ * principal, unless they are admitted as another.
+ */
 MUST_CHECK int members_check(struct members *members, const char *principal, struct user *acts_as);

@@ -1,4 +1,5 @@
 subdir('journal')
+subdir('usage')
 
 # Lines that `rtnfs server` adds to blocks of Ganesha's configuration.
 ganesha_settings = {'CEPH': '', 'CORE': '', 'NFSV4': ''}
@@ -78,6 +79,8 @@ shared_module(
   'lease/writers.c',
   'kept.c',
   'lock.c',
+  'manage/socket.c',
+  'manage/volumes.c',
   'members.c',
   'methods/directory.c',
   'methods/file.c',
@@ -101,7 +104,7 @@ shared_module(
   'transaction/staged.c',
   'wire.c',
   implicit_include_directories: false,
-  dependencies: [record, ganesha, journal, policy_queries],
+  dependencies: [record, ganesha, journal, usage, policy_queries],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: 'lib/rtnfs',

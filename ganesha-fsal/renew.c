@@ -119,6 +119,9 @@ int renew_directory(struct handle *directory, struct span value)
     AUTO(handle_release) struct handle *body = NULL;
     SCOPED(lock_set_release) struct lock_set locks = {0};
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    /* The old body stays, as a file. */
+    SCOPED(quota_end)
+    struct usage_pass usage = {{CHARGE_INODE_BYTES, 1}, CHARGE_INODE_BYTES, .is_unlogged = true};
     struct lease_conflict conflict = {0};
     struct header header;
     struct stage stage;
@@ -142,12 +145,15 @@ int renew_directory(struct handle *directory, struct span value)
     if (conflict.free_ns)
         return -EAGAIN;
     TRY(epochs_enter(&pass, &header));
+    TRY(quota_begin(&usage, header.volume_id, NULL));
     WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));
     /* What a failure leaves in the temp directory goes at the next start. */
     TRY(below_create(temp_dir_current(), name, (facts.mode | S_IRWXU) & ACCESSPERMS, NULL,
                      FSAL_O_RDWR, &body));
     int result = install(directory, old, body, name, stage.header);
+    if (result == 0)
+        quota_applied(&usage);
     handle_invalidate(directory, FSAL_UP_INVALIDATE_ATTRS);
     return result;
 }

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "ganesha-fsal/batch/batch.h"
+#include "ganesha-fsal/usage/locks.h"
 
 #include <dlfcn.h>
 
@@ -121,7 +122,8 @@ int request_enter(struct members *volume)
         request->hooked->refusal = HOOK_REFUSAL_MEMBERSHIP;
         return result;
     }
-    TRY(result == -EACCES ? 0 : result);
+    if (result != -EACCES && !(result == -ESTALE && only_lets_go(request)))
+        TRY(result);
     request->volume = volume;
     if (*acts_as.principal) {
         request->acts_as = acts_as;
@@ -129,7 +131,7 @@ int request_enter(struct members *volume)
         op_ctx->creds.caller_uid = acts_as.uid;
         op_ctx->creds.caller_gid = acts_as.gid;
     }
-    return 0;
+    return locks_check_splits(request);
 }
 
 int request_may_write(void)

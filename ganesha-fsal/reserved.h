@@ -7,11 +7,10 @@
 #pragma once
 
 #include "ganesha-fsal/below.h"
+#include "ganesha-fsal/manage/message.h"
 
 /* Where a directory's body waits, in the parent, until the directory has gone. */
 #define PARKED_BODY_NAME "rtnfs.parked"
-/* Where new objects are made, in the export's root. */
-#define TEMP_DIR_NAME "rtnfs.new"
 
 bool reserved_is_name(const char *name);
 /* The reserved names that clients never see. */

@@ -3,8 +3,8 @@
 #include "common/text.h"
 #include "format/header.h"
 #include "format/stage.h"
-#include "keymgmt/record.h"
 #include "server/policy.h"
+#include "server/stored_volume.h"
 #include "server/users.h"
 
 #include <fcntl.h>
@@ -31,39 +31,27 @@ int admit_list(struct admissions *out, struct fault *fault)
     return 0;
 }
 
-static int open_in_volume(const char *volume, const char *name)
-{
-    char path[PATH_MAX];
-
-    if (strchr(volume, '/') || text_format(path, sizeof path, "export/%s/%s", volume, name) < 0)
-        return -1;
-    return open(path, O_RDONLY | O_CLOEXEC);
-}
-
 /* By id, so that a later volume of the same name inherits nobody. */
 static int find_volume(const char *volume, struct admission *out, struct fault *fault)
 {
-    AUTO_CLOSE int fd = open_in_volume(volume, VOLUME_RECORD_NAME);
-    uint8_t prefix[RECORD_PREFIX_BYTES];
-    struct record_summary summary;
+    AUTO_CLOSE int fd = stored_volume_require(volume, fault);
+    uint8_t id[VOLUME_ID_BYTES];
 
-    if (fd < 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "the server has no volume '%.300s'; give its name as export/ lists it", volume);
-    if (read(fd, prefix, sizeof prefix) != sizeof prefix ||
-        record_peek(span_of(prefix, sizeof prefix), &summary) < 0)
+    TRY(fd);
+    if (stored_volume_read_id(fd, id) < 0)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the record of volume %.300s is damaged or in a newer format; restore its "
                     "file " VOLUME_RECORD_NAME ", or upgrade rtnfs",
                     volume);
-    text_hex(summary.volume_id, VOLUME_ID_BYTES, out->volume_id);
+    text_hex(id, sizeof id, out->volume_id);
     return 0;
 }
 
 /* On a server that the volume was copied to, its founder may have no account. */
 static bool find_founder(const char *volume, struct user *founder)
 {
-    AUTO_CLOSE int fd = open_in_volume(volume, DIRECTORY_BODY_NAME);
+    AUTO_CLOSE int directory = stored_volume_open(volume);
+    AUTO_CLOSE int fd = openat(directory, DIRECTORY_BODY_NAME, O_RDONLY | O_CLOEXEC);
     uint8_t stored[HEADER_BYTES_MAX];
     const ssize_t size = fgetxattr(fd, "user." KEY_HEADER, stored, sizeof stored);
     struct header header;
@@ -104,6 +92,31 @@ static bool take_out(struct admissions *list, const struct admission *admission)
     return false;
 }
 
+static int write_list(const struct admissions *list, struct fault *fault)
+{
+    const int result = admissions_write(ADMISSIONS_PATH, list);
+
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER,
+                    "cannot write the server's " ADMISSIONS_PATH ": %s; check its disk",
+                    strerror(-result));
+    return 0;
+}
+
+int admit_forget_volume(const char *volume_id, struct fault *fault)
+{
+    SCOPED(admissions_clear) struct admissions list = {0};
+
+    TRY(admit_list(&list, fault));
+    const size_t count = list.count;
+
+    list.count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(list.items[i].volume_id, volume_id) != 0)
+            list.items[list.count++] = list.items[i];
+    return list.count == count ? 0 : write_list(&list, fault);
+}
+
 static int store(const struct admission *admission, bool withdraw, struct fault *fault)
 {
     SCOPED(admissions_clear) struct admissions list = {0};
@@ -117,14 +130,9 @@ static int store(const struct admission *admission, bool withdraw, struct fault 
                     "%s was not admitted to this volume; see 'rtnfs server list-users', or use "
                     "'rtnfs key remove' for a key slot",
                     admission->principal);
-    int result = withdraw ? 0 : admissions_add(&list, admission);
-
-    if (result == 0)
-        result = admissions_write(ADMISSIONS_PATH, &list);
-    if (result < 0)
-        return FAIL(fault, FAULT_OTHER,
-                    "cannot write the server's " ADMISSIONS_PATH ": %s; check its disk",
-                    strerror(-result));
+    if (!withdraw)
+        TRY(admissions_add(&list, admission));
+    TRY(write_list(&list, fault));
     if (was_admitted)
         poll(NULL, 0, TAKES_EFFECT_MS);
     return 0;

@@ -9,3 +9,5 @@ MUST_CHECK int admit_user(const char *volume, const char *name, const char *acts
                           struct admission *out, struct fault *fault);
 /* Needs admissions_clear even after a failure. */
 MUST_CHECK int admit_list(struct admissions *out, struct fault *fault);
+/* Ends all admissions to the volume with this id, in hexadecimal. */
+MUST_CHECK int admit_forget_volume(const char *volume_id, struct fault *fault);

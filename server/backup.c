@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "format/sizes.h"
 #include "ganesha-fsal/journal/gate.h"
+#include "ganesha-fsal/usage/row.h"
 #include "policy/protocol.h"
 #include "server/policy.h"
 #include "server/realm.h"
@@ -33,14 +34,15 @@ static bool is_live_policy(const char *name)
     return strncmp(name, DATABASE_NAME, strlen(DATABASE_NAME)) == 0 || strcmp(name, "guarded") == 0;
 }
 
-static bool is_spare(const char *name)
+/* The saved counts are of the original's directories. */
+static bool is_not_for_copies(const char *name)
 {
-    return strcmp(name, "spare") == 0;
+    return strcmp(name, "spare") == 0 || strcmp(name, USAGE_NAME) == 0;
 }
 
 static const struct copy_source export = {"export", NULL};
 static const struct copy_source live_policy = {POLICY_FOLDER, is_live_policy};
-static const struct copy_source journal = {"journal", is_spare};
+static const struct copy_source journal = {"journal", is_not_for_copies};
 
 static int open_copy(const struct folder *folder, const char *path, loss_listener *on_loss,
                      struct tree_copy *copy, struct fault *fault)

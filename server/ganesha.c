@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "server/ceph.h"
+#include "server/manage.h"
 #include "server/metrics.h"
 #include "server/policy.h"
 #include "server/realm.h"
@@ -164,8 +165,24 @@ static const struct served plain_export = {
 };
 
 enum {
-    EXPORT_TEXT_MAX = 2 * EXPORT_PATH_MAX + 1024
+    EXPORT_TEXT_MAX = 2 * EXPORT_PATH_MAX + 1024,
+    RTP_TEXT_MAX = 256,
 };
+
+/* The start of FSAL_RTP's block, up to where that of the FSAL below has begun. */
+static int format_rtp(const struct settings *settings, char out[RTP_TEXT_MAX])
+{
+    const struct limits *limits = &settings->limits;
+    char quota[QUOTA_TEXT_BYTES];
+
+    quota_spell(limits->quota, quota);
+    return text_format(
+        out, RTP_TEXT_MAX,
+        "Name = RTP; Journal = \"journal\";%s Quota = \"%s\"; Volumes_Per_User = %u; "
+        "Opens_Per_User = %u; Locks_Per_User = %u; FSAL { ",
+        *settings->ceph.path ? " Control = \"" MANAGE_FOLDER_ON_CEPH "\";" : "", quota,
+        limits->volumes_per_user, limits->opens_per_user, limits->locks_per_user);
+}
 
 static int format_export(const struct folder *folder, const struct served *served,
                          char out[EXPORT_TEXT_MAX])
@@ -174,9 +191,12 @@ static int format_export(const struct folder *folder, const struct served *serve
     char *end = quoted;
     const struct ceph_settings *ceph = &folder->settings.ceph;
     char below[sizeof *ceph] = "Name = VFS;";
+    char above[RTP_TEXT_MAX] = "";
     /* A plain export there would let anybody reach the keys, by guessing inode numbers. */
     const bool on_ceph = *ceph->path && served->encrypted;
 
+    if (served->encrypted)
+        TRY(format_rtp(&folder->settings, above));
     if (on_ceph)
         TRY(text_format(below, sizeof below,
                         *ceph->file_system ? "Name = CEPH; User_Id = \"%s\"; Filesystem = \"%s\";"
@@ -198,9 +218,7 @@ static int format_export(const struct folder *folder, const struct served *serve
                        "  MaxWrite = %d;\n"
                        "%s  FSAL { %s%s%s }\n}\n",
                        served->id, quoted, served->directory, served->pseudo, MAX_IO_SIZE,
-                       MAX_IO_SIZE, served->rules,
-                       served->encrypted ? "Name = RTP; Journal = \"journal\"; FSAL { " : "", below,
-                       served->encrypted ? " }" : "");
+                       MAX_IO_SIZE, served->rules, above, below, served->encrypted ? " }" : "");
 }
 
 /* With NLM enabled, Ganesha would sit out the grace period even with no client to wait for. */

@@ -13,7 +13,7 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [common, exporter, log_format, profile, record, dependency('inih')]
+server_needs = [common, exporter, usage_format, profile, record, dependency('inih')]
 server = declare_dependency(
   link_with: static_library(
     'server',
@@ -27,20 +27,25 @@ server = declare_dependency(
     'ganesha.c',
     'lease.c',
     'logins.c',
+    'manage.c',
     'metrics.c',
     'policy.c',
     'probe.c',
     'process.c',
     'realm.c',
     'reclaim_list.c',
+    'removal.c',
+    'saved_counts.c',
     'server.c',
     'settings.c',
     'site.c',
     'site_keytab.c',
     'spare_room.c',
+    'stored_volume.c',
     'supervisor.c',
     'tree_copy.c',
     'users.c',
+    'volumes.c',
     c_args: server_arguments,
     dependencies: server_needs,
   ),

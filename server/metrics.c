@@ -4,6 +4,7 @@
 #include "exporter/exporter.h"
 #include "exporter/exposition.h"
 #include "server/daemons.h"
+#include "server/manage.h"
 #include "server/process.h"
 
 #include <string.h>
@@ -11,14 +12,15 @@
 #define LABEL "dir"
 
 enum {
-    PATIENCE_MS = 3000
+    PATIENCE_MS = 3000,
+    NFS_DAEMON = 0,
 };
 
 static const struct daemon {
     const char *name;
     const char *socket; /* NULL for the KDC, which is not ours and counts nothing */
 } daemons[] = {
-    {"nfs", METRICS_SOCKET("nfs")},
+    [NFS_DAEMON] = {"nfs", METRICS_SOCKET("nfs")},
     {"policy", METRICS_SOCKET("policy")},
     {"kdc", NULL},
 };
@@ -70,6 +72,53 @@ static void write_up(struct metrics *metrics, void *context)
                    "1 while this server waits to take over from another.");
 }
 
+/* With its backslashes spelt out, no name looks like the escaped form of another. */
+static void quote_name(const char *name, char out[EXPOSITION_VALUE_BYTES_MAX])
+{
+    char plain[4 * NAME_MAX + 1];
+    char *end = plain;
+
+    for (; *name; name++)
+        end = *name == '\\' ? stpcpy(end, "\\x5c") : mempcpy(end, name, 1);
+    *end = '\0';
+    exposition_quote(plain, out);
+}
+
+static void write_volumes(struct metrics *metrics, void *context)
+{
+    static const char *const families[][2] = {
+        {"rtnfs_server_volume_bytes", "What the volume's files count for against its quota."},
+        {"rtnfs_server_volume_files", "Files and directories in the volume."},
+        {"rtnfs_server_volume_quota_bytes", "The volume's quota, if it has one."},
+    };
+    const struct volume_list *volumes = context;
+    char name[EXPOSITION_VALUE_BYTES_MAX];
+
+    for (size_t family = 0; family < COUNT_OF(families); family++) {
+        metrics_family(metrics, families[family][0], "volume", families[family][1]);
+        for (size_t i = 0; i < volumes->count; i++) {
+            const struct volume_usage *volume = &volumes->items[i];
+            const int64_t values[] = {volume->is_counted ? volume->used.bytes : -1,
+                                      volume->is_counted ? volume->used.files : -1,
+                                      volume->quota == QUOTA_NONE ? -1 : volume->quota};
+
+            quote_name(volume->name, name);
+            if (values[family] >= 0)
+                metrics_sample(metrics, name, values[family]);
+        }
+    }
+}
+
+/* While Ganesha is busy with a count, the rest of a scrape is of use without them. */
+static int add_volumes(const struct watch *watch, struct exposition *out)
+{
+    SCOPED(volume_list_clear) struct volume_list volumes = {0};
+
+    if (watch->is_down[NFS_DAEMON] || manage_glance(PATIENCE_MS, &volumes) < 0 || !volumes.count)
+        return 0;
+    return exposition_add_from(out, LABEL, watch->path, write_volumes, &volumes);
+}
+
 /* The folder is entered anew each time, since a restored server may have taken its place. */
 static int gather(void *context, struct exposition *out)
 {
@@ -88,10 +137,12 @@ static int gather(void *context, struct exposition *out)
             exporter_note(&watch->is_down[i],
                           entered && ask(watch, &daemons[i], out, &fault) == 0 ? NULL : &fault);
     }
+    const int result = add_volumes(watch, out);
+
     /* Or else the exporter would keep the server's disk from being unmounted. */
     if (chdir("/"))
         return -errno;
-    return exposition_add_from(out, LABEL, watch->path, write_up, watch);
+    return result ?: exposition_add_from(out, LABEL, watch->path, write_up, watch);
 }
 
 static int find_server(const char *path, struct watch *watch, struct fault *fault)

@@ -115,11 +115,13 @@ int policy_launch(const struct folder *folder, bool attached, struct process *ou
     };
     char program[PATH_MAX];
     char port[8];
+    char lines[16];
     const char *const arguments[] = {program, "serve", POLICY_FOLDER, folder->settings.listen,
-                                     port,    NULL};
+                                     port,    lines,   NULL};
 
     TRY(find_program(program, fault));
     TRY(text_format(port, sizeof port, "%u", folder->settings.port + PORT_POLICY));
+    TRY(text_format(lines, sizeof lines, "%u", folder->settings.audit_lines_per_user));
     if (nftw(STATE, hand_over, 8, FTW_PHYS | FTW_MOUNT))
         return fail_to_prepare(STATE, errno, fault);
     return process_start("policy", &(struct program){"rtnfs", arguments, environment}, attached,

@@ -2,6 +2,7 @@
 
 #include "common/setting.h"
 #include "common/text.h"
+#include "policy/protocol.h"
 #include "server/folder.h"
 
 #include <arpa/inet.h>
@@ -25,6 +26,8 @@ struct settings settings_default(void)
         .kdc = true,
         .ganesha = true,
         .lease_s = 20,
+        .limits = LIMITS_DEFAULT,
+        .audit_lines_per_user = AUDIT_LINES_PER_USER_DEFAULT,
         .ceph = {.config = "/etc/ceph/ceph.conf", .user = CEPH_ADMIN},
     };
 }
@@ -110,9 +113,42 @@ static int set_ceph(struct ceph_settings *ceph, const char *name, const char *va
                         fault);
     return FAIL(
         fault, FAULT_USAGE,
-        "unknown setting '%s'; use listen, port, plain, lease, page_cache, kdc, ganesha, ceph, "
+        "unknown setting '%s'; use listen, port, plain, lease, page_cache, kdc, ganesha, quota, "
+        "volumes_per_user, opens_per_user, locks_per_user, audit_lines_per_user, ceph, "
         "ceph_config, ceph_user, ceph_unconfined or ceph_fs",
         name);
+}
+
+/* Returns 1 if the name is that of a limit. */
+static int set_limit(struct settings *settings, const char *name, const char *value,
+                     struct fault *fault)
+{
+    const struct {
+        const char *name;
+        uint32_t *count;
+        unsigned min;
+    } counts[] = {
+        {"volumes_per_user", &settings->limits.volumes_per_user, 0},
+        {"opens_per_user", &settings->limits.opens_per_user, 1},
+        {"locks_per_user", &settings->limits.locks_per_user, 1},
+        {"audit_lines_per_user", &settings->audit_lines_per_user, 1},
+    };
+    uint64_t number;
+
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (strcasecmp(name, counts[i].name) != 0)
+            continue;
+        if (text_number(value, counts[i].min, PER_USER_MAX, &number) < 0)
+            return FAIL(fault, FAULT_USAGE, "%s cannot be '%s'; give a number from %u to %d",
+                        counts[i].name, value, counts[i].min, PER_USER_MAX);
+        *counts[i].count = number;
+        return 1;
+    }
+    if (strcasecmp(name, "quota") != 0)
+        return 0;
+    if (quota_parse(value, &settings->limits.quota) < 0)
+        return FAIL(fault, FAULT_USAGE, "quota cannot be '%s'; give " QUOTA_EXPECTED, value);
+    return 1;
 }
 
 static int check_format(const char *value, struct fault *fault)
@@ -160,7 +196,17 @@ int settings_set(struct settings *settings, const char *name, const char *value,
         settings->lease_s = number;
         return 0;
     }
-    return set_ceph(&settings->ceph, name, value, fault);
+    const int is_limit = set_limit(settings, name, value, fault);
+
+    TRY(is_limit);
+    return is_limit ? 0 : set_ceph(&settings->ceph, name, value, fault);
+}
+
+static bool has_default_limits(const struct limits *limits)
+{
+    return limits->quota == QUOTA_NONE && limits->volumes_per_user == VOLUMES_PER_USER_DEFAULT &&
+           limits->opens_per_user == OPENS_PER_USER_DEFAULT &&
+           limits->locks_per_user == LOCKS_PER_USER_DEFAULT;
 }
 
 int settings_check(const struct settings *settings, struct fault *fault)
@@ -168,6 +214,10 @@ int settings_check(const struct settings *settings, struct fault *fault)
     if (!settings->ganesha && (settings->plain || *settings->ceph.path))
         return FAIL(fault, FAULT_USAGE,
                     "plain and ceph need a Ganesha that rtnfs runs; leave them out, or let it");
+    if (!settings->ganesha && !has_default_limits(&settings->limits))
+        return FAIL(fault, FAULT_USAGE,
+                    "quota and the limits on volumes, opens and locks do not reach your own "
+                    "Ganesha from here; set them in its export's FSAL block instead");
     return 0;
 }
 
@@ -236,8 +286,11 @@ int settings_load(const char *folder, const char *file, struct settings *out, st
 int settings_save(const char *file, const struct settings *settings, struct fault *fault)
 {
     const struct ceph_settings *ceph = &settings->ceph;
+    const struct limits *limits = &settings->limits;
     char on_ceph[sizeof *ceph + 256] = "";
+    char quota[QUOTA_TEXT_BYTES];
 
+    quota_spell(limits->quota, quota);
     if (*ceph->path)
         TRY(text_format(on_ceph, sizeof on_ceph,
                         "# The server's folder in CephFS, and how this machine reaches it.\n"
@@ -261,10 +314,19 @@ int settings_save(const char *file, const struct settings *settings, struct faul
                         "lease = %u\n"
                         "# Whether large reads and writes go through this machine's cache.\n"
                         "page_cache = %s\n"
+                        "# What a volume may hold, such as 20G, unless it has a quota of its own.\n"
+                        "quota = %s\n"
+                        "# What one user may have. The audit log's lines are for one day.\n"
+                        "volumes_per_user = %u\n"
+                        "opens_per_user = %u\n"
+                        "locks_per_user = %u\n"
+                        "audit_lines_per_user = %u\n"
                         "# Whether to run these. A site may have its own.\n"
                         "kdc = %s\n"
                         "ganesha = %s\n%s",
                         FORMAT, settings->listen, settings->port, settings->plain ? "yes" : "no",
-                        settings->lease_s, settings->page_cache ? "yes" : "no",
-                        settings->kdc ? "yes" : "no", settings->ganesha ? "yes" : "no", on_ceph);
+                        settings->lease_s, settings->page_cache ? "yes" : "no", quota,
+                        limits->volumes_per_user, limits->opens_per_user, limits->locks_per_user,
+                        settings->audit_lines_per_user, settings->kdc ? "yes" : "no",
+                        settings->ganesha ? "yes" : "no", on_ceph);
 }

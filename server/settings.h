@@ -3,6 +3,7 @@
 
 #include "common/cleanup.h"
 #include "common/fault.h"
+#include "ganesha-fsal/usage/limits.h"
 
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -39,6 +40,8 @@ struct settings {
     bool plain;
     bool page_cache;
     unsigned lease_s;
+    struct limits limits;
+    uint32_t audit_lines_per_user;
     struct ceph_settings ceph;
 };
 

@@ -16,6 +16,7 @@ from support.mount import Mount
 from support.network import Host
 from support.stored import BLOCK
 from support.trees import differences, error_of, snapshot
+from support.usage import recount, reported
 
 TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
 
@@ -130,6 +131,15 @@ def test_a_crashed_server_replays_its_log_and_every_reader_agrees(thawed, scratc
         thawed.compare(scratch / volume, volume)
         second_reader(export / volume, scratch / f"{volume} again", *opening)
         thawed.compare(scratch / f"{volume} again", volume)
+
+
+def test_an_upgraded_server_counts_its_volumes_and_takes_a_quota(thawed):
+    rtnfs("server", "quota", thawed.server, "small", "4K")
+    thawed.start(thawed.server)
+    mount = thawed.mount(SMALL, "bob", "small.recovery")
+    assert error_of((mount / "new").touch) == "EDQUOT"
+    for name in ("team", "small"):
+        assert reported(thawed.server, name) == recount(thawed.server / "export" / name)
 
 
 def test_the_rules_still_decide_and_everything_can_be_changed(thawed):

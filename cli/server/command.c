@@ -3,6 +3,7 @@
 
 #include "cli/server/entry.h"
 #include "cli/server/user_commands.h"
+#include "cli/server/volume_commands.h"
 #include "common/clock.h"
 #include "server/backup.h"
 #include "server/create.h"
@@ -323,6 +324,9 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"remove-user", "shut a user out at once", command_remove_user},
         {"list-users", "list the users", command_list_users},
         {"admit", "let a user with no key slot reach a volume", command_admit},
+        {"volumes", "list the volumes, and what each uses", command_volumes},
+        {"quota", "limit what a volume may hold", command_quota},
+        {"remove-volume", "delete a volume for good", command_remove_volume},
         {"set-keytab", "replace the keys of a server in a site's realm", command_set_keytab},
         {"backup", "copy all of it, even while it runs", command_backup},
         {"restore", "make a server from a backup", command_restore},

@@ -1,1 +1,1 @@
-server_commands = files('command.c', 'entry.c', 'user_commands.c')
+server_commands = files('command.c', 'entry.c', 'user_commands.c', 'volume_commands.c')

@@ -305,6 +305,8 @@ static int change(struct nfs_client *client, struct request *request)
     if (status == NFS4ERR_BAD_STATEID || status == NFS4ERR_STALE_STATEID ||
         status == NFS4ERR_ADMIN_REVOKED)
         return note_revocation(&client->state, request);
+    if (status == NFS4ERR_NOSPC) /* FSAL_RTP's word for a user who has too many */
+        error = -ENOLCK;
     return request->range.type == F_UNLCK && !request->locker->ranges.count ? 0 : error;
 }
 

@@ -35,6 +35,7 @@ struct volume {
     int spool_folder;                       /* or -1 */
     uint8_t damaged_spool[OBJECT_ID_BYTES]; /* the id of one whose damage only a key shows */
     _Atomic bool has_been_refused;          /* a spool of this mount's is held */
+    _Atomic bool has_gone;                  /* from the server, as the log has been told */
     _Atomic bool has_given_up;              /* as it leaves, so nothing more is sent */
     /* Converts the blocks of ranges that are being sealed. If NULL, no file inherits a seal. */
     int (*finish_sealing)(struct object *object);

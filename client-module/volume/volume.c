@@ -12,6 +12,7 @@
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "format/charge.h"
 #include "keymgmt/record.h"
 
 #include <limits.h>
@@ -24,6 +25,7 @@ enum {
     REPLAY_CACHE_BYTES = 64 * 1024 * 1024,
     TREE_SHARE = 120, /* the tree takes a 128th, and the server's own index a little more */
     MARGIN_BLOCKS = 64,
+    QUOTA_MARGIN_BLOCKS = 4, /* a quota is exact, so this is only a new file and its name */
 };
 
 static void volume_free(struct store *store)
@@ -101,26 +103,44 @@ static int volume_drain(struct store *store)
 }
 
 /* How many of a file's blocks fit in so many of the server's, beside its tree and its header. */
-static fsblkcnt_t room_in(fsblkcnt_t stored)
+static fsblkcnt_t room_in(fsblkcnt_t stored, fsblkcnt_t margin)
 {
-    const fsblkcnt_t overhead = stored / TREE_SHARE + MARGIN_BLOCKS;
+    const fsblkcnt_t overhead = stored / TREE_SHARE + margin;
 
     return stored - MIN(stored, overhead);
+}
+
+/* The size and what is used are the quota's. What is available depends on the disk too. */
+static void show_quota(const struct room *room, struct statvfs *out)
+{
+    const fsfilcnt_t files = room->free_bytes / CHARGE_INODE_BYTES;
+
+    out->f_blocks = room->quota_bytes / BLOCK_BYTES;
+    out->f_bfree = room->free_bytes / BLOCK_BYTES;
+    out->f_bavail = MIN(out->f_bavail, room_in(out->f_bfree, QUOTA_MARGIN_BLOCKS));
+    /* Some file systems have no number of inodes, and CephFS none of free ones. */
+    out->f_favail = out->f_ffree = out->f_favail ? MIN(out->f_favail, files) : files;
+    out->f_files = room->files + out->f_ffree;
 }
 
 static int volume_statfs(struct store *store, struct statvfs *out)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
     struct nfs_fh fh = object_handle(object_of(store->root));
+    struct span quota = {0};
+    struct room room;
 
     if (!call)
         return -ENOMEM;
     nfs_putfh(call, &fh);
     nfs_statfs(call, out);
+    nfs_getxattr(call, KEY_ROOM, &quota);
     TRY(nfs_call_run(call));
-    out->f_blocks = room_in(out->f_blocks);
-    out->f_bfree = room_in(out->f_bfree);
-    out->f_bavail = room_in(out->f_bavail);
+    out->f_blocks = room_in(out->f_blocks, MARGIN_BLOCKS);
+    out->f_bfree = room_in(out->f_bfree, MARGIN_BLOCKS);
+    out->f_bavail = room_in(out->f_bavail, MARGIN_BLOCKS);
+    if (room_decode(quota, &room) == 0)
+        show_quota(&room, out);
     out->f_namemax = NAME_MAX;
     return 0;
 }
@@ -280,6 +300,11 @@ static int explain(const struct nfs_call *call, int result, const char *name, st
                     at_export ? "its administrator" : "the volume's owner");
     if (result == -EEXIST)
         return already_exists(name, fault);
+    if (result == -EMLINK)
+        return FAIL(fault, FAULT_DENIED,
+                    "you have as many volumes as this server allows, so %s was not made; ask its "
+                    "administrator to remove one, or to raise volumes_per_user",
+                    name);
     if (result == -EOPNOTSUPP)
         return FAIL(fault, FAULT_OTHER,
                     "the server's export cannot hold xattrs; ask its administrator to move it to a "

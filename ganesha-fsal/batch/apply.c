@@ -200,7 +200,8 @@ int batch_apply(struct batch *batch)
                                .object_count = work->count,
                                .kind = NAME_BATCH,
                                .moves = work->moves,
-                               .number = batch->claim.number};
+                               .number = batch->claim.number,
+                               .charge = batch->usage.change};
     TRY(journal_check(work->journal));
     TRY(random_fill(&work->redo.temp_prefix, sizeof work->redo.temp_prefix));
     plan_moves(work);
@@ -217,6 +218,7 @@ int batch_apply(struct batch *batch)
         return result;
     }
     finish(work);
+    quota_applied(&batch->usage);
     numbers_note(journal_numbers(work->journal), &work->redo.number);
     journal_applied(work->journal);
     return 0;

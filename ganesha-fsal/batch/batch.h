@@ -30,6 +30,7 @@ struct batch {
     struct batch_item *items; /* one for each of the manifest's objects */
     struct edit *edits;
     struct number_claim claim;
+    struct usage_pass usage;
 };
 
 /* These act on the current request's batch. The first begins it. */

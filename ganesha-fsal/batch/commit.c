@@ -10,6 +10,7 @@
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/usage/updates.h"
 
 #include <semaphore.h>
 
@@ -163,6 +164,7 @@ static int apply_with_room(struct batch *batch)
 static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
 {
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    AUTO(quota_end) __attribute__((unused)) struct usage_pass *usage = &batch->usage;
 
     EACH_ITEM (item, batch)
         if (!item->is_new)
@@ -180,6 +182,7 @@ static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
         if (name->after != BATCH_NOBODY && !batch->items[name->after].is_new)
             header_scan_note_move(members_volume_id(batch->volume),
                                   batch->items[name->after].object);
+    TRY(updates_charge_batch(batch));
     const int result = apply_with_room(batch);
 
     /* While they are still locked, so that no READ meets a new body with its old size. */
@@ -261,7 +264,9 @@ static int commit(struct batch *batch, const char *principal)
         TRY(leases_await(&conflict, deadline_ns));
     }
     invalidate_others(batch);
-    if (!writers_have_room())
+    const uint64_t writer = holders_own_writer();
+
+    if (writer && !(writers_have_room() && quota_promise(members_volume_id(batch->volume), writer)))
         holders_stop_own_writer();
     return 0;
 }

@@ -13,6 +13,7 @@ struct journal {
     unsigned records;   /* the leader's alone: how many the log holds */
     struct gate gate;
     struct numbers *numbers;
+    struct accounts *accounts;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -47,6 +48,11 @@ struct numbers *journal_numbers(struct journal *journal)
     return journal->numbers;
 }
 
+struct accounts *journal_accounts(struct journal *journal)
+{
+    return journal->accounts;
+}
+
 struct gate *journal_gate(struct journal *journal)
 {
     return &journal->gate;
@@ -74,6 +80,7 @@ static int empty_log(struct journal *journal)
 {
     TRY(disk_sync_export(&journal->disk));
     TRY(numbers_save(journal->numbers));
+    TRY(accounts_save(journal->accounts, journal->log.salt));
     journal->records = 0;
     return logfile_reset(&journal->log, wire_span(&journal->root));
 }
@@ -282,6 +289,7 @@ static void journal_free(struct journal *journal)
     logfile_close(&journal->log);
     disk_close(&journal->disk);
     numbers_close(journal->numbers);
+    accounts_close(journal->accounts);
     gsh_free(journal);
 }
 DEFINE_AUTO(struct journal, journal_free)
@@ -290,7 +298,8 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
                  struct fault *fault)
 {
     AUTO_FREE uint8_t *bytes = NULL;
-    struct recovery recovery = {.root = root, .disk = &journal->disk, .folder = folder};
+    struct recovery recovery = {
+        .root = root, .disk = &journal->disk, .salt = &journal->log.salt, .folder = folder};
 
     TRY(below_wire(root, &journal->root));
     TRY(logfile_open(&journal->log, folder, wire_span(&journal->root), on_ceph(), fault));
@@ -303,6 +312,8 @@ static int start(struct journal *journal, const char *folder, struct handle *roo
     recovery.file.data = bytes;
     TRY(numbers_open(journal->log.folder, &journal->numbers));
     recovery.numbers = journal->numbers;
+    TRY(accounts_open(journal->log.folder, &journal->accounts));
+    recovery.accounts = journal->accounts;
 
     int count = recover(&recovery, fault);
     TRY(count);

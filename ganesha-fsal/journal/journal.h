@@ -10,6 +10,7 @@
 #include "ganesha-fsal/journal/disk.h"
 #include "ganesha-fsal/journal/gate.h"
 #include "ganesha-fsal/journal/numbers.h"
+#include "ganesha-fsal/usage/accounts.h"
 
 struct journal;
 
@@ -23,6 +24,7 @@ void journal_close(struct journal *journal);
 struct journal *journal_current(void);
 struct disk *journal_disk(struct journal *journal);
 struct numbers *journal_numbers(struct journal *journal);
+struct accounts *journal_accounts(struct journal *journal);
 /* Whatever changes the export does so WITH_GATE. */
 struct gate *journal_gate(struct journal *journal);
 /* -EROFS once a sync has failed. */

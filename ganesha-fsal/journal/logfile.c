@@ -1,6 +1,7 @@
 #include "ganesha-fsal/journal/logfile.h"
 
 #include "common/files.h"
+#include "ganesha-fsal/usage/row.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -26,6 +27,9 @@ static int write_at(int fd, const struct iovec *pieces, size_t count, size_t off
 
 static int make(struct logfile *log, struct span root, bool sparse)
 {
+    /* The saved counts lack whatever a lost log had. */
+    if (unlinkat(log->folder, USAGE_NAME, 0) && errno != ENOENT)
+        return -errno;
     log->fd = openat(log->folder, NEW_LOG_NAME, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (log->fd < 0)
         return -errno;

@@ -78,6 +78,7 @@ static int read_log(const struct recovery *recovery, struct server_plan *plan,
     int result;
 
     TRY(log_head_decode(recovery->file, &plan->head));
+    *recovery->salt = plan->head.salt;
     *scan = log_scan_of(recovery->file, &plan->head);
     while ((result = log_scan_next(scan, &record)) > 0)
         TRY(add_step(plan, record));
@@ -133,13 +134,17 @@ static int replay_all(const struct recovery *recovery, struct server_plan *plan)
 {
     for (struct step *step = plan->steps; step; step = step->next) {
         SCOPED(redo_clear) struct redo redo = {0};
+        uint8_t volume_id[VOLUME_ID_BYTES];
 
         TRY(redo_decode(step->record, &redo));
+        TRY(redo_volume_id(&redo, volume_id));
         const int stands = replay(recovery, &plan->locator, &redo, step->dead_from);
 
         TRY(stands);
-        if (stands)
-            numbers_note(recovery->numbers, &redo.number);
+        if (!stands)
+            continue;
+        numbers_note(recovery->numbers, &redo.number);
+        accounts_replay(recovery->accounts, plan->head.salt, volume_id, redo.charge);
     }
     return 0;
 }

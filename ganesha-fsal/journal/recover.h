@@ -8,11 +8,14 @@
 #include "ganesha-fsal/below.h"
 #include "ganesha-fsal/journal/disk.h"
 #include "ganesha-fsal/journal/numbers.h"
+#include "ganesha-fsal/usage/accounts.h"
 
 struct recovery {
     struct handle *root;
     struct disk *disk;
     struct numbers *numbers;
+    struct accounts *accounts;
+    uint64_t *salt;     /* gets the log's */
     const char *folder; /* the log's, for messages */
     struct span file;   /* all of the log */
 };

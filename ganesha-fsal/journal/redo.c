@@ -10,7 +10,7 @@ enum {
     EDIT_BYTES = 17,
     OBJECT_FIXED_BYTES = 28,
     MOVE_BYTES = 7 + NAME_HASH_BYTES,
-    RECORD_FIXED_BYTES = 5 + 2 * 256 + 21,
+    RECORD_FIXED_BYTES = 5 + 2 * 256 + 16 + 21,
     MODE_MAX = 01777,
 };
 
@@ -180,6 +180,8 @@ void redo_encode(struct writer *out, const struct redo *redo)
     for (unsigned i = 0; i < redo->object_count; i++)
         encode_object(out, &redo->objects[i]);
     (redo->kind == NAME_BATCH ? encode_moves : encode_change)(out, redo);
+    if (redo->number.value || redo->charge.bytes || redo->charge.files)
+        charge_encode(out, redo->charge);
     if (!redo->number.value)
         return;
     writer_u64(out, redo->number.mount_id);
@@ -252,8 +254,20 @@ int redo_decode(struct span record, struct redo *out)
     }
     TRY(few ? decode_change(&in, out) : decode_moves(&in, out));
     if (in.rest.size)
+        TRY(charge_decode(&in, &out->charge));
+    if (in.rest.size)
         TRY(decode_number(&in, &out->number));
     return reader_end(&in);
+}
+
+int redo_volume_id(const struct redo *redo, uint8_t out[VOLUME_ID_BYTES])
+{
+    struct header header;
+    struct span sealed;
+
+    TRY(header_decode(redo->objects->header, &header, &sealed));
+    memcpy(out, header.volume_id, VOLUME_ID_BYTES);
+    return 0;
 }
 
 void redo_clear(struct redo *decoded)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/batch.h"
+#include "format/charge.h"
 
 enum {
     TRANSACTION_EDITS_MAX = 100,                    /* Ganesha's limit on a COMPOUND's operations */
@@ -71,6 +72,7 @@ struct redo {
     enum name_change_kind kind;
     uint16_t object_count;
     struct redo_number number;
+    struct charge charge; /* by which it changes what its volume uses */
 
     /* Places in objects, or REDO_NOBODY. A new volume's `to` is nobody. */
     uint8_t from, to, subject;
@@ -92,3 +94,4 @@ void redo_encode(struct writer *out, const struct redo *redo);
 /* *out borrows from the record, and needs redo_clear even after a failure. */
 MUST_CHECK int redo_decode(struct span record, struct redo *out);
 void redo_clear(struct redo *decoded);
+MUST_CHECK int redo_volume_id(const struct redo *redo, uint8_t out[VOLUME_ID_BYTES]);

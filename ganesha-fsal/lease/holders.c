@@ -5,6 +5,7 @@
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/request.h"
+#include "ganesha-fsal/usage/quota.h"
 
 #include <utlist.h>
 
@@ -184,6 +185,15 @@ static bool set_writer(uint64_t token, bool is_writer)
     return true;
 }
 
+/* A restarted server does not know what it had promised to the writers that it waits for. */
+static bool promise_room(const struct lease_report *report, const struct members *volume)
+{
+    const uint8_t *volume_id = members_volume_id(volume);
+
+    return (writers_check_awaited(volume) == 0 || quota_check_absent(volume_id) == 0) &&
+           quota_promise(volume_id, report->mount_id);
+}
+
 static int start_writing(const struct lease_report *report, struct members *volume)
 {
     bool may_write;
@@ -192,8 +202,11 @@ static int start_writing(const struct lease_report *report, struct members *volu
         return 0;
     const int added = writers_add(volume, report->mount_id);
 
-    if (added > 0 && !set_writer(report->token, true))
+    /* In this order, a new quota either stops the writer or is the one that promises it room. */
+    if (added > 0 && !(set_writer(report->token, true) && promise_room(report, volume))) {
+        set_writer(report->token, false);
         writers_remove(volume, report->mount_id);
+    }
     return MIN(added, 0);
 }
 
@@ -217,6 +230,7 @@ int holders_take_report(struct handle *object, struct span value)
         leave(report.mount_id);
     else
         set_writer(report.token, false);
+    quota_end_promise(members_volume_id(object->volume), report.mount_id);
     writers_remove(object->volume, report.mount_id);
     return 0;
 }
@@ -361,6 +375,19 @@ void holders_stop_own_writer(void)
     if (holder && holder->is_writer) {
         holder->must_stop = true;
         holder_wake(holder);
+    }
+}
+
+void holders_stop_writers(const uint8_t *volume_id)
+{
+    WITH_LOCK(&leases_lock);
+
+    for (struct holder *holder = holders; holder; holder = holder->hh.next) {
+        if (holder->is_writer && !holder->must_stop &&
+            memcmp(members_volume_id(holder->volume), volume_id, VOLUME_ID_BYTES) == 0) {
+            holder->must_stop = true;
+            holder_wake(holder);
+        }
     }
 }
 

@@ -20,5 +20,7 @@ DEFINE_AUTO(struct members, holders_resume)
 uint64_t holders_own_writer(void);
 /* Tells the caller to give its write leases back. */
 void holders_stop_own_writer(void);
+/* Tells every mount that is in a burst in the volume to. */
+void holders_stop_writers(const uint8_t *volume_id);
 /* False if the mount writes within its term. Otherwise it must begin its next burst anew. */
 bool holders_give_up_on_writer(uint64_t mount_id);

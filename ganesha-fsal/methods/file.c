@@ -5,6 +5,8 @@
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"
+#include "ganesha-fsal/usage/locks.h"
+#include "ganesha-fsal/usage/opens.h"
 
 static int check_open_flags(fsal_openflags_t flags)
 {
@@ -15,19 +17,20 @@ static int check_open_flags(fsal_openflags_t flags)
     return flags & (FSAL_O_DENY_READ | FSAL_O_DENY_WRITE | FSAL_O_DENY_WRITE_MAND) ? -ENOTSUP : 0;
 }
 
-static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *state,
-                              fsal_openflags_t flags, enum fsal_create_mode how, const char *name,
-                              struct fsal_attrlist *wanted, fsal_verifier_t verifier,
-                              struct fsal_obj_handle **out, struct fsal_attrlist *attrs,
-                              bool *caller_must_check COMPAT_DIRECTORY_ATTRS(parent))
+static fsal_status_t open_file(struct fsal_obj_handle *object, struct state_t *state,
+                               fsal_openflags_t flags, enum fsal_create_mode how, const char *name,
+                               struct fsal_attrlist *wanted, fsal_verifier_t verifier,
+                               struct fsal_obj_handle **out, struct fsal_attrlist *attrs,
+                               bool *caller_must_check)
 {
     struct fsal_obj_handle *same = NULL;
-    int result = check_open_flags(flags) ?: descriptors_admit();
+    int result;
 
-    if (result < 0)
-        return status_of(result);
     /* MDCACHE opens by handle whatever exists. */
     if (!name && how == FSAL_NO_CREATE) {
+        result = state ? opens_attach(state, handle_of(object)) : 0;
+        if (result < 0)
+            return status_of(result);
         const fsal_status_t status =
             CALL_BELOW(handle_of(object), open2, state, flags, how, NULL, wanted, verifier, &same,
                        attrs, caller_must_check COMPAT_NO_ATTRS);
@@ -50,9 +53,30 @@ static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *st
     };
     *caller_must_check = false;
     result = transaction_commit_creation(&change, out);
-    if (result == 0)
-        handle_of(*out)->latest_open = state;
-    return status_of(result);
+    if (result < 0)
+        return status_of(result);
+    handle_of(*out)->latest_open = state;
+    (void)!opens_attach(state, handle_of(*out)); /* if it is being removed, it cannot grow */
+    return status_of(0);
+}
+
+static fsal_status_t rtp_open(struct fsal_obj_handle *object, struct state_t *state,
+                              fsal_openflags_t flags, enum fsal_create_mode how, const char *name,
+                              struct fsal_attrlist *wanted, fsal_verifier_t verifier,
+                              struct fsal_obj_handle **out, struct fsal_attrlist *attrs,
+                              bool *caller_must_check COMPAT_DIRECTORY_ATTRS(parent))
+{
+    const int result =
+        check_open_flags(flags) ?: descriptors_admit() ?: state ? opens_add(state, flags) : 0;
+
+    if (result < 0)
+        return status_of(result);
+    const fsal_status_t status =
+        open_file(object, state, flags, how, name, wanted, verifier, out, attrs, caller_must_check);
+
+    if (FSAL_IS_ERROR(status))
+        opens_remove(state);
+    return status;
 }
 
 static fsal_status_t rtp_reopen(struct fsal_obj_handle *file, struct state_t *state,
@@ -60,7 +84,13 @@ static fsal_status_t rtp_reopen(struct fsal_obj_handle *file, struct state_t *st
 {
     int result = check_open_flags(flags);
 
-    return result < 0 ? status_of(result) : CALL_BELOW(handle_of(file), reopen2, state, flags);
+    if (result < 0)
+        return status_of(result);
+    const fsal_status_t status = CALL_BELOW(handle_of(file), reopen2, state, flags);
+
+    if (!FSAL_IS_ERROR(status))
+        opens_note_flags(state, flags);
+    return status;
 }
 
 static fsal_openflags_t rtp_open_flags(struct fsal_obj_handle *file, struct state_t *state)
@@ -71,6 +101,8 @@ static fsal_openflags_t rtp_open_flags(struct fsal_obj_handle *file, struct stat
 static fsal_status_t rtp_close_state(struct fsal_obj_handle *file, struct state_t *state)
 {
     kept_note_close(handle_of(file), state);
+    locks_forget(state);
+    opens_remove(state);
     return CALL_BELOW(handle_of(file), close2, state);
 }
 
@@ -171,6 +203,10 @@ static fsal_status_t rtp_lock(struct fsal_obj_handle *file, struct state_t *stat
         return status_of(-EACCES);
     if (operation == FSAL_OP_LOCK && descriptors_admit() < 0)
         return status_of(-ENODESCRIPTOR);
+    if (operation == FSAL_OP_LOCK && locks_admit(state, wanted) < 0)
+        return status_of(-ETOOMANYLOCKS);
+    if (operation == FSAL_OP_UNLOCK)
+        locks_note_unlock(state);
     return CALL_BELOW(handle_of(file), lock_op2, state, owner, operation, wanted, conflicting);
 }
 

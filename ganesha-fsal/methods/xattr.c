@@ -6,12 +6,14 @@
 #include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/lease/headers.h"
 #include "ganesha-fsal/lease/holders.h"
+#include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/transaction.h"
+#include "ganesha-fsal/usage/counts.h"
 
 enum {
     LIST_BYTES_MAX = 65536 /* as in Linux */
@@ -63,14 +65,19 @@ static int write_applied(const char *digits, struct writer *out)
 }
 
 /* Returns 1 if the key is none of those that tell a mount about its own work. */
-static int get_news(const char *key, struct xattr_value *out)
+static int get_news(struct handle *object, const char *key, struct xattr_value *out)
 {
     struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
+    bool may_write;
 
     if (strcmp(key, KEY_RECALLS) == 0)
         TRY(holders_answer(&value));
     else if (strcmp(key, KEY_MADE) == 0)
         TRY(batch_write_made(&value));
+    else if (strcmp(key, KEY_BURST) == 0)
+        writer_u8(&value, leases_may_grant(&may_write) && may_write);
+    else if (strcmp(key, KEY_ROOM) == 0)
+        TRY(counts_describe(object, &value));
     else if (strncmp(key, KEY_APPLIED, strlen(KEY_APPLIED)) == 0)
         TRY(write_applied(key + strlen(KEY_APPLIED), &value));
     else
@@ -138,7 +145,7 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
         out->size = PUBLIC_KEY_BYTES;
         return replace_challenge(out->bytes);
     }
-    const int result = get_news(key, out);
+    const int result = get_news(object, key, out);
 
     if (result <= 0)
         return result;
@@ -204,6 +211,8 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return journal_scrub(journal_current());
     }
     TRY(check_change(object, key));
+    if (object->volume)
+        TRY(quota_check_absent(members_volume_id(object->volume)));
     TRY(below_xattr_set(object, key, value, option));
     return finish_change(object);
 }

@@ -101,6 +101,7 @@ static int submit(struct work *work)
 
     redo->objects = work->logged;
     redo->number = transaction->number;
+    redo->charge = transaction->usage.change;
     redo->kind = change->kind;
     redo->from = redo->to = redo->subject = REDO_NOBODY;
     TRY(text_format(redo->from_name, sizeof redo->from_name, "%s", from_name ? from_name : ""));
@@ -162,6 +163,7 @@ static int apply_logged(struct work *work)
     }
     for (unsigned i = 0; i < transaction->object_count; i++)
         staged_finish(transaction->objects[i], &work->files[i]);
+    quota_applied(&transaction->usage);
     /* The next in a chain need not wait for a sync. Readers do, since the lock is still held. */
     chain_leave(&transaction->link);
     for (unsigned i = 0; i < transaction->object_count; i++)

@@ -5,6 +5,8 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/transaction/edits.h"
+#include "ganesha-fsal/usage/counts.h"
+#include "ganesha-fsal/usage/updates.h"
 
 #define PIPELINE_WAIT_NS (5 * NS_PER_S)
 
@@ -188,6 +190,7 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
                            struct lease_conflict *conflict)
 {
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    AUTO(quota_end) __attribute__((unused)) struct usage_pass *usage = &transaction->usage;
 
     TRY(names_confirm(change));
     TRY(transaction_check_stored(transaction, change));
@@ -197,6 +200,7 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     if (conflict->free_ns)
         return 0;
     TRY(enter_epoch(transaction, change, &pass));
+    TRY(updates_charge_transaction(transaction, change));
     TRY(guard_pass_on_rules(transaction, change));
     int result = apply_with_spare(transaction, change);
     if (result == 0)
@@ -303,6 +307,8 @@ static int commit_creation(struct name_change *change)
     /* If this fails, its handle has no tag, and serves all the same. */
     if (volume || members_of_directory(change->new_object, &volume) == 0)
         change->new_object->volume = volume;
+    if (handle_is_export_root(change->to.object))
+        counts_note_new(change->new_object);
     return 0;
 }
 

@@ -56,7 +56,7 @@ static int remove_leftover(struct handle *temp_dir, const char *name, struct han
                            void *unused)
 {
     (void)temp_dir, (void)unused;
-    return writers_is_note(name) ? 0 : temp_dir_remove(name, entry);
+    return writers_is_note(name) || removed_name_is(name) ? 0 : temp_dir_remove(name, entry);
 }
 
 int temp_dir_sweep(void)

@@ -18,7 +18,7 @@ MUST_CHECK int temp_dir_open(struct handle *root, struct handle **out);
 /* That of op_ctx's export. */
 struct handle *temp_dir_current(void);
 MUST_CHECK int temp_dir_remove(const char *name, struct handle *object);
-/* Removes what a crash has left in it, apart from writers' files. The log must be empty. */
+/* Removes what a crash has left in it, but no writer's file or volume. The log must be empty. */
 MUST_CHECK int temp_dir_sweep(void);
 
 /* Starts zeroed. The handles are references, or NULL. */

@@ -8,6 +8,7 @@
 #include "ganesha-fsal/transaction/names.h"
 #include "ganesha-fsal/transaction/reservation.h"
 #include "ganesha-fsal/transaction/staged.h"
+#include "ganesha-fsal/usage/quota.h"
 
 struct transaction {
     const char *principal;
@@ -18,6 +19,7 @@ struct transaction {
     bool committed;      /* whatever the result was */
     bool applied;
     struct chain_link link; /* joined while it shares its body's lock */
+    struct usage_pass usage;
 
     struct staged *objects[TRANSACTION_OBJECTS_MAX]; /* those that exist already */
     unsigned object_count;

@@ -52,10 +52,9 @@ static int note_removal(struct policy_service *service, struct reader *in)
     TRY(reader_opaque(in, QUERY_TOKEN_BYTES_MAX, &token));
     TRY(reader_end(in));
     text_hex(&about.file.key, sizeof about.file.key, key);
+    audit_deletion(&service->audit, about.principal,
+                   json_pack("{soss}", "file", json_of_identity(&about.file.identity), "key", key));
     /* On a full disk, deleting must still work. The rules then merely outlast the file. */
-    (void)!audit_change(
-        about.principal, "delete",
-        json_pack("{soss}", "file", json_of_identity(&about.file.identity), "key", key));
     int result =
         database_run(service->database, "UPDATE files SET doom = ?2 WHERE id = ?1",
                      VALUES(value_number(about.file.id), value_blob(token.data, token.size)));
@@ -117,7 +116,7 @@ static int end_rules(void *argument)
 
     text_hex(&ending->file.key, sizeof ending->file.key, key);
     TRY(file_drop_ranges(ending->database, &ending->file));
-    return audit_change(NULL, "end", json_pack("{ss}", "key", key));
+    return audit_own_change("end", json_pack("{ss}", "key", key));
 }
 
 static int resolve_removal(struct policy_service *service, struct reader *in, bool gone)

@@ -17,13 +17,16 @@ enum {
     FILE_BYTES_MAX = 64 << 20,
     OLD_FILES = 8,
     DENIAL_BYTES_PER_MINUTE = 256 * 1024,
+    LINE_BYTES = 512, /* a longer line counts as several */
+    MINUTES_PER_DAY = 24 * 60,
 };
 
-/* One for each user who has been denied, so the table of users bounds them. */
+/* One for each user who has had a line, so the table of users bounds them. */
 struct allowance {
     char who[256];
     int64_t minute;
-    size_t bytes;
+    size_t denial_bytes; /* in that minute */
+    uint64_t lines;      /* on its day */
     json_int_t omitted;
     UT_hash_handle hh;
 };
@@ -93,13 +96,13 @@ void audit_clear(struct audit *audit)
     }
 }
 
-int audit_change(const char *who, const char *action, json_t *details)
+int audit_own_change(const char *action, json_t *details)
 {
-    TRY(record("change", who, action, details, true));
+    TRY(record("change", NULL, action, details, true));
     return 0;
 }
 
-static struct allowance *allowance_of(struct audit *audit, const char *who)
+static struct allowance *find_or_add(struct audit *audit, const char *who)
 {
     AUTO_FREE struct allowance *fresh = NULL;
     struct allowance *found;
@@ -114,24 +117,70 @@ static struct allowance *allowance_of(struct audit *audit, const char *who)
     return fresh->hh.tbl ? TAKE(fresh) : NULL;
 }
 
+/* NULL if out of memory. */
+static struct allowance *allowance_of(struct audit *audit, const char *who)
+{
+    struct allowance *allowance = find_or_add(audit, who);
+    const int64_t minute = service_now() / 60;
+
+    if (!allowance)
+        return NULL;
+    if (allowance->minute != minute)
+        allowance->denial_bytes = 0;
+    if (allowance->minute / MINUTES_PER_DAY != minute / MINUTES_PER_DAY)
+        allowance->lines = 0;
+    allowance->minute = minute;
+    return allowance;
+}
+
+/* Returns the line's size, or -EDQUOT. */
+static int record_for(const struct audit *audit, struct allowance *allowance, const char *event,
+                      const char *action, json_t *details, bool durable)
+{
+    AUTO(json_decref) json_t *owned = details;
+
+    if (!allowance)
+        return -ENOMEM;
+    if (audit->lines_per_user && allowance->lines >= audit->lines_per_user)
+        return -EDQUOT;
+    if (allowance->omitted)
+        json_object_set_new(owned, "omitted", json_integer(allowance->omitted));
+    const int size = record(event, allowance->who, action, TAKE(owned), durable);
+
+    TRY(size);
+    allowance->omitted = 0;
+    allowance->lines += (size + LINE_BYTES - 1) / LINE_BYTES;
+    if (audit->lines_per_user && allowance->lines >= audit->lines_per_user)
+        log_warning("%s has reached audit_lines_per_user for today; raise that if they need more",
+                    allowance->who);
+    return size;
+}
+
+int audit_change(struct audit *audit, const char *who, const char *action, json_t *details)
+{
+    TRY(record_for(audit, allowance_of(audit, who), "change", action, details, true));
+    return 0;
+}
+
+void audit_deletion(struct audit *audit, const char *who, json_t *details)
+{
+    struct allowance *allowance = allowance_of(audit, who);
+
+    if (record_for(audit, allowance, "change", "delete", details, true) < 0 && allowance)
+        allowance->omitted++;
+}
+
 void audit_denial(struct audit *audit, const char *who, const char *action, json_t *details)
 {
     AUTO(json_decref) json_t *owned = details;
     struct allowance *allowance = allowance_of(audit, who);
-    const int64_t minute = service_now() / 60;
 
     if (!allowance)
         return;
-    if (allowance->minute != minute)
-        allowance->bytes = 0;
-    allowance->minute = minute;
-    if (allowance->bytes >= DENIAL_BYTES_PER_MINUTE) {
-        allowance->omitted++;
-        return;
-    }
-    if (allowance->omitted)
-        json_object_set_new(owned, "omitted", json_integer(allowance->omitted));
-    int size = record("denial", who, action, TAKE(owned), false);
-    allowance->omitted = size < 0 ? allowance->omitted + 1 : 0;
-    allowance->bytes += size < 0 ? 0 : size;
+    const int size = allowance->denial_bytes < DENIAL_BYTES_PER_MINUTE
+                         ? record_for(audit, allowance, "denial", action, TAKE(owned), false)
+                         : -EDQUOT;
+
+    allowance->omitted += size < 0;
+    allowance->denial_bytes += size < 0 ? 0 : size;
 }

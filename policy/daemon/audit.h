@@ -5,14 +5,21 @@
 
 /* Starts zeroed. */
 struct audit {
+    uint64_t lines_per_user; /* in a day; zero for no limit */
     struct allowance *allowances;
 };
 
 void audit_clear(struct audit *audit);
 
-/* Both take the details, whose keys are added to the line. who may be NULL. */
+/* All of these take the details, whose keys are added to the line. A change is durable on return.
+ */
 
-/* Durable on return. */
-MUST_CHECK int audit_change(const char *who, const char *action, json_t *details);
+/* -EDQUOT once the user has had their lines for the day, and then the change must not be made. */
+MUST_CHECK int audit_change(struct audit *audit, const char *who, const char *action,
+                            json_t *details);
+/* For what the service does by itself. */
+MUST_CHECK int audit_own_change(const char *action, json_t *details);
+/* Deleting must always work, so a line that cannot be written is only counted. */
+void audit_deletion(struct audit *audit, const char *who, json_t *details);
 /* Beyond a rate for each user these are only counted, so that a flood cannot bury the rest. */
 void audit_denial(struct audit *audit, const char *who, const char *action, json_t *details);

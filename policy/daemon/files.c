@@ -130,7 +130,7 @@ static int shut(struct database *database, struct file *file, const char *name)
     log_warning("the rules of file %s are missing from " DATABASE_FILE
                 "; only its creator has access until they set new ones",
                 name);
-    return audit_change(NULL, "shut", json_pack("{ss}", "key", name));
+    return audit_own_change("shut", json_pack("{ss}", "key", name));
 }
 
 static int shut_lost_files(void *database)

@@ -101,12 +101,15 @@ static void service_clear(struct policy_service *service)
     audit_clear(&service->audit);
 }
 
-static int serve_database(struct database *database, int users, struct fault *fault)
+static int serve_database(struct database *database, int users, uint64_t audit_lines,
+                          struct fault *fault)
 {
     AUTO_CLOSE int signals = watch_signals();
     AUTO_CLOSE int queries = listen_to_guards(POLICY_QUERIES, SOCK_STREAM);
     AUTO_CLOSE int notices = listen_to_guards(POLICY_NOTICES, SOCK_SEQPACKET);
-    SCOPED(service_clear) struct policy_service service = {database, .notices.listener = notices};
+    SCOPED(service_clear)
+    struct policy_service service = {database, .audit.lines_per_user = audit_lines,
+                                     .notices.listener = notices};
 
     TRY(signals);
     if (queries < 0 || notices < 0)
@@ -116,7 +119,8 @@ static int serve_database(struct database *database, int users, struct fault *fa
     return serve(&service, &(struct listeners){signals, users, queries});
 }
 
-static int run_service(const char *folder, const char *host, const char *port, struct fault *fault)
+static int run_service(const char *folder, const char *host, const char *port, uint64_t audit_lines,
+                       struct fault *fault)
 {
     AUTO_CLOSE int users = listen_to_users(host, port);
     AUTO(database_close) struct database *database = NULL;
@@ -134,7 +138,7 @@ static int run_service(const char *folder, const char *host, const char *port, s
                     "cannot bring " POLICY_MARKS " up to date: %s; check the disk",
                     strerror(-result));
     metrics_socket_serve(metrics, counters_write);
-    return serve_database(database, users, fault);
+    return serve_database(database, users, audit_lines, fault);
 }
 
 /* The file is opened first, while the process is still root. */
@@ -156,13 +160,16 @@ static int run_backup(const char *folder, const char *path, struct fault *fault)
 
 static int run(int argc, char **argv, struct fault *fault)
 {
-    if (argc == 5 && strcmp(argv[1], "serve") == 0)
-        return run_service(argv[2], argv[3], argv[4], fault);
+    uint64_t audit_lines;
+
+    if (argc == 6 && strcmp(argv[1], "serve") == 0 &&
+        text_number(argv[5], 1, UINT64_MAX, &audit_lines) == 0)
+        return run_service(argv[2], argv[3], argv[4], audit_lines, fault);
     if (argc == 4 && strcmp(argv[1], "backup") == 0)
         return run_backup(argv[2], argv[3], fault);
     return FAIL(fault, FAULT_USAGE,
-                "use 'rtnfs-policyd serve FOLDER ADDRESS PORT' or 'backup FOLDER EMPTY_FILE'; "
-                "'rtnfs server' does both for you");
+                "use 'rtnfs-policyd serve FOLDER ADDRESS PORT AUDIT_LINES' or 'backup FOLDER "
+                "EMPTY_FILE'; 'rtnfs server' does both for you");
 }
 
 int main(int argc, char **argv)

@@ -38,7 +38,16 @@ int call_malformed(const struct call *call)
 
 int call_record(const struct call *call)
 {
-    return audit_change(call->caller, call->operation, json_pack("{sO}", "request", call->request));
+    const int result = audit_change(&call->service->audit, call->caller, call->operation,
+                                    json_pack("{sO}", "request", call->request));
+
+    if (result == -EDQUOT)
+        return FAIL(call->fault, FAULT_DENIED,
+                    "%s has filled their share of the server's audit log for today, so nothing "
+                    "was changed; try again after midnight UTC, or ask the server's administrator "
+                    "to raise audit_lines_per_user",
+                    call->caller);
+    return result;
 }
 
 int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)

@@ -3,8 +3,10 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "format/charge.h"
 
 #include <assert.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 enum {
@@ -51,6 +53,7 @@ void batch_clear(struct batch *batch)
         object_release(object->object);
     }
     batch->name_count = batch->manifest_bytes = batch->update_count = 0;
+    batch->charge_bytes = 0;
     batch->number = (struct update_number){0};
 }
 
@@ -103,7 +106,20 @@ static size_t manifest_bytes_of(const struct version *version)
 struct growth {
     size_t manifest_bytes;
     size_t pieces;
+    int64_t charge_bytes;
 };
+
+static int64_t charge_of(const struct version *version)
+{
+    return charge_of_body(version->blocks, version->spill_bytes);
+}
+
+static int64_t charge_added_by(const struct edit *edit)
+{
+    if (edit->view)
+        return MAX(charge_of(edit->sealed) - charge_of(edit->view->version), 0);
+    return charge_of(edit->sealed) + (S_ISDIR(edit->meta.stat.st_mode) ? CHARGE_INODE_BYTES : 0);
+}
 
 static struct growth growth_of(const struct batch_update *update)
 {
@@ -113,9 +129,11 @@ static struct growth growth_of(const struct batch_update *update)
     if (!update)
         return growth;
     growth.manifest_bytes = update->step_count * MANIFEST_NAME_BYTES;
+    growth.charge_bytes = (int64_t)update->step_count * CHARGE_NAME_BYTES;
     EACH_EDIT (edit, i, update->txn) {
         growth.manifest_bytes += manifest_bytes_of(edit->sealed);
         growth.pieces += edit->piece_count;
+        growth.charge_bytes += charge_added_by(edit);
     }
     return growth;
 }
@@ -152,6 +170,7 @@ bool batch_has_room(const struct batch *batch, const struct batch_update *update
            batch->object_count + txn->count + 1 <= BATCH_OBJECTS_MAX &&
            batch->name_count + update->step_count <= BATCH_NAMES_MAX &&
            batch->piece_count + growth.pieces <= BATCH_PIECES_MAX &&
+           batch->charge_bytes + growth.charge_bytes <= BATCH_CHARGE_MAX &&
            batch->manifest_bytes + growth.manifest_bytes <=
                MANIFEST_BYTES_MAX - (size_t)BATCH_PIECES_MAX * MANIFEST_WRITE_BYTES - 64;
 }
@@ -228,6 +247,7 @@ void batch_add(struct batch *batch, const struct batch_update *update)
 
     if (!batch->update_count++)
         batch->begun_ns = clock_now_ns();
+    batch->charge_bytes += growth_of(update).charge_bytes;
     EACH_EDIT (edit, i, txn)
         add_edit(batch, i < txn->count ? txn->objects[i] : update->made, edit);
     for (size_t i = 0; i < update->step_count; i++)

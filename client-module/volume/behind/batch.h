@@ -57,6 +57,7 @@ struct batch {
     unsigned update_count;
     size_t manifest_bytes; /* at most */
     size_t piece_count;
+    int64_t charge_bytes; /* at most, against the quota */
     int64_t begun_ns;
 
     size_t object_count, name_count;

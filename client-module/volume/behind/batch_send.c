@@ -21,6 +21,7 @@ struct sending {
     const struct object *carrier; /* whose body the WRITEs are made on */
     struct nfs_call *call;
     struct span made[MADE_PAGES_MAX];
+    struct span burst;
 };
 
 static void sending_free(struct sending *sending)
@@ -139,6 +140,7 @@ static int make_call(struct sending *sending)
     nfs_setxattr(call, KEY_BATCH, span_of(NULL, 0));
     for (size_t page = 0; page * MADE_PER_PAGE < sending->made_count; page++)
         nfs_getxattr(call, KEY_MADE, &sending->made[page]);
+    nfs_getxattr(call, KEY_BURST, &sending->burst);
     return 0;
 }
 
@@ -180,6 +182,21 @@ static void take_reply(struct sending *sending, int64_t sent_ns)
     }
 }
 
+/*
+ * The listener hears this too, but may be late. Here it is in time: the room that the server has
+ * promised covers the batch that is filling, and no other has been begun.
+ */
+static void end_burst_if_told(const struct sending *sending)
+{
+    struct volume *volume = sending->batch->volume;
+    WITH_LOCK(&volume->lock);
+
+    if (!volume->leases.burst || (sending->burst.size && *sending->burst.data))
+        return;
+    volume->leases.burst = 0;
+    pthread_cond_signal(&volume->leases.steward.wake);
+}
+
 int batch_send(struct batch *batch)
 {
     AUTO(sending_free) struct sending *sending = calloc(1, sizeof *sending);
@@ -197,6 +214,7 @@ int batch_send(struct batch *batch)
 
     TRY(nfs_call_run(sending->call));
     take_reply(sending, sent_ns);
+    end_burst_if_told(sending);
     return 0;
 }
 

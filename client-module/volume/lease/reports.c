@@ -144,6 +144,12 @@ static bool is_in_use(const struct volume *volume)
            clock_boot_ns() - leases->used_ns < UNUSED_NS;
 }
 
+/* Someone who was removed gets the first, and a mount of a volume that was the second. */
+static int pause_ms_after(int result)
+{
+    return result == -EKEYREVOKED || result == -ESTALE ? 10 * TICK_MS : PAUSE_MS;
+}
+
 static void *run_listener(void *argument)
 {
     struct volume *volume = argument;
@@ -163,7 +169,7 @@ static void *run_listener(void *argument)
         const int state = report(volume, may_wait ? REPORT_LISTEN : REPORT_RENEW, false);
 
         if (state < 0 || (state & HOLDER_WAS_NOT_HELD))
-            loop_thread_sleep(&leases->listener, state == -EKEYREVOKED ? 10 * TICK_MS : PAUSE_MS);
+            loop_thread_sleep(&leases->listener, pause_ms_after(state));
     }
     return NULL;
 }
@@ -284,7 +290,7 @@ static void *run_steward(void *argument)
         const int result = do_next(volume);
 
         if (result < 0) {
-            loop_thread_sleep(&leases->steward, result == -EKEYREVOKED ? 10 * TICK_MS : PAUSE_MS);
+            loop_thread_sleep(&leases->steward, pause_ms_after(result));
         } else if (result > 0 && clock_now_ns() - ticked_ns >= TICK_MS * NS_PER_MS) {
             ticked_ns = clock_now_ns();
             leases->are_returns_awaited = !leases->is_asleep;

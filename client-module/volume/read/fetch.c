@@ -2,6 +2,7 @@
 
 #include "client-module/volume/behind/behind.h"
 #include "common/clock.h"
+#include "common/log.h"
 
 #include <sys/param.h>
 
@@ -154,8 +155,15 @@ static int explain_failure(struct object *object, int result)
 
     if (result != -ESTALE && result != -ENOENT && result != -ENODATA)
         return result;
-    if (&object->base == volume->store.root || (result == -ENODATA && !object->is_directory))
+    const bool is_root = &object->base == volume->store.root;
+
+    if (is_root && result == -ESTALE) {
+        if (!atomic_exchange(&volume->has_gone, true))
+            log_error("the server no longer has this volume, which was removed or replaced there; "
+                      "unmount it, and ask the server's administrator");
+    } else if (is_root || (result == -ENODATA && !object->is_directory)) {
         return object_alarm(object, NULL, "its header is missing from the server");
+    }
     volume->store.doubt_ns = clock_now_ns();
     return -ESTALE;
 }

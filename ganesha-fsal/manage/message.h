@@ -1,0 +1,59 @@
+/*
+ * What `rtnfs server` asks of a running FSAL_RTP, over its control socket
+ * (docs/reference/quotas.md#the-control-socket). A request is one message. Its answer is one for
+ * each volume that it lists, and then a result.
+ */
+#pragma once
+
+#include "format/charge.h"
+
+#include <sys/types.h>
+
+/* In the log's folder. */
+#define MANAGE_SOCKET_NAME "control"
+
+/* Where new objects are made, in the export's root. */
+#define TEMP_DIR_NAME "rtnfs.new"
+/* In there, a volume that is out of everybody's reach, and whose files are still to be deleted. */
+#define REMOVED_PREFIX "removed-"
+
+enum {
+    MANAGE_MESSAGE_BYTES_MAX = 512
+};
+
+typedef char removed_name[sizeof REMOVED_PREFIX + (size_t)2 * DIGEST_BYTES];
+
+MUST_CHECK int removed_name_of(const char *volume, removed_name out);
+bool removed_name_is(const char *name);
+
+enum manage_kind {
+    MANAGE_LIST_KNOWN, /* waits for no count, and has the missing ones made afterwards */
+    MANAGE_LIST,
+    MANAGE_RECOUNT,
+    MANAGE_QUOTA,  /* takes up what the volume's xattr says */
+    MANAGE_DETACH, /* moves the volume to its removed_name */
+};
+
+struct manage_request {
+    enum manage_kind kind;
+    char volume[256]; /* empty for a list */
+};
+
+void manage_request_encode(struct writer *out, const struct manage_request *request);
+MUST_CHECK int manage_request_decode(struct span message, struct manage_request *out);
+
+struct volume_usage {
+    char name[256];
+    uint8_t id[VOLUME_ID_BYTES]; /* zero if its record is damaged */
+    uid_t owner;
+    int64_t quota;
+    bool has_own_quota;
+    bool is_counted; /* otherwise the rest is zero */
+    struct charge used;
+    int64_t nameless_bytes;
+};
+
+void manage_volume_encode(struct writer *out, const struct volume_usage *volume);
+void manage_result_encode(struct writer *out, int result);
+/* Returns 1 with a volume, or else the request's result. -ENOTCONN: it is not serving yet. */
+MUST_CHECK int manage_answer_decode(struct span message, struct volume_usage *out);

@@ -1,0 +1,178 @@
+#include "server/stored_volume.h"
+
+#include "common/descent.h"
+#include "common/text.h"
+#include "ganesha-fsal/usage/census.h"
+#include "keymgmt/record.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/xattr.h>
+#include <utlist.h>
+
+struct shown_name stored_volume_show(const char *name)
+{
+    struct shown_name shown;
+
+    text_escape(name, shown.text, sizeof shown.text);
+    return shown;
+}
+
+static bool has_entry(int directory, const char *name)
+{
+    return faccessat(directory, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+int stored_volume_open(const char *name)
+{
+    char path[sizeof "export/" + NAME_MAX];
+
+    if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+        strcmp(name, TEMP_DIR_NAME) == 0 || text_format(path, sizeof path, "export/%s", name) < 0)
+        return -ENOENT;
+    const int fd = directory_open_at(AT_FDCWD, path);
+
+    if (fd < 0)
+        return fd == -ENOTDIR || fd == -ELOOP ? -ENOENT : fd;
+    if (has_entry(fd, VOLUME_RECORD_NAME) || has_entry(fd, DIRECTORY_BODY_NAME))
+        return fd;
+    close(fd);
+    return -ENOENT;
+}
+
+int stored_volume_require(const char *name, struct fault *fault)
+{
+    const int fd = stored_volume_open(name);
+
+    if (fd == -ENOENT)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "the server has no volume '%s'; give its name as 'rtnfs server volumes' lists it",
+            stored_volume_show(name).text);
+    if (fd < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot open volume %s: %s; check the server's disk",
+                    stored_volume_show(name).text, strerror(-fd));
+    return fd;
+}
+
+static int open_file(int directory, const char *name)
+{
+    const int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
+int stored_volume_read_id(int volume, uint8_t out[VOLUME_ID_BYTES])
+{
+    AUTO_CLOSE int fd = open_file(volume, VOLUME_RECORD_NAME);
+    uint8_t prefix[RECORD_PREFIX_BYTES];
+    struct record_summary summary;
+
+    TRY(fd);
+    if (read(fd, prefix, sizeof prefix) != sizeof prefix)
+        return -EBADMSG;
+    TRY(record_peek(span_of(prefix, sizeof prefix), &summary));
+    memcpy(out, summary.volume_id, VOLUME_ID_BYTES);
+    return 0;
+}
+
+/* A directory that has been entered. */
+struct level {
+    const char *name; /* in the level above */
+    struct stat status;
+    struct dir_names names;
+    struct level *next;
+};
+
+struct walk {
+    struct descent descent;
+    struct level *levels; /* the deepest first */
+};
+
+static void pop_level(struct walk *walk)
+{
+    AUTO_FREE struct level *level = walk->levels;
+
+    walk->levels = level->next;
+    dir_names_clear(&level->names);
+}
+
+static void walk_close(struct walk *walk)
+{
+    while (walk->levels)
+        pop_level(walk);
+    descent_close(&walk->descent);
+}
+
+static int enter(struct walk *walk, int parent, const char *name, const struct stat *status)
+{
+    AUTO_CLOSE int fd = directory_open_at(parent, name);
+
+    TRY(fd);
+    struct level *level = malloc(sizeof *level);
+
+    if (!level)
+        return -ENOMEM;
+    *level = (struct level){name, .status = *status};
+    LL_PREPEND(walk->levels, level);
+    TRY(dir_names_read(fd, &level->names));
+    return descent_enter(&walk->descent, fd);
+}
+
+int stored_volume_walk(int volume, stored_visitor *visit, void *argument)
+{
+    SCOPED(walk_close) struct walk walk = {0};
+    struct stat top, status;
+
+    if (fstat(volume, &top))
+        return -errno;
+    TRY(enter(&walk, volume, ".", &top));
+    for (;;) {
+        const char *name = dir_names_next(&walk.levels->names);
+
+        if (!name && !walk.levels->next)
+            return 0;
+        if (!name) {
+            name = walk.levels->name;
+            status = walk.levels->status;
+            pop_level(&walk);
+            TRY(descent_leave(&walk.descent));
+        } else if (fstatat(descent_fd(&walk.descent), name, &status, AT_SYMLINK_NOFOLLOW)) {
+            return -errno;
+        } else if (S_ISDIR(status.st_mode)) {
+            TRY(status.st_dev == top.st_dev ? enter(&walk, descent_fd(&walk.descent), name, &status)
+                                            : -EXDEV);
+            continue;
+        }
+        TRY(visit(descent_fd(&walk.descent), name, &status, argument));
+    }
+}
+
+static int count_entry(int directory, const char *name, const struct stat *status, void *census)
+{
+    uint8_t header[HEADER_BYTES_MAX];
+
+    if (S_ISDIR(status->st_mode))
+        census_add_directory(census);
+    if (!S_ISREG(status->st_mode) || strcmp(name, VOLUME_RECORD_NAME) == 0)
+        return 0;
+    AUTO_CLOSE int fd = open_file(directory, name);
+
+    TRY(fd);
+    const ssize_t size = fgetxattr(fd, HEADER_XATTR, header, sizeof header);
+
+    return census_add_file(census, status->st_ino, status->st_nlink,
+                           charge_of_stored(span_of(header, MAX(size, 0)), status->st_size));
+}
+
+int stored_volume_count(int volume, struct charge *out)
+{
+    SCOPED(census_clear) struct census census = {0};
+
+    census_add_directory(&census);
+    TRY(stored_volume_walk(volume, count_entry, &census));
+    *out = census.sum;
+    return 0;
+}

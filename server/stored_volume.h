@@ -1,0 +1,30 @@
+/* A volume's directory in export/, as the commands see it. The server's folder is the current one.
+ */
+#pragma once
+
+#include "common/fault.h"
+#include "ganesha-fsal/manage/message.h"
+
+#include <sys/stat.h>
+
+/* A volume's name as messages give it. */
+struct shown_name {
+    char text[512];
+};
+
+struct shown_name stored_volume_show(const char *name);
+
+/* Returns a descriptor. -ENOENT unless it is a directory with a record or a body. */
+MUST_CHECK int stored_volume_open(const char *name);
+/* The same, with a fault. */
+MUST_CHECK int stored_volume_require(const char *name, struct fault *fault);
+/* What its record claims. */
+MUST_CHECK int stored_volume_read_id(int volume, uint8_t out[VOLUME_ID_BYTES]);
+
+typedef int stored_visitor(int directory, const char *name, const struct stat *status,
+                           void *argument);
+
+/* Visits all below it, at any depth, and a directory after its entries. -EXDEV at a mount point. */
+MUST_CHECK int stored_volume_walk(int volume, stored_visitor *visit, void *argument);
+/* What it costs, by such a walk. */
+MUST_CHECK int stored_volume_count(int volume, struct charge *out);

@@ -1,0 +1,284 @@
+"""A volume never holds more than its quota, and whoever would pass it hears so."""
+
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import wire
+from support.batches import RENEW, START_WRITING, Batch, Holder
+from support.commands import refusal, rtnfs
+from support.transactions import Writer, new_name
+from support.trees import error_of
+from support.usage import KIB, MIB, check_count, listing, recount, set_quota
+from support.waiting import wait_until
+from support.wire import Status, putfh, setxattr
+
+BLOCK = 4096
+PROMISE = 16 * MIB
+IS_WRITER, MUST_STOP = 1, 2
+
+
+def fill(folder, data):
+    """Write files until one meets the quota. Give those that were closed with success."""
+    written = []
+    while not (error := error_of((folder / str(len(written))).write_bytes, data)):
+        written.append(str(len(written)))
+    assert error == "EDQUOT"
+    return written
+
+
+def check_delivered(mounted):
+    mounted.sync()
+    assert mounted.status()["spooled_operations"] == 0
+
+
+def test_past_a_quota_nothing_grows_and_all_else_works(volume, mount):
+    mounted, data = mount(volume), os.urandom(100 * KIB)
+    old = mounted / "old"
+    old.write_bytes(data)
+    (mounted / "folder").mkdir()
+    (mounted / "other").write_bytes(data)
+    used, _ = check_count(volume)
+    set_quota(volume, used)
+
+    def append():
+        with open(old, "ab") as file:
+            file.write(data)
+
+    def allocate():
+        with open(old, "r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, MIB)
+
+    for action in (
+        append,
+        allocate,
+        lambda: os.truncate(old, MIB),
+        (mounted / "new").touch,
+        (mounted / "new").mkdir,
+        lambda: os.symlink("old", mounted / "new"),
+        lambda: os.link(old, mounted / "new"),
+        lambda: os.setxattr(old, "user.large", bytes(20000)),
+    ):
+        assert error_of(action) == "EDQUOT", action
+    assert check_count(volume)[0] == used
+
+    set_quota(volume, "4K")
+    assert (mount(volume) / "old").read_bytes() == data
+    with open(old, "r+b") as file:
+        file.write(b"in place")
+    old.chmod(0o600)
+    old.rename(mounted / "renamed")
+    os.truncate(mounted / "renamed", 8)
+    assert (mounted / "renamed").read_bytes() == b"in place"
+    (mounted / "renamed").rename(mounted / "other")
+    (mounted / "folder").rmdir()
+    (mounted / "other").unlink()
+    assert check_count(volume)[1] == 1
+    set_quota(volume, "none")
+    (mounted / "new").write_bytes(data)
+
+
+@pytest.mark.parametrize("size", ["0", "4095", "3K", "-1", "", "1.5G", "9999999T", "lots"])
+def test_a_bad_quota_is_refused(server, size):
+    line = refusal("server", "quota", server.dir, "any", "--", size, code=2)
+    assert f"a quota cannot be '{size}'" in line
+
+
+def test_a_burst_keeps_every_file_that_was_closed(volume, mount):
+    set_quota(volume, "24M")
+    mounted, data = mount(volume), os.urandom(64 * KIB)
+    mounted.begin_burst()
+    written = fill(mounted, data)
+    check_delivered(mounted)
+    assert 24 * MIB - 80 * KIB < check_count(volume)[0] <= 24 * MIB
+    mounted.remount()
+    assert all((mounted / name).read_bytes() == data for name in written)
+
+
+def test_a_burst_cannot_run_past_the_quota_by_truncating(volume, mount):
+    set_quota(volume, "100M")
+    mounted = mount(volume)
+    names = [str(number) for number in range(40)]
+    for name in names:
+        (mounted / name).touch()
+    mounted.begin_burst(*(mounted / name for name in names))
+    assert error_of(os.truncate, mounted / "0", 200 * MIB) == "EDQUOT"
+    errors = [error_of(os.truncate, mounted / name, 3 * MIB) for name in names]
+    assert errors == [None] * 33 + ["EDQUOT"] * 7
+    check_delivered(mounted)
+    assert check_count(volume)[0] <= 100 * MIB
+
+
+def test_a_large_change_gets_the_room_of_its_own_mounts_burst(volume, mount):
+    set_quota(volume, "40M")
+    mounted = mount(volume)
+    (mounted / "large").touch()
+    (mounted / "busy").mkdir()
+    mounted.begin_burst(mounted / "busy")
+    with ThreadPoolExecutor() as pool:
+        growing = pool.submit(os.truncate, mounted / "large", 36 * MIB)
+        wait_until(lambda: os.utime(mounted / "busy") or growing.done())
+        growing.result()
+
+
+def test_a_lower_quota_ends_a_burst_and_loses_nothing(volume, mounted):
+    mounted.begin_burst()
+    for number in range(20):
+        (mounted / str(number)).write_bytes(bytes(BLOCK))
+    set_quota(volume, "4K")
+    assert error_of((mounted / "new").touch) == "EDQUOT"
+    check_delivered(mounted)
+    assert check_count(volume)[1] == 21
+
+
+@pytest.mark.parametrize("how", ["unlink", "O_TMPFILE"])
+def test_an_open_file_with_no_name_counts_until_it_is_closed(volume, mount, how):
+    set_quota(volume, "1M")
+    mounted = mount(volume)
+    if how == "unlink":
+        fd = os.open(mounted / "file", os.O_RDWR | os.O_CREAT)
+        (mounted / "file").unlink()
+    else:
+        fd = os.open(mounted, os.O_RDWR | os.O_TMPFILE)
+    with open(fd, "r+b", buffering=0):
+        os.ftruncate(fd, 800 * KIB)
+        assert error_of(os.ftruncate, fd, 2 * MIB) == "EDQUOT"
+        assert error_of((mounted / "other").write_bytes, bytes(400 * KIB)) == "EDQUOT"
+        assert listing(volume.server.dir)[volume.name]["nameless_bytes"] > 800 * KIB
+        check_count(volume)
+    wait_until(lambda: listing(volume.server.dir)[volume.name]["nameless_bytes"] == 0)
+    (mounted / "other").write_bytes(bytes(400 * KIB))
+    check_count(volume)
+
+
+def test_naming_a_temporary_file_counts_it_once(volume, mount, open_fd):
+    set_quota(volume, "1M")
+    mounted = mount(volume)
+    fd = open_fd(mounted, os.O_RDWR | os.O_TMPFILE)
+    os.ftruncate(fd, 800 * KIB)
+    folder = open_fd(mounted, os.O_PATH)
+    os.link(f"/proc/self/fd/{fd}", "file", dst_dir_fd=folder, follow_symlinks=True)
+    os.ftruncate(fd, 900 * KIB)
+    assert check_count(volume)[0] > 900 * KIB
+    assert listing(volume.server.dir)[volume.name]["nameless_bytes"] == 0
+
+
+def test_df_shows_the_quota_and_what_it_calls_free_fits(volume, mounted):
+    whole_disk = shutil.disk_usage(mounted).total
+    set_quota(volume, "3M")
+    (mounted / "first").write_bytes(bytes(MIB))
+    used, files = check_count(volume)
+    space, inodes = shutil.disk_usage(mounted), os.statvfs(mounted)
+    assert (space.total, space.used) == (3 * MIB, used)
+    assert (inodes.f_files - inodes.f_ffree, inodes.f_ffree) == (files, (3 * MIB - used) // BLOCK)
+    (mounted / "second").write_bytes(bytes(space.free))
+    assert check_count(volume)[0] > 3 * MIB - 32 * KIB
+    set_quota(volume, "1M")
+    assert shutil.disk_usage(mounted).free == 0
+    set_quota(volume, "none")
+    assert shutil.disk_usage(mounted).total == whole_disk
+
+
+def test_the_default_holds_for_volumes_with_no_quota_of_their_own(make_server, make_volume, mount):
+    server = make_server(options=())
+    server.configure(quota="100")
+    assert "quota cannot be '100'" in refusal("server", "start", server.dir)
+    server.configure(quota="1m")
+    server.add_user("alice")
+    server.start()
+    volume = make_volume(server=server)
+    file = mount(volume) / "file"
+    file.touch()
+    for size, quota in ((None, MIB), ("none", None), ("8M", 8 * MIB), ("default", MIB)):
+        if size:
+            set_quota(volume, size)
+        item = listing(server.dir)[volume.name]
+        assert (item["quota"], item["quota_is_default"]) == (quota, quota == MIB)
+        assert error_of(os.truncate, file, 2 * MIB) == ("EDQUOT" if quota == MIB else None)
+        os.truncate(file, 0)
+
+
+def test_eight_mounts_race_for_the_last_of_a_quota(volume, mount, long):
+    quota = (400 if long else 40) * MIB
+    set_quota(volume, quota)
+    mounts, data = [mount(volume) for _ in range(8)], os.urandom(200 * KIB)
+    for number, mounted in enumerate(mounts):
+        (mounted / str(number)).mkdir()
+    mounts[0].begin_burst(mounts[0] / "0")
+    with ThreadPoolExecutor(8) as pool:
+        racers = [pool.submit(fill, each / str(number), data) for number, each in enumerate(mounts)]
+
+        def all_have_ended():
+            assert listing(volume.server.dir)[volume.name]["bytes"] <= quota
+            return all(racer.done() for racer in racers)
+
+        wait_until(all_have_ended, 600 if long else 60)
+    for mounted in mounts:
+        check_delivered(mounted)
+    assert quota - 2 * len(data) < check_count(volume)[0] <= quota
+    for number, racer in enumerate(racers):
+        folder = mounts[number - 1] / str(number)
+        assert all((folder / name).read_bytes() == data for name in racer.result())
+
+
+@pytest.fixture
+def limited(server, cleanup):
+    """limited(quota, server=server) gives a client that checks nothing, and its volume's root."""
+
+    def make(quota, server=server):
+        client = cleanup.enter_context(Writer(server))
+        top = client.make_volume()
+        rtnfs("server", "quota", server.dir, top.name, quota)
+        return client, top
+
+    return make
+
+
+def test_no_request_gets_round_a_quota(server, limited):
+    alice, top = limited("16K")
+    file = alice.make_file(top, "a")
+    batch = Batch(alice, top)
+    batch.name(0, new_name(), after=batch.new())
+    header = bytes(top.header.next())
+    renewal = (
+        bytes(8) + hashlib.sha256(bytes(top.header)).digest() + len(header).to_bytes(4) + header
+    )
+    for ops in (
+        batch.ops(),
+        [*file.update(blocks=2), setxattr("rtnfs.commit")],
+        [putfh(file.handle), setxattr("ballast", bytes(1000))],
+        [putfh(top.handle), setxattr("rtnfs.renew", renewal)],
+    ):
+        assert alice.refusal(top, *ops) == Status.DQUOT
+    for op in (setxattr("rtnfs.quota", b"none"), wire.removexattr("rtnfs.quota")):
+        assert alice.refusal(top, putfh(top.handle), op) == Status.PERM
+
+    rtnfs("server", "quota", server.dir, top.name, "20K")
+    alice.run(putfh(top.handle), setxattr("rtnfs.renew", renewal))
+    item = listing(server.dir)[top.name]
+    assert (item["bytes"], item["files"]) == recount(top.path) == (20 * KIB, 3)
+
+
+@pytest.mark.parametrize("holder_is", ["silent", "stubborn"])
+def test_a_promise_that_is_not_given_back_lapses(make_server, limited, holder_is):
+    server = make_server(options=())
+    server.configure(lease=2)
+    server.add_user("alice")
+    server.start()
+    alice, top = limited(PROMISE + MIB, server)
+    file = alice.make_file(top)
+    holder = Holder(alice, top.handle)
+    assert holder.report(START_WRITING)[0] == IS_WRITER
+    growth = [*file.update(blocks=PROMISE // BLOCK), setxattr("rtnfs.commit")]
+    assert alice.status(*growth) == Status.DELAY
+    assert holder.report(RENEW)[0] == IS_WRITER | MUST_STOP
+
+    def grows():
+        if holder_is == "stubborn":
+            holder.report(RENEW)
+        return alice.status(*growth) == Status.OK
+
+    wait_until(grows)
