@@ -30,8 +30,8 @@ LAYERS = {
     "client-module/ledger": "format keymgmt object",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
-    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h ganesha-fsal/compat.h "
-    "ganesha-fsal/hook",
+    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h keymgmt/roles.h "
+    "keymgmt/slot_format.h ganesha-fsal/compat.h ganesha-fsal/hook",
     "client-module/source": "format keymgmt/testing.h object client-module/nfs "
     "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "client-module/spool": "format keymgmt client-module/nfs client-module/store",
@@ -69,6 +69,7 @@ LIBRARIES = {
     "fuse": "client-module/fuse",
     "sqlite3": "client-module/ledger policy/daemon server",
     "argon2": "keymgmt",
+    "sodium/": "keymgmt",
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",
     "openssl/": "format keymgmt rpcsec_gss",
 }
@@ -87,6 +88,7 @@ CORE_MAY_CALL = re.compile(
     | (m|c|re|aligned_)alloc | reallocarray | free | mmap(64)? | munmap | madvise | mlock2
     | pthread_(mutex_\w+|once) | abort
     | (CRYPTO|EVP|OSSL_PARAM)_\w+ | ERR_clear_error | OPENSSL_cleanse | argon2id_ctx
+    | crypto_sign_ed25519_[ps]k_to_curve25519
     | u8_\w+ | uninorm_nfc
     | __\w+ | _GLOBAL_OFFSET_TABLE_ | _Unwind_Resume  # the compiler's own
     """,

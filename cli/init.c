@@ -3,13 +3,14 @@
 #include "cli/keys/recovery_key.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
+#include "cli/saved/folder.h"
 #include "client-module/share/share.h"
 #include "client-module/volume/volume.h"
 
 #include <stdio.h>
 
-static int create(const struct mount_options *options, enum suite suite, bool as_json,
-                  struct fault *fault)
+static int create(const struct mount_options *options, enum suite suite, const char *saved_name,
+                  bool as_json, struct fault *fault)
 {
     const struct share *share = options->share;
     const char *name = share_volume_name(share);
@@ -29,6 +30,11 @@ static int create(const struct mount_options *options, enum suite suite, bool as
     TRY(recovery_key_print(made.keyring, made.recovery_key, as_json, fault));
     TRY(volume_create(share->client, name, &made, fault));
     share_note_record(share, span_of(made.record, made.record_size));
+    if (saved_name &&
+        saved_add(options, keyring_facts(made.keyring).volume_id, saved_name, fault) < 0)
+        return FAIL(fault, fault->kind,
+                    "the volume is made, but is still to be saved with 'rtnfs share add': %s",
+                    fault->text);
     if (!as_json && isatty(STDOUT_FILENO))
         printf("\nThe volume is ready. Keep the recovery key somewhere safe: it is not shown "
                "again,\nand it is the only way in if you forget the passphrase.\n");
@@ -38,13 +44,15 @@ static int create(const struct mount_options *options, enum suite suite, bool as
 int command_init(int argc, char **argv, struct fault *fault)
 {
     SCOPED(share_clear) struct share share = {0};
-    struct mount_options options = {.share = &share, .port_only = true};
+    struct mount_options options = {.share = &share, .port_only = true, .address_only = true};
+    const char *saved_name = NULL;
     const char *suite_text = suite_name(SUITE_AES256);
     enum suite suite;
     bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&options),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
+        {"name", .value = "NAME", .text = &saved_name, .help = "save the share under this name"},
         PORT_OPTIONS(&options),
         {"json", .flag = &as_json, .help = "print one JSON object"},
         {0},
@@ -64,6 +72,8 @@ int command_init(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE,
                     "a new volume gets an id of its own; leave --volume-id out");
     TRY(mount_options_finish(&options, fault));
+    if (saved_name)
+        TRY(saved_check_free(saved_name, fault));
     TRY(share_connect(&share, fault));
-    return create(&options, suite, as_json, fault);
+    return create(&options, suite, saved_name, as_json, fault);
 }

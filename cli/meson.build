@@ -4,6 +4,7 @@ subdir('doctor')
 subdir('fstab')
 subdir('keys')
 subdir('ledger')
+subdir('saved')
 subdir('server')
 
 rtnfs = executable(
@@ -30,6 +31,7 @@ rtnfs = executable(
   fstab_sources,
   key_commands,
   ledger_sources,
+  saved_sources,
   server_commands,
   dependencies: [
     credential_source,

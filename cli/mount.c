@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
+#include "cli/saved/description.h"
 #include "client-module/daemon/launch.h"
 
 int command_mount(int argc, char **argv, struct fault *fault)
@@ -20,7 +21,8 @@ int command_mount(int argc, char **argv, struct fault *fault)
     const struct usage usage = {
         .command = "mount",
         .arguments = "SHARE MNT",
-        .summary = "Mounts the volume SHARE, which is HOST:/NAME, on the directory MNT.",
+        .summary =
+            "Mounts the volume SHARE, which is HOST:/NAME or a saved share, on the directory MNT.",
         .options = specs,
         .details = mount_options_help,
     };
@@ -32,5 +34,6 @@ int command_mount(int argc, char **argv, struct fault *fault)
         return FAIL(
             fault, FAULT_USAGE,
             "--foreground tries once; leave out retry=, and have its supervisor restart it");
+    TRY(description_give_daemon(&options));
     return launch_mount(&share, &options.daemon, arguments[1], foreground, fault);
 }

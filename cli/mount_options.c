@@ -1,5 +1,6 @@
 #include "cli/mount_options.h"
 
+#include "cli/saved/resolve.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -214,14 +215,24 @@ static bool is_for_others(const char *word)
     return strncasecmp(word, "x-", 2) == 0;
 }
 
-static const char *const text_names[MOUNT_TEXT_OPTIONS] = {"profile",  "passfile",   "extpass",
-                                                           "identity", "credential", "volume_id"};
+const char *const mount_text_names[MOUNT_TEXT_OPTIONS] = {"profile",  "passfile",   "extpass",
+                                                          "identity", "credential", "volume_id"};
+
+const char **mount_options_text(struct mount_options *options, enum mount_text which)
+{
+    const char **const fields[MOUNT_TEXT_OPTIONS] = {
+        &options->share->profile_path, &options->source.file,       &options->source.command,
+        &options->source.identity,     &options->source.credential, &options->share->volume_id,
+    };
+
+    return fields[which];
+}
 
 /* Its place among the names, or -1. */
 static int find_text_setting(const char *word)
 {
     for (int i = 0; i < MOUNT_TEXT_OPTIONS; i++)
-        if (names_setting(word, text_names[i]))
+        if (names_setting(word, mount_text_names[i]))
             return i;
     return -1;
 }
@@ -230,10 +241,6 @@ static int find_text_setting(const char *word)
 static int set_text(struct mount_options *options, int setting, const char *value,
                     struct fault *fault)
 {
-    const char **const fields[MOUNT_TEXT_OPTIONS] = {
-        &options->share->profile_path, &options->source.file,       &options->source.command,
-        &options->source.identity,     &options->source.credential, &options->share->volume_id,
-    };
     char *text = options->texts[setting];
     size_t length = strlen(value);
 
@@ -243,8 +250,8 @@ static int set_text(struct mount_options *options, int setting, const char *valu
     }
     if (length == 0 || text_format(text, PATH_MAX, "%.*s", (int)length, value) < 0)
         return FAIL(fault, FAULT_USAGE, "bad value in option '%s'; %s= takes 1 to %d bytes",
-                    text_names[setting], text_names[setting], PATH_MAX - 1);
-    *fields[setting] = text;
+                    mount_text_names[setting], mount_text_names[setting], PATH_MAX - 1);
+    *mount_options_text(options, setting) = text;
     return 0;
 }
 
@@ -274,7 +281,7 @@ static int parse_word(struct mount_options *options, const char *word, struct fa
         return FAIL(fault, FAULT_USAGE,
                     "unknown option '%.200s'; this command takes only -o port=N, kdc_port=N, "
                     "policy_port=N and timeo=N",
-                    text >= 0 ? text_names[text] : word);
+                    text >= 0 ? mount_text_names[text] : word);
     if (text >= 0)
         return set_text(options, text, equals ? equals + 1 : "", fault);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
@@ -348,6 +355,8 @@ static int read_credential(const void *source, struct credential *out, struct fa
 int mount_options_finish(struct mount_options *options, struct fault *fault)
 {
     TRY(check_security(options, fault));
+    if (!options->address_only && !options->daemon.plain)
+        TRY(share_resolve(options, fault));
     TRY(credential_check_source(options->source, fault));
     options->share->reader = (struct credential_reader){read_credential, &options->source};
     return share_parse(options->share, !options->daemon.plain, fault);

@@ -88,19 +88,29 @@ static bool is_borrowed_by_root(const char *home)
 }
 
 /* The XDG Base Directory Specification has relative paths ignored. */
-int state_folder(char out[PATH_MAX])
+static int xdg_folder(const char *variable, const char *usual, char out[PATH_MAX])
 {
-    const char *state = getenv("XDG_STATE_HOME");
+    const char *chosen = getenv(variable);
     const char *home = getenv("HOME");
 
-    if (state && *state == '/')
-        return text_format(out, PATH_MAX, "%s/rtnfs", state);
+    if (chosen && *chosen == '/')
+        return text_format(out, PATH_MAX, "%s/rtnfs", chosen);
     if (!home || *home != '/' || is_borrowed_by_root(home)) {
         const struct passwd *user = getpwuid(geteuid());
 
         home = user ? user->pw_dir : NULL;
     }
-    return home ? text_format(out, PATH_MAX, "%s/.local/state/rtnfs", home) : -ENOENT;
+    return home ? text_format(out, PATH_MAX, "%s/%s/rtnfs", home, usual) : -ENOENT;
+}
+
+int state_folder(char out[PATH_MAX])
+{
+    return xdg_folder("XDG_STATE_HOME", ".local/state", out);
+}
+
+int config_folder(char out[PATH_MAX])
+{
+    return xdg_folder("XDG_CONFIG_HOME", ".config", out);
 }
 
 int state_path(const char *subfolder, const char *name, char out[PATH_MAX])

@@ -23,5 +23,8 @@ MUST_CHECK int state_folder(char out[PATH_MAX]);
 /* The same for a name in one of its subfolders. */
 MUST_CHECK int state_path(const char *subfolder, const char *name, char out[PATH_MAX]);
 
+/* $XDG_CONFIG_HOME/rtnfs or ~/.config/rtnfs, likewise. */
+MUST_CHECK int config_folder(char out[PATH_MAX]);
+
 /* From the kernel's generator. */
 MUST_CHECK int random_fill(void *buffer, size_t size);

@@ -34,6 +34,8 @@ fuzz_parts = {
   },
 }
 fuzz_targets = {
+  'delegation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
+  'invitation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['digest_equal']},
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
   'manifest': {'needs': [format]},
   'nfs': {

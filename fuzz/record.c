@@ -38,12 +38,14 @@ static void check_encoding(const struct record *record, struct span stored)
     struct writer out = scratch_writer(stored.size);
     struct record_summary claimed;
 
-    record_encode_signed(record, &out);
-    REQUIRE(out.size + SIGNATURE_BYTES <= stored.size);
-    writer_copy(&out, stored.data + out.size, SIGNATURE_BYTES);
+    if (!record->amendment_count)
+        record_encode_signed(record, &out);
+    REQUIRE(out.size + SIGNATURE_BYTES <= record->fixed.size);
+    writer_copy(&out, stored.data + out.size, record->fixed.size - out.size);
     record_encode_unsigned(record, &out);
     REQUIRE(span_equal(writer_span(&out), stored));
-    REQUIRE(record_peek(stored, &claimed) == 0 && claimed.serial == record->summary.serial);
+    REQUIRE(record_peek(stored, &claimed) == 0 &&
+            claimed.serial + record->amendment_count == record->summary.serial);
 }
 
 static int open_record(enum way way, struct span stored, struct keyring **out)
@@ -69,10 +71,11 @@ static void use_ring(const struct keyring *keyring)
     REQUIRE(keyring_peers(keyring, &peers, &count) == 0);
     for (size_t i = 0; i < count; i++)
         (void)keyring_holds(keyring, peers[i].public_key);
-    (void)!explained(revision_make(keyring,
-                                   &(struct key_change){KEY_REMOVE, .name = peers[count - 1].name},
-                                   &next, &fault),
-                     &fault);
+    if (count)
+        (void)!explained(
+            revision_make(keyring, &(struct key_change){KEY_REMOVE, .name = peers[count - 1].name},
+                          &next, &fault),
+            &fault);
 }
 
 int fuzz_one(struct span input)
@@ -117,8 +120,9 @@ void fuzz_prepare(void)
     const struct span first = stored;
     stored =
         revised(stored, (struct key_change){KEY_ADD, "bob", "bob@REALM", .public_key = public_key});
-    stored = revised(stored, (struct key_change){KEY_ADD, "eve", "eve@REALM", .admin = true,
-                                                 .credential = &recovery_key});
+    stored =
+        revised(stored, (struct key_change){KEY_ADD, "eve", "eve@REALM", .terms.admin = CHOICE_YES,
+                                            .credential = &recovery_key});
     stored = revised(stored, (struct key_change){KEY_REMOVE, .name = "eve"});
     stored = revised(stored, (struct key_change){KEY_ROTATE, .credential = fuzz_passphrase()});
     seed_kind(WAY_PASSPHRASE, first);

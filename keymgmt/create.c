@@ -29,6 +29,7 @@ static int fill_slot(struct record_slot *slot, const uint8_t *volume_id, const c
 {
     TRY(text_format(slot->principal, sizeof slot->principal, "%s", principal));
     slot->admin = true;
+    slot->role = ROLE_EDITOR;
     slot->created = time(NULL);
     TRY(slot_protect(slot, volume_id, private_key, guard));
     return slot_grant(slot, volume_id, keys->epoch, keys->admin);
@@ -53,6 +54,7 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
     };
     struct record record = {
         .summary = {.serial = 1, .suite = suite, .epoch = 1, .min_epoch = 1},
+        .has_roles = true,
         .slots = slots,
         .slot_count = COUNT_OF(slots),
     };

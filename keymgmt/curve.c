@@ -3,6 +3,8 @@
 #include "keymgmt/proof.h"
 
 #include <openssl/evp.h>
+#include <sodium/crypto_sign_ed25519.h>
+#include <string.h>
 
 DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
 DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
@@ -51,4 +53,25 @@ int ed25519_sign(const struct secret *private_key, struct span message,
         EVP_DigestSign(context, out, &size, message.data, message.size))
         return 0;
     return -ENOMEM;
+}
+
+int ed25519_public_as_x25519(const uint8_t public_key[PUBLIC_KEY_BYTES],
+                             uint8_t out[PUBLIC_KEY_BYTES])
+{
+    return crypto_sign_ed25519_pk_to_curve25519(out, public_key) == 0 ? 0 : -EBADMSG;
+}
+
+int ed25519_private_as_x25519(const struct secret *private_key, struct secret **out)
+{
+    /* libsodium's private key is the seed, and then the public key, which it does not need here. */
+    AUTO_SECRET struct secret *whole = secret_new(crypto_sign_ed25519_SECRETKEYBYTES);
+    AUTO_SECRET struct secret *key = secret_new(PUBLIC_KEY_BYTES);
+
+    if (!whole || !key)
+        return -ENOMEM;
+    memcpy(secret_bytes(whole), secret_span(private_key).data, crypto_sign_ed25519_SEEDBYTES);
+    if (crypto_sign_ed25519_sk_to_curve25519(secret_bytes(key), secret_bytes(whole)) != 0)
+        return -EBADMSG;
+    *out = TAKE(key);
+    return 0;
 }

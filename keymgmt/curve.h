@@ -12,3 +12,8 @@ MUST_CHECK int x25519_shared(const struct secret *private_key, const uint8_t pee
 MUST_CHECK int ed25519_public(const struct secret *private_key, uint8_t out[PUBLIC_KEY_BYTES]);
 MUST_CHECK int ed25519_sign(const struct secret *private_key, struct span message,
                             uint8_t out[SIGNATURE_BYTES]);
+
+/* An Ed25519 key pair as one for X25519 (RFC 7748, section 4.1). */
+MUST_CHECK int ed25519_public_as_x25519(const uint8_t public_key[PUBLIC_KEY_BYTES],
+                                        uint8_t out[PUBLIC_KEY_BYTES]);
+MUST_CHECK int ed25519_private_as_x25519(const struct secret *private_key, struct secret **out);

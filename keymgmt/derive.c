@@ -13,31 +13,34 @@ int derive_more(EVP_MAC_CTX *hmac, const char *label, struct span context, uint8
     return hkdf_expand(hmac, writer_span(&info), out);
 }
 
-static int derive(struct derivation from, struct secret *out)
+int derive_secret(struct derivation from, struct secret **out)
 {
     AUTO(EVP_MAC_CTX_free) EVP_MAC_CTX *hmac = hmac_new();
+    AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
 
-    if (!hmac || !out)
+    if (!hmac || !key)
         return -ENOMEM;
     TRY(hkdf_extract(hmac, span_of(from.volume_id, VOLUME_ID_BYTES), from.input));
-    return derive_more(hmac, from.label, from.context, secret_bytes(out));
+    TRY(derive_more(hmac, from.label, from.context, secret_bytes(key)));
+    *out = TAKE(key);
+    return 0;
 }
 
 int derive_and_wrap(struct derivation from, const uint8_t key[KEY_BYTES],
                     uint8_t wrapped[WRAPPED_KEY_BYTES])
 {
-    AUTO_SECRET struct secret *kek = secret_new(KEY_BYTES);
+    AUTO_SECRET struct secret *kek = NULL;
 
-    TRY(derive(from, kek));
+    TRY(derive_secret(from, &kek));
     return key_wrap(secret_bytes(kek), key, wrapped);
 }
 
 int derive_and_unwrap(struct derivation from, const uint8_t wrapped[WRAPPED_KEY_BYTES],
                       uint8_t key[KEY_BYTES])
 {
-    AUTO_SECRET struct secret *kek = secret_new(KEY_BYTES);
+    AUTO_SECRET struct secret *kek = NULL;
 
-    TRY(derive(from, kek));
+    TRY(derive_secret(from, &kek));
     return key_unwrap(secret_bytes(kek), wrapped, key);
 }
 

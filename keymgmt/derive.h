@@ -10,6 +10,8 @@
 #define LABEL_RECOVERY "rtnfs recovery"
 #define LABEL_SLOT_EPOCH_KEY "rtnfs slot epoch key"
 #define LABEL_SLOT_ADMIN_KEY "rtnfs slot admin key"
+#define LABEL_SLOT_SIGNING_KEY "rtnfs slot signing key"
+#define LABEL_HEIR_SIGNING_KEY "rtnfs heir signing key"
 #define LABEL_OLDER_EPOCH "rtnfs older epoch"
 #define LABEL_FORMER_KEY "rtnfs former key"
 #define LABEL_PEER "rtnfs peer"
@@ -31,6 +33,8 @@ struct derivation {
 /* Derives from what hkdf_extract last gave the HMAC. */
 MUST_CHECK int derive_more(EVP_MAC_CTX *hmac, const char *label, struct span context,
                            uint8_t out[KEY_BYTES]);
+
+MUST_CHECK int derive_secret(struct derivation from, struct secret **out);
 
 /* key_wrap and key_unwrap, under a derived key. */
 MUST_CHECK int derive_and_wrap(struct derivation from, const uint8_t key[KEY_BYTES],

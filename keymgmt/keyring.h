@@ -59,6 +59,10 @@ void keyring_lock(struct keyring *keyring);
 /* keyring_unlock into a ring that exists, from its record or a later one. A failure is harmless. */
 MUST_CHECK int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
                               const struct credential *credential, struct fault *fault);
+/* The same for a ring that is open, and a credential of its own slot's. It never opens a locked
+ * one. */
+MUST_CHECK int keyring_renew(struct keyring *keyring, struct span record, const char *principal,
+                             const struct credential *credential, struct fault *fault);
 
 /*
  * Takes up a later record, and ignores an earlier one. -EBADMSG unless it descends from the ring's.

@@ -2,15 +2,18 @@
 record = declare_dependency(
   link_with: static_library(
     'record',
+    'amendment.c',
     'proof.c',
     'record.c',
+    'roles.c',
+    'slot_format.c',
     dependencies: format,
     gnu_symbol_visibility: 'hidden',
   ),
   dependencies: format,
 )
 
-keymgmt_needs = [record, dependency('libargon2'), cc.find_library('unistring')]
+keymgmt_needs = [record, dependency('libargon2'), dependency('libsodium'), cc.find_library('unistring')]
 keymgmt = declare_dependency(
   link_with: static_library(
     'keymgmt',
@@ -19,9 +22,14 @@ keymgmt = declare_dependency(
     'curve.c',
     'derive.c',
     'draft.c',
+    'invitation.c',
     'keyring.c',
     'peers.c',
     'primitive.c',
+    'revise/newcomers.c',
+    'revise/own_keys.c',
+    'revise/people.c',
+    'revise/tend.c',
     'revision.c',
     'ring.c',
     'secret.c',
@@ -34,7 +42,7 @@ keymgmt = declare_dependency(
   dependencies: keymgmt_needs,
 )
 
-foreach name : ['cipher', 'keyring', 'team']
+foreach name : ['cipher', 'keyring', 'roles', 'team']
   program = executable(
     name + '_test',
     name + '_test.c',

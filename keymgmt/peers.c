@@ -4,16 +4,20 @@
 #include "keymgmt/curve.h"
 #include "keymgmt/derive.h"
 #include "keymgmt/ring.h"
+#include "keymgmt/roles.h"
 #include "keymgmt/slot.h"
 
 #include <string.h>
 
 static void describe_slot(const struct record_slot *slot, struct peer *out)
 {
-    *out = (struct peer){.kind = slot->kind, .admin = slot->admin, .created = slot->created};
+    *out = (struct peer){.former = !slot_has_key(slot),
+                         .is_unvouched = slot_is_unvouched(slot),
+                         .kind = slot->kind,
+                         .admin = slot->admin,
+                         .awaits_admin = slot->heir.state != HEIR_NONE};
     memcpy(out->name, slot->name, sizeof out->name);
     memcpy(out->principal, slot->principal, sizeof out->principal);
-    memcpy(out->maker, slot->maker, sizeof out->maker);
     memcpy(out->public_key, slot->public_key, PUBLIC_KEY_BYTES);
 }
 
@@ -25,10 +29,11 @@ int keyring_peers(const struct keyring *keyring, struct peer **out, size_t *coun
 
     if (!peers)
         return -ENOMEM;
+    *count = 0;
     for (size_t i = 0; i < record->slot_count; i++)
-        describe_slot(&record->slots[i], &peers[i]);
+        if (slot_has_key(&record->slots[i]) && !slot_is_unvouched(&record->slots[i]))
+            describe_slot(&record->slots[i], &peers[(*count)++]);
     *out = peers;
-    *count = record->slot_count;
     return 0;
 }
 
@@ -46,7 +51,7 @@ int keyring_find_peer(const struct keyring *keyring, const uint8_t public_key[PU
     past = record_former_slot(&keyring->access->record, public_key);
     if (!past)
         return -ENOENT;
-    *out = (struct peer){.former = true};
+    *out = (struct peer){.former = true, .is_unvouched = past->was_unvouched};
     memcpy(out->name, past->name, sizeof out->name);
     memcpy(out->principal, past->principal, sizeof out->principal);
     memcpy(out->public_key, past->public_key, PUBLIC_KEY_BYTES);
@@ -73,7 +78,7 @@ static int find_private_key(const struct keyring *keyring, const uint8_t *wanted
 
     TRY(keyring_check(keyring));
     reached = keyring->access->slot->public_key;
-    key = secret_copy(secret_span(keyring->access->private_key));
+    key = secret_copy(secret_span(keyring->access->slot_key));
     if (!key)
         return -ENOMEM;
     for (size_t i = record->summary.epoch - 1; memcmp(reached, wanted, PUBLIC_KEY_BYTES) != 0;
@@ -82,11 +87,12 @@ static int find_private_key(const struct keyring *keyring, const uint8_t *wanted
             return -EACCES;
 
         const struct past_epoch *past = &record->past[i - 1];
-        if (!past->has_heir || memcmp(past->heir, reached, PUBLIC_KEY_BYTES) != 0)
+        if (past->ending != ENDING_INHERITED || memcmp(past->heir, reached, PUBLIC_KEY_BYTES) != 0)
             continue;
 
         AUTO_SECRET struct secret *heir_key = TAKE(key);
-        TRY(slot_inherit(past, record->summary.volume_id, heir_key, &key));
+        TRY(slot_inherit(record->summary.volume_id, past->public_key, past->private_key, heir_key,
+                         &key));
         reached = past->public_key;
     }
     *out = TAKE(key);

@@ -14,15 +14,15 @@ struct peer {
     char name[256];
     char principal[256];
     uint8_t public_key[PUBLIC_KEY_BYTES];
-    bool former;
-    /* Zero for a former slot. */
+    bool former;       /* or it gets no keys any more */
+    bool is_unvouched; /* only a host has said whose key this is */
+    /* Zero for a slot that has gone. */
     uint8_t kind; /* enum slot_kind */
     bool admin;
-    char maker[256];
-    uint64_t created; /* seconds since 1970 */
+    bool awaits_admin; /* to let its heir take over */
 };
 
-/* The present slots. The caller frees *out. */
+/* The slots that may be given a sealed range's key. The caller frees *out. */
 MUST_CHECK int keyring_peers(const struct keyring *keyring, struct peer **out, size_t *count);
 /* The present or else the former slot with this public key. -ENOENT if there has been none. */
 MUST_CHECK int keyring_find_peer(const struct keyring *keyring,

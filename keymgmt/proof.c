@@ -10,6 +10,7 @@
 
 DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
 DEFINE_AUTO(EVP_PKEY_CTX, EVP_PKEY_CTX_free)
+DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
 
 /* OpenSSL keeps its copy in the secure heap, if there is one. */
 static EVP_PKEY *import_private(struct span key)
@@ -37,6 +38,30 @@ int x25519_bare_shared(struct span private_key, const uint8_t peer[PUBLIC_KEY_BY
     if (!theirs || !context || EVP_PKEY_derive_init(context) != 1)
         return -ENOMEM;
     if (EVP_PKEY_derive_set_peer(context, theirs) == 1 && EVP_PKEY_derive(context, out, &size) == 1)
+        return 0;
+    ERR_clear_error();
+    return -EBADMSG;
+}
+
+/* Every private key is a multiple of the cofactor, so any one shows a low order. */
+int x25519_check_public(const uint8_t public_key[PUBLIC_KEY_BYTES])
+{
+    static const uint8_t any_key[PUBLIC_KEY_BYTES];
+    uint8_t shared[PUBLIC_KEY_BYTES];
+
+    return x25519_bare_shared(span_of(any_key, sizeof any_key), public_key, shared);
+}
+
+int ed25519_check(const uint8_t signer[PUBLIC_KEY_BYTES], struct span message,
+                  const uint8_t signature[SIGNATURE_BYTES])
+{
+    AUTO(EVP_PKEY_free) EVP_PKEY *key = NULL;
+    AUTO(EVP_MD_CTX_free) EVP_MD_CTX *context = EVP_MD_CTX_new();
+
+    key = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, signer, PUBLIC_KEY_BYTES);
+    if (!key || !context || !EVP_DigestVerifyInit(context, NULL, NULL, NULL, key))
+        return -ENOMEM;
+    if (EVP_DigestVerify(context, signature, SIGNATURE_BYTES, message.data, message.size) == 1)
         return 0;
     ERR_clear_error();
     return -EBADMSG;

@@ -1,9 +1,10 @@
 #include "keymgmt/record.h"
 
 #include "format/digest.h"
+#include "keymgmt/amendment.h"
+#include "keymgmt/proof.h"
+#include "keymgmt/slot_format.h"
 
-#include <openssl/err.h>
-#include <openssl/evp.h>
 #include <string.h>
 
 #define MAGIC "RTNFSVOL"
@@ -11,26 +12,9 @@
 
 enum {
     VERSION = 1,
-    SLOT_FLAG_ADMIN = 1,
-    SLOT_FLAG_MAKER = 2,
+    FEATURE_ROLES = 1,
+    PAST_UNVOUCHED = 4,
 };
-
-DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
-DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
-
-static int check_signature(const uint8_t *signer, struct span message, const uint8_t *signature)
-{
-    AUTO(EVP_PKEY_free) EVP_PKEY *key = NULL;
-    AUTO(EVP_MD_CTX_free) EVP_MD_CTX *context = EVP_MD_CTX_new();
-
-    key = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, signer, PUBLIC_KEY_BYTES);
-    if (!key || !context || !EVP_DigestVerifyInit(context, NULL, NULL, NULL, key))
-        return -ENOMEM;
-    if (EVP_DigestVerify(context, signature, SIGNATURE_BYTES, message.data, message.size) == 1)
-        return 0;
-    ERR_clear_error();
-    return -EBADMSG;
-}
 
 void record_encode_succession(const uint8_t *volume_id, size_t position, const uint8_t *successor,
                               struct writer *out)
@@ -55,8 +39,8 @@ static int check_chain(const struct record *record)
         struct writer message = writer_of(buffer, sizeof buffer);
 
         record_encode_succession(record->summary.volume_id, i, admin_at(record, i), &message);
-        TRY(check_signature(admin_at(record, i - 1), writer_span(&message),
-                            admin_at(record, i) + PUBLIC_KEY_BYTES));
+        TRY(ed25519_check(admin_at(record, i - 1), writer_span(&message),
+                          admin_at(record, i) + PUBLIC_KEY_BYTES));
     }
     return 0;
 }
@@ -67,73 +51,38 @@ static void encode_past_epoch(const struct past_epoch *past, struct writer *out)
     writer_name(out, past->name);
     writer_name(out, past->principal);
     writer_copy(out, past->public_key, PUBLIC_KEY_BYTES);
-    writer_u8(out, past->has_heir);
-    if (!past->has_heir)
+    writer_u8(out, past->ending | (past->was_unvouched ? PAST_UNVOUCHED : 0));
+    if (past->ending != ENDING_INHERITED)
         return;
     writer_copy(out, past->heir, PUBLIC_KEY_BYTES);
     writer_copy(out, past->private_key, WRAPPED_KEY_BYTES);
 }
 
-static int decode_past_epoch(struct reader *in, struct past_epoch *past)
+static int decode_past_epoch(struct reader *in, bool has_roles, struct past_epoch *past)
 {
-    uint8_t heirs;
+    uint8_t ending;
 
     TRY(reader_copy(in, past->key, WRAPPED_KEY_BYTES));
     TRY(reader_name(in, past->name));
     TRY(reader_name(in, past->principal));
     TRY(reader_copy(in, past->public_key, PUBLIC_KEY_BYTES));
-    TRY(reader_u8(in, &heirs));
-    if (heirs != 1)
-        return heirs ? -EBADMSG : 0;
-    past->has_heir = true;
+    TRY(reader_u8(in, &ending));
+    past->was_unvouched = has_roles && (ending & PAST_UNVOUCHED);
+    ending -= past->was_unvouched ? PAST_UNVOUCHED : 0;
+    if (ending > (has_roles ? ENDING_LAPSED : ENDING_INHERITED))
+        return -EBADMSG;
+    past->ending = ending;
+    if (ending != ENDING_INHERITED)
+        return 0;
     TRY(reader_copy(in, past->heir, PUBLIC_KEY_BYTES));
     return reader_copy(in, past->private_key, WRAPPED_KEY_BYTES);
-}
-
-static void encode_slot(const struct record_slot *slot, struct writer *out)
-{
-    writer_name(out, slot->name);
-    writer_name(out, slot->principal);
-    writer_u8(out, slot->kind);
-    writer_u8(out, (slot->admin ? SLOT_FLAG_ADMIN : 0) | (*slot->maker ? SLOT_FLAG_MAKER : 0));
-    writer_u64(out, slot->created);
-    writer_copy(out, slot->public_key, PUBLIC_KEY_BYTES);
-    writer_copy(out, slot->ephemeral_key, PUBLIC_KEY_BYTES);
-    writer_copy(out, slot->epoch_key, WRAPPED_KEY_BYTES);
-    if (slot->admin)
-        writer_copy(out, slot->admin_key, WRAPPED_KEY_BYTES);
-    if (*slot->maker)
-        writer_name(out, slot->maker);
-}
-
-static int decode_slot(struct reader *in, struct record_slot *slot)
-{
-    uint8_t flags;
-
-    TRY(reader_name(in, slot->name));
-    TRY(reader_name(in, slot->principal));
-    TRY(reader_u8(in, &slot->kind));
-    TRY(reader_u8(in, &flags));
-    if (flags & ~(SLOT_FLAG_ADMIN | SLOT_FLAG_MAKER))
-        return -EBADMSG;
-    slot->admin = flags & SLOT_FLAG_ADMIN;
-    TRY(reader_u64(in, &slot->created));
-    TRY(reader_copy(in, slot->public_key, PUBLIC_KEY_BYTES));
-    TRY(reader_copy(in, slot->ephemeral_key, PUBLIC_KEY_BYTES));
-    TRY(reader_copy(in, slot->epoch_key, WRAPPED_KEY_BYTES));
-    if (slot->admin)
-        TRY(reader_copy(in, slot->admin_key, WRAPPED_KEY_BYTES));
-    if (!(flags & SLOT_FLAG_MAKER))
-        return 0;
-    TRY(reader_name(in, slot->maker));
-    return *slot->maker ? 0 : -EBADMSG;
 }
 
 void record_encode_signed(const struct record *record, struct writer *out)
 {
     writer_copy(out, MAGIC, strlen(MAGIC));
     writer_u16(out, VERSION);
-    writer_u32(out, 0);
+    writer_u32(out, record->has_roles ? FEATURE_ROLES : 0);
     writer_u32(out, record->optional_features);
     writer_u8(out, record->summary.suite);
     writer_u64(out, record->summary.serial);
@@ -147,7 +96,14 @@ void record_encode_signed(const struct record *record, struct writer *out)
         encode_past_epoch(&record->past[i], out);
     writer_u16(out, record->slot_count);
     for (size_t i = 0; i < record->slot_count; i++)
-        encode_slot(&record->slots[i], out);
+        slot_encode(&record->slots[i], record->has_roles, out);
+    if (!record->has_roles)
+        return;
+    writer_u16(out, record->adoption_count);
+    for (size_t i = 0; i < record->adoption_count; i++) {
+        writer_name(out, record->adoptions[i].leaver);
+        writer_name(out, record->adoptions[i].adopter);
+    }
 }
 
 static int decode_format(struct reader *in, struct record *record)
@@ -163,8 +119,9 @@ static int decode_format(struct reader *in, struct record *record)
     if (version > VERSION)
         return -EPROTONOSUPPORT;
     TRY(reader_u32(in, &required_features));
-    if (required_features)
+    if (required_features & ~FEATURE_ROLES)
         return -EPROTONOSUPPORT;
+    record->has_roles = required_features;
     return reader_u32(in, &record->optional_features);
 }
 
@@ -204,7 +161,7 @@ static int decode_keys(struct reader *in, struct record *record)
         return -ENOMEM;
     record->older_keys = in->rest;
     for (size_t i = 0; i + 1 < record->summary.epoch; i++)
-        TRY(decode_past_epoch(in, &record->past[i]));
+        TRY(decode_past_epoch(in, record->has_roles, &record->past[i]));
     record->older_keys.size -= in->rest.size;
     TRY(decode_count(in, RECORD_SLOTS_MAX, &count));
     record->slots = calloc(count, sizeof *record->slots);
@@ -212,26 +169,41 @@ static int decode_keys(struct reader *in, struct record *record)
         return -ENOMEM;
     record->slot_count = count;
     for (size_t i = 0; i < count; i++)
-        TRY(decode_slot(in, &record->slots[i]));
+        TRY(slot_decode(in, record->has_roles, &record->slots[i]));
+    return 0;
+}
+
+static int decode_adoptions(struct reader *in, struct record *record)
+{
+    uint16_t count;
+
+    TRY(reader_u16(in, &count));
+    if (count > RECORD_ADOPTIONS_MAX)
+        return -EBADMSG;
+    record->adoptions = calloc(count + 1, sizeof *record->adoptions);
+    if (!record->adoptions)
+        return -ENOMEM;
+    for (record->adoption_count = 0; record->adoption_count < count; record->adoption_count++) {
+        TRY(reader_name(in, record->adoptions[record->adoption_count].leaver));
+        TRY(reader_name(in, record->adoptions[record->adoption_count].adopter));
+    }
     return 0;
 }
 
 void record_encode_unsigned(const struct record *record, struct writer *out)
 {
+    if (record->has_roles)
+        writer_u8(out, AMENDMENT_NONE);
     for (size_t i = 0; i < record->slot_count; i++)
-        writer_opaque(out,
-                      span_of(record->slots[i].protected_key, record->slots[i].protected_size));
+        writer_opaque(out, slot_protected_key(&record->slots[i]));
 }
 
 static int decode_unsigned(struct reader *in, struct record *record)
 {
-    for (size_t i = 0; i < record->slot_count; i++) {
-        struct span protected_key;
-
-        TRY(reader_opaque(in, SLOT_PROTECTED_BYTES_MAX, &protected_key));
-        memcpy(record->slots[i].protected_key, protected_key.data, protected_key.size);
-        record->slots[i].protected_size = protected_key.size;
-    }
+    if (record->has_roles)
+        TRY(reader_u8(in, &(uint8_t){0})); /* at which the amendments have ended */
+    for (size_t i = 0; i < record->slot_count; i++)
+        TRY(slot_decode_protected_key(in, &record->slots[i]));
     return reader_end(in);
 }
 
@@ -247,14 +219,19 @@ int record_decode(struct span stored, struct record *out)
         return -EBADMSG;
     TRY(decode_summary(&in, &record.summary));
     TRY(decode_keys(&in, &record));
+    if (record.has_roles)
+        TRY(decode_adoptions(&in, &record));
     signed_part = span_of(stored.data, stored.size - in.rest.size);
     TRY(reader_span(&in, SIGNATURE_BYTES, &signature));
-    TRY(decode_unsigned(&in, &record));
 
     TRY(digest_of(span_of(record.first_admin, PUBLIC_KEY_BYTES), record.summary.volume_id));
     TRY(digest_of(signed_part, record.summary.digest));
     TRY(check_chain(&record));
-    TRY(check_signature(record.summary.admin_key, signed_part, signature.data));
+    TRY(ed25519_check(record.summary.admin_key, signed_part, signature.data));
+    while (record.has_roles && in.rest.size && *in.rest.data != AMENDMENT_NONE)
+        TRY(amendment_take(&in, &record));
+    record.fixed = span_of(stored.data, stored.size - in.rest.size);
+    TRY(decode_unsigned(&in, &record));
     if (record.summary.suite != SUITE_AES256 && record.summary.suite != SUITE_AES128)
         return -EPROTONOSUPPORT;
     *out = record;
@@ -266,6 +243,8 @@ void record_clear(struct record *record)
 {
     free(record->past);
     free(record->slots);
+    free(record->adoptions);
+    free(record->earlier_digests);
     *record = (struct record){0};
 }
 
@@ -314,6 +293,15 @@ struct record_slot *record_slot_with(const struct record *record, const uint8_t 
     return NULL;
 }
 
+struct record_slot *record_slot_inherited_by(const struct record *record, const uint8_t *public_key)
+{
+    for (struct record_slot *slot = record->slots; slot < record->slots + record->slot_count;
+         slot++)
+        if (slot->heir.state && memcmp(slot->heir.public_key, public_key, PUBLIC_KEY_BYTES) == 0)
+            return slot;
+    return NULL;
+}
+
 const struct past_epoch *record_former_slot(const struct record *record, const uint8_t *public_key)
 {
     for (size_t i = record->summary.epoch - 1; i > 0; i--)
@@ -330,12 +318,13 @@ const struct record_slot *record_slot_holding(const struct record *record,
     for (size_t i = 0; !slot && i + 1 < record->summary.epoch; i++) {
         const struct past_epoch *past = &record->past[i];
 
-        if (past->has_heir && memcmp(past->public_key, public_key, PUBLIC_KEY_BYTES) == 0) {
+        if (past->ending == ENDING_INHERITED &&
+            memcmp(past->public_key, public_key, PUBLIC_KEY_BYTES) == 0) {
             public_key = past->heir;
             slot = record_slot_with(record, public_key);
         }
     }
-    return slot;
+    return slot && slot->role != ROLE_MIRROR ? slot : NULL;
 }
 
 bool record_has_admin(const struct record *record, uint16_t admins, const uint8_t *admin_key)
@@ -348,8 +337,14 @@ bool record_descends(const struct record *record, const struct record_summary *e
 {
     const struct record_summary *later = &record->summary;
 
+    const uint64_t signed_serial = later->serial - record->amendment_count;
+
     if (later->serial <= earlier->serial)
         return memcmp(later->digest, earlier->digest, DIGEST_BYTES) == 0;
+    /* Amendments must not lift an old record above what an admin has signed since. */
+    if (signed_serial <= earlier->serial)
+        return memcmp(record->earlier_digests[earlier->serial - signed_serial], earlier->digest,
+                      DIGEST_BYTES) == 0;
     return memcmp(later->volume_id, earlier->volume_id, VOLUME_ID_BYTES) == 0 &&
            memcmp(later->root_id, earlier->root_id, OBJECT_ID_BYTES) == 0 &&
            later->suite == earlier->suite && later->epoch >= earlier->epoch &&

@@ -1,12 +1,14 @@
 #include "keymgmt/revision.h"
 
-#include "common/text.h"
 #include "format/digest.h"
-#include "keymgmt/draft.h"
+#include "keymgmt/curve.h"
 #include "keymgmt/peers.h"
 #include "keymgmt/proof.h"
+#include "keymgmt/revise/work.h"
+#include "keymgmt/roles.h"
 #include "keymgmt/signing.h"
 #include "keymgmt/slot.h"
+#include "keymgmt/slot_format.h"
 
 #include <string.h>
 #include <time.h>
@@ -14,14 +16,6 @@
 enum {
     /* Removing an admin makes a record longer, and must not fail for want of room. */
     ROOM_FOR_REMOVALS_BYTES = 32768
-};
-
-struct work {
-    const struct access *access;
-    const struct key_change *change;
-    struct draft draft;
-    struct revision *out;
-    struct fault *fault;
 };
 
 static int refuse_non_admin(const char *name, struct fault *fault)
@@ -48,235 +42,28 @@ int revision_require_admin(const struct keyring *keyring, struct fault *fault)
     return own.admin ? 0 : refuse_non_admin(own.name, fault);
 }
 
-static void witness(struct work *work, const struct record_slot *slot, bool is_added)
+struct record_slot *work_own_slot(const struct work *work)
+{
+    return record_slot_named(&work->draft.record, work->access->slot->name);
+}
+
+void work_witness(struct work *work, const uint8_t *public_key, bool is_added)
 {
     work->out->witness = is_added ? WITNESS_ADDED : WITNESS_REMOVED;
-    memcpy(work->out->witness_key, slot->public_key, PUBLIC_KEY_BYTES);
+    memcpy(work->out->witness_key, public_key, PUBLIC_KEY_BYTES);
 }
 
-/* Puts a slot's private key under the change's credential. -EINVAL if that is of the wrong kind. */
-static int protect(const struct work *work, struct record_slot *slot,
-                   const struct secret *private_key)
+int work_amend(struct work *work, struct amendment amendment)
 {
-    const struct credential *credential = work->change->credential;
-    const struct secret *guard = slot->kind == SLOT_RECOVERY ? credential->keys : credential->text;
+    const struct record *record = &work->access->record;
 
-    if (credential->kind == CREDENTIAL_IDENTITIES || !guard)
-        return -EINVAL;
-    return slot_protect(slot, work->draft.record.summary.volume_id, private_key, guard);
-}
+    amendment.signer = work->access->slot - record->slots;
+    const char *objection = amendment_objection(record, &amendment);
 
-/* Gives the slot a new key pair under the change's credential, and appends it. */
-static int add_guarded(struct work *work, struct record_slot *slot, struct secret **private_key)
-{
-    *private_key = secret_random(KEY_BYTES);
-    if (!*private_key)
-        return -ENOMEM;
-    TRY(protect(work, slot, *private_key));
-    witness(work, slot, true);
-    return draft_add(&work->draft, slot);
-}
-
-static int add(struct work *work)
-{
-    const struct key_change *change = work->change;
-    const struct record *record = &work->draft.record;
-    struct record_slot slot = {.kind = change->credential ? SLOT_PASSPHRASE : SLOT_IDENTITY,
-                               .admin = change->admin,
-                               .created = time(NULL)};
-    AUTO_SECRET struct secret *private_key = NULL;
-    const struct past_epoch *former;
-    const struct record_slot *twin;
-    int result;
-
-    if (record_slot_named(record, change->name))
-        return FAIL(work->fault, FAULT_OTHER,
-                    "a key slot named '%s' already exists; remove it first, or give this one "
-                    "another name and --user",
-                    change->name);
-    if (record->slot_count >= RECORD_SLOTS_MAX - 1)
-        return -EMSGSIZE; /* the last is for a recovery key */
-    TRY(text_format(slot.name, sizeof slot.name, "%s", change->name));
-    TRY(text_format(slot.principal, sizeof slot.principal, "%s", change->principal));
-    if (change->credential && change->maker && strcmp(change->maker, slot.principal) != 0)
-        TRY(text_format(slot.maker, sizeof slot.maker, "%s", change->maker));
-    if (change->credential)
-        return add_guarded(work, &slot, &private_key);
-    twin = record_slot_with(record, change->public_key);
-    if (twin)
-        return FAIL(work->fault, FAULT_OTHER,
-                    "that public key already has the key slot '%s'; give each slot an identity of "
-                    "its own",
-                    twin->name);
-    /* What it wrapped for others is authenticated by whose key it is. */
-    former = record_former_slot(record, change->public_key);
-    if (former && strcmp(former->principal, slot.principal) != 0)
-        return FAIL(work->fault, FAULT_OTHER,
-                    "that public key once belonged to %s; give this user a new identity",
-                    former->principal);
-    memcpy(slot.public_key, change->public_key, PUBLIC_KEY_BYTES);
-    witness(work, &slot, true);
-    result = draft_add(&work->draft, &slot);
-    if (result == -EBADMSG)
-        return FAIL(work->fault, FAULT_USAGE,
-                    "the public key is malformed: no private key belongs to it; ask for it again");
-    return result;
-}
-
-/* The recovery key may be lost, so it counts only while it is in use. */
-static bool has_other_admin(const struct work *work, const struct record_slot *leaving)
-{
-    const struct record *record = &work->draft.record;
-
-    for (size_t i = 0; i < record->slot_count; i++) {
-        const struct record_slot *slot = &record->slots[i];
-
-        if (slot != leaving && slot->admin &&
-            (slot->kind != SLOT_RECOVERY || work->access->slot->kind == SLOT_RECOVERY))
-            return true;
-    }
-    return false;
-}
-
-static bool has_other_slot(const struct record *record, const struct record_slot *slot)
-{
-    for (const struct record_slot *each = record->slots; each < record->slots + record->slot_count;
-         each++)
-        if (each != slot && each->kind != SLOT_RECOVERY &&
-            strcmp(each->principal, slot->principal) == 0)
-            return true;
-    return false;
-}
-
-/* Someone who loses their last slot is leaving, and must keep no way in through another's. */
-static int check_ways_in(const struct work *work, const struct record_slot *leaving)
-{
-    const struct record *record = &work->draft.record;
-
-    if (leaving->kind == SLOT_RECOVERY || has_other_slot(record, leaving))
-        return 0;
-    for (const struct record_slot *slot = record->slots; slot < record->slots + record->slot_count;
-         slot++) {
-        if (slot->kind == SLOT_RECOVERY && strcmp(slot->principal, leaving->principal) == 0)
-            return FAIL(
-                work->fault, FAULT_OTHER,
-                "%s was shown the recovery key, which would still let them in, so nothing "
-                "was removed; first have another admin run 'rtnfs key recovery', or if they "
-                "are staying, add their new slot",
-                slot->principal);
-        if (strcmp(slot->maker, leaving->principal) == 0)
-            return FAIL(work->fault, FAULT_OTHER,
-                        "%s chose the first passphrase of the key slot '%s', which would still let "
-                        "them in, so nothing was removed; first %s",
-                        slot->maker, slot->name,
-                        slot->admin ? "have its user run 'rtnfs key passwd'"
-                                    : "add a new slot for its user, and remove that one");
-    }
+    if (objection)
+        return FAIL(work->fault, FAULT_DENIED, "%s", objection);
+    work->amendment = amendment;
     return 0;
-}
-
-static int remove_named(struct work *work)
-{
-    const char *name = work->change->name;
-    struct record_slot *slot = record_slot_named(&work->draft.record, name);
-
-    if (!slot)
-        return FAIL(work->fault, FAULT_OTHER,
-                    "the volume has no key slot named '%.300s'; see 'rtnfs key list'", name);
-    if (!has_other_admin(work, slot))
-        return FAIL(work->fault, FAULT_OTHER,
-                    "'%s' is the last admin, and was not removed; add another first with 'rtnfs "
-                    "key add --admin'",
-                    name);
-    TRY(check_ways_in(work, slot));
-    witness(work, slot, false);
-    return draft_remove(&work->draft, slot);
-}
-
-static struct record_slot *own_slot(struct work *work)
-{
-    return work->draft.record.slots + (work->access->slot - work->access->record.slots);
-}
-
-/* Only its holder can pass a slot's private key on. */
-static int replace(struct work *work, struct record_slot *old, struct record_slot slot)
-{
-    AUTO_SECRET struct secret *private_key = NULL;
-    bool is_own = old == own_slot(work);
-
-    *slot.maker = '\0';
-    TRY(draft_remove(&work->draft, old));
-    TRY(add_guarded(work, &slot, &private_key));
-    if (!is_own)
-        return 0;
-    return slot_bequeath(draft_last_epoch(&work->draft), work->draft.record.summary.volume_id,
-                         work->access->private_key, private_key);
-}
-
-static int change_passphrase(struct work *work)
-{
-    struct record_slot *slot = own_slot(work);
-
-    if (slot->kind != SLOT_PASSPHRASE)
-        return FAIL(work->fault, FAULT_USAGE,
-                    "key slot '%s' has no passphrase; to replace an identity, add the new one and "
-                    "remove this one",
-                    slot->name);
-    if (work->change->kind == KEY_ROTATE)
-        return replace(work, slot, *slot);
-    return protect(work, slot, work->access->private_key);
-}
-
-static int reset(struct work *work)
-{
-    const struct record *record = &work->draft.record;
-    struct record_slot *found = NULL;
-    size_t count = 0;
-
-    for (size_t i = 0; i < record->slot_count; i++) {
-        if (record->slots[i].kind == SLOT_PASSPHRASE &&
-            strcmp(record->slots[i].principal, work->change->principal) == 0) {
-            found = &record->slots[i];
-            count++;
-        }
-    }
-    if (count != 1)
-        return FAIL(work->fault, FAULT_OTHER,
-                    "%s has %zu passphrase slots, not one; use 'rtnfs key add' and 'rtnfs key "
-                    "remove' with the recovery key",
-                    work->change->principal, count);
-    return replace(work, found, *found);
-}
-
-/* Whether its user has lost a slot for good, and with it the other way into their sealed ranges. */
-static bool may_be_last_way_in(const struct record *record, const struct record_slot *recovery)
-{
-    for (size_t i = 0; i + 1 < record->summary.epoch; i++) {
-        const struct past_epoch *past = &record->past[i];
-
-        if (!past->has_heir && strcmp(past->principal, recovery->principal) == 0 &&
-            strcmp(past->name, RECOVERY_SLOT_NAME) != 0)
-            return true;
-    }
-    return false;
-}
-
-static int replace_recovery_key(struct work *work)
-{
-    struct record_slot *old = record_slot_named(&work->draft.record, RECOVERY_SLOT_NAME);
-    struct record_slot slot = {
-        .name = RECOVERY_SLOT_NAME, .kind = SLOT_RECOVERY, .admin = true, .created = time(NULL)};
-    AUTO_SECRET struct secret *private_key = NULL;
-
-    if (old && old != own_slot(work) && !work->change->discard_sealed &&
-        may_be_last_way_in(&work->draft.record, old))
-        return FAIL(work->fault, FAULT_OTHER,
-                    "the old recovery key may be the only one that opens sealed ranges of %s; run "
-                    "this with the old recovery key, which passes them on, or give them up with "
-                    "--discard-sealed",
-                    old->principal);
-    TRY(text_format(slot.principal, sizeof slot.principal, "%s", work->change->principal));
-    return old ? replace(work, old, slot) : add_guarded(work, &slot, &private_key);
 }
 
 static int retire(struct work *work)
@@ -290,34 +77,99 @@ static int retire(struct work *work)
     return 0;
 }
 
-static int revise(struct work *work)
+static int edit(struct work *work)
 {
     static int (*const edits[])(struct work *) = {
-        [KEY_ADD] = add,
-        [KEY_REMOVE] = remove_named,
-        [KEY_PASSPHRASE] = change_passphrase,
-        [KEY_ROTATE] = change_passphrase,
-        [KEY_RESET] = reset,
-        [KEY_RECOVERY] = replace_recovery_key,
+        [KEY_ADD] = revise_add,
+        [KEY_INVITE] = revise_add,
+        [KEY_REMOVE] = revise_remove,
+        [KEY_ROLE] = revise_role,
+        [KEY_ADOPT] = revise_adopt,
+        [KEY_PASSPHRASE] = revise_passphrase,
+        [KEY_ROTATE] = revise_passphrase,
+        [KEY_JOIN] = revise_join,
+        [KEY_RESET] = revise_reset,
+        [KEY_RECOVERY] = revise_recovery_key,
         [KEY_RETIRE] = retire,
     };
-    struct span stored = span_of(work->access->stored, work->access->stored_size);
-    enum key_change_kind kind = work->change->kind;
-    struct draft *draft = &work->draft;
+
+    return work->change->kind == KEY_TEND ? 0 : edits[work->change->kind](work);
+}
+
+static int revise_as_admin(struct work *work)
+{
+    const enum key_change_kind kind = work->change->kind;
+    struct revision *out = work->out;
+    const int has_tended = revise_tend(work);
+
+    if (has_tended < 0 || (!has_tended && kind == KEY_TEND))
+        return has_tended;
+    TRY(edit(work));
+    TRY(draft_sign(&work->draft, &out->record, &out->size));
+    if (kind != KEY_ADD && kind != KEY_INVITE && kind != KEY_ADOPT)
+        return 0;
+    return out->size > RECORD_BYTES_MAX - ROOM_FOR_REMOVALS_BYTES ? -EMSGSIZE : 0;
+}
+
+static int check_right(const struct work *work)
+{
+    const struct access *access = work->access;
+    const enum key_change_kind kind = work->change->kind;
+    const bool is_for_guests = kind == KEY_ADD || kind == KEY_INVITE || kind == KEY_REMOVE;
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+
+    if (kind == KEY_JOIN)
+        return 0;
+    if (is_for_guests ? !access->slot->may_invite : kind != KEY_PASSPHRASE && kind != KEY_ROTATE)
+        return refuse_non_admin(access->slot->name, work->fault);
+    TRY(x25519_public(access->private_key, public_key));
+    if (memcmp(public_key, slot_newest_key(access->slot), PUBLIC_KEY_BYTES) != 0)
+        return refuse_closed(work->fault);
+    return 0;
+}
+
+static int revise_alone(struct work *work)
+{
+    const struct access *access = work->access;
+    const uint8_t *volume_id = access->record.summary.volume_id;
+    AUTO_SECRET struct secret *signing_key = NULL;
     struct revision *out = work->out;
 
-    if (!work->access->slot->admin && kind != KEY_PASSPHRASE)
-        return refuse_non_admin(work->access->slot->name, work->fault);
-    TRY(digest_of(stored, out->replaces));
-    TRY(draft_open(work->access, draft));
-    TRY(edits[kind](work));
-    out->needs_proof = !draft->admin_key;
-    if (!draft->admin_key)
-        return signing_keep(&draft->record, stored, &out->record, &out->size);
-    draft->record.summary.serial++;
-    TRY(signing_write(&draft->record, draft->admin_key, &out->record, &out->size));
-    return kind == KEY_ADD && out->size > RECORD_BYTES_MAX - ROOM_FOR_REMOVALS_BYTES ? -EMSGSIZE
-                                                                                     : 0;
+    TRY(check_right(work));
+    if (work->change->kind != KEY_PASSPHRASE && record_is_crowded(&access->record))
+        return -EMSGSIZE;
+    TRY(edit(work));
+    out->needs_proof = !work->amendment.kind;
+    if (out->needs_proof)
+        return signing_keep(&work->draft.record, &out->record, &out->size);
+    TRY(access->slot->heir.state == HEIR_SIGNED
+            ? heir_signing_key(volume_id, access->private_key, &signing_key)
+            : slot_signing_key(access->slot, volume_id, access->slot_key, &signing_key));
+    return signing_amend(&work->draft.record, &work->amendment, signing_key, &out->record,
+                         &out->size);
+}
+
+static int revise(struct work *work)
+{
+    TRY(digest_of(span_of(work->access->stored, work->access->stored_size), work->out->replaces));
+    TRY(draft_open(work->access, &work->draft));
+    return work->draft.admin_key ? revise_as_admin(work) : revise_alone(work);
+}
+
+bool revision_is_due(const struct keyring *keyring)
+{
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+    const struct record *record = &keyring->access->record;
+    const uint64_t now = time(NULL);
+
+    if (keyring_check(keyring) < 0 || !keyring->access->slot->admin)
+        return false;
+    for (const struct record_slot *slot = record->slots; slot < record->slots + record->slot_count;
+         slot++)
+        if (slot->heir.state ||
+            (slot_end(slot) <= now && (slot_has_key(slot) || slot_is_unused_invitation(slot))))
+            return true;
+    return record->amendment_count;
 }
 
 static int explain(int result, struct fault *fault)
@@ -343,7 +195,8 @@ int revision_make(const struct keyring *keyring, const struct key_change *change
 {
     SCRUB_DEEP_STACK;
     WITH_LOCK(&ring_of(keyring)->slow_lock);
-    struct work work = {.access = keyring->access, .change = change, .out = out, .fault = fault};
+    struct work work = {
+        .access = keyring->access, .change = change, .now = time(NULL), .out = out, .fault = fault};
     int result;
 
     *out = (struct revision){0};
@@ -379,6 +232,7 @@ bool revision_shows_in(const struct revision *revision, struct span record)
         return true;
     if (revision->witness == WITNESS_NONE || record_decode(record, &decoded) < 0)
         return false;
-    return (record_slot_with(&decoded, revision->witness_key) != NULL) ==
+    return (record_slot_with(&decoded, revision->witness_key) ||
+            record_slot_inherited_by(&decoded, revision->witness_key)) ==
            (revision->witness == WITNESS_ADDED);
 }

@@ -3,30 +3,52 @@
 
 #include "keymgmt/keyring.h"
 
+/* Whatever an admin does also does KEY_TEND. */
 enum key_change_kind {
-    KEY_ADD,        /* name, principal, admin, and public_key, or credential and maker */
+    KEY_ADD,        /* name, principal, terms, and public_key, or credential and maker */
+    KEY_INVITE,     /* name, principal, terms, public_key, maker */
     KEY_REMOVE,     /* name */
+    KEY_ROLE,       /* name, terms */
+    KEY_ADOPT,      /* principal: the leaver; maker: the adopter */
+    KEY_TEND,       /* lets heirs take over, and ends the slots whose time is up */
     KEY_PASSPHRASE, /* credential: guards the ring's own slot from now on */
     KEY_ROTATE,     /* credential: the same, for a new key pair */
+    KEY_JOIN,       /* credential: an identity, which replaces the ring's invitation */
     KEY_RESET,      /* principal, credential: a new key pair for their passphrase slot */
     KEY_RECOVERY,   /* principal, credential: a new recovery key */
     KEY_RETIRE,     /* min_epoch */
+};
+
+enum choice {
+    CHOICE_UNSAID,
+    CHOICE_YES,
+    CHOICE_NO,
+};
+
+/* What is left unsaid stays as the person has it, or for a guest is the most that they can have. */
+struct terms {
+    bool has_role;
+    enum role role; /* without has_role: for a newcomer */
+    uint64_t until; /* zero if unsaid; or NO_END */
+    enum choice admin;
+    enum choice may_invite;
 };
 
 struct key_change {
     enum key_change_kind kind;
     const char *name;
     const char *principal;
-    bool admin;
+    struct terms terms;
     bool discard_sealed; /* even if sealed ranges may need the key that goes */
+    bool gives_back;     /* even if what the newcomer once made has been adopted */
     uint32_t min_epoch;
     const uint8_t *public_key;
     const struct credential *credential;
-    const char *maker; /* the principal who chose the passphrase; may be NULL */
+    const char *maker; /* the principal who chose the secret; may be NULL */
 };
 
 struct revision {
-    uint8_t *record;
+    uint8_t *record; /* NULL if KEY_TEND finds nothing to do */
     size_t size;
     uint8_t replaces[DIGEST_BYTES]; /* the digest of all of the record that it was made from */
 
@@ -37,11 +59,13 @@ struct revision {
         WITNESS_REMOVED
     } witness;
     uint8_t witness_key[PUBLIC_KEY_BYTES];
-    bool needs_proof; /* no admin has signed it */
+    bool needs_proof; /* nobody has signed it */
 };
 
 /* FAULT_DENIED unless the ring's slot is an admin's. */
 MUST_CHECK int revision_require_admin(const struct keyring *keyring, struct fault *fault);
+/* Whether the ring is an admin's, and KEY_TEND would find something to do. */
+bool revision_is_due(const struct keyring *keyring);
 /* *out needs revision_clear even after a failure. */
 MUST_CHECK int revision_make(const struct keyring *keyring, const struct key_change *change,
                              struct revision *out, struct fault *fault);

@@ -2,8 +2,10 @@
 #include "keymgmt/ring.h"
 
 #include "common/clock.h"
+#include "common/files.h"
 #include "keymgmt/curve.h"
 #include "keymgmt/derive.h"
+#include "keymgmt/roles.h"
 #include "keymgmt/slot.h"
 
 #include <string.h>
@@ -51,12 +53,26 @@ static int unwrap_epochs(const struct record *record, const struct secret *curre
     return 0;
 }
 
+static int open_epochs(const struct record *record, const struct record_slot *slot,
+                       const struct secret *slot_key, struct secret *epoch_keys)
+{
+    AUTO_SECRET struct secret *current = NULL;
+
+    /* A mirror's invitation must be good for joining, and gets keys that open nothing. */
+    if (slot->role == ROLE_MIRROR && slot_is_unused_invitation(slot))
+        return random_fill(secret_bytes(epoch_keys), secret_span(epoch_keys).size);
+    if (!slot_has_key(slot))
+        return -EKEYREJECTED;
+    TRY(slot_epoch_key(slot, record->summary.volume_id, slot_key, &current));
+    return unwrap_epochs(record, current, epoch_keys);
+}
+
 int access_open(struct access *access, const struct secret *private_key)
 {
     const struct record *record = &access->record;
     AUTO_SECRET struct secret *epoch_keys = secret_new((size_t)record->summary.epoch * KEY_BYTES);
     AUTO_SECRET struct secret *kept = secret_copy(secret_span(private_key));
-    AUTO_SECRET struct secret *current = NULL;
+    AUTO_SECRET struct secret *slot_key = NULL;
     uint8_t public_key[PUBLIC_KEY_BYTES];
     const struct record_slot *slot;
 
@@ -64,11 +80,18 @@ int access_open(struct access *access, const struct secret *private_key)
         return -ENOMEM;
     TRY(x25519_public(private_key, public_key));
     slot = record_slot_with(record, public_key);
-    if (!slot)
-        return -EKEYREJECTED;
-    TRY(slot_epoch_key(slot, record->summary.volume_id, private_key, &current));
-    TRY(unwrap_epochs(record, current, epoch_keys));
+    if (slot) {
+        slot_key = secret_copy(secret_span(private_key));
+    } else {
+        slot = record_slot_inherited_by(record, public_key);
+        if (!slot)
+            return -EKEYREJECTED;
+        TRY(slot_inherit(record->summary.volume_id, slot->public_key, slot->heir.bequest,
+                         private_key, &slot_key));
+    }
+    TRY(slot_key ? open_epochs(record, slot, slot_key, epoch_keys) : -ENOMEM);
     access->slot = slot;
+    access->slot_key = TAKE(slot_key);
     access->private_key = TAKE(kept);
     access->epoch_keys = TAKE(epoch_keys);
     return 0;
@@ -78,6 +101,7 @@ void access_wipe(struct access *access)
 {
     access->slot = NULL;
     secret_free(TAKE(access->private_key));
+    secret_free(TAKE(access->slot_key));
     secret_free(TAKE(access->epoch_keys));
 }
 
@@ -122,14 +146,30 @@ int ring_new(struct access **access, struct keyring **out)
     return 0;
 }
 
-int ring_reopen(struct keyring *keyring, struct access **access)
+/* Needs the slow lock. */
+static int install_later(struct keyring *keyring, struct access **access)
 {
-    WITH_LOCK(&keyring->slow_lock);
-
     if (!record_descends(&(*access)->record, &keyring->access->record.summary))
         return -EBADMSG;
     install(keyring, TAKE(*access), 0);
     return 0;
+}
+
+int ring_reopen(struct keyring *keyring, struct access **access)
+{
+    WITH_LOCK(&keyring->slow_lock);
+
+    return install_later(keyring, access);
+}
+
+int ring_renew(struct keyring *keyring, struct access **access)
+{
+    WITH_LOCK(&keyring->slow_lock);
+
+    if (keyring_check(keyring) < 0 ||
+        strcmp(keyring->access->slot->name, (*access)->slot->name) != 0)
+        return -EKEYREJECTED;
+    return install_later(keyring, access);
 }
 
 void keyring_free(struct keyring *keyring)

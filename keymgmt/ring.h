@@ -15,13 +15,14 @@ struct access {
 
     /* NULL until it is opened, and after it is wiped. */
     const struct record_slot *slot;
-    struct secret *private_key;
-    struct secret *epoch_keys; /* from epoch 1 up */
+    struct secret *private_key; /* that it was opened with: the slot's, or its heir's */
+    struct secret *slot_key;    /* the slot's */
+    struct secret *epoch_keys;  /* from epoch 1 up */
 };
 
 /* Copies and verifies a record. Fails as record_decode does. */
 MUST_CHECK int access_new(struct span record, struct access **out);
-/* -EKEYREJECTED if the key has no slot. */
+/* -EKEYREJECTED if the key has no slot, or one that gets no keys. */
 MUST_CHECK int access_open(struct access *access, const struct secret *private_key);
 struct span access_epoch_key(const struct access *access, uint32_t epoch);
 void access_wipe(struct access *access);
@@ -68,3 +69,5 @@ static inline struct keyring *ring_of(const struct keyring *keyring)
 MUST_CHECK int ring_new(struct access **access, struct keyring **out);
 /* The same, for a ring that exists. -EBADMSG unless its record descends from the ring's. */
 MUST_CHECK int ring_reopen(struct keyring *keyring, struct access **access);
+/* The same, or -EKEYREJECTED unless the ring is open, with a slot of the same name. */
+MUST_CHECK int ring_renew(struct keyring *keyring, struct access **access);

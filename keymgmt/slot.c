@@ -2,6 +2,8 @@
 
 #include "keymgmt/curve.h"
 #include "keymgmt/derive.h"
+#include "keymgmt/roles.h"
+#include "keymgmt/slot_format.h"
 #include "keymgmt/stretch.h"
 
 #include <string.h>
@@ -17,7 +19,7 @@ static struct derivation from_guard(const struct record_slot *slot, const uint8_
         .volume_id = volume_id,
         .input = secret_span(input),
         .label = slot->kind == SLOT_PASSPHRASE ? LABEL_PASSPHRASE : LABEL_RECOVERY,
-        .context = span_of(slot->public_key, PUBLIC_KEY_BYTES),
+        .context = span_of(slot_newest_key(slot), PUBLIC_KEY_BYTES),
     };
 }
 
@@ -28,8 +30,8 @@ int slot_protect(struct record_slot *slot, const uint8_t *volume_id,
     AUTO_SECRET struct secret *stretched = NULL;
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 
-    TRY(x25519_public(private_key, slot->public_key));
-    if (slot->kind == SLOT_IDENTITY)
+    TRY(x25519_public(private_key, slot->heir.state ? slot->heir.public_key : slot->public_key));
+    if (!guard)
         return 0;
     if (slot->kind == SLOT_PASSPHRASE) {
         struct stretch stretch;
@@ -42,13 +44,15 @@ int slot_protect(struct record_slot *slot, const uint8_t *volume_id,
                         secret_span(private_key).data, wrapped));
     writer_copy(&out, wrapped, sizeof wrapped);
     slot->protected_size = out.size;
+    if (slot->heir.state == HEIR_CLAIMED)
+        slot_append_claim(slot);
     return writer_end(&out);
 }
 
 int slot_unprotect(const struct record_slot *slot, const uint8_t *volume_id,
                    const struct secret *guard, struct secret **private_key)
 {
-    struct reader in = reader_of(span_of(slot->protected_key, slot->protected_size));
+    struct reader in = reader_of(slot_protected_key(slot));
     AUTO_SECRET struct secret *key = secret_new(KEY_BYTES);
     AUTO_SECRET struct secret *stretched = NULL;
     uint8_t public_key[PUBLIC_KEY_BYTES];
@@ -62,7 +66,8 @@ int slot_unprotect(const struct record_slot *slot, const uint8_t *volume_id,
     if (has_passphrase)
         TRY(stretch_decode(&in, &stretch));
     TRY(reader_span(&in, WRAPPED_KEY_BYTES, &wrapped));
-    TRY(reader_end(&in));
+    if (slot->heir.state != HEIR_CLAIMED)
+        TRY(reader_end(&in));
     if (has_passphrase)
         TRY(stretch_passphrase(&stretch, guard, &stretched));
     result = derive_and_unwrap(from_guard(slot, volume_id, stretched ? stretched : guard),
@@ -70,7 +75,7 @@ int slot_unprotect(const struct record_slot *slot, const uint8_t *volume_id,
     if (result < 0)
         return result == -EBADMSG ? -EKEYREJECTED : result;
     TRY(x25519_public(key, public_key));
-    if (memcmp(public_key, slot->public_key, PUBLIC_KEY_BYTES) != 0)
+    if (memcmp(public_key, slot_newest_key(slot), PUBLIC_KEY_BYTES) != 0)
         return -EBADMSG;
     *private_key = TAKE(key);
     return 0;
@@ -95,6 +100,7 @@ int slot_grant(struct record_slot *slot, const uint8_t *volume_id, const struct 
 {
     AUTO_SECRET struct secret *ephemeral = secret_random(KEY_BYTES);
     AUTO_SECRET struct secret *shared = NULL;
+    AUTO_SECRET struct secret *signing_key = NULL;
     uint8_t context[2 * PUBLIC_KEY_BYTES];
     struct derivation from;
 
@@ -103,13 +109,20 @@ int slot_grant(struct record_slot *slot, const uint8_t *volume_id, const struct 
     TRY(x25519_public(ephemeral, slot->ephemeral_key));
     TRY(x25519_shared(ephemeral, slot->public_key, &shared));
     from = from_agreement(slot, volume_id, shared, context);
-    TRY(derive_and_wrap(from, secret_span(epoch_key).data, slot->epoch_key));
+    memset(slot->epoch_key, 0, sizeof slot->epoch_key);
+    if (slot_has_key(slot))
+        TRY(derive_and_wrap(from, secret_span(epoch_key).data, slot->epoch_key));
+    from.label = LABEL_SLOT_SIGNING_KEY;
+    TRY(derive_secret(from, &signing_key));
+    TRY(ed25519_public(signing_key, slot->signing_key));
     from.label = LABEL_SLOT_ADMIN_KEY;
     return slot->admin ? derive_and_wrap(from, secret_span(admin_key).data, slot->admin_key) : 0;
 }
 
+/* With nothing wrapped, it gives the derived key itself. */
 static int open_grant(const struct record_slot *slot, const uint8_t *volume_id,
-                      const struct secret *private_key, bool is_admin_key, struct secret **out)
+                      const struct secret *private_key, const char *label, const uint8_t *wrapped,
+                      struct secret **out)
 {
     AUTO_SECRET struct secret *shared = NULL;
     uint8_t context[2 * PUBLIC_KEY_BYTES];
@@ -117,41 +130,55 @@ static int open_grant(const struct record_slot *slot, const uint8_t *volume_id,
 
     TRY(x25519_shared(private_key, slot->ephemeral_key, &shared));
     from = from_agreement(slot, volume_id, shared, context);
-    if (is_admin_key)
-        from.label = LABEL_SLOT_ADMIN_KEY;
-    return derive_and_open(from, is_admin_key ? slot->admin_key : slot->epoch_key, out);
+    from.label = label;
+    return wrapped ? derive_and_open(from, wrapped, out) : derive_secret(from, out);
 }
 
 int slot_epoch_key(const struct record_slot *slot, const uint8_t *volume_id,
                    const struct secret *private_key, struct secret **out)
 {
-    return open_grant(slot, volume_id, private_key, false, out);
+    return open_grant(slot, volume_id, private_key, LABEL_SLOT_EPOCH_KEY, slot->epoch_key, out);
 }
 
 int slot_admin_key(const struct record_slot *slot, const uint8_t *volume_id,
                    const struct secret *private_key, struct secret **out)
 {
-    return open_grant(slot, volume_id, private_key, true, out);
+    return open_grant(slot, volume_id, private_key, LABEL_SLOT_ADMIN_KEY, slot->admin_key, out);
 }
 
-static struct derivation from_heir(const struct past_epoch *past, const uint8_t *volume_id,
+int slot_signing_key(const struct record_slot *slot, const uint8_t *volume_id,
+                     const struct secret *private_key, struct secret **out)
+{
+    return open_grant(slot, volume_id, private_key, LABEL_SLOT_SIGNING_KEY, NULL, out);
+}
+
+int heir_signing_key(const uint8_t *volume_id, const struct secret *heir_key, struct secret **out)
+{
+    return derive_secret(
+        (struct derivation){volume_id, secret_span(heir_key), LABEL_HEIR_SIGNING_KEY, {0}}, out);
+}
+
+static struct derivation from_heir(const uint8_t *volume_id, const uint8_t *former_public_key,
                                    const struct secret *heir_key)
 {
     return (struct derivation){volume_id, secret_span(heir_key), LABEL_FORMER_KEY,
-                               span_of(past->public_key, PUBLIC_KEY_BYTES)};
+                               span_of(former_public_key, PUBLIC_KEY_BYTES)};
 }
 
-int slot_bequeath(struct past_epoch *past, const uint8_t *volume_id,
-                  const struct secret *private_key, const struct secret *heir_key)
+int slot_bequeath(const uint8_t *volume_id, const struct secret *private_key,
+                  const struct secret *heir_key, struct heir *out)
 {
-    past->has_heir = true;
-    TRY(x25519_public(heir_key, past->heir));
-    return derive_and_wrap(from_heir(past, volume_id, heir_key), secret_span(private_key).data,
-                           past->private_key);
+    uint8_t public_key[PUBLIC_KEY_BYTES];
+
+    TRY(x25519_public(private_key, public_key));
+    TRY(x25519_public(heir_key, out->public_key));
+    return derive_and_wrap(from_heir(volume_id, public_key, heir_key),
+                           secret_span(private_key).data, out->bequest);
 }
 
-int slot_inherit(const struct past_epoch *past, const uint8_t *volume_id,
-                 const struct secret *heir_key, struct secret **private_key)
+int slot_inherit(const uint8_t *volume_id, const uint8_t *public_key,
+                 const uint8_t bequest[WRAPPED_KEY_BYTES], const struct secret *heir_key,
+                 struct secret **private_key)
 {
-    return derive_and_open(from_heir(past, volume_id, heir_key), past->private_key, private_key);
+    return derive_and_open(from_heir(volume_id, public_key, heir_key), bequest, private_key);
 }

@@ -144,9 +144,9 @@ static void a_former_admin_cannot_lead_a_ring_astray(void **state)
     assert_ok(keyring_update(admin, span_of(alice->access->stored, alice->access->stored_size)));
     assert_int_equal(keyring_facts(admin).epoch, 2);
     assert_ok(draft_open(alice->access, &fork));
-    assert_ok(draft_remove(&fork, &fork.record.slots[0]));
+    assert_ok(draft_remove(&fork, &fork.record.slots[0], ENDING_REMOVED));
     fork.record.summary.serial = 10;
-    assert_ok(signing_write(&fork.record, fork.admin_key, &forged, &size));
+    assert_ok(draft_sign(&fork, &forged, &size));
     assert_int_equal(keyring_update(admin, span_of(forged, size)), -EBADMSG);
     assert_int_equal(keyring_facts(admin).serial, 3);
 }
@@ -165,7 +165,8 @@ static void wraps_outlast_rotation_and_their_sender(void **state)
     struct peer_route route = {sender.public_key, receiver.public_key, span_of_text("range")};
 
     (void)state;
-    change_as(admin, (struct key_change){KEY_ADD, "dave", "dave", true, .credential = &passphrase});
+    change_as(admin, (struct key_change){KEY_ADD, "dave", "dave", .terms.admin = CHOICE_YES,
+                                         .credential = &passphrase});
     dave = open_with(&passphrase);
     assert_ok(keyring_own_peer(bob, &sender));
     assert_ok(keyring_own_peer(dave, &receiver));

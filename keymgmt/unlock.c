@@ -1,6 +1,7 @@
 /* Finds the slot that a person's secret opens. */
 #include "keymgmt/curve.h"
 #include "keymgmt/ring.h"
+#include "keymgmt/roles.h"
 #include "keymgmt/slot.h"
 
 #include <ctype.h>
@@ -18,16 +19,19 @@ struct search {
     struct access *access;
     const char *principal;
     const struct record_slot *damaged;
+    const struct record_slot *keyless; /* the secret is this slot's, which gets no keys */
     bool gave_up;
 };
 
-static int open_slot(struct access *access, const struct record_slot *slot,
+static int open_slot(struct search *search, const struct record_slot *slot,
                      const struct secret *guard)
 {
     AUTO_SECRET struct secret *private_key = NULL;
 
-    TRY(slot_unprotect(slot, access->record.summary.volume_id, guard, &private_key));
-    return access_open(access, private_key);
+    TRY(slot_unprotect(slot, search->access->record.summary.volume_id, guard, &private_key));
+    if (!slot_has_key(slot))
+        search->keyless = slot;
+    return access_open(search->access, private_key);
 }
 
 /* Goes round the slots twice: for the principal's own, then for the others. */
@@ -48,7 +52,7 @@ static int search_slots(struct search *search, enum slot_kind kind, const struct
             search->gave_up = true;
             break;
         }
-        result = open_slot(search->access, slot, guard);
+        result = open_slot(search, slot, guard);
         if (result == -EBADMSG)
             search->damaged = slot;
         else if (result < 0 && result != -EKEYREJECTED && result != -EILSEQ)
@@ -81,12 +85,26 @@ static bool has_outer_space(struct span text)
     return text.size && (isblank(text.data[0]) || isblank(text.data[text.size - 1]));
 }
 
+static int refuse_keyless(const struct record_slot *slot, struct fault *fault)
+{
+    if (slot->has_ended)
+        return FAIL(fault, FAULT_DENIED,
+                    "the key slot '%s' has ended; ask an admin to extend it with 'rtnfs key role'",
+                    slot->name);
+    return FAIL(fault, FAULT_DENIED,
+                "the key slot '%s' is a mirror's, which has no key to the volume; ask an admin "
+                "for another role",
+                slot->name);
+}
+
 static int explain_refusal(const struct search *search, const struct credential *credential,
                            struct fault *fault)
 {
     const struct record *record = &search->access->record;
     const bool is_recovery_key = credential->kind == CREDENTIAL_RECOVERY_KEY;
 
+    if (search->keyless)
+        return refuse_keyless(search->keyless, fault);
     if (credential->mistake.kind != FAULT_NONE)
         return FAIL(fault, credential->mistake.kind, "%s", credential->mistake.text);
     if (search->damaged)
@@ -144,6 +162,11 @@ static int refuse_identity(const struct record *record, const struct secret *pri
     const struct past_epoch *past;
 
     TRY(record_explain(x25519_public(private_key, public_key), fault));
+    const struct record_slot *slot =
+        record_slot_with(record, public_key) ?: record_slot_inherited_by(record, public_key);
+
+    if (slot)
+        return refuse_keyless(slot, fault);
     past = record_former_slot(record, public_key);
     if (past)
         return FAIL(fault, FAULT_WRONG_KEY,
@@ -205,17 +228,35 @@ int keyring_unlock(struct span record, const char *principal, const struct crede
     return record_explain(ring_new(&access, out), fault);
 }
 
-int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
-                   const struct credential *credential, struct fault *fault)
+static int reopen(int (*take)(struct keyring *, struct access **), struct keyring *keyring,
+                  struct span record, const char *principal, const struct credential *credential,
+                  struct fault *fault)
 {
     SCRUB_DEEP_STACK;
     AUTO(access_free) struct access *access = NULL;
 
     TRY(record_explain(access_new(record, &access), fault));
     TRY(open_access(access, principal, credential, fault));
-    if (ring_reopen(keyring, &access) < 0)
+    const int result = take(keyring, &access);
+
+    if (result == -EKEYREJECTED)
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "the mount is locked, or has another key slot; run 'rtnfs unlock'");
+    if (result < 0)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the server's volume record does not follow from the one that is mounted; ask "
                     "its administrator whether the volume was replaced or restored");
     return 0;
+}
+
+int keyring_reopen(struct keyring *keyring, struct span record, const char *principal,
+                   const struct credential *credential, struct fault *fault)
+{
+    return reopen(ring_reopen, keyring, record, principal, credential, fault);
+}
+
+int keyring_renew(struct keyring *keyring, struct span record, const char *principal,
+                  const struct credential *credential, struct fault *fault)
+{
+    return reopen(ring_renew, keyring, record, principal, credential, fault);
 }

@@ -156,11 +156,12 @@ int sealed_unwrap(const struct keyring *keyring, const uint8_t *object_id,
     if (!wrap)
         return VERDICT_SEALED;
     result = keyring_find_peer(keyring, key->author, &author);
-    if (result == -ENOENT) { /* the slot may be newer than the ring's record */
+    if (result == -ENOENT || (result == 0 && author.is_unvouched)) { /* by an old record, perhaps */
         TRY(keyring_refresh(keyring));
         result = keyring_find_peer(keyring, key->author, &author);
     }
-    if (result == -ENOENT || (result == 0 && strcmp(author.principal, key->owner) != 0))
+    if (result == -ENOENT ||
+        (result == 0 && (author.is_unvouched || strcmp(author.principal, key->owner) != 0)))
         return VERDICT_DAMAGED;
     TRY(result);
     TRY(context_of(object_id, key, context));

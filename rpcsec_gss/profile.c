@@ -240,7 +240,7 @@ static void put_setting(struct writer *out, const char *key, const char *value)
     writer_u8(out, '\n');
 }
 
-static int encode(const struct profile *profile, struct writer *out)
+int profile_encode(const struct profile *profile, struct writer *out)
 {
     static const char heading[] = "# An rtnfs profile. It holds a secret key: keep it private.\n"
                                   "[profile]\n";
@@ -273,7 +273,7 @@ int profile_save(const char *path, const struct profile *profile, struct fault *
 {
     char text[FILE_MAX];
     struct writer out = writer_of(text, sizeof text);
-    int encoded = encode(profile, &out);
+    int encoded = profile_encode(profile, &out);
     int written = encoded < 0 ? 0 : file_replace(path, writer_span(&out), 0600);
 
     explicit_bzero(text, sizeof text);

@@ -16,6 +16,8 @@ struct profile {
 };
 
 MUST_CHECK int profile_load(const char *path, struct profile *out, struct fault *fault);
+/* The text of its file. */
+MUST_CHECK int profile_encode(const struct profile *profile, struct writer *out);
 /* Writes the file with mode 0600. */
 MUST_CHECK int profile_save(const char *path, const struct profile *profile, struct fault *fault);
 /* Wipes and frees the keytab. */

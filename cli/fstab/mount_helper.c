@@ -3,6 +3,7 @@
 #include "cli/fstab/line.h"
 #include "cli/fstab/trust.h"
 #include "cli/mount_options.h"
+#include "cli/saved/description.h"
 #include "client-module/daemon/launch.h"
 #include "common/log.h"
 
@@ -96,6 +97,7 @@ static int read_words(const struct call *call, const char *const *lists, struct 
         .options = mount_options_default(&out->share),
     };
     out->options.source.fstab_share = call->share;
+    out->options.address_only = true;
     out->options.sloppy = call->sloppy;
     for (; *lists; lists++)
         TRY(mount_options_parse(&out->options, *lists, fault));
@@ -171,6 +173,7 @@ static int carry_out(const struct call *call, const struct fstab_line *line,
     TRY(check_files(request, fault));
     if (is_root_for_users(request))
         TRY(check_target(line, fault));
+    TRY(description_give_daemon(&request->options));
     if (!call->fake)
         TRY(launch_mount(&request->share, &request->options.daemon, call->mount_point, false,
                          fault));

@@ -1,6 +1,7 @@
-/* Prints who has access to a volume. */
+/* What `rtnfs key list` prints. */
 #pragma once
 
-#include "keymgmt/keyring.h"
+#include "common/buffer.h"
+#include "common/fault.h"
 
-MUST_CHECK int key_list_print(const struct keyring *keyring, bool as_json, struct fault *fault);
+MUST_CHECK int key_list_print(struct span stored, bool as_json, struct fault *fault);

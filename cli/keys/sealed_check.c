@@ -102,6 +102,8 @@ int sealed_check(const struct share *share, const struct keyring *keyring, struc
 
     TRY(record_explain(record_decode(record, &check.before), fault));
     TRY(record_explain(record_decode(later_record, &check.after), fault));
+    if (check.after.summary.epoch == check.before.summary.epoch)
+        return 0;
     check.leaving = &check.after.past[check.after.summary.epoch - 2];
     int result = count_sealed(share, &check);
 

@@ -146,7 +146,10 @@ static void run_slow_call(struct job *job)
     else if (call->kind == SLOW_CALL_LOCK)
         answer_fault(connection, handlers->lock(handlers->context, &fault), &fault);
     else
-        answer_fault(connection, handlers->unlock(handlers->context, connection, &fault), &fault);
+        answer_fault(connection,
+                     handlers->unlock(handlers->context, connection,
+                                      strcmp(call->argument, CONTROL_AFRESH) == 0, &fault),
+                     &fault);
     thread_wipe_stack();
     call->control->lengths[call->kind]--;
 }
@@ -196,6 +199,10 @@ static void serve_one(struct control *control, int accepted)
     }
     if (strcmp(request, CONTROL_METRICS) == 0) {
         answer(connection, control->handlers.metrics(control->handlers.context));
+        return;
+    }
+    if (strcmp(request, CONTROL_SHARE) == 0) {
+        answer(connection, control->handlers.share(control->handlers.context));
         return;
     }
     result = start_slow_call(control, connection, request);

@@ -13,13 +13,15 @@
 
 #define CONTROL_STATUS "status"
 #define CONTROL_METRICS "metrics"      /* the reply has "text" */
+#define CONTROL_SHARE "share"          /* how the mount reaches and opens its volume */
 #define CONTROL_SYNC "sync"            /* the reply has "errno", which is zero for success */
 #define CONTROL_POLICY "policy "       /* followed by a request for the policy service */
 #define CONTROL_TASK "task "           /* followed by a JSON object; any number of replies */
 #define CONTROL_CONFLICTS "conflicts " /* and CONTROL_CLEAR, or how many of the "items" to skip */
 #define CONTROL_CLEAR "clear"
-#define CONTROL_LOCK "lock"     /* these two reply with "errno", or with "fault" and "exit" */
-#define CONTROL_UNLOCK "unlock" /* the next message is the credential */
+#define CONTROL_LOCK "lock"      /* these two reply with "errno", or with "fault" and "exit" */
+#define CONTROL_UNLOCK "unlock"  /* the next message is the credential */
+#define CONTROL_AFRESH " afresh" /* after that: it replaces the key of a mount that is unlocked */
 
 enum {
     CONTROL_REQUEST_BYTES_MAX = 32 * 1024
@@ -28,8 +30,9 @@ enum {
 /* The daemon's side. */
 
 struct control_handlers {
-    json_t *(*status)(void *context); /* these two must not block */
+    json_t *(*status)(void *context); /* these three must not block */
     json_t *(*metrics)(void *context);
+    json_t *(*share)(void *context);
     int (*sync)(void *context);
     json_t *(*policy)(void *context, struct span request);    /* may be NULL */
     json_t *(*conflicts)(void *context, struct span request); /* likewise */
@@ -37,7 +40,7 @@ struct control_handlers {
     void (*task)(void *context, struct span request, int connection, const atomic_bool *closing);
     /* Both may be NULL. unlock receives its credential from the connection. */
     int (*lock)(void *context, struct fault *fault);
-    int (*unlock)(void *context, int connection, struct fault *fault);
+    int (*unlock)(void *context, int connection, bool afresh, struct fault *fault);
     bool (*is_attached)(void *context); /* if not, the device number may be another mount's now */
     void *context;
 };

@@ -111,12 +111,14 @@ static int receive_credential(int connection, struct credential *out, struct fau
     return size < 0 ? (int)size : credential_parse(span_of(secret_bytes(text), size), out, fault);
 }
 
-static int unlock_mount(void *context, int connection, struct fault *fault)
+static int unlock_mount(void *context, int connection, bool afresh, struct fault *fault)
 {
     const struct daemon *daemon = context;
     AUTO_CREDENTIAL struct credential credential = {0};
 
     TRY(receive_credential(connection, &credential, fault));
+    if (afresh && keyring_check(daemon->keyring) == 0)
+        return record_watch_renew(daemon->share->watch, &credential, fault);
     return mount_unlock(daemon->mount, restore_keys,
                         &(struct unlocking){daemon, &credential, connection, fault});
 }
@@ -154,6 +156,7 @@ static int open_control(struct daemon *daemon, struct fault *fault)
     struct control_handlers handlers = {
         .status = status_report,
         .metrics = metrics_report,
+        .share = share_report,
         .sync = sync_mount,
         .policy = is_volume ? relay_policy : NULL,
         .task = is_volume ? run_task : NULL,

@@ -13,6 +13,7 @@ struct daemon_settings {
     int64_t retry_ns; /* how long to keep trying a server that is away */
     int64_t actimeo_ns;
     uint64_t cache_bytes;
+    const char *description;     /* a JSON object, for CONTROL_SHARE */
     struct mount_settings mount; /* its mount point and flags */
 };
 

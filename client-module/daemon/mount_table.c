@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 
+#include <libgen.h>
 #include <libmount/libmount.h>
 #include <string.h>
 
@@ -171,6 +172,27 @@ static int require_own(const struct mount_entry *mount, const char *path, struct
     return 0;
 }
 
+static int describe(struct libmnt_fs *mount, struct mount_entry *out)
+{
+    *out = (struct mount_entry){.mounted = true,
+                                .is_rtnfs = true,
+                                .device = mnt_fs_get_devno(mount),
+                                .owner = owner_of(mount)};
+    return text_format(out->path, sizeof out->path, "%s", mnt_fs_get_target(mount));
+}
+
+void mount_table_each(void (*visit)(const struct mount_entry *mount, void *context), void *context)
+{
+    AUTO(mnt_unref_table) struct libmnt_table *mounts = mnt_new_table_from_file(TABLE_PATH);
+    AUTO(mnt_free_iter) struct libmnt_iter *cursor = mnt_new_iter(MNT_ITER_FORWARD);
+    struct mount_entry entry;
+    struct libmnt_fs *mount;
+
+    while (mounts && cursor && mnt_table_next_fs(mounts, cursor, &mount) == 0)
+        if (is_rtnfs(mount) && describe(mount, &entry) == 0)
+            visit(&entry, context);
+}
+
 int mount_table_find_holder(const char *path, dev_t device, struct mount_entry *out,
                             struct fault *fault)
 {
@@ -182,10 +204,21 @@ int mount_table_find_holder(const char *path, dev_t device, struct mount_entry *
         return FAIL(fault, FAULT_OTHER,
                     "'%.500s' is not inside an rtnfs mount; 'findmnt -t fuse.rtnfs' lists them",
                     path);
-    *out = (struct mount_entry){
-        .mounted = true, .is_rtnfs = true, .device = device, .owner = owner_of(mount)};
-    TRY(text_format(out->path, sizeof out->path, "%s", mnt_fs_get_target(mount)));
+    TRY(describe(mount, out));
     return require_own(out, out->path, fault);
+}
+
+int mount_table_find_around(const char *path, struct mount_entry *out, struct fault *fault)
+{
+    char above[PATH_MAX];
+
+    if (mount_table_look_up(path, out, &(struct fault){0}) < 0)
+        return 0;
+    while (!out->mounted && strcmp(out->path, "/") != 0) {
+        memcpy(above, out->path, sizeof above);
+        TRY(mount_table_look_up(dirname(above), out, fault));
+    }
+    return out->is_rtnfs ? require_own(out, out->path, fault) ?: 1 : 0;
 }
 
 int mount_table_find_own(const char *path, struct mount_entry *out, struct fault *fault)

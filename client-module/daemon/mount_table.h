@@ -25,6 +25,11 @@ MUST_CHECK int mount_table_require_free(const char *path, struct mount_entry *ou
                                         struct fault *fault);
 /* Fails unless path is an rtnfs mount of the caller's. Root may have anyone's. */
 MUST_CHECK int mount_table_find_own(const char *path, struct mount_entry *out, struct fault *fault);
-/* The same for the mount that holds a path, whose st_dev is given. */
+/* Visits every rtnfs mount, if the table can be read. */
+void mount_table_each(void (*visit)(const struct mount_entry *mount, void *context), void *context);
+/* Finds the rtnfs mount that a path leads into, by its names alone. Returns 0 if there is none. */
+MUST_CHECK int mount_table_find_around(const char *path, struct mount_entry *out,
+                                       struct fault *fault);
+/* Like mount_table_find_own, for the mount that holds a path, whose st_dev is given. */
 MUST_CHECK int mount_table_find_holder(const char *path, dev_t device, struct mount_entry *out,
                                        struct fault *fault);

@@ -17,9 +17,10 @@ struct daemon {
     atomic_uint tasks; /* that are running */
 };
 
-/* The replies to CONTROL_STATUS and CONTROL_METRICS, given a daemon. Neither blocks. */
+/* The replies to CONTROL_STATUS, CONTROL_METRICS and CONTROL_SHARE, given a daemon. None blocks. */
 json_t *status_report(void *context);
 json_t *metrics_report(void *context);
+json_t *share_report(void *context);
 /* The reply to CONTROL_CONFLICTS, whose request ends in a NUL. */
 json_t *conflicts_serve(void *context, struct span request);
 

@@ -85,6 +85,15 @@ static json_t *last_error_of(const struct nfs_status *nfs)
     return json_of_text(logged);
 }
 
+json_t *share_report(void *context)
+{
+    const struct daemon *daemon = context;
+    json_t *description = json_loads(daemon->settings->description ?: "{}", 0, NULL);
+
+    json_object_set_new(description, "volume_id", volume_id_of(daemon->keyring));
+    return description;
+}
+
 json_t *status_report(void *context)
 {
     static const char *const lock_states[] = {

@@ -13,9 +13,7 @@ int kept_record_make(struct span stored, struct kept_record *out)
     if (!out->bytes)
         return -ENOMEM;
     bytes = writer_of(out->bytes, stored.size);
-    record_encode_signed(&whole, &bytes);
-    out->signed_size = bytes.size;
-    writer_copy(&bytes, stored.data + bytes.size, SIGNATURE_BYTES);
+    writer_copy(&bytes, whole.fixed.data, whole.fixed.size);
     for (size_t i = 0; i < whole.slot_count; i++)
         whole.slots[i].protected_size = 0;
     record_encode_unsigned(&whole, &bytes);
@@ -53,7 +51,7 @@ static bool can_follow(const struct record *early, const struct record *late)
 {
     return starts_with(late->successors, early->successors) &&
            starts_with(late->older_keys, early->older_keys) &&
-           memcmp(late->summary.root_id, early->summary.root_id, OBJECT_ID_BYTES) == 0;
+           record_descends(late, &early->summary);
 }
 
 static enum ledger_order order_of(const struct kept_record *held, const struct kept_record *other)
@@ -64,10 +62,7 @@ static enum ledger_order order_of(const struct kept_record *held, const struct k
         return can_follow(&held->decoded, &other->decoded) ? LEDGER_NEWER : LEDGER_FORKED;
     if (other->decoded.summary.serial < held->decoded.summary.serial)
         return can_follow(&other->decoded, &held->decoded) ? LEDGER_OLDER : LEDGER_FORKED;
-    return span_equal(span_of(held->bytes, held->signed_size),
-                      span_of(other->bytes, other->signed_size))
-               ? LEDGER_SAME
-               : LEDGER_FORKED;
+    return record_descends(&other->decoded, &held->decoded.summary) ? LEDGER_SAME : LEDGER_FORKED;
 }
 
 static int compare(struct ledger *ledger, const struct comparison *comparison,

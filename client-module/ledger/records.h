@@ -9,7 +9,6 @@
 struct kept_record {
     uint8_t *bytes;
     size_t size; /* zero for no record */
-    size_t signed_size;
     struct record decoded;
 };
 

@@ -35,6 +35,7 @@ int pin_check(const char *given, const struct record_summary *record, struct fau
     if (!given || strncasecmp(given + strspn(given, BLANKS), id, ID_DIGITS) == 0)
         return 0;
     return FAIL(fault, FAULT_INTEGRITY,
-                "this is not the volume that --volume-id names; check the share's name and the id "
+                "this is not the volume that --volume-id or the saved share names; check the "
+                "share's name and the id "
                 "with an admin, since the server may have put another volume in its place");
 }

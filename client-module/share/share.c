@@ -2,9 +2,11 @@
 
 #include "client-module/ledger/volumes.h"
 #include "client-module/share/pin.h"
+#include "client-module/volume/records.h"
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "keymgmt/peers.h"
 #include "tools/rekey/reseal.h"
 
 #include <ctype.h>
@@ -49,6 +51,11 @@ static bool is_one_name(const char *name)
 {
     return *name && strlen(name) <= NAME_MAX && !strchr(name, '/') && strcmp(name, ".") != 0 &&
            strcmp(name, "..") != 0;
+}
+
+bool share_is_address(const char *text)
+{
+    return split(&(struct share){.text = text}) == 0;
 }
 
 int share_parse(struct share *share, bool is_volume, struct fault *fault)
@@ -204,6 +211,21 @@ int share_open_record(const struct share *share, struct span record, const char 
     return require_pin(share, *keyring, &credential, fault);
 }
 
+/* Before anything is written, so that no replaced or lapsed key opens that. */
+static int tend(const struct share *share, struct keyring *keyring, uint8_t **record, size_t *size)
+{
+    struct fault fault;
+    struct peer own;
+
+    if (record_tend(share->client, share_volume_name(share), keyring, &fault) < 0)
+        log_warning("replaced or lapsed keys still open the volume: %s", fault.text);
+    if (keyring_own_peer(keyring, &own) == 0 && own.awaits_admin && own.kind == SLOT_PASSPHRASE)
+        log_warning("your old passphrase, with an old copy of the volume record, still opens the "
+                    "volume until an admin has mounted it");
+    free(TAKE(*record));
+    return keyring_copy_record(keyring, record, size);
+}
+
 int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,
                  struct fault *fault)
 {
@@ -211,9 +233,11 @@ int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record
     TRY(share_fetch_record(share, record, size, fault));
     TRY(share_open_record(share, span_of(*record, *size), nfs_client_principal(share->client),
                           keyring, fault));
+    TRY(record_explain(tend(share, *keyring, record, size), fault));
     TRY(note_record(share, span_of(*record, *size), fault));
-    return record_explain(
-        record_watch_new(share->client, share_volume_name(share), *keyring, &share->watch), fault);
+    return record_explain(record_watch_new(share->client, share_volume_name(share), *keyring,
+                                           span_of(*record, *size), &share->watch),
+                          fault);
 }
 
 int share_open_volume(struct share *share, const struct store_settings *settings,

@@ -41,6 +41,7 @@ struct share {
 /* As sec= spells them. */
 extern const char *const share_security_names[NFS_SEC_SYS + 1];
 
+bool share_is_address(const char *text);
 /* Checks what the caller gave. A volume's path is one name; a plain export's may be more. */
 MUST_CHECK int share_parse(struct share *share, bool is_volume, struct fault *fault);
 const char *share_volume_name(const struct share *share);
@@ -71,7 +72,8 @@ MUST_CHECK int share_open_record(const struct share *share, struct span record,
                                  const char *principal, struct keyring **keyring,
                                  struct fault *fault);
 /*
- * Checks the volume's record, and asks for the credential. The ring then follows later records
+ * Checks the volume's record, asks for the credential, and as an admin tends the record
+ * (volume/records.h). The ring then follows later records
  * until share_clear. The caller frees both results, even after a failure.
  */
 MUST_CHECK int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record,

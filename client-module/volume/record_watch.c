@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define PERIOD_NS (2 * NS_PER_S)
+#define TEND_AGAIN_NS (60 * NS_PER_S)
 
 enum {
     STALE_ROUNDS_MAX = 16
@@ -21,9 +22,12 @@ struct record_watch {
     const char *volume_name;
     struct keyring *keyring;
 
-    pthread_mutex_t refreshing; /* held across the fetch; guards the next three */
+    int64_t tends_from_ns; /* the timer's alone */
+
+    pthread_mutex_t refreshing; /* held across the fetch; guards the next four */
     int64_t fetched_ns;         /* when the latest refresh that succeeded began */
-    uint64_t serial;            /* of the record that it took up */
+    uint64_t serial;            /* that the prefix of the record which it took up claims */
+    size_t size;                /* of that, which changes with all that no admin signs */
     uint8_t refused[RECORD_PREFIX_BYTES];
 
     pthread_mutex_t lock; /* guards the rest; after `refreshing` */
@@ -42,7 +46,7 @@ static void wake_timer(struct record_watch *watch)
 
 /* The bytes last as long as *call. A record can be replaced between the LOOKUP and the READ. */
 static int read_record(struct record_watch *watch, uint32_t size, struct nfs_call **call,
-                       struct span *out)
+                       struct span *out, struct nfs_attr *attr)
 {
     int result = -ESTALE;
 
@@ -53,6 +57,8 @@ static int read_record(struct record_watch *watch, uint32_t size, struct nfs_cal
             return -ENOMEM;
         nfs_lookup(*call, VOLUME_RECORD_NAME);
         nfs_read(*call, 0, size, out);
+        if (attr)
+            nfs_getattr(*call, attr);
         result = nfs_call_run(*call);
     }
     if (record_call_is_refused(*call, result)) {
@@ -131,6 +137,14 @@ static int judge(struct record_watch *watch, struct span stored, const struct kn
     return refuse(watch, stored, ALARM_ROLLBACK, fault->text);
 }
 
+static void note_taken(struct record_watch *watch, struct span record)
+{
+    struct record_summary claimed;
+
+    watch->serial = record_peek(record, &claimed) == 0 ? claimed.serial : 0;
+    watch->size = record.size;
+}
+
 static int refresh(struct keyring *keyring, void *context)
 {
     struct record_watch *watch = context;
@@ -147,7 +161,7 @@ static int refresh(struct keyring *keyring, void *context)
         return 0;
     asked_ns = clock_now_ns();
     known = recall(watch);
-    TRY(read_record(watch, RECORD_BYTES_MAX + 1, &call, &record));
+    TRY(read_record(watch, RECORD_BYTES_MAX + 1, &call, &record, NULL));
     TRY(judge(watch, record, &known, &fault));
     result = keyring_update(keyring, record);
     if (result == -EKEYREVOKED)
@@ -155,12 +169,12 @@ static int refresh(struct keyring *keyring, void *context)
     TRY(result);
     memset(watch->refused, 0, sizeof watch->refused);
     watch->fetched_ns = asked_ns;
-    watch->serial = keyring_summary(keyring).serial;
+    note_taken(watch, record);
     return 0;
 }
 
-int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
-                        struct fault *fault)
+static int open_latest(__typeof__(keyring_reopen) *open_with, struct record_watch *watch,
+                       const struct credential *credential, struct fault *fault)
 {
     struct known known = recall(watch);
     AUTO_FREE uint8_t *record = NULL;
@@ -168,11 +182,24 @@ int record_watch_reopen(struct record_watch *watch, const struct credential *cre
 
     TRY(volume_fetch_record(watch->client, watch->volume_name, &record, &size, fault));
     TRY(judge(watch, span_of(record, size), &known, fault));
-    return keyring_reopen(watch->keyring, span_of(record, size),
-                          nfs_client_principal(watch->client), credential, fault);
+    return open_with(watch->keyring, span_of(record, size), nfs_client_principal(watch->client),
+                     credential, fault);
 }
 
-static bool is_news(struct record_watch *watch, struct span prefix, uint64_t noted_serial)
+int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
+                        struct fault *fault)
+{
+    return open_latest(keyring_reopen, watch, credential, fault);
+}
+
+int record_watch_renew(struct record_watch *watch, const struct credential *credential,
+                       struct fault *fault)
+{
+    return open_latest(keyring_renew, watch, credential, fault);
+}
+
+static bool is_news(struct record_watch *watch, struct span prefix, size_t size,
+                    uint64_t noted_serial)
 {
     WITH_LOCK(&watch->refreshing);
     struct record_summary claimed;
@@ -180,7 +207,18 @@ static bool is_news(struct record_watch *watch, struct span prefix, uint64_t not
     if (span_equal(prefix, span_of(watch->refused, sizeof watch->refused)))
         return false;
     return record_peek(prefix, &claimed) < 0 || claimed.serial != watch->serial ||
-           claimed.serial < noted_serial;
+           size != watch->size || keyring_summary(watch->keyring).serial < noted_serial;
+}
+
+static void tend(struct record_watch *watch)
+{
+    struct fault fault;
+
+    if (clock_now_ns() < watch->tends_from_ns ||
+        record_tend(watch->client, watch->volume_name, watch->keyring, &fault) == 0)
+        return;
+    log_warning("replaced or lapsed keys still open the volume: %s", fault.text);
+    watch->tends_from_ns = clock_now_ns() + TEND_AGAIN_NS;
 }
 
 /* Whatever fails here is logged by the client or by refuse, or is tried again in a moment. */
@@ -189,14 +227,18 @@ static int poll_server(struct record_watch *watch)
     AUTO(nfs_call_free) struct nfs_call *call = NULL;
     struct nfs_status status;
     struct span prefix = {0};
+    struct nfs_attr attr;
     uint64_t noted_serial;
 
     nfs_client_status(watch->client, &status);
     if (!status.connected || keyring_check(watch->keyring) < 0)
         return 0;
     noted_serial = recall(watch).noted_serial;
-    TRY(read_record(watch, RECORD_PREFIX_BYTES, &call, &prefix));
-    return is_news(watch, prefix, noted_serial) ? refresh(watch->keyring, watch) : 0;
+    TRY(read_record(watch, RECORD_PREFIX_BYTES, &call, &prefix, &attr));
+    if (is_news(watch, prefix, attr.stat.st_size, noted_serial))
+        TRY(refresh(watch->keyring, watch));
+    tend(watch);
+    return 0;
 }
 
 /* False once it is to stop. */
@@ -220,7 +262,8 @@ static void *run_timer(void *argument)
         (void)poll_server(watch);
         is_revoked = keyring_check(watch->keyring) == -EKEYREVOKED;
         if (is_revoked && !was_revoked) {
-            log_error("your key slot was removed from the volume or replaced, so this mount has "
+            log_error("your key slot has ended, or was removed from the volume or replaced, so "
+                      "this mount has "
                       "stopped; run 'rtnfs unlock' with a key that still opens it, or unmount it");
             if (watch->listener.revoked)
                 watch->listener.revoked(watch->listener.context);
@@ -231,7 +274,7 @@ static void *run_timer(void *argument)
 }
 
 int record_watch_new(struct nfs_client *client, const char *volume_name, struct keyring *keyring,
-                     struct record_watch **out)
+                     struct span record, struct record_watch **out)
 {
     struct record_watch *watch = malloc(sizeof *watch);
 
@@ -241,11 +284,11 @@ int record_watch_new(struct nfs_client *client, const char *volume_name, struct 
         .client = client,
         .volume_name = volume_name,
         .keyring = keyring,
-        .serial = keyring_summary(keyring).serial,
         .refreshing = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
     };
+    note_taken(watch, record);
     keyring_set_refresher(keyring, refresh, watch);
     *out = watch;
     return 0;

@@ -1,4 +1,7 @@
-/* Keeps a keyring at the server's latest record: when it meets a newer epoch, and by a timer. */
+/*
+ * Keeps a keyring at the server's latest record: when it meets a newer epoch, and by a timer. With
+ * an admin's ring, the timer also tends the record (records.h).
+ */
 #pragma once
 
 #include "client-module/store/store.h"
@@ -11,10 +14,13 @@ struct record_watch;
  * ring once it is freed. It holds no key.
  */
 MUST_CHECK int record_watch_new(struct nfs_client *client, const char *volume_name,
-                                struct keyring *keyring, struct record_watch **out);
+                                struct keyring *keyring, struct span record,
+                                struct record_watch **out);
 void record_watch_free(struct record_watch *watch);
 
-/* keyring_reopen, from the record that the server has now. */
+/* keyring_reopen and keyring_renew, from the record that the server has now. */
+MUST_CHECK int record_watch_renew(struct record_watch *watch, const struct credential *credential,
+                                  struct fault *fault);
 MUST_CHECK int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
                                    struct fault *fault);
 

@@ -102,8 +102,13 @@ static int explain(int result, struct fault *fault)
                     "server admit --withdraw', and replace the key with 'rtnfs key recovery'");
     if (result == -EPERM)
         return FAIL(fault, FAULT_DENIED,
-                    "the server lets only a key slot's own user change its passphrase; connect as "
-                    "the user that 'rtnfs key list' shows for it");
+                    "the server lets only a key slot's own user change its passphrase or act with "
+                    "it, and not once it has ended; connect as the user that 'rtnfs key list' "
+                    "shows for it");
+    if (result == -ENXIO)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the policy service is down, and an adoption must be in its audit log, so "
+                    "nothing was changed; ask the server's administrator to start it");
     if (result == NFS_CONFLICT)
         return FAIL(fault, FAULT_OTHER,
                     "the volume record keeps changing, and your change was not stored; try again");
@@ -148,6 +153,8 @@ int record_change(struct nfs_client *client, const char *volume_name, struct key
         int result;
 
         TRY(revision_make(keyring, change, &revision, fault));
+        if (!revision.record)
+            return record_explain(keyring_copy_record(keyring, record, size), fault);
         result = attempt(client, volume_name, keyring, &revision, fault);
         if (result == NFS_CONFLICT)
             continue;
@@ -160,6 +167,19 @@ int record_change(struct nfs_client *client, const char *volume_name, struct key
         return 0;
     }
     return explain(NFS_CONFLICT, fault);
+}
+
+int record_tend(struct nfs_client *client, const char *volume_name, struct keyring *keyring,
+                struct fault *fault)
+{
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size = 0;
+
+    if (!revision_is_due(keyring))
+        return 0;
+    TRY(record_change(client, volume_name, keyring, &(struct key_change){.kind = KEY_TEND}, &record,
+                      &size, fault));
+    return record_explain(keyring_update(keyring, span_of(record, size)), fault);
 }
 
 int record_retire(struct nfs_client *client, const char *volume_name, struct keyring *keyring,

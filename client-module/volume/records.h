@@ -20,6 +20,11 @@ MUST_CHECK int record_change(struct nfs_client *client, const char *volume_name,
                              struct keyring *keyring, const struct key_change *change,
                              uint8_t **record, size_t *size, struct fault *fault);
 
+/* With an admin's ring, lets heirs take over and ends lapsed slots. The ring takes up the result.
+ */
+MUST_CHECK int record_tend(struct nfs_client *client, const char *volume_name,
+                           struct keyring *keyring, struct fault *fault);
+
 /*
  * Retires the epochs below min_epoch. Always fills the fault if it fails: with -EPERM unless the
  * ring's slot is an admin's, and with -EBUSY while the server finds a header that uses one.

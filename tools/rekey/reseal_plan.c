@@ -293,6 +293,11 @@ static int check_slots(const struct server_plan *plan)
                     "this mount was opened with the slot '%s', which is not %s's; mount with a "
                     "key of your own to change sealed ranges",
                     plan->own.name, plan->caller);
+    if (plan->own.is_unvouched)
+        return FAIL(change->fault, FAULT_DENIED,
+                    "a guest has no part in sealed ranges until an admin vouches for them; ask one "
+                    "to run 'rtnfs key role' for '%s'",
+                    plan->own.name);
     for (size_t i = 0; change->verb != RESEAL_REVOKE && i < change->name_count; i++) {
         size_t at = 0;
 
@@ -301,7 +306,7 @@ static int check_slots(const struct server_plan *plan)
         if (at == plan->slot_count)
             return FAIL(change->fault, FAULT_OTHER,
                         "%s has no slot in this volume to wrap a key to; check the name, or have "
-                        "an admin run 'rtnfs key add'",
+                        "an admin run 'rtnfs key add', or for a guest 'rtnfs key role'",
                         change->names[i]);
     }
     return 0;

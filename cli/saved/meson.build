@@ -1,0 +1,1 @@
+saved_sources = files('description.c', 'folder.c', 'resolve.c', 'share.c')
