@@ -1,6 +1,9 @@
 #include "format/stage.h"
 
+#include "format/digest.h"
 #include "format/header.h"
+
+#include <string.h>
 
 int stage_decode(struct span value, struct stage *out)
 {
@@ -21,4 +24,18 @@ void stage_encode(struct writer *out, const struct stage *stage)
     writer_u32(out, stage->mode);
     writer_copy(out, stage->expected, sizeof stage->expected);
     writer_opaque(out, stage->header);
+}
+
+int writer_mark_of(const char *principal, struct writer_mark *out)
+{
+    uint8_t digest[DIGEST_BYTES];
+
+    TRY(digest_of(span_of_text(principal), digest));
+    memcpy(out->bytes, digest, sizeof out->bytes);
+    return 0;
+}
+
+bool writer_mark_equal(struct writer_mark a, struct writer_mark b)
+{
+    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
 }

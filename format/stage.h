@@ -23,7 +23,9 @@
 #define KEY_INHERIT "rtnfs.inherit"
 #define KEY_CALLER "rtnfs.caller"
 #define KEY_CHALLENGE "rtnfs.challenge"
+#define KEY_WRITER "rtnfs.writer"
 #define KEY_SEALED "rtnfs.sealed." /* and a principal */
+#define KEY_GROUPS "rtnfs.groups." /* likewise */
 
 enum {
     SEALED_IDS_MAX = 500,
@@ -49,6 +51,14 @@ struct stage {
 };
 
 #define STAGE_BYTES_MAX (HEADER_BYTES_MAX + 64)
+
+/* The value of KEY_WRITER: the start of a principal's digest, or zeros if nobody knows. */
+struct writer_mark {
+    uint8_t bytes[16];
+};
+
+MUST_CHECK int writer_mark_of(const char *principal, struct writer_mark *out);
+bool writer_mark_equal(struct writer_mark a, struct writer_mark b);
 
 MUST_CHECK int stage_decode(struct span value, struct stage *out);
 void stage_encode(struct writer *out, const struct stage *stage);

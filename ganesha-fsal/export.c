@@ -7,6 +7,7 @@
 #include "ganesha-fsal/manage/socket.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/wire.h"
 
@@ -88,12 +89,15 @@ static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_bu
 
 static int enter(struct gsh_buffdesc *wire)
 {
+    const size_t whole = wire->len;
     struct members *volume;
 
     TRY(request_admit());
     TRY(wire_decode(wire, &volume));
     int result = volume ? request_enter(volume) : 0;
 
+    if (result == 0 && volume && !request_only_lets_go())
+        result = reach_check_wire(span_of(wire->addr, wire->len), wire->len < whole);
     return result == -ENODATA || result == -ENOTSUP ? -EIO : result;
 }
 

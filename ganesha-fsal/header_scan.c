@@ -29,7 +29,7 @@ struct pending {
 struct header_scan {
     const uint8_t *volume_id;
     struct handle *root;
-    int (*inspect)(void *context, const struct header *header); /* NULL if in a newer format */
+    header_visitor *inspect;
     void *context;
     enum zone zone; /* of the directory being listed */
 
@@ -136,8 +136,10 @@ static void begin(struct header_scan *scan)
     LL_PREPEND(scans, scan);
 }
 
-static int run(struct header_scan scan)
+int header_scan_visit(struct handle *directory, const uint8_t volume_id[VOLUME_ID_BYTES],
+                      header_visitor *visit, void *context)
 {
+    struct header_scan scan = {volume_id, directory, visit, .context = context};
     struct handle *object;
     int result = 0;
     AS_SERVER;
@@ -162,8 +164,7 @@ int header_scan_check_epochs(struct handle *directory, const struct record_summa
 {
     uint32_t min_epoch = record->min_epoch;
 
-    return run(
-        (struct header_scan){record->volume_id, directory, require_epoch, .context = &min_epoch});
+    return header_scan_visit(directory, record->volume_id, require_epoch, &min_epoch);
 }
 
 struct sealed_files {
@@ -195,7 +196,7 @@ int header_scan_list_sealed(struct handle *directory, const uint8_t volume_id[VO
 {
     struct sealed_files files = {.principal = principal};
 
-    TRY(run((struct header_scan){volume_id, directory, count_sealed, .context = &files}));
+    TRY(header_scan_visit(directory, volume_id, count_sealed, &files));
     writer_u64(out, files.names);
     writer_u8(out, files.has_more);
     writer_copy(out, files.ids, files.id_count * OBJECT_ID_BYTES);

@@ -2,6 +2,7 @@
 
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/request.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/create.h"
 
 typedef char kept_name[sizeof "kept-" + 16];
@@ -74,6 +75,7 @@ int kept_add(struct handle *file)
     struct facts facts;
 
     TRY(request_may_write());
+    TRY(role_require(ROLE_MEMBER));
     TRY(journal_check(journal_current()));
     TRY(below_facts(file, &facts));
     if (!open || facts.owner != op_ctx->creds.caller_uid)

@@ -1,10 +1,12 @@
 #include "ganesha-fsal/members.h"
 
-#include "common/admissions.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/caller_rights.h"
+#include "ganesha-fsal/member_list.h"
+#include "ganesha-fsal/rights/last_writer.h"
+#include "keymgmt/roles.h"
 #include "policy/members.h"
 
 #include <sys/stat.h>
@@ -19,33 +21,25 @@ struct stamp {
     struct timespec changed;
 };
 
-struct member {
-    char principal[256];
-    struct user acts_as;
-    bool is_admitted;
-};
-
-struct member_list {
-    struct member *items; /* sorted by principal, each once */
-    size_t count;
-};
-
 struct members {
     struct volume_key key;
     UT_hash_handle hh;
     _Atomic int64_t checked_ns;
     _Atomic bool is_removed;
 
-    pthread_mutex_t loading;      /* guards the next six; held across I/O */
+    pthread_mutex_t loading;      /* guards the next seven; held across I/O */
     struct wire_handle directory; /* of the copy with the latest record; empty if none is known */
     struct stamp record_stamp;
     struct stamp admissions_stamp;
     struct record_summary summary;
     struct member_list slots;
     int publish_result; /* of giving those to the policy service */
+    bool has_writers_mark;
 
-    pthread_mutex_t lock; /* guards the last */
+    pthread_mutex_t lock; /* guards the rest */
     struct member_list all;
+    bool knows_writers;
+    _Atomic uint64_t serial;
 };
 
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER; /* after either of a volume's */
@@ -57,30 +51,15 @@ static bool stamp_equal(struct stamp a, struct stamp b)
            a.changed.tv_nsec == b.changed.tv_nsec;
 }
 
-static int compare_members(const void *a, const void *b)
-{
-    return strcmp(((const struct member *)a)->principal, ((const struct member *)b)->principal);
-}
-
-/* Replaces an earlier item for the principal. The list has room. */
-static void list_put(struct member_list *list, const char *principal, const struct user *acts_as)
-{
-    struct member *place = list->items;
-
-    while (place < list->items + list->count && strcmp(place->principal, principal) != 0)
-        place++;
-    list->count += place == list->items + list->count;
-    *place = (struct member){.acts_as = acts_as ? *acts_as : (struct user){.uid = 0},
-                             .is_admitted = acts_as};
-    (void)snprintf(place->principal, sizeof place->principal, "%s", principal);
-}
-
 static void install(struct members *members, struct member_list all)
 {
+    static _Atomic uint64_t last_serial;
     WITH_LOCK(&members->lock);
 
     gsh_free(members->all.items);
     members->all = all;
+    members->knows_writers = all.is_solitary || members->has_writers_mark;
+    members->serial = ++last_serial;
 }
 
 /* The functions from here to update need the volume's `loading` lock. */
@@ -88,25 +67,26 @@ static void install(struct members *members, struct member_list all)
 static void tell_policy_service(struct members *members)
 {
     const struct member_list *slots = &members->slots;
-    const size_t capacity = slots->count * sizeof slots->items->principal + 1;
+    const size_t capacity = slots->count * sizeof(struct listed_member) + 1;
     AUTO_FREE uint8_t *bytes = gsh_malloc(capacity);
     struct writer out = writer_of(bytes, capacity);
 
-    for (size_t i = 0; i < slots->count; i++)
-        writer_name(&out, slots->items[i].principal);
+    for (const struct member *each = slots->items; each < slots->items + slots->count; each++)
+        members_add_to_list(&out, each->principal, role_name(each->role), each->end, each->adopter);
     const int result = members_publish(guard_policy_folder(), members->key.id, writer_span(&out));
 
     if (result < 0 && result != members->publish_result)
         LogWarn(COMPONENT_FSAL,
                 "cannot give the policy service a volume's members: %s; check the disk of %s",
                 strerror(-result), guard_policy_folder());
+    if (result != 0) /* an adoption changes who owns blocks */
+        guard_forget_decisions();
     members->publish_result = result;
 }
 
 static void add_admissions(struct members *members, const char *path)
 {
     SCOPED(admissions_clear) struct admissions admissions;
-    char id[ADMISSION_ID_DIGITS + 1];
     int result = admissions_read(path, &admissions);
 
     if (result < 0) {
@@ -115,17 +95,7 @@ static void add_admissions(struct members *members, const char *path)
                 strerror(-result));
         admissions_clear(&admissions);
     }
-    struct member_list all = {
-        gsh_calloc(members->slots.count + admissions.count + 1, sizeof *all.items),
-        members->slots.count};
-
-    memcpy(all.items, members->slots.items, all.count * sizeof *all.items);
-    text_hex(members->key.id, VOLUME_ID_BYTES, id);
-    for (size_t i = 0; i < admissions.count; i++)
-        if (strcmp(admissions.items[i].volume_id, id) == 0)
-            list_put(&all, admissions.items[i].principal, &admissions.items[i].acts_as);
-    qsort(all.items, all.count, sizeof *all.items, compare_members);
-    install(members, all);
+    install(members, member_list_with_admissions(&members->slots, members->key.id, &admissions));
 }
 
 static void follow_admissions(struct members *members, bool slots_changed)
@@ -165,9 +135,8 @@ static int read_slots(struct members *members, struct handle *directory)
     if (memcmp(record.summary.volume_id, members->key.id, VOLUME_ID_BYTES) != 0)
         return -EBADMSG;
     gsh_free(members->slots.items);
-    members->slots = (struct member_list){gsh_calloc(record.slot_count, sizeof(struct member)), 0};
-    for (size_t i = 0; i < record.slot_count; i++)
-        list_put(&members->slots, record.slots[i].principal, NULL);
+    members->slots = member_list_of_record(&record);
+    members->has_writers_mark = last_writer_has_begun(directory);
     members->summary = record.summary;
     return 0;
 }
@@ -327,28 +296,58 @@ void members_forget(struct members *members)
     (void)!update(members, NULL); /* which succeeds only if there is a copy */
 }
 
-int members_check(struct members *members, const char *principal, struct user *acts_as)
+int members_check(struct members *members, const char *principal, struct membership *out)
 {
-    struct member wanted;
-
     if (members->is_removed)
         return -ESTALE;
     if (members->checked_ns < clock_now_ns() - CHECK_INTERVAL_NS)
         TRY(update(members, NULL));
-    (void)snprintf(wanted.principal, sizeof wanted.principal, "%s", principal);
     WITH_LOCK(&members->lock);
-    const struct member *found =
-        bsearch(&wanted, members->all.items, members->all.count, sizeof wanted, compare_members);
+    const struct member *found = member_list_find(&members->all, principal);
+    struct timespec now;
 
-    if (found)
-        *acts_as = found->acts_as;
-    return found ? 0 : -EACCES;
+    clock_gettime(CLOCK_REALTIME, &now); /* time() lags by up to a tick */
+    if (!found || found->end <= (uint64_t)now.tv_sec)
+        return -EACCES;
+    *out = (struct membership){
+        .acts_as = found->acts_as,
+        .role = found->role,
+        .end = found->end,
+        .has_adopted = found->has_adopted,
+        .is_alone = members->all.is_solitary,
+        .knows_writers = members->knows_writers,
+        .serial = members->serial,
+    };
+    return 0;
 }
 
+bool members_have_changed(const struct members *members, const struct membership *since)
+{
+    return members->serial != since->serial;
+}
+
+bool members_has_adopted(struct members *members, const char *adopter, const char *leaver)
+{
+    WITH_LOCK(&members->lock);
+    const struct member *found = member_list_find(&members->all, leaver);
+
+    return found && strcmp(found->adopter, adopter) == 0;
+}
+
+bool members_is_admitted(struct members *members, const char *principal)
+{
+    WITH_LOCK(&members->lock);
+    const struct member *found = member_list_find(&members->all, principal);
+
+    return found && found->is_admitted;
+}
+
+/* Guests and invitations go by themselves, with nobody there to be told. */
 static bool has_slot(const struct record *record, const char *principal)
 {
     for (size_t i = 0; i < record->slot_count; i++)
-        if (record->slots[i].kind != SLOT_RECOVERY &&
+        if (record->slots[i].kind != SLOT_RECOVERY && !*record->slots[i].host &&
+            !slot_is_unused_invitation(&record->slots[i]) &&
             strcmp(record->slots[i].principal, principal) == 0)
             return true;
     return false;

@@ -9,8 +9,7 @@
 
 #include "common/user_table.h"
 #include "ganesha-fsal/below.h"
-
-struct record;
+#include "keymgmt/record.h"
 
 /* One volume id in one export. Never freed. */
 struct members;
@@ -32,8 +31,21 @@ void members_forget(struct members *members);
 bool members_would_linger(struct members *members, const struct record *old,
                           const struct record *new);
 
-/*
- * -EACCES for a stranger, and -ESTALE in a volume that was removed. acts_as gets an empty
- * principal, unless they are admitted as another.
- */
-MUST_CHECK int members_check(struct members *members, const char *principal, struct user *acts_as);
+struct membership {
+    struct user acts_as; /* with an empty principal, unless they are admitted as another */
+    enum role role;
+    uint64_t end;
+    bool has_adopted;
+    bool is_alone;      /* nobody else has ever had a slot, or is admitted */
+    bool knows_writers; /* rights/last_writer.h */
+    uint64_t serial;    /* of the list that said so; no two have the same */
+};
+
+/* -EACCES for a stranger, or someone whose time has ended. -ESTALE in a removed volume. */
+MUST_CHECK int members_check(struct members *members, const char *principal,
+                             struct membership *out);
+
+/* These do no I/O, and may be called with any lock. */
+bool members_have_changed(const struct members *members, const struct membership *since);
+bool members_has_adopted(struct members *members, const char *adopter, const char *leaver);
+bool members_is_admitted(struct members *members, const char *principal);

@@ -13,6 +13,7 @@
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/record.h"
 
@@ -68,6 +69,7 @@ static int check_request(struct handle *directory, struct span value, struct sta
 
     TRY(request_current(&request));
     TRY(request_may_write());
+    TRY(role_require(ROLE_MEMBER));
     if (!handle_is_directory(directory) || handle_is_export_root(directory))
         return -EPERM;
     if (stage_decode(value, stage) < 0 || header_decode(stage->header, header, &sealed) < 0 ||
@@ -132,7 +134,7 @@ int renew_directory(struct handle *directory, struct span value)
     TRY(journal_check(journal_current()));
     TRY(writers_check_awaited(directory->volume));
     TRY(below_facts(directory, &facts));
-    if (facts.owner != op_ctx->creds.caller_uid)
+    if (!role_owns(directory, &facts))
         return -EPERM;
     TRY(below_lookup_if_present(directory, DIRECTORY_BODY_NAME, &old));
     lock_set_add(&locks, handle_key(directory));
@@ -145,6 +147,7 @@ int renew_directory(struct handle *directory, struct span value)
     if (conflict.free_ns)
         return -EAGAIN;
     TRY(epochs_enter(&pass, &header));
+    TRY(request_confirm_role());
     TRY(quota_begin(&usage, header.volume_id, NULL));
     WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));

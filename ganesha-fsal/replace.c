@@ -9,8 +9,13 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/adoption.h"
+#include "ganesha-fsal/rights/last_writer.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "keymgmt/proof.h"
+#include "keymgmt/roles.h"
+#include "keymgmt/slot_format.h"
 
 struct replacement {
     struct handle *directory; /* borrowed */
@@ -75,7 +80,7 @@ static int check_proof(const struct replacement *work, const struct record_slot 
     TRY(replace_challenge(challenge));
     if (!span_equal(work->challenge, span_of(challenge, sizeof challenge)))
         return -ECONFLICT; /* the server has restarted since it was asked */
-    TRY(proof_of(span_of(challenger.private_key, PUBLIC_KEY_BYTES), slot->public_key,
+    TRY(proof_of(span_of(challenger.private_key, PUBLIC_KEY_BYTES), slot_newest_key(slot),
                  work->expected.data, work->bytes, proof));
     return digest_equal(proof, work->proof.data, DIGEST_BYTES) ? 0 : -EPERM;
 }
@@ -86,7 +91,7 @@ static int check_directory(struct handle *directory)
 
     TRY(reserved_check_volume(directory));
     TRY(below_facts(directory, &facts));
-    return below_access(directory, &facts, FSAL_X_OK);
+    return role_access(directory, &facts, FSAL_X_OK);
 }
 
 static int read_old(struct replacement *work, struct span *out)
@@ -103,9 +108,10 @@ static int read_old(struct replacement *work, struct span *out)
     return span_equal(work->expected, span_of(digest, sizeof digest)) ? 0 : -ECONFLICT;
 }
 
-static struct span protected_key(const struct record_slot *slot)
+static bool keeps_protected_key(const struct replacement *work, size_t slot)
 {
-    return span_of(slot->protected_key, slot->protected_size);
+    return span_equal(slot_protected_key(&work->old.slots[slot]),
+                      slot_protected_key(&work->record.slots[slot]));
 }
 
 /*
@@ -117,12 +123,27 @@ static int check_protected_keys(const struct replacement *work, const char *prin
     for (size_t i = 0; i < work->old.slot_count; i++) {
         const struct record_slot *slot = &work->old.slots[i];
 
-        if (span_equal(protected_key(slot), protected_key(&work->record.slots[i])))
+        if (keeps_protected_key(work, i))
             continue;
         if (slot->kind != SLOT_PASSPHRASE || strcmp(slot->principal, principal) != 0)
             return -EPERM;
         TRY(check_proof(work, slot));
     }
+    return 0;
+}
+
+/* The new record is the old one and one amendment, whose signature proves the key. */
+static int check_amendment(const struct replacement *work, const char *principal)
+{
+    const size_t signer = work->record.last_signer;
+    const struct record_slot *slot = &work->old.slots[signer];
+
+    if (strcmp(slot->principal, principal) != 0 || slot_end(slot) <= (uint64_t)time(NULL) ||
+        record_is_crowded(&work->old))
+        return -EPERM;
+    for (size_t i = 0; i < work->old.slot_count; i++)
+        if (i != signer && !keeps_protected_key(work, i))
+            return -EPERM;
     return 0;
 }
 
@@ -145,6 +166,8 @@ static int check_succession(struct replacement *work, const char *principal)
         return check_protected_keys(work, principal);
     if (new->serial != old->serial + 1)
         return -EINVAL;
+    if (work->record.amendment_count)
+        return check_amendment(work, principal);
     if (members_would_linger(work->directory->volume, &work->old, &work->record))
         return -ENOTEMPTY;
     return new->min_epoch > old->min_epoch ? header_scan_check_epochs(work->directory, new) : 0;
@@ -253,9 +276,14 @@ int replace_record(struct handle *directory, struct span value)
     AUTO(holders_resume)
     __attribute__((unused)) struct members *hushed = recalls ? directory->volume : NULL;
 
+    TRY(adoption_audit(&work.old, &work.record));
+    if (recalls && request->membership.is_alone)
+        TRY(last_writer_begin(directory));
     TRY(install(&work));
     handle_invalidate(directory, FSAL_UP_INVALIDATE_CACHE);
     handle_forget(work.old_file);
+    const int result = members_of_directory(directory, &members);
+
     epochs_drain(work.record.summary.volume_id);
-    return members_of_directory(directory, &members);
+    return result;
 }

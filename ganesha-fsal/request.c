@@ -3,6 +3,8 @@
 #include "common/clock.h"
 #include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/usage/locks.h"
+#include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/rights/mdcache.h"
 
 #include <dlfcn.h>
 
@@ -44,7 +46,7 @@ int request_admit(void)
     if (!hook->request(op_ctx))
         return -EACCES;
     /* No client gets at a file without coming here first. */
-    guard_install();
+    mdcache_wrap_access();
     return 0;
 }
 
@@ -61,6 +63,10 @@ static void request_free(void *state)
     if (request->batch)
         batch_free(request->batch);
     numbers_release(&request->claim);
+    /* One sync serves them all, since the changes of inodes become durable in order. */
+    if (request->unsynced && below_sync_on_ceph(request->unsynced, NULL) == 0)
+        (void)!journal_sync_xattrs(journal_current());
+    handle_release(request->unsynced);
     guard_sweep();
     release_op_context();
     gsh_free(request);
@@ -94,11 +100,13 @@ int request_current(struct request **out)
 }
 
 /* Someone who has been removed must still be able to let go of their opens and locks. */
-static bool only_lets_go(const struct request *request)
+bool request_only_lets_go(void)
 {
+    struct request *request;
     uint32_t opcode;
 
-    if (hook->opcode(request->hooked, 0) != NFS4_OP_PUTFH || !hook->opcode(request->hooked, 1))
+    if (request_current(&request) < 0 || hook->opcode(request->hooked, 0) != NFS4_OP_PUTFH ||
+        !hook->opcode(request->hooked, 1))
         return false;
     for (unsigned ahead = 1; (opcode = hook->opcode(request->hooked, ahead)); ahead++)
         if (opcode != NFS4_OP_CLOSE && opcode != NFS4_OP_LOCKU && opcode != NFS4_OP_FREE_STATEID)
@@ -106,32 +114,63 @@ static bool only_lets_go(const struct request *request)
     return true;
 }
 
+static bool is_plain(const struct membership *membership)
+{
+    return !*membership->acts_as.principal && !membership->has_adopted;
+}
+
 int request_enter(struct members *volume)
 {
-    struct user acts_as = {0};
+    struct membership membership = {.role = ROLE_READER};
     struct request *request;
 
     TRY(request_current(&request));
-    int result = members_check(volume, request->hooked->principal, &acts_as);
+    int result = members_check(volume, request->hooked->principal, &membership);
 
-    /* Or else RESTOREFH would carry another's name into a second volume. */
-    if (result == 0 && request->volume && request->volume != volume &&
-        (*acts_as.principal || *request->acts_as.principal))
-        result = -EACCES;
-    if (result == -EACCES && !only_lets_go(request)) {
+    if (result == 0 && request->volume && request->volume != volume) {
+        /* Or else RESTOREFH would carry another's name, or a better role, into the first. */
+        if (!is_plain(&membership) || !is_plain(&request->membership) ||
+            membership.role != request->membership.role)
+            result = -EACCES;
+        request->has_crossed = true;
+    }
+    if (result == -EACCES && !request_only_lets_go()) {
         request->hooked->refusal = HOOK_REFUSAL_MEMBERSHIP;
         return result;
     }
-    if (result != -EACCES && !(result == -ESTALE && only_lets_go(request)))
+    if (result != -EACCES && !(result == -ESTALE && request_only_lets_go()))
         TRY(result);
     request->volume = volume;
-    if (*acts_as.principal) {
-        request->acts_as = acts_as;
-        request->principal = request->acts_as.principal;
-        op_ctx->creds.caller_uid = acts_as.uid;
-        op_ctx->creds.caller_gid = acts_as.gid;
+    if (*request->membership.acts_as.principal) /* request->principal points there */
+        membership.acts_as = request->membership.acts_as;
+    request->membership = membership;
+    if (*membership.acts_as.principal) {
+        request->principal = request->membership.acts_as.principal;
+        op_ctx->creds.caller_uid = membership.acts_as.uid;
+        op_ctx->creds.caller_gid = membership.acts_as.gid;
     }
     return locks_check_splits(request);
+}
+
+int request_confirm_role(void)
+{
+    struct request *request;
+
+    TRY(request_current(&request));
+    if (request->has_crossed)
+        return -EXDEV;
+    return request->volume && members_have_changed(request->volume, &request->membership) ? -EAGAIN
+                                                                                          : 0;
+}
+
+void request_sync_before_reply(struct handle *object)
+{
+    struct request *request;
+
+    if (request_current(&request) < 0)
+        return;
+    handle_release(request->unsynced);
+    request->unsynced = handle_hold(object);
 }
 
 int request_may_write(void)

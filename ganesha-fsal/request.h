@@ -7,6 +7,7 @@
 #include "ganesha-fsal/members.h"
 
 struct batch;
+struct inquiry;
 struct transaction;
 
 /* What lease/holders.c is still to answer. */
@@ -18,13 +19,15 @@ struct last_report {
 
 /* What FSAL_RTP keeps between the operations of one COMPOUND. */
 struct request {
-    const char *principal;    /* the caller's, or that of acts_as */
-    struct members *volume;   /* the one entered last, or NULL */
-    struct user acts_as;      /* there; with an empty principal if the caller acts as themselves */
-    struct lock_set snapshot; /* held from a header's GETXATTR to the last READ after it */
+    const char *principal;           /* the caller's, or that of the user whom they act as */
+    struct members *volume;          /* the one entered last, or NULL */
+    struct membership membership;    /* there; before that, a member's */
+    bool has_crossed;                /* from one volume into another */
+    struct lock_set snapshot;        /* held from a header's GETXATTR to the last READ after it */
     struct guard_subject subject;    /* from the snapshot's header */
-    struct inquiry *inquiry;         /* set while the guard passes a question through MDCACHE */
-    bool mode_overruled;             /* the guard has let an operation past MDCACHE's check */
+    struct inquiry *inquiry;         /* set while a question is passed through MDCACHE */
+    bool mode_overruled;             /* a role or a rule has let an operation past MDCACHE */
+    struct handle *unsynced;         /* a reference, or NULL */
     struct transaction *transaction; /* NULL until something is staged */
     struct number_claim claim;       /* for that */
     struct batch *batch;             /* in place of a transaction */
@@ -50,8 +53,17 @@ MUST_CHECK int request_admit(void);
 MUST_CHECK int request_current(struct request **out);
 /* Before a handle in a volume becomes current. -EACCES unless the caller belongs to that. */
 MUST_CHECK int request_enter(struct members *volume);
+/* Whether all that is left of the COMPOUND closes files and gives up locks. */
+bool request_only_lets_go(void);
 /* -EROFS if the export is read-only for this client. Ganesha does not ask this for xattrs. */
 MUST_CHECK int request_may_write(void);
+/*
+ * -EAGAIN if the members have changed since the request entered, and -EXDEV if it has been in two
+ * volumes. Call it with an epoch pass, for which a change of the record waits.
+ */
+MUST_CHECK int request_confirm_role(void);
+/* For an xattr that was changed outside a transaction. */
+void request_sync_before_reply(struct handle *object);
 
 const nfs_argop4 *request_operation(const struct request *request);
 /* Whether the next operation that reaches the FSAL is a READ, unless the COMPOUND fails first. */

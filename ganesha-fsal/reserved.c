@@ -33,6 +33,17 @@ int reserved_check(struct handle *file, const char *name)
     return below_xattr_get(file, name, &mark);
 }
 
+int reserved_marked_directory(struct handle *file, const char *name, struct handle **out)
+{
+    struct xattr_value mark;
+    int result = below_xattr_get(file, name, &mark);
+
+    *out = NULL;
+    if (result < 0)
+        return result == -ENODATA ? 0 : result;
+    return below_find(span_of(mark.bytes, mark.size), out);
+}
+
 int reserved_check_volume(struct handle *directory)
 {
     AUTO(handle_release) struct handle *parent = NULL;
@@ -75,13 +86,11 @@ int reserved_directory_of(struct handle *body, struct handle **out)
 {
     AUTO(handle_release) struct handle *directory = NULL;
     AUTO(handle_release) struct handle *its_body = NULL;
-    struct xattr_value mark;
-    int result = below_xattr_get(body, DIRECTORY_BODY_NAME, &mark);
 
     *out = NULL;
-    if (result < 0)
-        return result == -ENODATA ? 0 : result;
-    TRY(below_find(span_of(mark.bytes, mark.size), &directory));
+    TRY(reserved_marked_directory(body, DIRECTORY_BODY_NAME, &directory));
+    if (!directory)
+        return 0;
     TRY(reserved_body_of(directory, &its_body));
     if (!handle_is_directory(directory) || !handle_same(its_body, body))
         return -ESTALE;

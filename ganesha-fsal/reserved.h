@@ -21,6 +21,10 @@ MUST_CHECK int reserved_mark(struct handle *directory, const char *name, struct 
 /* Zero if the file has this reserved name, and -ENODATA if not. */
 MUST_CHECK int reserved_check(struct handle *file, const char *name);
 
+/* The directory that its mark names, or NULL if it has none. */
+MUST_CHECK int reserved_marked_directory(struct handle *file, const char *name,
+                                         struct handle **out);
+
 /* -EINVAL unless a client has found it as a volume's root. */
 MUST_CHECK int reserved_check_volume(struct handle *directory);
 

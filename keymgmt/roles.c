@@ -26,6 +26,11 @@ int role_parse(const char *name, enum role *out)
     return -EINVAL;
 }
 
+bool role_keeps_audience(mode_t before, mode_t after, bool is_directory)
+{
+    return !((before ^ after) & (S_IROTH | S_IWOTH | (is_directory ? S_IXOTH | S_ISVTX : 0)));
+}
+
 bool slot_is_unused_invitation(const struct record_slot *slot)
 {
     return slot->kind == SLOT_INVITATION && slot->heir.state != HEIR_SIGNED;

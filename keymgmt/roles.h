@@ -3,6 +3,8 @@
 
 #include "keymgmt/record.h"
 
+#include <sys/stat.h>
+
 enum {
     INVITATION_SECONDS = 7 * 24 * 3600,
 };
@@ -13,6 +15,9 @@ enum {
 const char *role_name(enum role role);
 /* -EINVAL for an unknown name. */
 MUST_CHECK int role_parse(const char *name, enum role *out);
+
+/* Whether an editor may make this change to the mode of what is not theirs. */
+bool role_keeps_audience(mode_t before, mode_t after, bool is_directory);
 
 /* The first second in which the slot is void, or NO_END. */
 uint64_t slot_end(const struct record_slot *slot);

@@ -1,9 +1,12 @@
 /* Applies a batch, all or none, in the four steps of transaction/apply.c. */
 #include "common/files.h"
+#include "common/text.h"
 #include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/batch/moves.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/last_writer.h"
+#include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/edits.h"
 
 struct work {
@@ -79,6 +82,24 @@ static int make_source(struct work *work, const struct redo_move *move)
     return result;
 }
 
+static int make_notes(const struct work *work)
+{
+    const struct batch_item *items = work->batch->items;
+    char name[2 * NAME_HASH_BYTES + 1];
+
+    for (const struct batch_item *item = items; item < items + work->count; item++)
+        TRY(item->is_new ? last_writer_note_creation(item->staged.body)
+                         : last_writer_note(&item->staged));
+    for (const struct redo_move *move = work->moves; move < work->moves + work->redo.move_count;
+         move++) {
+        if (move->is_out || items[move->object].is_new)
+            continue;
+        text_hex(move->hash, NAME_HASH_BYTES, name);
+        TRY(reach_note_name(items[move->directory].object, name, items[move->object].object));
+    }
+    return 0;
+}
+
 static int prepare(struct work *work)
 {
     for (unsigned i = 0; i < work->count; i++) {
@@ -92,7 +113,7 @@ static int prepare(struct work *work)
     for (unsigned i = 0; i < work->redo.move_count; i++)
         if (needs_source(work, &work->moves[i]))
             TRY(make_source(work, &work->moves[i]));
-    return 0;
+    return make_notes(work);
 }
 
 static void remove_temp(const struct work *work, const struct redo_move *move)

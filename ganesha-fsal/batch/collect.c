@@ -4,6 +4,8 @@
 #include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/lease/headers.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/edits.h"
 #include "ganesha-fsal/wire.h"
 
@@ -50,6 +52,7 @@ int batch_add_manifest(struct handle *target, struct span piece)
 
     TRY(request_current(&request));
     TRY(request_may_write());
+    TRY(role_require(ROLE_MEMBER));
     if (request->transaction || !target->volume)
         return -EPERM;
     if (!request->batch) {
@@ -117,6 +120,12 @@ int batch_find(struct batch *batch, unsigned index)
     if (item->is_new)
         return 0;
     TRY(wire_find(batch->manifest->objects[index].handle, batch->volume, &item->object));
+    const int reached = reach_check(item->object);
+
+    if (reached < 0) {
+        handle_release(TAKE(item->object));
+        return reached;
+    }
     if (handle_is_directory(item->object) != item->is_directory)
         return -EINVAL;
     TRY(reserved_body_of(item->object, &item->staged.body));
@@ -134,7 +143,7 @@ static int find_child(struct handle *directory, const struct manifest_name *name
     struct facts facts;
 
     TRY(below_facts(directory, &facts));
-    TRY(below_access(directory, &facts, FSAL_X_OK));
+    TRY(role_access(directory, &facts, FSAL_X_OK));
     text_hex(name->hash, NAME_HASH_BYTES, text);
     lock_set_share(&lock, handle_key(directory));
     return below_lookup(directory, text, NULL, out);

@@ -11,6 +11,8 @@
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/usage/updates.h"
+#include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/rights/role.h"
 
 #include <semaphore.h>
 
@@ -60,27 +62,37 @@ static int check_form(const struct batch *batch, const struct batch_item *item,
     return reserved == -ENODATA ? 0 : reserved;
 }
 
+/* Whether a directory gets another parent, and so has its ".." changed. */
+static bool moves_directory(const struct batch *batch, const struct batch_item *item)
+{
+    const ptrdiff_t place = item - batch->items;
+    uint16_t parent = BATCH_NOBODY;
+
+    EACH_NAME (name, batch) {
+        if (!item->is_directory || (name->after != place && name->before != place))
+            continue;
+        if (parent != BATCH_NOBODY && parent != name->directory)
+            return true;
+        parent = name->directory;
+    }
+    return false;
+}
+
 /* As in a transaction, losing or changing a name takes no right to a file itself. */
 static bool only_changes_name(const struct batch *batch, const struct batch_item *item)
 {
     const ptrdiff_t place = item - batch->items;
-    uint16_t parent = BATCH_NOBODY;
     unsigned gains = 0;
     unsigned losses = 0;
 
     EACH_NAME (name, batch) {
-        const bool is_own = name->after == place || name->before == place;
-
-        /* A directory that gets another parent has its ".." changed. */
-        if (name->directory == place ||
-            (is_own && item->is_directory && parent != BATCH_NOBODY && parent != name->directory))
+        if (name->directory == place)
             return false;
-        parent = is_own ? name->directory : parent;
         gains += name->after == place;
         losses += name->before == place;
     }
-    return losses && gains <= losses && !item->staged.edit_count &&
-           header_same_body(&item->staged.old_header, &item->staged.header);
+    return losses && gains <= losses && staged_keeps_body(&item->staged) &&
+           !moves_directory(batch, item);
 }
 
 static int check_stored(const struct batch *batch, struct batch_item *item)
@@ -94,16 +106,18 @@ static int check_stored(const struct batch *batch, struct batch_item *item)
     if (!staged->facts.links || (!item->is_directory && subject_is_marked(staged->body, &subject)))
         return -ECONFLICT;
     TRY(staged_check_succession(staged, BATCH_STEPS_MAX));
-    if ((staged->stage.flags & STAGE_SET_MODE) && staged->facts.owner != op_ctx->creds.caller_uid)
-        return -EPERM;
-    if (below_access(staged->body, &staged->facts, FSAL_R_OK | FSAL_W_OK) < 0)
-        return only_changes_name(batch, item) ? 0 : -EACCES;
+    if (staged->stage.flags & STAGE_SET_MODE)
+        TRY(role_check_new_mode(staged->body, &staged->facts, staged->stage.mode));
+    staged->only_changes_name = only_changes_name(batch, item);
+    if (staged->only_changes_name)
+        return 0;
+    TRY(role_access(staged->body, &staged->facts, FSAL_R_OK | FSAL_W_OK));
     if (!item->is_directory)
         return 0;
     struct facts facts;
 
     TRY(below_facts(item->object, &facts));
-    return below_access(item->object, &facts, FSAL_W_OK | FSAL_X_OK);
+    return role_access(item->object, &facts, FSAL_W_OK | FSAL_X_OK);
 }
 
 static int check_name(const struct batch *batch, const struct manifest_name *name)
@@ -112,7 +126,6 @@ static int check_name(const struct batch *batch, const struct manifest_name *nam
     const struct batch_item *loser =
         name->before == BATCH_NOBODY ? NULL : &batch->items[name->before];
     char text[2 * NAME_HASH_BYTES + 1];
-    struct facts facts;
 
     if (directory->is_new)
         return 0;
@@ -122,8 +135,15 @@ static int check_name(const struct batch *batch, const struct manifest_name *nam
         return vacated_find(directory->object, text, &(struct vacated){0}) ? -ECONFLICT : 0;
     if (loser->staged.facts.owner == op_ctx->creds.caller_uid)
         return 0;
-    TRY(below_facts(directory->object, &facts));
-    return (facts.mode & S_ISVTX) && facts.owner != op_ctx->creds.caller_uid ? -EPERM : 0;
+    return role_check_directory(directory->object, loser->object);
+}
+
+static bool narrows_reach(const struct batch *batch)
+{
+    EACH_ITEM (item, batch)
+        if (!item->is_new && (reach_narrows_by_mode(&item->staged) || moves_directory(batch, item)))
+            return true;
+    return false;
 }
 
 static bool takes_space(const struct batch *batch)
@@ -175,9 +195,14 @@ static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
         if (!item->is_new)
             leases_recall(item->staged.version.key, USE_WRITE, batch->manifest->number.mount_id,
                           conflict);
+    const bool narrows = narrows_reach(batch);
+
+    if (narrows)
+        holders_recall_other_writers(conflict);
     if (conflict->free_ns)
         return 0;
     TRY(epochs_enter(&pass, &batch->items->staged.header));
+    TRY(request_confirm_role());
     EACH_NAME (name, batch)
         if (name->after != BATCH_NOBODY && !batch->items[name->after].is_new)
             header_scan_note_move(members_volume_id(batch->volume),
@@ -185,6 +210,8 @@ static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
     TRY(updates_charge_batch(batch));
     const int result = apply_with_room(batch);
 
+    if (narrows)
+        reach_note_narrowing();
     /* While they are still locked, so that no READ meets a new body with its old size. */
     EACH_ITEM (item, batch)
         if (!item->is_new)
@@ -280,6 +307,7 @@ int batch_commit(void)
     TRY(batch_decode(&batch));
     if (request->volume != batch->volume) /* as whom the caller acts depends on it */
         return -EXDEV;
+    TRY(role_require(ROLE_MEMBER));
     if (batch->manifest->number.slot != SPOOL_SLOT) /* spools are what is waited for */
         TRY(writers_check_awaited(batch->volume));
     int result = numbers_claim(journal_numbers(journal_current()), &batch->manifest->number,

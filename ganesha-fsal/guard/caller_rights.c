@@ -5,6 +5,7 @@
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/role.h"
 #include "policy/query.h"
 #include "policy/rights_cache.h"
 
@@ -73,9 +74,19 @@ static bool is_directory_body(struct handle *body)
     return reserved_check(body, DIRECTORY_BODY_NAME) == 0;
 }
 
+void guard_forget_decisions(void)
+{
+    rights_cache_forget(cache);
+}
+
+bool identity_is_marked(const struct file_identity *identity)
+{
+    return rights_cache_is_marked(cache, identity);
+}
+
 bool subject_is_marked(struct handle *body, const struct guard_subject *subject)
 {
-    return may_have_rules(subject) && rights_cache_is_marked(cache, &subject->identity) &&
+    return may_have_rules(subject) && identity_is_marked(&subject->identity) &&
            !is_directory_body(body);
 }
 
@@ -116,7 +127,7 @@ static int ask_mode(struct handle *body, struct caller_rights *caller)
     struct facts facts;
 
     caller->by_mode = RIGHT_READ | RIGHT_WRITE;
-    if (strcmp(caller->principal, caller->subject->identity.principal) == 0)
+    if (role_stands_for(caller->subject->identity.principal))
         return 0;
     TRY(below_facts(body, &facts));
     if (below_access(body, &facts, FSAL_R_OK) < 0)

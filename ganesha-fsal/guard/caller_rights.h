@@ -20,7 +20,10 @@ const char *guard_policy_folder(void);
 void subject_of_header(const struct header *header, struct guard_subject *out);
 /* Reads the stored header. */
 MUST_CHECK int subject_of_body(struct handle *body, struct guard_subject *out);
-/* Needs no service. */
+/* For when the service will decide otherwise, and does not know it. */
+void guard_forget_decisions(void);
+/* These need no service. */
+bool identity_is_marked(const struct file_identity *identity);
 bool subject_is_marked(struct handle *body, const struct guard_subject *subject);
 
 /* Whether the principal made the file, or has a right by its rules. True also in doubt. */

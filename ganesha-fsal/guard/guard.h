@@ -5,7 +5,6 @@
 #include "ganesha-fsal/below.h"
 #include "policy/identity.h"
 
-struct inquiry;
 struct name_change;
 struct request;
 struct staged;
@@ -21,10 +20,11 @@ struct guard_subject {
 
 void guard_subject_of(struct span stored_header, struct guard_subject *out);
 
-/* Makes MDCACHE ask the guard. Cheap to repeat. op_ctx must be a client's. */
-void guard_install(void);
+/* False for an object with no rules. Otherwise gives what they let the operation begin with. */
+bool guard_rights(struct handle *file, const struct request *request, nfs_opnum4 operation,
+                  fsal_accessflags_t wanted, fsal_accessflags_t *out);
 
-/* The value of KEY_GUARD. Also answers the request's inquiry, if it has one. Needs no lock. */
+/* The value of KEY_GUARD. Needs no lock. */
 void guard_describe(struct handle *object, const struct request *request, struct writer *out);
 
 /* Reads, unless that would cover a forbidden block. The body is locked. */

@@ -1,6 +1,7 @@
 /* What a transaction may do to a file that has rules. */
 #include "ganesha-fsal/guard/comparison.h"
 #include "ganesha-fsal/guard/ending.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
 static int check_length(const struct caller_rights *caller, uint64_t blocks)
@@ -10,8 +11,7 @@ static int check_length(const struct caller_rights *caller, uint64_t blocks)
 
     if (blocks < subject->blocks)
         return caller_rights_require_all(caller, "truncate");
-    if (blocks > MAX(subject->blocks, rules_end) &&
-        strcmp(caller->principal, subject->identity.principal) != 0)
+    if (blocks > MAX(subject->blocks, rules_end) && !role_stands_for(subject->identity.principal))
         return caller_rights_deny(caller, "append", MAX(subject->blocks, rules_end));
     return caller_rights_require(caller, RIGHT_WRITE, subject->blocks, blocks, "append");
 }

@@ -87,6 +87,7 @@ static const char *const refusal_names[] = {
     [HOOK_REFUSAL_BLOCK_ACL] = "block_acl",
     [HOOK_REFUSAL_NO_POLICY] = "policy_unavailable",
     [HOOK_REFUSAL_MEMBERSHIP] = "membership",
+    [HOOK_REFUSAL_ROLE] = "role",
 };
 
 static struct {

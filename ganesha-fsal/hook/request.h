@@ -21,6 +21,7 @@ enum hook_refusal {
     HOOK_REFUSAL_BLOCK_ACL,
     HOOK_REFUSAL_NO_POLICY,
     HOOK_REFUSAL_MEMBERSHIP,
+    HOOK_REFUSAL_ROLE,
 };
 
 /* One COMPOUND that came through rt-privacy. Only the thread that executes it may use it. */

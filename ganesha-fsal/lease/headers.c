@@ -7,6 +7,7 @@
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/role.h"
 
 static const struct wish {
     const char *key;
@@ -59,10 +60,11 @@ static uint8_t rights_of(const struct reading *reading, const char *principal, b
         return LEASE_HELD | LEASE_MAY_READ;
     if (below_facts(reading->body, &facts) < 0)
         return 0;
-    if (below_access(reading->body, &facts, FSAL_R_OK) == 0)
+    if (role_access(reading->body, &facts, FSAL_R_OK) == 0)
         rights |= LEASE_MAY_READ;
     /* A name that is kept for a file's rules is one that a batch could not take. */
-    if (wants_write && facts.links && below_access(reading->body, &facts, all) == 0 &&
+    if (wants_write && facts.links && role_of_caller() >= ROLE_MEMBER &&
+        role_access(reading->body, &facts, all) == 0 &&
         !(is_directory && vacated_has_any(reading->object)))
         rights |= LEASE_WRITE;
     return rights;
@@ -76,7 +78,7 @@ static int read_locked(struct request *request, const struct wish *wish, struct 
 
     TRY(below_xattr_get(reading->body, KEY_HEADER, &reading->header));
     guard_subject_of(span_of(reading->header.bytes, reading->header.size), &reading->subject);
-    if (wish->wants_lease && leases_may_grant(&may_write))
+    if (wish->wants_lease && leases_may_grant(&may_write) && request_confirm_role() == 0)
         reading->rights =
             rights_of(reading, request->principal, may_write && use >= USE_WRITE_AHEAD);
     if (!(reading->rights & LEASE_WRITE))

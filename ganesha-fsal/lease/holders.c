@@ -13,6 +13,10 @@
 #define KEPT_NS (24 * 3600 * NS_PER_S)
 #define HUSH_NS (3 * NS_PER_S)
 
+enum {
+    LAST_SECONDS = 30, /* before a slot ends, in which nothing more may run behind */
+};
+
 struct hush {
     struct members *volume;
     int64_t until_ns;
@@ -194,6 +198,12 @@ static bool promise_room(const struct lease_report *report, const struct members
            quota_promise(volume_id, report->mount_id);
 }
 
+static bool may_run_behind(const struct request *request)
+{
+    return request->membership.role >= ROLE_MEMBER &&
+           request->membership.end > (uint64_t)time(NULL) + LAST_SECONDS;
+}
+
 static int start_writing(const struct lease_report *report, struct members *volume)
 {
     bool may_write;
@@ -223,7 +233,7 @@ int holders_take_report(struct handle *object, struct span value)
     if (report.kind == REPORT_RENEW || report.kind == REPORT_LISTEN)
         return 0;
     if (report.kind == REPORT_START_WRITING)
-        return start_writing(&report, object->volume);
+        return may_run_behind(request) ? start_writing(&report, object->volume) : 0;
     if (report.kind == REPORT_JOIN)
         TRY(join(report.mount_id, object->volume, &request->report.token));
     else if (report.kind == REPORT_LEAVE)
@@ -294,6 +304,8 @@ int holders_answer(struct writer *out)
         recalls.state = listen_for_recalls(holder) ? 0 : HOLDER_WAS_NOT_HELD;
         holder = reporter(request->report.token);
     }
+    if (holder && holder->is_writer && !may_run_behind(request))
+        holder->must_stop = true;
     if (holder)
         describe(holder, &recalls);
     else
@@ -303,13 +315,15 @@ int holders_answer(struct writer *out)
 }
 
 /* Returns when the first holder that is in the way will have run out, or zero if none is. */
-static int64_t recall_holders(const struct members *volume)
+static int64_t recall_holders(const struct members *volume, bool only_other_writers)
 {
     const int64_t now_ns = clock_now_ns();
     int64_t first_ns = 0;
 
     for (struct holder *holder = holders; holder; holder = holder->hh.next) {
-        if (holder->volume != volume || !holder->leases)
+        if (holder->volume != volume || !holder->leases ||
+            (only_other_writers &&
+             (!holder->is_writer || holder->user->uid == op_ctx->creds.caller_uid)))
             continue;
         if (!holder->all_recalled_ns) {
             holder->all_recalled_ns = now_ns;
@@ -323,6 +337,34 @@ static int64_t recall_holders(const struct members *volume)
     return first_ns;
 }
 
+static struct hush *hush_until(struct members *volume, int64_t until_ns)
+{
+    struct hush *hush = find_hush(volume);
+
+    if (!hush) {
+        hush = gsh_calloc(1, sizeof *hush);
+        hush->volume = volume;
+        LL_PREPEND(hushes, hush);
+    }
+    hush->until_ns = until_ns;
+    return hush;
+}
+
+void holders_recall_other_writers(struct lease_conflict *conflict)
+{
+    struct request *request;
+
+    if (request_current(&request) < 0)
+        return;
+    WITH_LOCK(&leases_lock);
+    const int64_t free_ns = recall_holders(request->volume, true);
+
+    if (!free_ns)
+        return;
+    hush_until(request->volume, clock_now_ns() + HUSH_NS); /* so that the caller gets its turn */
+    lease_conflict_add(conflict, free_ns);
+}
+
 int holders_recall_all(struct members *volume)
 {
     const int64_t deadline_ns = clock_now_ns() + LEASE_PATIENCE_NS;
@@ -331,15 +373,8 @@ int holders_recall_all(struct members *volume)
     WITH_LOCK(&leases_lock);
 
     for (;;) {
-        struct hush *hush = find_hush(volume);
-
-        if (!hush) {
-            hush = gsh_calloc(1, sizeof *hush);
-            hush->volume = volume;
-            LL_PREPEND(hushes, hush);
-        }
-        hush->until_ns = deadline_ns + HUSH_NS;
-        const int64_t free_ns = recall_holders(volume);
+        struct hush *hush = hush_until(volume, deadline_ns + HUSH_NS);
+        const int64_t free_ns = recall_holders(volume, false);
 
         hush->installing += !free_ns;
         if (!free_ns)

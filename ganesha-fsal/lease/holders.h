@@ -1,6 +1,7 @@
 /* The mounts that hold leases, and their reports. Thread-safe. Hold no lock. */
 #pragma once
 
+#include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/members.h"
 
 /* Takes the value of KEY_REPORT, on any handle in the volume. */
@@ -15,6 +16,12 @@ MUST_CHECK int holders_answer(struct writer *out);
 MUST_CHECK int holders_recall_all(struct members *volume);
 void holders_resume(struct members *volume);
 DEFINE_AUTO(struct members, holders_resume)
+
+/*
+ * Recalls every lease of other users' mounts that run behind in the volume, before a change that
+ * could have their batches refused. May be called with locks.
+ */
+void holders_recall_other_writers(struct lease_conflict *conflict);
 
 /* The caller's mount id if it may hold write leases, or zero. */
 uint64_t holders_own_writer(void);

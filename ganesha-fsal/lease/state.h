@@ -3,6 +3,7 @@
 #pragma once
 
 #include "format/lease.h"
+#include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/members.h"
 
 #include <uthash.h>
@@ -63,6 +64,8 @@ int64_t lease_term_ns(void);
 /* Until when what was recalled at that time holds others up, as things stand. */
 int64_t lease_binds_until(const struct holder *holder, int64_t recalled_ns);
 void lease_drop(struct lease *lease);
+/* Adds something that is in the way until that time. */
+void lease_conflict_add(struct lease_conflict *conflict, int64_t free_ns);
 /* Wakes the calls that wait for a lease to be given back. */
 void leases_note_return(void);
 /* Whether a thread can be spared to wait. If so, leases_end_wait must follow. */

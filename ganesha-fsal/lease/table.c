@@ -91,6 +91,13 @@ void leases_note_return(void)
     pthread_cond_broadcast(&returned);
 }
 
+void lease_conflict_add(struct lease_conflict *conflict, int64_t free_ns)
+{
+    if (!conflict->free_ns)
+        *conflict = (struct lease_conflict){free_ns, returns, false};
+    conflict->free_ns = MIN(conflict->free_ns, free_ns);
+}
+
 static uint64_t caller_clientid(void)
 {
     return op_ctx->clientid ? *op_ctx->clientid : 0;
@@ -167,9 +174,7 @@ void leases_recall(struct inode_key body, enum lease_use use, uint64_t mount_id,
             detach(lease);
             continue;
         }
-        if (!conflict->free_ns)
-            *conflict = (struct lease_conflict){free_ns, returns, false};
-        conflict->free_ns = MIN(conflict->free_ns, free_ns);
+        lease_conflict_add(conflict, free_ns);
         conflict->is_hidden |= lease->is_write;
     }
     if (struck)

@@ -1,6 +1,7 @@
 /* Reading and changing names. Every change commits a transaction. */
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
 /* Clients get their handles here, so this is where a restored export regains its marks. */
@@ -39,6 +40,7 @@ static int find(struct handle *directory, const char *name, struct fsal_attrlist
     if (handle_is_snapshot(*out))
         return -ENOENT;
     renew_mark(directory, name, *out);
+    reach_note_lookup(directory, name, *out, attrs ? attrs->owner : (uid_t)-1);
     return 0;
 }
 
@@ -81,7 +83,7 @@ static bool is_listed(struct handle *directory, const char *name, struct handle 
         return false;
     return !handle_is_export_root(directory) ||
            (request_current(&request) == 0 &&
-            members_check(entry->volume, request->hooked->principal, &(struct user){0}) == 0);
+            members_check(entry->volume, request->hooked->principal, &(struct membership){0}) == 0);
 }
 
 static enum fsal_dir_result pass_entry(const char *name, struct fsal_obj_handle *sub,

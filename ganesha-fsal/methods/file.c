@@ -4,6 +4,8 @@
 #include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/contributor.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "ganesha-fsal/usage/locks.h"
 #include "ganesha-fsal/usage/opens.h"
@@ -101,6 +103,7 @@ static fsal_openflags_t rtp_open_flags(struct fsal_obj_handle *file, struct stat
 static fsal_status_t rtp_close_state(struct fsal_obj_handle *file, struct state_t *state)
 {
     kept_note_close(handle_of(file), state);
+    contributor_note_close(handle_of(file), state);
     locks_forget(state);
     opens_remove(state);
     return CALL_BELOW(handle_of(file), close2, state);
@@ -200,6 +203,9 @@ static fsal_status_t rtp_lock(struct fsal_obj_handle *file, struct state_t *stat
 {
     /* Any client's request can make Ganesha drop the locks of one that has expired. */
     if (operation != FSAL_OP_UNLOCK && request_admit() < 0)
+        return status_of(-EACCES);
+    if (operation == FSAL_OP_LOCK && op_ctx->caller_addr &&
+        role_require(wanted->lock_type == FSAL_LOCK_W ? ROLE_CONTRIBUTOR : ROLE_READER) < 0)
         return status_of(-EACCES);
     if (operation == FSAL_OP_LOCK && descriptors_admit() < 0)
         return status_of(-ENODESCRIPTOR);

@@ -12,6 +12,10 @@
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/adoption.h"
+#include "ganesha-fsal/rights/last_writer.h"
+#include "ganesha-fsal/rights/mdcache.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "ganesha-fsal/usage/counts.h"
 
@@ -42,9 +46,9 @@ static int check_access(struct handle *object, fsal_accessflags_t wanted)
     TRY(below_facts(object, &facts));
     /* As in xattr(7): a directory that everybody may write is not theirs to fill with xattrs. */
     if (wanted == FSAL_W_OK && handle_is_directory(object) && (facts.mode & S_ISVTX) &&
-        facts.owner != op_ctx->creds.caller_uid)
+        !role_owns(object, &facts))
         return -EPERM;
-    return below_access(object, &facts, wanted);
+    return role_access_by_mode(object, &facts, wanted);
 }
 
 static int check_change(struct handle *object, const char *key)
@@ -52,6 +56,7 @@ static int check_change(struct handle *object, const char *key)
     if (is_ours(key))
         return -EPERM;
     TRY(request_may_write());
+    TRY(role_require(ROLE_MEMBER));
     TRY(journal_check(journal_current()));
     return check_access(object, FSAL_W_OK);
 }
@@ -64,7 +69,7 @@ static int write_applied(const char *digits, struct writer *out)
     return numbers_describe(journal_numbers(journal_current()), be64toh(mount_id), out);
 }
 
-/* Returns 1 if the key is none of those that tell a mount about its own work. */
+/* Returns 1 if the key is none of those whose value is written out on the spot. */
 static int get_news(struct handle *object, const char *key, struct xattr_value *out)
 {
     struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
@@ -80,6 +85,10 @@ static int get_news(struct handle *object, const char *key, struct xattr_value *
         TRY(counts_describe(object, &value));
     else if (strncmp(key, KEY_APPLIED, strlen(KEY_APPLIED)) == 0)
         TRY(write_applied(key + strlen(KEY_APPLIED), &value));
+    else if (strcmp(key, KEY_WRITER) == 0)
+        TRY(last_writer_describe(object, &value));
+    else if (strncmp(key, KEY_GROUPS, strlen(KEY_GROUPS)) == 0)
+        TRY(adoption_take_groups(object, key + strlen(KEY_GROUPS), &value));
     else
         return 1;
     out->size = value.size;
@@ -103,7 +112,10 @@ static int get_guard(struct handle *object, struct xattr_value *out)
 
     TRY(request_current(&request));
     struct writer value = writer_of(out->bytes, sizeof out->bytes);
-    guard_describe(object, request, &value);
+    if (request->inquiry)
+        mdcache_answer(object, request);
+    else
+        guard_describe(object, request, &value);
     out->size = value.size;
     return 0;
 }
@@ -208,6 +220,7 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return renew_directory(object, value);
     if (strcmp(key, KEY_SCRUB) == 0) {
         TRY(value.size ? -EINVAL : request_may_write());
+        TRY(role_require(ROLE_MEMBER));
         return journal_scrub(journal_current());
     }
     TRY(check_change(object, key));

@@ -9,6 +9,9 @@
  */
 #include "common/text.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/rights/contributor.h"
+#include "ganesha-fsal/rights/last_writer.h"
+#include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/edits.h"
 
@@ -37,6 +40,29 @@ static void work_close(struct work *work)
     temp_object_release(&work->temp);
 }
 
+/* Each note holds whether or not the transaction is applied. */
+static int make_notes(struct work *work)
+{
+    const struct transaction *transaction = work->transaction;
+    const struct name_change *change = work->change;
+    int noted = 0;
+
+    if (change->subject.object)
+        TRY(noted = reach_note_name(change->to.object, change->to_name, change->subject.object));
+    work->entry.inodes |= noted && !on_ceph();
+    for (unsigned i = 0; i < transaction->object_count; i++) {
+        const struct staged *object = transaction->objects[i];
+
+        contributor_note_update(object->body, &object->facts);
+        TRY(noted = last_writer_note(object));
+        work->entry.inodes |= noted && !on_ceph();
+    }
+    if (!transaction->created)
+        return 0;
+    TRY(last_writer_note_creation(work->temp.body));
+    return contributor_note_creation(work->temp.body);
+}
+
 static int prepare(struct work *work)
 {
     const struct transaction *transaction = work->transaction;
@@ -48,7 +74,9 @@ static int prepare(struct work *work)
             TRY(below_open(object->body, &work->files[i]));
         TRY(edits_prepare(object, &work->files[i]));
     }
-    return transaction->created ? temp_object_make(transaction, work->change, &work->temp) : 0;
+    if (transaction->created)
+        TRY(temp_object_make(transaction, work->change, &work->temp));
+    return make_notes(work);
 }
 
 /* No header refers to any of this, so a failure only wastes space. */

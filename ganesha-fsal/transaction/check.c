@@ -3,6 +3,8 @@
  */
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/contributor.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "keymgmt/record.h"
 
@@ -100,51 +102,35 @@ static int check_succession(const struct staged *object)
 {
     const bool leaps = object->stage.flags & STAGE_LEAP;
 
-    if (leaps && object->facts.owner != op_ctx->creds.caller_uid)
+    if (leaps && !role_owns(object->body, &object->facts))
         return -EPERM;
     return staged_check_succession(object, leaps ? UINT64_MAX : 1);
 }
 
-static int check_rights(struct transaction *transaction, const struct staged *object,
+static int check_rights(struct transaction *transaction, struct staged *object,
                         const struct name_change *change)
 {
     bool changes_name = handle_same(object->body, change->subject.body) ||
                         handle_same(object->body, change->victim.body);
     int by_rules = guard_check_update(transaction, object);
 
+    object->only_changes_name = changes_name && staged_keeps_body(object);
     if (by_rules)
         return by_rules;
-    if ((object->stage.flags & STAGE_SET_MODE) && object->facts.owner != op_ctx->creds.caller_uid)
-        return -EPERM;
-    if (changes_name && !object->edit_count &&
-        header_same_body(&object->old_header, &object->header))
-        return 0;
-    return below_access(object->body, &object->facts, FSAL_W_OK);
+    if (object->stage.flags & STAGE_SET_MODE)
+        TRY(role_check_new_mode(object->body, &object->facts, object->stage.mode));
+    return object->only_changes_name ? 0 : role_access(object->body, &object->facts, FSAL_W_OK);
 }
 
-/*
- * The FSAL below links as the server. It would refuse the other changes by itself, but only once
- * the headers had been replaced. loser is the object that loses its name here, if any.
- */
 static int check_directory(struct handle *directory, struct handle *loser)
 {
-    const uid_t caller = op_ctx->creds.caller_uid;
-    struct facts facts;
-
-    if (!directory)
-        return 0;
-    TRY(below_facts(directory, &facts));
-    TRY(below_access(directory, &facts, FSAL_W_OK | FSAL_X_OK));
-    if (!loser || !(facts.mode & S_ISVTX) || facts.owner == caller)
-        return 0;
-    TRY(below_facts(loser, &facts));
-    return facts.owner == caller ? 0 : -EPERM;
+    return directory ? role_check_directory(directory, loser) : 0;
 }
 
 /*
  * As Linux's protected_hardlinks: nobody may pin another's file that they cannot read and write.
- * And a directory that moves has its ".." rewritten. Recovery changes names as the server, so no
- * check of a right may be left to the FSAL below.
+ * And a directory that moves has its ".." rewritten. Names are changed as the server, so no check
+ * of a right is left to the FSAL below.
  */
 static int check_subject(const struct name_change *change)
 {
@@ -155,8 +141,8 @@ static int check_subject(const struct name_change *change)
         return 0;
     TRY(below_facts(subject, &facts));
     if (change->kind != NAME_LINK)
-        return below_access(subject, &facts, FSAL_W_OK);
-    int result = below_access(subject, &facts, FSAL_R_OK | FSAL_W_OK);
+        return role_access(subject, &facts, FSAL_W_OK);
+    int result = role_access(subject, &facts, FSAL_R_OK | FSAL_W_OK);
     return result == -EACCES ? -EPERM : result;
 }
 
@@ -164,8 +150,9 @@ int transaction_check_stored(struct transaction *transaction, const struct name_
 {
     struct handle *victim = change->victim.object;
 
+    TRY(contributor_check(transaction, change));
     for (unsigned i = 0; i < transaction->object_count; i++) {
-        const struct staged *object = transaction->objects[i];
+        struct staged *object = transaction->objects[i];
 
         TRY(check_succession(object));
         if (!same_volume(&object->header, &transaction->objects[0]->header))

@@ -3,7 +3,10 @@
 #include "ganesha-fsal/guard/guard.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/lease/table.h"
+#include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/edits.h"
 #include "ganesha-fsal/usage/counts.h"
 #include "ganesha-fsal/usage/updates.h"
@@ -96,7 +99,7 @@ static void reserve(const struct transaction *transaction)
         struct handle *body = transaction->objects[i]->body;
         struct facts facts;
 
-        if ((below_facts(body, &facts) == 0 && below_access(body, &facts, FSAL_W_OK) == 0) ||
+        if ((below_facts(body, &facts) == 0 && role_access(body, &facts, FSAL_W_OK) == 0) ||
             guard_may_write_somewhere(body, transaction->principal))
             keys[count++] = handle_key(body);
     }
@@ -163,6 +166,7 @@ static int enter_epoch(const struct transaction *transaction, const struct name_
     if (created && created->header.epoch != first->epoch)
         return -EWRONGEPOCH;
     TRY(epochs_enter(pass, first));
+    TRY(request_confirm_role());
 
     const struct staged *moved = transaction_find(transaction, change->subject.body);
     if (change->subject.object && (!moved || handle_is_directory(change->subject.object) ||
@@ -185,6 +189,14 @@ static void recall_leases(const struct transaction *transaction, const struct na
             leases_recall(handle_key(others[i]), USE_WRITE, transaction->number.mount_id, conflict);
 }
 
+static bool narrows_reach(const struct transaction *transaction, const struct name_change *change)
+{
+    for (unsigned i = 0; i < transaction->object_count; i++)
+        if (reach_narrows_by_mode(transaction->objects[i]))
+            return true;
+    return names_moves_directory(change) && reach_narrows_by_moving_to(change->to.object);
+}
+
 /* Does nothing, and succeeds, if a lease is in the way. */
 static int check_and_apply(struct transaction *transaction, struct name_change *change,
                            struct lease_conflict *conflict)
@@ -196,7 +208,11 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     TRY(transaction_check_stored(transaction, change));
     if (transaction->created || change->kind == NAME_LINK)
         TRY(names_check_absent(change->to.object, change->to_name));
+    const bool narrows = narrows_reach(transaction, change);
+
     recall_leases(transaction, change, conflict);
+    if (narrows)
+        holders_recall_other_writers(conflict);
     if (conflict->free_ns)
         return 0;
     TRY(enter_epoch(transaction, change, &pass));
@@ -205,6 +221,8 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     int result = apply_with_spare(transaction, change);
     if (result == 0)
         guard_note_applied(change);
+    if (narrows)
+        reach_note_narrowing();
     /* While they are still locked, so that no READ meets a new body with its old size. */
     for (unsigned i = 0; i < transaction->object_count; i++)
         handle_invalidate(transaction->objects[i]->body, FSAL_UP_INVALIDATE_ATTRS);
@@ -301,7 +319,7 @@ static int commit_creation(struct name_change *change)
     struct request *request;
 
     TRY(request_current(&request));
-    if (!volume && *request->acts_as.principal) /* which holds in one volume only */
+    if (!volume && *request->membership.acts_as.principal) /* which holds in one volume only */
         return -EPERM;
     TRY(transaction_commit(change));
     /* If this fails, its handle has no tag, and serves all the same. */

@@ -139,6 +139,8 @@ int temp_object_make_closed(const struct staged *object, bool is_directory, stru
 
 int temp_object_move_into_place(struct temp_object *temp, struct name_change *change)
 {
+    AS_SERVER;
+
     TRY(below_rename(temp->object, temp_dir_current(), temp->name, change->to.object,
                      change->to_name));
     change->new_object = TAKE(temp->object);

@@ -89,11 +89,9 @@ static int change_name(const struct name_change *change)
                         change->to.object, change->to_name);
 }
 
-/* Removing a directory takes no right to the directory itself, so the server moves its body. */
 static int park_body(struct handle *directory, struct handle *parent, struct handle **body)
 {
     AUTO(handle_release) struct handle *left_by_crash = NULL;
-    AS_SERVER;
 
     TRY(below_lookup_if_present(directory, PARKED_BODY_NAME, &left_by_crash));
     if (left_by_crash)
@@ -106,7 +104,6 @@ static int park_body(struct handle *directory, struct handle *parent, struct han
 static void unpark_body(struct handle *directory, struct handle *parent, struct handle *body,
                         bool directory_is_gone)
 {
-    AS_SERVER;
     int result = directory_is_gone
                      ? below_unlink(parent, PARKED_BODY_NAME, body)
                      : below_rename(body, parent, PARKED_BODY_NAME, directory, DIRECTORY_BODY_NAME);
@@ -123,7 +120,6 @@ static int replace_one_link(const struct name_change *change)
 {
     struct handle *parent = change->to.object;
     struct handle *victim = change->victim.object;
-    AS_SERVER;
 
     TRY(below_rename(victim, parent, change->to_name, parent, PARKED_BODY_NAME));
     const int result = change_name(change);
@@ -143,6 +139,7 @@ int names_apply(const struct name_change *change)
     struct handle *parent = change->kind == NAME_REMOVE ? change->from.object : change->to.object;
     struct handle *victim = change->victim.object;
     AUTO(handle_release) struct handle *body = NULL;
+    AS_SERVER;
 
     if (on_ceph() && change->kind == NAME_RENAME && victim && !handle_is_directory(victim)) {
         struct facts facts;

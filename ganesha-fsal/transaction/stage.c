@@ -2,6 +2,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "keymgmt/record.h"
 
@@ -87,6 +88,7 @@ int transaction_set_number(struct span value)
         reader_end(&in) < 0)
         return -EINVAL;
     TRY(request_may_write());
+    TRY(role_require(ROLE_CONTRIBUTOR));
     return numbers_claim(journal_numbers(journal_current()), &number, request->began_ns,
                          &request->claim);
 }
@@ -125,6 +127,7 @@ int transaction_stage(struct handle *target, struct span value)
     struct transaction *transaction;
 
     TRY(begin(&transaction));
+    TRY(role_require(ROLE_CONTRIBUTOR));
     if (transaction->created || transaction->object_count == TRANSACTION_OBJECTS_MAX)
         return -EINVAL;
     if (stage_decode(value, &object->stage) < 0)

@@ -40,6 +40,11 @@ int staged_compare(struct staged *object, const struct chain_link *chain)
     return -ECONFLICT;
 }
 
+bool staged_keeps_body(const struct staged *object)
+{
+    return !object->edit_count && header_same_body(&object->old_header, &object->header);
+}
+
 int staged_check_succession(const struct staged *object, uint64_t steps_max)
 {
     const struct header *old = &object->old_header;

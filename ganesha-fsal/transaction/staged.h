@@ -21,6 +21,7 @@ struct staged {
     struct facts facts;
     struct xattr_value old_bytes;
     struct header old_header;
+    bool only_changes_name; /* set by the checks */
 };
 
 /* Fills in what follows from the stage. */
@@ -33,6 +34,8 @@ MUST_CHECK int staged_decode_header(struct staged *object);
  * is the expected header, or -EINPROGRESS if this may still come.
  */
 MUST_CHECK int staged_compare(struct staged *object, const struct chain_link *chain);
+/* Whether its blocks, their keys and its spill stay as they are. */
+bool staged_keeps_body(const struct staged *object);
 MUST_CHECK int staged_check_succession(const struct staged *object, uint64_t steps_max);
 /* For the log, with every edit in it. *out borrows the hints. directory may be NULL. */
 MUST_CHECK int staged_describe(const struct staged *object, struct handle *body,
