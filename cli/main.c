@@ -26,6 +26,8 @@ static const struct command commands[] = {
     {"identity", "make a key pair for one person", command_identity},
     {"passphrase", "make a strong passphrase", command_passphrase},
     {"key", "say who can open a volume and as what, and change a passphrase", command_key},
+    {"who", "say who made a file, and who last changed it", command_who},
+    {"adopt", "take over what someone who was removed has left", command_adopt},
     {"rekey", "encrypt old data again under the newest key", command_rekey},
     {"lock", "make a mount forget its keys", command_lock},
     {"unlock", "give a locked mount its keys again", command_unlock},

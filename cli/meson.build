@@ -9,6 +9,7 @@ subdir('server')
 
 rtnfs = executable(
   'rtnfs',
+  'adopt.c',
   'decrypt.c',
   'init.c',
   'lock.c',
@@ -26,6 +27,7 @@ rtnfs = executable(
   'unmount.c',
   'verify.c',
   'verify_report.c',
+  'who.c',
   acl_sources,
   doctor_sources,
   fstab_sources,

@@ -37,6 +37,7 @@ const char mount_options_help[] =
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
     "  nowritebehind          make every close and change of a name wait for the server\n"
+    "  keepumask              let an editor's umask keep new files from the other editors\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
     "  nosyslog               log only to the private file\n"
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
@@ -172,6 +173,7 @@ static bool set_flag(struct mount_options *options, const char *word)
         {"noexec", "exec", &mount->noexec},
         {"plain", NULL, &options->daemon.plain},
         {"allow_other", NULL, &mount->allow_other},
+        {"keepumask", "nokeepumask", &mount->keeps_umask},
         {"soft", "hard", &options->share->nfs.soft},
         {"noledger", "ledger", &options->daemon.no_ledger},
         {"nowritebehind", "writebehind", &options->daemon.no_write_behind},

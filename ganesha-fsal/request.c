@@ -2,9 +2,9 @@
 
 #include "common/clock.h"
 #include "ganesha-fsal/batch/batch.h"
-#include "ganesha-fsal/usage/locks.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/rights/mdcache.h"
+#include "ganesha-fsal/usage/locks.h"
 
 #include <dlfcn.h>
 

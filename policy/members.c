@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 enum {
     LIST_BYTES_MAX = 4 << 20
@@ -33,6 +34,15 @@ static int read_list(const char *path, uint8_t **bytes, size_t *size)
         return -EFBIG;
     *bytes = malloc(status.st_size + 1);
     return *bytes ? fd_read_all(fd, *bytes, status.st_size, size) : -ENOMEM;
+}
+
+void members_add_to_list(struct writer *list, const char *principal, const char *role, uint64_t end,
+                         const char *adopter)
+{
+    writer_name(list, principal);
+    writer_name(list, role);
+    writer_u64(list, end);
+    writer_name(list, adopter);
 }
 
 int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES], struct span list)
@@ -73,25 +83,50 @@ static int find_admission(const uint8_t *volume_id, const char *principal, char 
     return 0;
 }
 
-int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal, char out[256])
+int members_each(const uint8_t volume_id[VOLUME_ID_BYTES], member_visitor *visit, void *argument)
 {
     AUTO_FREE uint8_t *list = NULL;
+    struct listed_member member;
     char path[PATH_MAX];
     size_t size = 0;
-    int result = find_admission(volume_id, principal, out);
+    int result = 0;
 
-    if (result != 0)
-        return result < 0 ? result : 0;
     TRY(path_of(".", volume_id, path));
-    result = read_list(path, &list, &size);
-    if (result < 0)
-        return result == -ENOENT ? text_format(out, 256, "%s", principal) : result;
+    TRY(read_list(path, &list, &size));
     if (!size)
         return -ENOSPC;
-    for (struct reader in = reader_of(span_of(list, size)); in.rest.size;) {
-        TRY(reader_name(&in, out));
-        if (strcmp(out, principal) == 0)
-            return 0;
+    for (struct reader in = reader_of(span_of(list, size)); in.rest.size && result == 0;) {
+        TRY(reader_name(&in, member.principal));
+        TRY(reader_name(&in, member.role));
+        TRY(reader_u64(&in, &member.end));
+        TRY(reader_name(&in, member.adopter));
+        result = visit(&member, argument);
     }
-    return -EACCES;
+    return result;
+}
+
+static int take_if_named(const struct listed_member *member, void *argument)
+{
+    struct listed_member *wanted = argument;
+
+    if (strcmp(member->principal, wanted->principal) != 0)
+        return 0;
+    *wanted = *member;
+    return 1;
+}
+
+int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
+                    struct listed_member *out)
+{
+    *out = (struct listed_member){.role = "member"};
+    TRY(text_format(out->principal, sizeof out->principal, "%s", principal));
+    const int is_admitted = find_admission(volume_id, principal, out->principal);
+
+    TRY(is_admitted);
+    const int found = members_each(volume_id, take_if_named, out);
+
+    if (is_admitted || found == -ENOENT)
+        return 0;
+    TRY(found);
+    return out->end > (uint64_t)time(NULL) ? 0 : -EACCES;
 }

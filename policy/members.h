@@ -1,20 +1,35 @@
 /*
  * Who belongs to each volume, as FSAL_RTP tells the policy service, which cannot read the export.
- * A volume's list is a file of name fields: the principals that have a slot.
+ * A volume's list is a file that holds the fields below for each who has a slot or an adopter.
  */
 #pragma once
 
 #include "common/buffer.h"
 #include "format/sizes.h"
 
+struct listed_member {
+    char principal[256];
+    char role[256];
+    uint64_t end;      /* the first second in which they are a stranger */
+    char adopter[256]; /* of what they have made, or empty */
+};
+
+void members_add_to_list(struct writer *list, const char *principal, const char *role, uint64_t end,
+                         const char *adopter);
 /* For FSAL_RTP. If the list cannot be written, it empties the old one. */
 MUST_CHECK int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES],
                                struct span list);
 
+/* The rest are for the service, in its folder. Both give -ENOSPC for an empty list. */
+
+/* A result other than zero ends the visit, and is returned. -ENOENT if the volume has no list. */
+typedef int member_visitor(const struct listed_member *member, void *argument);
+MUST_CHECK int members_each(const uint8_t volume_id[VOLUME_ID_BYTES], member_visitor *visit,
+                            void *argument);
+
 /*
- * For the service, in its folder: whom the principal acts as, or -EACCES; -ENOSPC for an empty
- * list. It reads the admissions itself. A volume has no list until someone first enters it, and
- * then refuses nobody.
+ * Whom the principal acts as, or -EACCES. It reads the admissions itself. A volume has no list
+ * until someone first enters it, and then refuses nobody.
  */
 MUST_CHECK int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
-                               char out[256]);
+                               struct listed_member *out);

@@ -26,6 +26,7 @@ policy_service = declare_dependency(
   link_with: static_library(
     'policy_service',
     'daemon/acl.c',
+    'daemon/adoption.c',
     'daemon/answer_call.c',
     'daemon/answer_query.c',
     'daemon/audit.c',

@@ -40,6 +40,9 @@ enum query {
     QUERY_END,
     QUERY_SPARE,
     QUERY_INHERIT,
+    QUERY_NOTE_ADOPTION,
+    QUERY_NOTE_FILE,
+    QUERY_TAKE_GROUPS,
 };
 
 enum {

@@ -148,6 +148,50 @@ int query_inherit(const char *folder, const struct file_identity *file, const ch
     return allowed ? 0 : -EACCES;
 }
 
+static struct writer begin_adopting(uint8_t buffer[REQUEST_BYTES_MAX], enum query query,
+                                    const struct adopting *adopting)
+{
+    struct writer out = begin(buffer, query);
+
+    writer_copy(&out, adopting->volume_id, VOLUME_ID_BYTES);
+    writer_name(&out, adopting->leaver);
+    writer_name(&out, adopting->adopter);
+    return out;
+}
+
+int query_note_adoption(const char *folder, const struct adopting *adopting, const char *caller)
+{
+    SCOPED(reply_clear) struct reply reply = {0};
+    uint8_t buffer[REQUEST_BYTES_MAX];
+    struct writer request = begin_adopting(buffer, QUERY_NOTE_ADOPTION, adopting);
+
+    writer_name(&request, caller);
+    return ask(folder, &request, &reply);
+}
+
+int query_note_file(const char *folder, const struct file_identity *file)
+{
+    SCOPED(reply_clear) struct reply reply = {0};
+    uint8_t buffer[REQUEST_BYTES_MAX];
+    struct writer request = begin(buffer, QUERY_NOTE_FILE);
+
+    identity_encode(&request, file);
+    return ask(folder, &request, &reply);
+}
+
+int query_take_groups(const char *folder, const struct adopting *adopting, bool has_made_any,
+                      struct writer *out)
+{
+    SCOPED(reply_clear) struct reply reply = {0};
+    uint8_t buffer[REQUEST_BYTES_MAX];
+    struct writer request = begin_adopting(buffer, QUERY_TAKE_GROUPS, adopting);
+
+    writer_u8(&request, has_made_any);
+    TRY(ask(folder, &request, &reply));
+    writer_copy(out, reply.rest.rest.data, reply.rest.rest.size);
+    return 0;
+}
+
 int query_note_removal(const char *folder, const struct file_identity *file, const char *principal,
                        struct span token)
 {

@@ -26,6 +26,21 @@ void query_report_denial(const char *folder, const struct file_identity *file,
 MUST_CHECK int query_inherit(const char *folder, const struct file_identity *file,
                              const char *principal, const struct file_identity *heir);
 
+struct adopting {
+    const uint8_t *volume_id;
+    const char *leaver;
+    const char *adopter;
+};
+
+/* Has it written to the audit log, durably. */
+MUST_CHECK int query_note_adoption(const char *folder, const struct adopting *adopting,
+                                   const char *caller);
+/* Tells the service which volume a file with rules lies in, for the next. */
+MUST_CHECK int query_note_file(const char *folder, const struct file_identity *file);
+/* Writes how many of the leaver's groups have passed on, and how many are left: 4 bytes each. */
+MUST_CHECK int query_take_groups(const char *folder, const struct adopting *adopting,
+                                 bool has_made_any, struct writer *out);
+
 /*
  * A file's rules end in two steps. A pending removal is noted, durably, before it loses its last
  * name. Once the guard has seen what became of it, the rules are ended or spared. The token is how

@@ -110,6 +110,13 @@ void rights_cache_free(struct rights_cache *cache)
     free(cache);
 }
 
+void rights_cache_forget(struct rights_cache *cache)
+{
+    WITH_LOCK(&cache->lock);
+
+    forget_file(cache, &(struct file_key){0});
+}
+
 static bool has_mark(const struct rights_cache *cache, const struct file_key *file)
 {
     char name[FILE_KEY_TEXT_BYTES];

@@ -17,6 +17,8 @@ MUST_CHECK int rights_cache_new(const char *folder, struct rights_cache **out);
 void rights_cache_free(struct rights_cache *cache);
 DEFINE_AUTO(struct rights_cache, rights_cache_free)
 
+void rights_cache_forget(struct rights_cache *cache);
+
 /* Needs no service. True also for a moment before the first rule, after the last, and in doubt. */
 bool rights_cache_is_marked(const struct rights_cache *cache, const struct file_identity *file);
 

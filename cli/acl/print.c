@@ -108,6 +108,30 @@ static mode_t bits_for(const json_t *about, const char *creator, mode_t mode)
     return field_is(about, "who", creator) ? S_IRWXO : mode & S_IRWXO;
 }
 
+static bool writes_as_editor(const json_t *decision, mode_t mode)
+{
+    return field_is(decision, "reason", "mode") && (mode & S_IROTH) && !(mode & S_IWOTH) &&
+           json_is_true(json_object_get(decision, "may_edit"));
+}
+
+static void apply_role(json_t *decision, mode_t mode)
+{
+    const bool only_reads =
+        field_is(decision, "role", "reader") || field_is(decision, "role", "contributor");
+    const char *right = NULL;
+
+    if (writes_as_editor(decision, mode))
+        right = "write";
+    else if (field_is(decision, "role", "mirror") ||
+             (only_reads && field_is(decision, "right", "write only")))
+        right = "none";
+    else if (only_reads && field_is(decision, "right", "write"))
+        right = "read";
+    if (right)
+        json_object_update_new(decision, json_pack("{ssss}", "right", right, "reason", "role"));
+    json_object_del(decision, "may_edit");
+}
+
 void acl_apply_mode(json_t *explained, const char *creator, mode_t mode)
 {
     const json_t *ranges = json_object_get(explained, "ranges");
@@ -116,9 +140,11 @@ void acl_apply_mode(json_t *explained, const char *creator, mode_t mode)
 
     if (bits & S_IWOTH)
         right = bits & S_IROTH ? "write" : "write only";
-    for (size_t i = 0; i < json_array_size(ranges); i++)
+    for (size_t i = 0; i < json_array_size(ranges); i++) {
         if (field_is(json_array_get(ranges, i), "reason", "mode"))
             json_object_set_new(json_array_get(ranges, i), "right", json_string(right));
+        apply_role(json_array_get(ranges, i), mode);
+    }
     json_object_set_new(explained, "mode", json_sprintf("%04o", mode & ALLPERMS));
 }
 
@@ -129,6 +155,10 @@ static void print_reason(const json_t *explained, const json_t *range)
     if (field_is(range, "reason", "mode")) {
         print_field("by the mode bits ", explained, "mode");
         fputs(", since there is no ACL", stdout);
+        return;
+    }
+    if (field_is(range, "reason", "role")) {
+        print_field("by their role as ", range, "role");
         return;
     }
     if (field_is(range, "reason", "owner")) {
@@ -175,7 +205,9 @@ static int refuse_remaining(const json_t *item, const char *right, struct fault 
     const char *how = "as its owner; only 'rtnfs acl give' changes that";
     const char *group = "";
 
-    if (field_is(item, "reason", "mode")) {
+    if (field_is(item, "reason", "mode") && json_is_true(json_object_get(item, "may_edit"))) {
+        how = "as an editor, since it has no ACL; name those who may with 'rtnfs acl set'";
+    } else if (field_is(item, "reason", "mode")) {
         how = "by the mode bits, since it has no ACL; name those who may with 'rtnfs acl set', or "
               "use chmod";
     } else if (field_is(item, "reason", "offer")) {
@@ -200,7 +232,7 @@ int acl_require_revoked(const json_t *remaining, const char *creator, mode_t mod
 
         if (field_is(item, "revoked", "read") && (held & S_IROTH))
             return refuse_remaining(item, "read", fault);
-        if (held & S_IWOTH)
+        if ((held & S_IWOTH) || writes_as_editor(item, mode))
             return refuse_remaining(item, "write", fault);
     }
     return 0;

@@ -12,7 +12,7 @@ void acl_print_blocks(const json_t *item);
 
 void acl_print_rules(const json_t *shown);
 
-/* Says what the mode bits give, wherever they decide. The service does not know them. */
+/* Says what the mode bits and the role give, wherever they decide. */
 void acl_apply_mode(json_t *explained, const char *creator, mode_t mode);
 void acl_print_decisions(const json_t *explained);
 

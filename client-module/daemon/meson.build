@@ -14,6 +14,7 @@ mount_daemon = declare_dependency(
     'relay.c',
     'status.c',
     'task.c',
+    'task_adopt.c',
     'task_rekey.c',
     'task_seal.c',
     'unmount.c',

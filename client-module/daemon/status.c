@@ -3,9 +3,12 @@
 #include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/standing.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "keymgmt/peers.h"
+#include "keymgmt/roles.h"
 
 #include <string.h>
 #include <unistr.h>
@@ -63,6 +66,21 @@ static void add_integrity(json_t *status, struct store *volume, const struct nfs
 static json_t *json_of_count(uint64_t count)
 {
     return json_integer((json_int_t)count);
+}
+
+static void add_standing(json_t *status, const struct daemon *daemon)
+{
+    const struct own_standing own =
+        daemon->keyring ? standing_now(daemon->store) : (struct own_standing){.end = NO_END};
+    struct peer slot;
+
+    json_object_set_new(status, "role", json_of_text(daemon->keyring ? role_name(own.role) : ""));
+    json_object_set_new(status, "role_until",
+                        own.end == NO_END ? json_null() : json_of_count(own.end));
+    json_object_set_new(status, "key_awaits_admin",
+                        daemon->keyring && keyring_own_peer(daemon->keyring, &slot) == 0
+                            ? json_boolean(slot.awaits_admin)
+                            : json_null());
 }
 
 static json_t *volume_id_of(const struct keyring *keyring)
@@ -145,6 +163,7 @@ json_t *status_report(void *context)
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
+    add_standing(status, daemon);
     add_integrity(status, daemon->settings->plain ? NULL : daemon->store, &nfs);
     return status;
 }

@@ -135,7 +135,10 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     static const struct {
         const char *name;
         int (*run)(struct task *task, json_t *request, json_t *reply, struct fault *fault);
-    } kinds[] = {{"rekey", task_rekey}, {"seal", task_seal}, {"list-sealed", task_list_sealed}};
+    } kinds[] = {{"adopt", task_adopt},
+                 {"rekey", task_rekey},
+                 {"seal", task_seal},
+                 {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));

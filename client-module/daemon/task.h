@@ -37,6 +37,7 @@ json_t *task_last_block(uint64_t end);
 MUST_CHECK int task_require_writable(const struct task *task, struct fault *fault);
 
 /* They add to the last reply. A failure with no fault is put into words for them. */
+MUST_CHECK int task_adopt(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_list_sealed(struct task *task, json_t *request, json_t *reply,

@@ -7,6 +7,10 @@
 #include "client-module/fuse/node.h"
 #include "client-module/fuse/permissions.h"
 #include "client-module/fuse/writeback.h"
+#include "common/clock.h"
+
+/* close(2) returns before its RELEASE comes, so a file that was just closed gets a moment. */
+#define RELEASE_WAIT_NS (5 * NS_PER_MS)
 
 static void reply_attr(fuse_req_t request, struct node *node, enum store_age age)
 {
@@ -25,11 +29,32 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     reply_attr(request, node_of(mount_of(request), id), STORE_AGE_RECENT);
 }
 
+static bool has_writer(const struct file *file)
+{
+    for (const struct handle *handle = file->handles; handle; handle = handle->next)
+        if (handle->access & W_OK)
+            return true;
+    return false;
+}
+
+static bool is_being_written(struct file *file)
+{
+    const int64_t deadline_ns = clock_now_ns() + RELEASE_WAIT_NS;
+    WITH_LOCK(&file->lock);
+
+    while (has_writer(file) && cond_wait_until(&file->changed, &file->lock, deadline_ns))
+        continue;
+    return has_writer(file);
+}
+
 int attributes_change(struct mount *mount, struct node *node, const struct store_change *change)
 {
     AUTO(file_release) struct file *file = file_get(mount, node, false);
     int result;
 
+    /* Or else a contributor's change would race its CLOSE to the server. */
+    if (mount->store->changes_nothing && file && !is_being_written(file))
+        TRY(permissions_check_role(mount));
     update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
     result = mount->store->ops->change(mount->store, node->object, change);
@@ -43,10 +68,12 @@ int attributes_change_soon(struct mount *mount, struct node *node, const struct 
                            const struct store_change *change)
 {
     AUTO(file_release) struct file *file = file_get(mount, node, false);
+    const bool changes_others = (change->fields & STORE_MODE) &&
+                                ((change->mode ^ attr->stat.st_mode) & (S_IROTH | S_IWOTH));
     int result = -EBUSY;
 
-    if (file && attr->mine && !file->guarded && !(change->fields & STORE_SIZE) &&
-        !change->xattr_count) {
+    if (file && (attr->mine || (attr->editable && !changes_others)) && !file->guarded &&
+        !(change->fields & STORE_SIZE) && !change->xattr_count) {
         TRY(interrupts_begin_change(mount));
         result = writeback_change(file, change);
     }
@@ -93,14 +120,12 @@ static bool needs_owner(const struct stat *old, const struct store_change *chang
 }
 
 static int check_change(fuse_req_t request, const struct store_attr *attr,
-                        const struct store_change *change, int valid, bool through_handle)
+                        const struct store_change *change, bool through_handle)
 {
     struct mount *mount = mount_of(request);
 
     if (!permissions_apply(mount))
         return 0;
-    if (!attr->mine && needs_owner(&attr->stat, change, valid))
-        return -EPERM;
     if ((change->fields & STORE_UID) && change->uid != attr->stat.st_uid)
         return -EPERM;
     if ((change->fields & STORE_GID) && change->gid != attr->stat.st_gid &&
@@ -137,10 +162,12 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
     struct store_attr attr;
 
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
-    TRY(check_change(request, &attr, &change, valid, through_handle));
+    if (needs_owner(&attr.stat, &change, valid))
+        TRY(permissions_require_owner(mount, node, &attr));
+    TRY(check_change(request, &attr, &change, through_handle));
     if ((change.fields & STORE_SIZE) && change.size > mount->store->size_max)
         return -EFBIG;
-    if ((change.fields & STORE_GID) && mount->uid != 0 && attr.mine) {
+    if ((change.fields & STORE_GID) && mount->uid != 0 && permissions_like_owner(&attr)) {
         change.fields |= STORE_UID; /* the group shows only beside the mount's own uid */
         change.uid = mount->uid;
     }
@@ -184,9 +211,9 @@ static int check_access(struct mount *mount, struct node *node, int wanted)
     if ((wanted & X_OK) && !S_ISDIR(attr.stat.st_mode) &&
         !(attr.stat.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
         return -EACCES;
-    if (attr.mine || !wanted)
-        return permissions_check_attr(mount, &attr, wanted);
-    return mount->store->ops->access(mount->store, node->object, wanted);
+    if (wanted && (!attr.mine || ((wanted & W_OK) && mount->store->changes_nothing)))
+        TRY(mount->store->ops->access(mount->store, node->object, wanted));
+    return permissions_check_attr(mount, &attr, wanted);
 }
 
 static void on_access(fuse_req_t request, fuse_ino_t id, int wanted)

@@ -123,6 +123,8 @@ static int open_node(struct mount *mount, struct node *node, struct fuse_file_in
 
     if (!handle)
         return -ENOMEM;
+    if (wanted & W_OK)
+        TRY(permissions_check_role(mount));
     TRY(store->ops->open(store, node->object, handle->open,
                          (handle->access & R_OK) && !(info->flags & O_TRUNC)));
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
@@ -153,7 +155,7 @@ static int make_nameless(fuse_req_t request, struct node *parent, mode_t mode, i
     uint8_t id[STORE_ID_BYTES];
     char name[sizeof NAMELESS_PREFIX + 2 * sizeof id];
 
-    if (!store->ops->keep)
+    if (!store->ops->keep || permissions_check_role(mount) == -EACCES)
         return -EOPNOTSUPP;
     TRY(random_fill(id, sizeof id));
     text_hex(id, sizeof id, stpcpy(name, NAMELESS_PREFIX));

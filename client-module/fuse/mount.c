@@ -133,6 +133,7 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
             .uid = geteuid(),
             .gid = getegid(),
             .kernel_checks = settings->allow_other,
+            .keeps_umask = settings->keeps_umask,
         };
         result = set_up(mount, settings);
     }

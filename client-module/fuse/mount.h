@@ -18,6 +18,7 @@ struct mount_settings {
     bool read_only;
     bool allow_other;
     bool dev, suid, noexec;
+    bool keeps_umask;
     size_t cache_bytes;
     struct key_holder key_holder; /* used only if the mount is locked, or has idle_ns */
     int64_t idle_ns;              /* lock after this long with no request; zero for never */

@@ -2,6 +2,7 @@
 
 #include "client-module/fuse/mount_point.h"
 #include "client-module/fuse/notify.h"
+#include "client-module/fuse/permissions.h"
 #include "client-module/fuse/writeback.h"
 #include "common/clock.h"
 
@@ -169,13 +170,15 @@ void node_moved(struct mount *mount, struct store_object *object, struct node *f
         set_place(mount, node, to, to_name);
 }
 
-/* Root sees the stored numbers. Anyone else sees their own objects, and no others, as theirs. */
+/* Root sees the stored numbers. Anyone else sees as theirs what they own or edit, and no more. */
 static void show_owner(const struct mount *mount, struct store_attr *attr)
 {
-    if (mount->uid == 0 || attr->mine == (attr->stat.st_uid == mount->uid))
+    const bool is_own = permissions_like_owner(attr);
+
+    if (mount->uid == 0 || is_own == (attr->stat.st_uid == mount->uid))
         return;
-    attr->stat.st_uid = attr->mine ? mount->uid : NOBODY;
-    attr->stat.st_gid = attr->mine ? mount->gid : NOBODY;
+    attr->stat.st_uid = is_own ? mount->uid : NOBODY;
+    attr->stat.st_gid = is_own ? mount->gid : NOBODY;
 }
 
 int node_attr(struct mount *mount, struct node *node, enum store_age age, struct store_attr *out)

@@ -13,7 +13,34 @@ int permissions_check_attr(const struct mount *mount, const struct store_attr *a
 {
     int granted = (int)(attr->stat.st_mode & S_IRWXU) >> 6;
 
-    return permissions_apply(mount) && attr->mine && (wanted & ~granted) ? -EACCES : 0;
+    if (attr->editable && !attr->guarded)
+        granted |= (int)(attr->stat.st_mode & S_IRWXO);
+    else if (!attr->mine)
+        return 0;
+    return permissions_apply(mount) && (wanted & ~granted) ? -EACCES : 0;
+}
+
+bool permissions_like_owner(const struct store_attr *attr)
+{
+    return attr->mine || attr->editable;
+}
+
+int permissions_require_owner(struct mount *mount, struct node *node, struct store_attr *attr)
+{
+    if (permissions_like_owner(attr) || !permissions_apply(mount))
+        return 0;
+    if (mount->store->ops->recheck) {
+        TRY(mount->store->ops->recheck(mount->store));
+        TRY(node_attr(mount, node, STORE_AGE_RECENT, attr));
+    }
+    return permissions_like_owner(attr) ? 0 : -EPERM;
+}
+
+int permissions_check_role(struct mount *mount)
+{
+    if (mount->store->changes_nothing)
+        TRY(mount->store->ops->recheck(mount->store));
+    return mount->store->changes_nothing ? -EACCES : 0;
 }
 
 int permissions_check(struct mount *mount, struct node *node, int wanted)

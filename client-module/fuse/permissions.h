@@ -14,6 +14,14 @@ MUST_CHECK int permissions_check_attr(const struct mount *mount, const struct st
                                       int wanted);
 MUST_CHECK int permissions_check(struct mount *mount, struct node *node, int wanted);
 
+/* Whether programs may treat it as their own. */
+bool permissions_like_owner(const struct store_attr *attr);
+/* -EPERM unless they may, after a look at the latest role. It may replace the attributes. */
+MUST_CHECK int permissions_require_owner(struct mount *mount, struct node *node,
+                                         struct store_attr *attr);
+/* -EACCES if the latest role lets the mount change nothing that exists. Also for root. */
+MUST_CHECK int permissions_check_role(struct mount *mount);
+
 bool caller_is_root(fuse_req_t request);
 bool caller_in_group(fuse_req_t request, gid_t gid);
 /* The mode without the set-id bits that this caller's change of the contents takes away. */

@@ -25,6 +25,7 @@ struct mount {
     uid_t uid;
     gid_t gid;
     bool kernel_checks; /* default_permissions is on */
+    bool keeps_umask;
     struct counters counters;
 
     struct admission *admission;     /* admission.c */

@@ -131,8 +131,7 @@ static int change_acl(fuse_req_t request, struct node *node, struct store_change
     size_t size;
 
     TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
-    if (permissions_apply(mount) && !attr.mine)
-        return -EPERM;
+    TRY(permissions_require_owner(mount, node, &attr));
     xattr->flags = 0;
     if (!xattr->remove)
         TRY(interpret_acl(request, &attr.stat, change));

@@ -99,7 +99,7 @@ void nfs_create(struct nfs_call *call, const char *name, mode_t mode, struct nfs
         GUARDED4, attributes_encode(NFS_SET_MODE, &(struct stat){.st_mode = mode}, &buffer)};
     nfs4_open_args args = {.creation = &creation, .claim = {CLAIM_NULL, {.name = (char *)name}}};
 
-    add_open(call, open, open ? open->access : W_OK, &args);
+    add_open(call, open, open ? open->access : R_OK, &args);
 }
 
 static int decode_open_getfh(struct nfs_call *call, const struct nfs_op *op,

@@ -78,6 +78,7 @@ struct store_object {
 struct store_attr {
     struct stat stat;
     bool mine;              /* the mount's principal owns it on the server */
+    bool editable;          /* it does not, but may change it as an editor */
     bool guarded;           /* when last opened it had block ACLs, so any block may be denied */
     uint64_t outside_edits; /* differs whenever another client may have changed the contents */
     int64_t expires_ns;     /* when this stops being recent, by clock_now_ns */
@@ -192,6 +193,9 @@ struct store_ops {
     /* From now on a call gives up on a lost server, with -ETIMEDOUT. So do those that wait. */
     void (*stop_waiting)(struct store *store);
 
+    /* Finds out whether the mount's role has changed. NULL in a store that has no roles. */
+    int (*recheck)(struct store *store);
+
     int (*statfs)(struct store *store, struct statvfs *out);
     int (*getattr)(struct store *store, struct store_object *object, enum store_age age,
                    struct store_attr *out);
@@ -303,9 +307,11 @@ struct store {
     struct store_object *root; /* the store holds its own reference */
     pthread_mutex_t join_lock; /* update_queue.c; comes before a queue's lock */
     uint64_t size_max;
-    bool small_writes;        /* of STORE_IO_BYTES_MAX at most */
-    bool writes_durably;      /* so sync only checks that the server still has it all */
-    _Atomic int64_t doubt_ns; /* nothing confirmed before this counts as recent */
+    bool small_writes;            /* of STORE_IO_BYTES_MAX at most */
+    bool writes_durably;          /* so sync only checks that the server still has it all */
+    _Atomic bool changes_nothing; /* by its role, that is, but what it is still making */
+    _Atomic bool is_shared;       /* among editors, of whom the mount's principal is one */
+    _Atomic int64_t doubt_ns;     /* nothing confirmed before this counts as recent */
 };
 
 static inline int store_drain(struct store *store)

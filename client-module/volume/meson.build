@@ -32,6 +32,7 @@ volume = declare_dependency(
     'read/strays.c',
     'record_watch.c',
     'records.c',
+    'standing.c',
     'update/block_count.c',
     'update/change.c',
     'update/inherit.c',

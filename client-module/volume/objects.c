@@ -159,13 +159,15 @@ static int take_version(struct object *object, struct version *version, struct a
     TRY(freshness_judge_reply(version, asked.generation, object->generation, object->digest));
     if (version->generation < object->generation)
         return 0; /* overtaken by a later reply */
-    if (version->generation > object->generation) {
+    if (version->generation > object->generation || !object->version) {
         version_header(version, &header);
+        object->mine = standing_owns(volume, header.principal);
+    }
+    if (version->generation > object->generation) {
         for (unsigned i = 0; i < header.writer_count; i++)
             if (header.writers[i].id != volume->writer_id &&
                 header.writers[i].generation > object->generation)
                 object->outside_edits = ++volume->outside_edits;
-        object->mine = strcmp(header.principal, volume->principal) == 0;
         object->generation = version->generation;
         memcpy(object->digest, version->digest, DIGEST_BYTES);
         object->seen_ns = clock_now_ns();
@@ -460,6 +462,7 @@ void object_attr(struct object *object, const struct version *version, struct st
     if (object->is_directory)
         out->stat.st_size = (off_t)(MAX(version->blocks, 1) * BLOCK_BYTES);
     out->mine = object->mine;
+    out->editable = !object->mine && standing_edits(object->volume, out->stat.st_mode);
     out->guarded = object->guarded;
     out->outside_edits = object->outside_edits;
     out->expires_ns = (lease_allows(object, LEASE_HELD) ? clock_now_ns() : object->confirmed_ns) +

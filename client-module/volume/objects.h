@@ -6,6 +6,7 @@
 #include "client-module/volume/behind/burst.h"
 #include "client-module/volume/lease/leases.h"
 #include "client-module/volume/lease/opens.h"
+#include "client-module/volume/standing.h"
 #include "client-module/volume/update/numbers.h"
 #include "object/bucket.h"
 #include "object/view.h"
@@ -46,6 +47,7 @@ struct volume {
     size_t version_bytes;
     size_t version_limit_bytes;
     uint64_t outside_edits;
+    struct own_standing standing;
     struct alarms alarms;
     struct vacated_name *vacated; /* vacated.h; the newest first */
     struct numbering numbering;

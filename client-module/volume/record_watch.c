@@ -145,6 +145,13 @@ static void note_taken(struct record_watch *watch, struct span record)
     watch->size = record.size;
 }
 
+static int tell_store(struct record_watch *watch)
+{
+    WITH_LOCK(&watch->lock);
+
+    return watch->listener.store ? standing_follow(watch->listener.store) : 0;
+}
+
 static int refresh(struct keyring *keyring, void *context)
 {
     struct record_watch *watch = context;
@@ -170,7 +177,7 @@ static int refresh(struct keyring *keyring, void *context)
     memset(watch->refused, 0, sizeof watch->refused);
     watch->fetched_ns = asked_ns;
     note_taken(watch, record);
-    return 0;
+    return tell_store(watch);
 }
 
 static int open_latest(__typeof__(keyring_reopen) *open_with, struct record_watch *watch,
@@ -238,7 +245,7 @@ static int poll_server(struct record_watch *watch)
     if (is_news(watch, prefix, attr.stat.st_size, noted_serial))
         TRY(refresh(watch->keyring, watch));
     tend(watch);
-    return 0;
+    return tell_store(watch);
 }
 
 /* False once it is to stop. */

@@ -42,6 +42,7 @@ static void volume_free(struct store *store)
     cache_clear(&volume->cache);
     if (volume->ledger && !volume->borrows_ledger)
         ledger_close(volume->ledger);
+    free(volume->standing.adoptions);
     free(volume);
 }
 DEFINE_AUTO(struct store, volume_free)
@@ -153,6 +154,7 @@ static const struct store_ops volume_ops = {
     .forget = volume_forget,
     .connection = connection_state,
     .stop_waiting = volume_stop_waiting,
+    .recheck = standing_recheck,
     .statfs = volume_statfs,
     .getattr = volume_getattr,
     .access = volume_access,
@@ -449,8 +451,9 @@ int volume_greet(struct store *store, const char *name, struct fault *fault)
                     "upgrade it");
     if (result < 0)
         return explain(call, result, name, fault);
-    return text_format(volume->principal, sizeof volume->principal, "%.*s", (int)caller.size,
-                       (const char *)caller.data);
+    TRY(text_format(volume->principal, sizeof volume->principal, "%.*s", (int)caller.size,
+                    (const char *)caller.data));
+    return standing_follow(store);
 }
 
 static int adopt_root(struct volume *volume, struct span header, const struct nfs_fh *fh,
@@ -540,6 +543,7 @@ int volume_open_beside(struct store *open, struct store **out)
     struct volume *volume = volume_of(store);
 
     memcpy(volume->principal, beside->principal, sizeof volume->principal);
+    TRY(standing_follow(store));
     volume->ledger = beside->ledger;
     volume->borrows_ledger = true;
     volume->finish_sealing = beside->finish_sealing;

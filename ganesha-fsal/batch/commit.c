@@ -10,9 +10,9 @@
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
-#include "ganesha-fsal/usage/updates.h"
 #include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/usage/updates.h"
 
 #include <semaphore.h>
 

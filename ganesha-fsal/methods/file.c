@@ -86,13 +86,7 @@ static fsal_status_t rtp_reopen(struct fsal_obj_handle *file, struct state_t *st
 {
     int result = check_open_flags(flags);
 
-    if (result < 0)
-        return status_of(result);
-    const fsal_status_t status = CALL_BELOW(handle_of(file), reopen2, state, flags);
-
-    if (!FSAL_IS_ERROR(status))
-        opens_note_flags(state, flags);
-    return status;
+    return result < 0 ? status_of(result) : CALL_BELOW(handle_of(file), reopen2, state, flags);
 }
 
 static fsal_openflags_t rtp_open_flags(struct fsal_obj_handle *file, struct state_t *state)

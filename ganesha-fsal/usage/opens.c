@@ -17,7 +17,6 @@ struct open {
     const struct state_t *state;
     struct user_counts *user;
     struct open_file *file; /* NULL until it is attached */
-    bool was_for_writing;
     UT_hash_handle hh;
 };
 
@@ -68,20 +67,19 @@ static struct open *find(const struct state_t *state)
     return open;
 }
 
-struct closed_open opens_remove(const struct state_t *state)
+void opens_remove(const struct state_t *state)
 {
     WITH_LOCK(&lock);
     AUTO_FREE struct open *open = find(state);
 
     if (!open)
-        return (struct closed_open){0};
+        return;
     HASH_DEL(opens, open);
     open->user->opens--;
     if (open->file) {
         open->file->opens--;
         drop_if_unused(open->file);
     }
-    return (struct closed_open){open->user->uid, open->was_for_writing};
 }
 
 static bool add(const struct state_t *state, fsal_openflags_t flags, struct user_counts *user)
@@ -92,7 +90,7 @@ static bool add(const struct state_t *state, fsal_openflags_t flags, struct user
         return false;
     struct open *open = gsh_malloc(sizeof *open);
 
-    *open = (struct open){state, user, .was_for_writing = flags & FSAL_O_WRITE};
+    *open = (struct open){.state = state, .user = user};
     HASH_ADD_PTR(opens, state, open);
     if (!open->hh.tbl)
         abort(); /* as gsh_malloc does */
@@ -131,15 +129,6 @@ int opens_attach(const struct state_t *state, struct handle *file)
 
     TRY(is_charged);
     return !is_charged && below_is_removed(file) ? -ESTALE : 0;
-}
-
-void opens_note_flags(const struct state_t *state, fsal_openflags_t flags)
-{
-    WITH_LOCK(&lock);
-    struct open *open = find(state);
-
-    if (open && (flags & FSAL_O_WRITE))
-        open->was_for_writing = true;
 }
 
 bool opens_pin(struct inode_key file)

@@ -11,16 +11,8 @@
 MUST_CHECK int opens_add(const struct state_t *state, fsal_openflags_t flags);
 /* Says which file that is of. -ESTALE or -EAGAIN if the file has gone, or is going. */
 MUST_CHECK int opens_attach(const struct state_t *state, struct handle *file);
-/* After its access has changed. */
-void opens_note_flags(const struct state_t *state, fsal_openflags_t flags);
-
-struct closed_open {
-    uid_t uid;
-    bool was_for_writing; /* at any time */
-};
-
-/* When it is closed, or has failed. Gives zeros for a state that is no open. */
-struct closed_open opens_remove(const struct state_t *state);
+/* When it is closed, or has failed. Does nothing for a state that is no open. */
+void opens_remove(const struct state_t *state);
 
 /*
  * For an update of a file with no name, or that takes its last. Returns whether the file is open.

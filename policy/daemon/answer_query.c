@@ -2,6 +2,7 @@
 #include "policy/daemon/answer.h"
 
 #include "common/text.h"
+#include "policy/daemon/adoption.h"
 #include "policy/daemon/change.h"
 #include "policy/daemon/report.h"
 
@@ -158,6 +159,12 @@ static int dispatch(struct policy_service *service, struct reader *in, struct wr
         return list_removals(service, out);
     case QUERY_INHERIT:
         return inherit(service, in, out);
+    case QUERY_NOTE_ADOPTION:
+        return adoption_answer_note(service, in);
+    case QUERY_NOTE_FILE:
+        return adoption_answer_file(service, in);
+    case QUERY_TAKE_GROUPS:
+        return adoption_answer_groups(service, in, out);
     case QUERY_END:
     case QUERY_SPARE:
         return resolve_removal(service, in, query == QUERY_END);

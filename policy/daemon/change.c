@@ -5,6 +5,7 @@
 #include "policy/daemon/change.h"
 
 #include "policy/daemon/acl.h"
+#include "policy/daemon/adoption.h"
 #include "policy/daemon/files.h"
 #include "policy/daemon/groups.h"
 #include "policy/daemon/report.h"
@@ -14,14 +15,20 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* The parameters of every statement here: file, first, end, the caller as an owner, and a text. */
+/*
+ * The parameters of every statement here: file, first, end, the caller as an owner, a text, and the
+ * owners whom the caller stands for.
+ */
 #define WITHIN " WHERE file = ?1 AND first >= ?2 AND first < ?3"
-#define OWNED WITHIN " AND owner IS ?4"
+#define IS_OWN "(coalesce(owner, '') IN (SELECT value FROM json_each(?6)))"
+#define OWNED WITHIN " AND " IS_OWN
 
 struct change {
     struct call *call;
     struct database *database;
     struct file file;
+    char *owners; /* a JSON array, with "" for the creator */
+    bool is_creator;
     struct extent extent;
     int (*update)(struct change *change);
     struct acl entries;
@@ -40,7 +47,8 @@ static const char *as_owner(const struct change *change, const char *principal)
 
 #define PARAMETERS(change, first, end, text)                                                       \
     VALUES(value_number((change)->file.id), value_number(first), value_number(end),                \
-           value_text(as_owner(change, (change)->call->caller)), value_text(text))
+           value_text(as_owner(change, (change)->call->caller)), value_text(text),                 \
+           value_text((change)->owners))
 
 static int run(const struct change *change, const char *sql, const char *text)
 {
@@ -76,7 +84,7 @@ static int require_owner(const struct change *change)
 {
     const struct extent *extent = &change->extent;
     int64_t block;
-    int found = find(change, "SELECT first FROM ranges" WITHIN " AND owner IS NOT ?4 LIMIT 1",
+    int found = find(change, "SELECT first FROM ranges" WITHIN " AND NOT " IS_OWN " LIMIT 1",
                      extent->whole ? MAX(extent->length, 1) : extent->end, NULL, &block);
 
     return found > 0 ? refuse_unowned(change, block) : found;
@@ -287,15 +295,40 @@ static int transact(void *argument)
     return call_record(change->call);
 }
 
+static int list_owners(struct change *change)
+{
+    const char *caller = change->call->caller;
+    AUTO(json_decref) json_t *adoptions = NULL;
+    AUTO(json_decref) json_t *owners = json_pack("[s]", caller);
+    const char *leaver;
+    json_t *adopter;
+
+    TRY(adoption_list(&change->file, &adoptions));
+    json_object_foreach (adoptions, leaver, adopter) {
+        if (strcmp(json_string_value(adopter), caller) == 0)
+            json_array_append_new(owners, json_string(leaver));
+    }
+    change->is_creator =
+        !as_owner(change, caller) ||
+        strcmp(adoption_owner(adoptions, change->file.identity.principal), caller) == 0;
+    if (change->is_creator)
+        json_array_append_new(owners, json_string(""));
+    change->owners = json_dumps(owners, JSON_COMPACT);
+    return change->owners ? 0 : -ENOMEM;
+}
+
 static int apply(struct call *call, struct change *change)
 {
     change->call = call;
     change->database = call->service->database;
     TRY(file_of_call(call, &change->file, &change->extent));
+    TRY(list_owners(change));
+    AUTO_FREE __attribute__((unused)) char *owners = change->owners;
+
     /* A stranger must not get as far as marking a file. */
     if (!change->file.id && change->update == update_accept)
         return refuse_unoffered(change, change->extent.first);
-    if (!change->file.id && as_owner(change, call->caller))
+    if (!change->file.id && !change->is_creator)
         return refuse_unowned(change, change->extent.first);
 
     int result = file_enrol(change->database, &change->file);

@@ -8,7 +8,7 @@
 
 enum {
     SCHEMA_VERSION = 1,
-    STATEMENTS_MAX = 64,
+    STATEMENTS_MAX = 96,
     BUSY_MS = 5000,
 };
 

@@ -1,7 +1,9 @@
 #include "policy/daemon/report.h"
 
+#include "policy/daemon/adoption.h"
 #include "policy/daemon/groups.h"
 #include "policy/daemon/users.h"
+#include "policy/members.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -11,6 +13,7 @@ struct range {
     int64_t first;
     int64_t end;
     const char *owner;
+    bool is_creators;
     const char *offer; /* NULL if there is none */
     const char *acl;   /* NULL if there is none */
     bool is_rule;      /* it differs from the blocks of a file without rules */
@@ -24,7 +27,10 @@ static int walk(struct database *database, const struct file *file, int64_t from
                 range_visitor *visit, void *argument)
 {
     AUTO(database_done) sqlite3_stmt *row = NULL;
-    const char *creator = file->identity.principal;
+    AUTO(json_decref) json_t *adoptions = NULL;
+
+    TRY(adoption_list(file, &adoptions));
+    const char *creator = adoption_owner(adoptions, file->identity.principal);
 
     TRY(database_query(
         database,
@@ -35,7 +41,8 @@ static int walk(struct database *database, const struct file *file, int64_t from
         VALUES(value_number(file->id), value_number(from)), &row));
     int more = database_next(row);
     if (more == 0)
-        return visit(&(struct range){.end = BLOCKS_MAX, .owner = creator}, argument);
+        return visit(&(struct range){.end = BLOCKS_MAX, .owner = creator, .is_creators = true},
+                     argument);
     for (; more > 0; more = database_next(row)) {
         struct range range = {
             .first = sqlite3_column_int64(row, 0),
@@ -46,7 +53,8 @@ static int walk(struct database *database, const struct file *file, int64_t from
         };
 
         range.is_rule = range.owner || range.offer || range.acl;
-        range.owner = range.owner ?: creator;
+        range.owner = range.owner ? adoption_owner(adoptions, range.owner) : creator;
+        range.is_creators = strcmp(range.owner, creator) == 0;
         int result = visit(&range, argument);
         if (result)
             return result;
@@ -60,6 +68,8 @@ struct judge {
     const char *principal;
     int64_t now;
     struct acl acl;
+    struct listed_member member; /* only for people's eyes; with no role if they are none */
+    bool may_edit;
 
     unsigned rights;
     const struct acl_entry *entry; /* that gave them, if one did */
@@ -83,7 +93,6 @@ static int decide(struct judge *judge, const struct range *range)
 
 struct encoding {
     struct judge judge;
-    const char *creator;
     struct rights_summary summary;
     struct writer *out;
 };
@@ -102,7 +111,7 @@ static int encode_range(const struct range *range, void *argument)
         summary->rules_end = range->end;
     if (judge->entry)
         summary->expiry = MIN(summary->expiry, judge->entry->until);
-    summary->rival |= !(judge->rights & RIGHT_OWN) && strcmp(range->owner, encoding->creator) != 0;
+    summary->rival |= !(judge->rights & RIGHT_OWN) && !range->is_creators;
     return 0;
 }
 
@@ -111,7 +120,6 @@ int report_rights(struct database *database, const struct file *file, const char
 {
     struct encoding encoding = {
         .judge = {database, principal, .now = service_now()},
-        .creator = file->identity.principal,
         .summary.expiry = FOR_EVER,
         .out = out,
     };
@@ -169,6 +177,22 @@ static const char *reason_of(const struct judge *judge)
     return judge->entry ? "entry" : "no entry";
 }
 
+/* An editor's right to write needs no mode, but ends with the file's first rule. */
+static int find_role(const struct file *file, struct judge *judge)
+{
+    int64_t one;
+    const int has_rules = database_number(
+        judge->database,
+        "SELECT 1 FROM ranges WHERE file = ?1 AND coalesce(owner, offer, acl) IS NOT NULL LIMIT 1",
+        VALUES(value_number(file->id)), &one);
+
+    if (*judge->principal == '@' ||
+        members_look_up(file->identity.volume_id, judge->principal, &judge->member) < 0)
+        *judge->member.role = '\0';
+    judge->may_edit = !has_rules && strcmp(judge->member.role, "editor") == 0;
+    return has_rules;
+}
+
 static json_t *describe_decision(const struct listing *listing, const struct range *range)
 {
     const struct extent *extent = &listing->extent;
@@ -179,7 +203,8 @@ static json_t *describe_decision(const struct listing *listing, const struct ran
     if (decide(judge, range) < 0 ||
         json_object_update_new(
             item,
-            json_pack("{sssssoso}", "right", acl_right_name(judge->rights), "reason",
+            json_pack("{ss?sbsssssoso}", "role", *judge->member.role ? judge->member.role : NULL,
+                      "may_edit", judge->may_edit, "right", acl_right_name(judge->rights), "reason",
                       reason_of(judge), "entry",
                       judge->entry ? acl_describe(judge->entry, judge->now) : json_null(), "rule",
                       range->is_rule ? describe_rule(range, judge->now) : json_null())))
@@ -210,6 +235,8 @@ static int list(struct call *call, struct judge *judge)
     struct file file;
 
     TRY(file_of_call(call, &file, &listing.extent));
+    if (judge)
+        TRY(find_role(&file, judge));
     return walk(call->service->database, &file, MAX(from, listing.extent.first), list_range,
                 &listing);
 }
@@ -277,5 +304,6 @@ int report_remaining(struct call *call, const struct file *file, const struct ex
 
     if (*revoked->who != '@' && !users_still_has(revoked->who))
         return 0;
+    TRY(find_role(file, &judge));
     return walk(call->service->database, file, extent->first, find_remaining, &remainder);
 }

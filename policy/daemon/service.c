@@ -59,7 +59,8 @@ int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)
 }
 
 /* A malformed identity is for the operation to refuse. */
-static int enter_volume(struct call *call, char acts_as[256])
+static int enter_volume(struct call *call, const struct operation *operation,
+                        struct listed_member *acts_as)
 {
     struct file_identity file;
 
@@ -72,22 +73,25 @@ static int enter_volume(struct call *call, char acts_as[256])
                     "%s has no key slot in this volume; ask one of its admins to add you",
                     call->caller);
     TRY(result);
-    if (strcmp(acts_as, call->caller) != 0 &&
+    if (operation->run != report_show && operation->run != report_explain &&
+        strcmp(acts_as->role, "member") != 0 && strcmp(acts_as->role, "editor") != 0)
+        return FAIL(call->fault, FAULT_DENIED,
+                    "a %s changes no rules; ask an admin to see 'rtnfs key role'", acts_as->role);
+    if (strcmp(acts_as->principal, call->caller) != 0 &&
         json_object_set_new(call->request, "admitted", json_string(call->caller)))
         return -ENOMEM;
-    call->caller = acts_as;
+    call->caller = acts_as->principal;
     return 0;
 }
 
-static int dispatch(struct call *call, char acts_as[256])
+static int dispatch(struct call *call, struct listed_member *acts_as)
 {
     if (!users_still_has(call->caller))
         return FAIL(call->fault, FAULT_DENIED,
                     "%s is not a user of this server; run 'rtnfs server add-user'", call->caller);
-    TRY(enter_volume(call, acts_as));
     for (size_t i = 0; call->operation && i < COUNT_OF(operations); i++)
         if (strcmp(call->operation, operations[i].name) == 0)
-            return operations[i].run(call);
+            return enter_volume(call, &operations[i], acts_as) ?: operations[i].run(call);
     return call_malformed(call);
 }
 
@@ -108,8 +112,8 @@ json_t *service_execute(struct policy_service *service, const char *caller, stru
         .fault = &fault,
     };
     const int64_t started_ns = clock_now_ns();
-    char acts_as[256];
-    int result = reply ? dispatch(&call, acts_as) : -ENOMEM;
+    struct listed_member acts_as;
+    int result = reply ? dispatch(&call, &acts_as) : -ENOMEM;
 
     if (result < 0 && fault.kind == FAULT_NONE)
         fault_set(&fault, FAULT_OTHER,

@@ -92,14 +92,16 @@ bool stored_is(const struct stored_file *probe, const uint8_t id[OBJECT_ID_BYTES
     return probe->version && version_is(probe->version, (struct expected){id, .type = type});
 }
 
-bool stored_is_mine(const struct volume *volume, const struct stored_file *probe)
+bool stored_is_mine(struct volume *volume, const struct stored_file *probe)
 {
     struct header header;
 
     if (!probe->version)
         return false;
     version_header(probe->version, &header);
-    return strcmp(header.principal, volume->principal) == 0;
+    WITH_LOCK(&volume->lock);
+
+    return standing_owns(volume, header.principal);
 }
 
 int stored_adopt(struct volume *volume, const struct stored_file *probe, struct object **out)

@@ -5,6 +5,7 @@
 #include "client-module/volume/behind/state.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "keymgmt/roles.h"
 
 #include <sys/param.h>
 
@@ -106,6 +107,12 @@ bool behind_stop(struct volume *volume)
     return has_undelivered(behind);
 }
 
+static bool may_set_mode(const struct object *object, mode_t before, mode_t after)
+{
+    return object->mine || (standing_edits(object->volume, before) &&
+                            role_keeps_audience(before, after, object->is_directory));
+}
+
 /* What the server could refuse although the objects are leased, and what is left to lone changes.
  */
 static bool is_sure(const struct object *object, const struct edit *edit)
@@ -119,14 +126,17 @@ static bool is_sure(const struct object *object, const struct edit *edit)
     if (S_ISREG(stat->st_mode) && stat->st_nlink > 1 && edit_changes_bytes(edit))
         return false;
     return old->meta.stat.st_nlink && !old->spill_bytes && !old->has_sealed_ranges &&
-           !edit->sealed->spill_bytes && (object->mine || !edit->mode_changed) &&
+           !edit->sealed->spill_bytes &&
+           (!edit->mode_changed || may_set_mode(object, old->meta.stat.st_mode, stat->st_mode)) &&
            (object->is_directory || stat->st_nlink < LINKS_BEHIND_MAX);
 }
 
 static bool may_take_name(struct txn *txn, const struct name_step *step)
 {
     return !step->before || step->before->mine || step->directory->mine ||
-           !(txn_view(txn, step->directory)->version->meta.stat.st_mode & S_ISVTX);
+           !(txn_view(txn, step->directory)->version->meta.stat.st_mode & S_ISVTX) ||
+           standing_edits(step->before->volume,
+                          txn_view(txn, step->before)->version->meta.stat.st_mode);
 }
 
 /* A replay needs no leases, since it can try again. */

@@ -38,7 +38,8 @@ static size_t count_miss(struct volume *volume)
 static bool is_worth_asking(const struct object *object)
 {
     return !object->draft && object->upgraded_in_burst != object->volume->leases.burst &&
-           (object->mine || (object->version->meta.stat.st_mode & S_IWOTH)) &&
+           (object->mine || (object->version->meta.stat.st_mode & S_IWOTH) ||
+            standing_edits(object->volume, object->version->meta.stat.st_mode)) &&
            lease_is_held(object, LEASE_HELD) && !lease_is_held(object, LEASE_WRITE);
 }
 

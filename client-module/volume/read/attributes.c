@@ -36,8 +36,21 @@ int volume_getattr(struct store *store, struct store_object *object, enum store_
     return 0;
 }
 
+/* What has rules is never leased. */
+static bool is_surely_editable(struct object *object, int wanted)
+{
+    WITH_LOCK(&object->volume->lock);
+    const struct version *latest = object->draft ?: object->version;
+
+    return latest && lease_allows(object, LEASE_HELD) &&
+           standing_edits(object->volume, latest->meta.stat.st_mode) &&
+           (!(wanted & X_OK) || (latest->meta.stat.st_mode & S_IXOTH));
+}
+
 int volume_access(struct store *store, struct store_object *object, int wanted)
 {
+    if (is_surely_editable(object_of(object), wanted))
+        return 0;
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
     int granted = 0;
 
@@ -89,6 +102,13 @@ static int get_identity(struct view *view, uint8_t **out, size_t *size)
     writer_copy(&identity, header.principal, strlen(header.principal));
     *size = identity.size;
     return 0;
+}
+
+static int get_who(struct view *view, uint8_t **out, size_t *size)
+{
+    TRY(behind_drain(view->object->volume));
+    TRY(load(view, STORE_AGE_NOW, false));
+    return standing_who(view->object, view->version, out, size);
 }
 
 static int get_closed(struct view *view, uint8_t **out, size_t *size)
@@ -147,6 +167,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
         return get_identity(&view, out, size);
     if (name && strcmp(name, STORE_RECALL_XATTR) == 0)
         return recall_leases(view.object, out, size);
+    if (name && strcmp(name, STANDING_WHO_XATTR) == 0)
+        return get_who(&view, out, size);
     if (name && strcmp(name, CLOSED_XATTR) == 0)
         return get_closed(&view, out, size);
     TRY(load(&view, age, true));
