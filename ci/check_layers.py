@@ -50,8 +50,9 @@ LAYERS = {
     "tools/ledger": "client-module/nfs client-module/ledger client-module/volume tools/walker",
     "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "
     "client-module/volume tools/rekey",
-    "client-module/daemon": "format object policy client-module/credential client-module/store "
-    "client-module/plain client-module/volume client-module/fuse client-module/share tools/rekey",
+    "client-module/daemon": "format keymgmt object policy client-module/credential "
+    "client-module/store client-module/plain client-module/volume client-module/fuse "
+    "client-module/share tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h ganesha-fsal/journal/redo.h ganesha-fsal/manage/message.h "

@@ -96,9 +96,11 @@ static int enter(struct gsh_buffdesc *wire)
     TRY(wire_decode(wire, &volume));
     int result = volume ? request_enter(volume) : 0;
 
-    if (result == 0 && volume && !request_only_lets_go())
-        result = reach_check_wire(span_of(wire->addr, wire->len), wire->len < whole);
-    return result == -ENODATA || result == -ENOTSUP ? -EIO : result;
+    TRY(result == -ENODATA || result == -ENOTSUP ? -EIO : result);
+    if (!volume || request_only_lets_go())
+        return 0;
+    result = reach_check_wire(span_of(wire->addr, wire->len), wire->len < whole);
+    return result == -EACCES ? -EPERM : result; /* a client takes the first for its removal */
 }
 
 /* Every PUTFH comes here, even when MDCACHE could answer all that follows by itself. */

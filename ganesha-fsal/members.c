@@ -79,8 +79,7 @@ static void tell_policy_service(struct members *members)
         LogWarn(COMPONENT_FSAL,
                 "cannot give the policy service a volume's members: %s; check the disk of %s",
                 strerror(-result), guard_policy_folder());
-    if (result != 0) /* an adoption changes who owns blocks */
-        guard_forget_decisions();
+    guard_forget_decisions(); /* an adoption changes who owns blocks */
     members->publish_result = result;
 }
 

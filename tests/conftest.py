@@ -151,6 +151,7 @@ def scratch_root(request):
         patch.setenv("KRB5_CONFIG", str(root / "krb5.conf"))
         patch.setenv("KRB5CCNAME", f"FILE:{root}/no-tickets")
         patch.setenv("XDG_STATE_HOME", str(root / "state"))
+        patch.setenv("XDG_CONFIG_HOME", str(root / "config"))
         # A daemon in the background has no standard error to report on.
         for name in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
             options = f"log_path={root}/reports/report:log_exe_name=1"
@@ -174,6 +175,7 @@ def scratch(scratch_root, monkeypatch):
     folder = Path(tempfile.mkdtemp(prefix="t", dir=scratch_root))
     folder.chmod(0o755)
     monkeypatch.setenv("XDG_STATE_HOME", f"{folder}.state")
+    monkeypatch.setenv("XDG_CONFIG_HOME", f"{folder}.config")
     _rescues.append(lambda: force_unmount(folder))
     yield folder
     _rescues.clear()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import run
+from support.commands import rtnfs, run
 from support.stored import stored_root
 from support.trees import RENAME_NOREPLACE, RENAME_WHITEOUT, error_of, rename_with, snapshot
 from support.waiting import wait_until
@@ -445,6 +445,7 @@ def test_allow_other_keeps_local_users_apart(volume, mount, make_account):
 
 def test_owners_are_numbers_to_root_and_their_own_to_users(volume, mount, users_mount, as_user):
     uid = users_mount.account.uid
+    rtnfs("key", "role", volume.share, "alice", "member", *volume.quick_access())
     roots, bobs = mount(volume), mount(volume, "bob")
     roots.path.chmod(0o777)
     (roots / "kept").write_text("")

@@ -160,7 +160,8 @@ def test_each_converts_what_they_may_write_and_an_admin_retires_the_epoch(slots,
     rtnfs("acl", "accept", bob / "shared")
     rtnfs("acl", "set", bob / "shared", "--blocks", "100-149")
     rtnfs("acl", "set", bob / "shared", "--blocks", "150-199", "--sealed")
-    (bob / "bob's\nfile").write_bytes(b"his")
+    (bob / "bob's\nfile").touch(0o600)
+    (bob / "open to editors").write_bytes(b"his")
     (bob / "private").mkdir(0o700)
     (bob / "private/inside").write_bytes(b"his")
     slots.rotate()
@@ -177,6 +178,7 @@ def test_each_converts_what_they_may_write_and_an_admin_retires_the_epoch(slots,
     ]
     assert "  /private: not yours to look into" in shown.stdout
     assert "have its owners run" in shown.stderr
+    assert oldest_epoch(slots.stored("open to editors")) == 2
     assert epochs(slots.volume) == (1, 2)
     report = rekey(bob)
     assert (report["left"], report["needs_admin"], epochs(slots.volume)) == ([], True, (1, 2))

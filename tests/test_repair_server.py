@@ -1,22 +1,12 @@
 """What the server lets an owner do for a repair: renew a directory, and leap a generation."""
 
-import hashlib
 import os
-import struct
 from dataclasses import replace
 
-from support.transactions import COMMIT, CONFLICT, Header, blocks_of
-from support.wire import Status, putfh, setxattr
+from support.transactions import COMMIT, CONFLICT, LEAP, Header, blocks_of, renewal
+from support.wire import Status
 
 pytest_plugins = ["support.transaction_fixtures"]
-
-LEAP = 16
-
-
-def renewal(node, old, new):
-    expected = hashlib.sha256(bytes(old)).digest() if old else bytes(32)
-    value = struct.pack(">II32sI", 0, 0, expected, len(bytes(new))) + bytes(new)
-    return putfh(node.handle), setxattr("rtnfs.renew", value)
 
 
 def test_only_its_owner_renews_a_directory_and_the_old_body_stays(alice, bob, top):

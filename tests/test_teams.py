@@ -16,7 +16,7 @@ import pytest
 from support import keys
 from support.bag import Bag
 from support.commands import RTNFS, refusal, rtnfs, run
-from support.team import Team
+from support.team import Team, await_stop
 from support.transactions import stored_state
 from support.waiting import wait_until
 
@@ -32,14 +32,6 @@ def team(volume, new_folder):
 @pytest.fixture
 def mount_as(team, mount_share):
     return lambda person, **more: mount_share(team.share, person.access, **more)
-
-
-def await_stop(mounted):
-    wait_until(lambda: "key slot was removed" in mounted.log())
-    wait_until(lambda: mounted.status()["lock_state"] == "locked")
-    with pytest.raises(OSError) as caught:
-        os.listdir(mounted)
-    assert caught.value.errno == errno.EKEYREVOKED
 
 
 def test_identities_are_those_of_age(scratch):
@@ -100,6 +92,13 @@ def test_a_person_joins_by_public_key_and_pins_the_volume(team, mount_as, scratc
         "kind": "identity",
         "admin": False,
         "public_key": bob.public_key,
+        "role": "member",
+        "until": None,
+        "ended": False,
+        "may_invite": False,
+        "host": None,
+        "vouched_for": True,
+        "awaits_admin": False,
     }
     assert team.keys_of(bob).admin_key is None
 
@@ -159,7 +158,7 @@ def test_bad_input_changes_nothing(team):
     for command in [
         ("add", "carol", "--recipient", key),
         ("remove", "alice"),
-        ("passwd", "--rotate"),
+        ("role", "bob", "editor"),
         ("recovery",),
     ]:
         assert "not an admin" in team.refusal(bob, *command, code=7)
@@ -233,17 +232,18 @@ def test_a_change_whose_reply_is_lost_is_made_once(team, make_proxy):
     assert (team.listing()["serial"], team.names()) == (3, {"alice", "@recovery"})
 
 
-def test_a_member_changes_their_passphrase_and_nothing_else(team):
+def test_a_member_may_change_their_passphrase_and_nothing_else(team):
     old, new = (
         team.with_passphrase("bob", text)
         for text in ("bob's first passphrase", "the one that bob chose")
     )
     carol = team.add("carol", "--admin")
-    assert "for good" in team.key(carol, "add", "bob", "--new-passfile", old.secret).stdout
+    said = team.key(carol, "add", "bob", "--new-passfile", old.secret).stdout
+    assert "until they run 'rtnfs key passwd'" in said
     before, record = stored_state(team.volume.stored / "rtnfs.dir"), team.stored()
     as_carol = replace(old, access=[*team.profile("carol"), *old.access[2:]])
     assert "own user" in team.refusal(as_carol, "passwd", "--new-passfile", new.secret, code=7)
-    said = team.key(old, "passwd", "--new-passfile", new.secret).stdout
+    said = team.key(old, "passwd", "--no-rotate", "--new-passfile", new.secret).stdout
     assert "old copy of the volume record still opens" in said
     assert stored_state(team.volume.stored / "rtnfs.dir") == before
     team.refusal(old, "list", code=3)

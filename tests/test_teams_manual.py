@@ -4,13 +4,12 @@ A word there that ends in an ellipsis stands for whatever the first output that 
 """
 
 import re
-import shlex
-import uuid
 
-from support.commands import CHECKOUT, RTNFS, run
+from support.commands import CHECKOUT, run
 
 PEOPLE = ("alice", "bob", "carol")
-SAMPLE = re.compile(r"\w{4,}…")
+UMASKS = {"alice": "022", "bob": "077", "carol": "002"}
+SAMPLE = re.compile(r"\w{5,}…|5be0…")
 
 
 def steps():
@@ -21,22 +20,21 @@ def steps():
             yield *first.split("$ ", 1), output
 
 
-def furnish(home, profile, share):
-    """Give a person the files that the page takes for granted, and an rtnfs with their profile."""
+def furnish(account, name, server):
+    """Give a person the files that the page takes for granted."""
+    home = account.home
     for folder in ("team", "bin"):
-        (home / folder).mkdir(parents=True)
-    for name in ("passphrase", "second", "third"):
-        (home / name).write_text(f"the {name} that {home.name} keeps at home\n")
-    (home / "first").write_text("until you change it\n")
+        (home / folder).mkdir()
+    for file in ("passphrase", "second", "third"):
+        (home / file).write_text(f"the {file} that {name} keeps at home\n")
+    (home / ".gitconfig").write_text(f"[user]\nname = {name}\nemail = {name}@example.org\n")
+    (home / "bin/pass").write_text("#!/bin/sh\ncat ~/third; echo 'url: nas'\n")
+    (home / "bin/pass").chmod(0o755)
+    (home / "bin/rtnfs").symlink_to(account.rtnfs)
     run("age-keygen", "-o", home / "token.txt")
-    scripts = {
-        "pass": "cat ~/third; echo 'url: nas'",
-        "rtnfs": f'case "$*" in *{share}*) set -- "$@" --profile {shlex.quote(str(profile))};; esac'
-        f'\nexec {shlex.quote(str(RTNFS))} "$@"',
-    }
-    for name, script in scripts.items():
-        (home / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
-        (home / "bin" / name).chmod(0o755)
+    run("chown", "-hR", f"{account.uid}:{account.gid}", home)
+    for user in PEOPLE if name == "alice" else ():
+        account.own_copy(server.users[user].profile)
 
 
 def match(expected, output, meanings):
@@ -51,16 +49,19 @@ def match(expected, output, meanings):
         assert meanings.setdefault(sample, real) == real
 
 
-def test_the_manual_works_as_written(server, scratch):
-    share = f"{server.host}:/team{uuid.uuid4().hex[:8]}"
+def test_the_manual_works_as_written(server, make_account):
+    accounts = {name: make_account(61001 + number) for number, name in enumerate(PEOPLE)}
     meanings, ran = {}, set()
-    for name in PEOPLE:
-        furnish(scratch / name, server.users[name].profile, share)
+    for name, account in accounts.items():
+        furnish(account, name, server)
     for name, command, expected in steps():
-        home = scratch / name
-        line = SAMPLE.sub(lambda sample: meanings[sample[0]], command).replace("nas:/team", share)
-        env = {"HOME": home, "XDG_STATE_HOME": home / "state"}
-        output = run("sh", "-c", f"PATH=~/bin:$PATH; {line}", env=env).stdout
+        account = accounts[name]
+        line = SAMPLE.sub(lambda sample: meanings[sample[0]], command)
+        line = line.replace("nas:/team", f"{server.host}:/team")
+        if line.startswith("rtnfs join"):
+            account.own_copy(accounts["alice"].home / f"{name}.invitation")
+        start = f"unset XDG_STATE_HOME XDG_CONFIG_HOME; PATH=~/bin:$PATH; umask {UMASKS[name]}"
+        output = account.run("sh", "-c", f"{start}; {line}").stdout
         for each in expected:
             match(each, output, meanings)
         ran.add(name)

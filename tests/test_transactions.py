@@ -221,7 +221,7 @@ def test_only_the_owner_sets_the_mode_and_it_counts_at_once(alice, bob, top):
 def test_a_directory_and_its_body_share_a_mode(alice, bob, top, through):
     directory = alice.make_directory(top, "a")
     reading = [putfh(directory.handle), wire.lookup("rtnfs.dir"), read(0, BLOCK)]
-    for mode, outcome in [(0o1011, Status.OK), (0, Status.ACCESS)]:
+    for mode, outcome in [(0o1055, Status.OK), (0, Status.ACCESS)]:
         _, staging = directory.update(SET_MODE, mode)
         alice.run(putfh(getattr(directory, through)), staging, COMMIT)
         assert mode_of(directory.path) == mode | 0o700

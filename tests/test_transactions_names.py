@@ -181,7 +181,7 @@ def test_changing_names_takes_the_right_to_write_and_search(alice, bob, top, mod
         renaming(closed, inside.name, top, new_name()),
         removal(closed, inside.name),
     ):
-        assert bob.refusal(top, *ops) == Status.ACCESS
+        assert bob.refusal(top, *ops) == (Status.ACCESS if mode & 1 else Status.PERM)
 
 
 def test_the_sticky_bit_protects_files_and_directories(alice, bob, top):
@@ -202,8 +202,9 @@ def test_an_empty_directory_goes_with_its_body(alice, bob, top, staged):
     removed, replaced = (alice.make_directory(top, "a", 0o700) for _ in range(2))
     moved = bob.make_directory(top, "b")
     alice.run(putfh(removed.body), read(0, BLOCK))
-    bob.run(*removal(top, removed.name, *(removed.update() if staged else [])))
-    bob.run(*renaming(top, moved.name, top, replaced.name, *(replaced.update() if staged else [])))
+    first, second = ([putfh(x.handle), x.update()[1]] * staged for x in (removed, replaced))
+    bob.run(*removal(top, removed.name, *first))
+    bob.run(*renaming(top, moved.name, top, replaced.name, *second))
     assert sorted(os.listdir(top.path)) == [replaced.name, "rtnfs.dir", "rtnfs.volume"]
     assert replaced.body_path.read_bytes() == blocks_of("b")
     for handle in (removed.handle, removed.body, replaced.body):

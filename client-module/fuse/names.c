@@ -75,20 +75,22 @@ static void add_xattr(struct store_change *change, const char *name, const uint8
         (struct store_xattr){.name = name, .value = span_of(value, size)};
 }
 
-/* In a folder that editors share, only a mode that a program asks for keeps them out. */
-static mode_t umask_in(fuse_req_t request, const struct stat *directory)
+/*
+ * Among editors, only a mode that a program asks for keeps the others out. That holds in a private
+ * folder too, since git moves what it has received out of one.
+ */
+static mode_t umask_of(fuse_req_t request)
 {
     const struct mount *mount = mount_of(request);
     const mode_t open_to_all = S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH;
-    const bool is_shared = mount->store->is_shared && !mount->keeps_umask &&
-                           (directory->st_mode & S_IROTH) && (directory->st_mode & S_IXOTH);
+    const bool is_shared = mount->store->is_shared && !mount->keeps_umask;
 
     return fuse_req_ctx(request)->umask & ~(is_shared ? open_to_all : 0);
 }
 
 /* A default ACL takes the place of the umask. */
-static int inherit_acl(fuse_req_t request, struct node *parent, mode_t umask,
-                       struct store_new *what, struct inheritance *inherited)
+static int inherit_acl(fuse_req_t request, struct node *parent, struct store_new *what,
+                       struct inheritance *inherited)
 {
     struct store *store = mount_of(request)->store;
     int result = store->ops->getxattr(store, parent->object, STORE_AGE_ANY, ACL_DEFAULT_NAME,
@@ -97,7 +99,7 @@ static int inherit_acl(fuse_req_t request, struct node *parent, mode_t umask,
     bool minimal;
 
     if (result == -ENODATA || result == -EOPNOTSUPP) {
-        what->initial.mode &= ~umask;
+        what->initial.mode &= ~umask_of(request);
         return 0;
     }
     TRY(result);
@@ -136,7 +138,7 @@ int names_make(fuse_req_t request, struct node *parent, const char *name, mode_t
         what.initial.mode |= S_ISDIR(what.type) ? S_ISGID : 0;
     }
     if (!S_ISLNK(what.type))
-        TRY(inherit_acl(request, parent, umask_in(request, &directory.stat), &what, &inherited));
+        TRY(inherit_acl(request, parent, &what, &inherited));
     TRY(interrupts_begin_change(mount));
     TRY(mount->store->ops->create(mount->store, parent->object, name, &what, &found));
     return node_entry(mount, parent, name, &found, out);

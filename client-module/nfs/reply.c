@@ -155,18 +155,20 @@ static void judge_refusal(struct nfs_call *call, uint32_t status)
     }
 }
 
-/* FSAL_RTP refuses a handle only to someone who is no longer a member of its volume. */
-static bool is_shut_out(const struct nfs_call *call, uint32_t status)
+/* By FSAL_RTP, which alone is reached with rt-privacy. */
+static bool is_handle_refused(const struct nfs_call *call)
 {
-    return status == NFS4ERR_ACCESS && call->client->settings.security == RPC_SEC_KRB5RT &&
+    return call->client->settings.security == RPC_SEC_KRB5RT &&
            call->outcome.succeeded < call->op_count &&
            call->ops[call->outcome.succeeded].opcode == OP_PUTFH;
 }
 
 static int error_of(const struct nfs_call *call, uint32_t status)
 {
-    if (is_shut_out(call, status))
+    if (status == NFS4ERR_ACCESS && is_handle_refused(call)) /* from all of the volume */
         return -EKEYREVOKED;
+    if (status == NFS4ERR_PERM && is_handle_refused(call)) /* from a directory above the object */
+        return -EACCES;
     /* FSAL_RTP's word for an update whose number it has applied. */
     return status == NFS4ERR_BAD_COOKIE && call->outcome.succeeded < call->op_count &&
                    call->ops[call->outcome.succeeded].opcode == OP_SETXATTR

@@ -269,9 +269,9 @@ static void *run_timer(void *argument)
         (void)poll_server(watch);
         is_revoked = keyring_check(watch->keyring) == -EKEYREVOKED;
         if (is_revoked && !was_revoked) {
-            log_error("your key slot has ended, or was removed from the volume or replaced, so "
-                      "this mount has "
-                      "stopped; run 'rtnfs unlock' with a key that still opens it, or unmount it");
+            log_error("your key slot was removed from the volume or replaced, or has ended, so "
+                      "this mount has stopped; run 'rtnfs unlock' with a key that still opens it, "
+                      "or unmount it");
             if (watch->listener.revoked)
                 watch->listener.revoked(watch->listener.context);
         }

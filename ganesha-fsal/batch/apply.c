@@ -85,6 +85,7 @@ static int make_source(struct work *work, const struct redo_move *move)
 static int make_notes(const struct work *work)
 {
     const struct batch_item *items = work->batch->items;
+    bool is_placed[BATCH_OBJECTS_MAX] = {0};
     char name[2 * NAME_HASH_BYTES + 1];
 
     for (const struct batch_item *item = items; item < items + work->count; item++)
@@ -92,10 +93,14 @@ static int make_notes(const struct work *work)
                          : last_writer_note(&item->staged));
     for (const struct redo_move *move = work->moves; move < work->moves + work->redo.move_count;
          move++) {
-        if (move->is_out || items[move->object].is_new)
+        const struct batch_item *item = &items[move->object];
+
+        if (move->is_out || is_placed[move->object])
             continue;
+        is_placed[move->object] = true;
         text_hex(move->hash, NAME_HASH_BYTES, name);
-        TRY(reach_note_name(items[move->directory].object, name, items[move->object].object));
+        TRY((item->is_new ? reach_note_creation : reach_note_name)(items[move->directory].object,
+                                                                   name, item->object));
     }
     return 0;
 }

@@ -78,6 +78,15 @@ int place_find(const struct file_place *place, const struct handle *file, struct
     return result == -EAGAIN || result == -ENOMEM ? result : 0;
 }
 
+int places_begin(struct handle *file, const struct file_place *place)
+{
+    uint8_t bytes[VALUE_BYTES_MAX];
+    struct writer value = writer_of(bytes, sizeof bytes);
+
+    encode(place, &value);
+    return below_xattr_set(file, PLACES_KEY, writer_span(&value), SETXATTR4_CREATE);
+}
+
 int places_add(struct handle *file, const struct file_place *place)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

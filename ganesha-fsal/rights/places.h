@@ -1,6 +1,7 @@
 /*
- * Where a file lies, which its handle does not tell. Once someone who does not own it has looked it
- * up, it has an xattr with its latest few names. Those are hints, and are checked at each use.
+ * Where a file lies, which its handle does not tell. In a volume of several people it has an xattr
+ * with its latest few names, from when it is made or when anyone but its owner first looks it up.
+ * Those are hints, and are checked at each use.
  */
 #pragma once
 
@@ -26,5 +27,6 @@ bool places_include(const struct places *places, const struct file_place *place)
 /* Leaves *directory NULL if that has gone, or if the file is given and no longer has that name. */
 MUST_CHECK int place_find(const struct file_place *place, const struct handle *file,
                           struct handle **directory);
-/* Also drops those that no longer hold. It is not durable. */
+/* Neither is durable. The first is for a new file, and the second drops what no longer holds. */
+MUST_CHECK int places_begin(struct handle *file, const struct file_place *place);
 MUST_CHECK int places_add(struct handle *file, const struct file_place *place);

@@ -241,6 +241,18 @@ void reach_note_lookup(struct handle *directory, const char *name, struct handle
         remember(&question, &wire);
 }
 
+int reach_note_creation(struct handle *directory, const char *name, struct handle *object)
+{
+    struct file_place place;
+    struct request *request;
+
+    TRY(request_current(&request));
+    if (request->membership.is_alone || handle_is_directory(object))
+        return 0;
+    TRY(place_of(directory, name, &place));
+    return places_begin(object, &place);
+}
+
 int reach_note_name(struct handle *directory, const char *name, struct handle *object)
 {
     struct file_place place;

@@ -16,6 +16,8 @@ MUST_CHECK int reach_check_wire(struct span wire, bool had_tag);
 /* Before the caller gets a handle of the entry, whose owner is given. The directory is locked. */
 void reach_note_lookup(struct handle *directory, const char *name, struct handle *entry,
                        uid_t owner);
+MUST_CHECK int reach_note_creation(struct handle *directory, const char *name,
+                                   struct handle *object);
 /* Before an object gains a name. Returns 1 if it has made a note, which must be durable first. */
 MUST_CHECK int reach_note_name(struct handle *directory, const char *name, struct handle *object);
 

@@ -59,6 +59,7 @@ static int make_notes(struct work *work)
     }
     if (!transaction->created)
         return 0;
+    TRY(reach_note_creation(change->to.object, change->to_name, work->temp.object));
     TRY(last_writer_note_creation(work->temp.body));
     return contributor_note_creation(work->temp.body);
 }

@@ -4,6 +4,7 @@ keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
 plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)
 """
 
+import base64
 import hashlib
 import hmac
 import io
@@ -25,6 +26,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 AES256, AES128 = 1, 2
 PASSPHRASE_SLOT, RECOVERY_SLOT = 1, 2
+ROLES = (None, "mirror", "reader", "contributor", "member", "editor")
+HEIR, GUEST, DISMISSAL = 1, 2, 3
 
 
 class WrongKey(Exception):
@@ -86,35 +89,44 @@ class Fields(io.BytesIO):
 
 
 class Slot:
-    def __init__(self, fields):
+    def __init__(self, fields, has_roles):
         self.name, self.principal = fields.text(), fields.text()
         self.kind, flags, self.created = fields.take("BBQ")
-        require(flags <= 3, "a slot has unknown flags")
+        require(flags <= (63 if has_roles else 3), "a slot has unknown flags")
         self.admin = flags & 1
         self.public_key, self.ephemeral_key, self.epoch_key = fields.take("32s32s40s")
         self.admin_key = fields.take("40s") if self.admin else None
         self.maker = fields.text() if flags & 2 else None
-        self.protected_key = None
+        role, self.until, self.signing_key = fields.take("BQ32s") if has_roles else (4, 0, None)
+        require(1 <= role <= 5, "a slot has an unknown role")
+        self.role = ROLES[role]
+        self.host = fields.text() if flags & 8 else None
+        self.has_key = self.role != "mirror" and not flags & 32
+        self.protected_key = self.heir = self.bequest = None
 
 
 class PastEpoch:
     """Its wrapped key, and the slot whose removal or rotation ended it."""
 
-    def __init__(self, fields):
+    def __init__(self, fields, has_roles):
         self.wrapped_key = fields.take("40s")
         self.name, self.principal = fields.text(), fields.text()
-        self.public_key, heirs = fields.take("32sB")
-        require(heirs <= 1, "a former slot has several heirs")
-        self.heir, self.private_key = fields.take("32s40s") if heirs else (None, None)
+        self.public_key, ending = fields.take("32sB")
+        require(ending in ((0, 1, 2, 4, 5, 6) if has_roles else (0, 1)), "an unknown ending")
+        self.heir, self.private_key = fields.take("32s40s") if ending & 1 else (None, None)
 
 
 class Record:
-    """A volume record whose signatures hold. `signed_size` is where its signature starts."""
+    """A volume record whose signatures hold, with its amendments made.
+
+    `signed_size` is where its signature starts, and `fixed_size` where its amendments end.
+    """
 
     def __init__(self, stored):
         fields = Fields(stored)
         require(fields.take("8s") == b"RTNFSVOL", "this is no volume record")
-        if fields.take("HI") != (1, 0):
+        version, has_roles = fields.take("HI")
+        if version != 1 or has_roles > 1:
             raise Newer("the volume record")
         self.optional_features, self.suite, self.serial = fields.take("IBQ")
         self.root_id, self.epoch, self.min_epoch = fields.take("16sII")
@@ -126,16 +138,51 @@ class Record:
             label = b"rtnfs admin successor\0"
             self._verify(signature, label + self.volume_id + position.to_bytes(2) + successor)
             self.admin = successor
-        self.past = [PastEpoch(fields) for _ in range(self.epoch - 1)]
-        self.slots = [Slot(fields) for _ in range(fields.take("H"))]
+        self.past = [PastEpoch(fields, has_roles) for _ in range(self.epoch - 1)]
+        self.slots = [Slot(fields, has_roles) for _ in range(fields.take("H"))]
+        adoptions = fields.take("H") if has_roles else 0
+        self.adopters = {fields.text(): fields.text() for _ in range(adoptions)}
         self.signed_size = fields.tell()
         self._verify(fields.take("64s"), stored[: self.signed_size])
+        self.digest, self.fixed_size = sha256(stored[: self.signed_size]), fields.tell()
+        while has_roles and (kind := fields.take("B")):
+            self._amend(kind, fields, stored)
         for slot in self.slots:
             slot.protected_key = fields.counted("I")
+            if slot.kind == PASSPHRASE_SLOT and not slot.heir and len(slot.protected_key) == 172:
+                slot.heir, slot.bequest = struct.unpack("32s40s", slot.protected_key[68:140])
         require(not fields.read(), "the record has trailing bytes")
+
+    def _amend(self, kind, fields, stored):
+        """Check its signature, but not whether its signer had the right."""
+        signer = self.slots[fields.take("H")]
+        signing_key = Ed25519PublicKey.from_public_bytes(signer.signing_key)
+        if kind == HEIR:
+            signer.heir, signer.bequest, signer.signing_key = fields.take("32s40s32s")
+        elif kind == GUEST:
+            self.slots.append(Slot(fields, has_roles=True))
+        else:
+            require(kind == DISMISSAL, "an amendment is of an unknown kind")
+            self.slots[fields.take("H")].until = 1
+        message = b"rtnfs amendment\0" + self.digest + stored[self.fixed_size : fields.tell()]
+        signing_key.verify(fields.take("64s"), message)
+        self.digest, self.fixed_size, self.serial = sha256(message), fields.tell(), self.serial + 1
 
     def _verify(self, signature, message):
         Ed25519PublicKey.from_public_bytes(self.admin).verify(signature, message)
+
+
+class Invitation:
+    def __init__(self, text):
+        letters = re.sub("[^A-Za-z0-9+/]", "", text)
+        decoded = base64.b64decode(re.search("BEGINRTNFSINVITATION(.*)ENDRTNFS", letters)[1])
+        require(sha256(decoded[:-32]) == decoded[-32:], "the invitation's digest")
+        fields = Fields(decoded)
+        require(fields.take("H") == 1, "the invitation's version")
+        self.address, self.ports = fields.counted("I").decode(), fields.take("3H")
+        self.volume_id, self.serial, self.admins, self.admin = fields.take("32sQH32s")
+        self.lapses, self.principal = fields.take("Q"), fields.text()
+        self.key, self.profile = fields.take("32s"), fields.counted("I")
 
 
 @dataclass
@@ -223,16 +270,20 @@ def private_keys(record, typed):
     for slot in record.slots:
         if slot.kind == kind:
             with suppress(InvalidUnwrap, Damaged):
-                guard = derive(record.volume_id, *_guard(slot, typed), slot.public_key)
-                yield aes_key_unwrap(guard, slot.protected_key[-40:])
+                guard = derive(record.volume_id, *_guard(slot, typed), slot.heir or slot.public_key)
+                yield aes_key_unwrap(guard, slot.protected_key[:68][-40:])
+
+
+def slot_secret(volume_id, slot, private, what):
+    """Give what wraps a slot's "epoch" or "admin" key, or the seed of its "signing" key."""
+    ephemeral = X25519PublicKey.from_public_bytes(slot.ephemeral_key)
+    shared = X25519PrivateKey.from_private_bytes(private).exchange(ephemeral)
+    return derive(volume_id, shared, f"rtnfs slot {what} key", slot.ephemeral_key + slot.public_key)
 
 
 def granted_key(volume_id, slot, private, what):
     """Give a slot's "epoch" or "admin" key. Raises InvalidUnwrap for another's private key."""
-    ephemeral = X25519PublicKey.from_public_bytes(slot.ephemeral_key)
-    shared = X25519PrivateKey.from_private_bytes(private).exchange(ephemeral)
-    kek = derive(volume_id, shared, f"rtnfs slot {what} key", slot.ephemeral_key + slot.public_key)
-    return aes_key_unwrap(kek, getattr(slot, f"{what}_key"))
+    return aes_key_unwrap(slot_secret(volume_id, slot, private, what), getattr(slot, f"{what}_key"))
 
 
 def former_key(volume_id, heirs_private, past):
@@ -279,8 +330,11 @@ def open_record(record, candidates):
     for private in candidates:
         public = public_key(X25519PrivateKey.from_private_bytes(private))
         for slot in record.slots:
-            if slot.public_key == public:
+            if slot.has_key and slot.public_key == public:
                 return _open_slot(record, slot, private)
+            if slot.has_key and slot.heir == public:
+                kek = derive(record.volume_id, private, "rtnfs former key", slot.public_key)
+                return _open_slot(record, slot, aes_key_unwrap(kek, slot.bequest))
     raise WrongKey
 
 

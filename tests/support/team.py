@@ -1,12 +1,17 @@
 """People with keys of their own on one volume."""
 
+import errno
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from support import keys
 from support.commands import refusal, rtnfs, run
+from support.waiting import wait_until
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,12 @@ class Team:
     def listing(self, person=None):
         return json.loads(self.key(person or self.admin, "list", "--json").stdout)
 
+    def slot(self, name):
+        return next(slot for slot in self.listing()["slots"] if slot["name"] == name)
+
+    def principal(self, user):
+        return self.volume.server.users[user].principal
+
     def names(self, person=None):
         return {slot["name"] for slot in self.listing(person)["slots"]}
 
@@ -71,3 +82,11 @@ class Team:
     def keys_of(self, person, stored=None):
         """Open the record with the second implementation."""
         return keys.unlock(stored or self.stored(), person.secret.read_text().rstrip("\n"))
+
+
+def await_stop(mounted):
+    wait_until(lambda: "key slot was removed" in mounted.log())
+    wait_until(lambda: mounted.status()["lock_state"] == "locked")
+    with pytest.raises(OSError) as caught:
+        os.listdir(mounted)
+    assert caught.value.errno == errno.EKEYREVOKED

@@ -10,11 +10,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from support import wire
+from support import keys, wire
 from support.wire import Client, Status, putfh, setxattr
 
 BLOCK = 4096
-CREATE, SET_MODE, PIPELINED, RESERVE = 1, 2, 4, 8
+CREATE, SET_MODE, PIPELINED, RESERVE, LEAP = 1, 2, 4, 8, 16
 CONFLICT = Status.BAD_RANGE
 WRONG_EPOCH, EPOCH_IN_USE = Status.NXIO, Status.FILE_OPEN
 COMMIT = setxattr("rtnfs.commit")
@@ -71,13 +71,22 @@ def stage(old, new, flags=0, mode=0):
     return setxattr("rtnfs.stage", prefix + bytes(new))
 
 
+def renewal(node, old, new):
+    expected = hashlib.sha256(bytes(old)).digest() if old else bytes(32)
+    value = struct.pack(">II32sI", 0, 0, expected, len(bytes(new))) + bytes(new)
+    return putfh(node.handle), setxattr("rtnfs.renew", value)
+
+
 def public_key(key):
     return key.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)
 
 
 @dataclass(frozen=True)
 class Record:
-    """A signed record whose slots hold no real keys. A slot is a principal and a protected key."""
+    """A signed record whose slots hold no real keys. A slot is a principal and a protected key.
+
+    With `roles`, which is by principal, it is a record that has them.
+    """
 
     root_id: bytes = field(default_factory=lambda: os.urandom(16))
     admins: tuple = field(default_factory=lambda: (Ed25519PrivateKey.generate(),))
@@ -86,13 +95,20 @@ class Record:
     epoch: int = 1
     min_epoch: int = 1
     slot_key: bytes = bytes(32)
+    roles: dict | None = None
+
+    def _terms(self, principal):
+        if not self.roles:
+            return b""
+        return struct.pack(">B40x", keys.ROLES.index(self.roles.get(principal, "member")))
 
     @property
     def volume(self):
         return hashlib.sha256(public_key(self.admins[0])).digest()
 
     def __bytes__(self):
-        signed = struct.pack(">8sHIIBQ16s", b"RTNFSVOL", 1, 0, 0, 1, self.serial, self.root_id)
+        signed = struct.pack(">8sHI", b"RTNFSVOL", 1, bool(self.roles))
+        signed += struct.pack(">IBQ16s", 0, 1, self.serial, self.root_id)
         signed += struct.pack(">IIH", self.epoch, self.min_epoch, len(self.admins))
         signed += public_key(self.admins[0])
         for position, (old, new) in enumerate(pairwise(self.admins), 1):
@@ -108,9 +124,12 @@ class Record:
                 b"\1\0",
                 self.slot_key,
             )
+            + self._terms(principal)
             for principal, _ in self.slots
         )
         protected = b"".join(len(key).to_bytes(4) + key for _, key in self.slots)
+        if self.roles:  # and so no adoptions, and no amendments
+            signed, protected = signed + bytes(2), bytes(1) + protected
         return signed + self.admins[-1].sign(signed) + protected
 
     def next(self, **changes):
@@ -185,12 +204,15 @@ def parse_header(stored):
 
 
 def stored_state(path):
-    """Everything below a folder that a refused transaction must leave as it is."""
+    """Everything below a folder that a refused transaction must leave as it is.
+
+    That leaves out the hints of where a file lies, which are checked at each use.
+    """
     return {
         each: (
             each.stat().st_ino,
             each.stat().st_mode,
-            {key: os.getxattr(each, key) for key in os.listxattr(each)},
+            {key: os.getxattr(each, key) for key in os.listxattr(each) if "places" not in key},
             each.is_file() and each.read_bytes(),
         )
         for each in [path, *path.rglob("*")]

@@ -18,6 +18,7 @@ SLOTS = 64
 ANONYMOUS = bytes(16)
 CURRENT = u32(1) + bytes(12)
 UNCHECKED, GUARDED = 0, 1
+FOR_READING, FOR_WRITING = 1, 2
 UNSTABLE, FILE_SYNC = 0, 2
 REGULAR, DIRECTORY, SYMLINK, FIFO = 1, 2, 5, 7
 
@@ -224,8 +225,11 @@ def commit():
     return Op(5, (u64(0), u32(0)), lambda reader: reader.take(8))
 
 
-def open_file(name, how=None, **attributes):
-    """Open for reading and writing; create if `how` is GUARDED or UNCHECKED. Gives the stateid."""
+def open_file(name=None, how=None, access=FOR_READING | FOR_WRITING, **attributes):
+    """Open for `access`; create if `how` is GUARDED or UNCHECKED. Gives the stateid.
+
+    With no name it opens the current file.
+    """
 
     def decode(reader):
         stateid = reader.take(16)
@@ -239,7 +243,18 @@ def open_file(name, how=None, **attributes):
 
     creation = u32(0) if how is None else u32(1, how) + _attributes(**attributes)
     owner = u64(0) + opaque(os.urandom(8))
-    return Op(18, (u32(0, 3, 0), owner, creation, u32(0), opaque(name)), decode)
+    claim = u32(4) if name is None else u32(0) + opaque(name)
+    return Op(18, (u32(0, access, 0), owner, creation, claim), decode)
+
+
+def lock(kind, stateid=CURRENT):
+    """Lock byte 0 through an open, FOR_READING or FOR_WRITING. Gives the lock's stateid."""
+    owner = u32(1, 0), stateid, u32(0), u64(0), opaque(os.urandom(8))
+    return Op(12, (u32(kind, 0), u64(0, 1), *owner), lambda reader: reader.take(16))
+
+
+def unlock():
+    return Op(14, (u32(FOR_WRITING, 0), CURRENT, u64(0, 1)), lambda reader: reader.take(16))
 
 
 def close(stateid=CURRENT):
