@@ -17,6 +17,7 @@ from support.network import Host
 from support.stored import BLOCK
 from support.trees import differences, error_of, snapshot
 from support.usage import recount, reported
+from support.waiting import wait_until
 
 TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
 
@@ -188,6 +189,37 @@ def test_the_rules_still_decide_and_everything_can_be_changed(thawed):
     thawed.rtnfs("verify", TEAM)
     said = thawed.rtnfs("verify", SMALL, "--discard", user="bob", key="bob.key").stdout
     assert "Discarded 1 " in said
+
+
+def test_an_upgrade_gives_nobody_more_and_members_replace_their_keys(thawed):
+    def listing():
+        return json.loads(thawed.rtnfs("key", "list", TEAM, "--json", **as_carol).stdout)
+
+    thawed.start(thawed.server)
+    as_carol = {"user": "carol", "key": "carol.pass"}
+    before = listing()
+    assert {slot["role"] for slot in before["slots"]} == {"member"}
+    (thawed.dir / "new.pass").write_text("the one that carol chose\n")
+    thawed.rtnfs("key", "passwd", TEAM, "--new-passfile", thawed.dir / "new.pass", **as_carol)
+    as_carol["key"] = "new.pass"
+    assert [slot["name"] for slot in listing()["slots"] if slot["awaits_admin"]] == ["carol"]
+    carol = thawed.mount(**as_carol)
+    assert rights(carol / "tree/sealed", 2) == "r-"
+
+    alice = thawed.mount()
+    assert listing()["epoch"] == before["epoch"] + 1
+    (alice / "open").mkdir()
+    (alice / "open").chmod(0o777)
+    wait_until((carol / "open").exists)
+    (carol / "open/hers").write_text("carol's")
+    assert error_of((alice / "open/hers").write_text, "alice's") == "EACCES"
+    record = thawed.server / "export/team/rtnfs.volume"
+    assert record.read_bytes()[10:14] == bytes(4), "the first release can no longer open it"
+    thawed.rtnfs("key", "role", TEAM, "alice", "editor")
+    (alice / "open/hers").write_text("alice's")
+    assert rights(carol / "tree/sealed", 2) == "r-"
+    assert json_of("who", carol / "open/hers")["last_writer"].startswith("alice@")
+    assert json_of("who", carol / "ruled")["last_writer"] is None
 
 
 def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder, scratch):
