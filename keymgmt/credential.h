@@ -15,6 +15,11 @@ struct credential {
         CREDENTIAL_RECOVERY_KEY,
         CREDENTIAL_IDENTITIES,
     } kind;
+
+    /* For the message if it opens nothing. */
+    struct fault mistake;                 /* if a passphrase looks like some other key gone wrong */
+    char recipient[RECIPIENT_TEXT_BYTES]; /* of the first identity */
+
     /*
      * As it was given. A passphrase may look like a recovery key, so that kind's text serves as a
      * passphrase too. It is NULL for a key that nobody typed.
@@ -22,10 +27,6 @@ struct credential {
     struct secret *text;
     /* A recovery key's bytes, or one or more X25519 private keys. NULL for a passphrase. */
     struct secret *keys;
-
-    /* For the message if it opens nothing. */
-    struct fault mistake;                 /* if a passphrase looks like some other key gone wrong */
-    char recipient[RECIPIENT_TEXT_BYTES]; /* of the first identity */
 };
 
 static inline void credential_clear(struct credential *credential)

@@ -89,6 +89,8 @@ struct record_slot {
     char principal[256];
     uint8_t kind;
     bool admin;
+    uint16_t amendments; /* that it has signed */
+    enum role role;
     uint64_t created; /* seconds since 1970 */
     uint8_t public_key[PUBLIC_KEY_BYTES];
     uint8_t ephemeral_key[PUBLIC_KEY_BYTES];
@@ -97,16 +99,14 @@ struct record_slot {
     char maker[256]; /* the principal of another person who made its key pair, or empty */
 
     /* Only in a record that has roles. */
-    enum role role;
+    uint64_t until; /* the first second in which it is void, or zero */
     bool may_invite;
     bool is_countersigned; /* a guest for whom an admin vouches */
     bool has_ended;        /* an epoch has begun without it */
-    uint64_t until;        /* the first second in which it is void, or zero */
     char host[256];        /* the name of the slot whose guest it is, or empty */
     uint8_t signing_key[PUBLIC_KEY_BYTES];
 
     struct heir heir;
-    uint16_t amendments; /* that it has signed */
     /* Outside the signature, so that changing a passphrase needs no admin. Not to be trusted. */
     uint8_t protected_key[SLOT_PROTECTED_BYTES_MAX];
     size_t protected_size;

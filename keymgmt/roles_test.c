@@ -232,8 +232,8 @@ static void a_chain_has_a_limit_and_follows_its_first_host(void **state)
         last = add_host(last, names[i]);
     assert_null(try_add(last, KEY_ADD, "5", (struct terms){0}));
     assert_said("at most 4 hosts");
-    assert_ok(
-        try_change(alice, (struct key_change){KEY_ROLE, "bob", .terms = {true, ROLE_READER, end}}));
+    assert_ok(try_change(
+        alice, (struct key_change){KEY_ROLE, "bob", .terms = {true, ROLE_READER, .until = end}}));
     assert_int_equal(record_standing(&record, "4").role, ROLE_READER);
     assert_int_equal(record_standing(&record, "4").end, end);
     assert_true(opens(last));

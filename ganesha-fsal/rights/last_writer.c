@@ -17,7 +17,7 @@ static int read_note(struct handle *body, struct note *out)
     const int result = below_xattr_get(body, KEY_WRITER, &stored);
 
     if (result < 0 || stored.size != sizeof *out)
-        return result == -ENODATA ? 0 : result;
+        return result == -ENODATA ? 0 : MIN(result, 0);
     memcpy(out, stored.bytes, sizeof *out);
     return 1;
 }
@@ -51,7 +51,7 @@ int last_writer_note(const struct staged *object)
 {
     struct note next = {.generation = htobe64(object->header.generation)};
     struct request *request;
-    struct note old;
+    struct note old = {0};
 
     TRY(request_current(&request));
     if (request->membership.is_alone || object->only_changes_name)
@@ -98,7 +98,7 @@ int last_writer_describe(struct handle *object, struct writer *out)
     struct request *request;
     struct header header;
     struct span sealed;
-    struct note note;
+    struct note note = {0};
 
     TRY(request_current(&request));
     TRY(reserved_body_of(object, &body));
