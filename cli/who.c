@@ -59,7 +59,9 @@ int command_who(int argc, char **argv, struct fault *fault)
         .arguments = "PATH",
         .summary = "Says who made a file or folder in a mount, and who last changed it.",
         .options = specs,
-        .details = "The server vouches for both. A symbolic link is not followed.",
+        .details =
+            "The server vouches for both. It cannot tell 'rtnfs rekey' from a write. A symbolic\n"
+            "link is not followed.",
     };
 
     TRY(options_parse(&usage, argc, argv, &path, fault));

@@ -207,6 +207,18 @@ bool user_table_lists_uid(struct user_table_watch *watch, uid_t uid, struct user
     return false;
 }
 
+bool user_table_names_uid(struct user_table_watch *watch, uid_t uid, char principal[256])
+{
+    WITH_LOCK(&watch->lock);
+    const struct user_table *table = refresh(watch);
+    unsigned found = 0;
+
+    for (size_t i = 0; i < table->count; i++)
+        if (table->rows[i].user.uid == uid && !found++)
+            memcpy(principal, table->rows[i].user.principal, sizeof table->rows->user.principal);
+    return found == 1;
+}
+
 bool user_table_lists(struct user_table_watch *watch, const char *principal)
 {
     WITH_LOCK(&watch->lock);

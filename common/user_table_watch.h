@@ -30,6 +30,8 @@ bool user_table_recall(struct user_table_watch *watch, const char *principal, st
 /* Whether user_table_admit would ask the system. */
 bool user_table_leaves_to_system(struct user_table_watch *watch, const char *principal);
 
-/* These look only at rows, and the second at those of removed users too. */
+/* These look only at rows, and all but the first at those of removed users too. */
 bool user_table_lists_uid(struct user_table_watch *watch, uid_t uid, struct user *out);
+/* False unless exactly one row has the uid. */
+bool user_table_names_uid(struct user_table_watch *watch, uid_t uid, char principal[256]);
 bool user_table_lists(struct user_table_watch *watch, const char *principal);

@@ -21,6 +21,11 @@ void request_restrict_export(uint16_t export_id)
     hook->restrict_export(export_id);
 }
 
+bool request_name_uid(uid_t uid, char principal[256])
+{
+    return hook->name_uid(uid, principal);
+}
+
 void request_note_refusal(enum hook_refusal refusal)
 {
     struct hook_request *hooked = hook->request(op_ctx);

@@ -41,6 +41,8 @@ struct request {
 /* Finds the hook in the process. False if it is missing or of another version. */
 bool request_find_hook(void);
 void request_restrict_export(uint16_t export_id);
+/* False for a system account, and for a uid that is nobody's. */
+bool request_name_uid(uid_t uid, char principal[256]);
 
 /* For the metrics. */
 void request_note_refusal(enum hook_refusal refusal);

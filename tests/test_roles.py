@@ -6,11 +6,13 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from support import wire
 from support.acl import DENIED, audit_lines, pattern
 from support.commands import refusal, rtnfs, run
 from support.forgery import Forgery
-from support.stored import BLOCK, open_root
+from support.stored import BLOCK, open_root, stored_root
 from support.team import Team, await_stop
 from support.trees import error_of
 from support.waiting import wait_until
@@ -131,6 +133,23 @@ def test_shutting_a_folder_first_lets_a_colleagues_burst_in_it_land(crew, mount_
     assert (hers / "top/inner/last").read_text() == "accepted"
 
 
+def test_two_editors_shut_folders_in_mid_burst(crew, mount_person):
+    def work(mounted, name):
+        for number in range(12):
+            (folder := mounted / name / str(number)).mkdir(parents=True)
+            for file in "abcdefgh":
+                (folder / file).write_text(name)
+            folder.chmod(0o700)
+        mounted.sync()
+        return mounted.log()
+
+    people = crew.admin, crew.add("bob", "--role", "editor")
+    mounts = [mount_person(each, "writebehind") for each in people]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(work, mounts, ("hers", "his"))) == ["", ""]
+    assert [error_of(os.listdir, each / "his/11") for each in mounts] == ["EACCES", None]
+
+
 def test_a_contributor_adds_and_never_changes(crew, mount_person, scratch):
     hers, his = mount_person(crew.admin), mount_person(crew.add("bob", "--role", "contributor"))
     (hers / "drop").mkdir()
@@ -164,14 +183,17 @@ def test_a_contributor_adds_and_never_changes(crew, mount_person, scratch):
 
 
 def test_a_client_with_the_key_gets_no_further_than_its_role(crew, mount_person, server):
-    def forge(*names):
+    def forge(*names, look=None):
         stored = open_root(crew.keys_of(bob), crew.volume.stored)
         for name in names:
             stored /= name
         with wire.Client(server, "alice") as owner, wire.Client(server, "bob") as client:
             handle = owner.handle(f"/rtnfs/{stored.path.relative_to(server.export)}")
             reading = client.status(wire.putfh(handle), wire.read(0, BLOCK))
-            return reading, client.status(*Forgery(stored, handle).put(0, pattern(9)).ops())
+            forgery = Forgery(stored, handle).put(0, pattern(9))
+            if look:
+                forgery.change(_plain=look.to_bytes(4) + forgery._plain[4:])
+            return reading, client.status(*forgery.ops())
 
     bob, hers = crew.add("bob", "--role", "contributor"), mount_person(crew.admin)
     (hers / "own").mkdir(0o700)
@@ -183,6 +205,12 @@ def test_a_client_with_the_key_gets_no_further_than_its_role(crew, mount_person,
     assert forge("own", "note") == (Status.PERM, Status.PERM)
     assert [(hers / name).read_bytes() for name in ("plan", "own/note")] == [pattern(9), pattern(1)]
     assert who(hers / "plan") == ["alice", "alice", "bob"]
+
+    # He can make it look private, but not keep her from making it so.
+    forge("plan", look=0o100600)
+    assert mode_of(hers / "plan") == 0o600
+    (hers / "plan").chmod(0o600)
+    assert forge("plan") == (Status.ACCESS, Status.ACCESS)
 
 
 def test_a_role_ends_by_the_servers_clock(crew, mount_person):
@@ -227,6 +255,11 @@ def test_who_names_the_maker_and_the_last_writer(crew, mount_person, scratch):
     (his / "folder/file").rename(his / "folder/moved")
     assert [who(hers / name)[2] for name in ("folder", "folder/moved")] == ["bob", "alice"]
     his.begin_burst()
+    (his / "folder/moved").chmod(0o755)
+    (his / "folder/moved").rename(his / "folder/run")
+    os.link(his / "link", his / "folder/link", follow_symlinks=False)
+    assert [who(his / name)[2] for name in ("folder/run", "link")] == ["bob", "alice"]
+    (his / "folder/run").rename(his / "folder/moved")
     (his / "folder/moved").write_text("his")
     assert who(hers / "folder/moved") == ["alice", "alice", "bob"]
     crew.key(crew.admin, "remove", "bob")
@@ -289,6 +322,20 @@ def test_an_admin_adopts_all_but_the_sealed_ranges(crew, mount_person, mount, ma
     assert "--give-back" in crew.refusal(crew.admin, *again)
     crew.key(crew.admin, *again, "--give-back")
     assert who(hers / "own")[:2] == ["bob", "bob"]
+
+
+@pytest.mark.alarms
+def test_an_adopter_repairs_a_folder_that_has_lost_its_header(crew, mount_person):
+    his = mount_person(crew.add("bob", "--role", "editor"))
+    (his / "own").mkdir(0o700)
+    his.unmount()
+    crew.key(crew.admin, "remove", "bob")
+    hers = mount_person(crew.admin)
+    rtnfs("adopt", hers, "bob")
+    hers.unmount()
+    os.removexattr((stored_root(crew.volume) / "own").body, "user.rtnfs")
+    rtnfs("verify", crew.share, "--repair", *crew.admin.access, code=None)
+    rtnfs("verify", crew.share, *crew.admin.access)
 
 
 def test_nothing_is_adopted_without_the_audit_log(private_server, make_volume, new_folder, mount):

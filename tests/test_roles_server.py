@@ -121,9 +121,9 @@ ATTEMPTS = {
     "own: chmod o+w": chmod("file", 0o002),
     "own: chmod in a batch": batch_that(mode_in_batch),
     "own: leap": lambda s, _: committed(*s.file.update(LEAP, generation=1 << 40)),
-    "own folder: chmod o-x": chmod("folder", 0o001),
-    "own folder: chmod +t": chmod("folder", 0o1000),
-    "own folder: renewal": lambda s, bob: renewal(
+    "folder: chmod o-x": chmod("folder", 0o001),
+    "folder: chmod +t": chmod("folder", 0o1000),
+    "folder: renewal": lambda s, bob: renewal(
         s.folder, s.folder.header, Header(s.folder.header.volume, bob.user.principal)
     ),
     "add: file": lambda s, bob: bob.creation(s.folder, new_name(), blocks_of("x")),
@@ -194,6 +194,15 @@ PLACES = {
             "editor": EVERYTHING,
         },
     ),
+    "all bob's own": (
+        (0o755, 0o644),
+        {
+            "reader": "reach read",
+            "contributor": "reach read add",
+            "member": f"{EVERYTHING} folder",
+            "editor": f"{EVERYTHING} folder",
+        },
+    ),
 }
 
 
@@ -201,7 +210,7 @@ PLACES = {
 def test_every_operation_gives_a_role_its_due_and_no_more(shared, alice, bob, policy, role):
     def set_file(place, folder):
         modes = PLACES[place][0]
-        file = (bob if place == "bob's own" else alice).make_file(folder, "a", modes[-1])
+        file = (bob if "own" in place else alice).make_file(folder, "a", modes[-1])
         if place == "with rules":
             rules.must("set", file=identity(file), blocks=[5, 5], entries=[])
         return file
@@ -209,7 +218,7 @@ def test_every_operation_gives_a_role_its_due_and_no_more(shared, alice, bob, po
     def set_scene(place):
         folder = shared.root
         for mode in PLACES[place][0][:-1]:
-            folder = alice.make_directory(folder, "a", mode)
+            folder = (bob if "all bob's" in place else alice).make_directory(folder, "a", mode)
         return Scene(folder, set_file(place, folder), home, bob.make_file(home, "a"))
 
     rules, home = policy("alice"), bob.make_directory(shared.root)
@@ -219,7 +228,7 @@ def test_every_operation_gives_a_role_its_due_and_no_more(shared, alice, bob, po
     for place, scene in scenes.items():
         due = ("reach read" if role == "mirror" else PLACES[place][1].get(role, "")).split()
         before = stored_state(scene.folder.path)
-        for name in sorted(ATTEMPTS, key=lambda name: name.split(":")[0] in due):
+        for name in sorted(ATTEMPTS, key=lambda name: (name.split(":")[0] in due, "renew" in name)):
             right = name.split(":")[0]
             if right in due and before:
                 assert stored_state(scene.folder.path) == before, place
@@ -242,18 +251,21 @@ def test_every_operation_gives_a_role_its_due_and_no_more(shared, alice, bob, po
     [
         ("mirror", ""),
         ("reader", "lock"),
-        ("contributor", "lock"),
-        ("member", "lock lease scrub keep rules"),
-        ("editor", "lock lease scrub keep rules"),
+        ("contributor", "write-lock lock"),
+        ("member", "write-lock lock lease scrub keep rules"),
+        ("editor", "write-lock lock lease scrub keep rules"),
     ],
 )
 def test_what_changes_no_object_takes_a_role_too(shared, bob, policy, role, due):
     own = bob.make_file(shared.root, "a")
+    *_, opened = bob.run(putfh(own.handle), wire.open_file())
     shared.give_role(role)
-    *_, opened = bob.run(putfh(own.handle), wire.open_file(access=FOR_READING))
     holder = Holder(bob, shared.root.handle)
     holder.report(batches.START_WRITING)
     outcomes = {
+        "write-lock": not bob.status(
+            putfh(own.handle), wire.lock(FOR_WRITING, opened), wire.unlock()
+        ),
         "lock": not bob.status(putfh(own.handle), wire.lock(FOR_READING, opened), wire.unlock()),
         "lease": holder.take(own.handle, "rtnfs.lease.write") & batches.WRITE,
         "scrub": not bob.status(putfh(own.handle), setxattr("rtnfs.scrub")),
@@ -312,6 +324,19 @@ def test_a_handle_follows_its_file_into_and_out_of_reach(shared, alice, bob):
     assert reads(bob, file) == Status.PERM
 
 
+@pytest.mark.parametrize("mode", [0o755, 0o700])
+def test_many_links_never_cost_a_file_the_name_that_it_is_open_by(shared, alice, bob, mode):
+    file, folder = alice.make_file(shared.root, "a"), alice.make_directory(shared.root, "", mode)
+    names = [new_name() for _ in range(6)]
+    for name in names:
+        alice.run(*linking(file, folder, name, *file.update()))
+    alice.run(*renaming(folder, names.pop(), folder, names.pop()))
+    assert reads(bob, file) == Status.OK
+    for name in names:
+        alice.run(*removal(folder, name))
+    assert reads(bob, file) == Status.OK
+
+
 def test_a_file_whose_place_is_unknown_is_its_owners_until_it_is_looked_up(shared, alice, bob):
     file = alice.make_file(shared.root, "a")
     os.removexattr(file.path, "user.rtnfs.places")
@@ -339,5 +364,11 @@ def test_a_contributor_changes_a_file_only_while_making_it(shared, alice, bob):
     os.setxattr(idle.path, "user.rtnfs.making", int(time.time() - 601).to_bytes(8))
     alice.run(*taken.update(), wire.write(0, blocks_of("c")), COMMIT)
     assert [writes(node) for node in (closed, idle, taken)] == [Status.ACCESS] * 3
+    folder = bob.make_directory(shared.root)
+    bob.run(*folder.update(SET_MODE, 0o775), COMMIT)
+    bob.run(*folder.update(SET_MODE, 0o777), COMMIT)
+    for maker in (alice, bob):
+        maker.make_file(folder)
+    assert bob.status(*folder.update(SET_MODE, 0o700), COMMIT) == Status.ACCESS
     bob.run(putfh(idle.handle), wire.close(second))
     bob.run(putfh(taken.handle), wire.close(third))

@@ -65,7 +65,7 @@ struct object {
     bool is_stand_in;            /* constant */
     _Atomic bool guarded;        /* as of the last open */
     _Atomic bool is_kept;        /* it has no name, and can get one */
-    bool mine;
+    _Atomic bool mine;
     bool alarmed;
     struct nfs_fh fh; /* empty until the server has it */
     unsigned references;

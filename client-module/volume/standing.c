@@ -45,10 +45,10 @@ bool standing_edits(const struct volume *volume, mode_t mode)
            (!S_ISDIR(mode) || (mode & S_IXOTH));
 }
 
-static bool has_other_editor(const struct record *record, const char *principal)
+static bool has_other(const struct record *record, const char *principal, enum role least)
 {
     for (size_t i = 0; i < record->slot_count; i++)
-        if (record->slots[i].role == ROLE_EDITOR && slot_has_key(&record->slots[i]) &&
+        if (record->slots[i].role >= least && slot_has_key(&record->slots[i]) &&
             strcmp(record->slots[i].principal, principal) != 0)
             return true;
     return false;
@@ -80,10 +80,12 @@ int standing_follow(struct store *store)
     if (record->summary.serial <= volume->standing.serial)
         return 0;
     free(volume->standing.adoptions);
-    volume->standing = (struct own_standing){record->summary.serial, own.role, own.end ?: NO_END,
-                                             TAKE(record->adoptions), record->adoption_count};
+    volume->standing = (struct own_standing){
+        record->summary.serial,  own.role,
+        own.end ?: NO_END,       has_other(record, volume->principal, ROLE_MEMBER),
+        TAKE(record->adoptions), record->adoption_count};
     store->changes_nothing = own.role < ROLE_MEMBER;
-    store->is_shared = own.role == ROLE_EDITOR && has_other_editor(record, volume->principal);
+    store->is_shared = own.role == ROLE_EDITOR && has_other(record, volume->principal, ROLE_EDITOR);
     if (involves_adoptions)
         judge_owners_again(volume);
     return 0;

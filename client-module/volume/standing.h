@@ -19,6 +19,7 @@ struct own_standing {
     uint64_t serial; /* of the record */
     enum role role;
     uint64_t end;
+    bool has_others;            /* whose bursts may run behind */
     struct adoption *adoptions; /* all of the record's */
     size_t adoption_count;
 };

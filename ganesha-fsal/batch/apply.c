@@ -99,8 +99,11 @@ static int make_notes(const struct work *work)
             continue;
         is_placed[move->object] = true;
         text_hex(move->hash, NAME_HASH_BYTES, name);
-        TRY((item->is_new ? reach_note_creation : reach_note_name)(items[move->directory].object,
-                                                                   name, item->object));
+        struct handle *directory = items[move->directory].object;
+
+        TRY(item->is_new
+                ? reach_note_creation(directory, name, item->object)
+                : reach_note_name(directory, name, item->object, !needs_source(work, move)));
     }
     return 0;
 }

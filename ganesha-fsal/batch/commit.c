@@ -79,7 +79,7 @@ static bool moves_directory(const struct batch *batch, const struct batch_item *
 }
 
 /* As in a transaction, losing or changing a name takes no right to a file itself. */
-static bool only_changes_name(const struct batch *batch, const struct batch_item *item)
+static bool only_changes_name(const struct batch *batch, struct batch_item *item)
 {
     const ptrdiff_t place = item - batch->items;
     unsigned gains = 0;
@@ -91,6 +91,7 @@ static bool only_changes_name(const struct batch *batch, const struct batch_item
         gains += name->after == place;
         losses += name->before == place;
     }
+    item->staged.gains_or_loses_name = gains || losses;
     return losses && gains <= losses && staged_keeps_body(&item->staged) &&
            !moves_directory(batch, item);
 }
@@ -108,8 +109,7 @@ static int check_stored(const struct batch *batch, struct batch_item *item)
     TRY(staged_check_succession(staged, BATCH_STEPS_MAX));
     if (staged->stage.flags & STAGE_SET_MODE)
         TRY(role_check_new_mode(staged->body, &staged->facts, staged->stage.mode));
-    staged->only_changes_name = only_changes_name(batch, item);
-    if (staged->only_changes_name)
+    if (only_changes_name(batch, item))
         return 0;
     TRY(role_access(staged->body, &staged->facts, FSAL_R_OK | FSAL_W_OK));
     if (!item->is_directory)
@@ -210,8 +210,10 @@ static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
     TRY(updates_charge_batch(batch));
     const int result = apply_with_room(batch);
 
-    if (narrows)
+    if (narrows) {
         reach_note_narrowing();
+        holders_admit_other_writers();
+    }
     /* While they are still locked, so that no READ meets a new body with its old size. */
     EACH_ITEM (item, batch)
         if (!item->is_new)

@@ -9,6 +9,7 @@
 #include "ganesha-fsal/hook/interpose.h"
 #include "ganesha-fsal/hook/service/access.h"
 #include "ganesha-fsal/hook/service/service.h"
+#include "ganesha-fsal/hook/service/users.h"
 #include "ganesha-fsal/hook/tuning/credentials.h"
 #include "ganesha-fsal/hook/version.h"
 #include "rpcsec_gss/acceptor.h"
@@ -20,6 +21,7 @@ EXPORTED const struct hook rtnfs_hook = {
     .position = service_position,
     .restrict_export = access_restrict_export,
     .hold_credentials = credentials_hold,
+    .name_uid = users_name_uid,
     .note_read_only = counters_note_read_only,
     .note_no_descriptor = counters_note_no_descriptor,
 };

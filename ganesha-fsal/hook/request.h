@@ -10,7 +10,7 @@
 #define HOOK_SYMBOL "rtnfs_hook"
 
 enum {
-    HOOK_VERSION = 2
+    HOOK_VERSION = 3
 };
 
 struct req_op_context;
@@ -62,6 +62,9 @@ struct hook {
      * for one caller, and only through files that are already open. Calls do not nest.
      */
     void (*hold_credentials)(bool hold);
+
+    /* From the table of users, whether or not they were removed. Thread-safe. */
+    bool (*name_uid)(uint32_t uid, char principal[256]);
 
     /* For the metrics: an export takes no more writes. Thread-safe. */
     void (*note_read_only)(void);

@@ -365,6 +365,16 @@ void holders_recall_other_writers(struct lease_conflict *conflict)
     lease_conflict_add(conflict, free_ns);
 }
 
+void holders_admit_other_writers(void)
+{
+    struct request *request;
+    WITH_LOCK(&leases_lock);
+    struct hush *hush = request_current(&request) == 0 ? find_hush(request->volume) : NULL;
+
+    if (hush)
+        hush->until_ns = 0;
+}
+
 int holders_recall_all(struct members *volume)
 {
     const int64_t deadline_ns = clock_now_ns() + LEASE_PATIENCE_NS;

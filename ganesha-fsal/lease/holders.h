@@ -19,9 +19,11 @@ DEFINE_AUTO(struct members, holders_resume)
 
 /*
  * Recalls every lease of other users' mounts that run behind in the volume, before a change that
- * could have their batches refused. May be called with locks.
+ * could have their batches refused. It grants none for a few seconds, or until the second is
+ * called. Both may be called with locks.
  */
 void holders_recall_other_writers(struct lease_conflict *conflict);
+void holders_admit_other_writers(void);
 
 /* The caller's mount id if it may hold write leases, or zero. */
 uint64_t holders_own_writer(void);

@@ -56,6 +56,7 @@ int adoption_take_groups(struct handle *directory, const char *leaver, struct wr
 
     TRY(request_current(&request));
     TRY(reserved_check_volume(directory));
+    TRY(request_may_write());
     TRY(role_require(ROLE_MEMBER));
     if (!members_has_adopted(directory->volume, request->principal, leaver))
         return -EPERM;

@@ -1,6 +1,5 @@
 #include "ganesha-fsal/rights/contributor.h"
 
-#include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
@@ -34,8 +33,12 @@ static int set_mark(struct handle *body, setxattr_option4 option)
 
 bool contributor_is_making(struct handle *body, const struct facts *facts)
 {
-    return facts->owner == op_ctx->creds.caller_uid && idle_seconds(body) < IDLE_SECONDS &&
-           !last_writer_is_another(body);
+    return facts->owner == op_ctx->creds.caller_uid && idle_seconds(body) < IDLE_SECONDS;
+}
+
+void contributor_note_other_writer(struct handle *body)
+{
+    (void)!below_xattr_remove(body, MARK_KEY);
 }
 
 static bool only_adds(const struct transaction *transaction, const struct name_change *change)

@@ -12,6 +12,9 @@ struct transaction;
 /* Whether the body is the caller's, and is still being made. */
 bool contributor_is_making(struct handle *body, const struct facts *facts);
 
+/* Someone else writes it, so it is no longer being made. */
+void contributor_note_other_writer(struct handle *body);
+
 /* The rest do nothing for other roles. */
 
 /* Everything is locked, and each stored header is the expected one. */

@@ -2,6 +2,7 @@
 
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/rights/contributor.h"
 
 /* As stored. */
 struct note {
@@ -47,6 +48,13 @@ static struct writer_mark writer_at(const struct note *note, uint64_t generation
     return generation >= be64toh(note->generation) ? note->from_then : note->before;
 }
 
+/* A change of a name rewrites the header, whose sealed part the server cannot compare. */
+static bool is_write(const struct staged *object)
+{
+    return !object->gains_or_loses_name || !staged_keeps_body(object) ||
+           (object->stage.flags & STAGE_SET_MODE);
+}
+
 int last_writer_note(const struct staged *object)
 {
     struct note next = {.generation = htobe64(object->header.generation)};
@@ -54,15 +62,18 @@ int last_writer_note(const struct staged *object)
     struct note old = {0};
 
     TRY(request_current(&request));
-    if (request->membership.is_alone || object->only_changes_name)
-        return 0;
     TRY(find_note(request, object->body, &object->old_header, &old));
-    TRY(writer_mark_of(request->principal, &next.from_then));
-    next.before = writer_at(&old, object->old_header.generation);
-    if (writer_mark_equal(next.from_then, old.from_then) &&
-        writer_mark_equal(next.from_then, next.before) &&
-        (old.generation || request->membership.knows_writers))
+    next.from_then = next.before = writer_at(&old, object->old_header.generation);
+    if (is_write(object))
+        TRY(writer_mark_of(request->principal, &next.from_then));
+    const bool is_new_writer = !writer_mark_equal(next.from_then, next.before);
+    const bool is_implied =
+        old.generation || request->membership.knows_writers || object->old_header.generation > 1;
+
+    if (!is_new_writer && writer_mark_equal(next.from_then, old.from_then) && is_implied)
         return 0;
+    if (is_new_writer)
+        contributor_note_other_writer(object->body);
     return write_note(object->body, next) ?: 1;
 }
 
@@ -76,18 +87,6 @@ int last_writer_note_creation(struct handle *body)
         return 0;
     TRY(writer_mark_of(request->principal, &note.from_then));
     return write_note(body, note);
-}
-
-bool last_writer_is_another(struct handle *body)
-{
-    struct request *request;
-    struct writer_mark own;
-    struct note note;
-    const int found = read_note(body, &note);
-
-    return found < 0 || (found && (request_current(&request) < 0 ||
-                                   writer_mark_of(request->principal, &own) < 0 ||
-                                   !writer_mark_equal(own, note.from_then)));
 }
 
 int last_writer_describe(struct handle *object, struct writer *out)

@@ -10,8 +10,6 @@
 /* The body is locked. Returns 1 if it has made a note, which must be durable with the record. */
 MUST_CHECK int last_writer_note(const struct staged *object);
 MUST_CHECK int last_writer_note_creation(struct handle *body);
-/* Whether a note names anyone but the caller. True also in doubt. */
-bool last_writer_is_another(struct handle *body);
 /* Writes the value of KEY_WRITER. Hold no lock. */
 MUST_CHECK int last_writer_describe(struct handle *object, struct writer *out);
 

@@ -87,7 +87,22 @@ int places_begin(struct handle *file, const struct file_place *place)
     return below_xattr_set(file, PLACES_KEY, writer_span(&value), SETXATTR4_CREATE);
 }
 
-int places_add(struct handle *file, const struct file_place *place)
+static int drop_stale(struct handle *file, const struct file_place *coming, struct places *places)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < places->count; i++) {
+        AUTO(handle_release) struct handle *directory = NULL;
+
+        TRY(place_find(&places->items[i], file, &directory));
+        if (directory && !place_equal(&places->items[i], coming))
+            places->items[kept++] = places->items[i];
+    }
+    places->count = kept;
+    return 0;
+}
+
+int places_add(struct handle *file, const struct file_place *place, bool is_needed)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     uint8_t bytes[VALUE_BYTES_MAX];
@@ -96,17 +111,13 @@ int places_add(struct handle *file, const struct file_place *place)
     WITH_LOCK(&lock);
 
     TRY(places_read(file, &old));
+    TRY(drop_stale(file, place, &old));
+    if (old.count == PLACES_MAX && !is_needed)
+        return 0;
     encode(place, &value);
     if (!value.size)
         return -ENAMETOOLONG;
-    for (unsigned i = 0, count = 1; i < old.count && count < PLACES_MAX; i++) {
-        AUTO(handle_release) struct handle *directory = NULL;
-
-        TRY(place_find(&old.items[i], file, &directory));
-        if (directory && !place_equal(&old.items[i], place)) {
-            encode(&old.items[i], &value);
-            count++;
-        }
-    }
+    for (unsigned i = old.count == PLACES_MAX; i < old.count; i++)
+        encode(&old.items[i], &value);
     return below_xattr_set(file, PLACES_KEY, writer_span(&value), SETXATTR4_EITHER);
 }

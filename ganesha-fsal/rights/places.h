@@ -27,6 +27,9 @@ bool places_include(const struct places *places, const struct file_place *place)
 /* Leaves *directory NULL if that has gone, or if the file is given and no longer has that name. */
 MUST_CHECK int place_find(const struct file_place *place, const struct handle *file,
                           struct handle **directory);
-/* Neither is durable. The first is for a new file, and the second drops what no longer holds. */
+/*
+ * Neither is durable. The first is for a new file. The second drops what no longer holds, and if
+ * all do, the latest gives way, but only to one that is needed.
+ */
 MUST_CHECK int places_begin(struct handle *file, const struct file_place *place);
-MUST_CHECK int places_add(struct handle *file, const struct file_place *place);
+MUST_CHECK int places_add(struct handle *file, const struct file_place *place, bool is_needed);

@@ -112,18 +112,22 @@ static int check_inside(const struct question *question, struct handle *director
     return check_searchable(question, directory) ?: check_ancestors(question, directory);
 }
 
-/* -ENOENT if none of them holds. A file with no name left counts as being where it last was. */
+/*
+ * A file with no name left counts as being where it last was. One whose noted names have all gone
+ * had more than could be noted, and the caller may well have it open by another.
+ */
 static int check_places(const struct question *question, struct handle *file,
                         const struct facts *facts, const struct places *places)
 {
-    int result = -ENOENT;
+    int result = 0;
 
-    for (unsigned i = 0; result < 0 && i < (facts->links ? places->count : 1); i++) {
+    for (unsigned i = 0; i < (facts->links ? places->count : 1); i++) {
         AUTO(handle_release) struct handle *directory = NULL;
 
         TRY(place_find(&places->items[i], facts->links ? file : NULL, &directory));
-        if (directory)
-            result = check_inside(question, directory);
+        result = directory ? check_inside(question, directory) : result;
+        if (directory && result == 0)
+            return 0;
     }
     return !facts->links && result != -EACCES ? 0 : result;
 }
@@ -221,7 +225,7 @@ static int note_place(const struct question *question, struct handle *directory,
     if (places_include(&places, &place) ||
         (places.count == PLACES_MAX && check_once(question, file) == 0))
         return 0;
-    TRY(places_add(file, &place));
+    TRY(places_add(file, &place, true));
     request_sync_before_reply(file);
     return 0;
 }
@@ -253,7 +257,8 @@ int reach_note_creation(struct handle *directory, const char *name, struct handl
     return places_begin(object, &place);
 }
 
-int reach_note_name(struct handle *directory, const char *name, struct handle *object)
+int reach_note_name(struct handle *directory, const char *name, struct handle *object,
+                    bool loses_another)
 {
     struct file_place place;
     struct request *request;
@@ -266,7 +271,7 @@ int reach_note_name(struct handle *directory, const char *name, struct handle *o
     if (!places.count)
         return 0;
     TRY(place_of(directory, name, &place));
-    TRY(places_add(object, &place));
+    TRY(places_add(object, &place, loses_another));
     return below_sync_on_ceph(object, NULL) ?: 1;
 }
 

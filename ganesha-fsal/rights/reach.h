@@ -19,7 +19,8 @@ void reach_note_lookup(struct handle *directory, const char *name, struct handle
 MUST_CHECK int reach_note_creation(struct handle *directory, const char *name,
                                    struct handle *object);
 /* Before an object gains a name. Returns 1 if it has made a note, which must be durable first. */
-MUST_CHECK int reach_note_name(struct handle *directory, const char *name, struct handle *object);
+MUST_CHECK int reach_note_name(struct handle *directory, const char *name, struct handle *object,
+                               bool loses_another);
 
 /* Whether these changes could put something out of anyone's reach. */
 bool reach_narrows_by_mode(const struct staged *object);

@@ -34,16 +34,18 @@ bool role_stands_for(const char *maker)
 bool role_owns(struct handle *object, const struct facts *facts)
 {
     AUTO(handle_release) struct handle *body = NULL;
-    struct guard_subject subject;
+    struct guard_subject subject = {0};
+    char *maker = subject.identity.principal;
     struct request *request;
 
     if (facts->owner == op_ctx->creds.caller_uid)
         return true;
-    if (request_current(&request) < 0 || !request->membership.has_adopted ||
-        (handle_is_directory(object) && below_lookup(object, DIRECTORY_BODY_NAME, NULL, &body) < 0))
+    if (request_current(&request) < 0 || !request->membership.has_adopted)
         return false;
-    return subject_of_body(body ?: object, &subject) == 0 &&
-           role_stands_for(subject.identity.principal);
+    if (!handle_is_directory(object) || below_lookup(object, DIRECTORY_BODY_NAME, NULL, &body) == 0)
+        (void)!subject_of_body(body ?: object, &subject);
+    /* What has lost its header is still its adopter's to repair. */
+    return (*maker || request_name_uid(facts->owner, maker)) && role_stands_for(maker);
 }
 
 static bool stands_for_directory(struct handle *object)

@@ -48,7 +48,8 @@ static int make_notes(struct work *work)
     int noted = 0;
 
     if (change->subject.object)
-        TRY(noted = reach_note_name(change->to.object, change->to_name, change->subject.object));
+        TRY(noted = reach_note_name(change->to.object, change->to_name, change->subject.object,
+                                    change->kind == NAME_RENAME));
     work->entry.inodes |= noted && !on_ceph();
     for (unsigned i = 0; i < transaction->object_count; i++) {
         const struct staged *object = transaction->objects[i];

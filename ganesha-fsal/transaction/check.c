@@ -114,12 +114,14 @@ static int check_rights(struct transaction *transaction, struct staged *object,
                         handle_same(object->body, change->victim.body);
     int by_rules = guard_check_update(transaction, object);
 
-    object->only_changes_name = changes_name && staged_keeps_body(object);
+    object->gains_or_loses_name = changes_name;
     if (by_rules)
         return by_rules;
     if (object->stage.flags & STAGE_SET_MODE)
         TRY(role_check_new_mode(object->body, &object->facts, object->stage.mode));
-    return object->only_changes_name ? 0 : role_access(object->body, &object->facts, FSAL_W_OK);
+    if (changes_name && staged_keeps_body(object))
+        return 0;
+    return role_access(object->body, &object->facts, FSAL_W_OK);
 }
 
 static int check_directory(struct handle *directory, struct handle *loser)

@@ -221,8 +221,10 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     int result = apply_with_spare(transaction, change);
     if (result == 0)
         guard_note_applied(change);
-    if (narrows)
+    if (narrows || names_moves_directory(change)) /* whose target may have been shut meanwhile */
         reach_note_narrowing();
+    if (narrows)
+        holders_admit_other_writers();
     /* While they are still locked, so that no READ meets a new body with its old size. */
     for (unsigned i = 0; i < transaction->object_count; i++)
         handle_invalidate(transaction->objects[i]->body, FSAL_UP_INVALIDATE_ATTRS);

@@ -21,7 +21,7 @@ struct staged {
     struct facts facts;
     struct xattr_value old_bytes;
     struct header old_header;
-    bool only_changes_name; /* set by the checks */
+    bool gains_or_loses_name; /* and, if a directory, keeps its own; set by the checks */
 };
 
 /* Fills in what follows from the stage. */

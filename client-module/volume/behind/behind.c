@@ -107,8 +107,11 @@ bool behind_stop(struct volume *volume)
     return has_undelivered(behind);
 }
 
+/* Shutting a directory waits for others' batches, which must not be waiting for this one. */
 static bool may_set_mode(const struct object *object, mode_t before, mode_t after)
 {
+    if (object->is_directory && (before & ~after & S_IXOTH) && object->volume->standing.has_others)
+        return false;
     return object->mine || (standing_edits(object->volume, before) &&
                             role_keeps_audience(before, after, object->is_directory));
 }

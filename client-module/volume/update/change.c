@@ -18,7 +18,10 @@ int change_apply(struct edit *edit, const struct store_change *change)
 
     sizeless.fields &= ~STORE_SIZE;
     store_change_apply(&sizeless, &edit->meta.stat);
-    edit->mode_changed |= ((before ^ edit->meta.stat.st_mode) & 01777) != 0;
+    /* Another writer's client could have made the sealed mode differ from the server's. */
+    edit->mode_changed |= ((before ^ edit->meta.stat.st_mode) & 01777) != 0 ||
+                          ((change->fields & STORE_MODE) && before == edit->meta.stat.st_mode &&
+                           edit->view && edit->view->object->mine);
     for (const struct store_xattr *each = change->xattrs;
          each < change->xattrs + change->xattr_count; each++)
         TRY(edit_set_xattr(

@@ -61,6 +61,11 @@ bool users_find_context(const struct svc_rpc_gss_data *context, struct user *out
     return look_up(context, true, out);
 }
 
+bool users_name_uid(uint32_t uid, char principal[256])
+{
+    return table.path && user_table_names_uid(&table, uid, principal);
+}
+
 bool users_find_uid(uid_t uid, struct user *out)
 {
     return table.path && user_table_lists_uid(&table, uid, out);

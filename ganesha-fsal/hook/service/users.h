@@ -22,4 +22,5 @@ bool users_recall_context(const struct svc_rpc_gss_data *context, struct user *o
 /* The same, but it asks the directory about somebody whom it does not know. */
 bool users_find_context(const struct svc_rpc_gss_data *context, struct user *out);
 
+bool users_name_uid(uint32_t uid, char principal[256]);
 bool users_find_uid(uid_t uid, struct user *out);
