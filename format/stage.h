@@ -23,6 +23,7 @@
 #define KEY_INHERIT "rtnfs.inherit"
 #define KEY_CALLER "rtnfs.caller"
 #define KEY_CHALLENGE "rtnfs.challenge"
+#define KEY_OWNED "rtnfs.owned"
 #define KEY_WRITER "rtnfs.writer"
 #define KEY_SEALED "rtnfs.sealed." /* and a principal */
 #define KEY_GROUPS "rtnfs.groups." /* likewise */

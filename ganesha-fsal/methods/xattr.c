@@ -69,6 +69,15 @@ static int write_applied(const char *digits, struct writer *out)
     return numbers_describe(journal_numbers(journal_current()), be64toh(mount_id), out);
 }
 
+static int write_owned(struct handle *object, struct writer *out)
+{
+    struct facts facts;
+
+    TRY(below_facts(object, &facts));
+    writer_u8(out, role_owns(object, &facts));
+    return 0;
+}
+
 /* Returns 1 if the key is none of those whose value is written out on the spot. */
 static int get_news(struct handle *object, const char *key, struct xattr_value *out)
 {
@@ -85,6 +94,8 @@ static int get_news(struct handle *object, const char *key, struct xattr_value *
         TRY(counts_describe(object, &value));
     else if (strncmp(key, KEY_APPLIED, strlen(KEY_APPLIED)) == 0)
         TRY(write_applied(key + strlen(KEY_APPLIED), &value));
+    else if (strcmp(key, KEY_OWNED) == 0)
+        TRY(write_owned(object, &value));
     else if (strcmp(key, KEY_WRITER) == 0)
         TRY(last_writer_describe(object, &value));
     else if (strncmp(key, KEY_GROUPS, strlen(KEY_GROUPS)) == 0)

@@ -25,9 +25,8 @@ static int take_to_quarantine(struct repair *repair, struct location location, c
         return -EPERM;
     TRY(repair_prepare(repair, location.directory));
     /* Only its owner could open it again. */
-    if (!probe->version && S_ISDIR(probe->stat.st_mode) &&
-        probe->stat.st_uid != repair->quarantine.owner)
-        return -EPERM;
+    if (!probe->version && S_ISDIR(probe->stat.st_mode))
+        TRY(stored_ask_owned(repair->volume, probe) ?: -EPERM);
     return quarantine_hold(&repair->quarantine, location, folder);
 }
 

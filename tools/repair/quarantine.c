@@ -72,7 +72,6 @@ static int enter(struct quarantine *quarantine, bool make)
 
     TRY(reach_parent(quarantine, make, &parent));
     TRY(reach(parent, quarantine->volume->principal, make, &probe));
-    quarantine->owner = probe.stat.st_uid;
     return stored_adopt(quarantine->volume, &probe, &quarantine->directory);
 }
 

@@ -30,7 +30,6 @@ struct quarantine {
     struct volume *volume;
     bool root_is_left;        /* so nothing may be made in it */
     struct object *directory; /* NULL until there is one */
-    uid_t owner;              /* the caller, on the server */
     struct held *all;         /* oldest first */
     size_t count;
     struct held *names;

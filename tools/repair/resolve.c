@@ -135,8 +135,10 @@ static bool needs_renewal(const struct repair *repair, const struct held *held)
 static int resolve_held_directory(struct repair *repair, struct held *held, const char *path)
 {
     if (needs_renewal(repair, held)) {
-        if (held->probe.stat.st_uid != repair->quarantine.owner)
-            return keep(repair, held, path);
+        const int is_owned = stored_ask_owned(repair->volume, &held->probe);
+
+        if (is_owned <= 0)
+            return is_owned ?: keep(repair, held, path);
         TRY(stored_renew(repair->volume, &held->probe, NULL, NULL));
         held->was_renewed = true;
     }

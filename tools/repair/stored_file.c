@@ -104,6 +104,19 @@ bool stored_is_mine(struct volume *volume, const struct stored_file *probe)
     return standing_owns(volume, header.principal);
 }
 
+int stored_ask_owned(struct volume *volume, const struct stored_file *probe)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(volume->store.client, 0);
+    struct span value = {0};
+
+    if (!call)
+        return -ENOMEM;
+    nfs_putfh(call, &probe->fh);
+    nfs_getxattr(call, KEY_OWNED, &value);
+    TRY(server_result(nfs_call_run(call)));
+    return value.size && *value.data;
+}
+
 int stored_adopt(struct volume *volume, const struct stored_file *probe, struct object **out)
 {
     /* The probe may be older than this process's own updates, and confirms nothing. */

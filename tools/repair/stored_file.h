@@ -31,6 +31,8 @@ MUST_CHECK int stored_probe(struct volume *volume, const struct nfs_fh *fh, cons
 void stored_clear(struct stored_file *probe);
 bool stored_is(const struct stored_file *probe, const uint8_t id[OBJECT_ID_BYTES], mode_t type);
 bool stored_is_mine(struct volume *volume, const struct stored_file *probe);
+/* For one with no header: returns 1 if the server counts it as the caller's. */
+MUST_CHECK int stored_ask_owned(struct volume *volume, const struct stored_file *probe);
 /* Only for an object whose id no other in the volume has. */
 MUST_CHECK int stored_adopt(struct volume *volume, const struct stored_file *probe,
                             struct object **out);
