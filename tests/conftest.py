@@ -44,6 +44,7 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the tests at their full size")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
     parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
+    parser.addoption("--samba", action="store_true", help="run the tests of a Samba gateway")
 
 
 def pytest_configure(config):
@@ -54,6 +55,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: do not run under ASan")
     config.addinivalue_line("markers", "ceph: run only with --ceph")
     config.addinivalue_line("markers", "nfsd: run only with --nfsd")
+    config.addinivalue_line("markers", "samba: run only with --samba")
     config.addinivalue_line("markers", "local_disk: about a local disk, so not run with --ceph")
 
 
@@ -61,6 +63,8 @@ def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
         if item.get_closest_marker("nfsd"):
             return not config.option.nfsd
+        if item.get_closest_marker("samba"):
+            return not config.option.samba
         if not config.option.ceph:
             return item.get_closest_marker("ceph")
         return item.get_closest_marker("local_disk") or "make_disk_server" in item.fixturenames
