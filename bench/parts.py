@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench import projects, recalls, references, sharing, streams, trees
+from bench import editors, projects, recalls, references, sharing, streams, trees
 from bench.link import Link
 from bench.options import Options
 from bench.processes import in_parallel
@@ -182,6 +182,12 @@ PARTS = {
         partial(_far_trees, projects.git_and_make),
         private=True,
         without=(),
+    ),
+    "far-editor": Part(
+        "far-tree and far-project by an editor under a quota, and by the owner",
+        editors.beside_the_owner,
+        private=True,
+        without=(*SLOW, LOCAL),
     ),
     "far-venv": Part("python3 -m venv with a delay", _far_venv, private=True, without=SLOW),
     "sharing": Part("clients make files, and append to one", _sharing, without=(*PEERS, LOCAL)),

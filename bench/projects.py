@@ -52,8 +52,13 @@ def _check_program(built: Path, copy: Path, files: int) -> None:
         raise BenchError("the data does not read back: the program that make built is wrong")
 
 
-def git_and_make(session: Session, system: System, link: Link, part: str, tree: Tree) -> Measured:
-    """Each step has a new mount and a cold server, and is checked through another mount."""
+def git_and_make(
+    session: Session, system: System, link: Link, part: str, tree: Tree, maker: System | None = None
+) -> Measured:
+    """Each step has a new mount and a cold server, and is checked through another mount.
+
+    A `maker` makes the folder that is cloned into, and the clone and program for the later steps.
+    """
     name, c_files = new_name(), min(tree.files, C_FILES_MAX)
     origin, clone, program = session.folder / name, f"{name}/clone", f"{name}/program"
     edited = _publish(tree, origin)
@@ -65,9 +70,15 @@ def git_and_make(session: Session, system: System, link: Link, part: str, tree: 
         yield Point(part, work, link.name, tree.files), figures
 
     cloning = ("clone", "-qb", "main", origin.as_uri(), clone)
+    if maker:
+        with maker.mounted(session.near) as mount:
+            (mount.path / name).mkdir()
     yield from step("git clone", tree.files, *tree.git, *cloning)
-    with system.mounted(session.near) as mount:
+    with (maker or system).mounted(session.near) as mount:
         tree.check(mount.path / clone)
+        if maker:
+            run("rm", "-rf", mount.path / clone)
+            run(*tree.git, *cloning, cwd=mount.path)
         _write_program(mount.path / program, c_files)
         mount.finish()
     with system.mounted(link) as mount:

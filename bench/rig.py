@@ -53,6 +53,7 @@ class Rig:
         self.passfile = folder / "passphrase"
         self.server_pid = 0
         self.server_pids: list[int] = []
+        self._own_keys: dict[tuple[str, str], list[Word]] = {}  # by share and user
 
     def _profile(self, user: str) -> list[Word]:
         return ["--profile", self.folder / f"{user}.profile"]
@@ -71,6 +72,20 @@ class Rig:
         [key] = re.findall(r"Recovery key: (\S+)", shown)
         (self.folder / f"{name}.recovery").write_text(key)
         return _volume(name, name)
+
+    def add_editor(self, volume: Target, name: str) -> None:
+        """Make a user with a key of their own to the volume, which `mounted` then uses."""
+        self.add_user(name)
+        identity, share = self.folder / f"{name}.key", f"{HOST}:/{volume.share}"
+        slot = [
+            "--role",
+            "editor",
+            "--recipient",
+            run(self.rtnfs, "identity", "new", identity).strip(),
+        ]
+        shown = run(self.rtnfs, "key", "add", share, name, *slot, *self.access())
+        [volume_id] = re.findall(r"--volume-id (\w+)", shown)
+        self._own_keys[volume.share, name] = ["--identity", identity, "--volume-id", volume_id]
 
     def create(self, *options: Word) -> None:
         """Make the server and its user. The options are those of `server init`."""
@@ -112,7 +127,9 @@ class Rig:
     ) -> AbstractContextManager[Mount]:
         """Give a new mount, and so one with empty caches. The recovery key spares it Argon2."""
         arguments = self._profile(user)
-        if not target.options:
+        if own_key := self._own_keys.get((target.share, user)):
+            arguments += own_key
+        elif not target.options:
             recovery = self.folder / f"{target.share}.recovery"
             arguments += ["--passfile", recovery if recovery.exists() else self.passfile]
         for words in filter(None, (target.options, options)):

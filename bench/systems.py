@@ -13,10 +13,11 @@ from bench import mounts
 from bench.link import LOOPBACK, Link
 from bench.mounts import Mount
 from bench.processes import Word, daemon, run, wait_until
-from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, Rig, Target
+from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, USER, Rig, Target
 
 OVER_SSHFS, OVER_KRB5P, RCLONE = "gocryptfs-sshfs", "gocryptfs-krb5p", "rclone"
 LOCAL = "gocryptfs-local"
+EDITOR = "rtnfs-editor"
 SSHD = "/usr/sbin/sshd"
 SSH_PORT = 2222
 SSHFS_READ_AHEAD_KIB = 4096
@@ -60,18 +61,23 @@ def _state(rig: Rig, client: int) -> dict[str, str]:
 
 
 class Nfs(System):
-    """Our client, on a volume or on the plain export."""
+    """Our client, on a volume or on the plain export. Its clients are numbered from `first`."""
 
-    def __init__(self, rig: Rig, target: Target, options: str) -> None:
+    def __init__(
+        self, rig: Rig, target: Target, options: str, user: str = USER, first: int = 0
+    ) -> None:
         self._rig, self._target, self._options = rig, target, options
+        self._user, self._first = user, first
         self.name, self.stored = target.name, rig.server / target.stored
         self.server_pids = rig.server_pids
 
     def mounted(
         self, link: Link, client: int = 0, *, streaming: bool = False
     ) -> AbstractContextManager[Mount]:
-        env = _state(self._rig, client)
-        return self._rig.mounted(self._target, options=self._options, env=env, link=link)
+        env = _state(self._rig, self._first + client)
+        return self._rig.mounted(
+            self._target, self._user, options=self._options, env=env, link=link
+        )
 
 
 class Share(System):

@@ -17,8 +17,13 @@ TRANSACTIONS_PER_FILE = 2
 POSTMARK_FILES_MIN = 5  # it divides by zero with fewer than ten transactions
 
 
-def source_tree(session: Session, system: System, link: Link, part: str, tree: Tree) -> Measured:
-    """Each step has a new mount and a cold server, but for the warm ones, which repeat a walk."""
+def source_tree(
+    session: Session, system: System, link: Link, part: str, tree: Tree, maker: System | None = None
+) -> Measured:
+    """Each step has a new mount and a cold server, but for the warm ones, which repeat a walk.
+
+    A `maker` makes the folder that the tree is unpacked in, and the tree for the later steps.
+    """
     name = new_name()
 
     def step(
@@ -44,7 +49,7 @@ def source_tree(session: Session, system: System, link: Link, part: str, tree: T
                 yield once(mount, f"warm {work}")
 
     def untar(top: Path) -> list[Word]:
-        top.mkdir()
+        top.mkdir(exist_ok=True)
         return ["tar", "--no-same-owner", "-xf", tree.archive, "-C", top]
 
     def grep(top: Path) -> list[Word]:
@@ -60,7 +65,15 @@ def source_tree(session: Session, system: System, link: Link, part: str, tree: T
     def silent(output: str) -> bool:
         return not output
 
+    if maker:
+        with maker.mounted(session.near) as mount:
+            (mount.path / name).mkdir()
     yield from step("untar", untar, silent)
+    if maker:
+        with maker.mounted(session.near) as mount:
+            tree.check(mount.path / name / "source")
+            run("rm", "-r", mount.path / name / "source")
+            run(*untar(mount.path / name))
     yield from step("ls -lR", lambda top: ["ls", "-lR", top / "source"], each_file("^-"))
     yield from step("grep -r", grep, each_file(r"^\d+$"), warm_too=True)
     yield from step("git status", status, silent, warm_too=True)

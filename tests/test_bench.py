@@ -66,13 +66,17 @@ def test_interrupted_run_keeps_its_results_and_leaves_nothing(scratch):
 def test_work_on_small_files_is_measured(scratch, long):
     """The far parts wait for time-outs, compile, or install pip, so they are for --long."""
     works = {"sharing": 4}
-    works |= {"far-tree": 7, "far-project": 3, "far-recall": 4, "far-venv": 1} if long else {}
+    works |= {"far-tree": 7, "far-project": 4, "far-recall": 6, "far-venv": 1} if long else {}
+    parts = [*works, "far-editor"] if long else works
     saved = scratch / "results.json"
-    chosen = ["--parts", ",".join(works), "--systems", "rtnfs", "--delay", 1, "--clients", 3]
+    chosen = ["--parts", ",".join(parts), "--systems", "rtnfs", "--delay", 1, "--clients", 3]
     run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=600)
     results = Results.load(saved)
     assert {part: len(results.points(part)) for part in works} == works
     assert [point.clients for point in results.points("sharing")] == [3, 3, 2, 2]
+    for part, count in {"far-editor-tree": 7, "far-editor-project": 4}.items() if long else ():
+        systems = [sample.system for sample in results.samples if sample.point.part == part]
+        assert systems == ["rtnfs"] * count + ["rtnfs-editor"] * count
 
 
 def test_streams_are_measured_and_can_be_shown_again(scratch):
