@@ -28,6 +28,8 @@ static int check_new_volume(const struct transaction *transaction, const struct 
     if (change->kind != NAME_CREATE_DIRECTORY || transaction->object_count ||
         !handle_is_export_root(root->body))
         return -EPERM;
+    if (root->header.blocks || root->header.spill_bytes) /* no quota has been asked for them */
+        return -EINVAL;
     int result = record_verify(span_of(transaction->record, transaction->record_size), &record);
     if (result < 0)
         return result == -EPROTONOSUPPORT ? -ENOTSUP : -EINVAL;
