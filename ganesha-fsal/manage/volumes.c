@@ -189,15 +189,17 @@ static int move_away(const struct quiet_volume *volume, const char *name)
     return journal_sync_xattrs(journal);
 }
 
+/* Returns 1 if the account is that of another copy of the volume. */
 static int freeze(const struct quiet_volume *volume, struct account **out)
 {
+    const int is_copy = counts_find_at(members_volume_id(volume->members), volume->directory, out);
     int result;
 
-    TRY(counts_find_at(members_volume_id(volume->members), volume->directory, out));
+    TRY(is_copy);
     do
         result = counts_freeze(*out);
     while (is_delayed(&result));
-    return result;
+    return result ?: is_copy;
 }
 
 static int forget_entry(struct handle *directory, const char *name, struct handle *entry,
@@ -216,13 +218,16 @@ int volumes_detach(const char *name)
     struct account *account = NULL;
 
     TRY(quiet_begin(name, &volume));
-    if (volume.members)
-        TRY(freeze(&volume, &account));
+    const int is_copy = volume.members ? freeze(&volume, &account) : 0;
+
+    TRY(is_copy);
     const int result = move_away(&volume, name);
 
     if (volume.members) {
         members_forget(volume.members);
-        counts_forget(account);
+        if (!is_copy)
+            counts_forget(account);
+        counts_thaw(account);
     }
     TRY(result);
     handle_invalidate(volume.root, FSAL_UP_INVALIDATE_CACHE);

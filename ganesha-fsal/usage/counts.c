@@ -94,6 +94,20 @@ static int bind_to(struct account *account, struct handle *directory, const stru
     return 0;
 }
 
+/* Needs the binding lock. A saved count stays with its directory, whichever copy is met first. */
+static int bind_to_saved(struct account *account)
+{
+    AUTO(handle_release) struct handle *directory = NULL;
+    const struct usage_home home = account->row.home;
+    struct record_summary record;
+
+    if (!home.handle_size || open_home(&home, &directory) < 0 ||
+        epochs_peek_record(directory, &record) < 0 ||
+        memcmp(record.volume_id, account->row.volume_id, VOLUME_ID_BYTES) != 0)
+        return 0;
+    return bind_to(account, directory, &home);
+}
+
 int counts_find_at(const uint8_t *volume_id, struct handle *directory, struct account **out)
 {
     struct usage_home home, bound;
@@ -102,6 +116,10 @@ int counts_find_at(const uint8_t *volume_id, struct handle *directory, struct ac
     WITH_LOCK(&binding_lock);
 
     *out = look_up(volume_id, &bound);
+    if (!bound.handle_size) {
+        TRY(bind_to_saved(*out));
+        look_up(volume_id, &bound);
+    }
     if (span_equal(handle_in(&home), handle_in(&bound)))
         return 0;
     const int other = bound.handle_size ? check_home(&bound) : -ESTALE;
@@ -150,6 +168,13 @@ int counts_freeze(struct account *account)
     return freeze(account);
 }
 
+void counts_thaw(struct account *account)
+{
+    WITH_LOCK(&account->accounts->mutex);
+
+    account->is_frozen = false;
+}
+
 /* The next checkpoint tries again, and keeps the log if it fails too. */
 static void save(struct account *account)
 {
@@ -167,7 +192,6 @@ void counts_forget(struct account *account)
     pthread_mutex_unlock(&binding_lock);
     WITH_LOCK(&account->accounts->mutex);
 
-    account->is_frozen = false;
     save(account);
 }
 

@@ -32,7 +32,8 @@ MUST_CHECK int counts_make(struct account *account, enum count_need need);
 
 /* Waits for the volume's updates, and lets none begin. -EAGAIN if somebody else has done so. */
 MUST_CHECK int counts_freeze(struct account *account);
-/* Ends that. The directory has left the export, or may have. */
+void counts_thaw(struct account *account);
+/* For a frozen account whose directory has left the export, or may have. */
 void counts_forget(struct account *account);
 
 struct figures {
