@@ -1,6 +1,7 @@
 #include "ganesha-fsal/journal/chain.h"
 
-#include "ganesha-fsal/transaction/transaction.h"
+#include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/transaction/edits.h"
 
 #include <utlist.h>
 
@@ -108,11 +109,39 @@ int chain_await_turn(struct chain_link *link)
 void chain_refuse(struct chain_link *link)
 {
     WITH_LOCK(&mutex);
+    const uint64_t kept_bytes = link->refused ? link->kept_bytes : edits_boundary(link->object);
 
     for (; link; link = link_after(link)) {
         link->refused = true;
+        link->kept_bytes = kept_bytes;
         pthread_cond_signal(&link->changed);
     }
+}
+
+static bool is_last_refused(const struct chain_link *link)
+{
+    for (const struct chain_link *each = links; each; each = each->next)
+        if (each != link && each->refused && inode_key_equal(each->key, link->key))
+            return false;
+    return link->refused;
+}
+
+/* The refused records are out of the log by now, unless that has stopped and may replay them. */
+static int cut_back(const struct chain_link *link)
+{
+    struct handle *body = link->object->body;
+    SCOPED(below_close) struct below_file file = {0};
+    struct facts facts;
+    WITH_GATE(journal_gate(journal_current()));
+    AS_SERVER;
+
+    TRY(below_facts(body, &facts));
+    if (facts.size <= link->kept_bytes || journal_check(journal_current()) < 0)
+        return 0;
+    TRY(below_open(body, &file));
+    TRY(below_truncate(&file, link->kept_bytes));
+    handle_invalidate(body, FSAL_UP_INVALIDATE_ATTRS);
+    return 0;
 }
 
 void chain_leave(struct chain_link *link)
@@ -121,6 +150,14 @@ void chain_leave(struct chain_link *link)
         return;
     WITH_LOCK(&mutex);
 
+    /* While a refused link is listed, none that joins gets as far as the body. */
+    if (is_last_refused(link)) {
+        pthread_mutex_unlock(&mutex);
+        if (cut_back(link) < 0)
+            LogWarn(COMPONENT_FSAL, "cannot cut inode %" PRIu64 " back to its size",
+                    link->object->body->base.fileid);
+        pthread_mutex_lock(&mutex);
+    }
     wake_next(link);
     DL_DELETE(links, link);
     pthread_cond_destroy(&link->changed);

@@ -15,6 +15,7 @@ struct chain_link {
     struct span header; /* the new one, once it is logged */
     const struct staged *object;
     bool refused;
+    uint64_t kept_bytes; /* if so, where the body ended before the first refused link grew it */
     pthread_cond_t changed;
     struct chain_link *prev, *next;
 };
@@ -32,5 +33,8 @@ void chain_logged(struct chain_link *link, struct span header);
 MUST_CHECK int chain_await_turn(struct chain_link *link);
 /* This one is refused, and so are all that were logged behind it. */
 void chain_refuse(struct chain_link *link);
-/* Accepts a link that has not joined. */
+/*
+ * Accepts a link that has not joined. The last refused link to leave gives back what they all had
+ * added to the body, so a refused one must be outside the gate.
+ */
 void chain_leave(struct chain_link *link);

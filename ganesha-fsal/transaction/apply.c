@@ -172,7 +172,7 @@ static int revoke_record(struct work *work)
     for (unsigned i = 0; i < work->headers_replaced; i++)
         staged_put_back(work->transaction->objects[i]);
     TRY(journal_revoke(work->journal, &work->entry));
-    /* Only now, since a replay would need it. In a chain, others may have grown the body since. */
+    /* Only now, since a replay would need it. In a chain, that is left to chain_leave. */
     if (!work->transaction->link.joined)
         unprepare(work);
     return 0;
