@@ -6,12 +6,12 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/lease/state.h"
+#include "ganesha-fsal/manage/message.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/transaction/create.h"
 
 #include <utlist.h>
 
-#define NOTE_PREFIX "writer-"
 #define ABANDONED_NS (30 * NS_PER_S)
 
 enum {
@@ -29,18 +29,19 @@ struct note_id {
     uint64_t mount_id;
 };
 
-typedef char note_name[sizeof NOTE_PREFIX + 2 * sizeof(struct note_id)];
+typedef char note_name[sizeof WRITER_PREFIX + 2 * sizeof(struct note_id)];
 
 struct note {
     struct note_id id;
     const struct rtp_export *export;
     uid_t uid;
-    bool is_awaited; /* an earlier run has left it */
+    bool is_awaited;         /* an earlier run has left it */
+    int64_t overdrawn_bytes; /* that its batches have since added without room in the quota */
     int64_t made_ns;
     struct note *prev, *next;
 };
 
-/* Comes before leases_lock. */
+/* Comes after the accounts' mutex, and before leases_lock. */
 static pthread_mutex_t notes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct note *notes;
 static _Atomic int64_t awaited_until_ns; /* zero if no writer was left */
@@ -55,13 +56,13 @@ static struct note_id id_of(const struct members *volume, uint64_t mount_id)
 
 static void spell(struct note_id id, note_name out)
 {
-    text_hex(&id, sizeof id, stpcpy(out, NOTE_PREFIX));
+    text_hex(&id, sizeof id, stpcpy(out, WRITER_PREFIX));
 }
 
 static bool parse(const char *name, struct note_id *out)
 {
-    return strncmp(name, NOTE_PREFIX, strlen(NOTE_PREFIX)) == 0 &&
-           text_unhex(name + strlen(NOTE_PREFIX), out, sizeof *out) == 0;
+    return strncmp(name, WRITER_PREFIX, strlen(WRITER_PREFIX)) == 0 &&
+           text_unhex(name + strlen(WRITER_PREFIX), out, sizeof *out) == 0;
 }
 
 bool writers_is_note(const char *name)
@@ -125,6 +126,21 @@ static bool is_own(const struct note *note, struct note_id id)
 {
     return note->export == export_current() && note->uid == op_ctx->creds.caller_uid &&
            memcmp(&note->id, &id, sizeof id) == 0;
+}
+
+bool writers_overdraw(const uint8_t *volume_id, uint64_t mount_id, int64_t bytes, int64_t bytes_max)
+{
+    struct note_id id = {.mount_id = mount_id};
+    WITH_LOCK(&notes_lock);
+
+    memcpy(id.volume_id, volume_id, VOLUME_ID_BYTES);
+    for (struct note *note = notes; note; note = note->next) {
+        if (note->is_awaited && is_own(note, id) && bytes <= bytes_max - note->overdrawn_bytes) {
+            note->overdrawn_bytes += bytes;
+            return true;
+        }
+    }
+    return false;
 }
 
 /* A mount that has run out may come back, but others have no reason to wait for it any more. */

@@ -27,5 +27,11 @@ void writers_spend(const struct members *volume, uint64_t mount_id);
  * called with locks.
  */
 MUST_CHECK int writers_check_awaited(const struct members *volume);
+/*
+ * Whether an earlier run has left a file for the caller's mount, and so had promised it bytes_max
+ * of the quota, of which this much is left. If so, takes it. May be called with locks.
+ */
+bool writers_overdraw(const uint8_t *volume_id, uint64_t mount_id, int64_t bytes,
+                      int64_t bytes_max);
 /* For a call that Ganesha lets through only after its grace period. */
 void writers_note_grace_end(void);

@@ -16,6 +16,8 @@
 #define TEMP_DIR_NAME "rtnfs.new"
 /* In there, a volume that is out of everybody's reach, and whose files are still to be deleted. */
 #define REMOVED_PREFIX "removed-"
+/* In there too, a mount's note (lease/writers.h). Its volume's id follows, in hexadecimal. */
+#define WRITER_PREFIX "writer-"
 
 enum {
     MANAGE_MESSAGE_BYTES_MAX = 512

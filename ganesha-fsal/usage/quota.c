@@ -4,6 +4,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/lease/state.h"
+#include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/usage/counts.h"
 #include "ganesha-fsal/usage/opens.h"
 #include "ganesha-fsal/usage/state.h"
@@ -87,7 +88,9 @@ static int reserve(struct account *account, int64_t bytes, const struct redo_num
     const bool is_spooled = number && number->value && number->slot == SPOOL_SLOT;
     struct promise *own = is_spooled ? find_promise(account, number->mount_id) : NULL;
 
-    if (bytes > (own ? own->bytes : 0) && !fits(account, own, bytes)) {
+    if (bytes > (own ? own->bytes : 0) && !fits(account, own, bytes) &&
+        !(is_spooled &&
+          writers_overdraw(account->row.volume_id, number->mount_id, bytes, PROMISED_BYTES))) {
         if (bytes > account_free_bytes(account))
             return -EDQUOT;
         recall_promises(account);
