@@ -88,7 +88,21 @@ static bool has_copy(const uint8_t *volume_id)
     return false;
 }
 
-static int forget_members(int volume, struct fault *fault)
+/* Those of mounts that were stalled in a burst, and can never take them away now. */
+static int delete_notes(int temp, const char *digits)
+{
+    SCOPED(dir_names_clear) struct dir_names names = {0};
+    char start[sizeof WRITER_PREFIX + (size_t)2 * VOLUME_ID_BYTES];
+
+    TRY(text_format(start, sizeof start, WRITER_PREFIX "%s", digits));
+    TRY(read_names(TEMP_DIR, &names));
+    for (const char *name; (name = dir_names_next(&names));)
+        if (strncmp(name, start, strlen(start)) == 0 && unlinkat(temp, name, 0) && errno != ENOENT)
+            return -errno;
+    return 0;
+}
+
+static int forget_id(int temp, int volume, struct fault *fault)
 {
     uint8_t id[VOLUME_ID_BYTES];
     char digits[2 * VOLUME_ID_BYTES + 1];
@@ -97,6 +111,7 @@ static int forget_members(int volume, struct fault *fault)
     if (stored_volume_read_id(volume, id) < 0 || has_copy(id))
         return 0;
     text_hex(id, sizeof id, digits);
+    TRY(delete_notes(temp, digits));
     TRY(text_format(path, sizeof path, POLICY_FOLDER "/" POLICY_MEMBERS "/%s", digits));
     if (unlink(path) && errno != ENOENT)
         return -errno;
@@ -112,7 +127,7 @@ static int delete_volume(int temp, const char *name, struct fault *fault)
     TRY(volume);
     (void)fstatat(volume, VOLUME_RECORD_NAME, &record, AT_SYMLINK_NOFOLLOW);
     TRY(stored_volume_walk(volume, delete_entry, &record));
-    TRY(forget_members(volume, fault));
+    TRY(forget_id(temp, volume, fault));
     if (unlinkat(volume, VOLUME_RECORD_NAME, 0) && errno != ENOENT)
         return -errno;
     return unlinkat(temp, name, AT_REMOVEDIR) || fsync(temp) ? -errno : 0;
