@@ -6,6 +6,7 @@
 #include "server/daemons.h"
 #include "server/manage.h"
 #include "server/process.h"
+#include "server/stored_volume.h"
 
 #include <string.h>
 
@@ -72,18 +73,6 @@ static void write_up(struct metrics *metrics, void *context)
                    "1 while this server waits to take over from another.");
 }
 
-/* With its backslashes spelt out, no name looks like the escaped form of another. */
-static void quote_name(const char *name, char out[EXPOSITION_VALUE_BYTES_MAX])
-{
-    char plain[4 * NAME_MAX + 1];
-    char *end = plain;
-
-    for (; *name; name++)
-        end = *name == '\\' ? stpcpy(end, "\\x5c") : mempcpy(end, name, 1);
-    *end = '\0';
-    exposition_quote(plain, out);
-}
-
 static void write_volumes(struct metrics *metrics, void *context)
 {
     static const char *const families[][2] = {
@@ -102,7 +91,7 @@ static void write_volumes(struct metrics *metrics, void *context)
                                       volume->is_counted ? volume->used.files : -1,
                                       volume->quota == QUOTA_NONE ? -1 : volume->quota};
 
-            quote_name(volume->name, name);
+            exposition_quote(stored_volume_show(volume->name).text, name);
             if (values[family] >= 0)
                 metrics_sample(metrics, name, values[family]);
         }

@@ -14,10 +14,36 @@
 
 struct shown_name stored_volume_show(const char *name)
 {
-    struct shown_name shown;
+    struct shown_name spelt = {0}, shown;
+    struct writer out = writer_of(spelt.text, sizeof spelt.text - 1);
 
-    text_escape(name, shown.text, sizeof shown.text);
+    /* Or else it could look like another name: an escaped one, or one that a table has padded. */
+    for (; *name; name++) {
+        char code[5] = "\\x";
+        const bool is_unclear = *name == '\\' || strcmp(name, " ") == 0;
+
+        text_hex(name, 1, code + 2);
+        writer_copy(&out, is_unclear ? code : name, is_unclear ? 4 : 1);
+    }
+    text_escape(spelt.text, shown.text, sizeof shown.text);
     return shown;
+}
+
+struct given_name stored_volume_parse(const char *shown)
+{
+    struct given_name name = {0};
+
+    for (char *at = name.text; *shown && at < name.text + sizeof name.text - 1; at++) {
+        char digits[3] = "";
+
+        if (strncmp(shown, "\\x", 2) == 0)
+            memcpy(digits, shown + 2, strnlen(shown + 2, 2));
+        if (text_unhex(digits, at, 1) == 0 && *at)
+            shown += 4;
+        else
+            *at = *shown++;
+    }
+    return name;
 }
 
 static bool has_entry(int directory, const char *name)

@@ -2,7 +2,6 @@
 
 #include "cli/output.h"
 #include "cli/server/entry.h"
-#include "cli/verify_report.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "server/removal.h"
@@ -25,19 +24,20 @@ static const char *owner_of(const struct volume_usage *volume, const struct user
 
 static json_t *json_of_volume(const struct volume_usage *volume, const struct user_table *users)
 {
+    const struct shown_name shown = stored_volume_show(volume->name);
     char id[2 * VOLUME_ID_BYTES + 1];
+    char hex[2 * sizeof volume->name];
 
     text_hex(volume->id, VOLUME_ID_BYTES, id);
-    AUTO(json_decref)
-    json_t *item = json_pack(
-        "{sn sI sI so sb sI ss? ss? sI}", "name", "bytes", (json_int_t)volume->used.bytes, "files",
-        (json_int_t)volume->used.files, "quota",
+    text_hex(volume->name, strlen(volume->name), hex);
+    return json_pack(
+        "{ss sI sI so sb sI ss? ss? sI ss*}", "name", shown.text, "bytes",
+        (json_int_t)volume->used.bytes, "files", (json_int_t)volume->used.files, "quota",
         volume->quota == QUOTA_NONE ? json_null() : json_integer(volume->quota), "quota_is_default",
         !volume->has_own_quota, "nameless_bytes", (json_int_t)volume->nameless_bytes, "volume_id",
         bytes_are_zero(volume->id, VOLUME_ID_BYTES) ? NULL : id, "owner", owner_of(volume, users),
-        "owner_uid", (json_int_t)volume->owner);
-
-    return item && report_set_path(item, "name", "name_hex", volume->name) == 0 ? TAKE(item) : NULL;
+        "owner_uid", (json_int_t)volume->owner, "name_hex",
+        strcmp(shown.text, volume->name) != 0 ? hex : NULL);
 }
 
 static int print_json(const struct volume_list *volumes, const struct user_table *users,
@@ -125,7 +125,8 @@ int command_quota(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE, "a quota cannot be '%s'; give default, or " QUOTA_EXPECTED,
                     stored_volume_show(arguments[2]).text);
     TRY(server_open(&folder, arguments[0], fault));
-    return volumes_set_quota(arguments[1], is_default ? NULL : &quota, fault);
+    return volumes_set_quota(stored_volume_parse(arguments[1]).text, is_default ? NULL : &quota,
+                             fault);
 }
 
 static bool is_typed_back(const char *name)
@@ -202,7 +203,8 @@ int command_remove_volume(int argc, char **argv, struct fault *fault)
 
     TRY(server_begin(&usage, argc, argv, arguments, fault));
     TRY(server_open(&folder, arguments[0], fault));
-    const char *name = arguments[1];
+    const struct given_name given = stored_volume_parse(arguments[1]);
+    const char *name = given.text;
     const bool resumes = removal_is_unfinished(name);
 
     if (!resumes)
