@@ -83,8 +83,9 @@ static void converse(struct manager *manager, int connection)
     setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     if (size < 0 || manage_request_decode(span_of(bytes, size), &request) < 0)
         send_result(connection, -EBADMSG);
-    /* A command that was interrupted while it waited for its turn must not take effect later. */
-    else if (poll(&(struct pollfd){connection, POLLRDHUP, 0}, 1, 0) == 0)
+    /* A removal that was interrupted while it waited for its turn must not take effect later. */
+    else if (request.kind != MANAGE_DETACH ||
+             poll(&(struct pollfd){connection, POLLRDHUP, 0}, 1, 0) == 0)
         answer(manager, connection, &request);
 }
 
