@@ -34,7 +34,13 @@ static int explain_stop(struct nfs_client *client, const char *job, int result, 
     if (result == STORE_DAMAGED)
         return FAIL(fault, FAULT_INTEGRITY,
                     "%s is incomplete: it met damage; run 'rtnfs verify --repair'", job);
-    if (result == -ENOSPC || result == -EDQUOT)
+    if (result == -EDQUOT)
+        return FAIL(
+            fault, FAULT_OTHER,
+            "%s is incomplete: the volume has reached its quota; delete some files, or have "
+            "the server's administrator raise it with 'rtnfs server quota', and run it again",
+            job);
+    if (result == -ENOSPC)
         return FAIL(fault, FAULT_OTHER,
                     "%s is incomplete: the server has no room; free some, and run it again", job);
     if (result == -EIO)
