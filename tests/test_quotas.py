@@ -3,14 +3,19 @@
 import hashlib
 import os
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from support import wire
 from support.batches import RENEW, START_WRITING, Batch, Holder
+from support.batches import number as spool_number
 from support.commands import refusal, rtnfs
-from support.transactions import Writer, new_name
+from support.damage import report, spoil
+from support.stored import stored_root
+from support.transactions import COMMIT, PIPELINED, Writer, new_name, stage, volume_ops
 from support.trees import error_of
 from support.usage import KIB, MIB, check_count, listing, recount, set_quota
 from support.waiting import wait_until
@@ -182,6 +187,14 @@ def test_df_shows_the_quota_and_what_it_calls_free_fits(volume, mounted):
     assert shutil.disk_usage(mounted).total == whole_disk
 
 
+def test_a_repair_past_the_quota_says_so(volume, mounted):
+    (mounted / "file").write_bytes(os.urandom(100 * KIB))
+    mounted.unmount()
+    spoil(stored_root(volume) / "file", 0)
+    set_quota(volume, "4K")
+    assert "rtnfs server quota" in report(volume, "--repair", code=1)["error"]
+
+
 def test_the_default_holds_for_volumes_with_no_quota_of_their_own(make_server, make_volume, mount):
     server = make_server(options=())
     server.configure(quota="100")
@@ -260,6 +273,69 @@ def test_no_request_gets_round_a_quota(server, limited):
     alice.run(putfh(top.handle), setxattr("rtnfs.renew", renewal))
     item = listing(server.dir)[top.name]
     assert (item["bytes"], item["files"]) == recount(top.path) == (20 * KIB, 3)
+
+
+def test_a_new_volume_starts_with_no_body(server):
+    with Writer(server) as alice:
+        header, record = alice.new_root()
+        at = 68 + len(header.principal) + 16
+        spilling = bytes(header)[:at] + BLOCK.to_bytes(4) + bytes(header)[at + 4 :]
+        for root in (replace(header, blocks=1 << 30), spilling):
+            assert alice.status(*volume_ops(new_name(), root, record)) == Status.INVAL
+
+
+@pytest.mark.local_disk
+@pytest.mark.parametrize("updates", [1, 6])
+def test_refused_updates_give_their_growth_back(server, limited, updates):
+    alice, top = limited("100M")
+    file = alice.make_file(top, "a")
+    old, pending = file.header, []
+    with server.traced("fsetxattr", inject="error=ENOSPC", paths=[file.path]):
+        for count in range(1, updates + 1):
+            new = old.next(blocks=256 * count)
+            growth = stage(old, new, PIPELINED * (count > 1)), wire.allocate(0, count * MIB)
+            pending.append(alice.prepare(putfh(file.body), *growth, COMMIT))
+            old = new
+        for each in pending:
+            alice.rpc.send(each.call)
+        statuses = [alice.wait(each).status for each in pending]
+    assert statuses[0] == Status.NOSPC and Status.OK not in statuses
+    assert file.path.read_bytes() == b"a" * BLOCK
+
+
+@pytest.mark.local_disk
+def test_a_quota_takes_effect_though_its_command_has_gone(server, limited, open_fd):
+    _, top = limited("1M")
+    path = f"/proc/self/fd/{open_fd(server.dir / 'journal', os.O_PATH)}/control"
+    os.setxattr(top.path, "user.rtnfs.quota", b"2M")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as ahead:
+        ahead.connect(path)
+        for kind in (3, 4):  # take up the quota, and detach
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as command:
+                command.connect(path)
+                command.send(bytes([kind, len(top.name)]) + top.name.encode())
+    assert listing(server.dir)[top.name]["quota"] == 2 * MIB
+
+
+def test_a_promise_outlasts_a_crash_and_a_lower_quota(closed_server, limited, cleanup):
+    server = closed_server
+    alice, top = limited("1G", server)
+    holder = Holder(alice, top.handle)
+    assert holder.report(START_WRITING)[0] == IS_WRITER
+    server.kill()
+    rtnfs("server", "quota", server.dir, top.name, "4K")
+    server.forget_clients()
+    server.start()
+    alice = cleanup.enter_context(Writer(server))
+
+    def deliver(mount_id, serial):
+        batch = Batch(alice, top)
+        batch.number = spool_number(mount_id, serial)
+        batch.name(0, new_name(), after=batch.new(blocks=7 * MIB // BLOCK))
+        return alice.status(*batch.ops())
+
+    assert deliver(holder.id ^ 1, 1) == Status.DQUOT
+    assert [deliver(holder.id, n) for n in (1, 2, 3)] == [Status.OK, Status.OK, Status.DQUOT]
 
 
 @pytest.mark.parametrize("holder_is", ["silent", "stubborn"])

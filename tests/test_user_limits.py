@@ -90,8 +90,12 @@ def test_opens_and_locks(limited_server, make_volume, mount):
         assert lock_byte(file, 0, shared) is None
 
 
-def test_audit_lines(limited_server):
-    server = limited_server(audit_lines_per_user=6)
+def test_audit_lines(limited_server, make_volume, mount):
+    server = limited_server(audit_lines_per_user=7)
+    mounted = mount(make_volume(server=server))
+    guarded, new = mounted / "guarded", mounted / "new"
+    guarded.write_text("old")
+    rtnfs("acl", "set", guarded, "bob:read")
     with PolicyClient(server, "alice") as alice, PolicyClient(server, "bob") as bob:
         file = invented_file(alice.user)
         change = {"file": file, "blocks": [0, 0], "entries": [["bob", "read"]]}
@@ -107,5 +111,9 @@ def test_audit_lines(limited_server):
         assert alice.items("group-show", group="last") == []
         assert bob.ask("clear", file=file, blocks=[0, 0])["exit"] == DENIED
         bob.must("group-create", group="other", members=[])
-    authors = [line["who"].partition("@")[0] for line in audit_lines(server)]
-    assert authors == ["alice"] * 3 + ["bob"] * 2
+    new.write_text("new")
+    assert error_of(new.rename, guarded) == "EACCES"
+    assert guarded.read_text() == "old"
+    guarded.unlink()
+    authors = [line["who"].partition("@")[0] for line in audit_lines(server) if "who" in line]
+    assert authors == ["alice"] * 4 + ["bob"] * 2

@@ -5,9 +5,11 @@ import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from support.batches import START_WRITING, Holder
 from support.bursts import Burst
 from support.commands import RTNFS, refusal, rtnfs, run
 from support.disk import fill
@@ -76,13 +78,26 @@ def test_the_list_and_the_metrics_agree_and_any_name_stays_text(server, volume, 
     families = ("bytes", "files", "quota_bytes")
     values = [scrape(f"server_volume_{family}", volume=volume.name) for family in families]
     assert values == [used, files, 2 << 30]
-    label = item["name"].replace("\\x01", "\\x5cx01")
+    label = item["name"]
     assert [scrape.values(f"server_volume_{each}", volume=label) for each in families] == [
         [8 * KIB],
         [1],
         [],
     ]
-    rtnfs("server", "remove-volume", server.dir, odd, "--yes")
+    rtnfs("server", "remove-volume", server.dir, label, "--yes")
+
+
+def test_commands_take_a_name_as_it_is_listed(server):
+    start = os.urandom(4).hex()
+    endings = {"\x01": r"\x01", r"\x01": r"\x5cx01", " ": r"\x20", "\x01" * 200: r"\x01" * 200}
+    for ending in endings:
+        populate(server)[0].path.rename(server.export / (start + ending))
+    for ending, shown in endings.items():
+        assert f"\n{start}{shown} " in rtnfs("server", "volumes", server.dir).stdout
+        rtnfs("server", "quota", server.dir, start + shown, "1M")
+        assert listing(server.dir)[start + shown]["quota"] == MIB
+        rtnfs("server", "remove-volume", server.dir, start + shown, "--yes")
+        assert not (server.export / (start + ending)).exists()
 
 
 def test_counts_survive_stops_and_crashes_with_no_walk(own_server):
@@ -128,6 +143,26 @@ def test_a_crash_between_saving_and_emptying_the_log_counts_nothing_twice(own_se
     restart(server)
     assert server.recovered()
     assert reported(server.dir, top.name) == known
+
+
+@pytest.mark.local_disk
+def test_a_count_stays_with_its_volume_among_copies(own_server):
+    server, (top, _) = own_server, populate(own_server)
+    known = recount(top.path)
+    server.stop()
+    for number in range(8):
+        run("cp", "-a", top.path, f"{top.path}.{number}")
+    # The volume takes the name that is listed last.
+    last = server.export / [name for name in os.listdir(server.export) if top.name in name][-1]
+    if last != top.path:
+        shutil.rmtree(last)
+        top.path.rename(last)
+    plant(SimpleNamespace(path=last))
+    restart(server)
+    assert reported(server.dir, last.name) == known
+    copy = next(name for name in listing(server.dir) if name != last.name)
+    rtnfs("server", "remove-volume", server.dir, copy, "--yes")
+    assert reported(server.dir, last.name) == known
 
 
 @pytest.mark.local_disk
@@ -241,6 +276,8 @@ def test_a_volume_is_removed_from_under_its_mounts(server, make_volume, volume, 
 
 def test_removal_asks_first(server, cleanup):
     top, _ = populate(server)
+    Holder(cleanup.enter_context(Writer(server)), top.handle).report(START_WRITING)
+    (note,) = server.export.glob(f"rtnfs.new/writer-{top.header.volume.hex()}*")
     command = ("server", "remove-volume", server.dir, top.name)
     assert "add --yes" in refusal(*command, code=2, input=f"{top.name}\n")
     for name in ("absent", "..", "", "rtnfs.new", f"{top.name}/.."):
@@ -253,7 +290,7 @@ def test_removal_asks_first(server, cleanup):
         assert top.name in listing(server.dir), "other commands go on meanwhile"
         terminal.answer("Type its name", f"{typed}\n")
         assert terminal.process.wait(30) == code
-    assert not top.path.exists()
+    assert not top.path.exists() and not note.exists()
 
 
 @pytest.mark.local_disk
