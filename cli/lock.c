@@ -72,6 +72,15 @@ int command_lock(int argc, char **argv, struct fault *fault)
                "it refuses new calls, but keeps its keys until the server is back", fault);
 }
 
+/* Whoever mounted with an identity has nothing to type. */
+static int recall_identity(const struct mount_entry *mount, json_t **description,
+                           struct credential_source *source, struct fault *fault)
+{
+    TRY(control_ask(mount, CONTROL_SHARE, CONTROL_PATIENCE_MS, description, fault));
+    source->identity = json_string_value(json_object_get(*description, "identity"));
+    return 0;
+}
+
 int command_unlock(int argc, char **argv, struct fault *fault)
 {
     struct credential_source source = {0};
@@ -81,7 +90,10 @@ int command_unlock(int argc, char **argv, struct fault *fault)
         .arguments = "MNT",
         .summary = "Gives a locked mount its keys again. Files that stayed open work as before.",
         .options = specs,
+        .details =
+            "With no key given, it reads the identity file that the mount was made with, or asks.",
     };
+    AUTO(json_decref) json_t *description = NULL;
     AUTO_CREDENTIAL struct credential credential = {0};
     struct mount_entry mount;
     const char *path;
@@ -95,6 +107,8 @@ int command_unlock(int argc, char **argv, struct fault *fault)
         return 0;
     }
     TRY(share_guard_process(fault));
+    if (!credential_is_given(source) && mount.owner == geteuid())
+        TRY(recall_identity(&mount, &description, &source, fault));
     TRY(credential_read(source, false, &credential, fault));
     return ask(&mount, CONTROL_UNLOCK, credential.text,
                "it stays locked, so try again when the server is back", fault);

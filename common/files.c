@@ -49,7 +49,6 @@ int file_replace(const char *path, struct span data, mode_t mode)
 {
     char temporary[PATH_MAX];
     AUTO_CLOSE int fd = -1;
-    AUTO_CLOSE int directory = -1;
     int result;
 
     TRY(text_format(temporary, sizeof temporary, "%s.XXXXXX", path));
@@ -61,8 +60,16 @@ int file_replace(const char *path, struct span data, mode_t mode)
         unlink(temporary);
         return result;
     }
-    directory = open(dirname(temporary), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return directory < 0 || fsync(directory) ? -errno : 0;
+    return file_sync_parent(path);
+}
+
+int file_sync_parent(const char *path)
+{
+    AUTO_FREE char *copy = strdup(path);
+    AUTO_CLOSE int parent = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+    /* A folder may be writable and not readable. */
+    return parent >= 0 && fsync(parent) && errno != EINVAL ? -errno : 0;
 }
 
 int directory_make_all(const char *path, mode_t mode)
@@ -72,7 +79,9 @@ int directory_make_all(const char *path, mode_t mode)
     TRY(text_format(partial, sizeof partial, "%s/", path));
     for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (mkdir(partial, mode) && errno != EEXIST)
+        if (mkdir(partial, mode) == 0)
+            TRY(file_sync_parent(partial));
+        else if (errno != EEXIST)
             return -errno;
         *slash = '/';
     }

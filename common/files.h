@@ -13,7 +13,9 @@ MUST_CHECK int fd_write_all(int fd, struct span data);
 /* Replaces the file atomically and durably. */
 MUST_CHECK int file_replace(const char *path, struct span data, mode_t mode);
 
-/* Like mkdir -p. */
+/* Makes the path's last name durable. */
+MUST_CHECK int file_sync_parent(const char *path);
+/* Like mkdir -p, and durable. */
 MUST_CHECK int directory_make_all(const char *path, mode_t mode);
 
 #define STATE_FOLDER_USUAL "~/.local/state/rtnfs"

@@ -139,7 +139,7 @@ static int check_amendment(const struct replacement *work, const char *principal
     const struct record_slot *slot = &work->old.slots[signer];
 
     if (strcmp(slot->principal, principal) != 0 || slot_end(slot) <= (uint64_t)time(NULL) ||
-        record_is_crowded(&work->old))
+        (record_is_crowded(&work->old) && !work->record.ends_in_dismissal))
         return -EPERM;
     for (size_t i = 0; i < work->old.slot_count; i++)
         if (i != signer && !keeps_protected_key(work, i))

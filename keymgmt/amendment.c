@@ -118,7 +118,8 @@ static const char *object_to_terms(const struct record_slot *host, const struct 
         return "a guest cannot stay longer than their host; give an --until no later than your "
                "own, which 'rtnfs key list' shows";
     if (guest->is_countersigned || guest->has_ended || strcmp(guest->host, host->name) != 0 ||
-        !*guest->name || *guest->name == '@' || !*guest->principal ||
+        (*guest->maker && strcmp(guest->maker, host->principal) != 0) || !*guest->name ||
+        *guest->name == '@' || !*guest->principal ||
         (guest->kind != SLOT_PASSPHRASE && guest->kind != SLOT_IDENTITY &&
          guest->kind != SLOT_INVITATION))
         return "the guest's key slot is malformed; give a name, and a key or a passphrase";
@@ -131,7 +132,7 @@ static const char *object_to_person(const struct record *record, const struct re
 
     if (record_slot_named(record, guest->name) || record_slot_of(record, guest->principal))
         return "that name or user already has a key slot, and a guest can have no other; if it has "
-               "ended, have an admin mount the volume, which clears it";
+               "ended, have an admin mount the volume, and remove it if it stays";
     if ((leave && leave->ending != ENDING_LAPSED) || record_adoption(record, guest->principal))
         return "an admin has removed that user from the volume; ask an admin to add them again";
     return object_to_key(record, guest->public_key);
@@ -214,6 +215,7 @@ int amendment_take(struct reader *in, struct record *record)
            DIGEST_BYTES);
     record->summary.serial++;
     record->last_signer = amendment.signer;
+    record->ends_in_dismissal = amendment.kind == AMENDMENT_DISMISSAL;
     TRY(digest_of(writer_span(&message), record->summary.digest));
     return make_change(record, &amendment);
 }

@@ -31,7 +31,8 @@ int keyring_peers(const struct keyring *keyring, struct peer **out, size_t *coun
         return -ENOMEM;
     *count = 0;
     for (size_t i = 0; i < record->slot_count; i++)
-        if (slot_has_key(&record->slots[i]) && !slot_is_unvouched(&record->slots[i]))
+        if (slot_has_key(&record->slots[i]) && !slot_is_unvouched(&record->slots[i]) &&
+            record->slots[i].kind != SLOT_INVITATION)
             describe_slot(&record->slots[i], &peers[(*count)++]);
     *out = peers;
     return 0;

@@ -22,7 +22,7 @@ struct peer {
     bool awaits_admin; /* to let its heir take over */
 };
 
-/* The slots that may be given a sealed range's key. The caller frees *out. */
+/* The slots that may be given a sealed range's key, which no one-time key may. Free *out. */
 MUST_CHECK int keyring_peers(const struct keyring *keyring, struct peer **out, size_t *count);
 /* The present or else the former slot with this public key. -ENOENT if there has been none. */
 MUST_CHECK int keyring_find_peer(const struct keyring *keyring,

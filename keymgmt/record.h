@@ -155,6 +155,7 @@ struct record {
     size_t amendment_count;
     uint8_t (*earlier_digests)[DIGEST_BYTES]; /* the summary's, before each of those */
     size_t last_signer;                       /* the slot that signed the last */
+    bool ends_in_dismissal;
 };
 
 /* Checks all that record_verify does. *out borrows from stored, and needs record_clear. */

@@ -42,6 +42,15 @@ int revision_require_admin(const struct keyring *keyring, struct fault *fault)
     return own.admin ? 0 : refuse_non_admin(own.name, fault);
 }
 
+static int check_room(const struct work *work)
+{
+    if (!record_is_crowded(&work->access->record))
+        return 0;
+    return FAIL(work->fault, FAULT_OTHER,
+                "the volume record is nearly full, so only admins add keys to it; have one run "
+                "'rtnfs key add --recipient', or make another volume");
+}
+
 struct record_slot *work_own_slot(const struct work *work)
 {
     return record_slot_named(&work->draft.record, work->access->slot->name);
@@ -104,6 +113,8 @@ static int revise_as_admin(struct work *work)
 
     if (has_tended < 0 || (!has_tended && kind == KEY_TEND))
         return has_tended;
+    if (kind == KEY_INVITE)
+        TRY(check_room(work)); /* or joining would be refused */
     TRY(edit(work));
     TRY(draft_sign(&work->draft, &out->record, &out->size));
     if (kind != KEY_ADD && kind != KEY_INVITE && kind != KEY_ADOPT)
@@ -136,8 +147,8 @@ static int revise_alone(struct work *work)
     struct revision *out = work->out;
 
     TRY(check_right(work));
-    if (work->change->kind != KEY_PASSPHRASE && record_is_crowded(&access->record))
-        return -EMSGSIZE;
+    if (work->change->kind != KEY_PASSPHRASE && work->change->kind != KEY_REMOVE)
+        TRY(check_room(work));
     TRY(edit(work));
     out->needs_proof = !work->amendment.kind;
     if (out->needs_proof)

@@ -224,3 +224,95 @@ def test_whoever_chose_a_first_passphrase_keeps_no_way_in(crew, mount_person):
     assert (his / "sealed").read_bytes() == pattern(1)
     assert error_of((hers / "sealed").read_bytes) == "EACCES"
     assert crew.keys_of(new).record.epoch == 2
+
+
+def test_nothing_is_sealed_to_a_key_that_is_being_replaced(crew, mount_person):
+    old, new = (
+        crew.with_passphrase("carol", text) for text in ("carol's first one", "her own one")
+    )
+    for person in (old, new):
+        person.secret.write_text(os.urandom(16).hex())
+    crew.key(crew.admin, "add", "carol", "--role", "editor", "--new-passfile", old.secret)
+    laptop = crew.add("laptop", user="alice")  # no admin's
+    bob = join(crew, invite(crew, "bob"), "bob")
+    crew.key(old, "passwd", "--new-passfile", new.secret)
+    bob = replace(bob, access=[*bob.access, "--volume-id", crew.id])
+    mounts = {person.name: mount_person(person) for person in (bob, new, laptop)}
+    sealings = [("bob", []), ("carol", []), ("laptop", ["bob:read"]), ("laptop", ["carol:read"])]
+    commands = []
+    for number, (name, readers) in enumerate(sealings):
+        (mounts[name] / str(number)).write_bytes(pattern(number))
+        commands.append(["acl", "set", mounts[name] / str(number), *readers, "--sealed"])
+        assert "an admin" in refusal(*commands[-1])
+    crew.listing()
+    for command in commands:
+        rtnfs(*command)
+    assert (mounts["bob"] / "2").read_bytes() == pattern(2)
+
+
+def test_someone_who_has_joined_replaces_their_identity(crew, mount_share, mount_person):
+    bob = join(crew, invite(crew, "bob"), "bob")
+    crew.listing()
+    his = mount_share("bob", [])
+    (his / "sealed").write_bytes(pattern(1))
+    rtnfs("acl", "set", his / "sealed", "--sealed")
+    rtnfs("share", "add", "bob", "second")
+    thief = Bag(identities=[shares() / "second/identity"])
+    thief.harvest(crew.volume.stored)
+    for _ in range(2):
+        assert "waits for an admin" in rtnfs("key", "passwd", "bob").stdout
+    assert bob.secret.read_text().count("AGE-SECRET-KEY") == 1
+    crew.listing()
+    (his / "later").write_text("since the admin has been")
+    assert b"since the admin" not in thief.loot(crew.volume.stored)
+    assert "no key slot" in refusal("key", "list", "second", code=3)
+    rtnfs("lock", his)
+    rtnfs("unlock", his)
+    assert (his / "sealed").read_bytes() == pattern(1)
+
+    crew.key(crew.admin, "role", "bob", "editor", "--admin")
+    newest = crew.folder / "newest"
+    assert "already exists" in refusal("key", "passwd", "bob", "--new-identity", bob.secret)
+    rtnfs("key", "passwd", "bob", "--new-identity", newest)
+    assert "no key slot" in refusal("key", "list", "bob", code=3)
+    await_stop(his)
+    rtnfs("unlock", his, "--identity", newest)
+    assert (his / "sealed").read_bytes() == pattern(1)
+
+
+def test_a_host_does_not_take_a_guests_hidden_sealed_range_along(crew, mount_person):
+    bob, carol = crew.add("bob", "--role", "editor", "--may-invite"), crew.stranger("carol")
+    crew.key(bob, "add", "carol", "--recipient", carol.public_key, "--may-invite")
+    crew.key(carol, "add", "dave", "--recipient", crew.stranger("dave", "bob").public_key)
+    assert "gets no sealed ranges" in crew.key(crew.admin, "role", "dave", "reader").stdout
+    assert "You vouch" in crew.key(crew.admin, "role", "carol", "editor").stdout
+    theirs = mount_person(carol)
+    (theirs / "own").mkdir(0o700)
+    (theirs / "own/file").write_bytes(pattern(0))
+    rtnfs("acl", "set", theirs / "own/file", "--sealed")
+    assert "key slot 'carol'" in crew.refusal(crew.admin, "remove", "bob")
+    printed = crew.key(crew.admin, "remove", "bob", "--discard-sealed").stdout
+    assert sorted(re.findall("'(.*)' is removed too", printed)) == ["carol", "dave"]
+
+
+def test_a_former_admin_keeps_no_key_that_they_made(crew):
+    bob = crew.add("bob", "--role", "editor", "--admin")
+    first = crew.with_passphrase("carol", "a passphrase that bob has chosen")
+    crew.key(bob, "add", "carol", "--new-passfile", first.secret)
+    rtnfs("invite", crew.share, "dave", "--output", crew.folder / "kept", *bob.access)
+    assert "dave" in crew.names()
+    crew.key(crew.admin, "role", "bob", "reader")
+    assert "dave" not in crew.names()
+    assert "chose the first" in crew.refusal(crew.admin, "role", "carol", "member", "--admin")
+
+
+def test_a_new_slot_does_not_revive_one_that_has_ended(crew):
+    lost, second = crew.add("bob", "--until", "1s"), crew.stranger("bob-2", "bob")
+    wait_until(lambda: crew.slot("bob")["ended"])
+    adding = "add", "bob-2", "--user", "bob", "--recipient", second.public_key
+    assert "has ended" in crew.refusal(crew.admin, *adding, code=2)
+    crew.key(crew.admin, *adding, "--until", "never")
+    crew.key(crew.admin, "role", "bob-2", "editor")
+    crew.key(crew.admin, "role", "bob-2", "editor", "--until", "1h")
+    assert crew.names(second) >= {"bob", "bob-2"}
+    assert "has ended" in crew.refusal(lost, "list", code=DENIED)

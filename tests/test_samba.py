@@ -271,7 +271,7 @@ def test_a_quota_is_the_size_of_the_disk(gateway, volume):
 def test_a_locked_mount_serves_nothing(gateway):
     gateway.run("bob", "rtnfs lock ~/team")
     assert "tree connect failed" in gateway.attempt("bob", "ls")
-    gateway.run("bob", "rtnfs unlock ~/team --identity ~/.config/rtnfs/shares/team/identity")
+    gateway.run("bob", "rtnfs unlock ~/team")
     assert gateway.fetch("bob", "plan") == b"by alice\n"
 
 

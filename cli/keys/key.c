@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/keys/list.h"
 #include "cli/keys/newcomer.h"
-#include "cli/keys/own_mounts.h"
+#include "cli/keys/passwd.h"
 #include "cli/keys/recovery_key.h"
 #include "client-module/credential/identity.h"
 #include "common/log.h"
@@ -90,6 +90,21 @@ static int command_add(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
+static void report_vouching(const struct session *session, const char *name)
+{
+    SCOPED(record_clear) struct record record = {0};
+
+    if (record_decode(span_of(session->record, session->record_size), &record) < 0)
+        return;
+    const struct record_slot *slot = record_slot_named(&record, name);
+
+    if (slot && *slot->host)
+        puts(slot->is_countersigned
+                 ? "You vouch for this guest's key, so sealed ranges can be given to it."
+                 : "This guest gets no sealed ranges until they have joined, and you have vouched "
+                   "for their host and then for them.");
+}
+
 static int command_role(int argc, char **argv, struct fault *fault)
 {
     SCOPED(session_clear) struct session session = SESSION_START(session);
@@ -125,25 +140,30 @@ static int command_role(int argc, char **argv, struct fault *fault)
     TRY((change.terms.role == ROLE_MIRROR ? session_apply_with_care
                                           : session_apply)(&session, change, fault));
     printf("%s now has the role %s.\n", change.name, words.role);
+    report_vouching(&session, change.name);
     return 0;
 }
 
-static void warn_of_other_slots(const struct session *session)
+static void report_leavers(const struct session *session, const char *name, uint32_t epoch_before)
 {
     SCOPED(record_clear) struct record record = {0};
-    const struct past_epoch *gone;
+    const struct past_epoch *gone = NULL;
 
-    if (record_decode(span_of(session->record, session->record_size), &record) < 0 ||
-        record.summary.epoch == 1)
+    if (record_decode(span_of(session->record, session->record_size), &record) < 0)
         return;
-    gone = &record.past[record.summary.epoch - 2];
-    for (size_t i = 0; i < record.slot_count; i++) {
+    for (const struct past_epoch *past = record.past + epoch_before - 1;
+         past < record.past + record.summary.epoch - 1; past++) {
+        if (strcmp(past->name, name) == 0)
+            gone = past;
+        else if (past->ending == ENDING_LAPSED && !record_slot_named(&record, past->name))
+            printf("Their guest or invitation '%s' is removed too.\n", past->name);
+    }
+    for (size_t i = 0; gone && i < record.slot_count; i++) {
         const struct record_slot *slot = &record.slots[i];
 
         if (slot->kind != SLOT_RECOVERY && strcmp(slot->principal, gone->principal) == 0 &&
             strcmp(gone->name, RECOVERY_SLOT_NAME) != 0)
-            log_warning("%s still has the key slot '%s'; if they are leaving, remove that "
-                        "too",
+            log_warning("%s still has the key slot '%s'; if they are leaving, remove that too",
                         slot->principal, slot->name);
     }
 }
@@ -173,6 +193,8 @@ static int command_remove(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, arguments, fault));
     TRY(session_open(&session, arguments[0], fault));
     change.name = arguments[1];
+    const uint32_t epoch = keyring_summary(session.keyring).epoch;
+
     TRY(session_apply_with_care(&session, change, fault));
     if (!session.own.admin) {
         printf("Your guest %s is shut out. Their key is retired when an admin next mounts.\n",
@@ -182,74 +204,7 @@ static int command_remove(int argc, char **argv, struct fault *fault)
     printf("Removed %s. That key opens nothing that is written from now on.\n"
            "To re-encrypt what was written before, run 'rtnfs rekey' on a mount.\n",
            arguments[1]);
-    warn_of_other_slots(&session);
-    return 0;
-}
-
-static int command_passwd(int argc, char **argv, struct fault *fault)
-{
-    SCOPED(session_clear) struct session session = SESSION_START(session);
-    struct key_change change = {.kind = KEY_PASSPHRASE, .credential = &session.new_credential};
-    bool rotate = false;
-    bool no_rotate = false;
-    const struct option_spec specs[] = {
-        NEW_PASSPHRASE_OPTIONS(session),
-        {"rotate", .flag = &rotate, .help = "replace the keys behind it too (the default)"},
-        {"no-rotate", .flag = &no_rotate, .help = "keep those keys, and so your running mounts"},
-        {"discard-sealed", .flag = &change.discard_sealed,
-         .help = "even if sealed ranges open only with the forgotten one"},
-        SESSION_OPTIONS(session),
-        {0},
-    };
-    const struct usage usage = {
-        .command = "key passwd",
-        .arguments = "SHARE",
-        .summary = "Changes your passphrase. Given the recovery key, it replaces a forgotten one.",
-        .options = specs,
-        .details =
-            "An old copy of the volume record still opens with the old passphrase. Rotating\n"
-            "makes that useless for whatever is written afterwards, and stops your mounts\n"
-            "until they are unlocked. Unless you are an admin, that waits for an admin's mount.",
-    };
-    const char *share;
-
-    TRY(options_parse(&usage, argc, argv, &share, fault));
-    if (rotate && no_rotate)
-        return FAIL(fault, FAULT_USAGE, "both --rotate and --no-rotate are given; choose one");
-    TRY(session_open(&session, share, fault));
-    change.principal = session_principal(&session);
-    if (session.own.kind == SLOT_RECOVERY && no_rotate)
-        return FAIL(fault, FAULT_USAGE,
-                    "a forgotten passphrase's keys cannot be kept; leave out --no-rotate");
-    if (session.own.kind == SLOT_RECOVERY)
-        change.kind = KEY_RESET;
-    else if (!no_rotate)
-        change.kind = KEY_ROTATE;
-    if (session.own.kind != SLOT_IDENTITY) /* which is refused below */
-        TRY(session_read_new_passphrase(&session, session_principal(&session), fault));
-    const bool waits = change.kind == KEY_ROTATE && !session.own.admin;
-    AUTO(json_decref) json_t *mounts = waits ? own_mounts_find(&session) : NULL;
-
-    TRY((change.kind == KEY_RESET ? session_apply_with_care : session_apply)(&session, change,
-                                                                             fault));
-    own_mounts_renew(mounts, session.new_credential.text);
-    if (waits)
-        puts("Changed the passphrase and its keys. This waits for an admin: until one has mounted "
-             "the\n"
-             "volume, an old copy of its record still opens with the old passphrase. Mounts that "
-             "were\n"
-             "opened with that on other machines will then stop, until you run 'rtnfs unlock'.");
-    else if (change.kind == KEY_RESET)
-        puts("Set a new passphrase, with new keys. Mounts opened with the old one have stopped.\n"
-             "Your sealed ranges now open only with the recovery key: mount with that, and run "
-             "'rtnfs rekey'.");
-    else if (change.kind == KEY_ROTATE)
-        puts("Changed the passphrase and its keys. The old one opens nothing that is written from "
-             "now on.\nMounts that were opened with it have stopped; run 'rtnfs unlock' on each.\n"
-             "To re-encrypt what was written before, run 'rtnfs rekey' on a mount.");
-    else
-        puts("Changed the passphrase. An old copy of the volume record still opens with the old "
-             "passphrase.\nIf others may know it, run this again without --no-rotate.");
+    report_leavers(&session, change.name, epoch);
     return 0;
 }
 
@@ -296,7 +251,7 @@ int command_key(int argc, char **argv, struct fault *fault)
         {"add", "let someone in, by public key or passphrase", command_add},
         {"role", "change what someone may do, and for how long", command_role},
         {"remove", "shut someone out, and start a new key epoch", command_remove},
-        {"passwd", "change your passphrase", command_passwd},
+        {"passwd", "replace your passphrase or identity", command_key_passwd},
         {"recovery", "replace the recovery key", command_recovery},
         {0},
     };

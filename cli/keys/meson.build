@@ -6,6 +6,7 @@ key_commands = files(
   'list.c',
   'newcomer.c',
   'own_mounts.c',
+  'passwd.c',
   'passphrase.c',
   'recovery_key.c',
   'sealed_check.c',

@@ -1,5 +1,4 @@
-/* Hands a new passphrase to the caller's mounts on this machine, so that they outlast its old key.
- */
+/* Hands a new key to the caller's mounts on this machine, so that they outlast the old one. */
 #pragma once
 
 #include "cli/keys/session.h"
@@ -8,4 +7,4 @@
 /* Gives those of the session's volume and principal that are unlocked now. */
 json_t *own_mounts_find(const struct session *session);
 /* One that does not take it stops later, as those on other machines do. The list may be NULL. */
-void own_mounts_renew(const json_t *mounts, const struct secret *passphrase);
+void own_mounts_renew(const json_t *mounts, const struct secret *key);

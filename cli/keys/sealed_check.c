@@ -22,6 +22,7 @@ struct check {
     uint8_t ids[SEALED_IDS_MAX][OBJECT_ID_BYTES];
     size_t id_count;
     bool leaver_has_more;
+    bool has_walked;
     struct fault *fault;
 };
 
@@ -62,12 +63,14 @@ static void note_seen(struct check *check, const uint8_t id[OBJECT_ID_BYTES])
     check->unseen -= check->unseen > 0; /* it may have been sealed since the count */
 }
 
-static bool opens_under(const struct record *record, const struct sealed_key *key)
+static const struct record_slot *opener_in(const struct record *record,
+                                           const struct sealed_key *key)
 {
-    for (size_t at = 0; at < key->wraps.size; at += SEALED_WRAP_BYTES)
-        if (record_slot_holding(record, key->wraps.data + at))
-            return true;
-    return false;
+    const struct record_slot *slot = NULL;
+
+    for (size_t at = 0; !slot && at < key->wraps.size; at += SEALED_WRAP_BYTES)
+        slot = record_slot_holding(record, key->wraps.data + at);
+    return slot;
 }
 
 static int check_file(void *context, const char *path, struct store_object *object)
@@ -83,43 +86,55 @@ static int check_file(void *context, const char *path, struct store_object *obje
     TRY(fetch_current(&view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
     TRY(view_extensions(&view, &list));
     for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;)
-        if (key.number && opens_under(&check->before, &key) && !opens_under(&check->after, &key))
+        if (key.number && opener_in(&check->before, &key) && !opener_in(&check->after, &key))
             return FAIL(check->fault, FAULT_OTHER,
                         "only the key slot '%s' opens the blocks from %" PRIu64
                         " of %.400s, so nothing was changed; first give the range a reader, or "
                         "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
-                        check->leaving->name, key.first, path);
+                        opener_in(&check->before, &key)->name, key.first, path);
     note_seen(check, view.version->object_id);
     return !check->unseen && !check->id_count && !check->leaver_has_more;
 }
 
-int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
-                 struct span later_record, struct fault *fault)
+static int check_leaver(const struct share *share, const struct keyring *keyring,
+                        struct check *check)
 {
-    SCOPED(check_clear) struct check check = {.fault = fault};
     struct each_object each = {share->client, share_volume_name(share), keyring, check_file,
-                               .context = &check};
+                               .context = check};
+    struct fault *fault = check->fault;
 
-    TRY(record_explain(record_decode(record, &check.before), fault));
-    TRY(record_explain(record_decode(later_record, &check.after), fault));
-    if (check.after.summary.epoch == check.before.summary.epoch)
-        return 0;
-    check.leaving = &check.after.past[check.after.summary.epoch - 2];
-    int result = count_sealed(share, &check);
+    check->id_count = 0;
+    int result = count_sealed(share, check);
 
     if (result < 0)
         return FAIL(fault, result == -ETIMEDOUT ? FAULT_UNREACHABLE : FAULT_OTHER,
                     "the server cannot say whether the volume has sealed ranges (%s), so nothing "
                     "was changed; try again, " OR_DISCARD,
                     result == -ENODATA ? "it needs an upgrade" : strerror(-result));
-    if (!check.unseen)
+    if (!check->unseen || (check->has_walked && !check->id_count && !check->leaver_has_more))
         return 0;
     TRY(each_object_run(&each, fault));
-    if ((check.id_count || check.leaver_has_more) && each.skipped)
+    check->has_walked = true;
+    if ((check->id_count || check->leaver_has_more) && each.skipped)
         return FAIL(fault, FAULT_OTHER,
                     "%s owns or may read sealed files where you cannot look, which may open only "
                     "with the key "
                     "slot '%s', so nothing was changed; have them moved where you can, " OR_DISCARD,
-                    check.leaving->principal, check.leaving->name);
+                    check->leaving->principal, check->leaving->name);
+    return 0;
+}
+
+int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
+                 struct span later_record, struct fault *fault)
+{
+    SCOPED(check_clear) struct check check = {.fault = fault};
+
+    TRY(record_explain(record_decode(record, &check.before), fault));
+    TRY(record_explain(record_decode(later_record, &check.after), fault));
+    for (uint32_t epoch = check.before.summary.epoch; epoch < check.after.summary.epoch; epoch++) {
+        check.leaving = &check.after.past[epoch - 1];
+        if (check.leaving->ending != ENDING_INHERITED && !check.leaving->was_unvouched)
+            TRY(check_leaver(share, keyring, &check));
+    }
     return 0;
 }

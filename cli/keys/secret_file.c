@@ -3,17 +3,7 @@
 #include "common/files.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <string.h>
-
-static int sync_parent(const char *path)
-{
-    AUTO_FREE char *copy = strdup(path);
-    AUTO_CLOSE int parent = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-
-    /* A folder may be writable and not readable. */
-    return parent >= 0 && fsync(parent) && errno != EINVAL ? -errno : 0;
-}
 
 static int write_new(const char *path, struct span text)
 {
@@ -24,7 +14,7 @@ static int write_new(const char *path, struct span text)
         return -errno;
     result = fd_write_all(fd, text);
     if (result == 0)
-        result = fsync(fd) ? -errno : sync_parent(path);
+        result = fsync(fd) ? -errno : file_sync_parent(path);
     if (result < 0)
         unlink(path);
     return result;

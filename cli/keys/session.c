@@ -2,6 +2,7 @@
 
 #include "cli/keys/sealed_check.h"
 #include "client-module/volume/records.h"
+#include "common/log.h"
 
 void session_clear(struct session *session)
 {
@@ -42,12 +43,25 @@ int session_read_new_passphrase(struct session *session, const char *principal, 
     return 0;
 }
 
+static bool has_roles(const struct session *session)
+{
+    SCOPED(record_clear) struct record record = {0};
+
+    return record_decode(span_of(session->record, session->record_size), &record) == 0 &&
+           record.has_roles;
+}
+
 int session_apply(struct session *session, struct key_change change, struct fault *fault)
 {
+    const bool had_roles = has_roles(session);
+
     free(TAKE(session->record));
     TRY(record_change(session->share.client, share_volume_name(&session->share), session->keyring,
                       &change, &session->record, &session->record_size, fault));
     share_note_record(&session->share, span_of(session->record, session->record_size));
+    if (!had_roles && has_roles(session))
+        log_warning("the volume now has roles, so clients of the first release cannot open it; "
+                    "upgrade any that are left");
     return 0;
 }
 

@@ -35,6 +35,18 @@ int saved_folder(const char *name, char out[PATH_MAX], struct fault *fault)
     return 0;
 }
 
+bool saved_holds(const char *path)
+{
+    AUTO_FREE char *file = path ? realpath(path, NULL) : NULL;
+    char folder[PATH_MAX];
+
+    if (!file || saved_folder("", folder, &(struct fault){0}) < 0)
+        return false;
+    AUTO_FREE char *shares = realpath(folder, NULL);
+
+    return shares && strcmp(dirname(dirname(file)), shares) == 0;
+}
+
 static int refuse_taken(const char *name, struct fault *fault)
 {
     return FAIL(fault, FAULT_OTHER,
@@ -136,13 +148,9 @@ static int write_description(const struct saved_draft *draft, const struct mount
 }
 
 /* An empty folder is all that a rename replaces. */
-static int move_into_place(const struct saved_draft *draft, char *folder)
+static int move_into_place(const struct saved_draft *draft, const char *folder)
 {
-    if (rename(draft->folder, folder))
-        return -errno;
-    AUTO_CLOSE int above = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return above < 0 || fsync(above) ? -errno : 0;
+    return rename(draft->folder, folder) ? -errno : file_sync_parent(folder);
 }
 
 int saved_draft_finish(struct saved_draft *draft, const struct mount_options *options,
@@ -183,6 +191,13 @@ int saved_add(const struct mount_options *options, const uint8_t volume_id[VOLUM
 {
     SCOPED(saved_draft_close) struct saved_draft draft = {0};
 
+    char identity[PATH_MAX];
+
     TRY(saved_draft_open(span_of_text(name), &draft, fault));
+    TRY(saved_draft_path(&draft, SAVED_IDENTITY, identity));
+    unlink(identity);
+    /* So that it outlives the other share's folder. */
+    if (saved_holds(options->source.identity) && link(options->source.identity, identity))
+        return fail_to_write(draft.folder, -errno, fault);
     return saved_draft_finish(&draft, options, volume_id, name, fault);
 }

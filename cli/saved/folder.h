@@ -11,6 +11,8 @@ bool saved_is_name(const char *name);
 MUST_CHECK int saved_check_free(const char *name, struct fault *fault);
 /* With an empty name, the folder that has them all. */
 MUST_CHECK int saved_folder(const char *name, char out[PATH_MAX], struct fault *fault);
+/* Whether the path, which may be NULL, is of a file in a saved share's folder. */
+bool saved_holds(const char *path);
 /* Returns 0 if there is none of that name, and otherwise 1. */
 MUST_CHECK int saved_load(const char *name, json_t **description, struct fault *fault);
 

@@ -144,6 +144,9 @@ int revise_add(struct work *work)
         return -EMSGSIZE; /* the last is for a recovery key */
     TRY(follow_other_slots(work, &slot));
     take_terms(&change->terms, &slot);
+    if (slot_end(&slot) <= work->now)
+        return FAIL(work->fault, FAULT_USAGE,
+                    "the time of %s has ended; give --until TIME or --until never", slot.principal);
     TRY(give_back(work, slot.principal));
     TRY(take_key(work, &slot));
     TRY(revise_check_terms(work, &slot));

@@ -24,6 +24,10 @@ static int protect(const struct work *work, struct record_slot *slot,
 
 int revise_protect_new(struct work *work, struct record_slot *slot, struct secret **private_key)
 {
+    if (slot->kind == SLOT_IDENTITY) {
+        *private_key = secret_copy(secret_span(work->change->credential->keys));
+        return *private_key ? x25519_public(*private_key, slot->public_key) : -ENOMEM;
+    }
     *private_key = secret_random(KEY_BYTES);
     return *private_key ? protect(work, slot, *private_key) : -ENOMEM;
 }
@@ -102,16 +106,32 @@ static int name_heir(struct work *work, struct record_slot *slot, const struct s
     return work_amend(work, amendment);
 }
 
+static int replace_identity(struct work *work, struct record_slot *slot)
+{
+    const struct credential *credential = work->change->credential;
+
+    if (work->change->kind != KEY_ROTATE || credential->kind != CREDENTIAL_IDENTITIES)
+        return -EINVAL;
+    if (work->draft.admin_key)
+        return replace(work, slot, *slot);
+    if (!work->draft.record.has_roles)
+        return FAIL(work->fault, FAULT_DENIED,
+                    "until someone in this volume has a role, only an admin replaces an identity; "
+                    "ask one to add your new one, and remove '%s'",
+                    slot->name);
+    return name_heir(work, slot, credential->keys);
+}
+
 int revise_passphrase(struct work *work)
 {
     struct record_slot *slot = work_own_slot(work);
     AUTO_SECRET struct secret *heir_key = NULL;
 
-    if (slot->kind != SLOT_PASSPHRASE)
+    if (slot_is_unused_invitation(slot))
         return FAIL(work->fault, FAULT_USAGE,
-                    "key slot '%s' has no passphrase; to replace an identity, add the new one and "
-                    "remove this one",
-                    slot->name);
+                    "that key is an invitation; run 'rtnfs join' with it");
+    if (slot->kind != SLOT_PASSPHRASE)
+        return replace_identity(work, slot);
     if (work->change->kind == KEY_PASSPHRASE)
         return protect(work, slot, work->access->private_key);
     if (work->draft.admin_key)

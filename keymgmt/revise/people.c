@@ -130,7 +130,7 @@ int revise_check_terms(const struct work *work, const struct record_slot *slot)
     return objection ? FAIL(work->fault, FAULT_USAGE, "%s", objection) : 0;
 }
 
-static int drop_admin(struct work *work, const struct record_slot *named)
+static int drop_admin(struct work *work, struct record_slot *named)
 {
     bool has_other_admin = false;
     bool was_admin = false;
@@ -146,6 +146,7 @@ static int drop_admin(struct work *work, const struct record_slot *named)
     TRY(check_ways_in(work, named, true));
     EACH_SLOT (slot, &work->draft.record)
         slot->admin &= !are_one_person(slot, named);
+    TRY(withdraw_invitations(work, &named));
     return draft_replace_admin_key(&work->draft);
 }
 
@@ -184,11 +185,20 @@ static void limit_guests(const struct record *record, const struct record_slot *
     }
 }
 
-static int set_terms(struct work *work, struct record_slot *slot)
+/* An unvouched guest goes for good when their time is up, and takes their own guests along. */
+static bool can_be_vouched_for(const struct record *record, const struct record_slot *slot)
+{
+    const struct record_slot *host = *slot->host ? record_slot_named(record, slot->host) : NULL;
+
+    return host && !slot_is_unvouched(host) && !slot_is_unused_invitation(slot);
+}
+
+/* Only the named slot is revived: the key of another that has ended may be lost. */
+static int set_terms(struct work *work, struct record_slot *slot, bool is_named)
 {
     const struct terms *terms = &work->change->terms;
 
-    if (slot->has_ended && !terms->until)
+    if (is_named && slot->has_ended && !terms->until)
         return FAIL(
             work->fault, FAULT_USAGE,
             "the key slot '%s' has ended; to let them in again, give --until TIME or --until never",
@@ -198,8 +208,8 @@ static int set_terms(struct work *work, struct record_slot *slot)
         slot->may_invite = terms->may_invite == CHOICE_YES;
     if (terms->until)
         slot->until = terms->until == NO_END ? 0 : terms->until;
-    slot->has_ended = false;
-    slot->is_countersigned = *slot->host;
+    slot->has_ended &= !is_named;
+    slot->is_countersigned = can_be_vouched_for(&work->draft.record, slot);
     TRY(revise_check_terms(work, slot));
     limit_guests(&work->draft.record, slot);
     return 0;
@@ -213,15 +223,23 @@ int revise_role(struct work *work)
     TRY(find_named(work, &named));
     if (terms->admin == CHOICE_NO || (terms->admin == CHOICE_UNSAID && terms->role < ROLE_MEMBER))
         TRY(drop_admin(work, named));
+    TRY(find_named(work, &named));
     if (terms->role == ROLE_MIRROR) {
         TRY(withdraw_invitations(work, &named));
         TRY(take_keys_away(work, *named));
         TRY(find_named(work, &named));
     }
+    if (terms->admin == CHOICE_YES && *named->maker && !*named->host &&
+        !record_standing(&work->draft.record, named->maker).is_admin)
+        return FAIL(
+            work->fault, FAULT_OTHER,
+            "%s chose the first passphrase of the key slot '%s', and would be an admin "
+            "through it, so nothing was changed; first have its user run 'rtnfs key passwd'",
+            named->maker, named->name);
     named->admin |= terms->admin == CHOICE_YES;
     EACH_SLOT (slot, &work->draft.record)
         if (are_one_person(slot, named))
-            TRY(set_terms(work, slot));
+            TRY(set_terms(work, slot, slot == named));
     work->draft.needs_grants = true;
     return 0;
 }

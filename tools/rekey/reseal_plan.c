@@ -284,6 +284,35 @@ static int change_range(struct server_plan *plan, const struct sealed_key *old)
     return add_fresh(plan, first, end, old);
 }
 
+static int refuse_waiting(const struct server_plan *plan, const struct peer *slot)
+{
+    return FAIL(
+        plan->change->fault, FAULT_OTHER,
+        "the new key of '%s' waits for an admin, and the old one would open the range; have "
+        "an admin mount the volume, and try again",
+        slot->name);
+}
+
+static int check_named(const struct server_plan *plan, const char *principal)
+{
+    bool has_slot = false;
+
+    for (const struct peer *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++) {
+        if (strcmp(slot->principal, principal) != 0)
+            continue;
+        if (slot->awaits_admin)
+            return refuse_waiting(plan, slot);
+        has_slot = true;
+    }
+    if (has_slot)
+        return 0;
+    return FAIL(plan->change->fault, FAULT_OTHER,
+                "%s has no slot in this volume to wrap a key to; check the name, or have an admin "
+                "run 'rtnfs key add'. A guest needs 'rtnfs key role', and someone who has just "
+                "joined needs an admin's mount",
+                principal);
+}
+
 static int check_slots(const struct server_plan *plan)
 {
     const struct reseal *change = plan->change;
@@ -298,17 +327,12 @@ static int check_slots(const struct server_plan *plan)
                     "a guest has no part in sealed ranges until an admin vouches for them; ask one "
                     "to run 'rtnfs key role' for '%s'",
                     plan->own.name);
-    for (size_t i = 0; change->verb != RESEAL_REVOKE && i < change->name_count; i++) {
-        size_t at = 0;
-
-        while (at < plan->slot_count && strcmp(plan->slots[at].principal, change->names[i]) != 0)
-            at++;
-        if (at == plan->slot_count)
-            return FAIL(change->fault, FAULT_OTHER,
-                        "%s has no slot in this volume to wrap a key to; check the name, or have "
-                        "an admin run 'rtnfs key add', or for a guest 'rtnfs key role'",
-                        change->names[i]);
-    }
+    if (plan->own.kind == SLOT_INVITATION)
+        return refuse_waiting(plan, &plan->own);
+    if (change->verb == RESEAL_SEAL)
+        TRY(check_named(plan, plan->caller));
+    for (size_t i = 0; change->verb != RESEAL_REVOKE && i < change->name_count; i++)
+        TRY(check_named(plan, change->names[i]));
     return 0;
 }
 
