@@ -77,7 +77,9 @@ static int recall_identity(const struct mount_entry *mount, json_t **description
                            struct credential_source *source, struct fault *fault)
 {
     TRY(control_ask(mount, CONTROL_SHARE, CONTROL_PATIENCE_MS, description, fault));
-    source->identity = json_string_value(json_object_get(*description, "identity"));
+    const char *path = json_string_value(json_object_get(*description, "identity"));
+
+    source->identity = path && access(path, R_OK) == 0 ? path : NULL;
     return 0;
 }
 

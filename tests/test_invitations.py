@@ -257,15 +257,21 @@ def test_someone_who_has_joined_replaces_their_identity(crew, mount_share, mount
     (his / "sealed").write_bytes(pattern(1))
     rtnfs("acl", "set", his / "sealed", "--sealed")
     rtnfs("share", "add", "bob", "second")
-    thief = Bag(identities=[shares() / "second/identity"])
+    stolen = shutil.copy(bob.secret, crew.folder / "stolen")
+    first_key, thief = bob.secret.read_text(), Bag(identities=[stolen])
     thief.harvest(crew.volume.stored)
     for _ in range(2):
         assert "waits for an admin" in rtnfs("key", "passwd", "bob").stdout
-    assert bob.secret.read_text().count("AGE-SECRET-KEY") == 1
+    assert bob.secret.read_text().startswith(first_key)  # which may open other volumes
     crew.listing()
     (his / "later").write_text("since the admin has been")
     assert b"since the admin" not in thief.loot(crew.volume.stored)
-    assert "no key slot" in refusal("key", "list", "second", code=3)
+    assert "no key slot" in refusal("key", "list", "bob", "--identity", stolen, code=3)
+    rtnfs("key", "list", "second")
+    full = bob.secret.read_text().ljust(8150, "#")
+    bob.secret.write_text(full)
+    assert "nothing was changed" in refusal("key", "passwd", "bob")
+    assert bob.secret.read_text() == full
     rtnfs("lock", his)
     rtnfs("unlock", his)
     assert (his / "sealed").read_bytes() == pattern(1)
@@ -312,6 +318,7 @@ def test_a_new_slot_does_not_revive_one_that_has_ended(crew):
     adding = "add", "bob-2", "--user", "bob", "--recipient", second.public_key
     assert "has ended" in crew.refusal(crew.admin, *adding, code=2)
     crew.key(crew.admin, *adding, "--until", "never")
+    crew.add("bob-3", user="bob")
     crew.key(crew.admin, "role", "bob-2", "editor")
     crew.key(crew.admin, "role", "bob-2", "editor", "--until", "1h")
     assert crew.names(second) >= {"bob", "bob-2"}

@@ -150,6 +150,20 @@ def test_two_editors_shut_folders_in_mid_burst(crew, mount_person):
     assert [error_of(os.listdir, each / "his/11") for each in mounts] == ["EACCES", None]
 
 
+@pytest.mark.parametrize("options", ["actimeo=0", "hard"])
+def test_a_colleague_reads_on_when_a_files_first_names_have_gone(crew, mount_person, options):
+    hers, his = mount_person(crew.admin), mount_person(crew.add("bob", "--role", "editor"), options)
+    (hers / "0").write_bytes(pattern(0))
+    for number in range(1, 7):
+        os.link(hers / "0", hers / str(number))
+    with open(his / "6", "rb", buffering=0) as held:
+        for number in range(6):
+            (hers / str(number)).unlink()
+        (hers / "6").write_bytes(pattern(1))
+        assert (his / "6").read_bytes() == pattern(1)
+        assert held.read() == pattern(1)
+
+
 def test_a_contributor_adds_and_never_changes(crew, mount_person, scratch):
     hers, his = mount_person(crew.admin), mount_person(crew.add("bob", "--role", "contributor"))
     (hers / "drop").mkdir()

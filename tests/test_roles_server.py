@@ -337,6 +337,16 @@ def test_many_links_never_cost_a_file_the_name_that_it_is_open_by(shared, alice,
     assert reads(bob, file) == Status.OK
 
 
+def test_a_file_that_has_lost_its_noted_names_stays_out_of_reach(shared, alice, bob):
+    file, private = alice.make_file(shared.root, "a"), alice.make_directory(shared.root, "", 0o700)
+    names = [new_name() for _ in range(4)]
+    for folder, name in [*((shared.root, name) for name in names), (private, new_name())]:
+        alice.run(*linking(file, folder, name, *file.update()))
+    for name in [*names, file.path.name]:
+        alice.run(*removal(shared.root, name))
+    assert reads(bob, file) == Status.STALE
+
+
 def test_a_file_whose_place_is_unknown_is_its_owners_until_it_is_looked_up(shared, alice, bob):
     file = alice.make_file(shared.root, "a")
     os.removexattr(file.path, "user.rtnfs.places")

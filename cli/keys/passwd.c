@@ -7,9 +7,9 @@
 #include "client-module/credential/parse.h"
 #include "common/files.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static int apply(struct session *session, struct key_change change, struct fault *fault)
 {
@@ -55,35 +55,39 @@ static int change_passphrase(struct session *session, struct key_change change, 
     return 0;
 }
 
-static int write_identity(const char *path, const struct secret *text, struct fault *fault)
+static int fail_to_append(const char *path, int result, struct fault *fault)
 {
-    const int result = file_replace(path, secret_span(text), S_IRUSR | S_IWUSR);
-
-    if (result < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot write '%.500s': %s; check its folder and its disk",
-                    path, strerror(-result));
-    return 0;
+    return FAIL(
+        fault, FAULT_OTHER,
+        "cannot add a key to '%.500s': %s; nothing was changed, so give --new-identity FILE", path,
+        strerror(-result));
 }
 
-/* With both keys in it, the file opens the volume whether or not the server gets the change. */
-static int append_identity(const struct session *session, struct fault *fault)
+/*
+ * The old keys stay, since the server may not get the change, and they may open other volumes. It
+ * is written in place, since other saved shares may have links to it.
+ */
+static int append_identity(const char *path, const struct secret *text, struct fault *fault)
 {
-    AUTO_CREDENTIAL struct credential old = {0};
-    const struct span new = secret_span(session->new_credential.text);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    const off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    AUTO_CREDENTIAL struct credential all = {0};
 
-    TRY(credential_read(session->options.source, false, &old, fault));
-    AUTO_SECRET struct secret *both = secret_new(secret_span(old.text).size + 1 + new.size);
+    if (size < 0)
+        return fail_to_append(path, -errno, fault);
+    int result = fd_write_all(fd, span_of_text("\n")) ?: fd_write_all(fd, secret_span(text));
 
-    TRY(record_explain(both ? 0 : -ENOMEM, fault));
-    struct writer out = writer_of(secret_bytes(both), secret_span(both).size);
-
-    writer_copy(&out, secret_span(old.text).data, secret_span(old.text).size);
-    writer_u8(&out, '\n');
-    writer_copy(&out, new.data, new.size);
-    return write_identity(session->options.source.identity, both, fault);
+    if (result == 0 && fsync(fd))
+        result = -errno;
+    if (result == 0 && credential_read((struct credential_source){.identity = path}, false, &all,
+                                       &(struct fault){0}) < 0)
+        result = -EFBIG;
+    if (result == 0)
+        return 0;
+    return fail_to_append(path, ftruncate(fd, size) ? -errno : result, fault);
 }
 
-/* Only a saved share's own file is rewritten: any other may be the key to other things too. */
+/* No file is changed but a saved share's own. */
 static int change_identity(struct session *session, struct key_change change, const char *new_path,
                            struct fault *fault)
 {
@@ -101,12 +105,11 @@ static int change_identity(struct session *session, struct key_change change, co
     TRY(record_explain(identity_generate(&text, recipient), fault));
     TRY(credential_decode(text, "the new identity", true, &session->new_credential, fault));
     TRY(revision_make(session->keyring, &change, &trial, fault));
-    TRY(new_path ? secret_file_create(new_path, text, fault) : append_identity(session, fault));
+    TRY(new_path ? secret_file_create(new_path, text, fault)
+                 : append_identity(old_path, text, fault));
     TRY(apply(session, change, fault));
-    if (!new_path)
-        TRY(write_identity(old_path, text, fault));
     report_rotation(session, "identity");
-    printf("Your identity is in %s. Replace any copies of the old one.\n", new_path ?: old_path);
+    printf("Your new identity is in %s. Replace the copies that you keep.\n", new_path ?: old_path);
     return 0;
 }
 

@@ -18,7 +18,8 @@ static int command_add(int argc, char **argv, struct fault *fault)
         .arguments = "SHARE NAME",
         .summary = "Opens a volume, and saves how, so that NAME stands for it in every command.",
         .options = specs,
-        .details = "It keeps a copy of the profile, and where the key is, but not the key.",
+        .details = "It keeps a copy of the profile, and where the key is. Another saved share's\n"
+                   "identity becomes this one's too, by a hard link.",
     };
     const char *arguments[2];
 

@@ -20,6 +20,7 @@ enum {
 struct hush {
     struct members *volume;
     int64_t until_ns;
+    int64_t narrowing_until_ns; /* apart, since any user can end it */
     unsigned installing;
     struct hush *next;
 };
@@ -56,7 +57,8 @@ bool holder_is_hushed(const struct holder *holder)
 {
     const struct hush *hush = find_hush(holder->volume);
 
-    return hush && (hush->installing || clock_now_ns() < hush->until_ns);
+    return hush &&
+           (hush->installing || clock_now_ns() < MAX(hush->until_ns, hush->narrowing_until_ns));
 }
 
 static void holder_free(struct holder *holder)
@@ -337,7 +339,7 @@ static int64_t recall_holders(const struct members *volume, bool only_other_writ
     return first_ns;
 }
 
-static struct hush *hush_until(struct members *volume, int64_t until_ns)
+static struct hush *hush_of(struct members *volume)
 {
     struct hush *hush = find_hush(volume);
 
@@ -346,7 +348,6 @@ static struct hush *hush_until(struct members *volume, int64_t until_ns)
         hush->volume = volume;
         LL_PREPEND(hushes, hush);
     }
-    hush->until_ns = until_ns;
     return hush;
 }
 
@@ -361,7 +362,8 @@ void holders_recall_other_writers(struct lease_conflict *conflict)
 
     if (!free_ns)
         return;
-    hush_until(request->volume, clock_now_ns() + HUSH_NS); /* so that the caller gets its turn */
+    /* So that the caller gets its turn. */
+    hush_of(request->volume)->narrowing_until_ns = clock_now_ns() + HUSH_NS;
     lease_conflict_add(conflict, free_ns);
 }
 
@@ -372,7 +374,7 @@ void holders_admit_other_writers(void)
     struct hush *hush = request_current(&request) == 0 ? find_hush(request->volume) : NULL;
 
     if (hush)
-        hush->until_ns = 0;
+        hush->narrowing_until_ns = 0;
 }
 
 int holders_recall_all(struct members *volume)
@@ -383,9 +385,10 @@ int holders_recall_all(struct members *volume)
     WITH_LOCK(&leases_lock);
 
     for (;;) {
-        struct hush *hush = hush_until(volume, deadline_ns + HUSH_NS);
+        struct hush *hush = hush_of(volume);
         const int64_t free_ns = recall_holders(volume, false);
 
+        hush->until_ns = deadline_ns + HUSH_NS;
         hush->installing += !free_ns;
         if (!free_ns)
             return 0;

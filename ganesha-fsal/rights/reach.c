@@ -112,14 +112,11 @@ static int check_inside(const struct question *question, struct handle *director
     return check_searchable(question, directory) ?: check_ancestors(question, directory);
 }
 
-/*
- * A file with no name left counts as being where it last was. One whose noted names have all gone
- * had more than could be noted, and the caller may well have it open by another.
- */
+/* -ENOENT if none holds. A file with no name left counts as being where it last was. */
 static int check_places(const struct question *question, struct handle *file,
                         const struct facts *facts, const struct places *places)
 {
-    int result = 0;
+    int result = -ENOENT;
 
     for (unsigned i = 0; i < (facts->links ? places->count : 1); i++) {
         AUTO(handle_release) struct handle *directory = NULL;

@@ -71,11 +71,15 @@ static int add_guest(struct work *work, struct record_slot *guest)
 /* A person has one role, in all their slots. */
 static int follow_other_slots(const struct work *work, struct record_slot *slot)
 {
-    const struct record_slot *other = record_slot_of(&work->draft.record, slot->principal);
+    const struct record *record = &work->draft.record;
+    const struct record_slot *other = record_slot_of(record, slot->principal);
     const struct terms *terms = &work->change->terms;
 
     if (!other)
         return 0;
+    for (const struct record_slot *each = other; each < record->slots + record->slot_count; each++)
+        if (other->has_ended && strcmp(each->principal, slot->principal) == 0)
+            other = each;
     if (*other->host)
         return FAIL(work->fault, FAULT_OTHER,
                     "%s is a guest, and can have no other key slot; remove '%s' first",

@@ -329,7 +329,7 @@ static int check_slots(const struct server_plan *plan)
                     plan->own.name);
     if (plan->own.kind == SLOT_INVITATION)
         return refuse_waiting(plan, &plan->own);
-    if (change->verb == RESEAL_SEAL)
+    if (change->verb == RESEAL_SEAL || change->verb == RESEAL_SET)
         TRY(check_named(plan, plan->caller));
     for (size_t i = 0; change->verb != RESEAL_REVOKE && i < change->name_count; i++)
         TRY(check_named(plan, change->names[i]));
