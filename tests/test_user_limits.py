@@ -16,7 +16,7 @@ from support.waiting import wait_until
 def limited_server(make_server):
     def make(**limits):
         server = make_server(options=())
-        server.configure(lease=2, **limits)
+        server.configure(**limits)
         for name in ("alice", "bob"):
             server.add_user(name)
         server.start()
