@@ -101,12 +101,12 @@ def test_an_invitation_survives_mail_and_nothing_else(crew, scratch):
 
 
 def test_an_invitation_lapses_or_is_withdrawn(crew):
-    brief, withdrawn = invite(crew, "bob", "--until", "2s"), invite(crew, "carol")
+    brief, withdrawn = invite(crew, "bob", "--until", "4s"), invite(crew, "carol")
     parsed = keys.Invitation(withdrawn.read_text())
     assert 0 <= parsed.lapses - crew.keys_of(crew.admin).record.slots[-1].created - 7 * 86400 <= 1
     crew.key(crew.admin, "remove", "carol")
     assert "withdrawn" in refused_join(crew, withdrawn)
-    wait_until(lambda: all(x["ended"] for x in crew.listing()["slots"] if x["name"] == "bob"))
+    wait_until(lambda: "bob" not in crew.names())
     assert "lapsed" in refused_join(crew, brief)
 
     before = crew.stored()
@@ -313,8 +313,9 @@ def test_a_former_admin_keeps_no_key_that_they_made(crew):
 
 
 def test_a_new_slot_does_not_revive_one_that_has_ended(crew):
-    lost, second = crew.add("bob", "--until", "1s"), crew.stranger("bob-2", "bob")
-    wait_until(lambda: crew.slot("bob")["ended"])
+    lost, second = crew.add("bob"), crew.stranger("bob-2", "bob")
+    crew.key(crew.admin, "role", "bob", "member", "--until", "2s")
+    wait_until(lambda: crew.listing()["epoch"] == 2)
     adding = "add", "bob-2", "--user", "bob", "--recipient", second.public_key
     assert "has ended" in crew.refusal(crew.admin, *adding, code=2)
     crew.key(crew.admin, *adding, "--until", "never")
