@@ -184,10 +184,10 @@ PARTS = {
         without=(),
     ),
     "far-editor": Part(
-        "far-tree and far-project by an editor under a quota, and by the owner",
+        "far-tree, -project, -venv and -recall by an editor under a quota, and the owner",
         editors.beside_the_owner,
         private=True,
-        without=(*SLOW, LOCAL),
+        without=SLOW,
     ),
     "far-venv": Part("python3 -m venv with a delay", _far_venv, private=True, without=SLOW),
     "sharing": Part("clients make files, and append to one", _sharing, without=(*PEERS, LOCAL)),

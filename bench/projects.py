@@ -97,8 +97,14 @@ def git_and_make(
         run("rm", "-rf", mount.path / name, origin)
 
 
-def venv(session: Session, system: System, link: Link, part: str) -> Measured:
+def venv(
+    session: Session, system: System, link: Link, part: str, maker: System | None = None
+) -> Measured:
+    """A `maker` makes the folder that it fills."""
     name = new_name()
+    if maker:
+        with maker.mounted(session.near) as mount:
+            (mount.path / name).mkdir()
     with system.mounted(link) as mount, timed(system, link, [mount], 1) as figures:
         run(sys.executable, "-m", "venv", mount.path / name)
     with system.mounted(session.near) as mount:

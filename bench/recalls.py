@@ -74,11 +74,16 @@ STATES = {"idle": _idle, "in mid-burst": _bursting}
 CALLS = {"stat": _finds_last, "read": _reads_last, "list": _lists_all}
 
 
-def first_calls(session: Session, system: System, link: Link, part: str) -> Measured:
-    """The visitor holds each directory by O_PATH, so that no walk of the path is timed."""
+def first_calls(
+    session: Session, system: System, link: Link, part: str, maker: System | None = None
+) -> Measured:
+    """The visitor holds each directory by O_PATH, so that no walk of the path is timed.
+
+    A `maker` makes those directories.
+    """
     name, files = new_name(), session.options.tree_files
     cases = {f"{call}, holder {state}": (call, state) for state, call in product(STATES, CALLS)}
-    with system.mounted(session.near) as mount:
+    with (maker or system).mounted(session.near) as mount:
         for work in cases:
             (mount.path / name / work).mkdir(parents=True)
     with together([system.mounted(link, n) for n in (0, 1)]) as mounts, ExitStack() as stack:

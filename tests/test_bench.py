@@ -74,7 +74,8 @@ def test_work_on_small_files_is_measured(scratch, long):
     results = Results.load(saved)
     assert {part: len(results.points(part)) for part in works} == works
     assert [point.clients for point in results.points("sharing")] == [3, 3, 2, 2]
-    for part, count in {"far-editor-tree": 7, "far-editor-project": 4}.items() if long else ():
+    for work in ("tree", "project", "venv", "recall") if long else ():
+        part, count = f"far-editor-{work}", works[f"far-{work}"]
         systems = [sample.system for sample in results.samples if sample.point.part == part]
         assert systems == ["rtnfs"] * count + ["rtnfs-editor"] * count
 
