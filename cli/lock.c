@@ -7,7 +7,6 @@
 #include "common/log.h"
 
 #include <string.h>
-#include <sys/socket.h>
 
 static int find_volume(const char *path, struct mount_entry *mount, bool *is_unlocked,
                        struct fault *fault)
@@ -26,34 +25,6 @@ static int find_volume(const char *path, struct mount_entry *mount, bool *is_unl
     return 0;
 }
 
-static int ask(const struct mount_entry *mount, const char *request,
-               const struct secret *credential, const char *remedy, struct fault *fault)
-{
-    AUTO_CLOSE int connection = control_send(mount, request);
-    AUTO(json_decref) json_t *reply = NULL;
-    int result = connection < 0 ? connection : 0;
-    const char *text;
-    int kind;
-
-    if (result == 0 && credential &&
-        send(connection, secret_span(credential).data, secret_span(credential).size, MSG_NOSIGNAL) <
-            0)
-        result = -errno;
-    if (result == 0)
-        result = control_wait(mount, connection,
-                              (struct wait_limit){CONTROL_SILENT_SECONDS, remedy}, &reply, fault);
-    if (fault->kind != FAULT_NONE)
-        return result;
-    if (result == 0 && json_unpack(reply, "{ss si}", "fault", &text, "exit", &kind) == 0)
-        return FAIL(fault, (enum fault_kind)kind, "%s", text);
-    if (result == 0)
-        result = -(int)json_integer_value(json_object_get(reply, "errno"));
-    if (result < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot %s '%.500s': %s; see 'rtnfs status'", request,
-                    mount->path, strerror(-result));
-    return 0;
-}
-
 int command_lock(int argc, char **argv, struct fault *fault)
 {
     const struct usage usage = {
@@ -68,8 +39,8 @@ int command_lock(int argc, char **argv, struct fault *fault)
 
     TRY(options_parse(&usage, argc, argv, &path, fault));
     TRY(find_volume(path, &mount, &is_unlocked, fault));
-    return ask(&mount, CONTROL_LOCK, NULL,
-               "it refuses new calls, but keeps its keys until the server is back", fault);
+    return control_run(&mount, CONTROL_LOCK, NULL,
+                       "it refuses new calls, but keeps its keys until the server is back", fault);
 }
 
 /* Whoever mounted with an identity has nothing to type. */
@@ -112,6 +83,6 @@ int command_unlock(int argc, char **argv, struct fault *fault)
     if (!credential_is_given(source) && mount.owner == geteuid())
         TRY(recall_identity(&mount, &description, &source, fault));
     TRY(credential_read(source, false, &credential, fault));
-    return ask(&mount, CONTROL_UNLOCK, credential.text,
-               "it stays locked, so try again when the server is back", fault);
+    return control_run(&mount, CONTROL_UNLOCK, credential.text,
+                       "it stays locked, so try again when the server is back", fault);
 }

@@ -5,7 +5,6 @@
 #include "common/text.h"
 
 #include <string.h>
-#include <sys/socket.h>
 
 struct search {
     const char *principal;
@@ -39,39 +38,24 @@ json_t *own_mounts_find(const struct session *session)
     return search.found;
 }
 
-static int hand_over(const struct mount_entry *mount, struct span key)
-{
-    AUTO_CLOSE int connection = control_send(mount, CONTROL_UNLOCK CONTROL_AFRESH);
-    AUTO(json_decref) json_t *reply = NULL;
-
-    if (connection < 0 || send(connection, key.data, key.size, MSG_NOSIGNAL) < 0)
-        return -EPIPE;
-    TRY(control_wait(mount, connection, (struct wait_limit){CONTROL_SILENT_SECONDS, ""}, &reply,
-                     &(struct fault){0}));
-    if (json_integer_value(json_object_get(reply, "exit")) == FAULT_WRONG_KEY)
-        return -EKEYREJECTED;
-    return json_object_get(reply, "fault") || json_integer_value(json_object_get(reply, "errno"))
-               ? -EIO
-               : 0;
-}
-
 /* A mount refuses the key if it was opened with another slot, or an admin has just retired its own.
  */
-static int renew(const char *path, struct span key)
+static int renew(const char *path, const struct secret *key)
 {
     AUTO(json_decref) json_t *status = NULL;
     struct mount_entry mount;
     struct fault fault = {0};
 
     TRY(mount_table_find_own(path, &mount, &fault));
-    int result = hand_over(&mount, key);
+    for (int tries = 0; tries < 2; tries++) {
+        struct fault refusal = {0};
+        const int result = control_run(&mount, CONTROL_UNLOCK CONTROL_AFRESH, key, "", &refusal);
 
-    if (result == -EKEYREJECTED)
-        result = hand_over(&mount, key);
-    if (result != -EKEYREJECTED)
-        return result;
+        if (refusal.kind != FAULT_WRONG_KEY)
+            return result;
+    }
     TRY(control_status(&mount, &status, &fault));
-    return has_text(status, "lock_state", "unlocked") ? 0 : result;
+    return has_text(status, "lock_state", "unlocked") ? 0 : -EKEYREJECTED;
 }
 
 void own_mounts_renew(const json_t *mounts, const struct secret *key)
@@ -79,7 +63,7 @@ void own_mounts_renew(const json_t *mounts, const struct secret *key)
     for (size_t i = 0; i < json_array_size(mounts); i++) {
         const char *path = json_string_value(json_array_get(mounts, i));
 
-        if (renew(path, secret_span(key)) < 0)
+        if (renew(path, key) < 0)
             log_warning("'%s' still has the old key; run 'rtnfs lock' and 'rtnfs unlock' on it",
                         path);
     }

@@ -1,5 +1,8 @@
 #include "client-module/daemon/control_wait.h"
 
+#include <string.h>
+#include <sys/socket.h>
+
 enum {
     CHECK_EVERY_MS = 500,
     CHECKS_DISCONNECTED_MAX = 4,
@@ -36,4 +39,32 @@ int control_wait(const struct mount_entry *mount, int connection, struct wait_li
     while ((result = control_receive(connection, CHECK_EVERY_MS, reply)) == -ETIMEDOUT)
         TRY(check_progress(mount, limit, &disconnected, fault));
     return result;
+}
+
+int control_run(const struct mount_entry *mount, const char *request,
+                const struct secret *credential, const char *remedy, struct fault *fault)
+{
+    AUTO_CLOSE int connection = control_send(mount, request);
+    AUTO(json_decref) json_t *reply = NULL;
+    int result = connection < 0 ? connection : 0;
+    const char *text;
+    int kind;
+
+    if (result == 0 && credential &&
+        send(connection, secret_span(credential).data, secret_span(credential).size, MSG_NOSIGNAL) <
+            0)
+        result = -errno;
+    if (result == 0)
+        result = control_wait(mount, connection,
+                              (struct wait_limit){CONTROL_SILENT_SECONDS, remedy}, &reply, fault);
+    if (fault->kind != FAULT_NONE)
+        return result;
+    if (result == 0 && json_unpack(reply, "{ss si}", "fault", &text, "exit", &kind) == 0)
+        return FAIL(fault, (enum fault_kind)kind, "%s", text);
+    if (result == 0)
+        result = -(int)json_integer_value(json_object_get(reply, "errno"));
+    if (result < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot %s '%.500s': %s; see 'rtnfs status'", request,
+                    mount->path, strerror(-result));
+    return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/daemon/control.h"
+#include "keymgmt/secret.h"
 
 enum {
     CONTROL_SILENT_SECONDS = 10
@@ -15,3 +16,7 @@ struct wait_limit {
 /* As control_receive, and fails with FAULT_UNREACHABLE once the server is lost or silent. */
 MUST_CHECK int control_wait(const struct mount_entry *mount, int connection,
                             struct wait_limit limit, json_t **reply, struct fault *fault);
+/* Sends a request, with the credential unless NULL, and waits likewise for its result. */
+MUST_CHECK int control_run(const struct mount_entry *mount, const char *request,
+                           const struct secret *credential, const char *remedy,
+                           struct fault *fault);
