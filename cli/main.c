@@ -25,7 +25,7 @@ static const struct command commands[] = {
     {"share", "save a volume under a name, or list the saved ones", command_share},
     {"identity", "make a key pair for one person", command_identity},
     {"passphrase", "make a strong passphrase", command_passphrase},
-    {"key", "say who can open a volume and as what, and change a passphrase", command_key},
+    {"key", "say who can open a volume and as what, and replace your key", command_key},
     {"who", "say who made a file, and who last changed it", command_who},
     {"adopt", "take over what someone who was removed has left", command_adopt},
     {"rekey", "encrypt old data again under the newest key", command_rekey},

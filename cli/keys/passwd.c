@@ -134,7 +134,8 @@ int command_key_passwd(int argc, char **argv, struct fault *fault)
     const struct usage usage = {
         .command = "key passwd",
         .arguments = "SHARE",
-        .summary = "Changes your passphrase. Given the recovery key, it replaces a forgotten one.",
+        .summary = "Replaces your passphrase or identity.\n"
+                   "Given the recovery key, it replaces a forgotten passphrase.",
         .options = specs,
         .details =
             "An old copy of the volume record still opens with the old passphrase. Rotating\n"
