@@ -30,7 +30,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
 
     TRY(options_parse(&usage, argc, argv, &share, fault));
     TRY(session_open(&session, share, fault));
-    return key_list_print(span_of(session.record, session.record_size), as_json, fault);
+    return key_list_print(&session.record, as_json, fault);
 }
 
 static int command_add(int argc, char **argv, struct fault *fault)
@@ -90,13 +90,9 @@ static int command_add(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-static void report_vouching(const struct session *session, const char *name)
+static void report_vouching(const struct record *record, const char *name)
 {
-    SCOPED(record_clear) struct record record = {0};
-
-    if (record_decode(span_of(session->record, session->record_size), &record) < 0)
-        return;
-    const struct record_slot *slot = record_slot_named(&record, name);
+    const struct record_slot *slot = record_slot_named(record, name);
 
     if (slot && *slot->host)
         puts(slot->is_countersigned
@@ -140,26 +136,23 @@ static int command_role(int argc, char **argv, struct fault *fault)
     TRY((change.terms.role == ROLE_MIRROR ? session_apply_with_care
                                           : session_apply)(&session, change, fault));
     printf("%s now has the role %s.\n", change.name, words.role);
-    report_vouching(&session, change.name);
+    report_vouching(&session.record, change.name);
     return 0;
 }
 
-static void report_leavers(const struct session *session, const char *name, uint32_t epoch_before)
+static void report_leavers(const struct record *record, const char *name, uint32_t epoch_before)
 {
-    SCOPED(record_clear) struct record record = {0};
     const struct past_epoch *gone = NULL;
 
-    if (record_decode(span_of(session->record, session->record_size), &record) < 0)
-        return;
-    for (const struct past_epoch *past = record.past + epoch_before - 1;
-         past < record.past + record.summary.epoch - 1; past++) {
+    for (const struct past_epoch *past = record->past + epoch_before - 1;
+         past < record->past + record->summary.epoch - 1; past++) {
         if (strcmp(past->name, name) == 0)
             gone = past;
-        else if (past->ending == ENDING_LAPSED && !record_slot_named(&record, past->name))
+        else if (past->ending == ENDING_LAPSED && !record_slot_named(record, past->name))
             printf("Their guest or invitation '%s' is removed too.\n", past->name);
     }
-    for (size_t i = 0; gone && i < record.slot_count; i++) {
-        const struct record_slot *slot = &record.slots[i];
+    for (size_t i = 0; gone && i < record->slot_count; i++) {
+        const struct record_slot *slot = &record->slots[i];
 
         if (slot->kind != SLOT_RECOVERY && strcmp(slot->principal, gone->principal) == 0 &&
             strcmp(gone->name, RECOVERY_SLOT_NAME) != 0)
@@ -204,7 +197,7 @@ static int command_remove(int argc, char **argv, struct fault *fault)
     printf("Removed %s. That key opens nothing that is written from now on.\n"
            "To re-encrypt what was written before, run 'rtnfs rekey' on a mount.\n",
            arguments[1]);
-    report_leavers(&session, change.name, epoch);
+    report_leavers(&session.record, change.name, epoch);
     return 0;
 }
 

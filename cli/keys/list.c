@@ -150,18 +150,15 @@ static void print_table(const json_t *all, const struct record_summary *summary)
                text_at(json_array_get(adoptions, i), "leaver"));
 }
 
-int key_list_print(struct span stored, bool as_json, struct fault *fault)
+int key_list_print(const struct record *record, bool as_json, struct fault *fault)
 {
-    SCOPED(record_clear) struct record record = {0};
-
-    TRY(record_explain(record_decode(stored, &record), fault));
-    AUTO(json_decref) json_t *all = describe_all(&record);
+    AUTO(json_decref) json_t *all = describe_all(record);
 
     if (!all)
         return FAIL(fault, FAULT_OTHER, "out of memory; free some and try again");
     if (as_json)
         output_print_json(all);
     else
-        print_table(all, &record.summary);
+        print_table(all, &record->summary);
     return 0;
 }

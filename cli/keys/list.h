@@ -1,7 +1,7 @@
 /* What `rtnfs key list` prints. */
 #pragma once
 
-#include "common/buffer.h"
 #include "common/fault.h"
+#include "keymgmt/record.h"
 
-MUST_CHECK int key_list_print(struct span stored, bool as_json, struct fault *fault);
+MUST_CHECK int key_list_print(const struct record *record, bool as_json, struct fault *fault);

@@ -13,7 +13,7 @@
 #define OR_DISCARD "or give them up with --discard-sealed"
 
 struct check {
-    struct record before;
+    const struct record *before;
     struct record after;
     const struct past_epoch *leaving;
     /* Names of sealed files that the server has counted, and that are still to be seen. */
@@ -28,7 +28,6 @@ struct check {
 
 static void check_clear(struct check *check)
 {
-    record_clear(&check->before);
     record_clear(&check->after);
 }
 
@@ -86,12 +85,12 @@ static int check_file(void *context, const char *path, struct store_object *obje
     TRY(fetch_current(&view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
     TRY(view_extensions(&view, &list));
     for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;)
-        if (key.number && opener_in(&check->before, &key) && !opener_in(&check->after, &key))
+        if (key.number && opener_in(check->before, &key) && !opener_in(&check->after, &key))
             return FAIL(check->fault, FAULT_OTHER,
                         "only the key slot '%s' opens the blocks from %" PRIu64
                         " of %.400s, so nothing was changed; first give the range a reader, or "
                         "add a slot and run 'rtnfs rekey' from the old one, " OR_DISCARD,
-                        opener_in(&check->before, &key)->name, key.first, path);
+                        opener_in(check->before, &key)->name, key.first, path);
     note_seen(check, view.version->object_id);
     return !check->unseen && !check->id_count && !check->leaver_has_more;
 }
@@ -124,14 +123,13 @@ static int check_leaver(const struct share *share, const struct keyring *keyring
     return 0;
 }
 
-int sealed_check(const struct share *share, const struct keyring *keyring, struct span record,
-                 struct span later_record, struct fault *fault)
+int sealed_check(const struct share *share, const struct keyring *keyring,
+                 const struct record *record, struct span later_record, struct fault *fault)
 {
-    SCOPED(check_clear) struct check check = {.fault = fault};
+    SCOPED(check_clear) struct check check = {record, .fault = fault};
 
-    TRY(record_explain(record_decode(record, &check.before), fault));
     TRY(record_explain(record_decode(later_record, &check.after), fault));
-    for (uint32_t epoch = check.before.summary.epoch; epoch < check.after.summary.epoch; epoch++) {
+    for (uint32_t epoch = record->summary.epoch; epoch < check.after.summary.epoch; epoch++) {
         check.leaving = &check.after.past[epoch - 1];
         if (check.leaving->ending != ENDING_INHERITED && !check.leaving->was_unvouched)
             TRY(check_leaver(share, keyring, &check));

@@ -4,12 +4,24 @@
 #include "client-module/volume/records.h"
 #include "common/log.h"
 
+static int decode_record(struct session *session, struct fault *fault)
+{
+    return record_explain(
+        record_decode(span_of(session->stored, session->stored_size), &session->record), fault);
+}
+
+static void drop_record(struct session *session)
+{
+    record_clear(&session->record);
+    free(TAKE(session->stored));
+}
+
 void session_clear(struct session *session)
 {
     share_clear(&session->share);
     keyring_free(session->keyring);
     credential_clear(&session->new_credential);
-    free(session->record);
+    drop_record(session);
 }
 
 int session_open(struct session *session, const char *share_text, struct fault *fault)
@@ -20,8 +32,9 @@ int session_open(struct session *session, const char *share_text, struct fault *
                     "both --new-passfile and --new-extpass are given; choose one");
     TRY(mount_options_finish(&session->options, fault));
     TRY(share_connect(&session->share, fault));
-    TRY(share_unlock(&session->share, &session->keyring, &session->record, &session->record_size,
+    TRY(share_unlock(&session->share, &session->keyring, &session->stored, &session->stored_size,
                      fault));
+    TRY(decode_record(session, fault));
     return record_explain(keyring_own_peer(session->keyring, &session->own), fault);
 }
 
@@ -43,23 +56,16 @@ int session_read_new_passphrase(struct session *session, const char *principal, 
     return 0;
 }
 
-static bool has_roles(const struct session *session)
-{
-    SCOPED(record_clear) struct record record = {0};
-
-    return record_decode(span_of(session->record, session->record_size), &record) == 0 &&
-           record.has_roles;
-}
-
 int session_apply(struct session *session, struct key_change change, struct fault *fault)
 {
-    const bool had_roles = has_roles(session);
+    const bool had_roles = session->record.has_roles;
 
-    free(TAKE(session->record));
+    drop_record(session);
     TRY(record_change(session->share.client, share_volume_name(&session->share), session->keyring,
-                      &change, &session->record, &session->record_size, fault));
-    share_note_record(&session->share, span_of(session->record, session->record_size));
-    if (!had_roles && has_roles(session))
+                      &change, &session->stored, &session->stored_size, fault));
+    share_note_record(&session->share, span_of(session->stored, session->stored_size));
+    TRY(decode_record(session, fault));
+    if (!had_roles && session->record.has_roles)
         log_warning("the volume now has roles, so clients of the first release cannot open it; "
                     "upgrade any that are left");
     return 0;
@@ -71,8 +77,7 @@ int session_apply_with_care(struct session *session, struct key_change change, s
 
     if (!change.discard_sealed && session->own.admin) {
         TRY(revision_make(session->keyring, &change, &trial, fault));
-        TRY(sealed_check(&session->share, session->keyring,
-                         span_of(session->record, session->record_size),
+        TRY(sealed_check(&session->share, session->keyring, &session->record,
                          span_of(trial.record, trial.size), fault));
     }
     return session_apply(session, change, fault);

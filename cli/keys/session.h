@@ -4,6 +4,7 @@
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "keymgmt/peers.h"
+#include "keymgmt/record.h"
 #include "keymgmt/revision.h"
 
 struct session {
@@ -13,8 +14,9 @@ struct session {
     struct keyring *keyring;
     struct peer own;
     struct credential new_credential; /* a passphrase or recovery key, if one is set */
-    uint8_t *record;
-    size_t record_size;
+    uint8_t *stored;
+    size_t stored_size;
+    struct record record; /* which borrows from those bytes */
 };
 
 #define SESSION_START(session)                                                                     \
