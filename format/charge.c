@@ -31,19 +31,44 @@ int charge_decode(struct reader *in, struct charge *out)
     return reader_u64(in, (uint64_t *)&out->files);
 }
 
+void dir_size_encode(struct writer *out, struct dir_size size)
+{
+    writer_u64(out, size.generation);
+    writer_u32(out, size.blocks);
+    writer_u32(out, size.blocks_before);
+}
+
+struct dir_size dir_size_decode(struct span value)
+{
+    struct reader in = reader_of(value);
+    struct dir_size size;
+
+    if (reader_u64(&in, &size.generation) < 0 || reader_u32(&in, &size.blocks) < 0 ||
+        reader_u32(&in, &size.blocks_before) < 0 || reader_end(&in) < 0)
+        return (struct dir_size){0};
+    return size;
+}
+
+uint32_t dir_size_blocks_at(struct dir_size size, uint64_t generation)
+{
+    return generation >= size.generation ? size.blocks : size.blocks_before;
+}
+
 int64_t charge_of_body(uint64_t blocks, uint32_t spill_bytes)
 {
     return CHARGE_INODE_BYTES + (int64_t)layout_body_bytes(blocks, spill_bytes);
 }
 
-int64_t charge_of_stored(struct span header, uint64_t size)
+int64_t charge_of_stored(struct span header, uint64_t size, struct dir_size dir_size)
 {
     struct header decoded;
     struct span sealed;
 
     if (header_decode(header, &decoded, &sealed) == 0)
-        return charge_of_body(decoded.blocks, decoded.spill_bytes);
-    return CHARGE_INODE_BYTES + (int64_t)MIN(layout_blocks_for(size), BLOCKS_MAX) * BLOCK_BYTES;
+        return charge_of_body(decoded.blocks, decoded.spill_bytes) +
+               (int64_t)dir_size_blocks_at(dir_size, decoded.generation) * BLOCK_BYTES;
+    return CHARGE_INODE_BYTES +
+           (int64_t)(MIN(layout_blocks_for(size), BLOCKS_MAX) + dir_size.blocks) * BLOCK_BYTES;
 }
 
 int quota_parse(const char *text, int64_t *out)

@@ -109,8 +109,9 @@ static void seed_of(struct redo redo)
     redo.number = (struct redo_number){1, 2, 3, redo.object_count % 2};
     redo.charge = (struct charge){-BLOCK_BYTES, redo.object_count / 2};
     for (unsigned i = 0; i < redo.object_count; i++)
-        redo.objects[i] = (struct redo_object){bytes, bytes,           bytes,           bytes, true,
-                                               0644,  COUNT_OF(edits), REDO_ALL_LOGGED, edits};
+        redo.objects[i] =
+            (struct redo_object){bytes, bytes,           bytes,           bytes, true,
+                                 0644,  COUNT_OF(edits), REDO_ALL_LOGGED, edits, {i, 2, 1}};
     writer_opaque(&payload, encoded(&redo));
     log_head_encode(&out, &(struct log_head){SALT, bytes});
     for (size_t page = 1; page <= 2; page++) {

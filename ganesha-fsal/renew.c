@@ -15,6 +15,7 @@
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/role.h"
 #include "ganesha-fsal/transaction/create.h"
+#include "ganesha-fsal/usage/dir_size.h"
 #include "keymgmt/record.h"
 
 typedef char stored_name[2 * NAME_HASH_BYTES + 1];
@@ -112,6 +113,8 @@ static int install(struct handle *directory, struct handle *old, struct handle *
     if (old)
         TRY(below_rename(old, directory, DIRECTORY_BODY_NAME, directory, name));
     TRY(below_rename(body, temp_dir_current(), name, directory, DIRECTORY_BODY_NAME));
+    if (old)
+        TRY(dir_size_move(old, body));
     return journal_checkpoint(journal_current());
 }
 

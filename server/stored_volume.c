@@ -178,7 +178,7 @@ int stored_volume_walk(int volume, stored_visitor *visit, void *argument)
 
 static int count_entry(int directory, const char *name, const struct stat *status, void *census)
 {
-    uint8_t header[HEADER_BYTES_MAX];
+    uint8_t header[HEADER_BYTES_MAX], note[DIR_SIZE_BYTES];
 
     if (S_ISDIR(status->st_mode))
         census_add_directory(census);
@@ -188,9 +188,11 @@ static int count_entry(int directory, const char *name, const struct stat *statu
 
     TRY(fd);
     const ssize_t size = fgetxattr(fd, HEADER_XATTR, header, sizeof header);
+    const ssize_t note_size = fgetxattr(fd, "user." KEY_DIR_SIZE, note, sizeof note);
 
     return census_add_file(census, status->st_ino, status->st_nlink,
-                           charge_of_stored(span_of(header, MAX(size, 0)), status->st_size));
+                           charge_of_stored(span_of(header, MAX(size, 0)), status->st_size,
+                                            dir_size_decode(span_of(note, MAX(note_size, 0)))));
 }
 
 int stored_volume_count(int volume, struct charge *out)

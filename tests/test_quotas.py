@@ -1,6 +1,6 @@
 """A volume never holds more than its quota, and whoever would pass it hears so."""
 
-import hashlib
+import itertools
 import os
 import shutil
 import socket
@@ -12,12 +12,12 @@ import pytest
 from support import wire
 from support.batches import RENEW, START_WRITING, Batch, Holder
 from support.batches import number as spool_number
-from support.commands import refusal, rtnfs
+from support.commands import refusal, rtnfs, run
 from support.damage import report, spoil
 from support.stored import stored_root
-from support.transactions import COMMIT, PIPELINED, Writer, new_name, stage, volume_ops
+from support.transactions import COMMIT, PIPELINED, Writer, new_name, renewal, stage, volume_ops
 from support.trees import error_of
-from support.usage import KIB, MIB, check_count, listing, recount, set_quota
+from support.usage import KIB, MIB, SIZE_XATTR, check_count, listing, recount, reported, set_quota
 from support.waiting import wait_until
 from support.wire import Status, putfh, setxattr
 
@@ -171,6 +171,45 @@ def test_naming_a_temporary_file_counts_it_once(volume, mount, open_fd):
     assert listing(volume.server.dir)[volume.name]["nameless_bytes"] == 0
 
 
+@pytest.mark.local_disk
+def test_emptied_directories_take_little_more_disk_than_the_quota(volume, mounted):
+    quota = 96 * KIB
+    set_quota(volume, quota)
+    (mounted / "file").touch()
+    for folder in (mounted / str(number) for number in itertools.count()):
+        if error_of(folder.mkdir):
+            break
+        links = 0
+        while not (error := error_of(os.link, mounted / "file", folder / str(links))):
+            links += 1
+        assert error == "EDQUOT"
+        for link in range(links):
+            (folder / str(link)).unlink()
+    assert check_count(volume)[0] <= quota
+    assert int(run("du", "-sB1", volume.stored).stdout.split()[0]) <= 1.5 * quota
+
+    set_quota(volume, "4K")
+    for folder in filter(os.path.isdir, mounted.path.iterdir()):
+        folder.rmdir()
+    assert check_count(volume)[0] <= 16 * KIB
+
+
+@pytest.mark.local_disk
+def test_a_burst_pays_for_the_directories_that_it_fills(volume, mounted):
+    set_quota(volume, "20M")
+    (mounted / "file").touch()
+    mounted.begin_burst(mounted.path, mounted / "file")
+    (mounted / "folder").mkdir()
+    links = [mounted / "folder" / str(number) for number in range(1500)]
+    for link in links:
+        os.link(mounted / "file", link)
+    check_delivered(mounted)
+    for link in links:
+        link.unlink()
+    check_delivered(mounted)
+    assert check_count(volume)[0] > (stored_root(volume) / "folder").path.stat().st_size / 2
+
+
 def test_df_shows_the_quota_and_what_it_calls_free_fits(volume, mounted):
     whole_disk = shutil.disk_usage(mounted).total
     set_quota(volume, "3M")
@@ -255,24 +294,84 @@ def test_no_request_gets_round_a_quota(server, limited):
     file = alice.make_file(top, "a")
     batch = Batch(alice, top)
     batch.name(0, new_name(), after=batch.new())
-    header = bytes(top.header.next())
-    renewal = (
-        bytes(8) + hashlib.sha256(bytes(top.header)).digest() + len(header).to_bytes(4) + header
-    )
+    renewing = renewal(top, top.header, top.header.next())
     for ops in (
         batch.ops(),
         [*file.update(blocks=2), setxattr("rtnfs.commit")],
         [putfh(file.handle), setxattr("ballast", bytes(1000))],
-        [putfh(top.handle), setxattr("rtnfs.renew", renewal)],
+        renewing,
     ):
         assert alice.refusal(top, *ops) == Status.DQUOT
     for op in (setxattr("rtnfs.quota", b"none"), wire.removexattr("rtnfs.quota")):
         assert alice.refusal(top, putfh(top.handle), op) == Status.PERM
 
     rtnfs("server", "quota", server.dir, top.name, "20K")
-    alice.run(putfh(top.handle), setxattr("rtnfs.renew", renewal))
+    alice.run(*renewing)
     item = listing(server.dir)[top.name]
     assert (item["bytes"], item["files"]) == recount(top.path) == (20 * KIB, 3)
+
+
+def add_links(client, top, file, count, doomed=None):
+    """Give the status of a batch that links the file into `top`, and removes `doomed` from it."""
+    batch = Batch(client, top)
+    linked = batch.old(file)
+    for _ in range(count):
+        batch.name(0, new_name(), after=linked)
+    if doomed:
+        batch.name(0, doomed.name, before=batch.old(doomed))
+    return client.status(*batch.ops())
+
+
+@pytest.mark.local_disk
+def test_the_charge_for_a_directorys_size_is_always_that_of_a_recount(closed_server, limited):
+    server = closed_server
+    alice, top = limited("1M", server)
+    file, full = alice.make_file(top), alice.make_directory(top)
+    alice.make_file(full)
+
+    def used():
+        counted = recount(top.path)
+        assert reported(server.dir, top.name) == counted
+        return counted[0]
+
+    before = used()
+    assert add_links(alice, top, file, 640, doomed=full) == Status.NOTEMPTY
+    assert used() == before
+    alice.run(*top.update(), COMMIT)  # which has the generation of the one that was refused
+    assert used() == before
+    assert add_links(alice, top, file, 640) == Status.OK
+    after = used()
+    assert after >= before + 640 * (128 + 64)
+
+    old = set(top.path.iterdir())
+    alice.run(*renewal(top, top.header, top.header.next()))
+    (old_body,) = set(top.path.iterdir()) - old
+    assert used() == after + BLOCK
+    assert SIZE_XATTR not in os.listxattr(old_body)
+
+    assert add_links(alice, full, file, 640) == Status.OK
+    after = used()
+    server.kill()
+    assert used() == after
+    os.removexattr(full.body_path, SIZE_XATTR)  # as a power cut may
+    server.forget_clients()
+    server.start()
+    assert used() == reported(server.dir, top.name, "--recount")[0] == after
+    server.stop()
+    assert reported(server.dir, top.name, "--recount")[0] == after
+    server.forget_clients()
+    server.start()
+
+
+@pytest.mark.local_disk
+def test_a_directory_that_was_never_charged_catches_up_by_a_block_for_each_name(server, limited):
+    alice, top = limited("1M")
+    file = alice.make_file(top)
+    assert add_links(alice, top, file, 640) == Status.OK
+    os.removexattr(top.body_path, SIZE_XATTR)
+    before, _ = reported(server.dir, top.name, "--recount")
+    assert add_links(alice, top, file, 2) == Status.OK
+    assert reported(server.dir, top.name)[0] == before + 2 * (128 + BLOCK)
 
 
 def test_a_new_volume_starts_with_no_body(server):

@@ -8,6 +8,7 @@
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/edits.h"
+#include "ganesha-fsal/usage/dir_size.h"
 
 struct work {
     struct batch *batch;
@@ -88,9 +89,11 @@ static int make_notes(const struct work *work)
     bool is_placed[BATCH_OBJECTS_MAX] = {0};
     char name[2 * NAME_HASH_BYTES + 1];
 
-    for (const struct batch_item *item = items; item < items + work->count; item++)
+    for (const struct batch_item *item = items; item < items + work->count; item++) {
+        TRY(dir_size_note(item->staged.body, item->staged.dir_size));
         TRY(item->is_new ? last_writer_note_creation(item->staged.body)
                          : last_writer_note(&item->staged));
+    }
     for (const struct redo_move *move = work->moves; move < work->moves + work->redo.move_count;
          move++) {
         const struct batch_item *item = &items[move->object];

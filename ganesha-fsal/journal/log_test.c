@@ -137,7 +137,8 @@ static struct redo sample(struct redo_object objects[2])
                                       0750,
                                       COUNT_OF(edits),
                                       10,
-                                      edits};
+                                      edits,
+                                      {7, 2, 1}};
     objects[1] = (struct redo_object){span_of_text("other"), .direct_from = REDO_ALL_LOGGED};
     return (struct redo){
         .object_count = 2,
@@ -179,6 +180,8 @@ static void test_a_record_leaves_out_what_bypassed_the_log(void **state)
     assert_true(span_equal(object->old_header, span_of_text("old")));
     assert_true(span_equal(object->directory, span_of_text("directory")));
     assert_int_equal(object->mode, 0750);
+    assert_int_equal(dir_size_blocks_at(object->dir_size, 6), 1);
+    assert_int_equal(dir_size_blocks_at(object->dir_size, 7), 2);
     assert_int_equal(object->edits[0].length, 10);
     assert_true(
         span_equal(span_of(object->edits[1].data, object->edits[1].length), span_of_text("kept")));

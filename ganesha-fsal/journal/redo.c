@@ -8,10 +8,15 @@
 
 enum {
     EDIT_BYTES = 17,
-    OBJECT_FIXED_BYTES = 28,
+    OBJECT_FIXED_BYTES = 28 + DIR_SIZE_BYTES,
     MOVE_BYTES = 7 + NAME_HASH_BYTES,
     RECORD_FIXED_BYTES = 5 + 2 * 256 + 16 + 21,
     MODE_MAX = 01777,
+};
+
+enum object_flag {
+    SETS_MODE = 1,
+    HAS_DIR_SIZE = 2,
 };
 
 struct edit edit_clip(struct edit edit, uint64_t from, uint64_t to)
@@ -80,7 +85,10 @@ static void encode_object(struct writer *out, const struct redo_object *object)
     writer_opaque(out, object->old_header);
     writer_opaque(out, object->body);
     writer_opaque(out, object->directory);
-    writer_u8(out, object->sets_mode);
+    writer_u8(out, (object->sets_mode ? SETS_MODE : 0) |
+                       (object->dir_size.generation ? HAS_DIR_SIZE : 0));
+    if (object->dir_size.generation)
+        dir_size_encode(out, object->dir_size);
     writer_u16(out, object->mode);
     writer_u64(out, object->direct_from);
     writer_u8(out, object->edit_count);
@@ -91,19 +99,24 @@ static void encode_object(struct writer *out, const struct redo_object *object)
 static int decode_object(struct reader *in, struct edit *edits, size_t room,
                          struct redo_object *out)
 {
-    uint8_t sets_mode;
+    struct span note = {0};
+    uint8_t flags;
 
     TRY(reader_opaque(in, HEADER_BYTES_MAX, &out->header));
     TRY(reader_opaque(in, HEADER_BYTES_MAX, &out->old_header));
     TRY(reader_opaque(in, LOG_HANDLE_BYTES_MAX, &out->body));
     TRY(reader_opaque(in, LOG_HANDLE_BYTES_MAX, &out->directory));
-    TRY(reader_u8(in, &sets_mode));
+    TRY(reader_u8(in, &flags));
+    if (flags & HAS_DIR_SIZE)
+        TRY(reader_span(in, DIR_SIZE_BYTES, &note));
+    out->dir_size = dir_size_decode(note);
     TRY(reader_u16(in, &out->mode));
     TRY(reader_u64(in, &out->direct_from));
     TRY(reader_u8(in, &out->edit_count));
-    if (sets_mode > 1 || out->mode > MODE_MAX || out->edit_count > room)
+    if (flags > (SETS_MODE | HAS_DIR_SIZE) || (note.size && !out->dir_size.generation) ||
+        out->mode > MODE_MAX || out->edit_count > room)
         return -EBADMSG;
-    out->sets_mode = sets_mode;
+    out->sets_mode = flags & SETS_MODE;
     out->edits = edits;
     for (unsigned i = 0; i < out->edit_count; i++)
         TRY(decode_edit(in, &edits[i]));

@@ -49,6 +49,7 @@ struct redo_object {
     uint8_t edit_count;
     uint64_t direct_from; /* edits from this offset on bypassed the log; or REDO_ALL_LOGGED */
     const struct edit *edits;
+    struct dir_size dir_size; /* the note that it made, or with a generation of zero none */
 };
 
 /* Between a stored name and a name in the temp directory (batch/moves.h). */

@@ -7,6 +7,7 @@
 #include "ganesha-fsal/batch/moves.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
+#include "ganesha-fsal/usage/dir_size.h"
 
 struct scene {
     const struct recovery *recovery;
@@ -49,6 +50,18 @@ static bool is_passed(const struct scene *scene)
             return true;
     }
     return false;
+}
+
+/* A power cut can keep the record, and lose a note that its charge rests on. */
+static int redo_notes(const struct scene *scene)
+{
+    for (unsigned i = 0; i < scene->redo->object_count; i++) {
+        const struct located *object = &scene->objects[i];
+
+        if (object->body && object->stored_generation <= object->header.generation)
+            TRY(dir_size_note(object->body, scene->redo->objects[i].dir_size));
+    }
+    return 0;
 }
 
 static int set_headers(const struct scene *scene, bool back)
@@ -201,7 +214,7 @@ int replay(const struct recovery *recovery, const struct locator *locator, const
         return 0;
 
     const bool passed = is_passed(&scene);
-    int result = set_headers(&scene, false);
+    int result = redo_notes(&scene) ?: set_headers(&scene, false);
     if (result == 0 && !passed)
         result = redo_name(&scene);
     if (!passed && is_refusal(&scene, result))

@@ -14,6 +14,7 @@
 #include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/edits.h"
+#include "ganesha-fsal/usage/dir_size.h"
 
 /* From here on, a sync of the body costs less than writing the blocks twice. */
 enum {
@@ -55,6 +56,7 @@ static int make_notes(struct work *work)
         const struct staged *object = transaction->objects[i];
 
         contributor_note_update(object->body, &object->facts);
+        TRY(dir_size_note(object->body, object->dir_size));
         TRY(noted = last_writer_note(object));
         work->entry.inodes |= noted && !on_ceph();
     }

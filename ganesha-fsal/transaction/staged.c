@@ -74,6 +74,7 @@ int staged_describe(const struct staged *object, struct handle *body, struct han
         .direct_from = REDO_ALL_LOGGED,
         .edit_count = object->edit_count,
         .edits = object->edits,
+        .dir_size = object->dir_size,
     };
     return 0;
 }

@@ -1,6 +1,7 @@
 /* One object's part in a transaction or a batch. */
 #pragma once
 
+#include "format/charge.h"
 #include "format/header.h"
 #include "ganesha-fsal/below.h"
 #include "ganesha-fsal/below_xattr.h"
@@ -22,6 +23,8 @@ struct staged {
     struct xattr_value old_bytes;
     struct header old_header;
     bool gains_or_loses_name; /* and, if a directory, keeps its own; set by the checks */
+
+    struct dir_size dir_size; /* set with the charge. Its generation is zero if no note is due */
 };
 
 /* Fills in what follows from the stage. */

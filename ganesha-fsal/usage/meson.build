@@ -15,6 +15,7 @@ usage = declare_dependency(
   sources: files(
     'accounts.c',
     'counts.c',
+    'dir_size.c',
     'locks.c',
     'opens.c',
     'quota.c',

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/usage/updates.h"
 
 #include "ganesha-fsal/kept.h"
+#include "ganesha-fsal/usage/dir_size.h"
 #include "ganesha-fsal/usage/opens.h"
 #include "ganesha-fsal/usage/users.h"
 #include "ganesha-fsal/usage/walk.h"
@@ -69,20 +70,28 @@ static int add_existing(struct usage_pass *pass, struct handle *body, int64_t ol
     return old.names > 0 && new.names > 0 ? 0 : add_nameless(pass, body, old, new);
 }
 
-static int64_t bytes_of(const struct header *header)
+static int64_t bytes_of(const struct header *header, uint32_t dir_blocks)
 {
-    return charge_of_body(header->blocks, header->spill_bytes);
+    return charge_of_body(header->blocks, header->spill_bytes) + (int64_t)dir_blocks * BLOCK_BYTES;
 }
 
-static int add_staged(struct usage_pass *pass, const struct staged *object, int names_gained)
+/* `entries` are the new names in `directory`, whose body this is unless there are none. */
+static int add_staged(struct usage_pass *pass, struct staged *object, int names_gained,
+                      struct handle *directory, unsigned entries)
 {
-    return add_existing(pass, object->body, bytes_of(&object->old_header),
-                        bytes_of(&object->header), names_gained);
+    TRY(dir_size_read(object));
+    TRY(dir_size_add_names(object, directory, entries));
+    return add_existing(pass, object->body,
+                        bytes_of(&object->old_header, object->dir_size.blocks_before),
+                        bytes_of(&object->header, object->dir_size.blocks), names_gained);
 }
 
-static void add_new(struct usage_pass *pass, const struct staged *object, int names)
+static int add_new(struct usage_pass *pass, struct staged *object, int names, unsigned entries)
 {
-    add_named(pass, (struct standing){0}, (struct standing){bytes_of(&object->header), names});
+    TRY(dir_size_add_names(object, NULL, entries));
+    add_named(pass, (struct standing){0},
+              (struct standing){bytes_of(&object->header, object->dir_size.blocks), names});
+    return 0;
 }
 
 static int add_unstaged_victim(struct usage_pass *pass, struct handle *body)
@@ -105,16 +114,18 @@ int updates_charge_transaction(struct transaction *transaction, const struct nam
     if (!transaction->object_count)
         return transaction->created ? users_check_volumes(change->to.object) : 0;
     for (unsigned i = 0; i < transaction->object_count; i++) {
-        const struct staged *object = transaction->objects[i];
+        struct staged *object = transaction->objects[i];
         const bool gains =
             change->kind == NAME_LINK && handle_same(object->body, change->subject.body);
+        const bool has_entry = handle_same(object->body, change->to.body) && !change->victim.object;
 
-        TRY(add_staged(pass, object, gains - handle_same(object->body, victim.body)));
+        TRY(add_staged(pass, object, gains - handle_same(object->body, victim.body),
+                       change->to.object, has_entry));
     }
     if (victim.body && !transaction_find(transaction, victim.body))
         TRY(add_unstaged_victim(pass, victim.body));
     if (transaction->created)
-        add_new(pass, transaction->created, 1);
+        TRY(add_new(pass, transaction->created, 1, 0));
     add_directories(pass,
                     (change->kind == NAME_CREATE_DIRECTORY) - handle_is_directory(victim.object));
     return quota_begin(pass, transaction->objects[0]->header.volume_id, &transaction->number);
@@ -123,16 +134,20 @@ int updates_charge_transaction(struct transaction *transaction, const struct nam
 int updates_charge_batch(struct batch *batch)
 {
     const struct manifest *manifest = batch->manifest;
+    unsigned entries[BATCH_OBJECTS_MAX] = {0};
     int gains[BATCH_OBJECTS_MAX];
 
     manifest_count_gains(manifest, gains);
+    for (const struct manifest_name *name = manifest->names;
+         name < manifest->names + manifest->name_count; name++)
+        entries[name->directory] += name->before == BATCH_NOBODY && name->after != BATCH_NOBODY;
     for (unsigned i = 0; i < manifest->object_count; i++) {
-        const struct batch_item *item = &batch->items[i];
+        struct batch_item *item = &batch->items[i];
 
         if (item->is_new)
-            add_new(&batch->usage, &item->staged, gains[i]);
+            TRY(add_new(&batch->usage, &item->staged, gains[i], entries[i]));
         else
-            TRY(add_staged(&batch->usage, &item->staged, gains[i]));
+            TRY(add_staged(&batch->usage, &item->staged, gains[i], item->object, entries[i]));
         if (item->is_directory)
             add_directories(&batch->usage, gains[i]);
     }

@@ -68,11 +68,13 @@ int walk_volume(struct handle *top, below_visitor *visit, void *argument)
 
 int walk_charge_of(struct handle *body, struct facts *facts, int64_t *bytes)
 {
-    struct xattr_value header;
+    struct xattr_value header, note;
     const int result = below_xattr_get(body, KEY_HEADER, &header);
+    const int noted = below_xattr_get(body, KEY_DIR_SIZE, &note);
 
     TRY(below_facts(body, facts));
-    *bytes = charge_of_stored(span_of(header.bytes, result < 0 ? 0 : header.size), facts->size);
+    *bytes = charge_of_stored(span_of(header.bytes, result < 0 ? 0 : header.size), facts->size,
+                              dir_size_decode(span_of(note.bytes, noted < 0 ? 0 : note.size)));
     return 0;
 }
 

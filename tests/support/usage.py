@@ -8,6 +8,7 @@ from support.commands import rtnfs
 from support.stored import BLOCK, HEADER_XATTR, place
 
 KIB, MIB = 1 << 10, 1 << 20
+SIZE_XATTR = "user.rtnfs.size"
 
 
 def listing(folder, *options):
@@ -26,12 +27,15 @@ def set_quota(volume, size):
 
 
 def _body_blocks(path):
+    noted = os.getxattr(path, SIZE_XATTR) if SIZE_XATTR in os.listxattr(path) else bytes(16)
+    since, from_then, before = struct.unpack(">QII", noted)
     try:
         header = os.getxattr(path, HEADER_XATTR)
     except OSError:
-        return -(-os.path.getsize(path) // BLOCK)
-    blocks, spill = struct.unpack_from(">QI", header, 68 + header[67] + 8)
-    return (place(0, blocks - 1) + 1 if blocks else 0) + -(-spill // BLOCK)
+        return -(-os.path.getsize(path) // BLOCK) + from_then
+    generation, blocks, spill = struct.unpack_from(">QQI", header, 68 + header[67])
+    directory = from_then if generation >= since else before
+    return (place(0, blocks - 1) + 1 if blocks else 0) + -(-spill // BLOCK) + directory
 
 
 def recount(stored):

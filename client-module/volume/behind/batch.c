@@ -130,6 +130,9 @@ static struct growth growth_of(const struct batch_update *update)
         return growth;
     growth.manifest_bytes = update->step_count * MANIFEST_NAME_BYTES;
     growth.charge_bytes = (int64_t)update->step_count * CHARGE_NAME_BYTES;
+    for (size_t i = 0; i < update->step_count; i++)
+        if (!update->steps[i].before)
+            growth.charge_bytes += (int64_t)CHARGE_ENTRY_BLOCKS_MAX * BLOCK_BYTES;
     EACH_EDIT (edit, i, update->txn) {
         growth.manifest_bytes += manifest_bytes_of(edit->sealed);
         growth.pieces += edit->piece_count;
