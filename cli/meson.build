@@ -7,6 +7,16 @@ subdir('ledger')
 subdir('saved')
 subdir('server')
 
+rtnfs_needs = [
+  credential_source,
+  decrypt,
+  mount_daemon,
+  ledger_tools,
+  repair,
+  server,
+  spool_tools,
+  verify,
+]
 rtnfs = executable(
   'rtnfs',
   'adopt.c',
@@ -35,15 +45,6 @@ rtnfs = executable(
   ledger_sources,
   saved_sources,
   server_commands,
-  dependencies: [
-    credential_source,
-    decrypt,
-    mount_daemon,
-    ledger_tools,
-    repair,
-    server,
-    spool_tools,
-    verify,
-  ],
+  dependencies: rtnfs_needs,
   install: true,
 )

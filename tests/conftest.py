@@ -41,7 +41,7 @@ _rescues = []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run the tests at their full size")
+    parser.addoption("--long", action="store_true", help="run all tests, at their full size")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
     parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
     parser.addoption("--samba", action="store_true", help="run the tests of a Samba gateway")
@@ -49,10 +49,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     waiting.slowness = 3 if config.option.ceph else 1
+    Volume.has_real_cost = config.option.long
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
     config.addinivalue_line("markers", "unsanitized: do not run under ASan")
+    config.addinivalue_line("markers", "long: run only with --long")
     config.addinivalue_line("markers", "ceph: run only with --ceph")
     config.addinivalue_line("markers", "nfsd: run only with --nfsd")
     config.addinivalue_line("markers", "samba: run only with --samba")
@@ -61,6 +63,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
+        if item.get_closest_marker("long") and not config.option.long:
+            return True
         if item.get_closest_marker("nfsd"):
             return not config.option.nfsd
         if item.get_closest_marker("samba"):

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.keywrap import aes_key_wrap
 
 from support import keys
 from support.commands import CHECKOUT, RTNFS, refusal, rtnfs, run
-from support.mount import PASSPHRASE
+from support.mount import PASSPHRASE, Volume
 from support.terminal import Terminal
 
 # The shapes that `age-keygen -pq` writes. Debian's age is older than that option.
@@ -41,7 +41,8 @@ def profile(server):
 
 
 @pytest.mark.parametrize(("suite", "number"), [("aes256", keys.AES256), ("aes128", keys.AES128)])
-def test_a_second_implementation_opens_the_record(make_volume, server, suite, number):
+def test_a_second_implementation_opens_the_record(make_volume, server, monkeypatch, suite, number):
+    monkeypatch.setattr(Volume, "has_real_cost", True)
     volume = make_volume("--suite", suite)
     stored = record_of(server, volume.share).read_bytes()
     opened = keys.unlock(stored, PASSPHRASE)
@@ -53,6 +54,7 @@ def test_a_second_implementation_opens_the_record(make_volume, server, suite, nu
     assert opened.slot.principal == server.users["alice"].principal
     assert abs(opened.slot.created - time.time()) < 600
     assert opened.admin_key and recovered.admin_key
+    assert struct.unpack_from(">III", opened.slot.protected_key) == (64 * 1024, 3, 4)
 
 
 def test_a_second_implementation_opens_the_frozen_vectors():

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from support.account import force_unmount, fuse_mounts
-from support.commands import RTNFS, assert_no_report, rtnfs, run
+from support.commands import BUILD, RTNFS, assert_no_report, rtnfs, run
 from support.waiting import wait_until
 
 PASSPHRASE = "correct horse battery staple"
@@ -32,7 +32,11 @@ class Volume:
 
     `passfile` holds its passphrase and `recovery_file` its `recovery_key`. `user` created it, and
     `output` is what init printed.
+
+    Unless it `has_real_cost`, that passphrase is stretched over 64 KiB and not 64 MiB.
     """
+
+    has_real_cost = False
 
     def __init__(self, server, folder, user, options):
         self.server = server
@@ -43,7 +47,8 @@ class Volume:
         self.passfile = folder / f"{self.name}.pass"
         self.passfile.touch(0o600)
         self.passfile.write_text(PASSPHRASE + "\n")
-        self.output = rtnfs("init", self.share, *self.access(), *options).stdout
+        program = RTNFS if self.has_real_cost else BUILD / "tests" / "rtnfs-cheap-stretch"
+        self.output = run(program, "init", self.share, *self.access(), *options).stdout
         self.recovery_key = re.search(r"(?m)^Recovery key: (\S+)", self.output)[1]
         self.recovery_file = folder / f"{self.name}.recovery"
         self.recovery_file.touch(0o600)
