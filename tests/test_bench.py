@@ -98,6 +98,7 @@ def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     assert list(mount(volume).path.iterdir()) == []
 
 
+@pytest.mark.long
 def test_fio_servers_share_the_work(scratch, cleanup, long):
     ports = (8765, 8766) if long else (8765,)
     host, saved = Host(cleanup), scratch / "results.json"

@@ -172,6 +172,7 @@ def test_a_client_that_loses_power_leaves_a_prefix_with_all_that_was_synced(
 
 
 @pytest.mark.time_limit(180)
+@pytest.mark.long
 def test_a_lost_reply_is_no_trouble_however_many_have_written_since(
     private_server, make_volume, mount, make_proxy
 ):

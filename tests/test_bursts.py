@@ -32,7 +32,7 @@ def calls_of(mount):
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_a_burst_leaves_what_its_steps_say(mounted, mount, volume, seed, long):
     burst = Burst(seed, mounted / "burst")
     other = mount(volume, options="actimeo=0")

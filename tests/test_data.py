@@ -91,7 +91,7 @@ def test_truncation_across_every_boundary_leaves_nothing_behind(twins, server):
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize("cache", ["64M", "8M"])
+@pytest.mark.parametrize("cache", [pytest.param("64M", marks=pytest.mark.long), "8M"])
 def test_random_changes_match_a_local_file_and_the_format(volume, mount, scratch, cache, long):
     twins = Twins(mount(volume, options=f"cache={cache}"), scratch)
     chance = random.Random(6)

@@ -25,7 +25,7 @@ def write_synced(path, data=DATA, times=1):
         os.fsync(file.fileno())
 
 
-@pytest.mark.parametrize("crash", [None, "cut_power"])
+@pytest.mark.parametrize("crash", [pytest.param(None, marks=pytest.mark.long), "cut_power"])
 def test_a_full_disk_can_be_read_and_emptied(make_disk_server, make_volume, mount, crash):
     server = make_disk_server(size="64M")
     volume = make_volume(server=server)

@@ -42,10 +42,10 @@ def test_key_code_in_the_server(scratch):
 @pytest.mark.parametrize(
     ("folder", "call", "named"),
     [
-        ("format", "open(text, 0)", "open"),
+        pytest.param("format", "open(text, 0)", "open", marks=pytest.mark.long),
         ("format", 'printf("%d", *text)', "printf"),
-        ("keymgmt", "isatty(0)", "isatty"),
-        ("keymgmt", "fork()", "fork"),
+        pytest.param("keymgmt", "isatty(0)", "isatty", marks=pytest.mark.long),
+        pytest.param("keymgmt", "fork()", "fork", marks=pytest.mark.long),
         ("keymgmt", "!getenv(text)", "getenv"),
     ],
 )

@@ -8,8 +8,15 @@ from support.commands import rtnfs, run
 from support.waiting import wait_until
 
 
-@pytest.mark.parametrize("silently", [False, True], ids=["refused", "silent"])
-@pytest.mark.parametrize("options", ["", "allow_other"])
+@pytest.mark.parametrize(
+    ("options", "silently"),
+    [
+        pytest.param("", False, id="refused"),
+        pytest.param("", True, id="silent", marks=pytest.mark.long),
+        pytest.param("allow_other", False, id="allow_other-refused"),
+        pytest.param("allow_other", True, id="allow_other-silent"),
+    ],
+)
 def test_df_ls_and_unmount_need_no_server(server, volume, mount, make_proxy, silently, options):
     proxy = make_proxy(server)
     mounted = mount(volume, via=proxy, options=f"actimeo=0,{options}")

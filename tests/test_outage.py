@@ -122,6 +122,7 @@ def test_programs_see_no_outage(closed_server, make_volume, mount, make_proxy, s
     verify(volume)
 
 
+@pytest.mark.long
 def test_a_killed_client_loses_nothing_that_was_synced(volume, mounted, start, long):
     chance = random.Random(SEED)
     slowest = 0

@@ -99,7 +99,9 @@ def at_the_guard(client, node, block):
     return {(no, no): "none", (yes, no): "read", (yes, yes): "write"}[read, write]
 
 
-@pytest.mark.parametrize(("seed", "others"), [(1, 0), (2, 4), (3, 6)])
+@pytest.mark.parametrize(
+    ("seed", "others"), [(1, 0), pytest.param(2, 4, marks=pytest.mark.long), (3, 6)]
+)
 def test_random_commands(seed, others, connect, top, policy, long):
     chance, table, group = random.Random(seed), Table(), new_name()
     nfs, service = {u: connect(u) for u in USERS}, {u: policy(u) for u in USERS}

@@ -60,6 +60,7 @@ def test_git_clones_collects_and_checks(mounted, scratch, git_config):
 
 @pytest.mark.unsanitized
 @pytest.mark.time_limit(400)
+@pytest.mark.long
 def test_this_project_builds(mounted, scratch, long):
     """The short form builds and runs one unit test. The long one builds it all."""
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
@@ -104,7 +105,10 @@ def test_rsync_keeps_everything_in_and_out(mounted, scratch):
         assert (copy / "sparse").stat().st_blocks * 512 < 2**20
 
 
-@pytest.mark.parametrize("engine", ["psync", "mmap", "libaio --direct=1 --iodepth=8"])
+@pytest.mark.parametrize(
+    "engine",
+    ["psync", pytest.param("mmap", marks=pytest.mark.long), "libaio --direct=1 --iodepth=8"],
+)
 @pytest.mark.unsanitized
 def test_fio_verifies_writes_of_random_sizes(mounted, scratch, engine, long):
     job = f"--name=verify --directory={mounted} --ioengine={engine} --rw=randwrite --numjobs=2"

@@ -88,7 +88,9 @@ def test_with_nobody_to_ask_it_makes_a_passphrase_and_uses_it_again(place):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("answer", ["", " typed by a newcomer \\"])
+@pytest.mark.parametrize(
+    "answer", [pytest.param("", marks=pytest.mark.long), " typed by a newcomer \\"]
+)
 def test_at_a_terminal_it_asks_until_the_answer_is_strong_or_empty(place, cleanup, answer):
     folder, _ = place
     terminal = Terminal(cleanup, folder, program=QUICKSTART)

@@ -253,6 +253,7 @@ class Workload:
             os.fsync(file.fileno())
 
 
+@pytest.mark.long
 def test_rekey_killed_at_random_under_a_workload_loses_nothing(slots, join, long):
     busy, other, doomed = (join("alice", "") for _ in range(3))
     chance = random.Random(8)

@@ -37,7 +37,7 @@ def left_by_repair(volume, *more, **options):
     ("calls", "failure"),
     [
         ("preadv", "error=EIO"),
-        ("preadv", "error=ENOMEM"),
+        pytest.param("preadv", "error=ENOMEM", marks=pytest.mark.long),
         ("fgetxattr", "error=EIO"),
     ],
 )

@@ -137,7 +137,7 @@ def read_logs(mounted):
     return listed, lines
 
 
-@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize("interrupted", [pytest.param(False, marks=pytest.mark.long), True])
 def test_exactly_the_lost_bytes_are_listed_and_nothing_is_destroyed(
     make_volume, mount, make_proxy, server, long, interrupted
 ):

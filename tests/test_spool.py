@@ -116,7 +116,7 @@ CONFLICTS = [
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("is_killed", [pytest.param(False, marks=pytest.mark.long), True])
 def test_both_sides_of_a_conflict_are_kept(laptop, mount, volume, open_fd, is_killed):
     mine = laptop.mount
     shell(mine.path, START)
@@ -267,7 +267,7 @@ def test_a_torn_tail_is_dropped(laptop):
     assert not list(laptop.mount.state.glob("rtnfs/spool/*"))
 
 
-@pytest.mark.parametrize("at", [20, -600])
+@pytest.mark.parametrize("at", [pytest.param(20, marks=pytest.mark.long), -600])
 def test_damage_is_reported_and_the_spool_left_as_it_is(laptop, scratch, at):
     laptop.work_cut_off(FILES)
     laptop.kill()

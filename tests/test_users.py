@@ -153,6 +153,7 @@ def assert_locked_out(file, since):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.long
 def test_a_removed_users_mount_says_so_and_its_locks_end(private_server, make_volume, mount):
     volume = make_volume(server=private_server)
     alice, bob = mount(volume), mount(volume, "bob", options="soft,timeo=100")

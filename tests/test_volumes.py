@@ -238,6 +238,7 @@ def crash_amid_random_work(server, crash, make_volume, mount, rounds):
     assert reported(server.dir, volume.name, "--recount") == counted
 
 
+@pytest.mark.long
 def test_usage_equals_a_recount_after_kills(own_server, make_volume, mount, long):
     crash_amid_random_work(own_server, own_server.kill, make_volume, mount, 30 if long else 2)
 
