@@ -28,31 +28,34 @@ LAYERS = {
     "client-module/plain": "client-module/nfs client-module/store client-module/store/nfs",
     "client-module/fuse": "client-module/store",
     "client-module/ledger": "format keymgmt object",
+    "client-module/published": "format keymgmt object client-module/nfs client-module/ledger",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
-    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h keymgmt/roles.h "
+    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h keymgmt/roles.h keymgmt/era.h "
     "keymgmt/slot_format.h ganesha-fsal/compat.h ganesha-fsal/hook",
     "client-module/source": "format keymgmt/testing.h object client-module/nfs "
     "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "client-module/spool": "format keymgmt client-module/nfs client-module/store",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
     "client-module/store client-module/store/nfs client-module/ledger client-module/source "
-    "client-module/spool",
+    "client-module/spool client-module/published",
     "tools/spool": "keymgmt client-module/spool",
     "tools/walker": "keymgmt client-module/nfs client-module/store client-module/volume",
     "tools/verify": "client-module/store tools/walker",
     "tools/repair": "format keymgmt object client-module/nfs client-module/store "
-    "client-module/ledger client-module/source client-module/volume tools/walker tools/verify",
+    "client-module/ledger client-module/published client-module/source client-module/volume "
+    "tools/walker tools/verify",
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
     "client-module/volume tools/walker",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
-    "tools/walker/walker.h",
-    "tools/ledger": "client-module/nfs client-module/ledger client-module/volume tools/walker",
+    "client-module/published tools/walker/walker.h",
+    "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
+    "client-module/volume tools/walker",
     "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "
-    "client-module/volume tools/rekey",
+    "client-module/published client-module/volume tools/rekey",
     "client-module/daemon": "format keymgmt object policy client-module/credential "
     "client-module/store client-module/plain client-module/volume client-module/fuse "
-    "client-module/share tools/rekey",
+    "client-module/published client-module/share tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "ganesha-fsal/journal/gate.h ganesha-fsal/journal/redo.h ganesha-fsal/manage/message.h "
@@ -61,7 +64,7 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
-    "client-module/spool tools/spool",
+    "client-module/spool tools/spool client-module/published",
     "cli/server": "server cli/command.h cli/options.h cli/output.h cli/verify_report.h",
 }
 

@@ -2,9 +2,11 @@
 #include "tools/decrypt/decrypt.h"
 #include "cli/command.h"
 #include "cli/credential/source.h"
+#include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/verify_report.h"
+#include "client-module/published/head.h"
 #include "client-module/share/pin.h"
 #include "client-module/share/share.h"
 #include "common/clock.h"
@@ -120,6 +122,10 @@ static int judge(const struct decrypt_settings *settings, const struct decrypt_t
                     : settings->log
                         ? "if its server had crashed, start and stop that, and decrypt again"
                         : "if its server had crashed, add --log with that server's journal/log");
+    if (totals->behind_published)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "no damage found, but the copy is not of one moment, and what is listed as "
+                    "outdated is saved as it is; take another copy, or add --no-ledger");
     if (found[DECRYPT_OUTDATED])
         return FAIL(
             fault, FAULT_INTEGRITY,
@@ -213,7 +219,8 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
          .flag = &settings.strays},
         {"suid", 0, NULL, "keep set-id bits, device files and security xattrs",
          .flag = &settings.suid},
-        {"no-ledger", 0, NULL, "do not list what this machine has seen a later state of",
+        HEAD_OPTION(&settings.head),
+        {"no-ledger", 0, NULL, "do not list what a ledger has a later state of",
          .flag = &settings.no_ledger},
         {"progress", 0, NULL, "show progress even with no terminal", .flag = &progress},
         {"json", .flag = &as_json, .help = "print one JSON object"},
@@ -230,6 +237,8 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, arguments, fault));
     TRY(credential_check_source(source, fault));
     TRY(pin_parse(volume_id, fault));
+    if (settings.head)
+        TRY(head_parse(settings.head, &(struct volume_head){0}, fault));
     settings.stored = arguments[0];
     settings.destination = arguments[1];
     if (as_json) {

@@ -68,6 +68,8 @@ int command_init(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, &share.text, fault));
     if (suite_by_name(suite_text, &suite) < 0)
         return FAIL(fault, FAULT_USAGE, "unknown suite '%.200s'; use aes256 or aes128", suite_text);
+    if (share.head)
+        return FAIL(fault, FAULT_USAGE, "a new volume has no head yet; leave --head out");
     if (share.volume_id)
         return FAIL(fault, FAULT_USAGE,
                     "a new volume gets an id of its own; leave --volume-id out");

@@ -22,8 +22,9 @@ enum {
 
 const char mount_options_help[] =
     "Mount options, separated by commas:\n"
-    "  profile=FILE, passfile=FILE, extpass=COMMAND, identity=FILE, credential=NAME, volume_id=ID\n"
-    "                         the same as --profile and so on, for fstab\n"
+    "  profile=FILE, passfile=FILE, extpass=COMMAND, identity=FILE, credential=NAME, "
+    "volume_id=ID,\n"
+    "  head=TOKEN             the same as --profile and so on, for fstab\n"
     "  port=N                 the NFS port (the profile's, or 2049)\n"
     "  kdc_port=N             the KDC's port (the profile's)\n"
     "  policy_port=N          the policy service's port (the profile's, or the NFS port + 2)\n"
@@ -217,14 +218,15 @@ static bool is_for_others(const char *word)
     return strncasecmp(word, "x-", 2) == 0;
 }
 
-const char *const mount_text_names[MOUNT_TEXT_OPTIONS] = {"profile",  "passfile",   "extpass",
-                                                          "identity", "credential", "volume_id"};
+const char *const mount_text_names[MOUNT_TEXT_OPTIONS] = {
+    "profile", "passfile", "extpass", "identity", "credential", "volume_id", "head"};
 
 const char **mount_options_text(struct mount_options *options, enum mount_text which)
 {
     const char **const fields[MOUNT_TEXT_OPTIONS] = {
         &options->share->profile_path, &options->source.file,       &options->source.command,
         &options->source.identity,     &options->source.credential, &options->share->volume_id,
+        &options->share->head,
     };
 
     return fields[which];

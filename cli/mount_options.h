@@ -12,6 +12,7 @@ enum mount_text {
     TEXT_IDENTITY,
     TEXT_CREDENTIAL,
     TEXT_VOLUME_ID,
+    TEXT_HEAD,
     MOUNT_TEXT_OPTIONS
 };
 
@@ -32,11 +33,17 @@ struct mount_options {
     char description[8 * PATH_MAX];
 };
 
+#define HEAD_OPTION(where)                                                                         \
+    {                                                                                              \
+        "head", .value = "TOKEN", .text = (where),                                                 \
+                .help = "refuse a volume that is older than this, from 'rtnfs ledger head'"        \
+    }
+
 /* Rows for a command's table of options. */
 #define SHARE_OPTIONS(options)                                                                     \
     {"profile", .value = "FILE", .text = &(options)->share->profile_path,                          \
      .help = "reach the server with this profile, not the ticket from kinit"},                     \
-        CREDENTIAL_OPTIONS(&(options)->source),                                                    \
+        CREDENTIAL_OPTIONS(&(options)->source), HEAD_OPTION(&(options)->share->head),              \
     {                                                                                              \
         "volume-id", .value = "ID", .text = &(options)->share->volume_id,                          \
                      .help = "refuse any other volume; an identity needs this the first time"      \

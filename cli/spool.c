@@ -60,6 +60,9 @@ static int session_parse(struct session *session, struct usage usage, int argc, 
 
     usage.options = specs;
     TRY(options_parse(&usage, argc, argv, arguments, session->fault));
+    if (session->share.head)
+        return FAIL(session->fault, FAULT_USAGE,
+                    "this command asks no server, and so can check no head; leave --head out");
     session->share.text = arguments[0];
     session->destination = arguments[1];
     TRY(mount_options_finish(&session->options, session->fault));

@@ -45,6 +45,7 @@ static const struct row {
     {"log", .title = "Log"},
     {"ledger", .title = "Ledger"},
     {"ledger_error", .title = "Ledger error"},
+    {"head", .title = "Head"},
     {"alarm_count", .title = "Alarms"},
 };
 
@@ -78,6 +79,24 @@ static void print_alarm(json_t *alarm)
     (void)snprintf(line, sizeof line, "%-14s %s: %s", kind, path, reason);
     text_escape(line, escaped, sizeof escaped);
     printf("  %s\n", escaped);
+}
+
+static void print_machine(const json_t *machine)
+{
+    const json_int_t seconds = json_integer_value(json_object_get(machine, "seconds_ago"));
+    static const struct {
+        json_int_t seconds;
+        const char *name;
+    } units[] = {{86400, "days"}, {3600, "hours"}, {60, "minutes"}, {1, "seconds"}};
+    size_t unit = 0;
+
+    while (unit + 1 < COUNT_OF(units) && seconds < 2 * units[unit].seconds)
+        unit++;
+    (void)fputs("  ", stdout);
+    output_print_name(json_object_get(machine, "slot"));
+    printf(" on %.8s: last heard from %lld %s ago\n",
+           json_string_value(json_object_get(machine, "machine")) ?: "",
+           seconds / units[unit].seconds, units[unit].name);
 }
 
 static void print_conflict(const json_t *conflict)
@@ -176,6 +195,9 @@ int command_status(int argc, char **argv, struct fault *fault)
         print_row(&rows[i], json_object_get(status, rows[i].key));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "alarms")); i++)
         print_alarm(json_array_get(json_object_get(status, "alarms"), i));
+    print_row(&(struct row){.title = "Other machines"}, json_object_get(status, "machine_count"));
+    for (size_t i = 0; i < json_array_size(json_object_get(status, "machines")); i++)
+        print_machine(json_array_get(json_object_get(status, "machines"), i));
     print_row(&(struct row){.title = "Conflicts"}, json_object_get(status, "conflict_count"));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "conflicts")); i++)
         print_conflict(json_array_get(json_object_get(status, "conflicts"), i));

@@ -39,6 +39,8 @@ int command_sync(int argc, char **argv, struct fault *fault)
                     "this machine holds changes to '%.500s' that could not be delivered; see "
                     "'rtnfs status' for why, and 'rtnfs spool list'",
                     mount.path);
+    if (json_is_string(json_object_get(status, "ledger_error")))
+        log_warning("%s", json_string_value(json_object_get(status, "ledger_error")));
     if (count_in(status, "conflict_count"))
         log_warning("'%s' has had conflicts, in which both sides were kept; see 'rtnfs status'",
                     mount.path);

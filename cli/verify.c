@@ -5,6 +5,9 @@
 #include "cli/verify_report.h"
 #include "client-module/share/share.h"
 #include "common/clock.h"
+#include "common/log.h"
+#include "keymgmt/revision.h"
+#include "tools/ledger/acceptance.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -40,6 +43,11 @@ static int explain_stop(struct nfs_client *client, const char *job, int result, 
             "%s is incomplete: the volume has reached its quota; delete some files, or have "
             "the server's administrator raise it with 'rtnfs server quota', and run it again",
             job);
+    if (result == -EROFS)
+        return FAIL(fault, FAULT_DENIED,
+                    "%s is incomplete: the volume takes no writes; see 'rtnfs ledger accept', and "
+                    "the server's log",
+                    job);
     if (result == -ENOSPC)
         return FAIL(fault, FAULT_OTHER,
                     "%s is incomplete: the server has no room; free some, and run it again", job);
@@ -147,6 +155,33 @@ static int conclude(const struct request *request, struct report *report, struct
                 state.text, result < 0 ? "; " : "", report->losses);
 }
 
+/* What only it knew is lost with it. */
+static int renew_published(const struct share *share, const struct keyring *keyring,
+                           struct report *report, struct fault *fault)
+{
+    const struct repair_observer observer = report_repair_observer(report);
+    uint64_t count;
+
+    if (revision_require_admin(keyring, fault) < 0)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "nothing was repaired, since only an admin can start the published ledger "
+                    "afresh; have one run 'rtnfs verify --repair'");
+    TRY(acceptance_void(share->published, 0, &count, fault));
+    observer.done(observer.context, &(struct repair_event){REPAIR_REBUILT, "/#" PUBLISHED_NAME,
+                                                           .losses = LOSS(CONTENTS)});
+    return 0;
+}
+
+/* The check stands without it. A fork that it meets is among the findings. */
+static void publish_all(struct published *published)
+{
+    struct fault fault;
+    uint64_t count;
+
+    if (acceptance_publish_all(published, &count, &fault) < 0)
+        log_warning("%s", fault.text);
+}
+
 static int verify(struct request *request, struct report *report, struct fault *fault)
 {
     const struct store_settings settings = {.actimeo_ns = 60 * NS_PER_S,
@@ -160,20 +195,27 @@ static int verify(struct request *request, struct report *report, struct fault *
     int result;
 
     TRY(share_connect(share, fault));
+    share->depth = PUBLISHED_UNCACHED;
+    share->bears_damage = request->repair;
     TRY(share_unlock(share, &keyring, &record, &size, fault));
+    if (published_is_refused(share->published))
+        TRY(renew_published(share, keyring, report, fault));
     if (request->repair)
-        TRY(explain_stop(
-            share->client, "the repair",
-            repair_volume(share->client, name, keyring, report_repair_observer(report), fault),
-            fault));
+        TRY(explain_stop(share->client, "the repair",
+                         repair_volume(share_remote(share), keyring, share->published,
+                                       report_repair_observer(report), fault),
+                         fault));
     if (request->discard)
         TRY(explain_stop(share->client, "discarding",
-                         repair_discard(share->client, name, keyring, &report->discarded, fault),
+                         repair_discard(share_remote(share), keyring, share->published,
+                                        &report->discarded, fault),
                          fault));
-    TRY(volume_open(share->client, name, keyring, &settings, &store, fault));
+    TRY(volume_open(share->client, name, keyring, share->published, &settings, &store, fault));
     result = check(store, report, fault);
     store->ops->free(store);
-    return result < 0 ? result : conclude(request, report, fault);
+    TRY(result);
+    publish_all(share->published);
+    return conclude(request, report, fault);
 }
 
 static int verify_and_report(struct request *request, struct fault *fault)

@@ -5,8 +5,31 @@
 static const uint8_t magic[4] = {'R', 'T', 'N', 'O'};
 
 enum {
-    FEATURE_SEALED_RANGES = 1
+    FEATURE_SEALED_RANGES = 1,
+    FEATURE_LINEAGE = 2,
+    FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE,
 };
+
+void ledger_head_encode(struct writer *out, struct ledger_head head)
+{
+    writer_u64(out, head.position);
+    writer_u64(out, head.machine);
+    writer_u16(out, head.epoch);
+}
+
+int ledger_head_decode(struct reader *in, struct ledger_head *out)
+{
+    TRY(reader_u64(in, &out->position));
+    TRY(reader_u64(in, &out->machine));
+    return reader_u16(in, &out->epoch);
+}
+
+struct horizons horizons_inferred(const struct header_writer *writers, unsigned count)
+{
+    const uint64_t oldest = count == HEADER_WRITERS_MAX ? writers[count - 1].generation : 0;
+
+    return oldest ? (struct horizons){oldest - 1, oldest - 1} : (struct horizons){0};
+}
 
 static int decode_preamble(struct reader *in, struct header *out)
 {
@@ -21,9 +44,9 @@ static int decode_preamble(struct reader *in, struct header *out)
     TRY(reader_u16(in, &version));
     TRY(reader_u32(in, &features));
     TRY(reader_u32(in, &block_bytes));
-    if (version != HEADER_VERSION || (features & ~FEATURE_SEALED_RANGES) ||
-        block_bytes != BLOCK_BYTES)
+    if (version != HEADER_VERSION || (features & ~FEATURES_KNOWN) || block_bytes != BLOCK_BYTES)
         return -EPROTONOSUPPORT;
+    out->has_lineage = features & FEATURE_LINEAGE;
     out->has_sealed_ranges = features & FEATURE_SEALED_RANGES;
     return 0;
 }
@@ -39,6 +62,9 @@ static int decode_keys(struct reader *in, struct header *out)
         TRY(reader_u64(in, &key->uses));
         TRY(reader_u64(in, &key->live));
         TRY(reader_copy(in, key->wrapped, sizeof key->wrapped));
+        /* Or someone who was removed could have a key of a later epoch used as they choose. */
+        if (key->epoch > out->epoch)
+            return -EBADMSG;
     }
     return 0;
 }
@@ -52,7 +78,14 @@ static int decode_writers(struct reader *in, struct header *out)
         TRY(reader_u64(in, &out->writers[i].id));
         TRY(reader_u64(in, &out->writers[i].generation));
     }
-    return 0;
+    if (!out->has_lineage) {
+        out->horizons = horizons_inferred(out->writers, out->writer_count);
+        return 0;
+    }
+    TRY(reader_u8(in, &out->settled));
+    TRY(reader_u64(in, &out->horizons.any));
+    TRY(reader_u64(in, &out->horizons.unsettled));
+    return ledger_head_decode(in, &out->head);
 }
 
 int header_decode(struct span stored, struct header *out, struct span *sealed)
@@ -85,7 +118,8 @@ void header_encode(struct writer *out, const struct header *header)
 {
     writer_copy(out, magic, sizeof magic);
     writer_u16(out, HEADER_VERSION);
-    writer_u32(out, header->has_sealed_ranges ? FEATURE_SEALED_RANGES : 0);
+    writer_u32(out, (header->has_sealed_ranges ? FEATURE_SEALED_RANGES : 0) |
+                        (header->has_lineage ? FEATURE_LINEAGE : 0));
     writer_u32(out, BLOCK_BYTES);
     writer_u8(out, header->suite);
     writer_u32(out, header->epoch);
@@ -109,6 +143,12 @@ void header_encode(struct writer *out, const struct header *header)
     for (unsigned i = 0; i < header->writer_count; i++) {
         writer_u64(out, header->writers[i].id);
         writer_u64(out, header->writers[i].generation);
+    }
+    if (header->has_lineage) {
+        writer_u8(out, header->settled);
+        writer_u64(out, header->horizons.any);
+        writer_u64(out, header->horizons.unsettled);
+        ledger_head_encode(out, header->head);
     }
     writer_copy(out, header->top, (size_t)layout_top_count(header->blocks) * ENTRY_BYTES);
 }

@@ -20,13 +20,30 @@ struct header_key {
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 };
 
+/* An id below this is of a mount that keeps no ledger, and so will never look for its writes. */
+#define WRITER_WITH_LEDGER_MIN (UINT64_C(1) << 48)
+
 struct header_writer {
     uint64_t id;         /* random, one for each mount */
     uint64_t generation; /* the last that it wrote */
 };
 
+/* The highest generations that have left a list of writers, of those that keep a ledger. */
+struct horizons {
+    uint64_t any;
+    uint64_t unsettled;
+};
+
+/* One edition of a volume's published ledger (published.h). All zeros for none. */
+struct ledger_head {
+    uint64_t position;
+    uint64_t machine; /* that published it */
+    uint16_t epoch;
+};
+
 struct header {
     bool has_sealed_ranges;
+    bool has_lineage; /* or else nothing is settled, there is no head, and horizons are inferred */
     uint8_t suite;
     uint32_t epoch;
     uint8_t volume_id[VOLUME_ID_BYTES];
@@ -40,8 +57,17 @@ struct header {
     struct header_key keys[HEADER_KEYS_MAX];
     uint8_t writer_count; /* the latest first; writers[0] wrote this header */
     struct header_writer writers[HEADER_WRITERS_MAX];
+    uint8_t settled; /* a bit for each of those who has published that very generation */
+    struct horizons horizons;
+    struct ledger_head head;               /* the latest that a writer had read */
     uint8_t top[TOP_ENTRIES][ENTRY_BYTES]; /* zero past layout_top_count(blocks) */
 };
+
+void ledger_head_encode(struct writer *out, struct ledger_head head);
+MUST_CHECK int ledger_head_decode(struct reader *in, struct ledger_head *out);
+
+/* Of a list from which the oldest writer always went first. */
+struct horizons horizons_inferred(const struct header_writer *writers, unsigned count);
 
 /*
  * Splits a stored header into its clear part and the sealed bytes that follow it.

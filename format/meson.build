@@ -7,6 +7,7 @@ format = declare_dependency(
     'header.c',
     'layout.c',
     'lease.c',
+    'published.c',
     'stage.c',
     dependencies: [common, crypto],
     gnu_symbol_visibility: 'hidden',

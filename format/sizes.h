@@ -27,3 +27,6 @@ enum suite {
 #define RESERVED_NAME_PREFIX "rtnfs."
 #define DIRECTORY_BODY_NAME "rtnfs.dir"
 #define VOLUME_RECORD_NAME "rtnfs.volume"
+/* The directory of a volume's published ledger. The names in it begin with the same. */
+#define PUBLISHED_NAME "rtnfs.ledger"
+#define PUBLISHED_INDEX_NAME PUBLISHED_NAME ".index"

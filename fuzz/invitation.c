@@ -74,7 +74,7 @@ void fuzz_prepare(void)
     struct invitation invitation = {"nas:/team", .record = keyring_summary(fuzz_volume()->keyring),
                                     .principal = "bob@REALM"};
     AUTO_SECRET struct secret *text = NULL;
-    struct writer bytes = scratch_writer(198);
+    struct writer bytes = scratch_writer(216);
 
     invitation.key = secret_random(KEY_BYTES);
     invitation.profile = secret_copy(span_of_text("[profile]\n"));
@@ -82,5 +82,5 @@ void fuzz_prepare(void)
     seed_kind(WAY_TEXT, secret_span(text));
     writer_u16(&bytes, 1);
     writer_opaque(&bytes, span_of_text("nas:/team"));
-    seed_kind(WAY_BYTES, span_of(bytes.data, 174));
+    seed_kind(WAY_BYTES, span_of(bytes.data, 192));
 }

@@ -63,7 +63,7 @@ static struct span bucket_with_child(mode_t type)
 
 static int open_child(struct trial *trial)
 {
-    const struct store_settings settings = {INT32_MAX, 1 << 20, .no_ledger = true};
+    const struct store_settings settings = {INT32_MAX, 1 << 20};
     const struct keyring *keyring = fuzz_volume()->keyring;
     struct forged *root = forge_begin(keyring_facts(keyring).root_id, S_IFDIR, 1);
     struct store_found found;
@@ -71,8 +71,8 @@ static int open_child(struct trial *trial)
 
     struct patch entries = {.bytes = bucket_with_child(trial->child->meta.stat.st_mode)};
     REQUIRE(forge_finish(root, &entries, 1) == 0);
-    REQUIRE(volume_open(server_start(root, trial->child), SERVER_VOLUME_NAME, keyring, &settings,
-                        &trial->store, &fault) == 0);
+    REQUIRE(volume_open(server_start(root, trial->child), SERVER_VOLUME_NAME, keyring, NULL,
+                        &settings, &trial->store, &fault) == 0);
     int result = trial->store->ops->lookup(trial->store, trial->store->root, CHILD_NAME,
                                            STORE_AGE_NOW, &found);
     REQUIRE(result == 0 || !trial->well_made);

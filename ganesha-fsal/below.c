@@ -324,6 +324,26 @@ fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg 
     return status;
 }
 
+int below_read_file(struct handle *directory, const char *name, struct handle **file,
+                    uint8_t *bytes, size_t *size)
+{
+    size_t done = 0;
+
+    TRY(below_lookup(directory, name, NULL, file));
+    if ((*file)->base.type != REGULAR_FILE)
+        return -ENOENT;
+    while (done < *size) {
+        COMPAT_IO(io, NULL, done, bytes + done, *size - done);
+
+        TRY(result_of(below_read(*file, true, io)));
+        if (!io->io_amount)
+            break;
+        done += io->io_amount;
+    }
+    *size = done;
+    return 0;
+}
+
 int below_write(const struct below_file *file, uint64_t offset, struct span data)
 {
     /* A write that runs out of space is short, and only the next one says why. */

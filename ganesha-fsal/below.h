@@ -102,3 +102,6 @@ MUST_CHECK int below_check_writes(struct below_file *file);
 MUST_CHECK int below_sync_on_ceph(struct handle *handle, struct below_file *file);
 
 fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io);
+/* Looks a regular file up, and reads up to *size bytes from its start. */
+MUST_CHECK int below_read_file(struct handle *directory, const char *name, struct handle **file,
+                               uint8_t *bytes, size_t *size);

@@ -57,26 +57,6 @@ static void set_epoch(const uint8_t *volume_id, uint32_t epoch)
     volume->epoch = epoch;
 }
 
-int epochs_read_record(struct handle *directory, struct handle **record, uint8_t *bytes,
-                       size_t *size)
-{
-    size_t done = 0;
-
-    TRY(below_lookup(directory, VOLUME_RECORD_NAME, NULL, record));
-    if ((*record)->base.type != REGULAR_FILE)
-        return -ENOENT;
-    while (done < *size) {
-        COMPAT_IO(io, NULL, done, bytes + done, *size - done);
-
-        TRY(result_of(below_read(*record, true, io)));
-        if (!io->io_amount)
-            break;
-        done += io->io_amount;
-    }
-    *size = done;
-    return 0;
-}
-
 int epochs_peek_record(struct handle *directory, struct record_summary *out)
 {
     AUTO(handle_release) struct handle *record = NULL;
@@ -84,7 +64,7 @@ int epochs_peek_record(struct handle *directory, struct record_summary *out)
     size_t size = sizeof prefix;
     AS_SERVER;
 
-    TRY(epochs_read_record(directory, &record, prefix, &size));
+    TRY(below_read_file(directory, VOLUME_RECORD_NAME, &record, prefix, &size));
     return record_peek(span_of(prefix, size), out);
 }
 

@@ -48,6 +48,3 @@ MUST_CHECK int epochs_find_latest(const uint8_t volume_id[VOLUME_ID_BYTES],
                                   struct handle **directory);
 /* What the record in a volume's directory claims. */
 MUST_CHECK int epochs_peek_record(struct handle *directory, struct record_summary *out);
-/* Reads up to *size bytes of the record in a volume's directory. */
-MUST_CHECK int epochs_read_record(struct handle *directory, struct handle **record, uint8_t *bytes,
-                                  size_t *size);

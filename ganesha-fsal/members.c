@@ -129,7 +129,7 @@ static int read_slots(struct members *members, struct handle *directory)
     SCOPED(record_clear) struct record record = {0};
     size_t size = RECORD_BYTES_MAX + 1;
 
-    TRY(epochs_read_record(directory, &file, bytes, &size));
+    TRY(below_read_file(directory, VOLUME_RECORD_NAME, &file, bytes, &size));
     TRY(record_decode(span_of(bytes, size), &record));
     if (memcmp(record.summary.volume_id, members->key.id, VOLUME_ID_BYTES) != 0)
         return -EBADMSG;

@@ -37,7 +37,7 @@ static int check_record(struct handle *root, const struct header *header)
     struct record_summary summary;
     size_t size = sizeof prefix;
 
-    TRY(epochs_read_record(root, &record, prefix, &size));
+    TRY(below_read_file(root, VOLUME_RECORD_NAME, &record, prefix, &size));
     if (record_peek(span_of(prefix, size), &summary) < 0)
         return -EINVAL;
     return memcmp(summary.volume_id, header->volume_id, VOLUME_ID_BYTES) == 0 ? 0 : -EXDEV;

@@ -1,8 +1,6 @@
-/* The new record is made whole and durable in the temp directory, and renamed over the old one. */
 #include "ganesha-fsal/replace.h"
 
 #include "common/files.h"
-#include "common/text.h"
 #include "format/digest.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/header_scan.h"
@@ -12,7 +10,8 @@
 #include "ganesha-fsal/rights/adoption.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/role.h"
-#include "ganesha-fsal/transaction/create.h"
+#include "ganesha-fsal/transaction/transaction.h"
+#include "ganesha-fsal/whole_file.h"
 #include "keymgmt/proof.h"
 #include "keymgmt/roles.h"
 #include "keymgmt/slot_format.h"
@@ -29,18 +28,12 @@ struct replacement {
     uint8_t *old_bytes;
     struct record old;
 
-    char name[24]; /* in the temp directory */
-    struct handle *file;
+    struct whole_file file;
 };
 
 static void replacement_clear(struct replacement *work)
 {
-    AS_SERVER;
-
-    if (work->file && below_unlink(temp_dir_current(), work->name, work->file) < 0)
-        LogWarn(COMPONENT_FSAL, "cannot remove " TEMP_DIR_NAME "/%s; the next start will",
-                work->name);
-    handle_release(work->file);
+    whole_file_clear(&work->file);
     handle_release(work->old_file);
     record_clear(&work->record);
     record_clear(&work->old);
@@ -100,7 +93,8 @@ static int read_old(struct replacement *work, struct span *out)
     size_t size = RECORD_BYTES_MAX;
 
     handle_release(TAKE(work->old_file));
-    int result = epochs_read_record(work->directory, &work->old_file, work->old_bytes, &size);
+    int result = below_read_file(work->directory, VOLUME_RECORD_NAME, &work->old_file,
+                                 work->old_bytes, &size);
     if (result < 0)
         return result == -ESTALE ? -ECONFLICT : result;
     *out = span_of(work->old_bytes, size);
@@ -173,48 +167,11 @@ static int check_succession(struct replacement *work, const char *principal)
     return new->min_epoch > old->min_epoch ? header_scan_check_epochs(work->directory, new) : 0;
 }
 
-/* As the server, so that nobody's quota can keep a person from being removed. */
-static int write_new(struct replacement *work)
-{
-    SCOPED(below_close) struct below_file file = {0};
-    AS_SERVER;
-
-    if (!work->file)
-        TRY(below_create(temp_dir_current(), work->name, RECORD_MODE, NULL, FSAL_O_RDWR,
-                         &work->file));
-    TRY(reserved_mark(work->directory, VOLUME_RECORD_NAME, work->file));
-    TRY(below_open(work->file, &file));
-    TRY(below_write(&file, 0, work->bytes));
-    TRY(below_sync(work->file));
-    return below_check_writes(&file);
-}
-
-static int write_with_spare(struct replacement *work)
-{
-    struct disk *disk = journal_disk(journal_current());
-    uint64_t number;
-    WITH_GATE(journal_gate(journal_current()));
-
-    TRY(random_fill(&number, sizeof number));
-    text_hex(&number, sizeof number, work->name);
-    int result = write_new(work);
-    if (result != -ENOSPC)
-        return result;
-    disk_borrow_spare(disk);
-    result = write_new(work);
-    disk_return_spare(disk);
-    return result;
-}
-
 static int rename_into_place(void *argument)
 {
     struct replacement *work = argument;
-    AS_SERVER;
 
-    TRY(below_rename(work->file, temp_dir_current(), work->name, work->directory,
-                     VOLUME_RECORD_NAME));
-    handle_release(TAKE(work->file));
-    return journal_sync_xattrs(journal_current());
+    return whole_file_install(&work->file, work->directory, VOLUME_RECORD_NAME);
 }
 
 /* LOOKUP waits for the directory's lock, so no client sees a record that a crash could undo. */
@@ -267,7 +224,7 @@ int replace_record(struct handle *directory, struct span value)
     if (decode_request(value, &work) < 0)
         return -EINVAL;
     TRY(check_succession(&work, request->hooked->principal));
-    TRY(write_with_spare(&work));
+    TRY(whole_file_write(&work.file, directory, VOLUME_RECORD_NAME, work.bytes, true));
     /* So nobody acts on rights, or seals under an epoch, that the new record ends. */
     const bool recalls = work.record.summary.serial != work.old.summary.serial;
 

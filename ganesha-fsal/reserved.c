@@ -1,6 +1,6 @@
 #include "ganesha-fsal/reserved.h"
 
-#include "format/sizes.h"
+#include "format/published.h"
 #include "ganesha-fsal/below_xattr.h"
 
 bool reserved_is_name(const char *name)
@@ -12,6 +12,13 @@ bool reserved_is_name(const char *name)
 bool reserved_is_hidden(const char *name)
 {
     return strcmp(name, PARKED_BODY_NAME) == 0 || strcmp(name, TEMP_DIR_NAME) == 0;
+}
+
+const char *reserved_mark_for(const char *name)
+{
+    if (published_is_name(name))
+        return PUBLISHED_NAME;
+    return reserved_is_name(name) ? name : NULL;
 }
 
 int reserved_mark(struct handle *directory, const char *name, struct handle *file)

@@ -1,5 +1,5 @@
 /*
- * The files with reserved names: a directory's body and a volume's record.
+ * The files with reserved names: a directory's body, a volume's record, and its published ledger.
  *
  * A handle does not tell a file's name or directory. So each of these files is marked with an xattr
  * whose key is the reserved name and whose value is the directory's handle.
@@ -16,6 +16,8 @@ bool reserved_is_name(const char *name);
 /* The reserved names that clients never see. */
 bool reserved_is_hidden(const char *name);
 
+/* The key that marks a file of this name in a volume, or NULL. */
+const char *reserved_mark_for(const char *name);
 /* Marks the file, unless its mark is right already. A copy of an export has new handles. */
 MUST_CHECK int reserved_mark(struct handle *directory, const char *name, struct handle *file);
 /* Zero if the file has this reserved name, and -ENODATA if not. */

@@ -49,6 +49,7 @@ static int encode(const struct invitation *invitation, struct writer *out)
     writer_u64(out, record->serial);
     writer_u16(out, record->admins);
     writer_copy(out, record->admin_key, PUBLIC_KEY_BYTES);
+    ledger_head_encode(out, invitation->head);
     writer_u64(out, invitation->lapses);
     writer_name(out, invitation->principal);
     writer_copy(out, secret_span(invitation->key).data, KEY_BYTES);
@@ -110,6 +111,7 @@ static int decode(struct reader *in, struct invitation *out)
     TRY(reader_u64(in, &out->record.serial));
     TRY(reader_u16(in, &out->record.admins));
     TRY(reader_copy(in, out->record.admin_key, PUBLIC_KEY_BYTES));
+    TRY(ledger_head_decode(in, &out->head));
     TRY(reader_u64(in, &out->lapses));
     TRY(reader_name(in, out->principal));
     TRY(reader_span(in, KEY_BYTES, &field));

@@ -1,6 +1,7 @@
 /* The file that `rtnfs invite` writes and `rtnfs join` reads (docs/reference/keys.md). */
 #pragma once
 
+#include "format/header.h"
 #include "keymgmt/record.h"
 #include "keymgmt/secret.h"
 
@@ -22,6 +23,7 @@ struct invitation {
     uint16_t policy_port;
     /* Of the record that first had its slot: the volume's id, serial, admins and admin_key. */
     struct record_summary record;
+    struct ledger_head head;
     uint64_t lapses; /* seconds since 1970 */
     char principal[256];
     struct secret *key;     /* the slot's private key */

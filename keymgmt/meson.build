@@ -3,6 +3,7 @@ record = declare_dependency(
   link_with: static_library(
     'record',
     'amendment.c',
+    'era.c',
     'proof.c',
     'record.c',
     'roles.c',
@@ -22,6 +23,8 @@ keymgmt = declare_dependency(
     'curve.c',
     'derive.c',
     'draft.c',
+    'era_signing.c',
+    'held_record.c',
     'invitation.c',
     'keyring.c',
     'peers.c',

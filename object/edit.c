@@ -81,29 +81,16 @@ static void drop_unused_keys(struct header *header)
     header->key_count = kept;
 }
 
-/* Starts the next generation, with this mount first among the writers. */
-static void sign_on(struct header *header, uint64_t writer_id)
+void edit_open(struct edit *edit, struct view *view, struct author author)
 {
-    unsigned old = 0;
-
-    while (old < header->writer_count && header->writers[old].id != writer_id)
-        old++;
-    if (old == header->writer_count && old < HEADER_WRITERS_MAX)
-        header->writer_count++;
-    memmove(header->writers + 1, header->writers,
-            MIN(old, HEADER_WRITERS_MAX - 1) * sizeof *header->writers);
-    header->writers[0] = (struct header_writer){writer_id, ++header->generation};
-}
-
-void edit_open(struct edit *edit, struct view *view, uint64_t writer_id)
-{
+    edit->is_barred = author.is_barred;
     edit->env = view->env;
     edit->view = view;
     edit->meta = view->version->meta;
     extensions_reservation(edit->meta.extensions, &edit->reservation);
     version_header(view->version, &edit->header);
     edit->header.epoch = MAX(edit->header.epoch, keyring_facts(edit->env->keyring).epoch);
-    sign_on(&edit->header, writer_id);
+    lineage_extend(&edit->header, author);
 }
 
 int edit_prepare_key(struct edit *edit)
@@ -190,7 +177,8 @@ int edit_create(struct edit *edit, const struct view_env *env, struct creation w
     else
         TRY(random_fill(header->object_id, OBJECT_ID_BYTES));
     TRY(text_format(header->principal, sizeof header->principal, "%s", what.principal));
-    sign_on(header, what.writer_id);
+    edit->is_barred = what.author.is_barred;
+    lineage_extend(header, what.author);
     TRY(add_key(edit));
 
     edit->meta.stat.st_mode = what.type;
@@ -344,6 +332,8 @@ int edit_seal(struct edit *edit)
     const struct keyring *keyring = edit->env->keyring;
     int result;
 
+    if (edit->is_barred)
+        return -EROFS;
     TRY(tree_seal(edit));
     if (edit->reservation_changed && !edit->view->version->spill_bytes)
         TRY(store_reservation(edit));

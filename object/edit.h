@@ -5,6 +5,7 @@
 #pragma once
 
 #include "object/extensions.h"
+#include "object/lineage.h"
 #include "object/view.h"
 
 /* A tree page, or at level 0 the plaintext of a block, that the edit has changed. */
@@ -34,6 +35,7 @@ struct edit {
     struct view *view;          /* of the version being edited; NULL for a new object */
     struct header header;
     struct meta meta;
+    bool is_barred; /* as its author is */
     bool mode_changed;
     bool keys_changed;
     struct page *extensions; /* the new list, if it has changed */
@@ -67,13 +69,13 @@ void block_run_clear(struct block_run *run);
 struct creation {
     const uint8_t *id; /* NULL for a random one */
     const char *principal;
-    uint64_t writer_id;
+    struct author author;
     mode_t type;
     const char *target; /* of a symbolic link */
 };
 
 /* An edit starts zeroed, and edit_close leaves it so. */
-void edit_open(struct edit *edit, struct view *view, uint64_t writer_id);
+void edit_open(struct edit *edit, struct view *view, struct author author);
 MUST_CHECK int edit_create(struct edit *edit, const struct view_env *env, struct creation what);
 void edit_close(struct edit *edit);
 
@@ -87,7 +89,10 @@ MUST_CHECK int edit_extensions(struct edit *edit, struct span *out);
 /* Takes over the reference. */
 void edit_set_extensions(struct edit *edit, struct page *list, size_t size);
 MUST_CHECK int edit_set_xattr(struct edit *edit, const struct xattr_change *xattr);
-/* Encrypts and hashes what was changed, and seals the header. Sorts the pieces by place. */
+/*
+ * Encrypts and hashes what was changed, and seals the header. Sorts the pieces by place. -EROFS for
+ * an author who is barred.
+ */
 MUST_CHECK int edit_seal(struct edit *edit);
 /* Once the server has applied it: lets the cache forget what it replaced. */
 void edit_applied(struct edit *edit);

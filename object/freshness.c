@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+enum {
+    STORED_WITH_LINEAGE = 128 /* beside the flags: the horizons and the epoch follow */
+};
+
 /* The last generation that the writer wrote, or zero if it is not listed. */
 static uint64_t last_by(const struct ledger_entry *entry, uint64_t writer)
 {
@@ -13,22 +17,34 @@ static uint64_t last_by(const struct ledger_entry *entry, uint64_t writer)
     return 0;
 }
 
-/*
- * An update moves its writer to the front of the list, and pushes the oldest off a full one. So
- * within one history, two lists agree on all that they both reach back to.
- */
+/* Whether the write would still show in the list, had it happened. */
+static bool is_missing(const struct ledger_entry *late, struct header_writer write,
+                       uint64_t horizon)
+{
+    const bool may_have_left =
+        write.generation <= horizon ||
+        (write.id < WRITER_WITH_LEDGER_MIN && late->writer_count == HEADER_WRITERS_MAX);
+
+    return !may_have_left && last_by(late, write.id) < write.generation;
+}
+
+/* Someone who was removed can still seal under an old epoch. An honest update never does. */
+static bool lowers_epoch(const struct ledger_entry *late, uint16_t early_epoch)
+{
+    return late->epoch && late->epoch < early_epoch;
+}
+
+/* Within one history, two lists agree on all that they both reach back to. */
 static bool can_follow(const struct ledger_entry *early, const struct ledger_entry *late)
 {
-    uint64_t horizon = 0;
-
-    if (late->writer_count == HEADER_WRITERS_MAX)
-        horizon = late->writers[HEADER_WRITERS_MAX - 1].generation;
-    for (unsigned i = 0; i < early->writer_count; i++) {
-        struct header_writer writer = early->writers[i];
-
-        if (writer.generation >= horizon && last_by(late, writer.id) < writer.generation)
+    if (lowers_epoch(late, early->epoch))
+        return false;
+    if ((early->flags & LEDGER_UNSETTLED) &&
+        is_missing(late, early->writers[0], late->horizons.unsettled))
+        return false;
+    for (unsigned i = 0; i < early->writer_count; i++)
+        if (is_missing(late, early->writers[i], late->horizons.any))
             return false;
-    }
     for (unsigned i = 0; i < late->writer_count; i++) {
         struct header_writer writer = late->writers[i];
 
@@ -54,13 +70,18 @@ void ledger_entry_encode(struct writer *out, const struct ledger_entry *entry)
     writer_copy(out, entry->id, OBJECT_ID_BYTES);
     writer_copy(out, entry->digest, DIGEST_BYTES);
     writer_u64(out, entry->generation);
-    writer_u8(out, entry->flags);
+    writer_u8(out, entry->flags | (entry->epoch ? STORED_WITH_LINEAGE : 0));
     writer_u8(out, entry->writer_count);
     for (const struct header_writer *writer = entry->writers;
          writer < entry->writers + entry->writer_count; writer++) {
         writer_u64(out, writer->id);
         writer_u64(out, writer->generation);
     }
+    if (!entry->epoch)
+        return;
+    writer_u64(out, entry->horizons.any);
+    writer_u64(out, entry->horizons.unsettled);
+    writer_u16(out, entry->epoch);
 }
 
 int ledger_entry_decode(struct reader *in, struct ledger_entry *out)
@@ -70,20 +91,32 @@ int ledger_entry_decode(struct reader *in, struct ledger_entry *out)
     TRY(reader_u64(in, &out->generation));
     TRY(reader_u8(in, &out->flags));
     TRY(reader_u8(in, &out->writer_count));
-    if (!out->generation || out->flags & ~(LEDGER_ABSENT | LEDGER_HOMEGROWN) ||
-        !out->writer_count || out->writer_count > HEADER_WRITERS_MAX)
+    const bool has_lineage = out->flags & STORED_WITH_LINEAGE;
+
+    out->flags &= ~STORED_WITH_LINEAGE;
+    if (!out->generation || out->flags >= 2 * LEDGER_UNSETTLED || !out->writer_count ||
+        out->writer_count > HEADER_WRITERS_MAX)
         return VERDICT_DAMAGED;
     for (struct header_writer *writer = out->writers; writer < out->writers + out->writer_count;
          writer++) {
         TRY(reader_u64(in, &writer->id));
         TRY(reader_u64(in, &writer->generation));
     }
-    return 0;
+    out->horizons = horizons_inferred(out->writers, out->writer_count);
+    out->epoch = 0;
+    if (!has_lineage)
+        return 0;
+    TRY(reader_u64(in, &out->horizons.any));
+    TRY(reader_u64(in, &out->horizons.unsettled));
+    TRY(reader_u16(in, &out->epoch));
+    return out->epoch ? 0 : VERDICT_DAMAGED;
 }
 
 static struct ledger_entry entry_of(const struct header *header, const uint8_t *digest)
 {
     struct ledger_entry entry = {.generation = header->generation,
+                                 .horizons = header->horizons,
+                                 .epoch = header->epoch,
                                  .writer_count = header->writer_count};
 
     memcpy(entry.id, header->object_id, OBJECT_ID_BYTES);
@@ -101,6 +134,61 @@ struct ledger_entry freshness_entry(const struct version *version)
 
     entry.flags = version->meta.stat.st_nlink ? 0 : LEDGER_GONE;
     return entry;
+}
+
+struct published_entry freshness_to_publish(const struct ledger_entry *entry, uint32_t author)
+{
+    struct published_entry out = {
+        .generation = entry->generation,
+        .writer = entry->writers[0].id,
+        .author = author,
+        .epoch = entry->epoch,
+        .flags = entry->flags & LEDGER_GONE ? PUBLISHED_GONE : 0,
+    };
+
+    if ((entry->flags & LEDGER_OWN) && (entry->flags & LEDGER_UNPUBLISHED))
+        out.flags |= PUBLISHED_BY_WRITER;
+    memcpy(out.id, entry->id, sizeof out.id);
+    memcpy(out.digest, entry->digest, sizeof out.digest);
+    return out;
+}
+
+enum verdict freshness_judge_published(const struct published_entry *published,
+                                       const struct ledger_entry *seen)
+{
+    const struct header_writer write = {published->writer, published->generation};
+
+    if (seen->generation < published->generation)
+        return VERDICT_ROLLBACK;
+    if (seen->generation == published->generation)
+        return memcmp(seen->digest, published->digest, sizeof published->digest) == 0
+                   ? VERDICT_SOUND
+                   : VERDICT_FORK;
+    if (lowers_epoch(seen, published->epoch) || is_missing(seen, write, seen->horizons.any))
+        return VERDICT_FORK;
+    for (unsigned i = 0; i < seen->writer_count; i++)
+        if (seen->writers[i].generation == write.generation && seen->writers[i].id != write.id)
+            return VERDICT_FORK;
+    return VERDICT_SOUND;
+}
+
+/*
+ * A machine adds only to an index that has come from its own last one. So an index that shows that
+ * machine at the head's position, or later, has come from the head.
+ */
+enum verdict freshness_judge_head(const struct published_index *index, struct ledger_head head)
+{
+    if (head.position > index->position)
+        return VERDICT_LEDGER_BEHIND;
+    if (head.epoch > index->record.epoch)
+        return VERDICT_LEDGER_FORKED;
+    if (!head.position || head.position < index->era_start)
+        return VERDICT_SOUND;
+    const struct published_machine *machine = published_find_machine(index, head.machine);
+
+    return head.position <= (machine ? machine->position : index->forgotten_position)
+               ? VERDICT_SOUND
+               : VERDICT_LEDGER_FORKED;
 }
 
 enum verdict freshness_of_order(enum ledger_order order)

@@ -10,6 +10,7 @@ object = declare_dependency(
     'edit_tree.c',
     'extensions.c',
     'freshness.c',
+    'lineage.c',
     'reservation.c',
     'sealed.c',
     'spill.c',

@@ -82,7 +82,10 @@ static void create(mode_t type)
 {
     SCOPED(edit_close) struct edit edit = {0};
 
-    assert_ok(edit_create(&edit, &env, (struct creation){NULL, "alice@EXAMPLE", 1, .type = type}));
+    assert_ok(edit_create(
+        &edit, &env,
+        (struct creation){
+            NULL, "alice@EXAMPLE", {.writer_id = WRITER_WITH_LEDGER_MIN + 1}, .type = type}));
     store(&edit);
 }
 
@@ -98,7 +101,7 @@ static void write_as(uint64_t writer, uint64_t blocks, uint64_t index, uint8_t b
     SCOPED(edit_close) struct edit edit = {0};
     uint8_t *block;
 
-    edit_open(&edit, &view, writer);
+    edit_open(&edit, &view, (struct author){.writer_id = WRITER_WITH_LEDGER_MIN + writer});
     edit.meta.stat.st_size = (off_t)(blocks * BLOCK_BYTES);
     assert_ok(edit_resize(&edit, blocks));
     assert_ok(byte ? edit_block(&edit, index, &block) : edit_punch(&edit, index, 1));
@@ -235,7 +238,7 @@ static void a_spill_follows_the_end_and_is_checked(void **state)
         SCOPED(view_close) struct view view = new_view();
         SCOPED(edit_close) struct edit edit = {0};
 
-        edit_open(&edit, &view, 1);
+        edit_open(&edit, &view, (struct author){0});
         assert_ok(edit_set_xattr(
             &edit, &(struct xattr_change){"user.long", .value = span_of(value, sizeof value)}));
         store(&edit);
@@ -275,7 +278,7 @@ static void a_directory_splits_and_each_bucket_has_its_place(void **state)
         SCOPED(edit_close) struct edit edit = {0};
 
         assert_int_equal(directory_find(&view, name.position, text, &entry), -ENOENT);
-        edit_open(&edit, &view, 1);
+        edit_open(&edit, &view, (struct author){0});
         assert_ok(directory_add(&edit, &name, (uint8_t[OBJECT_ID_BYTES]){i}, S_IFREG));
         store(&edit);
     }
@@ -292,7 +295,7 @@ static void a_directory_splits_and_each_bucket_has_its_place(void **state)
     const uint8_t *first;
     uint8_t *second;
 
-    edit_open(&edit, &view, 1);
+    edit_open(&edit, &view, (struct author){0});
     assert_ok(view_block(&view, 0, &first));
     assert_ok(edit_block(&edit, 1, &second));
     memcpy(second, first, BLOCK_BYTES);

@@ -118,6 +118,8 @@ static int version_new(const struct header *header, struct span stored, struct s
         version->live_blocks += header->keys[i].live;
     extensions_reservation(version->meta.extensions, &reservation);
     version->reserved_blocks = MIN(reservation.unwritten, header->blocks);
+    version->writer_id = header->writers[0].id;
+    version->head = header->head;
     version->epoch = header->epoch;
     version->oldest_epoch = header_oldest_epoch(header);
     version->has_sealed_ranges = header->has_sealed_ranges;

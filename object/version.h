@@ -26,6 +26,8 @@ struct version {
     uint64_t blocks;
     uint64_t live_blocks;
     uint64_t reserved_blocks; /* and still holes */
+    uint64_t writer_id;
+    struct ledger_head head;
     uint32_t epoch;
     uint32_t oldest_epoch;
     uint32_t spill_bytes;

@@ -2,6 +2,7 @@
 
 #include "common/descent.h"
 #include "common/text.h"
+#include "format/published.h"
 #include "ganesha-fsal/usage/census.h"
 #include "keymgmt/record.h"
 
@@ -180,6 +181,8 @@ static int count_entry(int directory, const char *name, const struct stat *statu
 {
     uint8_t header[HEADER_BYTES_MAX], note[DIR_SIZE_BYTES];
 
+    if (published_is_name(name))
+        return 0;
     if (S_ISDIR(status->st_mode))
         census_add_directory(census);
     if (!S_ISREG(status->st_mode) || strcmp(name, VOLUME_RECORD_NAME) == 0)

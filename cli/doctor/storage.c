@@ -130,6 +130,7 @@ static int read_volume(struct diagnosis *diagnosis, struct fault *fault)
     TRY(share_fetch_record(diagnosis->share, &record, &diagnosis->record_size, fault));
     TRY(record_explain(record_verify(span_of(record, diagnosis->record_size), &summary), fault));
     memcpy(diagnosis->record, record, diagnosis->record_size);
+    TRY(share_peek_head(diagnosis->share, summary.volume_id, fault));
     TRY(read_root(diagnosis, &summary, fault));
     text_hex(summary.volume_id, VOLUME_ID_BYTES, id);
     return diagnosis_conclude(diagnosis, 0, "id %s", id);

@@ -78,6 +78,7 @@ static int invite(struct session *session, struct request *request, struct fault
     if (request->their_profile)
         TRY(enclose_profile(request->their_profile, &invitation, fault));
     TRY(try_change(session, &change, &invitation, &role, fault));
+    TRY(share_take_head(share, &invitation.head, fault));
     TRY(invitation_format(&invitation, &text));
     TRY(secret_file_create(request->output, text, fault));
     const int result = session_apply(session, change, fault);

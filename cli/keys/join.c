@@ -4,6 +4,7 @@
 #include "cli/options.h"
 #include "cli/saved/folder.h"
 #include "client-module/credential/identity.h"
+#include "client-module/published/head.h"
 #include "client-module/volume/records.h"
 #include "common/files.h"
 #include "common/text.h"
@@ -24,6 +25,7 @@ struct joining {
     char profile_path[PATH_MAX];
     struct credential identity;
     uint8_t public_key[PUBLIC_KEY_BYTES];
+    struct keyring *keyring;
     uint8_t *record;
     size_t record_size;
 };
@@ -31,6 +33,7 @@ struct joining {
 static void joining_clear(struct joining *joining)
 {
     share_clear(&joining->share);
+    keyring_free(joining->keyring);
     invitation_clear(&joining->invitation);
     saved_draft_close(&joining->draft);
     credential_clear(&joining->identity);
@@ -122,14 +125,19 @@ static int replace_key(struct joining *joining, struct fault *fault)
 {
     const struct credential one_time = {CREDENTIAL_IDENTITIES, .keys = joining->invitation.key};
     const struct key_change change = {KEY_JOIN, .credential = &joining->identity};
-    AUTO(keyring_free) struct keyring *keyring = NULL;
-    const struct share *share = &joining->share;
+    const struct span record = span_of(joining->record, joining->record_size);
+    const struct invitation *invitation = &joining->invitation;
+    const struct volume_head head = head_of(invitation->record.volume_id, invitation->head);
+    struct share *share = &joining->share;
 
-    TRY(keyring_unlock(span_of(joining->record, joining->record_size), NULL, &one_time, &keyring,
-                       fault));
+    TRY(keyring_unlock(record, NULL, &one_time, &joining->keyring, fault));
+    TRY(share_follow(share, joining->keyring, record, fault));
+    AUTO(edition_release) struct edition *edition = published_edition(share->published);
+
+    TRY(head_check(&head, invitation->record.volume_id, &edition->index, fault));
     free(TAKE(joining->record));
     joining->draft.is_kept = true;
-    return record_change(share->client, share_volume_name(share), keyring, &change,
+    return record_change(share->client, share_volume_name(share), joining->keyring, &change,
                          &joining->record, &joining->record_size, fault);
 }
 
@@ -163,6 +171,7 @@ int command_join(int argc, char **argv, struct fault *fault)
          .help = "reach the server with this profile, if none is enclosed"},
         {"address", .value = "HOST:/NAME", .text = &joining.share.text,
          .help = "reach the volume here, and not where the invitation says"},
+        HEAD_OPTION(&joining.share.head),
         PORT_OPTIONS(&joining.options),
         {0},
     };

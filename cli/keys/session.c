@@ -3,6 +3,7 @@
 #include "cli/keys/sealed_check.h"
 #include "client-module/volume/records.h"
 #include "common/log.h"
+#include "keymgmt/roles.h"
 
 static int decode_record(struct session *session, struct fault *fault)
 {
@@ -31,6 +32,7 @@ int session_open(struct session *session, const char *share_text, struct fault *
         return FAIL(fault, FAULT_USAGE,
                     "both --new-passfile and --new-extpass are given; choose one");
     TRY(mount_options_finish(&session->options, fault));
+    session->share.bears_damage = true; /* so that whoever has spoilt it can be removed */
     TRY(share_connect(&session->share, fault));
     TRY(share_unlock(&session->share, &session->keyring, &session->stored, &session->stored_size,
                      fault));
@@ -65,6 +67,11 @@ int session_apply(struct session *session, struct key_change change, struct faul
                       &change, &session->stored, &session->stored_size, fault));
     share_note_record(&session->share, span_of(session->stored, session->stored_size));
     TRY(decode_record(session, fault));
+    const struct record_slot *own = record_slot_with(&session->record, session->own.public_key);
+
+    if (own && slot_has_key(own) &&
+        keyring_update(session->keyring, span_of(session->stored, session->stored_size)) == 0)
+        share_publish_record(&session->share);
     if (!had_roles && session->record.has_roles)
         log_warning("the volume now has roles, so clients of the first release cannot open it; "
                     "upgrade any that are left");

@@ -1,1 +1,1 @@
-ledger_sources = files('ledger.c')
+ledger_sources = files('accept.c', 'carry.c', 'ledger.c', 'opening.c')

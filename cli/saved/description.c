@@ -14,7 +14,7 @@ static bool is_file_name(enum mount_text which)
 
 static bool gives_key(enum mount_text which)
 {
-    return which != TEXT_PROFILE && which != TEXT_VOLUME_ID;
+    return which != TEXT_PROFILE && which != TEXT_VOLUME_ID && which != TEXT_HEAD;
 }
 
 static uint16_t *port_of(struct share *share, size_t which)
@@ -41,8 +41,8 @@ json_t *description_of(const struct mount_options *options)
     for (enum mount_text which = 0; which < MOUNT_TEXT_OPTIONS; which++) {
         const char *text = *mount_options_text((struct mount_options *)options, which);
 
-        /* One of systemd's credentials is there only within its unit. */
-        if (text && which != TEXT_CREDENTIAL)
+        /* One of systemd's credentials is there only within its unit. The ledger keeps a head. */
+        if (text && which != TEXT_CREDENTIAL && which != TEXT_HEAD)
             json_object_set_new(description, mount_text_names[which],
                                 is_file_name(which) ? json_of_file(text) : json_string(text));
     }

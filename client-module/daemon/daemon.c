@@ -10,12 +10,18 @@
 #include "client-module/daemon/wiping.h"
 #include "client-module/plain/plain.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/publisher.h"
+#include "common/clock.h"
 #include "common/log.h"
 
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+
+/* What is not published by then stays in the ledger, for the next turn or the next mount. */
+#define PUBLISH_AT_SYNC_NS (30 * NS_PER_S)
+#define PUBLISH_AT_LOCK_NS (2 * NS_PER_S)
 
 /* Buffers of 1 MiB come and go all the time. By default each would be mapped and faulted anew. */
 static void tune_malloc(void)
@@ -36,7 +42,10 @@ static int sync_mount(void *context)
 {
     const struct daemon *daemon = context;
 
-    return mount_sync(daemon->mount);
+    TRY(mount_sync(daemon->mount));
+    if (daemon->keyring)
+        publisher_flush(daemon->store, PUBLISH_AT_SYNC_NS);
+    return 0;
 }
 
 static void run_task(void *context, struct span request, int connection, const atomic_bool *closing)
@@ -60,6 +69,7 @@ static void wipe_keys(void *context)
 {
     const struct daemon *daemon = context;
 
+    publisher_flush(daemon->store, PUBLISH_AT_LOCK_NS);
     keyring_lock(daemon->keyring);
     task_quiesce();
     logging_forget_error(); /* which may name a file */
@@ -136,11 +146,11 @@ static int open_store(struct daemon *daemon, struct fault *fault)
     struct store_settings settings = {
         .actimeo_ns = daemon->settings->actimeo_ns,
         .cache_bytes = daemon->settings->cache_bytes / 2,
-        .no_ledger = daemon->settings->no_ledger,
     };
 
     if (daemon->settings->plain)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
+    share->no_ledger = daemon->settings->no_ledger;
     TRY(share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault));
     share_ledger_key(share, daemon->share_key);
     return mounted_start(daemon->store,

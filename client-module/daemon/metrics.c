@@ -2,7 +2,7 @@
 #include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
-#include "client-module/volume/volume.h"
+#include "client-module/volume/publisher.h"
 #include "common/clock.h"
 
 static void write_connection(struct metrics *metrics, struct nfs_client *client)
@@ -31,15 +31,13 @@ static void write_connection(struct metrics *metrics, struct nfs_client *client)
 
 static void write_integrity(struct metrics *metrics, struct store *volume)
 {
-    struct ledger *ledger = volume_ledger(volume);
-
     metrics_family(metrics, "rtnfs_mount_alarms_total", "kind",
                    "Alarms about the volume's integrity.");
     for (enum alarm_kind kind = 0; kind < ALARM_KINDS; kind++)
         metrics_sample(metrics, alarm_kind_name(kind), volume_alarms_raised(volume, kind));
     metrics_single(metrics, "rtnfs_mount_ledger_failing",
-                   ledger && ledger_trouble(ledger).kind != FAULT_NONE,
-                   "1 while this machine's ledger cannot be kept.");
+                   publisher_trouble(volume).kind != FAULT_NONE,
+                   "1 while this machine's ledger or the published one cannot be kept.");
 }
 
 static void write_spool(struct metrics *metrics, struct spool_status spool)

@@ -1,8 +1,11 @@
 /* What a mount's daemon gives as its status. */
 #include "client-module/daemon/logging.h"
 #include "client-module/daemon/state.h"
+#include "client-module/published/authors.h"
+#include "client-module/published/head.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/publisher.h"
 #include "client-module/volume/standing.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
@@ -10,11 +13,14 @@
 #include "keymgmt/peers.h"
 #include "keymgmt/roles.h"
 
+#include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistr.h>
 
 enum {
     OUTAGE_SILENCE_S = 5,
+    MACHINES_SHOWN = 32,
     ALARMS_SHOWN = 16, /* so that the worst of paths still fit the control socket's reply */
 };
 
@@ -42,7 +48,7 @@ static const char *health_of(const struct alarms *alarms, const struct nfs_statu
 static void add_integrity(json_t *status, struct store *volume, const struct nfs_status *nfs)
 {
     struct ledger *ledger = volume ? volume_ledger(volume) : NULL;
-    struct fault trouble = ledger ? ledger_trouble(ledger) : (struct fault){0};
+    struct fault trouble = volume ? publisher_trouble(volume) : (struct fault){0};
     struct alarms alarms = {0};
     json_t *list = json_array();
 
@@ -66,6 +72,45 @@ static void add_integrity(json_t *status, struct store *volume, const struct nfs
 static json_t *json_of_count(uint64_t count)
 {
     return json_integer((json_int_t)count);
+}
+
+static json_t *json_of_machine(const struct daemon *daemon, const struct published_machine *machine)
+{
+    const uint64_t now = time(NULL);
+    char id[2 * sizeof machine->id + 1];
+    char slot[256];
+
+    (void)snprintf(id, sizeof id, "%016" PRIx64, machine->id);
+    author_name(daemon->keyring, machine->author, slot);
+    return json_pack("{sssososo}", "machine", id, "slot", json_of_text(slot), "heard",
+                     json_of_count(MIN(machine->time, INT64_MAX)), "seconds_ago",
+                     json_of_count(now - MIN(now, machine->time)));
+}
+
+/* A server that holds the others' writes back shows in how long ago they were heard from. */
+static void add_published(json_t *status, const struct daemon *daemon)
+{
+    struct published *published = daemon->share->published;
+    AUTO(edition_release) struct edition *edition = published ? published_edition(published) : NULL;
+    char head[HEAD_TEXT_BYTES] = "";
+    json_t *list = json_array();
+    size_t others = 0;
+
+    for (unsigned i = 0; edition && i < edition->index.machine_count; i++) {
+        const struct published_machine *machine = &edition->index.machines[i];
+
+        if (machine->id != published_machine_id(published) && ++others <= MACHINES_SHOWN)
+            json_array_append_new(list, json_of_machine(daemon, machine));
+    }
+    if (edition) {
+        const struct volume_head latest = head_of(keyring_facts(daemon->keyring).volume_id,
+                                                  published_index_head(&edition->index));
+
+        (void)!head_format(&latest, head);
+    }
+    json_object_set_new(status, "head", json_of_text(head));
+    json_object_set_new(status, "machine_count", json_of_count(others));
+    json_object_set_new(status, "machines", list);
 }
 
 static void add_standing(json_t *status, const struct daemon *daemon)
@@ -164,6 +209,7 @@ json_t *status_report(void *context)
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
     add_standing(status, daemon);
+    add_published(status, daemon);
     add_integrity(status, daemon->settings->plain ? NULL : daemon->store, &nfs);
     return status;
 }

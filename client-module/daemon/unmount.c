@@ -54,8 +54,11 @@ bool unmount_has_refused(const struct mount_entry *mount)
 {
     AUTO(json_decref) json_t *status = NULL;
 
-    return control_status(mount, &status, &(struct fault){0}) == 0 &&
-           json_integer_value(json_object_get(status, "refused_operations"));
+    if (control_status(mount, &status, &(struct fault){0}) < 0)
+        return false;
+    if (json_is_string(json_object_get(status, "ledger_error")))
+        log_warning("%s", json_string_value(json_object_get(status, "ledger_error")));
+    return json_integer_value(json_object_get(status, "refused_operations"));
 }
 
 static int unmount_as_root(const struct mount_entry *mount, bool force, struct fault *fault)

@@ -8,9 +8,9 @@
 #include <sys/param.h>
 
 enum {
-    VERSION = 1,
+    VERSION = 2, /* 1 has no head */
     MAGIC_BYTES = sizeof LEDGER_EXPORT_MAGIC - 1,
-    ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4,
+    ENVELOPE_BYTES = MAGIC_BYTES + 2 + VOLUME_ID_BYTES + 4 + 18,
     READ_BYTES = 1 << 16,
     IMPORT_BATCH = 20000,    /* entries under one hold of the lock, for which the mounts wait */
     IMPORT_PAUSE_US = 10000, /* in which they get theirs */
@@ -19,6 +19,7 @@ enum {
 struct envelope {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint32_t epoch;
+    struct ledger_head head;
 };
 
 static void encode_envelope(struct writer *out, const struct envelope *envelope)
@@ -27,6 +28,7 @@ static void encode_envelope(struct writer *out, const struct envelope *envelope)
     writer_u16(out, VERSION);
     writer_copy(out, envelope->volume_id, VOLUME_ID_BYTES);
     writer_u32(out, envelope->epoch);
+    ledger_head_encode(out, envelope->head);
 }
 
 /* -ENOMSG if it is some other kind of file. */
@@ -42,7 +44,8 @@ static int decode_envelope(struct reader *in, struct envelope *out)
     if (version > VERSION)
         return -EPROTONOSUPPORT;
     TRY(reader_copy(in, out->volume_id, VOLUME_ID_BYTES));
-    return reader_u32(in, &out->epoch);
+    TRY(reader_u32(in, &out->epoch));
+    return version == VERSION ? ledger_head_decode(in, &out->head) : 0;
 }
 
 static void writer_free(struct writer *out)
@@ -75,9 +78,11 @@ struct draft {
 static int add_entry(void *context, const struct ledger_entry *entry)
 {
     struct draft *draft = context;
+    struct ledger_entry exported = *entry;
 
+    exported.flags &= LEDGER_ABSENT | LEDGER_HOMEGROWN;
     TRY(reserve(draft->out, LEDGER_ENTRY_BYTES_MAX + DIGEST_BYTES + READ_BYTES));
-    ledger_entry_encode(draft->out, entry);
+    ledger_entry_encode(draft->out, &exported);
     draft->count += !(entry->flags & LEDGER_ABSENT);
     return 0;
 }
@@ -100,8 +105,11 @@ int ledger_export(struct ledger *ledger, const struct keyring *keyring, uint8_t 
     SCOPED(writer_free) struct writer out = {0};
     struct draft draft = {.out = &out};
     uint8_t mac[DIGEST_BYTES];
+    struct ledger_mark mark;
     int result;
 
+    TRY(ledger_recall_mark(ledger, &mark, fault));
+    envelope.head = mark.head;
     memcpy(envelope.volume_id, ledger->volume_id, VOLUME_ID_BYTES);
     TRY(reserve(&out, ENVELOPE_BYTES));
     encode_envelope(&out, &envelope);
@@ -137,7 +145,7 @@ int ledger_export_read(int fd, uint8_t **file, size_t *size)
     return 0;
 }
 
-int ledger_export_parse(struct span body, struct ledger_export *out)
+static int parse(struct span body, struct ledger_export *out)
 {
     struct reader in = reader_of(body);
     struct ledger_entry entry;
@@ -152,7 +160,7 @@ int ledger_export_parse(struct span body, struct ledger_export *out)
     return 0;
 }
 
-/* -ENOKEY for an epoch that the volume has not reached. */
+/* -ENOKEY for an epoch that the volume has not reached, and -EKEYEXPIRED for a retired one. */
 static int authenticate(const struct keyring *keyring, struct span file, struct envelope *envelope,
                         struct span *body)
 {
@@ -173,7 +181,9 @@ static int authenticate(const struct keyring *keyring, struct span file, struct 
                              mac));
     for (size_t i = 0; i < sizeof mac; i++) /* in constant time */
         difference |= mac[i] ^ in.rest.data[i];
-    return difference ? -EBADMSG : 0;
+    if (difference)
+        return -EBADMSG;
+    return envelope->epoch < facts.min_epoch ? -EKEYEXPIRED : 0;
 }
 
 int ledger_export_open(const struct keyring *keyring, struct span file, struct ledger_export *out,
@@ -185,7 +195,8 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
     int result = authenticate(keyring, file, &envelope, &body);
 
     if (result == 0)
-        result = ledger_export_parse(body, out);
+        result = parse(body, out);
+    out->head = envelope.head;
     switch (result) {
     case -ENOMSG:
         return FAIL(fault, FAULT_INTEGRITY,
@@ -202,6 +213,12 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
                     "the exported ledger names key epoch %" PRIu32
                     ", which the server's volume record lacks, so the record has gone back or the "
                     "file is damaged; compare 'rtnfs key list' on both machines",
+                    envelope.epoch);
+    case -EKEYEXPIRED:
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the exported ledger is under key epoch %" PRIu32
+                    ", which is retired, so someone who was removed could have made it; export it "
+                    "again",
                     envelope.epoch);
     case -EBADMSG:
         return FAIL(fault, FAULT_INTEGRITY,
@@ -227,13 +244,13 @@ static int merge_batch(struct ledger *ledger, void *argument)
         enum ledger_order order;
 
         TRY(ledger_entry_decode(&merge->in, &theirs));
+        theirs.flags &= LEDGER_ABSENT;
         TRY(tables_get(ledger->tables, theirs.id, &held));
         order = ledger_entry_compare(&held, &theirs);
         if (order == LEDGER_FORKED)
             TRY(merge->import->forked(merge->import->context, &theirs));
         if (order != LEDGER_NEWER)
             continue;
-        theirs.flags &= LEDGER_ABSENT;
         merge->import->newer += !theirs.flags;
         TRY(tables_put(ledger->tables, &theirs));
     }

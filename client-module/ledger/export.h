@@ -11,6 +11,7 @@ enum {
 };
 
 struct ledger_export {
+    struct ledger_head head;
     struct span record;  /* empty for none; not verified */
     struct span entries; /* for ledger_entry_decode, which will not fail */
     uint64_t count;      /* of the objects that are not gone */
@@ -25,8 +26,6 @@ MUST_CHECK int ledger_export_read(int fd, uint8_t **file, size_t *size);
 /* Authenticates and parses a file, and borrows from it. */
 MUST_CHECK int ledger_export_open(const struct keyring *keyring, struct span file,
                                   struct ledger_export *out, struct fault *fault);
-/* Parses the body alone, and borrows from it. -EBADMSG if it is malformed. */
-MUST_CHECK int ledger_export_parse(struct span body, struct ledger_export *out);
 
 struct ledger_import {
     uint64_t newer; /* objects of which the export knew more */

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define PATIENCE_NS (30 * NS_PER_S)
 #define FLUSH_PAUSE_NS NS_PER_S
@@ -23,6 +24,11 @@ int ledger_explain(const char *folder, int result, struct fault *fault)
     if (result == -EPROTONOSUPPORT)
         return FAIL(fault, FAULT_OTHER,
                     "the ledger at '%.500s' is in a newer format; upgrade rtnfs", folder);
+    if (result == -ETXTBSY)
+        return FAIL(fault, FAULT_OTHER,
+                    "an older rtnfs is using the ledger at '%.500s'; unmount its mounts of the "
+                    "volume, and mount them again",
+                    folder);
     if (result == -EBUSY)
         return FAIL(fault, FAULT_OTHER,
                     "another rtnfs process keeps the ledger at '%.500s' locked; let it finish, or "
@@ -34,8 +40,7 @@ int ledger_explain(const char *folder, int result, struct fault *fault)
                 folder, strerror(-result));
 }
 
-/* Logs a failure, unless it is the one that lasts. Success ends the trouble. */
-static void set_trouble(struct ledger *ledger, int result)
+void ledger_set_trouble(struct ledger *ledger, int result)
 {
     struct fault fault = {0};
     bool is_news;
@@ -65,6 +70,16 @@ const char *ledger_folder(const struct ledger *ledger)
     return ledger->folder;
 }
 
+int ledger_open_subfolder(const struct ledger *ledger, const char *name)
+{
+    char path[PATH_MAX];
+
+    if (text_format(path, sizeof path, "%s/%s", ledger->folder, name) < 0 ||
+        (mkdir(path, 0700) < 0 && errno != EEXIST))
+        return -1;
+    return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
 int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *argument)
 {
     WITH_LOCK(&ledger->lock);
@@ -73,7 +88,7 @@ int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *argument)
         recent_lock(ledger->recent, RECENT_ACCESS, F_WRLCK, ledger->stalled ? 0 : PATIENCE_NS);
 
     if (ledger->stalled && result == 0)
-        set_trouble(ledger, 0);
+        ledger_set_trouble(ledger, 0);
     ledger->stalled = result == -EBUSY;
     TRY(result);
     result = work(ledger, argument);
@@ -86,16 +101,22 @@ int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *argument)
  * entry gives away. But another client may have moved it out of one that we have not looked at
  * since. So only a homegrown object can be forgotten at once.
  */
-static int flush_entry(void *context, const struct ledger_entry *entry)
+static int flush_entry(void *context, struct ledger_entry *recent)
 {
     struct tables *tables = context;
+    struct ledger_entry entry = *recent;
     struct ledger_entry held;
 
-    if (entry->flags == (LEDGER_GONE | LEDGER_HOMEGROWN))
-        return tables_delete(tables, entry->id);
     /* A power cut can bring back recent entries that had been cleared. */
-    TRY(tables_get(tables, entry->id, &held));
-    return entry->generation < held.generation ? 0 : tables_put(tables, entry);
+    TRY(tables_get(tables, entry.id, &held));
+    if (entry.generation < held.generation)
+        return 0;
+    if (entry.flags & LEDGER_UNPUBLISHED)
+        TRY(tables_put_unpublished(tables, &entry));
+    entry.flags &= ~LEDGER_UNPUBLISHED;
+    if ((entry.flags & LEDGER_GONE) && (entry.flags & LEDGER_HOMEGROWN))
+        return tables_delete(tables, entry.id);
+    return tables_put(tables, &entry);
 }
 
 struct deferred {
@@ -110,10 +131,12 @@ static int flush_recent(struct ledger *ledger, void *argument)
     int result;
 
     TRY(tables_begin(ledger->tables));
-    result = recent_each(ledger->recent, flush_entry, ledger->tables);
+    result = recent_each(ledger->recent, flush_entry, ledger->tables)
+                 ?: overflow_each(ledger->overflow, flush_entry, ledger->tables);
     if (result == 0 && deferred)
         result = deferred->work(ledger, deferred->argument);
     TRY(tables_end(ledger->tables, result));
+    overflow_clear(&ledger->overflow);
     return recent_clear(ledger->recent);
 }
 
@@ -130,11 +153,25 @@ int ledger_locate(const uint8_t volume_id[VOLUME_ID_BYTES], char out[PATH_MAX])
     return state_path("ledgers", id, out);
 }
 
+/* A process of an older release would take the entries of this one for damage. */
+static int upgrade(struct ledger *ledger)
+{
+    const int result = recent_lock(ledger->recent, RECENT_PRESENCE, F_WRLCK, 0);
+
+    TRY(result == -EBUSY ? -ETXTBSY : result);
+    TRY(tables_upgrade(ledger->tables));
+    return recent_lock(ledger->recent, RECENT_PRESENCE, F_UNLCK, 0);
+}
+
 static int load(struct ledger *ledger, void *unused)
 {
+    const int is_old = tables_open(ledger->folder, ledger->volume_id, &ledger->tables);
+
     (void)unused;
-    TRY(tables_open(ledger->folder, ledger->volume_id, &ledger->tables));
+    TRY(is_old);
     TRY(recent_prepare(ledger->recent));
+    TRY(is_old ? upgrade(ledger) : 0);
+    TRY(mark_open(ledger));
     return flush_recent(ledger, NULL);
 }
 
@@ -148,8 +185,8 @@ static int attach(struct ledger *ledger)
     ledger->recent = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (ledger->recent < 0)
         return -errno;
-    TRY(recent_lock(ledger->recent, RECENT_PRESENCE, F_RDLCK, PATIENCE_NS));
-    return ledger_with_lock(ledger, load, NULL);
+    TRY(ledger_with_lock(ledger, load, NULL));
+    return recent_lock(ledger->recent, RECENT_PRESENCE, F_RDLCK, PATIENCE_NS);
 }
 
 static void ledger_free(struct ledger *ledger)
@@ -157,6 +194,8 @@ static void ledger_free(struct ledger *ledger)
     if (ledger->tables)
         tables_close(ledger->tables);
     close_scoped(&ledger->recent);
+    close_scoped(&ledger->mark);
+    overflow_clear(&ledger->overflow);
     free(ledger);
 }
 DEFINE_AUTO(struct ledger, ledger_free)
@@ -170,6 +209,8 @@ int ledger_open(const uint8_t volume_id[VOLUME_ID_BYTES], struct ledger **out, s
     *ledger = (struct ledger){
         .folder = STATE_FOLDER_USUAL,
         .recent = -1,
+        .mark = -1,
+        .may_have_unpublished = true,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .trouble_lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -184,103 +225,18 @@ void ledger_close(struct ledger *ledger)
     int result = ledger_with_lock(ledger, flush_recent, NULL);
 
     if (result < 0)
-        set_trouble(ledger, result);
+        ledger_set_trouble(ledger, result);
     ledger_free(ledger);
 }
 
-/* One use of one object's entry. */
-struct lookup {
-    const uint8_t *id;
-    struct ledger_entry *held;
-    off_t place;
-    const struct ledger_entry *seen;
-    uint64_t own_writer;
-};
-
-static int find(struct ledger *ledger, void *argument)
+int ledger_flush(struct ledger *ledger)
 {
-    struct lookup *lookup = argument;
-    int found = recent_find(ledger->recent, lookup->id, lookup->held, &lookup->place);
-
-    TRY(found);
-    if (ledger->walking)
-        TRY(tables_unmark(ledger->tables, lookup->id));
-    return found ? 0 : tables_get(ledger->tables, lookup->id, lookup->held);
-}
-
-static int make_room(struct ledger *ledger, struct lookup *lookup)
-{
-    struct ledger_entry absent;
-    int result = flush_recent(ledger, NULL);
+    if (clock_now_ns() < ledger->next_flush_ns)
+        return -ENOSPC;
+    const int result = flush_recent(ledger, NULL);
 
     if (result < 0)
         ledger->next_flush_ns = clock_now_ns() + FLUSH_PAUSE_NS;
-    TRY(result);
-    set_trouble(ledger, 0);
-    return recent_find(ledger->recent, lookup->id, &absent, &lookup->place);
-}
-
-/* The volume stays usable on a full disk. What was held stays, and the entry is lost. */
-static void keep(struct ledger *ledger, struct lookup *lookup, const struct ledger_entry *entry)
-{
-    int result = 0;
-
-    if (lookup->place < 0 && clock_now_ns() < ledger->next_flush_ns)
-        return;
-    if (lookup->place < 0)
-        result = make_room(ledger, lookup);
-    if (result >= 0)
-        result = recent_put(ledger->recent, lookup->place, entry);
-    if (result < 0)
-        set_trouble(ledger, result);
-}
-
-static bool is_homegrown(const struct lookup *lookup)
-{
-    const struct ledger_entry *seen = lookup->seen;
-
-    if (lookup->held->generation && !(lookup->held->flags & LEDGER_HOMEGROWN))
-        return false;
-    for (unsigned i = 0; i < seen->writer_count; i++)
-        if (seen->writers[i].generation > lookup->held->generation &&
-            seen->writers[i].id != lookup->own_writer)
-            return false;
-    return true;
-}
-
-static int note(struct ledger *ledger, void *argument)
-{
-    struct lookup *lookup = argument;
-    struct ledger_entry entry = *lookup->seen;
-    enum ledger_order order;
-
-    TRY(find(ledger, lookup));
-    order = ledger_entry_compare(lookup->held, &entry);
-    entry.flags = (entry.flags & LEDGER_GONE) | (is_homegrown(lookup) ? LEDGER_HOMEGROWN : 0);
-    if (order == LEDGER_NEWER || (order == LEDGER_SAME && entry.flags != lookup->held->flags))
-        keep(ledger, lookup, &entry);
-    return 0;
-}
-
-static int run_lookup(struct ledger *ledger, ledger_work *work, struct lookup lookup)
-{
-    int result = ledger_with_lock(ledger, work, &lookup);
-
-    if (result < 0)
-        set_trouble(ledger, result);
-    return result < 0 ? -EIO : 0;
-}
-
-int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES],
-                  struct ledger_entry *out)
-{
-    return run_lookup(ledger, find, (struct lookup){.id = id, .held = out});
-}
-
-int ledger_note(struct ledger *ledger, const struct ledger_entry *seen, uint64_t own_writer,
-                struct ledger_entry *held)
-{
-    return run_lookup(
-        ledger, note,
-        (struct lookup){.id = seen->id, .held = held, .seen = seen, .own_writer = own_writer});
+    ledger_set_trouble(ledger, result);
+    return result;
 }

@@ -22,6 +22,8 @@ void ledger_close(struct ledger *ledger);
 DEFINE_AUTO(struct ledger, ledger_close)
 
 const char *ledger_folder(const struct ledger *ledger);
+/* Makes it if need be. Returns the descriptor, or -1. Call it before a mount can cover the path. */
+int ledger_open_subfolder(const struct ledger *ledger, const char *name);
 /* The failure that lasts, or FAULT_NONE. Never blocks. */
 struct fault ledger_trouble(struct ledger *ledger);
 
@@ -30,8 +32,9 @@ MUST_CHECK int ledger_recall(struct ledger *ledger, const uint8_t id[OBJECT_ID_B
                              struct ledger_entry *out);
 /*
  * Keeps the state if it is newer than the one in *held, which is what the ledger had until now.
- * own_writer is the caller's id in headers. -EIO if the ledger cannot be read; one that cannot be
- * written is only trouble.
+ * own_writer is the caller's id in headers. A state that is flagged LEDGER_OWN is to be published.
+ * -EIO if the ledger cannot be read. One that cannot be written is trouble, and keeps its entries
+ * in memory until that is full too.
  */
 MUST_CHECK int ledger_note(struct ledger *ledger, const struct ledger_entry *seen,
                            uint64_t own_writer, struct ledger_entry *held);

@@ -98,19 +98,26 @@ int recent_put(int file, off_t place, const struct ledger_entry *entry)
     return write_at(file, place, slot, sizeof slot);
 }
 
-int recent_each(int file, int (*visit)(void *, const struct ledger_entry *), void *context)
+int recent_each(int file, int (*visit)(void *, struct ledger_entry *), void *context)
 {
     struct ledger_entry entry;
     struct bucket bucket;
 
     for (unsigned index = 0; index < RECENT_BUCKETS; index++) {
+        bool has_changed = false;
+
         TRY(read_bucket(file, index, &bucket));
         for (unsigned i = 0; i < RECENT_SLOTS; i++) {
             if (bytes_are_zero(bucket.slots[i], RECENT_SLOT_BYTES))
                 continue;
             TRY(cell_unpack(span_of(bucket.slots[i], RECENT_SLOT_BYTES), &entry));
-            TRY(visit(context, &entry));
+            const int result = visit(context, &entry);
+
+            TRY(result == 1 ? cell_pack(&entry, bucket.slots[i]) : result);
+            has_changed |= result == 1;
         }
+        if (has_changed)
+            TRY(write_at(file, (off_t)index * BUCKET_BYTES, &bucket, sizeof bucket));
     }
     return 0;
 }

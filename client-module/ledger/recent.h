@@ -33,6 +33,6 @@ MUST_CHECK int recent_find(int file, const uint8_t id[OBJECT_ID_BYTES], struct l
                            off_t *place);
 MUST_CHECK int recent_put(int file, off_t place, const struct ledger_entry *entry);
 
-MUST_CHECK int recent_each(int file, int (*visit)(void *, const struct ledger_entry *),
-                           void *context);
+/* The visitor returns 1 to have the entry stored as it has changed it. */
+MUST_CHECK int recent_each(int file, int (*visit)(void *, struct ledger_entry *), void *context);
 MUST_CHECK int recent_clear(int file);

@@ -1,6 +1,7 @@
 #include "client-module/ledger/records.h"
 
 #include <string.h>
+#include <time.h>
 
 int kept_record_make(struct span stored, struct kept_record *out)
 {
@@ -65,6 +66,19 @@ static enum ledger_order order_of(const struct kept_record *held, const struct k
     return record_descends(&other->decoded, &held->decoded.summary) ? LEDGER_SAME : LEDGER_FORKED;
 }
 
+static int note_undone(struct ledger *ledger, const struct record *later,
+                       const struct record *restored)
+{
+    for (size_t i = 0; i < restored->slot_count; i++) {
+        struct undone_removal removal = {.epoch = restored->summary.epoch};
+
+        memcpy(removal.public_key, restored->slots[i].public_key, PUBLIC_KEY_BYTES);
+        if (removal_is_undone(later, &restored->slots[i], time(NULL)))
+            TRY(tables_put_undone(ledger->tables, &removal));
+    }
+    return 0;
+}
+
 static int compare(struct ledger *ledger, const struct comparison *comparison,
                    const struct kept_record *other)
 {
@@ -74,6 +88,8 @@ static int compare(struct ledger *ledger, const struct comparison *comparison,
     TRY(kept_record_load(ledger, &held));
     out->order = order_of(&held, other);
     out->held_serial = held.decoded.summary.serial;
+    if (comparison->keep == KEEP_ALWAYS && freshness_of_order(out->order) != VERDICT_SOUND)
+        TRY(note_undone(ledger, &held.decoded, &other->decoded));
     if (comparison->keep == KEEP_ALWAYS ||
         (comparison->keep == KEEP_NEWER && out->order == LEDGER_NEWER))
         return tables_put_record(ledger->tables, out->serial, span_of(other->bytes, other->size));

@@ -1,7 +1,8 @@
 /* What the ledger's own files share. */
 #pragma once
 
-#include "client-module/ledger/ledger.h"
+#include "client-module/ledger/mark.h"
+#include "client-module/ledger/overflow.h"
 #include "client-module/ledger/tables.h"
 
 #include <limits.h>
@@ -11,8 +12,12 @@ struct ledger {
     char folder[PATH_MAX];              /* constant */
     int recent;                         /* constant */
 
-    pthread_mutex_t lock; /* taken before RECENT_ACCESS; guards the next four */
+    int mark; /* constant */
+    _Atomic bool may_have_unpublished;
+
+    pthread_mutex_t lock; /* taken before RECENT_ACCESS; guards the next five */
     struct tables *tables;
+    struct overflow *overflow;
     bool walking;
     bool stalled;          /* the last wait for RECENT_ACCESS ran out */
     int64_t next_flush_ns; /* after one has failed */
@@ -28,6 +33,17 @@ MUST_CHECK int ledger_with_lock(struct ledger *ledger, ledger_work *work, void *
 /* Under that lock, moves the recent entries to the tables and runs the work, as one transaction. */
 MUST_CHECK int ledger_transact(struct ledger *ledger, ledger_work *work, void *argument);
 
+/* These need that lock. */
+/* Moves the recent entries and the overflow to the tables, unless that has just failed. */
+MUST_CHECK int ledger_flush(struct ledger *ledger);
+/* Flags the state as LEDGER_UNSETTLED, if it is still the latest. */
+MUST_CHECK int ledger_keep_unsettled(struct ledger *ledger, const struct ledger_entry *state);
+MUST_CHECK int mark_open(struct ledger *ledger);
+MUST_CHECK int mark_read(struct ledger *ledger, struct ledger_mark *out);
+MUST_CHECK int mark_write(struct ledger *ledger, const struct ledger_mark *mark);
+
+/* Logs a failure, unless it is the one that lasts. Success ends the trouble. */
+void ledger_set_trouble(struct ledger *ledger, int result);
 /* Puts a failure of those into words. Passes on success, and what FAIL has already explained. */
 MUST_CHECK int ledger_explain(const char *folder, int result, struct fault *fault);
 /* The folder of a volume's ledger, which need not exist. */

@@ -8,12 +8,13 @@
 #include <pthread.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #define VFS_NAME "rtnfs-ledger"
 
 enum {
-    SCHEMA_VERSION = 1,
+    SCHEMA_VERSION = 2,
     BUSY_MS = 10000,
     /* Every command pays for the check. Damage to a larger file is found when it is reached. */
     CHECKED_BYTES_MAX = 256 << 10,
@@ -25,6 +26,14 @@ static const char schema[] =
     "CREATE TABLE volume (id BLOB NOT NULL, serial INTEGER NOT NULL, record BLOB);"
     "CREATE TABLE objects (id BLOB PRIMARY KEY, cell BLOB NOT NULL, gone INTEGER) WITHOUT ROWID;"
     "CREATE INDEX departures ON objects (gone) WHERE gone NOT NULL;";
+
+/* From version 1. */
+static const char additions[] =
+    "ALTER TABLE volume ADD COLUMN era INTEGER NOT NULL DEFAULT 0;"
+    "CREATE TABLE unpublished (id BLOB PRIMARY KEY, cell BLOB NOT NULL, generation INTEGER)"
+    "  WITHOUT ROWID;"
+    "CREATE TABLE undone (public_key BLOB PRIMARY KEY, epoch INTEGER NOT NULL);"
+    "PRAGMA user_version = 2;";
 
 enum statement {
     VERSION,
@@ -39,6 +48,13 @@ enum statement {
     EACH,
     EACH_UNMET,
     UNMARK,
+    PUT_UNPUBLISHED,
+    DELETE_UNPUBLISHED,
+    EACH_UNPUBLISHED,
+    GET_ERA,
+    PUT_ERA,
+    PUT_UNDONE,
+    EACH_UNDONE,
     STATEMENT_COUNT,
 };
 
@@ -48,7 +64,8 @@ static const char *const texts[STATEMENT_COUNT] = {
     [ADD_VOLUME] = "INSERT INTO volume VALUES (?1, 0, NULL)",
     [GET_VOLUME] = "SELECT id, serial, record FROM volume",
     [PUT_RECORD] = "UPDATE volume SET record = ?1, serial = ?3",
-    [GET] = "SELECT id, cell FROM objects WHERE id = ?1",
+    [GET] = ("SELECT id, cell, EXISTS (SELECT 1 FROM unpublished WHERE id = ?1 AND generation) "
+             "FROM objects WHERE id = ?1"),
     [PUT] = ("REPLACE INTO objects VALUES (?1, ?2, CASE WHEN ?3 THEN "
              "(SELECT ifnull(max(gone), 0) + 1 FROM objects WHERE gone NOT NULL) END)"),
     [DELETE] = "DELETE FROM objects WHERE id = ?1",
@@ -57,6 +74,14 @@ static const char *const texts[STATEMENT_COUNT] = {
     [EACH] = "SELECT id, cell FROM objects",
     [EACH_UNMET] = "SELECT id, cell FROM marks",
     [UNMARK] = "DELETE FROM marks WHERE id = ?1",
+    /* The generation is null for a state that is only offered, and is no change of ours. */
+    [PUT_UNPUBLISHED] = "REPLACE INTO unpublished VALUES (?1, ?2, ?3)",
+    [DELETE_UNPUBLISHED] = "DELETE FROM unpublished WHERE id = ?1 AND ifnull(generation <= ?3, 1)",
+    [EACH_UNPUBLISHED] = "SELECT id, cell FROM unpublished",
+    [GET_ERA] = "SELECT era FROM volume",
+    [PUT_ERA] = "UPDATE volume SET era = ?3",
+    [PUT_UNDONE] = "REPLACE INTO undone VALUES (?1, ?3)",
+    [EACH_UNDONE] = "SELECT public_key, epoch FROM undone ORDER BY rowid DESC LIMIT ?3",
 };
 
 /* For ?1, ?2 and ?3. A statement takes those that it names. */
@@ -214,6 +239,7 @@ static int create(const char *path, struct span volume_id)
     TRY(tables ? connect_to(tables, ":memory:") : -ENOMEM);
     TRY(execute(tables, schema));
     TRY(run(tables, ADD_VOLUME, (struct parameters){.first = volume_id}));
+    TRY(execute(tables, additions));
     image = sqlite3_serialize(tables->connection, "main", &size, 0);
     return image ? file_replace(path, span_of(image, size), 0600) : -ENOMEM;
 }
@@ -233,18 +259,19 @@ static int check_contents(struct tables *tables)
     return is_sound ? tables_each(tables, TABLES_ALL, ignore_entry, NULL) : -EBADMSG;
 }
 
+/* Returns its version. */
 static int check(struct tables *tables, struct span volume_id, off_t size)
 {
     AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
     int version;
 
     TRY(query_number(tables, VERSION, &version));
-    if (version != SCHEMA_VERSION)
+    if (version < 1 || version > SCHEMA_VERSION)
         return version > SCHEMA_VERSION ? -EPROTONOSUPPORT : -EBADMSG;
     if (size <= CHECKED_BYTES_MAX)
         TRY(check_contents(tables));
     TRY(query_one(tables, GET_VOLUME, &row));
-    return span_equal(column(row, 0), volume_id) ? 0 : -EXDEV;
+    return span_equal(column(row, 0), volume_id) ? version : -EXDEV;
 }
 
 /*
@@ -277,10 +304,18 @@ int tables_open(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES], st
     if (stat(path, &file) < 0)
         TRY(errno == ENOENT ? create(path, id) : -errno);
     TRY(connect_to(tables, path));
-    TRY(check(tables, id, file.st_size));
+    const int version = check(tables, id, file.st_size);
+
+    TRY(version);
     TRY(choose_journal(tables));
     *out = TAKE(tables);
-    return 0;
+    return version < SCHEMA_VERSION;
+}
+
+int tables_upgrade(struct tables *tables)
+{
+    TRY(tables_begin(tables));
+    return tables_end(tables, execute(tables, additions));
 }
 
 void tables_close(struct tables *tables)
@@ -320,10 +355,11 @@ int tables_get(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES], struct 
     int found = query(tables, GET, with_id(id), &row);
 
     *out = (struct ledger_entry){0};
-    return found > 0 ? entry_of_row(row, out) : found;
+    return found > 0 ? entry_of_row(row, out) ?: sqlite3_column_int(row, 2) : found;
 }
 
-int tables_put(struct tables *tables, const struct ledger_entry *entry)
+static int put_cell(struct tables *tables, enum statement which, const struct ledger_entry *entry,
+                    int64_t third)
 {
     struct parameters with = with_id(entry->id);
     uint8_t cell[CELL_BYTES_MAX];
@@ -331,8 +367,42 @@ int tables_put(struct tables *tables, const struct ledger_entry *entry)
 
     TRY(size);
     with.second = span_of(cell, size);
-    with.third = entry->flags & LEDGER_GONE;
-    return run(tables, PUT, with);
+    with.third = third;
+    return run(tables, which, with);
+}
+
+int tables_put(struct tables *tables, const struct ledger_entry *entry)
+{
+    return put_cell(tables, PUT, entry, entry->flags & LEDGER_GONE);
+}
+
+int tables_put_unpublished(struct tables *tables, const struct ledger_entry *entry)
+{
+    return put_cell(tables, PUT_UNPUBLISHED, entry, (int64_t)entry->generation);
+}
+
+int tables_delete_unpublished(struct tables *tables, const struct ledger_entry *entry)
+{
+    struct parameters with = with_id(entry->id);
+
+    with.third = (int64_t)entry->generation;
+    return run(tables, DELETE_UNPUBLISHED, with);
+}
+
+int tables_delete_all_unpublished(struct tables *tables)
+{
+    return execute(tables, "DELETE FROM unpublished");
+}
+
+int tables_offer_all(struct tables *tables)
+{
+    return execute(tables, "INSERT OR IGNORE INTO unpublished "
+                           "SELECT id, cell, NULL FROM objects WHERE gone IS NULL");
+}
+
+int tables_delete_all(struct tables *tables)
+{
+    return execute(tables, "DELETE FROM objects") ?: tables_delete_all_unpublished(tables);
 }
 
 int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES])
@@ -343,6 +413,8 @@ int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES])
 int tables_each(struct tables *tables, enum tables_set set,
                 int (*visit)(void *, const struct ledger_entry *), void *context)
 {
+    static const enum statement statements[] = {
+        [TABLES_ALL] = EACH, [TABLES_UNMET] = EACH_UNMET, [TABLES_UNPUBLISHED] = EACH_UNPUBLISHED};
     AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
     struct ledger_entry entry;
     int found;
@@ -350,10 +422,13 @@ int tables_each(struct tables *tables, enum tables_set set,
     if (set == TABLES_UNMET)
         TRY(execute(tables, "DELETE FROM marks WHERE cell IS NOT "
                             "(SELECT cell FROM objects WHERE objects.id = marks.id)"));
-    found = query(tables, set == TABLES_ALL ? EACH : EACH_UNMET, (struct parameters){0}, &row);
+    found = query(tables, statements[set], (struct parameters){0}, &row);
     for (; found > 0; found = translate(tables, sqlite3_step(row))) {
         TRY(entry_of_row(row, &entry));
-        TRY(visit(context, &entry));
+        const int result = visit(context, &entry);
+
+        if (result)
+            return MIN(result, 0);
     }
     return found;
 }
@@ -390,4 +465,40 @@ int tables_get_record(struct tables *tables, uint64_t *serial, uint8_t **record,
 int tables_put_record(struct tables *tables, uint64_t serial, struct span record)
 {
     return run(tables, PUT_RECORD, (struct parameters){.first = record, .third = (int64_t)serial});
+}
+
+int tables_get_era(struct tables *tables, uint64_t *start)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+
+    TRY(query_one(tables, GET_ERA, &row));
+    *start = sqlite3_column_int64(row, 0);
+    return 0;
+}
+
+int tables_put_era(struct tables *tables, uint64_t start)
+{
+    return run(tables, PUT_ERA, (struct parameters){.third = (int64_t)start});
+}
+
+int tables_put_undone(struct tables *tables, const struct undone_removal *removal)
+{
+    return run(tables, PUT_UNDONE,
+               (struct parameters){span_of(removal->public_key, sizeof removal->public_key),
+                                   .third = removal->epoch});
+}
+
+int tables_get_undone(struct tables *tables, struct undone_removal *out)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    int found = query(tables, EACH_UNDONE, (struct parameters){.third = INDEX_UNDONE_MAX}, &row);
+    int count = 0;
+
+    for (; found > 0; found = translate(tables, sqlite3_step(row)), count++) {
+        struct reader key = reader_of(column(row, 0));
+
+        out[count] = (struct undone_removal){.epoch = sqlite3_column_int(row, 1)};
+        TRY(reader_copy(&key, out[count].public_key, sizeof out->public_key));
+    }
+    return found ?: count;
 }

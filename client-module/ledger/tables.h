@@ -12,9 +12,10 @@ enum {
 
 struct tables;
 
-/* Creates the file in that folder if there is none. */
+/* Creates the file in that folder if there is none. Returns 1 if it needs tables_upgrade. */
 MUST_CHECK int tables_open(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES],
                            struct tables **out);
+MUST_CHECK int tables_upgrade(struct tables *tables);
 void tables_close(struct tables *tables);
 DEFINE_AUTO(struct tables, tables_close)
 
@@ -22,18 +23,27 @@ MUST_CHECK int tables_begin(struct tables *tables);
 /* Commits durably, unless result is a failure. Returns what came of it. */
 MUST_CHECK int tables_end(struct tables *tables, int result);
 
-/* Gives generation zero for an unknown object. */
+/* Gives generation zero for an unknown object. Returns 1 if a change to it is unpublished. */
 MUST_CHECK int tables_get(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
                           struct ledger_entry *out);
 MUST_CHECK int tables_put(struct tables *tables, const struct ledger_entry *entry);
 MUST_CHECK int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES]);
+/* Of every object, and all that is unpublished. */
+MUST_CHECK int tables_delete_all(struct tables *tables);
+
+MUST_CHECK int tables_put_unpublished(struct tables *tables, const struct ledger_entry *entry);
+/* Unless a later state has taken its place. */
+MUST_CHECK int tables_delete_unpublished(struct tables *tables, const struct ledger_entry *entry);
+MUST_CHECK int tables_delete_all_unpublished(struct tables *tables);
+MUST_CHECK int tables_offer_all(struct tables *tables);
 
 enum tables_set {
     TABLES_ALL,
     TABLES_UNMET, /* marked, and neither unmarked nor changed since */
+    TABLES_UNPUBLISHED,
 };
 
-/* While it visits TABLES_UNMET, the visitor may put or delete the entry. */
+/* While it visits TABLES_UNMET, the visitor may put or delete the entry. It returns 1 to stop. */
 MUST_CHECK int tables_each(struct tables *tables, enum tables_set set,
                            int (*visit)(void *, const struct ledger_entry *), void *context);
 /* Marks belong to this connection. */
@@ -44,3 +54,10 @@ MUST_CHECK int tables_unmark(struct tables *tables, const uint8_t id[OBJECT_ID_B
 MUST_CHECK int tables_get_record(struct tables *tables, uint64_t *serial, uint8_t **record,
                                  size_t *size);
 MUST_CHECK int tables_put_record(struct tables *tables, uint64_t serial, struct span record);
+
+MUST_CHECK int tables_get_era(struct tables *tables, uint64_t *start);
+MUST_CHECK int tables_put_era(struct tables *tables, uint64_t start);
+
+MUST_CHECK int tables_put_undone(struct tables *tables, const struct undone_removal *removal);
+/* The latest INDEX_UNDONE_MAX. Returns their number. */
+MUST_CHECK int tables_get_undone(struct tables *tables, struct undone_removal *out);

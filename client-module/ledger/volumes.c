@@ -191,15 +191,45 @@ int ledger_accept_volume(struct ledger *ledger, const char *share, struct span r
     return note_share(share, ledger->volume_id, fault);
 }
 
-static int read_serial(struct ledger *ledger, void *serial)
-{
-    AUTO_FREE uint8_t *record = NULL;
+struct held {
+    uint64_t serial;
+    uint8_t *record;
     size_t size;
+};
 
-    return tables_get_record(ledger->tables, serial, &record, &size);
+static int read_held(struct ledger *ledger, void *argument)
+{
+    struct held *held = argument;
+
+    return tables_get_record(ledger->tables, &held->serial, &held->record, &held->size);
+}
+
+int ledger_copy_record(struct ledger *ledger, uint8_t **record, size_t *size, struct fault *fault)
+{
+    struct held held = {0};
+    const int result = ledger_with_lock(ledger, read_held, &held);
+
+    *record = held.record;
+    *size = held.size;
+    return ledger_explain(ledger->folder, result, fault);
 }
 
 int ledger_record_serial(struct ledger *ledger, uint64_t *out, struct fault *fault)
 {
-    return ledger_explain(ledger->folder, ledger_with_lock(ledger, read_serial, out), fault);
+    struct held held = {0};
+    const int result = ledger_with_lock(ledger, read_held, &held);
+
+    free(held.record);
+    *out = held.serial;
+    return ledger_explain(ledger->folder, result, fault);
+}
+
+static int read_undone(struct ledger *ledger, void *out)
+{
+    return tables_get_undone(ledger->tables, out);
+}
+
+int ledger_list_undone(struct ledger *ledger, struct undone_removal *out, struct fault *fault)
+{
+    return ledger_explain(ledger->folder, ledger_with_lock(ledger, read_undone, out), fault);
 }

@@ -52,6 +52,15 @@ struct ledger_record_order {
 /* Compares, and notes nothing. */
 MUST_CHECK int ledger_compare_record(struct ledger *ledger, struct span record,
                                      struct ledger_record_order *out, struct fault *fault);
+/* The record that is held, without its protected keys; no bytes if none. The caller frees it. */
+MUST_CHECK int ledger_copy_record(struct ledger *ledger, uint8_t **record, size_t *size,
+                                  struct fault *fault);
+/*
+ * The removals that were undone by a record which took the place of a later one, whether or not
+ * they have been made again. There is room for INDEX_UNDONE_MAX. Returns their number.
+ */
+MUST_CHECK int ledger_list_undone(struct ledger *ledger, struct undone_removal *out,
+                                  struct fault *fault);
 /* Takes the record in place of the one held, and its volume as the share's. */
 MUST_CHECK int ledger_accept_volume(struct ledger *ledger, const char *share, struct span record,
                                     struct fault *fault);

@@ -1,6 +1,7 @@
 #include "client-module/share/share.h"
 
 #include "client-module/ledger/volumes.h"
+#include "client-module/published/head.h"
 #include "client-module/share/pin.h"
 #include "client-module/volume/records.h"
 #include "common/environment.h"
@@ -61,6 +62,10 @@ bool share_is_address(const char *text)
 int share_parse(struct share *share, bool is_volume, struct fault *fault)
 {
     TRY(pin_parse(share->volume_id, fault));
+    if (share->head && !is_volume)
+        return FAIL(fault, FAULT_USAGE, "a plain export has no head; leave it out");
+    if (share->head)
+        TRY(head_parse(share->head, &(struct volume_head){0}, fault));
     if (split(share) < 0)
         return FAIL(fault, FAULT_USAGE,
                     "'%.300s' is not a share; write HOST:/NAME or [IPV6]:/NAME, and give a port "
@@ -135,6 +140,11 @@ void share_ledger_key(const struct share *share, char out[PATH_MAX])
         out[i] = (char)tolower((unsigned char)out[i]);
 }
 
+struct remote share_remote(const struct share *share)
+{
+    return (struct remote){share->client, share_volume_name(share)};
+}
+
 static int note_record(const struct share *share, struct span record, struct fault *fault)
 {
     char key[PATH_MAX];
@@ -163,7 +173,20 @@ static int check_record(const struct share *share, struct span record, struct fa
     return share->no_ledger ? 0 : ledger_check_volume(share->volume_id ? NULL : key, record, fault);
 }
 
-/* Another process may note a later record while this one is on its way, so a refusal must recur. */
+static void look_for_era(const struct share *share, struct span record)
+{
+    AUTO(ledger_close) struct ledger *ledger = NULL;
+    struct record_summary summary;
+
+    if (!share->no_ledger && record_verify(record, &summary) == 0 &&
+        ledger_open_existing(summary.volume_id, &ledger, &(struct fault){0}) == 0 && ledger)
+        published_look_for_era(share_remote(share), ledger);
+}
+
+/*
+ * Another process may note a later record while this one is on its way, and an admin may have
+ * accepted an earlier one. So a refusal must recur.
+ */
 int share_fetch_record(const struct share *share, uint8_t **record, size_t *size,
                        struct fault *fault)
 {
@@ -178,6 +201,7 @@ int share_fetch_record(const struct share *share, uint8_t **record, size_t *size
         if (cause.kind != FAULT_INTEGRITY || round == FETCH_ROUNDS_MAX ||
             (refused && span_equal(span_of(refused, refused_size), span_of(*record, *size))))
             return FAIL(fault, cause.kind, "%s", cause.text);
+        look_for_era(share, span_of(*record, *size));
     }
 }
 
@@ -217,8 +241,12 @@ static int tend(const struct share *share, struct keyring *keyring, uint8_t **re
     struct fault fault;
     struct peer own;
 
+    const bool is_due = revision_is_due(keyring);
+
     if (record_tend(share->client, share_volume_name(share), keyring, &fault) < 0)
         log_warning("replaced or lapsed keys still open the volume: %s", fault.text);
+    else if (is_due)
+        share_publish_record(share);
     if (keyring_own_peer(keyring, &own) == 0 && own.awaits_admin && own.kind == SLOT_PASSPHRASE)
         log_warning("your old passphrase, with an old copy of the volume record, still opens the "
                     "volume until an admin has mounted it");
@@ -233,11 +261,9 @@ int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record
     TRY(share_fetch_record(share, record, size, fault));
     TRY(share_open_record(share, span_of(*record, *size), nfs_client_principal(share->client),
                           keyring, fault));
+    TRY(share_follow(share, *keyring, span_of(*record, *size), fault));
     TRY(record_explain(tend(share, *keyring, record, size), fault));
-    TRY(note_record(share, span_of(*record, *size), fault));
-    return record_explain(record_watch_new(share->client, share_volume_name(share), *keyring,
-                                           span_of(*record, *size), &share->watch),
-                          fault);
+    return note_record(share, span_of(*record, *size), fault);
 }
 
 int share_open_volume(struct share *share, const struct store_settings *settings,
@@ -246,9 +272,10 @@ int share_open_volume(struct share *share, const struct store_settings *settings
     AUTO_FREE uint8_t *record = NULL;
     size_t size = 0;
 
-    share->no_ledger |= settings->no_ledger;
+    share->depth = PUBLISHED_WHOLE;
     TRY(share_unlock(share, keyring, &record, &size, fault));
-    TRY(volume_open(share->client, share_volume_name(share), *keyring, settings, out, fault));
+    TRY(volume_open(share->client, share_volume_name(share), *keyring, share->published, settings,
+                    out, fault));
     reseal_enable_inheritance(*out);
     return 0;
 }
@@ -256,6 +283,10 @@ int share_open_volume(struct share *share, const struct store_settings *settings
 void share_clear(struct share *share)
 {
     record_watch_free(TAKE(share->watch));
+    if (share->published)
+        published_free(TAKE(share->published));
+    if (share->ledger)
+        ledger_close(TAKE(share->ledger));
     if (share->client)
         nfs_client_free(TAKE(share->client));
     profile_clear(&share->profile);

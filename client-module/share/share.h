@@ -21,8 +21,12 @@ struct share {
     const char *profile_path;
     struct credential_reader reader;
     const char *volume_id;
-    bool no_ledger; /* neither check nor note the record; share_open_volume's settings set it too */
-    struct nfs_settings nfs; /* here and in the next two, a port of zero means the default */
+    const char *head;
+    bool
+        no_ledger; /* consult neither this machine's ledger nor the published one, but for a head */
+    enum published_depth depth; /* to which share_unlock reads that */
+    bool bears_damage;          /* of that, with a warning, unless there is a head */
+    struct nfs_settings nfs;    /* here and in the next two, a port of zero means the default */
     uint16_t kdc_port;
     uint16_t policy_port;
 
@@ -34,8 +38,10 @@ struct share {
     struct profile profile;
     struct nfs_client *client;
 
-    /* From share_unlock. */
+    /* From share_follow. */
     struct record_watch *watch;
+    struct ledger *ledger; /* these two are NULL with no_ledger */
+    struct published *published;
 };
 
 /* As sec= spells them. */
@@ -58,6 +64,7 @@ MUST_CHECK int share_guard_process(struct fault *fault);
 MUST_CHECK int share_connect(struct share *share, struct fault *fault);
 /* What the ledger knows the share by. */
 void share_ledger_key(const struct share *share, char out[PATH_MAX]);
+struct remote share_remote(const struct share *share);
 /* Notes a record that this process has stored. A failure is only a warning. */
 void share_note_record(const struct share *share, struct span record);
 
@@ -71,6 +78,20 @@ MUST_CHECK int share_fetch_record(const struct share *share, uint8_t **record, s
 MUST_CHECK int share_open_record(const struct share *share, struct span record,
                                  const char *principal, struct keyring **keyring,
                                  struct fault *fault);
+/*
+ * For a ring that has just been opened from the record: has it follow later ones, and reads the
+ * published ledger. It must outlive share_clear.
+ */
+MUST_CHECK int share_follow(struct share *share, struct keyring *keyring, struct span record,
+                            struct fault *fault);
+/* Holds the volume to the share's head, if it has one, as far as can be told with no key. */
+MUST_CHECK int share_peek_head(const struct share *share, const uint8_t volume_id[VOLUME_ID_BYTES],
+                               struct fault *fault);
+/* Publishes the ring's record, if there is a published ledger. A failure is only a warning. */
+void share_publish_record(const struct share *share);
+/* Reads that whole, and gives a head that covers all that this machine has written. */
+MUST_CHECK int share_take_head(const struct share *share, struct ledger_head *out,
+                               struct fault *fault);
 /*
  * Checks the volume's record, asks for the credential, and as an admin tends the record
  * (volume/records.h). The ring then follows later records

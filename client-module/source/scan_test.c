@@ -83,7 +83,7 @@ static int make_file(void **state)
     identity.keys = secret_random(PUBLIC_KEY_BYTES);
     TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &identity, &made, &fault));
     env.keyring = made.keyring;
-    TRY(edit_create(&edit, &env, (struct creation){NULL, "alice@EXAMPLE", 1, .type = S_IFREG}));
+    TRY(edit_create(&edit, &env, (struct creation){NULL, "alice@EXAMPLE", .type = S_IFREG}));
     edit.meta.stat.st_size = (off_t)BLOCKS * BLOCK_BYTES;
     TRY(edit_resize(&edit, BLOCKS));
     for (uint64_t i = 0; i < BLOCKS; i += 1 + (i + 1 == HOLE)) {

@@ -51,7 +51,6 @@ enum store_age {
 struct store_settings {
     int64_t actimeo_ns;
     size_t cache_bytes;
-    bool no_ledger; /* a volume neither consults nor keeps this machine's ledger */
 };
 
 /* Only update_queue.c looks inside. */

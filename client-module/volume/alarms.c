@@ -1,6 +1,6 @@
 #include "client-module/volume/alarms.h"
 
-#include "client-module/ledger/ledger.h"
+#include "client-module/published/authors.h"
 #include "client-module/volume/objects.h"
 #include "common/log.h"
 
@@ -127,9 +127,59 @@ int object_alarm(struct object *object, const struct dir_entry *child, const cha
     return raise_at(object, child, ALARM_DAMAGE, why);
 }
 
+/* A key holder can publish nonsense, so an alarm that rests on their word alone says whose. */
+void volume_explain_age(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], int verdict,
+                        struct fault *out)
+{
+    const char *what = verdict == VERDICT_FORK ? "a state from another history" : "an older state";
+    struct published_entry published = {0};
+    struct ledger_entry held = {0};
+    char name[256];
+
+    if (verdict == VERDICT_UNCHECKED) {
+        fault_set(out, FAULT_INTEGRITY,
+                  "it cannot be checked while the published ledger is refused; see the alarm for "
+                  "that");
+    } else if (verdict == VERDICT_LEDGER_BEHIND || verdict == VERDICT_LEDGER_FORKED) {
+        fault_set(out, FAULT_INTEGRITY, "its writer had read %s; " PUBLISHED_REMEDY,
+                  verdict == VERDICT_LEDGER_BEHIND
+                      ? "a later published ledger than the server shows (a rollback)"
+                      : "a published ledger from another history than the server shows (a fork)");
+    } else if (volume->ledger && ledger_recall(volume->ledger, id, &held) == 0 &&
+               published_recall(volume->published, id, &published) == 0 && published.generation &&
+               published.generation >= held.generation &&
+               memcmp(published.digest, held.digest, sizeof published.digest) != 0) {
+        author_name(volume->keyring, published.author, name);
+        fault_set(
+            out, FAULT_INTEGRITY,
+            "the server returned %s than key slot '%.100s' has published (a %s); " LEDGER_REMEDY
+            ", or if that slot has published nonsense, have an admin run 'rtnfs ledger void'",
+            what, name, verdict == VERDICT_FORK ? "fork" : "rollback");
+    } else {
+        fault_set(out, FAULT_INTEGRITY,
+                  "the server returned %s than this machine has seen (a %s); " LEDGER_REMEDY, what,
+                  verdict == VERDICT_FORK ? "fork" : "rollback");
+    }
+}
+
+void volume_alarm_by_id(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                        enum verdict verdict)
+{
+    AUTO(object_release) struct object *object = object_find(volume, id);
+    const struct store_alias alias = store_alias_of(id);
+    struct fault fault;
+
+    volume_explain_age(volume, id, verdict, &fault);
+    if (object)
+        (void)raise_at(object, NULL, ALARM_ROLLBACK, fault.text);
+    else
+        volume_alarm(volume, ALARM_ROLLBACK, alias.text, alias.text, fault.text);
+}
+
 int object_refuse(struct object *object, const struct dir_entry *child, int result,
                   const char *what)
 {
+    struct fault fault;
     char text[1024];
 
     switch (result) {
@@ -148,14 +198,16 @@ int object_refuse(struct object *object, const struct dir_entry *child, int resu
         return object_alarm(object, child, "its header belongs to another object");
     case VERDICT_RETIRED_EPOCH:
         return object_alarm(object, child, "it is sealed under a retired key epoch");
+    case VERDICT_UNCHECKED: /* the published ledger has the alarm */
+        volume_explain_age(object->volume, NULL, result, &fault);
+        log_error_at(object, child, fault.text);
+        return STORE_DAMAGED;
+    case VERDICT_LEDGER_BEHIND:
+    case VERDICT_LEDGER_FORKED:
     case VERDICT_ROLLBACK:
-        return raise_at(object, child, ALARM_ROLLBACK,
-                        "the server returned an older state than this machine has seen (a "
-                        "rollback)");
     case VERDICT_FORK:
-        return raise_at(object, child, ALARM_ROLLBACK,
-                        "the server returned a state from another history than this machine has "
-                        "seen (a rollback)");
+        volume_explain_age(object->volume, child ? child->id : object->id, result, &fault);
+        return raise_at(object, child, ALARM_ROLLBACK, fault.text);
     default:
         return result;
     }

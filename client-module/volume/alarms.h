@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-module/store/store.h"
+#include "common/fault.h"
 
 enum {
     ALARMS_MAX = 64,
@@ -37,6 +38,9 @@ struct volume;
  */
 void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path, const char *alias,
                   const char *reason);
+/* Puts a verdict from VERDICT_UNCHECKED to VERDICT_FORK into words. It reads the ledger. */
+void volume_explain_age(struct volume *volume, const uint8_t id[STORE_ID_BYTES], int verdict,
+                        struct fault *out);
 void volume_alarms(struct store *store, struct alarms *out);
 uint64_t volume_alarms_raised(struct store *store, enum alarm_kind kind);
 /* The newest that is listed for this path. */

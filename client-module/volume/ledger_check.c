@@ -1,7 +1,10 @@
 #include "client-module/volume/ledger_check.h"
 
-#include "client-module/ledger/ledger.h"
 #include "client-module/source/server.h"
+#include "common/files.h"
+
+#include <stdatomic.h>
+#include <sys/param.h>
 
 static int check_epoch(struct volume *volume, const struct version *version, int64_t sent_ns)
 {
@@ -14,20 +17,101 @@ static int check_epoch(struct volume *volume, const struct version *version, int
     return freshness_judge_epoch(volume->keyring, version, &held, sent_ns);
 }
 
+/* The ledger has given its states up, and so must the objects in memory. */
+static void follow_restore(struct volume *volume)
+{
+    const uint64_t start = published_restore_start(volume->published);
+
+    if (volume->restore_start != start && atomic_exchange(&volume->restore_start, start) != start)
+        volume_give_up_states(volume);
+}
+
+int volume_recall(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], uint64_t *generation)
+{
+    struct published_entry published;
+    struct ledger_entry held;
+
+    *generation = 0;
+    if (!volume->ledger)
+        return 0;
+    follow_restore(volume);
+    TRY(ledger_recall(volume->ledger, id, &held));
+    TRY(published_recall(volume->published, id, &published));
+    *generation = MAX(held.generation, published.generation);
+    return 0;
+}
+
+static bool is_published_as(const struct published_entry *published, const struct version *version)
+{
+    return memcmp(published->digest, version->digest, sizeof published->digest) == 0;
+}
+
+/* Without a sound published ledger, only what this machine has checked before is shown. */
+static int check_unpublished(struct volume *volume, const struct version *version)
+{
+    struct ledger_entry held;
+
+    publisher_raise_alarm(volume);
+    TRY(ledger_recall(volume->ledger, version->object_id, &held));
+    return memcmp(held.digest, version->digest, DIGEST_BYTES) == 0 ? 0 : VERDICT_UNCHECKED;
+}
+
+static int recall_published(struct volume *volume, const struct version *version,
+                            struct published_entry *out)
+{
+    TRY(published_recall(volume->published, version->object_id, out));
+    if (published_is_refused(volume->published))
+        return check_unpublished(volume, version);
+    if (is_published_as(out, version))
+        return 0;
+    const int result = published_check_head(volume->published, version->head);
+
+    TRY(result == VERDICT_UNCHECKED ? check_unpublished(volume, version) : result);
+    return published_recall(volume->published, version->object_id, out);
+}
+
+static int note(struct volume *volume, const struct ledger_entry *seen, uint64_t *held_generation)
+{
+    struct ledger_entry held;
+
+    TRY(ledger_note(volume->ledger, seen, volume->writer_id, &held));
+    *held_generation = MAX(*held_generation, held.generation);
+    return freshness_judge(&held, seen) == VERDICT_FORK ? VERDICT_FORK : 0;
+}
+
 int volume_note_version(struct volume *volume, const struct version *version, int64_t sent_ns,
                         uint64_t *held_generation)
 {
-    struct ledger_entry seen;
-    struct ledger_entry held;
+    struct published_entry published;
 
     *held_generation = 0;
     TRY(check_epoch(volume, version, sent_ns));
     if (!volume->ledger)
         return 0;
-    seen = freshness_entry(version);
-    TRY(ledger_note(volume->ledger, &seen, volume->writer_id, &held));
-    *held_generation = held.generation;
-    return freshness_judge(&held, &seen) == VERDICT_FORK ? VERDICT_FORK : 0;
+    TRY(recall_published(volume, version, &published));
+    follow_restore(volume);
+    const struct ledger_entry seen = freshness_entry(version);
+    const enum verdict verdict = freshness_judge_published(&published, &seen);
+
+    *held_generation = published.generation;
+    if (verdict == VERDICT_SOUND)
+        return note(volume, &seen, held_generation);
+    return verdict == VERDICT_FORK ? verdict : 0;
+}
+
+/* The server has committed it, so a ledger that fails must not make it look undone. */
+int volume_note_own(struct volume *volume, const struct version *version, int64_t sent_ns)
+{
+    uint64_t held_generation = 0;
+    int result = check_epoch(volume, version, sent_ns);
+
+    if (result == 0 && volume->ledger) {
+        struct ledger_entry own = freshness_entry(version);
+
+        own.flags |= LEDGER_OWN;
+        result = note(volume, &own, &held_generation);
+    }
+    return result == -EIO ? 0 : result;
 }
 
 int volume_ask_again(struct volume *volume, const struct version *version, const struct nfs_fh *fh,
@@ -43,4 +127,32 @@ int volume_ask_again(struct volume *volume, const struct version *version, const
                                 (struct expected){.id = version->object_id}, out);
     return result == -ENOENT || result == -ENODATA || result == VERDICT_MISPLACED ? -ESTALE
                                                                                   : result;
+}
+
+/* The head is read last, so that it shows whatever the entry does. */
+struct author volume_author(struct volume *volume, const struct version *base)
+{
+    struct author author = {.writer_id = volume->writer_id};
+    struct published_entry published;
+
+    if (!volume->published)
+        return author;
+    author.builds_on_settled =
+        base && base->writer_id != author.writer_id &&
+        published_recall(volume->published, base->object_id, &published) == 0 &&
+        is_published_as(&published, base) && (published.flags & PUBLISHED_BY_WRITER);
+    author.head = published_head(volume->published);
+    author.is_barred = published_bars_writes(volume->published);
+    return author;
+}
+
+int volume_take_writer_id(struct volume *volume)
+{
+    uint64_t id;
+
+    TRY(random_fill(&id, sizeof id));
+    /* Either can then rise by one for each time-out. */
+    volume->writer_id =
+        volume->ledger ? id / 2 | WRITER_WITH_LEDGER_MIN : id % (WRITER_WITH_LEDGER_MIN / 2);
+    return 0;
 }

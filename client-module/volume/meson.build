@@ -1,4 +1,4 @@
-volume_needs = [ledger, source, spool, store_nfs]
+volume_needs = [published, source, spool, store_nfs]
 volume = declare_dependency(
   link_with: static_library(
     'volume',
@@ -23,6 +23,7 @@ volume = declare_dependency(
     'prefetch/prefetch.c',
     'prefetch/preload.c',
     'prefetch/upgrade.c',
+    'publisher.c',
     'read/attributes.c',
     'read/buckets.c',
     'read/contents.c',

@@ -1,6 +1,5 @@
 #include "client-module/volume/objects.h"
 
-#include "client-module/ledger/ledger.h"
 #include "client-module/volume/ledger_check.h"
 #include "common/clock.h"
 #include "common/files.h"
@@ -106,6 +105,21 @@ void volume_forget_objects(struct volume *volume)
         strncpy(volume->alarms.latest[i].path, "...", ALARM_PATH_BYTES);
 }
 
+void volume_give_up_states(struct volume *volume)
+{
+    WITH_LOCK(&volume->lock);
+
+    for (struct object *object = volume->objects, *next; object; object = next) {
+        next = object->hh.next;
+        set_version(object, NULL);
+        object->generation = 0;
+        memset(object->digest, 0, DIGEST_BYTES);
+        object->confirmed_ns = 0;
+        object->outside_edits = ++volume->outside_edits;
+        free_if_unused(object);
+    }
+}
+
 struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
 {
     WITH_LOCK(&volume->lock);
@@ -185,15 +199,6 @@ static bool has_taken(struct object *object, const struct version *version)
     return memcmp(version->digest, object->digest, DIGEST_BYTES) == 0;
 }
 
-/* The server has committed it, so a ledger that fails must not make it look undone. */
-static int note_own(struct volume *volume, const struct version *version, int64_t sent_ns)
-{
-    uint64_t held;
-    int result = volume_note_version(volume, version, sent_ns, &held);
-
-    return result == -EIO ? 0 : result;
-}
-
 static int accept_version(struct object *object, struct version *version, struct asked asked)
 {
     uint64_t held;
@@ -201,7 +206,7 @@ static int accept_version(struct object *object, struct version *version, struct
     if (asked.generation == UINT64_MAX)
         return -EIO;
     if (asked.generation == 0)
-        TRY(note_own(object->volume, version, asked.sent_ns));
+        TRY(volume_note_own(object->volume, version, asked.sent_ns));
     else if (version->generation >= asked.generation && !has_taken(object, version))
         TRY(volume_note_version(object->volume, version, asked.sent_ns, &held));
     return take_version(object, version, asked);
@@ -240,7 +245,7 @@ static int adopt_noted(struct volume *volume, struct version *version, const str
 int object_adopt_new(struct volume *volume, struct version *version, const struct nfs_fh *fh,
                      int64_t sent_ns, struct object **out)
 {
-    TRY(note_own(volume, version, sent_ns));
+    TRY(volume_note_own(volume, version, sent_ns));
     return adopt_noted(volume, version, fh, sent_ns, out);
 }
 
@@ -473,14 +478,13 @@ void object_attr(struct object *object, const struct version *version, struct st
 
 struct asked object_ask(struct object *object)
 {
-    struct ledger *ledger = object->volume->ledger;
-    struct ledger_entry held = {0};
+    uint64_t held;
 
-    if (ledger && ledger_recall(ledger, object->id, &held) < 0)
-        held.generation = UINT64_MAX;
+    if (volume_recall(object->volume, object->id, &held) < 0)
+        held = UINT64_MAX;
     WITH_LOCK(&object->volume->lock);
 
-    return (struct asked){clock_now_ns(), MAX(object->generation, held.generation)};
+    return (struct asked){clock_now_ns(), MAX(MAX(object->generation, held), 1)};
 }
 
 const char *object_path(struct object *object, char *buffer, size_t capacity)

@@ -6,6 +6,7 @@
 #include "client-module/volume/behind/burst.h"
 #include "client-module/volume/lease/leases.h"
 #include "client-module/volume/lease/opens.h"
+#include "client-module/volume/publisher.h"
 #include "client-module/volume/standing.h"
 #include "client-module/volume/update/numbers.h"
 #include "object/bucket.h"
@@ -28,8 +29,11 @@ struct volume {
     _Atomic int slow_calls; /* timed in a row; see volume_is_near */
     struct cache cache;
     struct view_env env;
-    struct ledger *ledger; /* NULL with no_ledger; never used under the lock */
-    bool borrows_ledger;
+    /* These two are borrowed, may be NULL, and are never used under the lock. */
+    struct published *published;
+    struct ledger *ledger;          /* without it, nothing is held against either */
+    _Atomic uint64_t restore_start; /* the published ledger's, as the objects have followed it */
+    struct publisher publisher;
     struct prefetch *prefetch;              /* prefetch.h */
     struct behind *behind;                  /* behind.h; NULL if it never runs behind */
     struct replay *replay;                  /* replay.h; NULL unless it serves to deliver a spool */
@@ -122,6 +126,9 @@ bool volume_is_near(const struct volume *volume);
 /* Drops every version and name. An object that is held keeps its generation and digest. */
 void volume_forget_objects(struct volume *volume);
 
+/* After a restore: takes whatever the server shows of each object next. */
+void volume_give_up_states(struct volume *volume);
+
 /* A reference to a known object, or NULL. */
 struct object *object_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
 /*
@@ -192,6 +199,9 @@ MUST_CHECK int object_accept(struct object *object, struct version *version, str
 MUST_CHECK int object_alarm(struct object *object, const struct dir_entry *child, const char *why);
 MUST_CHECK int object_refuse(struct object *object, const struct dir_entry *child, int result,
                              const char *what);
+/* object_refuse for an object that may not be in memory. */
+void volume_alarm_by_id(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
+                        enum verdict verdict);
 /* Logs an error about the object. */
 void object_log_error(struct object *object, const char *text);
 /* Like object_alarm's path: cut short at the front if it is too long. */

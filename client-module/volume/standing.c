@@ -3,27 +3,8 @@
 #include "client-module/source/server.h"
 #include "client-module/volume/objects.h"
 #include "format/stage.h"
+#include "keymgmt/held_record.h"
 #include "keymgmt/roles.h"
-
-/* The record borrows the bytes. */
-struct held_record {
-    uint8_t *bytes;
-    struct record record;
-};
-
-static void held_record_clear(struct held_record *held)
-{
-    record_clear(&held->record);
-    free(held->bytes);
-}
-
-static int hold_record(const struct volume *volume, struct held_record *out)
-{
-    size_t size;
-
-    TRY(keyring_copy_record(volume->keyring, &out->bytes, &size));
-    return record_decode(span_of(out->bytes, size), &out->record);
-}
 
 static const char *owner_of(const struct volume *volume, const char *maker)
 {
@@ -72,7 +53,7 @@ int standing_follow(struct store *store)
 
     if (keyring_facts(volume->keyring).serial == standing_now(store).serial)
         return 0;
-    TRY(hold_record(volume, &held));
+    TRY(held_record_of(volume->keyring, &held));
     const struct standing own = record_standing(record, volume->principal);
     WITH_LOCK(&volume->lock);
     const bool involves_adoptions = volume->standing.adoption_count || record->adoption_count;
@@ -152,7 +133,7 @@ int standing_who(struct object *object, const struct version *version, uint8_t *
 
     TRY(ask_writer(object, &mark));
     TRY(standing_recheck(&volume->store));
-    TRY(hold_record(volume, &held));
+    TRY(held_record_of(volume->keyring, &held));
     version_header(version, &header);
     const struct adoption *adoption = record_adoption(&held.record, header.principal);
 

@@ -40,8 +40,6 @@ static void volume_free(struct store *store)
         object_release(object_of(store->root));
     volume_forget_objects(volume);
     cache_clear(&volume->cache);
-    if (volume->ledger && !volume->borrows_ledger)
-        ledger_close(volume->ledger);
     free(volume->standing.adoptions);
     free(volume);
 }
@@ -203,7 +201,7 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
                const struct store_settings *settings, struct store **out)
 {
     AUTO_FREE struct volume *volume = calloc(1, sizeof *volume);
-    uint64_t ids[2];
+    uint64_t mount_id;
 
     if (!volume)
         return -ENOMEM;
@@ -230,9 +228,10 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     pthread_cond_init(&volume->numbering.freed, NULL);
     reports_init(volume);
     volume->spool_folder = -1;
-    TRY(random_fill(ids, sizeof ids));
-    volume->writer_id = ids[0];
-    volume->mount_id = ids[1];
+    volume->publisher = (struct publisher)PUBLISHER_INIT(volume->publisher);
+    TRY(random_fill(&mount_id, sizeof mount_id));
+    volume->mount_id = mount_id;
+    TRY(volume_take_writer_id(volume));
     TRY(prefetch_new(&volume->prefetch));
     *out = &TAKE(volume)->store;
     return 0;
@@ -492,8 +491,29 @@ int volume_explain_root(const struct nfs_call *call, int result, const char *nam
     return explain(call, result, name, fault);
 }
 
+static int consult(struct volume *volume, struct published *published)
+{
+    volume->published = published;
+    volume->ledger = published ? published_ledger(published) : NULL;
+    volume->restore_start = published ? published_restore_start(published) : 0;
+    return volume_take_writer_id(volume);
+}
+
+static int refuse_old_root(struct volume *volume, int verdict, const char *name,
+                           struct fault *fault)
+{
+    struct fault why;
+
+    if (verdict == VERDICT_UNCHECKED)
+        why = published_refusal(volume->published).fault;
+    else
+        volume_explain_age(volume, volume->facts.root_id, verdict, &why);
+    return FAIL(fault, FAULT_INTEGRITY, "the root of volume %s is refused: %.700s", name, why.text);
+}
+
 int volume_open(struct nfs_client *client, const char *name, const struct keyring *keyring,
-                const struct store_settings *settings, struct store **out, struct fault *fault)
+                struct published *published, const struct store_settings *settings,
+                struct store **out, struct fault *fault)
 {
     AUTO(volume_free) struct store *store = NULL;
     AUTO(nfs_call_free) struct nfs_call *call = call_at_export(client);
@@ -506,8 +526,7 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     if (result < 0)
         return explain(NULL, result, name, fault);
     TRY(volume_greet(store, name, fault));
-    if (!settings->no_ledger)
-        TRY(ledger_open(volume_of(store)->facts.volume_id, &volume_of(store)->ledger, fault));
+    TRY(consult(volume_of(store), published));
     nfs_lookup(call, name);
     nfs_getfh(call, &fh);
     nfs_getxattr(call, KEY_HEADER, &header);
@@ -522,6 +541,8 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
         if (fault->kind != FAULT_NONE)
             return -ECANCELED;
     }
+    if (result >= VERDICT_UNCHECKED && result <= VERDICT_FORK)
+        return refuse_old_root(volume_of(store), result, name, fault);
     if (result < 0)
         return volume_explain_root(call, result, name, fault);
     *out = TAKE(store);
@@ -544,8 +565,7 @@ int volume_open_beside(struct store *open, struct store **out)
 
     memcpy(volume->principal, beside->principal, sizeof volume->principal);
     TRY(standing_follow(store));
-    volume->ledger = beside->ledger;
-    volume->borrows_ledger = true;
+    TRY(consult(volume, beside->published));
     volume->finish_sealing = beside->finish_sealing;
     const int result = server.source.ops->read(&server.source, &header, NULL, 0)
                            ?: adopt_root(volume, header, &root, sent_ns);
@@ -560,11 +580,12 @@ struct ledger *volume_ledger(struct store *store)
     return volume_of(store)->ledger;
 }
 
-int volume_state_of(struct store_object *object, struct ledger_entry *out)
+int volume_state_of(struct store_object *object, struct ledger_entry *out, struct ledger_head *head)
 {
     SCOPED(view_close) struct view view = view_of(object_of(object));
 
     TRY(fetch_current(&view, INT64_MIN, NULL, 0));
     *out = freshness_entry(view.version);
+    *head = view.version->head;
     return 0;
 }

@@ -1,8 +1,7 @@
 /* An encrypted volume as a store. These block. */
 #pragma once
 
-#include "client-module/ledger/ledger.h"
-#include "client-module/nfs/client.h"
+#include "client-module/published/published.h"
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 
@@ -24,10 +23,14 @@ MUST_CHECK int volume_new(struct nfs_client *client, const struct keyring *keyri
  * server that does not number updates.
  */
 MUST_CHECK int volume_greet(struct store *store, const char *name, struct fault *fault);
-/* Opens the ledger too. The client and the keyring must outlive the store. */
+/*
+ * What it is given must outlive the store. The published ledger has been read whole, and has this
+ * machine's. With NULL for it, the store consults neither.
+ */
 MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
-                           const struct keyring *keyring, const struct store_settings *settings,
-                           struct store **out, struct fault *fault);
+                           const struct keyring *keyring, struct published *published,
+                           const struct store_settings *settings, struct store **out,
+                           struct fault *fault);
 
 /* Another store of an open one's volume, which borrows its ledger, and has asked the server for
  * nothing but the root. */
@@ -39,7 +42,8 @@ struct nfs_call;
 MUST_CHECK int volume_explain_root(const struct nfs_call *call, int result, const char *name,
                                    struct fault *fault);
 
-/* NULL with no_ledger. */
+/* NULL if it consults none. */
 struct ledger *volume_ledger(struct store *store);
-/* What a ledger would hold of the object as it was last seen. */
-MUST_CHECK int volume_state_of(struct store_object *object, struct ledger_entry *out);
+/* What a ledger would hold of the object as it was last seen, and the head that it names. */
+MUST_CHECK int volume_state_of(struct store_object *object, struct ledger_entry *out,
+                               struct ledger_head *head);

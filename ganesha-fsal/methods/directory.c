@@ -7,9 +7,9 @@
 /* Clients get their handles here, so this is where a restored export regains its marks. */
 static void renew_mark(struct handle *directory, const char *name, struct handle *found)
 {
-    int result = reserved_is_name(name) && found->base.type == REGULAR_FILE
-                     ? reserved_mark(directory, name, found)
-                     : 0;
+    const char *mark = reserved_mark_for(name);
+    int result =
+        mark && found->base.type == REGULAR_FILE ? reserved_mark(directory, mark, found) : 0;
 
     if (result < 0 && result != -ESTALE)
         LogWarn(COMPONENT_FSAL, "cannot mark %s in directory inode %" PRIu64 ": %s", name,

@@ -117,6 +117,8 @@ static int check_readable(struct handle *file, struct guard_subject *subject)
     guard_subject_of(span_of(header.bytes, result < 0 ? 0 : header.size), subject);
     if (result == -ENODATA)
         result = reserved_check(file, VOLUME_RECORD_NAME);
+    if (result == -ENODATA)
+        result = reserved_check(file, PUBLISHED_NAME);
     return result == -ENODATA ? -EPERM : result;
 }
 

@@ -1,5 +1,6 @@
 /* RFC 8276, and the keys through which clients read headers and build transactions. */
 #include "common/text.h"
+#include "format/published.h"
 #include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
@@ -9,6 +10,7 @@
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/methods/methods.h"
+#include "ganesha-fsal/published/publication.h"
 #include "ganesha-fsal/renew.h"
 #include "ganesha-fsal/replace.h"
 #include "ganesha-fsal/reserved.h"
@@ -221,6 +223,10 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         return transaction_add_record(object, value);
     if (strcmp(key, KEY_REPLACE) == 0)
         return replace_record(object, value);
+    if (strcmp(key, KEY_SEGMENT) == 0)
+        return value.size ? -EINVAL : publication_add_segment(object);
+    if (strcmp(key, KEY_INDEX) == 0)
+        return publication_replace_index(object, value);
     if (strcmp(key, KEY_COMMIT) == 0)
         return value.size ? -EINVAL : transaction_commit(&none);
     if (strcmp(key, KEY_INHERIT) == 0)

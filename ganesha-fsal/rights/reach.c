@@ -234,7 +234,7 @@ void reach_note_lookup(struct handle *directory, const char *name, struct handle
     struct wire_handle wire;
 
     if (entry->base.type != REGULAR_FILE || owner == op_ctx->creds.caller_uid ||
-        reserved_is_name(name) || role_of_caller() == ROLE_MIRROR ||
+        reserved_mark_for(name) || role_of_caller() == ROLE_MIRROR ||
         begin(op_ctx->creds.caller_uid, &question) < 0)
         return;
     /* An export that is full or read-only must still be readable. */

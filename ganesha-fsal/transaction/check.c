@@ -85,7 +85,7 @@ static int check_link(const struct transaction *transaction, const struct party 
 
 int transaction_check_form(const struct transaction *transaction, const struct name_change *change)
 {
-    if ((change->from_name && reserved_is_name(change->from_name)) ||
+    if ((change->from_name && reserved_mark_for(change->from_name)) ||
         (change->to_name && reserved_is_name(change->to_name)))
         return -EPERM;
     TRY(check_creation(transaction, change));

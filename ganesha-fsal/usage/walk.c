@@ -41,6 +41,8 @@ static int meet(struct handle *directory, const char *name, struct handle *entry
 
     if (export_current()->is_ending)
         return -ECANCELED;
+    if (strcmp(name, PUBLISHED_NAME) == 0)
+        return 0;
     if (handle_is_directory(entry))
         push(walk, entry);
     return walk->visit(directory, name, entry, walk->argument);

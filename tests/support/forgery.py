@@ -6,7 +6,7 @@ import struct
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import keys, wire
-from support.stored import BLOCK, HOLE, StoredObject, place
+from support.stored import BLOCK, HAS_LINEAGE, HOLE, StoredObject, place
 from support.transactions import COMMIT, stage
 
 
@@ -79,6 +79,9 @@ class Forgery(StoredObject):
             clear += struct.pack(">BIQQ40s", index % 256, *key)
         writers = [(1, generation), *(each for each in self.writers if each[0] != 1)][:8]
         clear += bytes([len(writers)]) + b"".join(struct.pack(">QQ", *each) for each in writers)
+        if self.features & HAS_LINEAGE:
+            horizon = writers[-1][1] - 1 if len(writers) == 8 else 0
+            clear += struct.pack(">BQQQQH", 0, horizon, horizon, *self.head)
         clear += top
         plain = self._plain[:24] + self.size.to_bytes(8) + self._plain[32:]
         secret = self.keys.epoch_keys[self.epoch]

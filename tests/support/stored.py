@@ -15,7 +15,7 @@ BLOCK = 4096
 HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
 TARGET_TAG, XATTR_TAG, RANGE_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003
-HAS_SEALED_RANGES = 1
+HAS_SEALED_RANGES, HAS_LINEAGE = 1, 2
 
 DataKey = namedtuple("DataKey", "epoch uses live wrapped")
 
@@ -100,7 +100,7 @@ class ClearObject:
     def _read_clear(self, fields):
         require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
         version, self.features, block_size = fields.take("HII")
-        if (version, block_size) != (1, BLOCK) or self.features & ~HAS_SEALED_RANGES:
+        if (version, block_size) != (1, BLOCK) or self.features & ~(HAS_SEALED_RANGES | HAS_LINEAGE):
             raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
         self.principal = fields.text()
@@ -111,7 +111,15 @@ class ClearObject:
         for _ in range(fields.take("B")):
             index, *key = fields.take("BIQQ40s")
             self.data_keys[index] = DataKey(*key)
+        require(all(key.epoch <= self.epoch for key in self.data_keys.values()), "a key's epoch")
         self.writers = [fields.take("QQ") for _ in range(fields.take("B"))]
+        if self.features & HAS_LINEAGE:
+            self.settled, self.horizon, self.unsettled_horizon = fields.take("BQQ")
+            self.head = fields.take("QQH")
+        else:
+            self.settled, self.head = 0, (0, 0, 0)
+            self.horizon = self.writers[-1][1] - 1 if len(self.writers) == 8 else 0
+            self.unsettled_horizon = self.horizon
         self.height = next(h for h in range(6) if self.blocks <= 16 * 128**h)
         self.top = [fields.take("32s") for _ in range(-(-self.blocks // 128**self.height))]
 

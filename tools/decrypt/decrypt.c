@@ -54,6 +54,7 @@ static int open_root(struct extraction *work, struct found *out, struct fault *f
     if (root < 0)
         return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
     TRY(read_log(work, root, fault));
+    TRY(outdated_open_published(&work->copy, &work->report, root, fault));
     memcpy(entry.id, keyring_facts(work->copy.env.keyring).root_id, OBJECT_ID_BYTES);
     return extraction_open(work, root, &entry, out);
 }

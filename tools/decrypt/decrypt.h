@@ -8,7 +8,7 @@
 
 enum decrypt_finding {
     DECRYPT_DAMAGED,
-    DECRYPT_OUTDATED,   /* the server's log or this machine's ledger has a later state */
+    DECRYPT_OUTDATED,   /* the server's log or a ledger has a later state */
     DECRYPT_NOT_KEPT,   /* the destination refused it */
     DECRYPT_SEALED,     /* a range whose key others hold */
     DECRYPT_DENIED,     /* this user may not read that part of the copy */
@@ -29,6 +29,7 @@ struct decrypt_totals {
     bool record_seems_old;
     bool behind_log;
     bool ledger_failed;
+    bool behind_published;
 };
 
 struct decrypt_settings {
@@ -38,7 +39,8 @@ struct decrypt_settings {
     const char *log;         /* the server's, to complete files from; or NULL */
     bool strays;             /* rescue them from intact directories too */
     bool suid;               /* keep set-id bits, devices and security xattrs */
-    bool no_ledger;
+    bool no_ledger;          /* consult neither this machine's nor the published one */
+    const char *head;        /* or NULL */
 
     void (*found)(enum decrypt_finding finding, const char *path, const char *detail);
     void (*progress)(const struct decrypt_totals *totals); /* called often; may be NULL */

@@ -50,6 +50,7 @@ void extraction_close(struct extraction *work)
     descent_close(&work->to);
     close_scoped(&work->staging);
     logged_clear(&work->copy.log);
+    edition_release_scoped(&work->copy.published);
     if (work->copy.ledger)
         ledger_close(work->copy.ledger);
 }

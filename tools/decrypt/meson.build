@@ -1,4 +1,4 @@
-decrypt_needs = [ledger, source, walker]
+decrypt_needs = [published, source, walker]
 decrypt = declare_dependency(
   link_with: static_library(
     'decrypt',

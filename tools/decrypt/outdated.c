@@ -1,6 +1,9 @@
 #include "tools/decrypt/outdated.h"
 
 #include "client-module/ledger/volumes.h"
+#include "client-module/published/head.h"
+#include "common/descent.h"
+#include "common/files.h"
 
 static void give_up_ledger(struct copy *copy, struct report *report, struct fault fault)
 {
@@ -33,6 +36,98 @@ void outdated_open_ledger(struct copy *copy, struct report *report, struct span 
         check_verdict(report, freshness_of_order(found.order), "the volume record");
 }
 
+/* The buffer has SEGMENT_BYTES_MAX, which is more than an index. */
+static int read_file(int folder, const char *name, uint8_t *buffer, struct span *out)
+{
+    AUTO_CLOSE int fd = copy_open_file(folder, name);
+    const int result = fd < 0 ? fd : fd_read_all(fd, buffer, SEGMENT_BYTES_MAX, &out->size);
+
+    out->data = buffer;
+    return result == -EFBIG ? VERDICT_DAMAGED : result;
+}
+
+static int read_published(const struct copy *copy, int root, struct edition **out)
+{
+    AUTO_CLOSE int folder = directory_open_at(root, PUBLISHED_NAME);
+    AUTO_FREE uint8_t *buffer = malloc(SEGMENT_BYTES_MAX);
+    struct span bytes = {0};
+    int result = !buffer      ? -ENOMEM
+                 : folder < 0 ? folder
+                              : read_file(folder, PUBLISHED_INDEX_NAME, buffer, &bytes);
+
+    TRY(result == -ENOENT ? 0 : result);
+    TRY(edition_parse(result == -ENOENT ? span_of(NULL, 0) : bytes, out));
+    TRY(edition_authenticate(*out, copy->env.keyring));
+    for (unsigned i = 0; i < (*out)->index.segment_count; i++) {
+        const struct segment_name *segment = &(*out)->index.segments[i];
+        char name[SEGMENT_NAME_BYTES];
+
+        segment_spell(segment->digest, name);
+        TRY(read_file(folder, name, buffer, &bytes));
+        TRY(segment_new(segment, bytes, -1, &(*out)->segments[i]));
+    }
+    return edition_complete(*out);
+}
+
+static void report_behind(struct report *report, const char *text)
+{
+    report->totals->behind_published = true;
+    report_finding(report, DECRYPT_OUTDATED, "%s", text);
+}
+
+int outdated_open_published(struct copy *copy, struct report *report, int root, struct fault *fault)
+{
+    const struct decrypt_settings *settings = report->settings;
+    AUTO(edition_release) struct edition *edition = NULL;
+    struct volume_head head;
+
+    if (settings->no_ledger && !settings->head)
+        return 0;
+    const int result = read_published(copy, root, &edition);
+
+    if (is_own_failure(result))
+        return result;
+    if (settings->head && result < 0)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the copy's published ledger is damaged or does not match its record, so the "
+                    "head cannot be checked; take another copy, or leave --head out");
+    if (settings->head) {
+        TRY(head_parse(settings->head, &head, fault));
+        TRY(head_check(&head, keyring_facts(copy->env.keyring).volume_id, &edition->index, fault));
+    }
+    if (result == VERDICT_ROLLBACK || result == VERDICT_FORK)
+        report_behind(report, "the published ledger was made under a later volume record");
+    else if (result < 0)
+        return report_bad_source(report, result, "the published ledger");
+    else if (!settings->no_ledger)
+        copy->published = TAKE(edition);
+    return 0;
+}
+
+static bool check_published(struct copy *copy, struct report *report,
+                            const struct ledger_entry *seen, struct ledger_head head)
+{
+    struct published_entry entry;
+
+    if (edition_find(copy->published, seen->id, &entry) < 0 ||
+        memcmp(entry.digest, seen->digest, sizeof entry.digest) == 0)
+        return true;
+    const enum verdict verdict = freshness_judge_published(&entry, seen);
+
+    if (!copy->is_past_published &&
+        freshness_judge_head(&copy->published->index, head) != VERDICT_SOUND) {
+        copy->is_past_published = true;
+        report_behind(report,
+                      "its writer had read a published ledger that the copy lacks, so other "
+                      "files may be older than they were by then");
+    }
+    if (verdict != VERDICT_SOUND)
+        report_behind(report, verdict == VERDICT_ROLLBACK
+                                  ? "the published ledger has a later state of it"
+                                  : "the published ledger has another history of it");
+    return verdict == VERDICT_SOUND;
+}
+
 bool outdated_check(struct copy *copy, struct report *report, const struct version *version)
 {
     const struct logged_object *logged = logged_find(&copy->log, version->object_id);
@@ -46,5 +141,6 @@ bool outdated_check(struct copy *copy, struct report *report, const struct versi
     }
     if (copy->ledger && ledger_recall(copy->ledger, version->object_id, &held) < 0)
         give_up_ledger(copy, report, ledger_trouble(copy->ledger));
-    return !copy->ledger || check_verdict(report, freshness_judge(&held, &seen), "it");
+    return (!copy->ledger || check_verdict(report, freshness_judge(&held, &seen), "it")) &&
+           (!copy->published || check_published(copy, report, &seen, version->head));
 }

@@ -1,10 +1,13 @@
-/* Holds a copy against what knows of later states: its server's log, and this machine's ledger. */
+/* What shows that a copy is out of date: the server's log, and the ledgers. */
 #pragma once
 
 #include "tools/decrypt/report.h"
 #include "tools/decrypt/stored_copy.h"
 
-/* Opens the ledger, if there is one, and checks the record. A ledger that fails is a finding. */
+/* Opens this machine's ledger, if it has one, and compares the record. */
 void outdated_open_ledger(struct copy *copy, struct report *report, struct span record);
-/* Reports a version that is outdated, and then gives false. */
+/* Reads and checks the published ledger in the copy's root, and holds it to any head. */
+MUST_CHECK int outdated_open_published(struct copy *copy, struct report *report, int root,
+                                       struct fault *fault);
+/* False, with a finding, if the version is not the latest that is known. */
 bool outdated_check(struct copy *copy, struct report *report, const struct version *version);

@@ -2,14 +2,17 @@
 #pragma once
 
 #include "client-module/ledger/ledger.h"
+#include "client-module/published/edition.h"
 #include "client-module/source/copy.h"
 #include "client-module/source/scan.h"
 
 struct copy {
     struct view_env env; /* with only a keyring */
     struct logged log;
-    bool use_log;          /* or else it only shows what is out of date */
-    struct ledger *ledger; /* this machine's, or NULL */
+    bool use_log;              /* or else it only shows what is out of date */
+    struct ledger *ledger;     /* this machine's, or NULL */
+    struct edition *published; /* the copy's own; NULL unless it is sound */
+    bool is_past_published;    /* a header has shown that to be out of date */
 };
 
 struct stored {

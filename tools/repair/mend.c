@@ -92,7 +92,7 @@ static int mend_some(struct txn *txn, struct edit *edit, const struct children *
 static int leap(struct txn *txn, struct edit *edit, const struct children *children)
 {
     TRY(txn_begin_call(txn));
-    TRY(stored_leap(edit));
+    TRY(stored_leap(txn->objects[0]->volume, edit));
     TRY(edit_seal(edit));
     nfs_putfh(txn->call, &children->probe.fh);
     nfs_lookup(txn->call, DIRECTORY_BODY_NAME);

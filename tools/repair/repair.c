@@ -89,14 +89,16 @@ static int note_renewal(struct repair *repair, const struct stored_file *root)
 }
 
 /* The store has no ledger, so that it can reach what has gone back. */
-static int start(struct repair *repair, struct nfs_client *client, const char *name,
-                 const struct keyring *keyring, struct stored_file *root, struct fault *fault)
+static int start(struct repair *repair, struct remote remote, const struct keyring *keyring,
+                 struct published *published, struct stored_file *root, struct fault *fault)
 {
-    const struct store_settings settings = {.cache_bytes = CACHE_BYTES, .no_ledger = true};
+    const struct store_settings settings = {.cache_bytes = CACHE_BYTES};
+    const char *name = remote.volume_name;
     struct store *store;
     int result;
 
-    TRY(volume_new(client, keyring, &settings, &store));
+    TRY(volume_new(remote.client, keyring, &settings, &store));
+    volume_of(store)->published = published;
     repair->volume = repair->quarantine.volume = repair->rescue.volume = volume_of(store);
     TRY(volume_greet(store, name, fault));
     result = probe_root(repair->volume, name, root);
@@ -131,7 +133,7 @@ static int make_shared_directories(struct repair *repair)
     return result == -EACCES || result == -EPERM ? 0 : result;
 }
 
-int repair_volume(struct nfs_client *client, const char *name, const struct keyring *keyring,
+int repair_volume(struct remote remote, const struct keyring *keyring, struct published *published,
                   struct repair_observer observer, struct fault *fault)
 {
     SCOPED(repair_close)
@@ -141,8 +143,7 @@ int repair_volume(struct nfs_client *client, const char *name, const struct keyr
     };
     SCOPED(stored_clear) struct stored_file root = {0};
 
-    TRY(ledger_open(keyring_facts(keyring).volume_id, &repair.ledger, fault));
-    TRY(start(&repair, client, name, keyring, &root, fault));
+    TRY(start(&repair, remote, keyring, published, &root, fault));
     if (!is_the_root(&repair, &root))
         TRY(renew_root(&repair, &root, fault));
     TRY(adopt_root(&repair, &root));
@@ -161,7 +162,7 @@ int repair_count_held(struct store *store, uint64_t *count)
     return quarantine_count_held(volume_of(store), count);
 }
 
-int repair_discard(struct nfs_client *client, const char *name, const struct keyring *keyring,
+int repair_discard(struct remote remote, const struct keyring *keyring, struct published *published,
                    uint64_t *count, struct fault *fault)
 {
     SCOPED(repair_close) struct repair repair = {.walker = WALKER()};
@@ -169,7 +170,7 @@ int repair_discard(struct nfs_client *client, const char *name, const struct key
     int result = -EINPROGRESS;
 
     *count = 0;
-    TRY(start(&repair, client, name, keyring, &root, fault));
+    TRY(start(&repair, remote, keyring, published, &root, fault));
     if (is_the_root(&repair, &root)) {
         TRY(adopt_root(&repair, &root));
         TRY(quarantine_open(&repair.quarantine));

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client-module/nfs/client.h"
+#include "client-module/published/published.h"
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 #include "tools/repair/event.h"
@@ -16,12 +16,15 @@ struct repair_observer {
     void *context;
 };
 
-/* What cannot be repaired is an event, and no failure. Only -ECANCELED fills the fault. */
-MUST_CHECK int repair_volume(struct nfs_client *client, const char *name,
-                             const struct keyring *keyring, struct repair_observer observer,
+/*
+ * The published ledger has been read whole. What cannot be repaired is an event, and no failure.
+ * Only -ECANCELED fills the fault.
+ */
+MUST_CHECK int repair_volume(struct remote remote, const struct keyring *keyring,
+                             struct published *published, struct repair_observer observer,
                              struct fault *fault);
 /* Counts what the caller's unfinished repairs hold, to which no name leads. Changes nothing. */
 MUST_CHECK int repair_count_held(struct store *store, uint64_t *count);
 /* Deletes the originals that the caller's repairs have kept, and counts them. Fails alike. */
-MUST_CHECK int repair_discard(struct nfs_client *client, const char *name,
-                              const struct keyring *keyring, uint64_t *count, struct fault *fault);
+MUST_CHECK int repair_discard(struct remote remote, const struct keyring *keyring,
+                              struct published *published, uint64_t *count, struct fault *fault);

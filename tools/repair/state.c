@@ -54,8 +54,6 @@ void repair_close(struct repair *repair)
     free_problems(repair->problems);
     rescue_close(&repair->rescue);
     quarantine_close(&repair->quarantine);
-    if (repair->ledger)
-        ledger_close(repair->ledger);
     if (repair->volume)
         repair->volume->store.ops->free(&repair->volume->store);
 }
@@ -112,10 +110,14 @@ int repair_went_back(struct repair *repair, const struct stored_file *probe)
 {
     SCOPED(stored_clear) struct stored_file again = {0};
     const struct ledger_entry found = freshness_entry(probe->version);
+    struct published *published = repair->volume->published;
+    struct published_entry latest;
     struct ledger_entry held;
 
-    TRY(ledger_recall(repair->ledger, probe->version->object_id, &held));
-    if (freshness_judge(&held, &found) == VERDICT_SOUND)
+    TRY(ledger_recall(published_ledger(published), found.id, &held));
+    TRY(published_recall(published, found.id, &latest));
+    if (freshness_judge(&held, &found) == VERDICT_SOUND &&
+        freshness_judge_published(&latest, &found) == VERDICT_SOUND)
         return 0;
     /* A mount on this machine may have changed it since the probe. */
     TRY(stored_probe(repair->volume, &probe->fh, NULL, &again));

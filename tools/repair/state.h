@@ -44,7 +44,6 @@ struct problem {
 
 struct repair {
     struct volume *volume;
-    struct ledger *ledger;
     struct repair_observer observer;
     struct quarantine quarantine;
     struct rescue rescue;

@@ -145,6 +145,7 @@ int stored_list(struct volume *volume, const struct nfs_fh *directory,
             result = nfs_entries_next(&entries, &entry);
 
             if (result == 0 && strcmp(entry.name, DIRECTORY_BODY_NAME) != 0 &&
+                strcmp(entry.name, PUBLISHED_NAME) != 0 &&
                 strcmp(entry.name, VOLUME_RECORD_NAME) != 0)
                 result = visit(context, entry.name);
             if (result)
@@ -156,21 +157,16 @@ int stored_list(struct volume *volume, const struct nfs_fh *directory,
 
 /*
  * No object is updated once a microsecond, so the clock is ahead of every count, and of every
- * earlier leap. With the list of writers full of new ones, no ledger can take it for a fork.
+ * earlier leap. Another machine's clock may be ahead of ours, so a published leap counts too.
  */
-int stored_leap(struct edit *edit)
+int stored_leap(struct volume *volume, struct edit *edit)
 {
-    struct header *header = &edit->header;
-    struct timespec now = store_change_now(0).ctime;
-    uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    const struct timespec now = store_change_now(0).ctime;
+    const uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    struct published_entry latest;
 
-    header->generation = MAX(header->generation + HEADER_WRITERS_MAX, microseconds);
-    header->writer_count = HEADER_WRITERS_MAX;
-    for (unsigned i = 0; i < HEADER_WRITERS_MAX; i++) {
-        header->writers[i].generation = header->generation - i;
-        if (i)
-            TRY(random_fill(&header->writers[i].id, sizeof header->writers[i].id));
-    }
+    TRY(published_recall(volume->published, edit->header.object_id, &latest));
+    lineage_leap(&edit->header, MAX(microseconds, latest.generation + 1));
     return 0;
 }
 
@@ -206,7 +202,7 @@ int stored_renew(struct volume *volume, struct stored_file *directory, const uin
     if (xattr)
         what.initial.xattrs[what.initial.xattr_count++] = *xattr;
     TRY(change_create(&edit, volume, id, &what));
-    TRY(stored_leap(&edit));
+    TRY(stored_leap(volume, &edit));
     TRY(edit_seal(&edit));
     memcpy(stage.expected, directory->digest, DIGEST_BYTES);
     stage.header = edit.sealed->stored;

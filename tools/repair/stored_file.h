@@ -42,7 +42,7 @@ MUST_CHECK int stored_list(struct volume *volume, const struct nfs_fh *directory
                            int (*visit)(void *context, const char *name), void *context);
 
 /* Makes the edit's generation later than any that a client can have seen of its object. */
-MUST_CHECK int stored_leap(struct edit *edit);
+MUST_CHECK int stored_leap(struct volume *volume, struct edit *edit);
 /*
  * Gives a directory an empty body, and probes it again. The old body becomes a stray in it.
  * id is NULL for a random one. xattr may be NULL.

@@ -65,11 +65,12 @@ static int walk(struct each_object *each, struct store *store)
 
 int each_object_run(struct each_object *each, struct fault *fault)
 {
-    const struct store_settings settings = {
-        .actimeo_ns = 60 * NS_PER_S, .cache_bytes = CACHE_BYTES, .no_ledger = true};
+    const struct store_settings settings = {.actimeo_ns = 60 * NS_PER_S,
+                                            .cache_bytes = CACHE_BYTES};
     struct store *store;
 
-    TRY(volume_open(each->client, each->volume_name, each->keyring, &settings, &store, fault));
+    TRY(volume_open(each->client, each->volume_name, each->keyring, NULL, &settings, &store,
+                    fault));
     const int result = walk(each, store);
 
     store->ops->free(store);

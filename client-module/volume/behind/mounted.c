@@ -45,6 +45,8 @@ int mounted_start(struct store *store, struct mounted_settings settings, struct 
     const int folder = volume->spool_folder = spool_folder_open(!settings.read_only);
     int result = 0;
 
+    if (!settings.read_only)
+        publisher_prepare(volume);
     if (folder >= 0 && !settings.read_only) {
         AUTO_CLOSE __attribute__((unused)) int turn =
             spool_folder_await_turn(folder, volume->facts.volume_id);
@@ -60,6 +62,7 @@ int mounted_start(struct store *store, struct mounted_settings settings, struct 
     }
     if (result == 0 && volume->actimeo_ns)
         result = reports_start(volume);
+    result = result ?: publisher_start(volume);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot start the mount: %s; try again", strerror(-result));
     return 0;
@@ -73,6 +76,7 @@ void mounted_stop(struct store *store)
     loop_thread_stop(&volume->leases.steward);
     const bool has_spool = behind_stop(volume);
 
+    publisher_stop(volume);
     reports_stop(volume);
     const bool is_removal_durable = !volume->leases.bursts || fsync(volume->spool_folder) == 0;
 

@@ -1,4 +1,4 @@
-/* What a volume has only when it is mounted: leases, and a spool. */
+/* What a volume has only when it is mounted: leases, a spool, and a publisher. */
 #pragma once
 
 #include "client-module/spool/conflicts.h"

@@ -1,7 +1,7 @@
 #include "client-module/volume/behind/redo.h"
 
-#include "client-module/ledger/ledger.h"
 #include "client-module/store/update_queue.h"
+#include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
 #include "common/log.h"
 
@@ -70,11 +70,10 @@ static int make(struct redo *redo, struct object *directory, const char *name,
 /* A server that was restored can lack an object whose later states this machine has seen. */
 static int choose_id(const struct redo *redo, const uint8_t *wanted, uint8_t out[OBJECT_ID_BYTES])
 {
-    struct ledger_entry held = {0};
+    uint64_t generation;
 
-    if (redo->volume->ledger)
-        TRY(ledger_recall(redo->volume->ledger, wanted, &held));
-    if (held.generation)
+    TRY(volume_recall(redo->volume, wanted, &generation));
+    if (generation)
         copy_id_of(redo, wanted, out);
     else
         memcpy(out, wanted, OBJECT_ID_BYTES);

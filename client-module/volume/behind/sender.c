@@ -2,6 +2,7 @@
 #include "client-module/volume/behind/replay.h"
 #include "client-module/volume/behind/state.h"
 #include "client-module/volume/lease/reports.h"
+#include "client-module/volume/ledger_check.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/pool.h"
@@ -69,12 +70,11 @@ static void forget_batch(struct batch *batch, struct replay_outcome *outcome, bo
 /* Later numbers of this mount's would make those of a spool that is left look applied. */
 static void take_new_id(struct volume *volume)
 {
-    uint64_t ids[2];
+    uint64_t id;
 
-    while (random_fill(ids, sizeof ids) < 0)
+    while (random_fill(&id, sizeof id) < 0 || volume_take_writer_id(volume) < 0)
         continue;
-    volume->mount_id = ids[0];
-    volume->writer_id = ids[1];
+    volume->mount_id = id;
 }
 
 /* Returns false if the sender is to end. */

@@ -1,10 +1,12 @@
 #include "client-module/volume/update/change.h"
 
+#include "client-module/volume/ledger_check.h"
+
 int change_create(struct edit *edit, struct volume *volume, const uint8_t *id,
                   const struct store_new *what)
 {
-    const struct creation creation = {id, volume->principal, volume->writer_id, what->type,
-                                      what->target};
+    const struct creation creation = {id, volume->principal, volume_author(volume, NULL),
+                                      what->type, what->target};
 
     TRY(edit_create(edit, &volume->env, creation));
     edit->meta.stat.st_rdev = what->rdev;

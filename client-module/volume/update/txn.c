@@ -2,6 +2,7 @@
 
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/replay.h"
+#include "client-module/volume/ledger_check.h"
 #include "client-module/volume/records.h"
 #include "common/clock.h"
 
@@ -87,7 +88,7 @@ static void reserve_if_overtaken(struct txn *txn, struct view *view)
     if (txn->retry->rounds < RESERVE_AFTER_ROUNDS ||
         object_ask(view->object).generation <= view->version->generation)
         return;
-    edit_open(&edit, view, view->object->volume->writer_id);
+    edit_open(&edit, view, volume_author(view->object->volume, view->version));
     call = nfs_call_new(view->object->volume->store.client, 0);
     if (!call || edit_seal(&edit) < 0)
         return;
@@ -133,7 +134,7 @@ struct edit *txn_edit(struct txn *txn, const struct object *object)
     struct edit *edit = &txn->edits[view - txn->views];
 
     if (!edit->env)
-        edit_open(edit, view, object->volume->writer_id);
+        edit_open(edit, view, volume_author(object->volume, view->version));
     return edit;
 }
 

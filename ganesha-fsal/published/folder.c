@@ -1,0 +1,125 @@
+#include "ganesha-fsal/published/folder.h"
+
+#include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/whole_file.h"
+
+#define FOLDER_MODE 0755
+
+int folder_open(struct handle *volume, struct handle **out)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(volume, PUBLISHED_NAME, out));
+    if (*out)
+        return handle_is_directory(*out) ? 0 : -ENOTDIR;
+    lock_set_add(&lock, handle_key(volume));
+    lock_set_take(&lock, LOCK_ALONE);
+    WITH_GATE(journal_gate(journal_current()));
+
+    TRY(below_lookup_if_present(volume, PUBLISHED_NAME, out));
+    if (!*out)
+        TRY(below_mkdir(volume, PUBLISHED_NAME, FOLDER_MODE, out));
+    handle_invalidate(volume, FSAL_UP_INVALIDATE_CACHE);
+    return below_sync_on_ceph(volume, NULL);
+}
+
+int folder_read(struct handle *folder, const char *name, uint8_t *bytes, size_t *size)
+{
+    AUTO(handle_release) struct handle *file = NULL;
+    AS_SERVER;
+
+    return below_read_file(folder, name, &file, bytes, size);
+}
+
+int folder_put(struct handle *folder, const char *name, struct span bytes)
+{
+    SCOPED(whole_file_clear) struct whole_file file = {0};
+    AUTO(handle_release) struct handle *old = NULL;
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(folder, name, &old));
+    TRY(whole_file_write(&file, folder, PUBLISHED_NAME, bytes, old != NULL));
+    WITH_GATE(journal_gate(journal_current()));
+
+    TRY(whole_file_install(&file, folder, name));
+    handle_invalidate(folder, FSAL_UP_INVALIDATE_CACHE);
+    if (old)
+        handle_forget(old);
+    return 0;
+}
+
+static int add_size(struct handle *folder, const char *name, struct handle *file, void *total)
+{
+    struct facts facts;
+
+    (void)folder, (void)name;
+    TRY(below_facts(file, &facts));
+    *(uint64_t *)total += (layout_blocks_for(facts.size) + 1) * BLOCK_BYTES;
+    return 0;
+}
+
+int folder_measure(struct handle *folder, uint64_t *out)
+{
+    AS_SERVER;
+
+    *out = 0;
+    return below_list(folder, add_size, out);
+}
+
+int folder_check(struct handle *folder, const struct published_index *index)
+{
+    AS_SERVER;
+
+    for (unsigned i = 0; i < index->segment_count; i++) {
+        AUTO(handle_release) struct handle *file = NULL;
+        char name[SEGMENT_NAME_BYTES];
+        struct facts facts;
+
+        segment_spell(index->segments[i].digest, name);
+        TRY(below_lookup(folder, name, NULL, &file));
+        TRY(below_facts(file, &facts));
+        if (facts.size != (uint64_t)index->segments[i].count * PUBLISHED_ENTRY_BYTES)
+            return -ENOENT;
+    }
+    return 0;
+}
+
+struct sweep {
+    const struct published_index *index;
+    const struct published_index *earlier;
+    time_t made_before;
+};
+
+static bool is_older(struct handle *file, time_t moment)
+{
+    SCOPED(fsal_release_attrs) struct fsal_attrlist attrs;
+
+    fsal_prepare_attrs(&attrs, ATTR_MTIME);
+    return result_of(CALL_BELOW(file, getattrs, &attrs)) == 0 && attrs.mtime.tv_sec < moment;
+}
+
+static int sweep_file(struct handle *folder, const char *name, struct handle *file, void *argument)
+{
+    const struct sweep *sweep = argument;
+    uint8_t digest[DIGEST_BYTES];
+
+    if (segment_unspell(name, digest) < 0 || published_index_names(sweep->index, digest) ||
+        !(published_index_names(sweep->earlier, digest) || is_older(file, sweep->made_before)))
+        return 0;
+    TRY(below_unlink(folder, name, file));
+    handle_invalidate(folder, FSAL_UP_INVALIDATE_CACHE);
+    handle_forget(file);
+    return 0;
+}
+
+int folder_sweep(struct handle *folder, const struct published_index *index,
+                 const struct published_index *earlier, time_t age_seconds)
+{
+    AS_SERVER;
+    WITH_GATE(journal_gate(journal_current()));
+
+    return below_list(folder, sweep_file,
+                      &(struct sweep){index, earlier, time(NULL) - age_seconds});
+}
