@@ -43,7 +43,7 @@ class Scale:
         return "\n".join(lines)
 
 
-def _fill(folder: Path, count: int) -> None:
+def fill(folder: Path, count: int) -> None:
     folder.mkdir(parents=True)
     for number in range(count):
         os.mknod(f"{folder}/file-{number}")
@@ -56,7 +56,7 @@ def _populate(root: Path, files: int) -> int:
         plan[root / f"group-{number // FOLDERS_PER_GROUP}" / str(number)] = FILES_PER_FOLDER
     pool = ThreadPoolExecutor(8)
     try:
-        for done, _ in enumerate(pool.map(_fill, plan, plan.values())):
+        for done, _ in enumerate(pool.map(fill, plan, plan.values())):
             if done % 100 == 0:
                 print(f"filled {done + 1} of {len(plan)} directories", file=sys.stderr)
     finally:

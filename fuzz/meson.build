@@ -54,6 +54,11 @@ fuzz_targets = {
   'object': {'parts': ['clear_seals', 'forge', 'keys'], 'needs': [volume]},
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
   'profile': {'needs': [credential_source, profile], 'substitutes': ['file_replace']},
+  'published': {
+    'parts': ['keys'],
+    'needs': [published],
+    'substitutes': ['EVP_DigestVerify', 'digest_equal'],
+  },
   'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
   'redo': {
     'needs': [log_format],

@@ -17,6 +17,7 @@ void amendment_encode(const struct amendment *amendment, struct writer *out)
 {
     writer_u8(out, amendment->kind);
     writer_u16(out, amendment->signer);
+    ledger_head_encode(out, amendment->head);
     if (amendment->kind == AMENDMENT_HEIR) {
         writer_copy(out, amendment->heir.public_key, PUBLIC_KEY_BYTES);
         writer_copy(out, amendment->heir.bequest, WRAPPED_KEY_BYTES);
@@ -34,6 +35,7 @@ static int decode(struct reader *in, const struct record *record, struct amendme
 
     TRY(reader_u8(in, &kind));
     TRY(reader_u16(in, &out->signer));
+    TRY(ledger_head_decode(in, &out->head));
     if (kind == AMENDMENT_NONE || kind > AMENDMENT_DISMISSAL || out->signer >= record->slot_count)
         return -EBADMSG;
     out->kind = kind;
@@ -214,6 +216,7 @@ int amendment_take(struct reader *in, struct record *record)
     memcpy(record->earlier_digests[record->amendment_count++], record->summary.digest,
            DIGEST_BYTES);
     record->summary.serial++;
+    record->summary.head = amendment.head;
     record->last_signer = amendment.signer;
     record->ends_in_dismissal = amendment.kind == AMENDMENT_DISMISSAL;
     TRY(digest_of(writer_span(&message), record->summary.digest));

@@ -24,6 +24,7 @@ enum {
 struct amendment {
     enum amendment_kind kind;
     uint16_t signer; /* this and `dismissed` are places among the slots */
+    struct ledger_head head;
     struct heir heir;
     uint8_t signing_key[PUBLIC_KEY_BYTES]; /* the heir's */
     struct record_slot guest;

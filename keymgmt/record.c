@@ -13,6 +13,7 @@
 enum {
     VERSION = 1,
     FEATURE_ROLES = 1,
+    FEATURE_HEAD = 2,
     PAST_UNVOUCHED = 4,
 };
 
@@ -82,7 +83,8 @@ void record_encode_signed(const struct record *record, struct writer *out)
 {
     writer_copy(out, MAGIC, strlen(MAGIC));
     writer_u16(out, VERSION);
-    writer_u32(out, record->has_roles ? FEATURE_ROLES : 0);
+    writer_u32(out, (record->has_roles ? FEATURE_ROLES : 0) |
+                        (record->summary.head.position ? FEATURE_HEAD : 0));
     writer_u32(out, record->optional_features);
     writer_u8(out, record->summary.suite);
     writer_u64(out, record->summary.serial);
@@ -97,6 +99,8 @@ void record_encode_signed(const struct record *record, struct writer *out)
     writer_u16(out, record->slot_count);
     for (size_t i = 0; i < record->slot_count; i++)
         slot_encode(&record->slots[i], record->has_roles, out);
+    if (record->summary.head.position)
+        ledger_head_encode(out, record->summary.head);
     if (!record->has_roles)
         return;
     writer_u16(out, record->adoption_count);
@@ -106,6 +110,7 @@ void record_encode_signed(const struct record *record, struct writer *out)
     }
 }
 
+/* Returns whether the record has a head. */
 static int decode_format(struct reader *in, struct record *record)
 {
     struct span magic;
@@ -119,10 +124,11 @@ static int decode_format(struct reader *in, struct record *record)
     if (version > VERSION)
         return -EPROTONOSUPPORT;
     TRY(reader_u32(in, &required_features));
-    if (required_features & ~FEATURE_ROLES)
+    if (required_features & ~(FEATURE_ROLES | FEATURE_HEAD))
         return -EPROTONOSUPPORT;
-    record->has_roles = required_features;
-    return reader_u32(in, &record->optional_features);
+    record->has_roles = required_features & FEATURE_ROLES;
+    TRY(reader_u32(in, &record->optional_features));
+    return (required_features & FEATURE_HEAD) != 0;
 }
 
 static int decode_summary(struct reader *in, struct record_summary *summary)
@@ -213,12 +219,16 @@ int record_decode(struct span stored, struct record *out)
     struct reader in = reader_of(stored);
     struct span signed_part;
     struct span signature;
+    const int has_head = decode_format(&in, &record);
 
-    TRY(decode_format(&in, &record));
+    TRY(has_head);
     if (stored.size > RECORD_BYTES_MAX) /* a later version may allow more */
         return -EBADMSG;
     TRY(decode_summary(&in, &record.summary));
     TRY(decode_keys(&in, &record));
+    if (has_head &&
+        (ledger_head_decode(&in, &record.summary.head) < 0 || !record.summary.head.position))
+        return -EBADMSG;
     if (record.has_roles)
         TRY(decode_adoptions(&in, &record));
     signed_part = span_of(stored.data, stored.size - in.rest.size);

@@ -1,8 +1,7 @@
 /* The volume record, as far as it can be checked with no secret. FSAL_RTP links only this. */
 #pragma once
 
-#include "common/buffer.h"
-#include "format/sizes.h"
+#include "format/header.h"
 
 enum {
     RECORD_BYTES_MAX = 720000,
@@ -20,6 +19,7 @@ struct record_summary {
     uint16_t admins;                     /* the length of the chain of admin keys */
     uint8_t admin_key[PUBLIC_KEY_BYTES]; /* its last */
     uint8_t digest[DIGEST_BYTES];        /* of the signed part and the amendments */
+    struct ledger_head head;             /* the latest that whoever changed it had read */
 };
 
 /*

@@ -67,6 +67,7 @@ int work_amend(struct work *work, struct amendment amendment)
     const struct record *record = &work->access->record;
 
     amendment.signer = work->access->slot - record->slots;
+    amendment.head = work->draft.record.summary.head;
     const char *objection = amendment_objection(record, &amendment);
 
     if (objection)
@@ -160,10 +161,19 @@ static int revise_alone(struct work *work)
                          &out->size);
 }
 
-static int revise(struct work *work)
+void revision_note_head(const struct keyring *keyring, struct ledger_head head)
+{
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+
+    ring_of(keyring)->head = head;
+}
+
+static int revise(struct work *work, struct ledger_head head)
 {
     TRY(digest_of(span_of(work->access->stored, work->access->stored_size), work->out->replaces));
     TRY(draft_open(work->access, &work->draft));
+    if (head.position)
+        work->draft.record.summary.head = head;
     return work->draft.admin_key ? revise_as_admin(work) : revise_alone(work);
 }
 
@@ -213,7 +223,7 @@ int revision_make(const struct keyring *keyring, const struct key_change *change
     *out = (struct revision){0};
     if (keyring_check(keyring) < 0)
         return refuse_closed(fault);
-    result = revise(&work);
+    result = revise(&work, keyring->head);
     draft_clear(&work.draft);
     return explain(result, fault);
 }

@@ -66,6 +66,8 @@ struct revision {
 MUST_CHECK int revision_require_admin(const struct keyring *keyring, struct fault *fault);
 /* Whether the ring is an admin's, and KEY_TEND would find something to do. */
 bool revision_is_due(const struct keyring *keyring);
+/* Has the ring's revisions name this head, so that none can be shown beside older files. */
+void revision_note_head(const struct keyring *keyring, struct ledger_head head);
 /* *out needs revision_clear even after a failure. */
 MUST_CHECK int revision_make(const struct keyring *keyring, const struct key_change *change,
                              struct revision *out, struct fault *fault);

@@ -56,6 +56,8 @@ struct keyring {
     struct access *access;
     struct retirement retirements[RETIREMENTS_KEPT]; /* the latest first */
 
+    struct ledger_head head; /* under slow_lock; for the next revision */
+
     struct workspace *work; /* under lock; made on demand */
 };
 

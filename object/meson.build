@@ -21,6 +21,6 @@ object = declare_dependency(
   dependencies: object_needs,
 )
 
-foreach name : ['object', 'parsers']
+foreach name : ['lineage', 'object', 'parsers']
   test(name, executable(name + '_test', name + '_test.c', dependencies: [object, cmocka]))
 endforeach

@@ -2,8 +2,8 @@
 
 It follows docs/reference/format.md and docs/reference/keys.md, and needs python3-cryptography and
 python3-argon2.
-It stops at the first damage, where `rtnfs decrypt` would carry on. Blocks that are sealed to
-other people are listed, and left as holes.
+It stops at the first damage or rollback, where `rtnfs decrypt` would carry on. Blocks that are
+sealed to other people are listed, and left as holes.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support import keys
+from support.published import Outdated, Published
 from support.stored import BLOCK, open_root
 
 OTHER, WRONG_KEY, DAMAGED, DENIED = 1, 3, 6, 7
@@ -48,6 +49,7 @@ class Extraction:
 
     def __init__(self, suid):
         self.suid = suid
+        self.published = None
         self.names = []
         self.met_sealed = False
         self._linked = {}
@@ -93,7 +95,9 @@ class Extraction:
         with short_path(stored.path) as stored.path, short_path(path) as inside:
             for name, entry in stored.listing().items():
                 self.names.append(os.fsdecode(name))
-                self._object(stored.child(name, *entry), inside / self.names[-1])
+                child = stored.child(name, *entry)
+                self.published.check(child)
+                self._object(child, inside / self.names[-1])
                 self.names.pop()
         set_attributes(stored, path, self.suid)
 
@@ -119,11 +123,15 @@ def main():
             parser.error("an identity needs --volume-id")
         record = (options.stored / "rtnfs.volume").read_bytes()
         root = open_root(keys.unlock(record, typed, options.volume_id), options.stored.resolve())
+        extraction.published = Published(root.keys, root.path)
+        extraction.published.check(root)
         extraction.directory(root, options.destination)
     except keys.WrongKey:
         code, why = WRONG_KEY, "this key opens no slot"
     except keys.NOT_AUTHENTIC as error:
         code, why = DAMAGED, f"damaged: {error!r}"
+    except Outdated as error:
+        code, why = DAMAGED, f"{error} has gone back"
     except keys.Newer as error:
         code, why = OTHER, f"{error} is of a later format"
     except OSError as error:

@@ -228,12 +228,13 @@ def test_sync_and_direct_writes_are_stored_on_return(volume, mounted, access, fl
         assert (stored_root(volume) / "file").contents() == NOISE[: 2 * BLOCK]
 
 
-def test_a_worn_data_key_is_replaced_and_then_dropped(volume, mounted):
+def test_a_worn_data_key_is_replaced_and_then_dropped(volume, mount):
+    mounted = mount(volume, options="noledger")
     (mounted / "file").write_bytes(NOISE[: 2 * BLOCK])
     mounted.unmount()
     stored = stored_root(volume) / "file"
     os.setxattr(stored.body, HEADER_XATTR, stored.with_uses(2**31))
-    mounted.remount(forget=True)
+    mounted = mount(volume)
     for index, expected_keys in ((0, [0, 1]), (1, [1])):
         with open(mounted / "file", "r+b") as file:
             file.seek(index * BLOCK)

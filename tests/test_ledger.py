@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 
 from support import keys
-from support.commands import refusal, rtnfs, run
+from support.commands import rtnfs, run
 from support.disk import fill
+from support.ledgers import alarms, ledger, published, refused_mount
 from support.metrics import of_mount
 from support.stored import BLOCK, HEADER_XATTR, stored_root
 from support.tampering import copy_volume, remember
@@ -24,25 +25,11 @@ from support.trees import error_of
 from support.waiting import wait_until
 
 
-def ledger(verb, volume, state, *arguments, **options):
-    command = ["ledger", verb, volume.share, *arguments, *volume.quick_access()]
-    return rtnfs(*command, env={"XDG_STATE_HOME": state}, **options)
-
-
-def refused_mount(volume, state, point, *arguments, code=6):
-    command = ["mount", volume.share, point, *volume.quick_access(), *arguments]
-    return refusal(*command, env={"XDG_STATE_HOME": state}, code=code)
-
-
 def rows(mounted):
     """Count all the entries of a ledger that is closed."""
     (path,) = mounted.state.glob("rtnfs/ledgers/*/ledger.db")
     with closing(sqlite3.connect(path)) as database:
         return database.execute("SELECT count(*) FROM objects").fetchone()[0]
-
-
-def alarms(mounted):
-    return [(alarm["kind"], alarm["path"]) for alarm in mounted.status()["alarms"]]
 
 
 @pytest.mark.alarms
@@ -185,7 +172,8 @@ def test_accept_gets_two_machines_working_after_a_restore(
     for answer in ("", "n\n"):
         shown = ledger("accept", volume, desk.state, input=answer, code=1).stdout.splitlines()
         assert shown[:2] == ["went back: /", "went back: /changed"]
-        assert shown[2:] == ["objects that were not found, and will be forgotten: 1"]
+        assert shown[2] == "went back: the published ledger"
+        assert shown[3:] == ["objects that were not found, and will be forgotten: 1"]
         assert "rtnfs ledger accept" in refused_mount(volume, desk.state, desk.path)
     ledger("accept", volume, desk.state, input=" Y\r\n")
     assert ledger("accept", volume, desk.state).stdout == "Nothing has gone back.\n"
@@ -195,8 +183,6 @@ def test_accept_gets_two_machines_working_after_a_restore(
         (desk / "changed").write_text("anew")
         (desk / f"new{number}").touch()
 
-    assert "another history" in refused_mount(volume, laptop.state, laptop.path)
-    assert "different history: /changed" in ledger("accept", volume, laptop.state, "--yes").stdout
     laptop.start()
     assert (laptop / "changed").read_text() == "anew"
     (laptop / "deleted").write_text("both work")
@@ -223,8 +209,9 @@ def test_a_record_that_goes_back_or_forks_is_refused(volume, scratch, new_folder
     ledger("export", fork, theirs, scratch / "export")
     shown = ledger("import", volume, ours, scratch / "export", code=6).stdout
     assert "different history: the volume record" in shown
-    assert "from number 3 to 4" in ledger("accept", fork, ours, "--yes").stdout
-    key(ours, fork, "remove", "a")
+    shown = ledger("accept", fork, ours, "--yes").stdout
+    assert "from number 3 to 4" in shown and "Removed 'a' again" in shown
+    key(ours, fork, "remove", "b")
 
 
 @pytest.mark.alarms
@@ -256,6 +243,7 @@ def test_a_share_that_holds_another_volume_is_refused(make_volume, mount, mounte
     mounted.unmount()
     second = shutil.copytree(mounted.state, mounted.state.with_name("second"))
     other = make_volume()
+    shutil.rmtree(volume.stored / "rtnfs.ledger")
     for name in ("rtnfs.volume", "rtnfs.dir"):
         (volume.stored / name).write_bytes((other.stored / name).read_bytes())
     header = os.getxattr(other.stored / "rtnfs.dir", HEADER_XATTR)
@@ -319,7 +307,7 @@ def test_a_bad_export_is_refused_by_name(volume, mounted, scratch):
 
     for data, code, reason in [
         (b"", 6, "not an exported ledger"),
-        (changed(9, 2), 1, "newer format"),
+        (changed(9, 3), 1, "newer format"),
         (changed(20), 6, "another volume"),
         (changed(45, 9), 6, "key epoch 9"),
         (changed(-40), 6, "damaged"),
@@ -357,9 +345,10 @@ def test_a_bad_ledger_is_reported_and_left_alone(volume, mounted):
         (database, good[: len(good) // 2], 6, "is damaged"),
         (database, good[:digest_at] + b"spoilt" + good[digest_at + 6 :], 6, "is damaged"),
         (database, good.replace(volume_id, bytes(32)), 6, "another volume"),
-        (database, good[:63] + b"\2" + good[64:], 1, "newer format"),
+        (database, good[:63] + b"\3" + good[64:], 1, "newer format"),
         (recent, b"\1" + recent.read_bytes()[1:], 6, "is damaged"),
         (recent, b"short", 6, "is damaged"),
+        (folder / "mark", bytes(50), 6, "is damaged"),
         (share, b"short", 6, "is damaged"),
     ]:
         before = path.read_bytes()
@@ -387,6 +376,7 @@ def test_a_full_or_read_only_state_disk_is_reported_and_spoils_nothing(
     (mounted / "file").write_text("new")
     mounted.unmount()
     assert "No space left" in mounted.log()
+    assert len(published(volume).entries) == 52
     assert "No space left" in refused_mount(volume, state, mounted.path, "--foreground", code=1)
 
     (state / "ballast").unlink()
@@ -491,3 +481,15 @@ def test_a_committed_write_succeeds_though_the_ledger_fails(volume, mounted, mou
         recent.write_bytes(good)
         os.fsync(file.fileno())
     assert (mount(volume) / "file").read_bytes() == b"once"
+
+
+def test_an_export_under_a_retired_epoch_is_refused(volume, mounted, scratch):
+    ledger("export", volume, mounted.state, scratch / "export")
+    public = rtnfs("identity", "new", scratch / "identity").stdout.strip()
+    rtnfs("key", "add", volume.share, "bob", "--recipient", public, *volume.quick_access())
+    rtnfs("key", "remove", volume.share, "bob", *volume.quick_access())
+    ledger("import", volume, scratch / "state", scratch / "export")
+    mounted.rtnfs("rekey", mounted)
+    assert (
+        "retired" in ledger("import", volume, scratch / "state", scratch / "export", code=6).stderr
+    )

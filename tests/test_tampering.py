@@ -1,4 +1,4 @@
-"""Makes each change in docs/reference/ledger.md, and holds three clients to their columns."""
+"""Makes each change in docs/reference/ledger.md, and holds four clients to their columns."""
 
 import errno
 import hashlib
@@ -14,12 +14,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support import keys
 from support.commands import CHECKOUT, rtnfs
+from support.ledgers import ledger
+from support.published import FOLDER
 from support.stored import BLOCK, HEADER_XATTR, stored_root
 from support.tampering import Scene, copy_volume
 
 pytestmark = pytest.mark.alarms
 
-CLIENTS = ("ledger", "none", "imported")
+CLIENTS = ("ledger", "none", "head", "imported")
 KINDS = {"small": 3, "large": 130, "directory": None}  # in blocks
 BYSTANDER = b"untouched" * 1000
 
@@ -87,14 +89,20 @@ def judge(seen, new, old):
 
 @pytest.fixture
 def states_for(new_folder, scratch):
-    """states_for(writer, volume, tampered) gives the XDG_STATE_HOME of each client."""
+    """states_for(writer, volume, tampered) gives each client's XDG_STATE_HOME and mount options."""
 
     def states(writer, volume, tampered):
         file, imported = scratch / "exported", new_folder("state")
         writer.rtnfs("ledger", "export", volume.share, file, *volume.quick_access())
         arguments = [tampered.share, file, *volume.quick_access()]
         rtnfs("ledger", "import", *arguments, env={"XDG_STATE_HOME": imported})
-        return dict(zip(CLIENTS, (writer.state, new_folder("state"), imported), strict=True))
+        head = ledger("head", volume, writer.state).stdout.strip()
+        return {
+            "ledger": (writer.state, "rw"),
+            "none": (new_folder("state"), "rw"),
+            "head": (new_folder("state"), f"head={head}"),
+            "imported": (imported, "rw"),
+        }
 
     return states
 
@@ -128,8 +136,8 @@ def test_changes_to_objects(volume, mounted, mount, make_volume, states_for):
         name = home.parent.name
         getattr(Scene(root / name / "home", old_root / name / "home", foreign), change)()
 
-    for client, state in states_for(mounted, volume, tampered).items():
-        reader = mount(tampered, state=state)
+    for client, (state, options) in states_for(mounted, volume, tampered).items():
+        reader = mount(tampered, state=state, options=options)
         outcomes = {
             case: judge(look(reader / home / "victim"), new[case], old[case])
             for case, home in cases.items()
@@ -141,48 +149,60 @@ def test_changes_to_objects(volume, mounted, mount, make_volume, states_for):
             assert (f"integrity: /{home}" in log) == ("EIO" in outcomes[case]), (client, case)
 
 
-def signed(record, key, serial, created=None):
-    """Give the record with another serial, signed again. `created` changes its first slot."""
+def signed(record, key, created):
+    """Give the record with another creation time in its first slot, signed again."""
     parsed = keys.Record(record)
     body = bytearray(record[: parsed.signed_size])
-    body[19:27] = serial.to_bytes(8)
-    if created:
-        at = body.index(parsed.slots[0].public_key)
-        body[at - 8 : at] = struct.pack(">Q", created)
+    at = body.index(parsed.slots[0].public_key)
+    body[at - 8 : at] = struct.pack(">Q", created)
     return bytes(body) + key.sign(bytes(body)) + record[parsed.signed_size + 64 :]
 
 
-def test_changes_to_the_volume(volume, mounted, mount, states_for, new_folder):
+def test_changes_to_the_volume(volume, mounted, states_for, new_folder, scratch):
     (mounted / "old").touch()
+    mounted.sync()
     stored_root(volume)
     admin, stranger = volume.keys.admin_key, Ed25519PrivateKey.generate()
     first = (volume.stored / "rtnfs.volume").read_bytes()
     backup = copy_volume(volume)
+    (mounted / "between").touch()
+    mounted.sync()
     (mounted / "new").touch()
     mounted.unmount()
-    volume = copy_volume(volume)
-    (volume.stored / "rtnfs.volume").write_bytes(second := signed(first, admin, 2))
-    writer = mount(volume, state=mounted.state)
-    writer.unmount()
-    states = states_for(writer, volume, volume)
+    public = rtnfs("identity", "new", scratch / "identity").stdout.strip()
+    mounted.rtnfs("key", "add", volume.share, "bob", "--recipient", public, *volume.quick_access())
+    second = (volume.stored / "rtnfs.volume").read_bytes()
+    states = states_for(mounted, volume, volume)
 
     def with_record(record, source=volume):
         tampered = copy_volume(source)
         (tampered.stored / "rtnfs.volume").write_bytes(record)
         return tampered
 
+    def with_published(donor, tampered):
+        shutil.rmtree(tampered.stored / FOLDER)
+        if donor:
+            shutil.copytree(donor.stored / FOLDER, tampered.stored / FOLDER)
+        return tampered
+
     changes = {
         "roll_back_the_volume": backup,
         "roll_back_all_but_the_record": with_record(second, backup),
+        "roll_back_all_but_the_published_ledger": with_published(
+            volume, with_record(second, backup)
+        ),
+        "restore_an_old_published_ledger": with_published(backup, with_record(first)),
+        "delete_the_published_ledger": with_published(None, with_record(first)),
         "restore_an_old_record": with_record(first),
-        "sign_the_record_with_another_key": with_record(signed(first, stranger, 3)),
-        "show_another_record_that_an_admin_signed": with_record(signed(first, admin, 2, 1)),
+        "sign_the_record_with_another_key": with_record(signed(second, stranger, 1)),
+        "show_another_record_that_an_admin_signed": with_record(signed(second, admin, 1)),
     }
     point = new_folder("point")
 
     def outcome(tampered, client):
-        state = shutil.copytree(states[client], new_folder("state"), dirs_exist_ok=True)
-        arguments = [tampered.share, point, *volume.quick_access()]
+        model, options = states[client]
+        state = shutil.copytree(model, new_folder("state"), dirs_exist_ok=True)
+        arguments = [tampered.share, point, *volume.quick_access(), "-o", options]
         result = rtnfs("mount", *arguments, env={"XDG_STATE_HOME": state}, code=None)
         if result.returncode:
             assert len(result.stderr.splitlines()) == 1

@@ -14,6 +14,7 @@
 struct acceptance {
     struct opening opening;
     bool yes;
+    bool anyway;
     bool is_replaced;
     enum verdict record;
     enum verdict published; /* as this machine judges it */
@@ -134,7 +135,8 @@ static int remove_again(struct acceptance *acceptance, const char *name, struct 
 
 static bool has_gone_back(const struct acceptance *acceptance)
 {
-    return acceptance->record || acceptance->published || acceptance->opening.found.count;
+    return acceptance->anyway || acceptance->record || acceptance->published ||
+           acceptance->opening.found.count;
 }
 
 static int accept_all(struct acceptance *acceptance, struct fault *fault)
@@ -202,10 +204,16 @@ int command_ledger_accept(int argc, char **argv, struct fault *fault)
     struct opening *opening = &acceptance.opening;
     struct fault bar = {0};
 
-    TRY(opening_parse(opening, usage,
-                      (struct option_spec){"yes", .flag = &acceptance.yes, .help = "do not ask"},
-                      argc, argv, fault));
+    const struct option_spec extra[] = {
+        {"yes", .flag = &acceptance.yes, .help = "do not ask"},
+        {"anyway", .flag = &acceptance.anyway,
+         .help = "for an admin: even if only other machines have seen a later state"},
+    };
+
+    TRY(opening_parse(opening, usage, extra, argc, argv, fault));
     TRY(opening_open(opening, true, fault));
+    if (acceptance.anyway)
+        TRY(revision_require_admin(opening->session.keyring, fault));
     TRY(ledger_claim(opening->ledger, fault));
     TRY(look(&acceptance, fault));
     const bool differs = has_gone_back(&acceptance) || acceptance.is_replaced ||

@@ -20,7 +20,7 @@ int command_ledger_export(int argc, char **argv, struct fault *fault)
     size_t size;
     int result;
 
-    TRY(opening_parse(&opening, usage, (struct option_spec){0}, argc, argv, fault));
+    TRY(opening_parse(&opening, usage, NULL, argc, argv, fault));
     if (!opening.file && opening.differences)
         return FAIL(fault, FAULT_USAGE, "--json needs standard output; give a FILE for the ledger");
     if (!opening.file && isatty(STDOUT_FILENO))
@@ -88,7 +88,7 @@ int command_ledger_import(int argc, char **argv, struct fault *fault)
     size_t size = 0;
     int result;
 
-    TRY(opening_parse(&opening, usage, (struct option_spec){0}, argc, argv, fault));
+    TRY(opening_parse(&opening, usage, NULL, argc, argv, fault));
     if (!opening.file && isatty(STDIN_FILENO))
         return FAIL(fault, FAULT_USAGE, "missing argument; give the FILE to import");
     result = export_file_read(opening.file, &bytes, &size);

@@ -17,15 +17,16 @@ void opening_clear(struct opening *opening)
     json_decref(opening->differences);
 }
 
-int opening_parse(struct opening *opening, struct usage usage, struct option_spec extra, int argc,
-                  char **argv, struct fault *fault)
+int opening_parse(struct opening *opening, struct usage usage, const struct option_spec *extra,
+                  int argc, char **argv, struct fault *fault)
 {
     AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
     bool as_json = false;
     const struct option_spec specs[] = {
         SESSION_OPTIONS(opening->session),
         {"json", .flag = &as_json, .help = "print one JSON object"},
-        extra,
+        extra ? extra[0] : (struct option_spec){0},
+        extra ? extra[1] : (struct option_spec){0},
         {0},
     };
     size_t files = 0;
@@ -33,7 +34,7 @@ int opening_parse(struct opening *opening, struct usage usage, struct option_spe
     if (!arguments)
         return -ENOMEM;
     usage.options = specs;
-    usage.more = extra.name ? NULL : &files;
+    usage.more = extra ? NULL : &files;
     TRY(options_parse(&usage, argc, argv, arguments, fault));
     if (files > 1)
         return FAIL(fault, FAULT_USAGE, "too many arguments; use 'rtnfs %s %s'", usage.command,

@@ -22,9 +22,10 @@ struct opening {
 
 void opening_clear(struct opening *opening);
 
-/* extra is one more option. Without it, the command takes a FILE. */
-MUST_CHECK int opening_parse(struct opening *opening, struct usage usage, struct option_spec extra,
-                             int argc, char **argv, struct fault *fault);
+/* extra is two more options. With NULL, the command takes a FILE. */
+MUST_CHECK int opening_parse(struct opening *opening, struct usage usage,
+                             const struct option_spec *extra, int argc, char **argv,
+                             struct fault *fault);
 MUST_CHECK int opening_open(struct opening *opening, bool any_volume, struct fault *fault);
 /* Makes `published` anew, and reads it. A refusal is no failure. */
 MUST_CHECK int opening_read_published(struct opening *opening, enum published_depth depth,

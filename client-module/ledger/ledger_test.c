@@ -1,7 +1,9 @@
 #include "client-module/ledger/recent.h"
 #include "client-module/ledger/state.h"
+#include "client-module/ledger/unpublished.h"
 #include "common/testing.h"
 #include "format/digest.h"
+#include "object/lineage.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -11,9 +13,10 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#define OWN (WRITER_WITH_LEDGER_MIN + 1)
+#define OTHER (WRITER_WITH_LEDGER_MIN + 2)
+
 enum {
-    OWN = 1,
-    OTHER = 2,
     MANY =
         RECENT_BUCKETS * RECENT_SLOTS + 500, /* more than the recent entries, and than the gone */
 };
@@ -21,16 +24,20 @@ enum {
 static char home[] = "/tmp/rtnfs-ledger-XXXXXX";
 static struct fault fault;
 
-/* The writers change as docs/reference/format.md says. */
-static struct ledger_entry next_state(struct ledger_entry old, uint64_t writer)
+/* A ledger keeps no note of which writers are settled, so nobody is. */
+static struct ledger_entry next_state(struct ledger_entry entry, uint64_t writer)
 {
-    struct ledger_entry entry = old;
+    struct header header = {.generation = entry.generation,
+                            .writer_count = entry.writer_count,
+                            .horizons = entry.horizons};
 
-    entry.writers[0] = (struct header_writer){writer, ++entry.generation};
-    entry.writer_count = 1;
-    for (unsigned i = 0; i < old.writer_count && entry.writer_count < HEADER_WRITERS_MAX; i++)
-        if (old.writers[i].id != writer)
-            entry.writers[entry.writer_count++] = old.writers[i];
+    memcpy(header.writers, entry.writers, sizeof entry.writers);
+    lineage_extend(&header, (struct author){.writer_id = writer});
+    memcpy(entry.writers, header.writers, sizeof entry.writers);
+    entry.generation = header.generation;
+    entry.writer_count = header.writer_count;
+    entry.horizons = header.horizons;
+    entry.epoch = 1;
     assert_ok(digest_of(span_of(entry.writers, entry.writer_count * sizeof *entry.writers),
                         entry.digest));
     return entry;
@@ -46,41 +53,6 @@ static struct ledger_entry first_state(unsigned number, uint64_t writer)
     return next_state(entry, writer);
 }
 
-static void one_history_never_looks_forked(void **state)
-{
-    struct ledger_entry history[60];
-    unsigned seed = 1;
-
-    (void)state;
-    for (unsigned writers = 1; writers < 200; writers++) {
-        history[0] = first_state(0, OWN);
-        for (size_t late = 1; late < COUNT_OF(history); late++) {
-            history[late] = next_state(history[late - 1], rand_r(&seed) % (1 + writers % 20));
-            for (size_t early = 0; early < late; early++) {
-                assert_int_equal(ledger_entry_compare(&history[early], &history[late]),
-                                 LEDGER_NEWER);
-                assert_int_equal(ledger_entry_compare(&history[late], &history[early]),
-                                 LEDGER_OLDER);
-            }
-        }
-    }
-}
-
-static void a_fork_shows_until_eight_more_have_written(void **state)
-{
-    struct ledger_entry common = next_state(first_state(0, OTHER), OWN);
-    struct ledger_entry ours = next_state(common, OWN);
-    struct ledger_entry theirs = next_state(common, OTHER);
-
-    (void)state;
-    for (unsigned more = 0; more < HEADER_WRITERS_MAX; more++) {
-        assert_int_equal(ledger_entry_compare(&ours, &theirs), LEDGER_FORKED);
-        assert_int_equal(ledger_entry_compare(&theirs, &ours), LEDGER_FORKED);
-        theirs = next_state(theirs, 100 + more);
-    }
-    assert_int_equal(ledger_entry_compare(&ours, &theirs), LEDGER_NEWER);
-}
-
 static struct ledger *open_ledger(uint8_t volume)
 {
     struct ledger *ledger = NULL;
@@ -93,6 +65,7 @@ static void note(struct ledger *ledger, struct ledger_entry entry)
 {
     struct ledger_entry held;
 
+    entry.flags |= entry.writers[0].id == OWN ? LEDGER_OWN : 0;
     assert_ok(ledger_note(ledger, &entry, OWN, &held));
 }
 
@@ -116,6 +89,17 @@ static unsigned count_known(struct ledger *ledger, unsigned end)
     return known;
 }
 
+/* Takes them for published. */
+static size_t count_unpublished(struct ledger *ledger)
+{
+    SCOPED(unpublished_clear) struct unpublished list = {0};
+
+    assert_ok(ledger_list_unpublished(ledger, &list, &fault));
+    assert_false(list.has_more);
+    assert_ok(ledger_note_published(ledger, &list, 1, &fault));
+    return list.count;
+}
+
 static void processes_that_are_killed_lose_nothing(void **state)
 {
     pid_t children[3];
@@ -137,6 +121,28 @@ static void processes_that_are_killed_lose_nothing(void **state)
     AUTO(ledger_close) struct ledger *ledger = open_ledger(1);
 
     assert_int_equal(count_known(ledger, 3 * MANY), 3 * MANY);
+    assert_int_equal(count_unpublished(ledger), 3 * MANY);
+    assert_int_equal(count_unpublished(ledger), 0);
+}
+
+static void a_write_during_a_publication_is_left_for_the_next(void **state)
+{
+    AUTO(ledger_close) struct ledger *ledger = open_ledger(7);
+
+    (void)state;
+    for (unsigned flushes = 0; flushes < 2; flushes++) {
+        SCOPED(unpublished_clear) struct unpublished list = {0};
+
+        note(ledger, first_state(flushes, OWN));
+        note(ledger, first_state(9 + flushes, OTHER));
+        assert_ok(ledger_list_unpublished(ledger, &list, &fault));
+        assert_int_equal(list.count, 1);
+        note(ledger, next_state(first_state(flushes, OWN), OWN));
+        if (flushes)
+            ledger_close(open_ledger(7));
+        assert_ok(ledger_note_published(ledger, &list, 1, &fault));
+        assert_int_equal(count_unpublished(ledger), 1);
+    }
 }
 
 static unsigned known_after_deleting_all(uint8_t volume, uint64_t creator)
@@ -180,7 +186,7 @@ static void a_walk_spares_what_it_met_and_what_changed_meanwhile(void **state)
     }
 }
 
-static void a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had(void **state)
+static void a_database_that_cannot_grow_is_trouble_and_forgets_nothing(void **state)
 {
     AUTO(ledger_close) struct ledger *ledger = open_ledger(5);
     struct rlimit usual;
@@ -194,10 +200,11 @@ static void a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had(void **
         create_all(ledger, end, end + 1, OWN);
     assert_ok(setrlimit(RLIMIT_FSIZE, &usual));
     assert_non_null(strstr(ledger_trouble(ledger).text, "cannot keep the ledger"));
-    assert_int_equal(count_known(ledger, end), end - 1);
+    assert_int_equal(count_known(ledger, end), end);
 
     ledger->next_flush_ns = 0;
-    create_all(ledger, end - 1, end, OWN);
+    assert_int_equal(count_unpublished(ledger), end);
+    assert_null(ledger->overflow);
     assert_int_equal(ledger_trouble(ledger).kind, FAULT_NONE);
     assert_int_equal(count_known(ledger, end), end);
 }
@@ -242,12 +249,11 @@ static int remove_home(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(one_history_never_looks_forked),
-        cmocka_unit_test(a_fork_shows_until_eight_more_have_written),
         cmocka_unit_test(processes_that_are_killed_lose_nothing),
+        cmocka_unit_test(a_write_during_a_publication_is_left_for_the_next),
         cmocka_unit_test(the_deleted_are_dropped_or_kept_within_bounds),
         cmocka_unit_test(a_walk_spares_what_it_met_and_what_changed_meanwhile),
-        cmocka_unit_test(a_database_that_cannot_grow_is_trouble_and_keeps_what_it_had),
+        cmocka_unit_test(a_database_that_cannot_grow_is_trouble_and_forgets_nothing),
         cmocka_unit_test(a_stalled_ledger_fails_at_once_until_it_is_free),
     };
 

@@ -2,7 +2,7 @@
 
 #include "format/digest.h"
 #include "keymgmt/held_record.h"
-#include "object/verdict.h"
+#include "object/freshness.h"
 
 #include <string.h>
 
@@ -66,6 +66,14 @@ int edition_authenticate(const struct edition *edition, const struct keyring *ke
     if (!digest_equal(mac, edition->stored + size, DIGEST_BYTES))
         return VERDICT_DAMAGED;
     return index->record.serial > facts.serial ? VERDICT_ROLLBACK : check_record(edition, keyring);
+}
+
+/* One that was published under the record has replaced its head, which may have been nonsense. */
+int edition_judge_record(const struct edition *edition, const struct record_summary *record)
+{
+    return edition->index.record.serial >= record->serial
+               ? VERDICT_SOUND
+               : freshness_judge_head(&edition->index, record->head);
 }
 
 struct edition *edition_hold(struct edition *edition)

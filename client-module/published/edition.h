@@ -29,6 +29,12 @@ MUST_CHECK int edition_parse(struct span stored, struct edition **out);
  * ring's record has not come from the one that they held.
  */
 MUST_CHECK int edition_authenticate(const struct edition *edition, const struct keyring *keyring);
+/*
+ * Whether it can have come from the head that a record names, which was at hand before it was asked
+ * for. Gives what freshness_judge_head does.
+ */
+MUST_CHECK int edition_judge_record(const struct edition *edition,
+                                    const struct record_summary *record);
 struct edition *edition_hold(struct edition *edition);
 void edition_release(struct edition *edition);
 DEFINE_AUTO(struct edition, edition_release)

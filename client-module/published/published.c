@@ -5,10 +5,13 @@
 #include "common/clock.h"
 #include "common/files.h"
 #include "format/digest.h"
+#include "keymgmt/revision.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
+
+#define SEEN_HERE "this machine has seen"
 
 enum {
     ROUNDS_MAX = 16,   /* in each that is lost, a merge has deleted a segment */
@@ -137,6 +140,7 @@ int published_take_up(struct published *published, struct edition *edition)
     TRY(undone_review(published, edition));
     if (install(published, edition) && edition->is_whole)
         segment_tidy_cache(published->cache, &edition->index);
+    revision_note_head(published->keyring, published_head(published));
     return 0;
 }
 
@@ -145,6 +149,7 @@ struct reading {
     struct published *published;
     struct edition *before;
     struct ledger_head noted;
+    struct record_summary record;
     bool uses_cache;
     uint8_t digest[DIGEST_BYTES];
     struct edition *edition;
@@ -173,20 +178,19 @@ static int refuse_damage(const struct reading *reading, const char *what)
     return VERDICT_DAMAGED;
 }
 
-static int refuse_history(const struct reading *reading, int verdict)
+static int refuse_history(const struct reading *reading, int verdict, const char *known)
 {
     if (verdict == VERDICT_LEDGER_BEHIND) {
         fault_set(reading->fault, FAULT_INTEGRITY,
-                  "the published ledger is older than this machine has seen (a rollback); %s",
+                  "the published ledger is older than %s (a rollback); %s", known,
                   PUBLISHED_REMEDY);
         return VERDICT_ROLLBACK;
     }
     if (verdict != VERDICT_LEDGER_FORKED)
         return verdict;
-    fault_set(
-        reading->fault, FAULT_INTEGRITY,
-        "the published ledger is from another history than this machine has seen (a fork); %s",
-        PUBLISHED_REMEDY);
+    fault_set(reading->fault, FAULT_INTEGRITY,
+              "the published ledger is from another history than %s (a fork); %s", known,
+              PUBLISHED_REMEDY);
     return VERDICT_FORK;
 }
 
@@ -309,7 +313,9 @@ static int read_edition(struct reading *reading)
 
         TRY(fetch_index(reading));
         TRY(authenticate(reading));
-        TRY(refuse_history(reading, judge_history(reading)));
+        TRY(refuse_history(reading, judge_history(reading), SEEN_HERE));
+        TRY(refuse_history(reading, edition_judge_record(reading->edition, &reading->record),
+                           "the volume record says"));
         if (partial)
             edition_share(reading->edition, partial);
         const int result = reading->published->wants_whole ? fill(reading) : 0;
@@ -317,7 +323,8 @@ static int read_edition(struct reading *reading)
         if (result != -ENOENT)
             return result
                        ?: refuse_history(reading,
-                                         published_take_up(reading->published, reading->edition));
+                                         published_take_up(reading->published, reading->edition),
+                                         SEEN_HERE);
         if (memcmp(last_digest, reading->digest, DIGEST_BYTES) == 0)
             return refuse_damage(reading, "a segment is missing");
         memcpy(last_digest, reading->digest, DIGEST_BYTES);
@@ -353,6 +360,7 @@ int published_read(struct published *published, enum published_depth depth, stru
     if (published->ledger)
         TRY(ledger_recall_mark(published->ledger, &mark, fault));
     reading.noted = mark.head;
+    reading.record = keyring_summary(published->keyring);
     if (published->ledger)
         published->machine = mark.machine;
     const int result = read_edition(&reading);

@@ -6,14 +6,10 @@
 
 #define FOLDER_MODE 0755
 
-int folder_open(struct handle *volume, struct handle **out)
+static int make(struct handle *volume, struct handle **out)
 {
     SCOPED(lock_set_release) struct lock_set lock = {0};
-    AS_SERVER;
 
-    TRY(below_lookup_if_present(volume, PUBLISHED_NAME, out));
-    if (*out)
-        return handle_is_directory(*out) ? 0 : -ENOTDIR;
     lock_set_add(&lock, handle_key(volume));
     lock_set_take(&lock, LOCK_ALONE);
     WITH_GATE(journal_gate(journal_current()));
@@ -21,32 +17,65 @@ int folder_open(struct handle *volume, struct handle **out)
     TRY(below_lookup_if_present(volume, PUBLISHED_NAME, out));
     if (!*out)
         TRY(below_mkdir(volume, PUBLISHED_NAME, FOLDER_MODE, out));
-    handle_invalidate(volume, FSAL_UP_INVALIDATE_CACHE);
     return below_sync_on_ceph(volume, NULL);
 }
 
-int folder_read(struct handle *folder, const char *name, uint8_t *bytes, size_t *size)
+int folder_open(struct handle *volume, struct folder *out)
+{
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(volume, PUBLISHED_NAME, &out->handle));
+    if (!out->handle) {
+        TRY(make(volume, &out->handle));
+        handle_invalidate(volume, FSAL_UP_INVALIDATE_CACHE);
+    }
+    if (!handle_is_directory(out->handle))
+        return -ENOTDIR;
+    lock_set_add(&out->lock, handle_key(out->handle));
+    lock_set_take(&out->lock, LOCK_ALONE);
+    return 0;
+}
+
+void folder_close(struct folder *folder)
+{
+    lock_set_release(&folder->lock);
+    if (folder->handle)
+        handle_invalidate(folder->handle, FSAL_UP_INVALIDATE_CACHE);
+    for (size_t i = 0; i < folder->gone_count; i++) {
+        handle_forget(folder->gone[i]);
+        handle_release(folder->gone[i]);
+    }
+    gsh_free(folder->gone);
+    handle_release(folder->handle);
+}
+
+static void note_gone(struct folder *folder, struct handle *file)
+{
+    folder->gone = gsh_realloc(folder->gone, (folder->gone_count + 1) * sizeof(struct handle *));
+    folder->gone[folder->gone_count++] = handle_hold(file);
+}
+
+int folder_read(struct folder *folder, const char *name, uint8_t *bytes, size_t *size)
 {
     AUTO(handle_release) struct handle *file = NULL;
     AS_SERVER;
 
-    return below_read_file(folder, name, &file, bytes, size);
+    return below_read_file(folder->handle, name, &file, bytes, size);
 }
 
-int folder_put(struct handle *folder, const char *name, struct span bytes)
+int folder_put(struct folder *folder, const char *name, struct span bytes)
 {
     SCOPED(whole_file_clear) struct whole_file file = {0};
     AUTO(handle_release) struct handle *old = NULL;
     AS_SERVER;
 
-    TRY(below_lookup_if_present(folder, name, &old));
-    TRY(whole_file_write(&file, folder, PUBLISHED_NAME, bytes, old != NULL));
+    TRY(below_lookup_if_present(folder->handle, name, &old));
+    TRY(whole_file_write(&file, folder->handle, PUBLISHED_NAME, bytes, old != NULL));
     WITH_GATE(journal_gate(journal_current()));
 
-    TRY(whole_file_install(&file, folder, name));
-    handle_invalidate(folder, FSAL_UP_INVALIDATE_CACHE);
+    TRY(whole_file_install(&file, folder->handle, name));
     if (old)
-        handle_forget(old);
+        note_gone(folder, old);
     return 0;
 }
 
@@ -60,15 +89,15 @@ static int add_size(struct handle *folder, const char *name, struct handle *file
     return 0;
 }
 
-int folder_measure(struct handle *folder, uint64_t *out)
+int folder_measure(struct folder *folder, uint64_t *out)
 {
     AS_SERVER;
 
     *out = 0;
-    return below_list(folder, add_size, out);
+    return below_list(folder->handle, add_size, out);
 }
 
-int folder_check(struct handle *folder, const struct published_index *index)
+int folder_check(struct folder *folder, const struct published_index *index)
 {
     AS_SERVER;
 
@@ -78,7 +107,7 @@ int folder_check(struct handle *folder, const struct published_index *index)
         struct facts facts;
 
         segment_spell(index->segments[i].digest, name);
-        TRY(below_lookup(folder, name, NULL, &file));
+        TRY(below_lookup(folder->handle, name, NULL, &file));
         TRY(below_facts(file, &facts));
         if (facts.size != (uint64_t)index->segments[i].count * PUBLISHED_ENTRY_BYTES)
             return -ENOENT;
@@ -87,6 +116,7 @@ int folder_check(struct handle *folder, const struct published_index *index)
 }
 
 struct sweep {
+    struct folder *folder;
     const struct published_index *index;
     const struct published_index *earlier;
     time_t made_before;
@@ -109,17 +139,16 @@ static int sweep_file(struct handle *folder, const char *name, struct handle *fi
         !(published_index_names(sweep->earlier, digest) || is_older(file, sweep->made_before)))
         return 0;
     TRY(below_unlink(folder, name, file));
-    handle_invalidate(folder, FSAL_UP_INVALIDATE_CACHE);
-    handle_forget(file);
+    note_gone(sweep->folder, file);
     return 0;
 }
 
-int folder_sweep(struct handle *folder, const struct published_index *index,
+int folder_sweep(struct folder *folder, const struct published_index *index,
                  const struct published_index *earlier, time_t age_seconds)
 {
     AS_SERVER;
     WITH_GATE(journal_gate(journal_current()));
 
-    return below_list(folder, sweep_file,
-                      &(struct sweep){index, earlier, time(NULL) - age_seconds});
+    return below_list(folder->handle, sweep_file,
+                      &(struct sweep){folder, index, earlier, time(NULL) - age_seconds});
 }

@@ -19,8 +19,7 @@ enum {
 
 struct publication {
     struct span bytes;
-    struct handle *folder;
-    struct lock_set lock;
+    struct folder folder;
 
     uint8_t *old_bytes;
     uint8_t old_digest[DIGEST_BYTES]; /* zeros if there is no index */
@@ -30,8 +29,7 @@ struct publication {
 
 static void publication_clear(struct publication *work)
 {
-    lock_set_release(&work->lock);
-    handle_release(work->folder);
+    folder_close(&work->folder);
     gsh_free(work->old_bytes);
     gsh_free(work->old);
     gsh_free(work->new);
@@ -43,7 +41,7 @@ static int read_old(struct publication *work)
 
     work->old_bytes = gsh_malloc(size);
     work->old = gsh_calloc(1, sizeof *work->old);
-    int result = folder_read(work->folder, PUBLISHED_INDEX_NAME, work->old_bytes, &size);
+    int result = folder_read(&work->folder, PUBLISHED_INDEX_NAME, work->old_bytes, &size);
 
     if (result < 0)
         return result == -ENOENT ? 0 : result;
@@ -68,8 +66,6 @@ static int begin(struct handle *volume, struct publication *work)
     TRY(request_confirm_role());
     TRY(journal_check(journal_current()));
     TRY(folder_open(volume, &work->folder));
-    lock_set_add(&work->lock, handle_key(work->folder));
-    lock_set_take(&work->lock, LOCK_ALONE);
     return read_old(work);
 }
 
@@ -78,11 +74,11 @@ static int check_room(struct publication *work, int64_t quota)
     const uint64_t room = MAX(quota / QUOTA_SHARE, ROOM_BYTES_MIN);
     uint64_t used;
 
-    TRY(folder_measure(work->folder, &used));
+    TRY(folder_measure(&work->folder, &used));
     if (used + work->bytes.size <= room)
         return 0;
-    TRY(folder_sweep(work->folder, work->old, work->old, STRAY_SECONDS_WHEN_FULL));
-    TRY(folder_measure(work->folder, &used));
+    TRY(folder_sweep(&work->folder, work->old, work->old, STRAY_SECONDS_WHEN_FULL));
+    TRY(folder_measure(&work->folder, &used));
     return used + work->bytes.size <= room ? 0 : -EDQUOT;
 }
 
@@ -101,7 +97,7 @@ int publication_add_segment(struct handle *volume)
         TRY(check_room(&work, quota));
     TRY(digest_of(work.bytes, digest));
     segment_spell(digest, name);
-    return folder_put(work.folder, name, work.bytes);
+    return folder_put(&work.folder, name, work.bytes);
 }
 
 static int check_record(struct handle *volume, const struct published_index *index)
@@ -181,9 +177,9 @@ int publication_replace_index(struct handle *volume, struct span expected)
     TRY(check_author(work.new));
     TRY(check_record(volume, work.new));
     TRY(span_equal(work.new->era, work.old->era) ? check_next(&work) : check_new_era(&work));
-    TRY(folder_check(work.folder, work.new));
-    TRY(folder_put(work.folder, PUBLISHED_INDEX_NAME, work.bytes));
-    if (folder_sweep(work.folder, work.new, work.old, STRAY_SECONDS) < 0)
+    TRY(folder_check(&work.folder, work.new));
+    TRY(folder_put(&work.folder, PUBLISHED_INDEX_NAME, work.bytes));
+    if (folder_sweep(&work.folder, work.new, work.old, STRAY_SECONDS) < 0)
         LogWarn(COMPONENT_FSAL, "cannot tidy a published ledger; its next update will");
     return 0;
 }

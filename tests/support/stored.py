@@ -100,7 +100,9 @@ class ClearObject:
     def _read_clear(self, fields):
         require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
         version, self.features, block_size = fields.take("HII")
-        if (version, block_size) != (1, BLOCK) or self.features & ~(HAS_SEALED_RANGES | HAS_LINEAGE):
+        if (version, block_size) != (1, BLOCK) or self.features & ~(
+            HAS_SEALED_RANGES | HAS_LINEAGE
+        ):
             raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
         self.principal = fields.text()

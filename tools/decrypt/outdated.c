@@ -95,6 +95,11 @@ int outdated_open_published(struct copy *copy, struct report *report, int root, 
         TRY(head_parse(settings->head, &head, fault));
         TRY(head_check(&head, keyring_facts(copy->env.keyring).volume_id, &edition->index, fault));
     }
+    const struct record_summary record = keyring_summary(copy->env.keyring);
+
+    if (result == 0 && !settings->no_ledger && edition_judge_record(edition, &record) < 0)
+        report_behind(report,
+                      "the volume record was made after a published ledger that the copy lacks");
     if (result == VERDICT_ROLLBACK || result == VERDICT_FORK)
         report_behind(report, "the published ledger was made under a later volume record");
     else if (result < 0)
