@@ -8,6 +8,7 @@ enum {
     FEATURE_SEALED_RANGES = 1,
     FEATURE_LINEAGE = 2,
     FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE,
+    KEY_BOUND = 0x80, /* in the byte of its index */
 };
 
 void ledger_head_encode(struct writer *out, struct ledger_head head)
@@ -58,6 +59,8 @@ static int decode_keys(struct reader *in, struct header *out)
         return -EBADMSG;
     for (struct header_key *key = out->keys; key < out->keys + out->key_count; key++) {
         TRY(reader_u8(in, &key->index));
+        key->is_bound = key->index & KEY_BOUND;
+        key->index &= ~KEY_BOUND;
         TRY(reader_u32(in, &key->epoch));
         TRY(reader_u64(in, &key->uses));
         TRY(reader_u64(in, &key->live));
@@ -133,7 +136,7 @@ void header_encode(struct writer *out, const struct header *header)
     writer_u8(out, header->key_count);
     for (const struct header_key *key = header->keys; key < header->keys + header->key_count;
          key++) {
-        writer_u8(out, key->index);
+        writer_u8(out, key->index | (key->is_bound ? KEY_BOUND : 0));
         writer_u32(out, key->epoch);
         writer_u64(out, key->uses);
         writer_u64(out, key->live);
@@ -153,14 +156,19 @@ void header_encode(struct writer *out, const struct header *header)
     writer_copy(out, header->top, (size_t)layout_top_count(header->blocks) * ENTRY_BYTES);
 }
 
+bool header_same_key(const struct header_key *a, const struct header_key *b)
+{
+    return a->index == b->index && a->is_bound == b->is_bound && a->epoch == b->epoch &&
+           memcmp(a->wrapped, b->wrapped, WRAPPED_KEY_BYTES) == 0;
+}
+
 bool header_same_body(const struct header *a, const struct header *b)
 {
     if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes ||
         a->key_count != b->key_count || a->has_sealed_ranges != b->has_sealed_ranges)
         return false;
     for (unsigned i = 0; i < a->key_count; i++)
-        if (a->keys[i].index != b->keys[i].index || a->keys[i].epoch != b->keys[i].epoch ||
-            memcmp(a->keys[i].wrapped, b->keys[i].wrapped, WRAPPED_KEY_BYTES) != 0)
+        if (!header_same_key(&a->keys[i], &b->keys[i]))
             return false;
     return memcmp(a->spill_digest, b->spill_digest, DIGEST_BYTES) == 0 &&
            memcmp(a->top, b->top, sizeof a->top) == 0;

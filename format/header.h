@@ -14,6 +14,7 @@ enum {
 
 struct header_key {
     uint8_t index; /* as named by leaf entries */
+    bool is_bound; /* to the object's id; the first release's keys are not */
     uint32_t epoch;
     uint64_t uses; /* blocks ever stored under this key */
     uint64_t live; /* at least the number of blocks that use it now */
@@ -43,7 +44,8 @@ struct ledger_head {
 
 struct header {
     bool has_sealed_ranges;
-    bool has_lineage; /* or else nothing is settled, there is no head, and horizons are inferred */
+    /* Or else nothing is settled, there is no head, horizons are inferred, and no key is bound. */
+    bool has_lineage;
     uint8_t suite;
     uint32_t epoch;
     uint8_t volume_id[VOLUME_ID_BYTES];
@@ -76,6 +78,8 @@ struct horizons horizons_inferred(const struct header_writer *writers, unsigned 
 MUST_CHECK int header_decode(struct span stored, struct header *out, struct span *sealed);
 void header_encode(struct writer *out, const struct header *header);
 
+/* Whether both are one key, however much each has been used. */
+bool header_same_key(const struct header_key *a, const struct header_key *b);
 /* Whether both describe the same blocks under the same keys, and the same spill. */
 bool header_same_body(const struct header *a, const struct header *b);
 /* The first with that index, or NULL. */

@@ -22,9 +22,12 @@ struct forged *forge_begin(const uint8_t id[OBJECT_ID_BYTES], mode_t type, uint6
     memcpy(header->object_id, id, OBJECT_ID_BYTES);
     header->blocks = layout_blocks_for(size);
     object->meta.stat = (struct stat){.st_mode = type, .st_nlink = 1, .st_size = (off_t)size};
-    REQUIRE(keyring_new_key(keyring, header->epoch, header->keys[0].wrapped) == 0);
+    header->has_lineage = header->keys[0].is_bound = true;
+    REQUIRE(keyring_new_key(keyring, (struct wrapping){header->epoch, id},
+                            header->keys[0].wrapped) == 0);
     if (S_ISDIR(type))
-        REQUIRE(keyring_new_key(keyring, header->epoch, object->meta.name_key) == 0);
+        REQUIRE(keyring_new_key(keyring, (struct wrapping){header->epoch, id},
+                                object->meta.name_key) == 0);
     return object;
 }
 
@@ -127,7 +130,7 @@ int forge_finish(struct forged *object, struct patch *patches, size_t count)
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
     AUTO(version_release) struct version *version = NULL;
 
-    REQUIRE(data_key_cipher(keyring, header->keys, 0, &cipher) == 0);
+    REQUIRE(data_key_cipher(keyring, header->object_id, header->keys, 0, &cipher) == 0);
     for (struct patch *patch = patches; patch < patches + count; patch++)
         patch->index %= layout_index(patch->level, MAX(header->blocks, 1) - 1) + 1;
     for (unsigned level = 0; header->blocks && level <= height; level++)

@@ -12,14 +12,16 @@ enum {
 /* Unwrapping costs more than all the rest of a small read. */
 struct cached_key {
     uint32_t epoch; /* zero if unused */
+    bool is_bound;
+    uint8_t object_id[OBJECT_ID_BYTES];
     uint8_t wrapped[WRAPPED_KEY_BYTES];
     uint8_t key[KEY_BYTES];
 };
 
 struct workspace {
-    uint32_t epoch;     /* of hmac and kek, or zero */
+    uint32_t epoch;     /* of hmac, or zero */
     EVP_MAC_CTX *hmac;  /* extracted from the epoch key */
-    struct secret *kek; /* wraps object keys */
+    struct secret *kek; /* wraps the one in use */
     struct secret *key; /* the one in use */
     struct secret *cache;
     EVP_CIPHER_CTX *gcm;
@@ -79,9 +81,20 @@ static int select_epoch(const struct keyring *keyring, uint32_t epoch)
     work->epoch = 0;
     TRY(hkdf_extract(work->hmac, span_of(access->record.summary.volume_id, VOLUME_ID_BYTES),
                      access_epoch_key(access, epoch)));
-    TRY(derive_more(work->hmac, LABEL_OBJECT_KEYS, (struct span){0}, secret_bytes(work->kek)));
     work->epoch = epoch;
     return 0;
+}
+
+static struct span binding_of(struct wrapping under)
+{
+    return span_of(under.object_id, under.object_id ? OBJECT_ID_BYTES : 0);
+}
+
+static int select_kek(const struct keyring *keyring, struct wrapping under)
+{
+    TRY(select_epoch(keyring, under.epoch));
+    return derive_more(keyring->work->hmac, LABEL_OBJECT_KEYS, binding_of(under),
+                       secret_bytes(keyring->work->kek));
 }
 
 static struct cached_key *cache_place(struct workspace *work, const uint8_t *wrapped)
@@ -91,16 +104,21 @@ static struct cached_key *cache_place(struct workspace *work, const uint8_t *wra
     return &cache[wrapped[0]];
 }
 
-static void cache_selected_key(struct workspace *work, const uint8_t *wrapped)
+static void cache_selected_key(struct workspace *work, struct wrapping under,
+                               const uint8_t *wrapped)
 {
     struct cached_key *cached = cache_place(work, wrapped);
 
-    cached->epoch = work->epoch;
+    cached->epoch = under.epoch;
+    cached->is_bound = under.object_id;
+    if (under.object_id)
+        memcpy(cached->object_id, under.object_id, OBJECT_ID_BYTES);
     memcpy(cached->wrapped, wrapped, WRAPPED_KEY_BYTES);
     memcpy(cached->key, secret_bytes(work->key), KEY_BYTES);
 }
 
-static int select_object_key(const struct keyring *keyring, uint32_t epoch, const uint8_t *wrapped)
+static int select_object_key(const struct keyring *keyring, struct wrapping under,
+                             const uint8_t *wrapped)
 {
     const struct cached_key *cached;
     struct workspace *work;
@@ -108,20 +126,25 @@ static int select_object_key(const struct keyring *keyring, uint32_t epoch, cons
     TRY(ready_workspace(keyring));
     work = keyring->work;
     cached = cache_place(work, wrapped);
-    if (cached->epoch == epoch && memcmp(cached->wrapped, wrapped, WRAPPED_KEY_BYTES) == 0) {
+    if (cached->epoch == under.epoch && memcmp(cached->wrapped, wrapped, WRAPPED_KEY_BYTES) == 0 &&
+        span_equal(binding_of(under),
+                   span_of(cached->object_id, cached->is_bound ? OBJECT_ID_BYTES : 0))) {
         memcpy(secret_bytes(work->key), cached->key, KEY_BYTES);
         return 0;
     }
-    TRY(select_epoch(keyring, epoch));
+    TRY(select_kek(keyring, under));
     TRY(key_unwrap(secret_bytes(work->kek), wrapped, secret_bytes(work->key)));
-    cache_selected_key(work, wrapped);
+    cache_selected_key(work, under, wrapped);
     return 0;
 }
 
-static int wrap_selected_key(struct workspace *work, uint8_t *wrapped)
+static int wrap_selected_key(const struct keyring *keyring, struct wrapping under, uint8_t *wrapped)
 {
+    struct workspace *work = keyring->work;
+
+    TRY(select_kek(keyring, under));
     TRY(key_wrap(secret_bytes(work->kek), secret_bytes(work->key), wrapped));
-    cache_selected_key(work, wrapped);
+    cache_selected_key(work, under, wrapped);
     return 0;
 }
 
@@ -144,30 +167,29 @@ static int select_seal_key(const struct keyring *keyring, struct seal_scope scop
     return gcm_set_key(keyring->work->gcm, secret_bytes(keyring->work->key));
 }
 
-int keyring_new_key(const struct keyring *keyring, uint32_t epoch,
+int keyring_new_key(const struct keyring *keyring, struct wrapping under,
                     uint8_t wrapped[WRAPPED_KEY_BYTES])
 {
-    TRY(keyring_catch_up(keyring, epoch));
+    TRY(keyring_catch_up(keyring, under.epoch));
 
     SCRUB_STACK;
     WITH_LOCK(&ring_of(keyring)->lock);
-    TRY(select_epoch(keyring, epoch));
+    TRY(ready_workspace(keyring));
     TRY(random_fill(secret_bytes(keyring->work->key), KEY_BYTES));
-    return wrap_selected_key(keyring->work, wrapped);
+    return wrap_selected_key(keyring, under, wrapped);
 }
 
-int keyring_rewrap(const struct keyring *keyring, uint32_t epoch,
-                   const uint8_t wrapped[WRAPPED_KEY_BYTES], uint32_t new_epoch,
+int keyring_rewrap(const struct keyring *keyring, struct wrapping under,
+                   const uint8_t wrapped[WRAPPED_KEY_BYTES], struct wrapping anew,
                    uint8_t out[WRAPPED_KEY_BYTES])
 {
-    TRY(keyring_catch_up(keyring, epoch));
-    TRY(keyring_catch_up(keyring, new_epoch));
+    TRY(keyring_catch_up(keyring, under.epoch));
+    TRY(keyring_catch_up(keyring, anew.epoch));
 
     SCRUB_STACK;
     WITH_LOCK(&ring_of(keyring)->lock);
-    TRY(select_object_key(keyring, epoch, wrapped));
-    TRY(select_epoch(keyring, new_epoch));
-    return wrap_selected_key(keyring->work, out);
+    TRY(select_object_key(keyring, under, wrapped));
+    return wrap_selected_key(keyring, anew, out);
 }
 
 int keyring_authenticate(const struct keyring *keyring, uint32_t epoch, struct span message,
@@ -186,24 +208,41 @@ int keyring_authenticate(const struct keyring *keyring, uint32_t epoch, struct s
     return hmac_of(hmac, message, out);
 }
 
-int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
+/*
+ * Someone who was removed may know the data key, and can wrap it for any object. So the binding
+ * goes into this step too, which they cannot take.
+ */
+static int select_later_key(const struct keyring *keyring, struct wrapping under, uint8_t step)
+{
+    AUTO_SECRET struct secret *room = secret_new(KEY_BYTES + OBJECT_ID_BYTES);
+
+    if (!room)
+        return -ENOMEM;
+    struct writer context = writer_of(secret_bytes(room), KEY_BYTES + OBJECT_ID_BYTES);
+
+    writer_copy(&context, secret_bytes(keyring->work->key), KEY_BYTES);
+    writer_copy(&context, under.object_id, binding_of(under).size);
+    return select_derived_key(keyring, under.epoch + step, LABEL_LATER_DATA_KEY,
+                              writer_span(&context));
+}
+
+int keyring_data_key(const struct keyring *keyring, struct wrapping under,
                      const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t step, struct secret **out)
 {
-    TRY(keyring_catch_up(keyring, epoch));
+    TRY(keyring_catch_up(keyring, under.epoch));
     if (step)
-        TRY(keyring_catch_up(keyring, epoch + step));
+        TRY(keyring_catch_up(keyring, under.epoch + step));
 
     SCRUB_STACK;
     WITH_LOCK(&ring_of(keyring)->lock);
-    TRY(select_object_key(keyring, epoch, wrapped));
+    TRY(select_object_key(keyring, under, wrapped));
     if (step)
-        TRY(select_derived_key(keyring, epoch + step, LABEL_LATER_DATA_KEY,
-                               secret_span(keyring->work->key)));
+        TRY(select_later_key(keyring, under, step));
     *out = secret_copy(secret_span(keyring->work->key));
     return *out ? 0 : -ENOMEM;
 }
 
-int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
+int keyring_name_hasher(const struct keyring *keyring, struct wrapping under,
                         const uint8_t wrapped[WRAPPED_KEY_BYTES], struct name_hasher **out)
 {
     AUTO(name_hasher_free) struct name_hasher *hasher = malloc(sizeof *hasher);
@@ -213,11 +252,11 @@ int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
     hasher->hmac = hmac_new();
     if (!hasher->hmac)
         return -ENOMEM;
-    TRY(keyring_catch_up(keyring, epoch));
+    TRY(keyring_catch_up(keyring, under.epoch));
 
     SCRUB_STACK;
     WITH_LOCK(&ring_of(keyring)->lock);
-    TRY(select_object_key(keyring, epoch, wrapped));
+    TRY(select_object_key(keyring, under, wrapped));
     TRY(hmac_set_key(hasher->hmac, secret_span(keyring->work->key)));
     *out = TAKE(hasher);
     return 0;

@@ -87,13 +87,19 @@ MUST_CHECK int keyring_catch_up(const struct keyring *keyring, uint32_t epoch);
 /* Whether the ring knew at that time (clock.h) that the epoch was retired. */
 bool keyring_was_retired(const struct keyring *keyring, uint32_t epoch, int64_t when_ns);
 
-/* Draws a random 32-byte key and wraps it under the epoch. */
-MUST_CHECK int keyring_new_key(const struct keyring *keyring, uint32_t epoch,
+/* What a data key or a name key is wrapped under. It opens under nothing else. */
+struct wrapping {
+    uint32_t epoch;
+    const uint8_t *object_id; /* NULL for a key of the first release, which is bound to none */
+};
+
+/* Draws a random 32-byte key and wraps it. */
+MUST_CHECK int keyring_new_key(const struct keyring *keyring, struct wrapping under,
                                uint8_t wrapped[WRAPPED_KEY_BYTES]);
 
-/* The same key under another epoch. out may be wrapped. */
-MUST_CHECK int keyring_rewrap(const struct keyring *keyring, uint32_t epoch,
-                              const uint8_t wrapped[WRAPPED_KEY_BYTES], uint32_t new_epoch,
+/* The same key under another wrapping. out may be wrapped. */
+MUST_CHECK int keyring_rewrap(const struct keyring *keyring, struct wrapping under,
+                              const uint8_t wrapped[WRAPPED_KEY_BYTES], struct wrapping anew,
                               uint8_t out[WRAPPED_KEY_BYTES]);
 
 /* HMAC-SHA-256 of an exported ledger, under a key of the epoch. Compare it in constant time. */
@@ -101,14 +107,14 @@ MUST_CHECK int keyring_authenticate(const struct keyring *keyring, uint32_t epoc
                                     struct span message, uint8_t out[DIGEST_BYTES]);
 
 /* A copy of an object's data key. With a step, the key that follows from it in epoch + step. */
-MUST_CHECK int keyring_data_key(const struct keyring *keyring, uint32_t epoch,
+MUST_CHECK int keyring_data_key(const struct keyring *keyring, struct wrapping under,
                                 const uint8_t wrapped[WRAPPED_KEY_BYTES], uint8_t step,
                                 struct secret **out);
 
 /* Stored names: HMAC-SHA-256 under a directory's name key, cut short. One thread at a time. */
 struct name_hasher;
 
-MUST_CHECK int keyring_name_hasher(const struct keyring *keyring, uint32_t epoch,
+MUST_CHECK int keyring_name_hasher(const struct keyring *keyring, struct wrapping under,
                                    const uint8_t wrapped[WRAPPED_KEY_BYTES],
                                    struct name_hasher **out);
 MUST_CHECK int name_hash(struct name_hasher *hasher, const char *name,

@@ -62,8 +62,8 @@ static void assert_opens(struct span record, const struct credential *credential
     uint8_t wrapped[WRAPPED_KEY_BYTES];
 
     assert_non_null(keyring);
-    assert_ok(keyring_new_key(made.keyring, 1, wrapped));
-    assert_ok(keyring_data_key(keyring, 1, wrapped, 0, &key));
+    assert_ok(keyring_new_key(made.keyring, (struct wrapping){.epoch = 1}, wrapped));
+    assert_ok(keyring_data_key(keyring, (struct wrapping){.epoch = 1}, wrapped, 0, &key));
 }
 
 static void assert_refused(struct span record, const struct credential *credential,
@@ -224,7 +224,7 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     assert_ok(slot_protect(&slot, id, first, other_recovery_key.keys));
     assert_ok(slot_grant(&slot, id, first, NULL));
     before = unlock(sign(&record, first), NULL, &other_recovery_key, &fault);
-    assert_ok(keyring_new_key(before, 1, wrapped));
+    assert_ok(keyring_new_key(before, (struct wrapping){.epoch = 1}, wrapped));
 
     assert_ok(ed25519_public(second, successor));
     memcpy(message + 22, id, VOLUME_ID_BYTES);
@@ -238,10 +238,11 @@ static void a_successor_signs_and_older_epochs_stay_readable(void **state)
     record.past = &past;
     record.summary.epoch = 2;
     after = unlock(sign(&record, second), NULL, &other_recovery_key, &fault);
-    assert_int_equal(keyring_name_hasher(after, 2, wrapped, &hasher), -EBADMSG);
-    assert_ok(keyring_name_hasher(after, 1, wrapped, &hasher));
-    assert_int_equal(keyring_new_key(before, 2, wrapped), -EBADMSG);
-    assert_int_equal(keyring_new_key(before, 0, wrapped), -EBADMSG);
+    assert_int_equal(keyring_name_hasher(after, (struct wrapping){.epoch = 2}, wrapped, &hasher),
+                     -EBADMSG);
+    assert_ok(keyring_name_hasher(after, (struct wrapping){.epoch = 1}, wrapped, &hasher));
+    assert_int_equal(keyring_new_key(before, (struct wrapping){.epoch = 2}, wrapped), -EBADMSG);
+    assert_int_equal(keyring_new_key(before, (struct wrapping){.epoch = 0}, wrapped), -EBADMSG);
 
     assert_refused(sign(&record, first), &other_recovery_key, FAULT_INTEGRITY, "forged");
     assert_ok(ed25519_sign(second, span_of(message, sizeof message), successor + PUBLIC_KEY_BYTES));
@@ -337,10 +338,12 @@ static void the_frozen_volume_still_opens(void **state)
     assert_ok(keyring_unlock(secret_span(record), ALICE, &printed, &recovered, &fault));
     assert_frozen_seal_opens(keyring, SEAL_HEADER, "header_seal");
     assert_frozen_seal_opens(recovered, SEAL_SPILL, "spill_seal");
-    assert_ok(keyring_name_hasher(keyring, 1, secret_bytes(wrapped), &hasher));
+    assert_ok(keyring_name_hasher(keyring, (struct wrapping){.epoch = 1}, secret_bytes(wrapped),
+                                  &hasher));
     assert_ok(name_hash(hasher, "hello.txt", out));
     assert_memory_equal(out, secret_bytes(hash), NAME_HASH_BYTES);
-    assert_ok(keyring_data_key(keyring, 1, secret_bytes(wrapped), 0, &key));
+    assert_ok(
+        keyring_data_key(keyring, (struct wrapping){.epoch = 1}, secret_bytes(wrapped), 0, &key));
     assert_ok(block_cipher_new(keyring_facts(keyring).suite, key, 3, &cipher));
     assert_ok(
         block_open(cipher, (UINT64_C(1) << 32) + 9, secret_bytes(entry), secret_bytes(block), out));

@@ -92,17 +92,19 @@ static void a_ring_follows_until_its_slot_goes(void **state)
     (void)state;
     keyring_set_refresher(bob, take_latest, &calls);
     keyring_set_refresher(carol, take_latest, &calls);
-    assert_ok(keyring_new_key(carol, 1, wrapped));
-    assert_ok(keyring_data_key(carol, 1, wrapped, 0, &before));
+    assert_ok(keyring_new_key(carol, (struct wrapping){.epoch = 1}, wrapped));
+    assert_ok(keyring_data_key(carol, (struct wrapping){.epoch = 1}, wrapped, 0, &before));
     change_as(admin, (struct key_change){KEY_REMOVE, .name = "carol"});
-    assert_ok(keyring_rewrap(admin, 1, wrapped, 2, wrapped));
-    assert_int_equal(keyring_data_key(admin, 1, wrapped, 0, &after), -EBADMSG);
-    assert_ok(keyring_data_key(bob, 2, wrapped, 0, &after));
+    assert_ok(keyring_rewrap(admin, (struct wrapping){.epoch = 1}, wrapped,
+                             (struct wrapping){.epoch = 2}, wrapped));
+    assert_int_equal(keyring_data_key(admin, (struct wrapping){.epoch = 1}, wrapped, 0, &after),
+                     -EBADMSG);
+    assert_ok(keyring_data_key(bob, (struct wrapping){.epoch = 2}, wrapped, 0, &after));
     assert_true(secret_equal(before, after));
     assert_int_equal(calls, 1);
-    assert_int_equal(keyring_new_key(bob, 3, wrapped), -EBADMSG);
-    assert_int_equal(keyring_new_key(carol, 2, wrapped), -EKEYREVOKED);
-    assert_int_equal(keyring_new_key(carol, 1, wrapped), -EKEYREVOKED);
+    assert_int_equal(keyring_new_key(bob, (struct wrapping){.epoch = 3}, wrapped), -EBADMSG);
+    assert_int_equal(keyring_new_key(carol, (struct wrapping){.epoch = 2}, wrapped), -EKEYREVOKED);
+    assert_int_equal(keyring_new_key(carol, (struct wrapping){.epoch = 1}, wrapped), -EKEYREVOKED);
 
     int64_t asked_ns = clock_now_ns() - 1;
     change_as(admin, (struct key_change){KEY_RETIRE, .min_epoch = 2});
@@ -118,13 +120,14 @@ static void a_locked_ring_opens_again(void **state)
     struct secret *key;
 
     (void)state;
-    assert_ok(keyring_new_key(admin, 1, wrapped));
+    assert_ok(keyring_new_key(admin, (struct wrapping){.epoch = 1}, wrapped));
     keyring_lock(admin);
     assert_int_equal(CRYPTO_secure_used(), 32 + 32); /* the two credentials */
     assert_true(keyring_reopen(admin, record, NULL, &wrong, &fault) < 0);
-    assert_int_equal(keyring_data_key(admin, 1, wrapped, 0, &key), -ENOKEY);
+    assert_int_equal(keyring_data_key(admin, (struct wrapping){.epoch = 1}, wrapped, 0, &key),
+                     -ENOKEY);
     assert_ok(keyring_reopen(admin, record, NULL, &alice_identity, &fault));
-    assert_ok(keyring_data_key(admin, 1, wrapped, 0, &key));
+    assert_ok(keyring_data_key(admin, (struct wrapping){.epoch = 1}, wrapped, 0, &key));
     secret_free(key);
 }
 

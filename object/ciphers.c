@@ -11,23 +11,24 @@ void block_choice_clear(struct block_choice *choice)
     *choice = (struct block_choice){0};
 }
 
-static int cipher_of(const struct keyring *keyring, const struct header_key *key,
-                     const struct secret *range_key, struct entry_key named,
-                     struct block_cipher **out)
+static int cipher_of(const struct keyring *keyring, const uint8_t *object_id,
+                     const struct header_key *key, const struct secret *range_key,
+                     struct entry_key named, struct block_cipher **out)
 {
     const struct volume_facts facts = keyring_facts(keyring);
     AUTO_SECRET struct secret *data_key = NULL;
 
     if (!key || key->index >> ENTRY_INDEX_BITS)
         return VERDICT_DAMAGED;
-    TRY(keyring_data_key(keyring, key->epoch, key->wrapped, named.step, &data_key));
+    TRY(keyring_data_key(keyring, (struct wrapping){key->epoch, key->is_bound ? object_id : NULL},
+                         key->wrapped, named.step, &data_key));
     return block_cipher_for(facts.suite, facts.volume_id, data_key, range_key, named, out);
 }
 
-int data_key_cipher(const struct keyring *keyring, const struct header_key *key, uint8_t step,
-                    struct block_cipher **out)
+int data_key_cipher(const struct keyring *keyring, const uint8_t *object_id,
+                    const struct header_key *key, uint8_t step, struct block_cipher **out)
 {
-    return cipher_of(keyring, key, NULL, (struct entry_key){key->index, step, 0}, out);
+    return cipher_of(keyring, object_id, key, NULL, (struct entry_key){key->index, step, 0}, out);
 }
 
 static bool serves(const struct block_choice *choice, uint64_t block)
@@ -64,8 +65,12 @@ int version_cipher(const struct keyring *keyring, const struct version *version,
     }
     *choice = (struct block_choice){NULL, named, range.first, range.end};
     version_header(version, &header);
-    return cipher_of(keyring, header_find_key(&header, named.index), range_key, named,
-                     &choice->cipher);
+    const struct header_key *key = header_find_key(&header, named.index);
+
+    /* Whoever sealed the header may not have known that epoch's key. */
+    if (key && key->epoch + named.step > header.epoch)
+        return VERDICT_DAMAGED;
+    return cipher_of(keyring, version->object_id, key, range_key, named, &choice->cipher);
 }
 
 int header_cipher(const struct keyring *keyring, const struct header *header, struct span list,
@@ -92,6 +97,6 @@ int header_cipher(const struct keyring *keyring, const struct header *header, st
         TRY(sealed_unwrap(keyring, header->object_id, &range, &range_key));
         choice->named.range = range.number;
     }
-    return cipher_of(keyring, key, choice->named.range ? range_key : NULL, choice->named,
-                     &choice->cipher);
+    return cipher_of(keyring, header->object_id, key, choice->named.range ? range_key : NULL,
+                     choice->named, &choice->cipher);
 }

@@ -24,5 +24,6 @@ MUST_CHECK int version_cipher(const struct keyring *keyring, const struct versio
 MUST_CHECK int header_cipher(const struct keyring *keyring, const struct header *header,
                              struct span list, uint64_t block, struct block_choice *choice);
 /* For blocks outside sealed ranges. */
-MUST_CHECK int data_key_cipher(const struct keyring *keyring, const struct header_key *key,
-                               uint8_t step, struct block_cipher **out);
+MUST_CHECK int data_key_cipher(const struct keyring *keyring, const uint8_t *object_id,
+                               const struct header_key *key, uint8_t step,
+                               struct block_cipher **out);

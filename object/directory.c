@@ -9,7 +9,7 @@ int directory_hasher(const struct view *view, struct name_hasher **out)
 {
     if (!S_ISDIR(view->version->meta.stat.st_mode))
         return -ENOTDIR;
-    return keyring_name_hasher(view->env->keyring, view->version->epoch,
+    return keyring_name_hasher(view->env->keyring, version_name_wrapping(view->version),
                                view->version->meta.name_key, out);
 }
 

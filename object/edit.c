@@ -12,7 +12,7 @@
 /* Half of GCM's bound for random nonces. The rest is for blocks that were sent but not counted. */
 #define KEY_USES_MAX (UINT64_C(1) << 31)
 
-/* With this many keys in use, the last one also serves the epochs that follow it, by steps. */
+/* With this many keys in use, a bound last one also serves the epochs that follow it, by steps. */
 enum {
     KEYS_CROWDED = 6
 };
@@ -20,7 +20,7 @@ enum {
 static_assert(KEYS_CROWDED + RECORD_EPOCHS_MAX / (ENTRY_STEP_MAX + 1) < HEADER_KEYS_MAX,
               "rotations alone never fill a key table");
 
-int block_run_seal(struct block_run *run, const struct keyring *keyring,
+int block_run_seal(struct block_run *run, const struct keyring *keyring, const uint8_t *object_id,
                    const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain)
 {
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
@@ -29,8 +29,7 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring,
     uint8_t(*entries)[ENTRY_BYTES];
 
     if (run->first == first && run->count == count && run->plain == plain && run->step == step &&
-        run->key.index == key->index &&
-        memcmp(run->key.wrapped, key->wrapped, WRAPPED_KEY_BYTES) == 0)
+        header_same_key(&run->key, key))
         return 0;
     block_run_clear(run);
     if (count == 0)
@@ -39,7 +38,7 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring,
     if (!stored)
         return -ENOMEM;
     entries = (void *)(stored + count * BLOCK_BYTES);
-    TRY(data_key_cipher(keyring, key, step, &cipher));
+    TRY(data_key_cipher(keyring, object_id, key, step, &cipher));
     TRY(block_seal(cipher, first, count, plain, stored, entries));
     *run = (struct block_run){first, count, plain, *key, step, TAKE(stored), entries};
     return 0;
@@ -56,16 +55,21 @@ const struct header_key *edit_key(const struct edit *edit)
     return &edit->header.keys[edit->header.key_count - 1];
 }
 
+static struct wrapping wrapping_of(const struct header *header)
+{
+    return (struct wrapping){header->epoch, header->object_id};
+}
+
 static int add_key(struct edit *edit)
 {
     struct header *header = &edit->header;
-    struct header_key key = {.epoch = header->epoch};
+    struct header_key key = {.is_bound = true, .epoch = header->epoch};
 
     if (header->key_count == HEADER_KEYS_MAX) /* never in a new object */
         return view_refuse(edit->view, VERDICT_KEYS_SPENT, "list of keys");
     while (header_find_key(header, key.index))
         key.index++;
-    TRY(keyring_new_key(edit->env->keyring, key.epoch, key.wrapped));
+    TRY(keyring_new_key(edit->env->keyring, wrapping_of(header), key.wrapped));
     header->keys[header->key_count++] = key;
     edit->keys_changed = true;
     return 0;
@@ -102,7 +106,7 @@ int edit_prepare_key(struct edit *edit)
     for (unsigned i = 0; age && i < header->key_count; i++)
         in_use += header->keys[i].live != 0;
     if (edit_key(edit)->uses < KEY_USES_MAX &&
-        (age == 0 || (in_use >= KEYS_CROWDED && age <= ENTRY_STEP_MAX)))
+        (age == 0 || (in_use >= KEYS_CROWDED && edit_key(edit)->is_bound && age <= ENTRY_STEP_MAX)))
         return 0;
     return add_key(edit);
 }
@@ -184,7 +188,7 @@ int edit_create(struct edit *edit, const struct view_env *env, struct creation w
     edit->meta.stat.st_mode = what.type;
     edit->meta.stat.st_nlink = S_ISDIR(what.type) ? 2 : 1;
     if (S_ISDIR(what.type))
-        return keyring_new_key(env->keyring, header->epoch, edit->meta.name_key);
+        return keyring_new_key(env->keyring, wrapping_of(header), edit->meta.name_key);
     return S_ISLNK(what.type) ? set_target(edit, what.target) : 0;
 }
 
@@ -307,10 +311,10 @@ static int carry_over(struct edit *edit, const struct version *old)
         TRY(unspill(edit));
     if (old->spill_bytes)
         TRY(wipe_spill(edit, old));
-    if (!S_ISDIR(old->meta.stat.st_mode) || old->epoch == header->epoch)
+    if (!S_ISDIR(old->meta.stat.st_mode) || (old->epoch == header->epoch && old->has_lineage))
         return 0;
-    return keyring_rewrap(edit->env->keyring, old->epoch, old->meta.name_key, header->epoch,
-                          edit->meta.name_key);
+    return keyring_rewrap(edit->env->keyring, version_name_wrapping(old), old->meta.name_key,
+                          wrapping_of(header), edit->meta.name_key);
 }
 
 static int store_reservation(struct edit *edit)

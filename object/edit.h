@@ -62,8 +62,8 @@ struct block_run {
 
 /* Does nothing if the run already holds this plaintext, at this place and under this key. */
 MUST_CHECK int block_run_seal(struct block_run *run, const struct keyring *keyring,
-                              const struct header_key *key, uint64_t first, size_t count,
-                              const uint8_t *plain);
+                              const uint8_t *object_id, const struct header_key *key,
+                              uint64_t first, size_t count, const uint8_t *plain);
 void block_run_clear(struct block_run *run);
 
 struct creation {

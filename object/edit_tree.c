@@ -261,9 +261,8 @@ int edit_put_run(struct edit *edit, const struct block_run *run)
         return 0;
     TRY(edit_prepare_key(edit));
     key = edit_key(edit);
-    if (run->stored && !edit->header.has_sealed_ranges && run->key.index == key->index &&
-        run->step == edit->header.epoch - key->epoch &&
-        memcmp(run->key.wrapped, key->wrapped, WRAPPED_KEY_BYTES) == 0)
+    if (run->stored && !edit->header.has_sealed_ranges && header_same_key(&run->key, key) &&
+        run->step == edit->header.epoch - key->epoch)
         return put_stored(edit, run, NULL);
     return put_plain(edit, run->first, run->count, run->plain);
 }

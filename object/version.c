@@ -18,6 +18,11 @@ struct seal_scope version_scope(const struct header *header)
                                header->generation >> ERA_SHIFT};
 }
 
+struct wrapping version_name_wrapping(const struct version *version)
+{
+    return (struct wrapping){version->epoch, version->has_lineage ? version->object_id : NULL};
+}
+
 static int decode_time(struct reader *in, struct timespec *out)
 {
     uint64_t seconds;
@@ -123,6 +128,7 @@ static int version_new(const struct header *header, struct span stored, struct s
     version->epoch = header->epoch;
     version->oldest_epoch = header_oldest_epoch(header);
     version->has_sealed_ranges = header->has_sealed_ranges;
+    version->has_lineage = header->has_lineage;
     version->spill_bytes = header->spill_bytes;
     version->top =
         version->bytes + clear_bytes - (size_t)layout_top_count(header->blocks) * ENTRY_BYTES;

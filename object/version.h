@@ -32,6 +32,7 @@ struct version {
     uint32_t oldest_epoch;
     uint32_t spill_bytes;
     bool has_sealed_ranges;
+    bool has_lineage;
     const uint8_t *top;
     size_t footprint;
     uint8_t bytes[];
@@ -65,5 +66,7 @@ DEFINE_AUTO(struct version, version_release)
 
 void version_header(const struct version *version, struct header *out);
 bool version_equal(const struct version *a, const struct version *b);
+/* Of a directory's name key. */
+struct wrapping version_name_wrapping(const struct version *version);
 /* Selects the key for what is sealed along with this header. */
 struct seal_scope version_scope(const struct header *header);

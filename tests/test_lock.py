@@ -161,7 +161,7 @@ def secrets_of(volume, path):
     return {
         "slot key": ring.private_keys[ring.slot.public_key],
         "epoch key": epoch_key,
-        "wrapping key": keys.object_kek(root.volume_id, epoch_key),
+        "wrapping key": keys.object_kek(root.volume_id, epoch_key, file.id),
         "header key": keys.seal_key(root.volume_id, epoch_key, "header", file.id, 0),
         "name key": folder.name_key,
         "data key": file.data_key(file.entry(0)),

@@ -216,8 +216,7 @@ static bool key_is_sound(struct comparison *comparison, unsigned index)
 
     if (!new)
         return !comparison->added[index] && (!kept || key_is_unused(comparison, index));
-    if (old && (new->epoch != old->epoch || new->uses < old->uses ||
-                memcmp(new->wrapped, old->wrapped, WRAPPED_KEY_BYTES) != 0))
+    if (old && (!header_same_key(old, new) || new->uses < old->uses))
         return false;
     return new->live >= live &&new->live <= MAX(live, header->blocks);
 }

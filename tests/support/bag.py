@@ -94,8 +94,9 @@ class Bag:
             wrapped += filter(None, [Meta(plain).wrapped_name_key])
         if stored.spill_size and (plain := opened("spill", *stored.spill()[1:])):
             loot.spills[stored.body] = plain
-        for each in wrapped:
-            self._add("object", _attempt(aes_key_unwrap, _object_kek(stored.volume_id, key), each))
+        for each, binding in product(wrapped, (b"", stored.id)):
+            kek = _object_kek(stored.volume_id, key, binding)
+            self._add("object", _attempt(aes_key_unwrap, kek, each))
 
     def _open_range_keys(self, stored, loot):
         header = loot.headers.get(stored.body)
@@ -121,13 +122,15 @@ class Bag:
                 self._open_range_keys(each, loot)
         return loot
 
-    def _block_keys(self, volume_id, stepped, sealed):
-        """Each key as it is, and after each derivation that an entry calls for."""
+    def _block_keys(self, volume_id, stepped_in, sealed):
+        """Each key as it is, and after each derivation that an entry calls for.
+
+        `stepped_in` is the object's id, if the entry has a step.
+        """
         found = list(self.keys)
-        if stepped:
-            found += [
-                _later_key(volume_id, *two) for two in product(self._possible("epoch"), found)
-            ]
+        if stepped_in:
+            choices = product(self._possible("epoch"), found, (b"", stepped_in))
+            found += [_later_key(volume_id, *each) for each in choices]
         if sealed:
             pairs = product(self._possible("range"), found)
             found += [_sealed_block_key(volume_id, *two) for two in pairs]
@@ -140,7 +143,8 @@ class Bag:
             opened, missed = loot.blocks[each.body], loot.missed[each.body] = {}, []
             for index, entry in each.leaves():
                 block = each.stored(place(0, index))
-                order = candidates(each.volume_id, *map(bool, entry_key(entry)[1:]))
+                _, step, number = entry_key(entry)
+                order = candidates(each.volume_id, step and each.id, bool(number))
                 for at, key in enumerate(order):
                     if plain := _attempt(keys.open_block, each.suite, key, index, entry, block):
                         opened[index] = plain

@@ -6,7 +6,7 @@ import struct
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import keys, wire
-from support.stored import BLOCK, HAS_LINEAGE, HOLE, StoredObject, place
+from support.stored import BLOCK, BOUND, HAS_LINEAGE, HEADER_XATTR, HOLE, StoredObject, place
 from support.transactions import COMMIT, stage
 
 
@@ -76,7 +76,7 @@ class Forgery(StoredObject):
         clear += self.volume_id + self.id + bytes([len(principal)]) + principal
         clear += struct.pack(">QQIB", generation, self.blocks, 0, len(self.data_keys))
         for index, key in self.data_keys.items():
-            clear += struct.pack(">BIQQ40s", index % 256, *key)
+            clear += struct.pack(">BIQQ40s", index % 256 | BOUND * key.bound, *key[:4])
         writers = [(1, generation), *(each for each in self.writers if each[0] != 1)][:8]
         clear += bytes([len(writers)]) + b"".join(struct.pack(">QQ", *each) for each in writers)
         if self.features & HAS_LINEAGE:
@@ -95,6 +95,10 @@ class Forgery(StoredObject):
         header = self._header(b"".join(self._entry(height, i, writes) for i in range(count)))
         staged = [wire.putfh(self.handle), stage(self.header, header, flags, mode)]
         return [*staged, *self.edits, *(writes if pages else []), *self.late_edits]
+
+    def plant(self):
+        """Put the header in place behind the server's back. The tree must have no new pages."""
+        os.setxattr(self.body, HEADER_XATTR, self._header(b"".join(self.top)))
 
     def ops(self, **options):
         return [*self.staging(**options), COMMIT]

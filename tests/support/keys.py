@@ -1,7 +1,7 @@
 """A second implementation of docs/reference/keys.md, which shares no code with the product.
 
 keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
-plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)
+plain = open_block(keys.suite, keys.unwrap(epoch, wrapped, object_id), index, entry, stored)
 """
 
 import base64
@@ -203,9 +203,10 @@ class Keys:
         require(epoch in self.epoch_keys, f"the record has no epoch {epoch}")
         return self.epoch_keys[epoch]
 
-    def unwrap(self, epoch, wrapped):
-        """Give the data key or name key that a header holds."""
-        return aes_key_unwrap(object_kek(self.record.volume_id, self.epoch_key(epoch)), wrapped)
+    def unwrap(self, epoch, wrapped, binding=b""):
+        """Give a header's data key or name key. The binding is the object's id, if it is bound."""
+        kek = object_kek(self.record.volume_id, self.epoch_key(epoch), binding)
+        return aes_key_unwrap(kek, wrapped)
 
     def open_seal(self, epoch, object_id, era, associated, sealed, purpose="header"):
         """Open a seal whose purpose is "header" or "spill"."""
@@ -213,8 +214,8 @@ class Keys:
         return open_seal(key, associated, sealed)
 
 
-def object_kek(volume_id, epoch_key):
-    return derive(volume_id, epoch_key, "rtnfs object keys")
+def object_kek(volume_id, epoch_key, binding=b""):
+    return derive(volume_id, epoch_key, "rtnfs object keys", binding)
 
 
 def seal_key(volume_id, epoch_key, purpose, object_id, era):
@@ -300,8 +301,8 @@ def peer_key(volume_id, private, ends, context, wrapped):
     return aes_key_unwrap(kek, wrapped)
 
 
-def later_key(volume_id, epoch_key, data_key):
-    return derive(volume_id, epoch_key, "rtnfs later data key", data_key)
+def later_key(volume_id, epoch_key, data_key, binding=b""):
+    return derive(volume_id, epoch_key, "rtnfs later data key", data_key + binding)
 
 
 def sealed_block_key(volume_id, range_key, data_key):

@@ -16,8 +16,9 @@ HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
 TARGET_TAG, XATTR_TAG, RANGE_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003
 HAS_SEALED_RANGES, HAS_LINEAGE = 1, 2
+BOUND = 0x80
 
-DataKey = namedtuple("DataKey", "epoch uses live wrapped")
+DataKey = namedtuple("DataKey", "epoch uses live wrapped bound")
 
 
 def anchor(level, index):
@@ -100,7 +101,9 @@ class ClearObject:
     def _read_clear(self, fields):
         require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
         version, self.features, block_size = fields.take("HII")
-        if (version, block_size) != (1, BLOCK) or self.features & ~(HAS_SEALED_RANGES | HAS_LINEAGE):
+        if (version, block_size) != (1, BLOCK) or self.features & ~(
+            HAS_SEALED_RANGES | HAS_LINEAGE
+        ):
             raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
         self.principal = fields.text()
@@ -110,7 +113,7 @@ class ClearObject:
         self.data_keys = {}
         for _ in range(fields.take("B")):
             index, *key = fields.take("BIQQ40s")
-            self.data_keys[index] = DataKey(*key)
+            self.data_keys[index & ~BOUND] = DataKey(*key, bool(index & BOUND))
         require(all(key.epoch <= self.epoch for key in self.data_keys.values()), "a key's epoch")
         self.writers = [fields.take("QQ") for _ in range(fields.take("B"))]
         if self.features & HAS_LINEAGE:
@@ -191,7 +194,8 @@ class StoredObject(ClearObject, Meta):
         Meta.__init__(self, self._plain)
         self._unwrap = cache(self.keys.unwrap)
         if stat.S_ISDIR(self.mode):
-            self.name_key = self._unwrap(self.epoch, self.wrapped_name_key)
+            binding = self.id if self.features & HAS_LINEAGE else b""
+            self.name_key = self._unwrap(self.epoch, self.wrapped_name_key, binding)
         if stat.S_ISREG(self.mode):
             require(self.blocks == -(-self.size // BLOCK), "the size and the length differ")
 
@@ -211,9 +215,13 @@ class StoredObject(ClearObject, Meta):
         index, step, _ = entry_key(entry)
         require(index in self.data_keys, "a block names no key")
         row = self.data_keys[index]
-        key = self._unwrap(row.epoch, row.wrapped)
+        require(row.epoch + step <= self.epoch, "a block is of a later epoch than its header")
+        binding = self.id if row.bound else b""
+        key = self._unwrap(row.epoch, row.wrapped, binding)
         if step:
-            key = keys.later_key(self.volume_id, self.keys.epoch_key(row.epoch + step), key)
+            key = keys.later_key(
+                self.volume_id, self.keys.epoch_key(row.epoch + step), key, binding
+            )
         return key
 
     @cached_property

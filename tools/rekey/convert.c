@@ -108,8 +108,9 @@ static int prepare(struct slice *slice)
     version_header(slice->view.version, &header);
     if (header.has_sealed_ranges) /* edit_put_run chooses the keys */
         return 0;
-    return block_run_seal(&slice->run, object->volume->keyring, &header.keys[header.key_count - 1],
-                          slice->first, slice->count, slice->plain);
+    return block_run_seal(&slice->run, object->volume->keyring, object->id,
+                          &header.keys[header.key_count - 1], slice->first, slice->count,
+                          slice->plain);
 }
 
 static int put_part(const struct slice *slice, struct edit *edit, size_t start, size_t end)

@@ -81,8 +81,9 @@ static int seal_run(struct writing *writing, unsigned i, const struct header_key
     const struct store_extent *extent = &writing->write->extents[i];
     struct cut cut = cut_of(extent);
 
-    return block_run_seal(&writing->runs[i], writing->view.object->volume->keyring, key, cut.first,
-                          cut.count, extent->data.data + cut.head_bytes);
+    return block_run_seal(&writing->runs[i], writing->view.object->volume->keyring,
+                          writing->view.object->id, key, cut.first, cut.count,
+                          extent->data.data + cut.head_bytes);
 }
 
 /* A program that asked not to be buffered wants the server to have it. */
