@@ -42,7 +42,7 @@ static void header_round_trips_and_refuses_every_truncation(void **state)
     assert_false(header_same_body(&header, &decoded));
     for (size_t size = 0; size < out.size; size++)
         assert_int_equal(header_decode(span_of(bytes, size), &decoded, &sealed), -EBADMSG);
-    bytes[9] = 2; /* an unknown required feature */
+    bytes[9] = 64; /* an unknown required feature */
     assert_int_equal(header_decode(writer_span(&out), &decoded, &sealed), -EPROTONOSUPPORT);
 }
 

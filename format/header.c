@@ -1,13 +1,17 @@
 #include "format/header.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 static const uint8_t magic[4] = {'R', 'T', 'N', 'O'};
 
 enum {
     FEATURE_SEALED_RANGES = 1,
     FEATURE_LINEAGE = 2,
-    FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE,
+    FEATURE_SEAL_MARKS = 4,
+    FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE | FEATURE_SEAL_MARKS,
+    KEY_ROW_BYTES = 21 + WRAPPED_KEY_BYTES,
+    MARKS_BESIDE_ALL_KEYS = 2,
     KEY_BOUND = 0x80, /* in the byte of its index */
 };
 
@@ -32,7 +36,7 @@ struct horizons horizons_inferred(const struct header_writer *writers, unsigned 
     return oldest ? (struct horizons){oldest - 1, oldest - 1} : (struct horizons){0};
 }
 
-static int decode_preamble(struct reader *in, struct header *out)
+static int decode_preamble(struct reader *in, struct header *out, bool *has_marks)
 {
     struct span found;
     uint16_t version;
@@ -47,6 +51,7 @@ static int decode_preamble(struct reader *in, struct header *out)
     TRY(reader_u32(in, &block_bytes));
     if (version != HEADER_VERSION || (features & ~FEATURES_KNOWN) || block_bytes != BLOCK_BYTES)
         return -EPROTONOSUPPORT;
+    *has_marks = features & FEATURE_SEAL_MARKS;
     out->has_lineage = features & FEATURE_LINEAGE;
     out->has_sealed_ranges = features & FEATURE_SEALED_RANGES;
     return 0;
@@ -94,11 +99,12 @@ static int decode_writers(struct reader *in, struct header *out)
 int header_decode(struct span stored, struct header *out, struct span *sealed)
 {
     struct reader in = reader_of(stored);
+    bool has_marks;
 
     memset(out, 0, sizeof *out);
     if (stored.size > HEADER_BYTES_MAX)
         return -EBADMSG;
-    TRY(decode_preamble(&in, out));
+    TRY(decode_preamble(&in, out, &has_marks));
     TRY(reader_u8(&in, &out->suite));
     TRY(reader_u32(&in, &out->epoch));
     TRY(reader_copy(&in, out->volume_id, sizeof out->volume_id));
@@ -112,6 +118,7 @@ int header_decode(struct span stored, struct header *out, struct span *sealed)
     TRY(reader_copy(&in, out->spill_digest, out->spill_bytes ? DIGEST_BYTES : 0));
     TRY(decode_keys(&in, out));
     TRY(decode_writers(&in, out));
+    TRY(has_marks ? seal_marks_decode(&in, &out->seals) : 0);
     TRY(reader_copy(&in, out->top, (size_t)layout_top_count(out->blocks) * ENTRY_BYTES));
     *sealed = in.rest;
     return sealed->size < SEAL_OVERHEAD_BYTES ? -EBADMSG : 0;
@@ -122,7 +129,8 @@ void header_encode(struct writer *out, const struct header *header)
     writer_copy(out, magic, sizeof magic);
     writer_u16(out, HEADER_VERSION);
     writer_u32(out, (header->has_sealed_ranges ? FEATURE_SEALED_RANGES : 0) |
-                        (header->has_lineage ? FEATURE_LINEAGE : 0));
+                        (header->has_lineage ? FEATURE_LINEAGE : 0) |
+                        (header->seals.count ? FEATURE_SEAL_MARKS : 0));
     writer_u32(out, BLOCK_BYTES);
     writer_u8(out, header->suite);
     writer_u32(out, header->epoch);
@@ -153,6 +161,8 @@ void header_encode(struct writer *out, const struct header *header)
         writer_u64(out, header->horizons.unsettled);
         ledger_head_encode(out, header->head);
     }
+    if (header->seals.count)
+        seal_marks_encode(out, &header->seals);
     writer_copy(out, header->top, (size_t)layout_top_count(header->blocks) * ENTRY_BYTES);
 }
 
@@ -165,13 +175,21 @@ bool header_same_key(const struct header_key *a, const struct header_key *b)
 bool header_same_body(const struct header *a, const struct header *b)
 {
     if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes ||
-        a->key_count != b->key_count || a->has_sealed_ranges != b->has_sealed_ranges)
+        a->key_count != b->key_count || a->has_sealed_ranges != b->has_sealed_ranges ||
+        !seal_marks_equal(&a->seals, &b->seals))
         return false;
     for (unsigned i = 0; i < a->key_count; i++)
         if (!header_same_key(&a->keys[i], &b->keys[i]))
             return false;
     return memcmp(a->spill_digest, b->spill_digest, DIGEST_BYTES) == 0 &&
            memcmp(a->top, b->top, sizeof a->top) == 0;
+}
+
+unsigned header_keys_max(const struct header *header)
+{
+    const unsigned more = MAX(header->seals.count - MARKS_BESIDE_ALL_KEYS, 0);
+
+    return HEADER_KEYS_MAX - howmany(more * SEAL_MARK_BYTES, KEY_ROW_BYTES);
 }
 
 const struct header_key *header_find_key(const struct header *header, unsigned index)

@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "format/layout.h"
+#include "format/seal_marks.h"
 
 enum {
     HEADER_VERSION = 1,
@@ -61,7 +62,8 @@ struct header {
     struct header_writer writers[HEADER_WRITERS_MAX];
     uint8_t settled; /* a bit for each of those who has published that very generation */
     struct horizons horizons;
-    struct ledger_head head;               /* the latest that a writer had read */
+    struct ledger_head head; /* the latest that a writer had read */
+    struct seal_marks seals;
     uint8_t top[TOP_ENTRIES][ENTRY_BYTES]; /* zero past layout_top_count(blocks) */
 };
 
@@ -82,6 +84,8 @@ void header_encode(struct writer *out, const struct header *header);
 bool header_same_key(const struct header_key *a, const struct header_key *b);
 /* Whether both describe the same blocks under the same keys, and the same spill. */
 bool header_same_body(const struct header *a, const struct header *b);
+/* HEADER_KEYS_MAX, less those whose room the marks of its seals take. */
+unsigned header_keys_max(const struct header *header);
 /* The first with that index, or NULL. */
 const struct header_key *header_find_key(const struct header *header, unsigned index);
 /* The oldest epoch whose key is needed to read the object. Its spill's is never older. */

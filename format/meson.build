@@ -8,6 +8,7 @@ format = declare_dependency(
     'layout.c',
     'lease.c',
     'published.c',
+    'seal_marks.c',
     'stage.c',
     dependencies: [common, crypto],
     gnu_symbol_visibility: 'hidden',

@@ -9,6 +9,7 @@
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
 #include "object/bucket.h"
+#include "object/declaration.h"
 #include "object/extensions.h"
 #include "object/sealed.h"
 #include "object/spill.h"
@@ -61,6 +62,40 @@ static void use_sealed_ranges(struct span list)
     }
 }
 
+/* A forger can give any declaration its mark. */
+static void use_declarations(struct span list)
+{
+    const struct keyring *keyring = fuzz_volume()->keyring;
+    struct header header = fuzz_header();
+    struct span value;
+
+    header.has_sealed_ranges = extensions_next_sealed(&(struct reader){list}, &value) > 0;
+    for (struct reader in = reader_of(list); extensions_next_declaration(&in, &value) > 0;) {
+        struct reader fields = reader_of(value);
+        uint8_t digest[DIGEST_BYTES];
+        struct seal_mark mark;
+        struct span rows;
+
+        if (reader_u64(&fields, &mark.owner) < 0 || reader_u32(&fields, &mark.serial) < 0)
+            continue;
+        for (int i = 0; i < 3; i++)
+            (void)!reader_opaque(&fields, value.size, &rows);
+        REQUIRE(digest_of(span_of(value.data, value.size - fields.rest.size), digest) == 0);
+        memcpy(mark.digest, digest, sizeof mark.digest);
+        (void)!seal_marks_put(&header.seals, &mark);
+    }
+    if (!header.seals.count || declarations_match(&header, list) < 0)
+        return;
+    (void)!declarations_authenticate(keyring, &header, list, &(struct seal_marks){0});
+    const struct seal_marks before = header.seals;
+    struct writer out = scratch_writer(EXTENSIONS_BYTES_MAX);
+
+    if (declaration_renew(keyring, &header, FUZZ_PRINCIPAL, list, &out) < 0)
+        return;
+    REQUIRE(seal_marks_follow(&header.seals, &before));
+    REQUIRE(declarations_authenticate(keyring, &header, writer_span(&out), &before) == 0);
+}
+
 /* For a list that has passed extensions_check. */
 static void use_extensions(struct span borrowed)
 {
@@ -72,6 +107,7 @@ static void use_extensions(struct span borrowed)
         REQUIRE(value.size && value.size <= LINK_TARGET_BYTES_MAX &&
                 !memchr(value.data, 0, value.size));
     use_sealed_ranges(list);
+    use_declarations(list);
     extensions_xattr_names(list, &names);
     REQUIRE(writer_end(&names) == 0);
     for (size_t at = 0; at < names.size; at += strlen((const char *)names.data + at) + 1) {
@@ -246,5 +282,10 @@ void fuzz_prepare(void)
     header = fuzz_header();
     header.has_sealed_ranges = true;
     seed_header(header, S_IFREG, 3, forge_sealed_range(header.object_id));
+    struct writer declared = scratch_writer(SEED_BYTES);
+
+    REQUIRE(declaration_renew(fuzz_volume()->keyring, &header, FUZZ_PRINCIPAL,
+                              forge_sealed_range(header.object_id), &declared) == 0);
+    seed_header(header, S_IFREG, 3, writer_span(&declared));
     seed_buckets();
 }

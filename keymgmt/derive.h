@@ -15,6 +15,7 @@
 #define LABEL_OLDER_EPOCH "rtnfs older epoch"
 #define LABEL_FORMER_KEY "rtnfs former key"
 #define LABEL_PEER "rtnfs peer"
+#define LABEL_ATTESTATION "rtnfs attestation"
 #define LABEL_LEDGER "rtnfs ledger"
 #define LABEL_OBJECT_KEYS "rtnfs object keys"
 #define LABEL_LATER_DATA_KEY "rtnfs later data key"

@@ -157,3 +157,98 @@ int keyring_unwrap_from(const struct keyring *keyring, struct peer_route route,
     TRY(agree(keyring, route, false, &agreement));
     return derive_and_open(agreement.from, wrapped, out);
 }
+
+static int attestation_tag(const struct keyring *keyring, struct peer_route route, bool is_sender,
+                           uint8_t out[ATTESTATION_TAG_BYTES])
+{
+    SCRUB_DEEP_STACK;
+    SCOPED(agreement_clear) struct agreement agreement = {0};
+    AUTO_SECRET struct secret *tag = NULL;
+
+    TRY(agree(keyring, route, is_sender, &agreement));
+    agreement.from.label = LABEL_ATTESTATION;
+    TRY(derive_secret(agreement.from, &tag));
+    memcpy(out, secret_bytes(tag), ATTESTATION_TAG_BYTES);
+    return 0;
+}
+
+/* Of every slot that has a key, or else of the ring's own slot, now and before its rotations. */
+static int list_public_keys(const struct keyring *keyring, bool only_own, struct writer *out)
+{
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+    const struct record *record = &keyring->access->record;
+    const size_t capacity = (record->slot_count + record->summary.epoch) * PUBLIC_KEY_BYTES;
+
+    TRY(keyring_check(keyring));
+    *out = writer_of(malloc(capacity), capacity);
+    if (!out->data)
+        return -ENOMEM;
+    if (!only_own) {
+        for (size_t i = 0; i < record->slot_count; i++)
+            if (slot_has_key(&record->slots[i]))
+                writer_copy(out, record->slots[i].public_key, PUBLIC_KEY_BYTES);
+        return 0;
+    }
+    writer_copy(out, keyring->access->slot->public_key, PUBLIC_KEY_BYTES);
+    for (size_t i = record->summary.epoch - 1; i-- > 0;)
+        if (record->past[i].ending == ENDING_INHERITED &&
+            memcmp(record->past[i].heir, out->data + out->size - PUBLIC_KEY_BYTES,
+                   PUBLIC_KEY_BYTES) == 0)
+            writer_copy(out, record->past[i].public_key, PUBLIC_KEY_BYTES);
+    return 0;
+}
+
+static void public_keys_clear(struct writer *keys)
+{
+    free(keys->data);
+}
+
+int keyring_attest(const struct keyring *keyring, struct span message, struct writer *out)
+{
+    SCOPED(public_keys_clear) struct writer keys = {0};
+    uint8_t tag[ATTESTATION_TAG_BYTES];
+    struct peer own;
+
+    TRY(keyring_own_peer(keyring, &own));
+    TRY(list_public_keys(keyring, false, &keys));
+    for (const uint8_t *key = keys.data; key < keys.data + keys.size; key += PUBLIC_KEY_BYTES) {
+        const int result =
+            attestation_tag(keyring, (struct peer_route){own.public_key, key, message}, true, tag);
+
+        if (result == -EBADMSG) /* a key of low order, which is nobody's */
+            continue;
+        TRY(result);
+        writer_copy(out, key, ATTESTATION_NAME_BYTES);
+        writer_copy(out, tag, sizeof tag);
+    }
+    return 0;
+}
+
+/* Someone may choose a public key that starts like another's, so each such row is tried. */
+int keyring_check_attestation(const struct keyring *keyring, const uint8_t author[PUBLIC_KEY_BYTES],
+                              struct span message, struct span rows)
+{
+    SCOPED(public_keys_clear) struct writer keys = {0};
+    int result = -ENOENT;
+
+    TRY(list_public_keys(keyring, true, &keys));
+    for (const uint8_t *key = keys.data; key < keys.data + keys.size; key += PUBLIC_KEY_BYTES) {
+        uint8_t tag[ATTESTATION_TAG_BYTES];
+        bool has_tag = false;
+        struct span row;
+
+        for (struct reader in = reader_of(rows);
+             reader_span(&in, ATTESTATION_ROW_BYTES, &row) == 0;) {
+            if (memcmp(row.data, key, ATTESTATION_NAME_BYTES) != 0)
+                continue;
+            if (!has_tag)
+                TRY(attestation_tag(keyring, (struct peer_route){author, key, message}, false,
+                                    tag));
+            if (digest_equal(row.data + ATTESTATION_NAME_BYTES, tag, sizeof tag))
+                return 0;
+            has_tag = true;
+            result = -EBADMSG;
+        }
+    }
+    return result;
+}

@@ -45,3 +45,21 @@ MUST_CHECK int keyring_wrap_for(const struct keyring *keyring, struct peer_route
 /* -EACCES unless the ring holds the receiver. block_cipher_new takes the result. */
 MUST_CHECK int keyring_unwrap_from(const struct keyring *keyring, struct peer_route route,
                                    const uint8_t wrapped[WRAPPED_KEY_BYTES], struct secret **out);
+
+/*
+ * An attestation shows every slot that has a key who made a message. It is one tag for each, since
+ * a slot's signing key is known to an admin and lasts for one epoch.
+ */
+enum {
+    ATTESTATION_NAME_BYTES = 8, /* the start of the receiver's public key */
+    ATTESTATION_TAG_BYTES = 16,
+    ATTESTATION_ROW_BYTES = ATTESTATION_NAME_BYTES + ATTESTATION_TAG_BYTES,
+};
+
+/* Writes the rows, from the ring's own slot. */
+MUST_CHECK int keyring_attest(const struct keyring *keyring, struct span message,
+                              struct writer *out);
+/* -ENOENT if no row is for a key that the ring holds, and -EBADMSG if that one is wrong. */
+MUST_CHECK int keyring_check_attestation(const struct keyring *keyring,
+                                         const uint8_t author[PUBLIC_KEY_BYTES],
+                                         struct span message, struct span rows);

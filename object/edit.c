@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
+#include "object/declaration.h"
 #include "object/extensions.h"
 #include "object/spill.h"
 
@@ -65,7 +66,7 @@ static int add_key(struct edit *edit)
     struct header *header = &edit->header;
     struct header_key key = {.is_bound = true, .epoch = header->epoch};
 
-    if (header->key_count == HEADER_KEYS_MAX) /* never in a new object */
+    if (header->key_count >= header_keys_max(header)) /* never in a new object */
         return view_refuse(edit->view, VERDICT_KEYS_SPENT, "list of keys");
     while (header_find_key(header, key.index))
         key.index++;
@@ -125,6 +126,7 @@ int edit_cipher(struct edit *edit, uint64_t block, struct block_choice *choice)
     struct span list = {0};
     int result;
 
+    TRY(edit->view ? view_check_seals(edit->view) : 0);
     TRY(edit_prepare_key(edit));
     if (choice->named.index != edit_key(edit)->index)
         block_choice_clear(choice);
@@ -148,6 +150,20 @@ void edit_set_extensions(struct edit *edit, struct page *list, size_t size)
         page_release(edit->extensions);
     edit->extensions = list;
     edit->meta.extensions = span_of(list->data, size);
+}
+
+int edit_set_seals(struct edit *edit, const char *principal, struct span list)
+{
+    AUTO(page_release) struct page *page = page_new(EXTENSIONS_BYTES_MAX);
+
+    if (!page)
+        return -ENOMEM;
+    struct writer out = writer_of(page->data, page->size);
+
+    TRY(edit->view ? view_check_seals(edit->view) : 0);
+    TRY(declaration_renew(edit->env->keyring, &edit->header, principal, list, &out));
+    edit_set_extensions(edit, TAKE(page), out.size);
+    return 0;
 }
 
 static int set_target(struct edit *edit, const char *target)
@@ -350,6 +366,8 @@ int edit_seal(struct edit *edit)
         TRY(spill(edit));
         result = version_seal(keyring, &edit->header, &edit->meta, &edit->sealed);
     }
+    if (result == 0)
+        edit->sealed->seals_hold = !edit->view || edit->view->version->seals_hold;
     if (edit->piece_count)
         qsort(edit->pieces, edit->piece_count, sizeof *edit->pieces, compare_pieces);
     return result;

@@ -88,6 +88,9 @@ MUST_CHECK int edit_cipher(struct edit *edit, uint64_t block, struct block_choic
 MUST_CHECK int edit_extensions(struct edit *edit, struct span *out);
 /* Takes over the reference. */
 void edit_set_extensions(struct edit *edit, struct page *list, size_t size);
+/* Takes a list whose sealed ranges the principal has changed, and fails as declaration_renew does.
+ */
+MUST_CHECK int edit_set_seals(struct edit *edit, const char *principal, struct span list);
 MUST_CHECK int edit_set_xattr(struct edit *edit, const struct xattr_change *xattr);
 /*
  * Encrypts and hashes what was changed, and seals the header. Sorts the pieces by place. -EROFS for

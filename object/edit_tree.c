@@ -259,6 +259,7 @@ int edit_put_run(struct edit *edit, const struct block_run *run)
 
     if (run->count == 0)
         return 0;
+    TRY(edit->view ? view_check_seals(edit->view) : 0);
     TRY(edit_prepare_key(edit));
     key = edit_key(edit);
     if (run->stored && !edit->header.has_sealed_ranges && header_same_key(&run->key, key) &&

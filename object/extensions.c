@@ -11,6 +11,7 @@ enum {
     TAG_XATTR = TAG_CRITICAL | 2,
     TAG_SEALED = TAG_CRITICAL | 3,
     TAG_RESERVATION = 4,
+    TAG_DECLARATION = TAG_CRITICAL | 5,
 };
 
 struct extension {
@@ -59,7 +60,8 @@ int extensions_check(struct span list)
             struct sealed_key key;
 
             TRY(sealed_decode(each.value, &key));
-        } else if (each.tag != TAG_XATTR && (each.tag & TAG_CRITICAL)) {
+        } else if (each.tag != TAG_XATTR && each.tag != TAG_DECLARATION &&
+                   (each.tag & TAG_CRITICAL)) {
             return VERDICT_NEWER_FORMAT;
         }
     }
@@ -132,18 +134,28 @@ int extensions_set_xattr(struct span list, const struct xattr_change *xattr, str
     return writer_end(out) < 0 ? -ENOSPC : 0;
 }
 
-int extensions_next_sealed(struct reader *list, struct span *value)
+static int next_with(struct reader *list, uint16_t tag, struct span *value)
 {
     struct extension each;
     int result;
 
     while ((result = next_extension(list, &each)) > 0) {
-        if (each.tag == TAG_SEALED) {
+        if (each.tag == tag) {
             *value = each.value;
             break;
         }
     }
     return result;
+}
+
+int extensions_next_sealed(struct reader *list, struct span *value)
+{
+    return next_with(list, TAG_SEALED, value);
+}
+
+int extensions_next_declaration(struct reader *list, struct span *value)
+{
+    return next_with(list, TAG_DECLARATION, value);
 }
 
 static void copy_all_but(struct span list, uint16_t tag, struct writer *out)
@@ -197,6 +209,17 @@ void extensions_put_sealed(struct writer *out, const struct sealed_key *key)
 
         writer_u32(&field, out->size - start);
     }
+}
+
+void extensions_copy_undeclared(struct span list, struct writer *out)
+{
+    copy_all_but(list, TAG_DECLARATION, out);
+}
+
+void extensions_put_declaration(struct writer *out, struct span value)
+{
+    writer_u16(out, TAG_DECLARATION);
+    writer_opaque(out, value);
 }
 
 void extensions_pad(struct writer *out, struct span list, size_t padded_size)

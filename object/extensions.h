@@ -48,6 +48,11 @@ MUST_CHECK int extensions_next_sealed(struct reader *list, struct span *value);
 void extensions_copy_unsealed(struct span list, struct writer *out);
 void extensions_put_sealed(struct writer *out, const struct sealed_key *key);
 
+/* The same three for the declarations of their owners. */
+MUST_CHECK int extensions_next_declaration(struct reader *list, struct span *value);
+void extensions_copy_undeclared(struct span list, struct writer *out);
+void extensions_put_declaration(struct writer *out, struct span value);
+
 /* The form inside a seal: a length, the list, and zeros that hide the length. */
 void extensions_pad(struct writer *out, struct span list, size_t padded_size);
 MUST_CHECK int extensions_unpad(struct span padded, struct span *list);

@@ -5,6 +5,7 @@ object = declare_dependency(
     'bucket.c',
     'cache.c',
     'ciphers.c',
+    'declaration.c',
     'directory.c',
     'edit.c',
     'edit_tree.c',

@@ -304,12 +304,34 @@ static void a_directory_splits_and_each_bucket_has_its_place(void **state)
     assert_int_equal(read_back(1), VERDICT_DAMAGED);
 }
 
+static void the_longest_header_fits_with_any_number_of_marks(void **state)
+{
+    struct header header = {.has_lineage = true,
+                            .epoch = 1,
+                            .blocks = TOP_ENTRIES,
+                            .spill_bytes = BLOCK_BYTES,
+                            .writer_count = HEADER_WRITERS_MAX};
+
+    (void)state;
+    memset(header.principal, 'a', sizeof header.principal - 1);
+    for (; header.seals.count <= SEAL_MARKS_MAX; header.seals.count++) {
+        AUTO(version_release) struct version *version = NULL;
+        const struct meta meta = {.stat = {.st_mode = header.seals.count ? S_IFREG : S_IFDIR,
+                                           .st_size = (off_t)TOP_ENTRIES * BLOCK_BYTES}};
+
+        header.key_count = header_keys_max(&header);
+        assert_ok(version_seal(made.keyring, &header, &meta, &version));
+        assert_in_range(HEADER_BYTES_MAX - version->stored.size, 0, 60); /* under one key's row */
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_edits_read_back),
         cmocka_unit_test(any_change_on_the_way_to_a_block_is_damage),
         cmocka_unit_test(a_header_is_accepted_only_whole_and_in_its_place),
+        cmocka_unit_test(the_longest_header_fits_with_any_number_of_marks),
         cmocka_unit_test(freshness_tells_a_rollback_from_a_fork),
         cmocka_unit_test(a_spill_follows_the_end_and_is_checked),
         cmocka_unit_test(a_directory_splits_and_each_bucket_has_its_place),

@@ -144,26 +144,30 @@ static int context_of(const uint8_t *object_id, const struct sealed_key *key,
     return digest_of(key->statement, out + OBJECT_ID_BYTES + 1);
 }
 
+int sealed_find_author(const struct keyring *keyring, const uint8_t *public_key, struct peer *out)
+{
+    int result = keyring_find_peer(keyring, public_key, out);
+
+    if (result == -ENOENT || (result == 0 && out->is_unvouched)) { /* by an old record, perhaps */
+        TRY(keyring_refresh(keyring));
+        result = keyring_find_peer(keyring, public_key, out);
+    }
+    return result == -ENOENT || (result == 0 && out->is_unvouched) ? VERDICT_DAMAGED : result;
+}
+
 int sealed_unwrap(const struct keyring *keyring, const uint8_t *object_id,
                   const struct sealed_key *key, struct secret **out)
 {
     const uint8_t *wrap = own_wrap(keyring, key);
     uint8_t context[CONTEXT_BYTES];
     struct peer author;
-    int result;
 
     TRY(keyring_check(keyring));
     if (!wrap)
         return VERDICT_SEALED;
-    result = keyring_find_peer(keyring, key->author, &author);
-    if (result == -ENOENT || (result == 0 && author.is_unvouched)) { /* by an old record, perhaps */
-        TRY(keyring_refresh(keyring));
-        result = keyring_find_peer(keyring, key->author, &author);
-    }
-    if (result == -ENOENT ||
-        (result == 0 && (author.is_unvouched || strcmp(author.principal, key->owner) != 0)))
+    TRY(sealed_find_author(keyring, key->author, &author));
+    if (strcmp(author.principal, key->owner) != 0)
         return VERDICT_DAMAGED;
-    TRY(result);
     TRY(context_of(object_id, key, context));
     return keyring_unwrap_from(
         keyring, (struct peer_route){key->author, wrap, span_of(context, sizeof context)},

@@ -59,6 +59,9 @@ bool sealed_has_reader(const struct sealed_key *key, const char *principal);
 /* As its owner, its heir or a reader. */
 bool sealed_has_party(const struct sealed_key *key, const char *principal);
 
+/* The slot with this public key. VERDICT_DAMAGED unless an admin has said whose it is. */
+MUST_CHECK int sealed_find_author(const struct keyring *keyring, const uint8_t *public_key,
+                                  struct peer *out);
 /* Whether it is wrapped to the slot that opened the ring. */
 bool sealed_is_mine(const struct keyring *keyring, const struct sealed_key *key);
 /* VERDICT_SEALED unless it is; VERDICT_DAMAGED unless one of its owner's slots made the wrap. */

@@ -19,6 +19,7 @@ enum verdict {
     VERDICT_MISPLACED = -5000, /* authentic, but not the object that belongs there */
     VERDICT_LATER_EPOCH,       /* under a key that the record does not have: one of them is wrong */
     VERDICT_RETIRED_EPOCH,     /* under a key that someone who was removed still has */
+    VERDICT_SEAL_LOST,         /* authentic, but someone other than its owner has changed a seal */
     VERDICT_UNCHECKED,         /* authentic, but the published ledger that would judge it is not */
     VERDICT_LEDGER_BEHIND,     /* written after a later published ledger than the one at hand */
     VERDICT_LEDGER_FORKED,     /* or after one of another history */

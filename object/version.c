@@ -128,6 +128,8 @@ static int version_new(const struct header *header, struct span stored, struct s
     version->epoch = header->epoch;
     version->oldest_epoch = header_oldest_epoch(header);
     version->has_sealed_ranges = header->has_sealed_ranges;
+    version->has_seal_marks = header->seals.count;
+    version->seals_hold = !header->seals.count;
     version->has_lineage = header->has_lineage;
     version->spill_bytes = header->spill_bytes;
     version->top =

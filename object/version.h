@@ -1,4 +1,4 @@
-/* One authenticated header: an object as it was at one generation. Never changes. */
+/* One authenticated header: an object as it was at one generation. What it says never changes. */
 #pragma once
 
 #include "format/header.h"
@@ -33,6 +33,9 @@ struct version {
     uint32_t spill_bytes;
     bool has_sealed_ranges;
     bool has_lineage;
+    bool has_seal_marks;
+    /* No check of its seals is outstanding. It starts true only for a version with no marks. */
+    _Atomic bool seals_hold;
     const uint8_t *top;
     size_t footprint;
     uint8_t bytes[];

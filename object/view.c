@@ -167,7 +167,21 @@ int view_block(struct view *view, uint64_t index, const uint8_t **out)
     return 0;
 }
 
-int view_extensions(struct view *view, struct span *out)
+static int check_seals(const struct view *view, struct span list)
+{
+    if (view->version->seals_hold || !view->env->check_seals)
+        return 0;
+    return view_refuse(view, view->env->check_seals(view, list), "list of keys");
+}
+
+static int check_seals_for_reading(const struct view *view, struct span list)
+{
+    const int result = check_seals(view, list);
+
+    return result == VERDICT_SEALED || result == VERDICT_OVERTAKEN ? 0 : result;
+}
+
+static int find_extensions(struct view *view, struct span *out)
 {
     struct header header;
     struct span padded;
@@ -178,6 +192,23 @@ int view_extensions(struct view *view, struct span *out)
     version_header(view->version, &header);
     TRY(view_page(view, SPILL_LEVEL, 0, header.spill_digest, &padded));
     return view_refuse(view, extensions_unpad(padded, out), "spill");
+}
+
+int view_extensions(struct view *view, struct span *out)
+{
+    TRY(find_extensions(view, out));
+    return check_seals_for_reading(view, *out);
+}
+
+int view_check_seals(struct view *view)
+{
+    struct span list;
+
+    if (view->version->seals_hold)
+        return 0;
+    TRY(view_supply(view, (struct want){.kind = WANT_EXTENSIONS}));
+    TRY(find_extensions(view, &list));
+    return check_seals(view, list);
 }
 
 /* Even with its parent missing a page is safe to keep, since it is filed under its digest. */
@@ -205,13 +236,16 @@ int view_accept_page(struct view *view, unsigned level, uint64_t index, struct s
 
 int view_accept_spill(struct view *view, struct span stored)
 {
-    struct page *page = NULL;
+    AUTO(page_release) struct page *page = NULL;
     struct header header;
+    struct span list;
 
     version_header(view->version, &header);
     stored.size = MIN(stored.size, header.spill_bytes);
     TRY(view_refuse(view, spill_open(view->env->keyring, &header, stored, &page), "spill"));
-    return keep(view, SPILL_LEVEL, 0, header.spill_digest, page);
+    TRY(view_refuse(view, extensions_unpad(span_of(page->data, page->size), &list), "spill"));
+    TRY(check_seals_for_reading(view, list));
+    return keep(view, SPILL_LEVEL, 0, header.spill_digest, TAKE(page));
 }
 
 int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],

@@ -33,6 +33,11 @@ struct view_env {
     int (*refuse)(const struct view *view, int result, const char *part);
     /* Whether others may be allowed to write blocks that they may not read. */
     bool (*is_guarded)(const struct view *view);
+    /*
+     * Judges the seals of a version, and notes there if they hold. VERDICT_SEALED or
+     * VERDICT_OVERTAKEN if it cannot: the file may then be read, but no block written.
+     */
+    int (*check_seals)(const struct view *view, struct span list);
 };
 
 struct view {
@@ -69,6 +74,8 @@ MUST_CHECK int view_page(struct view *view, unsigned level, uint64_t index,
 /* A block's plaintext, or NULL for a hole. */
 MUST_CHECK int view_block(struct view *view, uint64_t index, const uint8_t **out);
 MUST_CHECK int view_extensions(struct view *view, struct span *out);
+/* Whatever rests on which blocks are sealed needs this first. It asks for the spill. */
+MUST_CHECK int view_check_seals(struct view *view);
 
 /* For the rest of the core. */
 struct page_key view_key(const struct view *view, unsigned level, uint64_t index,

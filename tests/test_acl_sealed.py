@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import struct
 
 import pytest
 
@@ -11,12 +10,11 @@ from support.commands import rtnfs
 from support.forgery import Forgery
 from support.metrics import of_mount
 from support.slots import KeyedTeam, Slots, kill_halfway
-from support.stored import HEADER_XATTR, place
+from support.stored import HAS_SEALED_RANGES, RANGE_TAG, place
 
 pytest_plugins = ["support.acl_fixtures"]
 
 PUNCH_HOLE = 3
-SEALED_TAG = 0x8003
 FORMER = 3
 
 
@@ -244,21 +242,24 @@ def test_sealing_that_is_cut_short_leaves_the_file_readable_and_can_be_finished(
 
 def forge_keys(team, *values):
     """Replace the file's sealed keys, as a key holder could with the server's help."""
-    forged = Forgery(team.stored(), None)
-    listed = b"".join(struct.pack(">HI", SEALED_TAG, len(value)) + value for value in values)
-    padded = struct.pack(">I", len(listed)) + listed
-    forged._plain = forged._plain.removesuffix(forged.padded) + padded + bytes(-len(padded) % 128)
-    os.setxattr(forged.body, HEADER_XATTR, forged._header(b"".join(forged.top)))
+    forged = Forgery(team.stored(), None).set_extensions([(RANGE_TAG, each) for each in values])
+    forged.change(features=forged.features | HAS_SEALED_RANGES).plant()
+
+
+def stored_keys(team):
+    return [value for tag, value in team.stored().extensions() if tag == RANGE_TAG]
 
 
 @pytest.mark.alarms
-def test_a_key_holder_with_the_server_cannot_make_themselves_a_reader(team):
-    alice, _, _ = team.file(blocks=4)
+def test_a_key_holder_with_the_server_cannot_make_themselves_a_reader(team, mount):
+    """Not even on a machine that has no pin, and so takes any list of keys."""
+    team.file(blocks=4)
+    alice = Person(mount(team.volume, options="actimeo=0,noledger"), team.folder, "file")
     alice.acl("set", "--sealed", "carol:read", blocks="1-2")
-    ((_, revoked),) = team.stored().extensions()
+    (revoked,) = stored_keys(team)
     assert team.missed("carol") == []
     alice.acl("set", "alice:read", blocks="1-2")
-    ((_, real),) = team.stored().extensions()
+    (real,) = stored_keys(team)
 
     alice.write(1, b"b")  # so that its plaintext has been through her mount
     forge_keys(team)
@@ -274,7 +275,7 @@ def test_a_key_holder_with_the_server_cannot_make_themselves_a_reader(team):
 
     forge_keys(team, revoked)
     alice.acl("grant", "bob", blocks="1-1")  # which makes a new key that carol has too
-    (newer,) = (value for _, value in team.stored().extensions() if value[:8] == real[:8])
+    (newer,) = (value for value in stored_keys(team) if value[:8] == real[:8])
     former = real[:17] + bytes([FORMER]) + real[18:]
     forge_keys(team, former, newer)
     with pytest.raises(OSError, match="Input/output"):

@@ -14,7 +14,8 @@ from support.copies import decrypt, second_reader
 from support.frozen import FIXTURES, describe, unpack
 from support.mount import Mount
 from support.network import Host
-from support.stored import BLOCK
+from support.slots import oldest_epoch
+from support.stored import BLOCK, HAS_SEALED_RANGES, ClearObject
 from support.trees import differences, error_of, snapshot
 from support.usage import recount, reported
 from support.waiting import wait_until
@@ -189,6 +190,33 @@ def test_the_rules_still_decide_and_everything_can_be_changed(thawed):
     thawed.rtnfs("verify", TEAM)
     said = thawed.rtnfs("verify", SMALL, "--discard", user="bob", key="bob.key").stdout
     assert "Discarded 1 " in said
+
+
+def test_others_move_and_link_old_files_and_rekey_binds_keys_and_declares_seals(thawed):
+    def headers():
+        paths = (thawed.server / "export/team").rglob("*")
+        files = (path for path in paths if path.is_file() and path.parent.name != "rtnfs.ledger")
+        return [ClearObject(path) for path in files if path.name != "rtnfs.volume"]
+
+    thawed.start(thawed.server)
+    alice, bob = thawed.mount(key="alice.pass"), thawed.mount(user="bob", key="bob.key")
+    assert not any(each.seal_marks for each in headers())
+    contents = (alice / "tree/large").read_bytes()
+    (alice / "tree").chmod(0o777)
+    (alice / "tree/epochs").chmod(0o666)
+    (bob / "tree/large").rename(bob / "tree/moved")
+    os.link(bob / "tree/epochs", bob / "tree/linked")
+    thawed.rtnfs("key", "remove", TEAM, "carol")
+    for mount in (alice, bob, alice):
+        rtnfs("rekey", mount, code=None)
+    alice.remount()
+    assert (alice / "tree/moved").read_bytes() == contents
+    assert (alice / "tree/linked").read_bytes() == (alice / "tree/epochs").read_bytes()
+    sealed = [each for each in headers() if each.features & HAS_SEALED_RANGES]
+    assert [len(each.seal_marks) for each in sealed] == [1, 1]
+    renewed = [each for each in headers() if oldest_epoch(each) == sealed[0].epoch]
+    assert len(renewed) > len(sealed)
+    assert all(key.bound for each in renewed for key in each.data_keys.values())
 
 
 def test_an_upgrade_gives_nobody_more_and_members_replace_their_keys(thawed):

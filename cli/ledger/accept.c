@@ -209,7 +209,7 @@ int command_ledger_accept(int argc, char **argv, struct fault *fault)
     TRY(ledger_claim(opening->ledger, fault));
     TRY(look(&acceptance, fault));
     const bool differs = has_gone_back(&acceptance) || acceptance.is_replaced ||
-                         opening->found.unmet ||
+                         opening->found.unmet || opening->found.unsealed ||
                          (opening->session.own.admin && json_array_size(acceptance.returned));
 
     TRY((opening->differences ? conclude_in_json : conclude_in_words)(&acceptance, differs, fault));

@@ -50,6 +50,8 @@ const char *difference_title(enum verdict verdict)
 {
     if (verdict == VERDICT_DAMAGED)
         return "damaged";
+    if (verdict == VERDICT_SEAL_LOST)
+        return "seal changed";
     return verdict == VERDICT_FORK ? "different history" : "went back";
 }
 
@@ -57,6 +59,8 @@ const char *difference_kind(enum verdict verdict)
 {
     if (verdict == VERDICT_SOUND || verdict == VERDICT_DAMAGED)
         return verdict ? "damaged" : NULL;
+    if (verdict == VERDICT_SEAL_LOST)
+        return "seal-changed";
     return verdict == VERDICT_FORK ? "different-history" : "went-back";
 }
 

@@ -109,6 +109,7 @@ static int replace(struct ledger *ledger, void *argument)
     if (fdatasync(ledger->recent) < 0)
         return -errno;
     TRY(tables_delete_all_unpublished(ledger->tables));
+    TRY(tables_delete_all_pins(ledger->tables));
     TRY(visit_unmet(ledger, &(struct pass){.visit = drop_entry}));
     for (size_t i = 0; i < with->count; i++)
         TRY(tables_put(ledger->tables, &with->entries[i]));

@@ -132,11 +132,12 @@ static int flush_recent(struct ledger *ledger, void *argument)
 
     TRY(tables_begin(ledger->tables));
     result = recent_each(ledger->recent, flush_entry, ledger->tables)
-                 ?: overflow_each(ledger->overflow, flush_entry, ledger->tables);
+                 ?: overflow_each(ledger->overflow, flush_entry, ledger->tables) ?: pins_save(ledger);
     if (result == 0 && deferred)
         result = deferred->work(ledger, deferred->argument);
     TRY(tables_end(ledger->tables, result));
     overflow_clear(&ledger->overflow);
+    pins_clear_unsaved(ledger);
     return recent_clear(ledger->recent);
 }
 
@@ -196,6 +197,7 @@ static void ledger_free(struct ledger *ledger)
     close_scoped(&ledger->recent);
     close_scoped(&ledger->mark);
     overflow_clear(&ledger->overflow);
+    pins_clear_unsaved(ledger);
     free(ledger);
 }
 DEFINE_AUTO(struct ledger, ledger_free)

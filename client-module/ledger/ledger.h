@@ -52,6 +52,7 @@ MUST_CHECK int ledger_walk_unmet(struct ledger *ledger, uint64_t *out, struct fa
 
 /* Fails if the ledger is open elsewhere, and then keeps others out until it is closed. */
 MUST_CHECK int ledger_claim(struct ledger *ledger, struct fault *fault);
-/* After ledger_claim and a walk: takes these states, and drops the objects that were not met. */
+/* After ledger_claim and a walk: takes these states, and drops the objects that were not met, and
+ * every pin. */
 MUST_CHECK int ledger_walk_accept(struct ledger *ledger, const struct ledger_entry *entries,
                                   size_t count, struct fault *fault);

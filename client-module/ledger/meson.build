@@ -7,6 +7,7 @@ ledger = declare_dependency(
     'full_walk.c',
     'ledger.c',
     'mark.c',
+    'pins.c',
     'recent.c',
     'records.c',
     'tables.c',

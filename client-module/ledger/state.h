@@ -15,9 +15,10 @@ struct ledger {
     int mark; /* constant */
     _Atomic bool may_have_unpublished;
 
-    pthread_mutex_t lock; /* taken before RECENT_ACCESS; guards the next five */
+    pthread_mutex_t lock; /* taken before RECENT_ACCESS; guards the next six */
     struct tables *tables;
     struct overflow *overflow;
+    struct unsaved_pin *unsaved_pins;
     bool walking;
     bool stalled;          /* the last wait for RECENT_ACCESS ran out */
     int64_t next_flush_ns; /* after one has failed */
@@ -38,6 +39,9 @@ MUST_CHECK int ledger_transact(struct ledger *ledger, ledger_work *work, void *a
 MUST_CHECK int ledger_flush(struct ledger *ledger);
 /* Flags the state as LEDGER_UNSETTLED, if it is still the latest. */
 MUST_CHECK int ledger_keep_unsettled(struct ledger *ledger, const struct ledger_entry *state);
+/* Within a transaction. Once that is committed, the unsaved pins may be cleared. */
+MUST_CHECK int pins_save(struct ledger *ledger);
+void pins_clear_unsaved(struct ledger *ledger);
 MUST_CHECK int mark_open(struct ledger *ledger);
 MUST_CHECK int mark_read(struct ledger *ledger, struct ledger_mark *out);
 MUST_CHECK int mark_write(struct ledger *ledger, const struct ledger_mark *mark);

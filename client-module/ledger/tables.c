@@ -33,6 +33,7 @@ static const char additions[] =
     "CREATE TABLE unpublished (id BLOB PRIMARY KEY, cell BLOB NOT NULL, generation INTEGER)"
     "  WITHOUT ROWID;"
     "CREATE TABLE undone (public_key BLOB PRIMARY KEY, epoch INTEGER NOT NULL);"
+    "CREATE TABLE pins (id BLOB PRIMARY KEY, pin BLOB NOT NULL) WITHOUT ROWID;"
     "PRAGMA user_version = 2;";
 
 enum statement {
@@ -55,6 +56,8 @@ enum statement {
     PUT_ERA,
     PUT_UNDONE,
     EACH_UNDONE,
+    GET_PIN,
+    PUT_PIN,
     STATEMENT_COUNT,
 };
 
@@ -82,6 +85,8 @@ static const char *const texts[STATEMENT_COUNT] = {
     [PUT_ERA] = "UPDATE volume SET era = ?3",
     [PUT_UNDONE] = "REPLACE INTO undone VALUES (?1, ?3)",
     [EACH_UNDONE] = "SELECT public_key, epoch FROM undone ORDER BY rowid DESC LIMIT ?3",
+    [GET_PIN] = "SELECT pin FROM pins WHERE id = ?1",
+    [PUT_PIN] = "REPLACE INTO pins VALUES (?1, ?2)",
 };
 
 /* For ?1, ?2 and ?3. A statement takes those that it names. */
@@ -501,4 +506,37 @@ int tables_get_undone(struct tables *tables, struct undone_removal *out)
         TRY(reader_copy(&key, out[count].public_key, sizeof out->public_key));
     }
     return found ?: count;
+}
+
+int tables_get_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES], struct seal_pin *out)
+{
+    AUTO(sqlite3_reset) sqlite3_stmt *row = NULL;
+    const int found = query(tables, GET_PIN, with_id(id), &row);
+
+    out->marks.count = 0;
+    if (found <= 0)
+        return found;
+    struct reader in = reader_of(column(row, 0));
+
+    TRY(reader_copy(&in, out->slot, sizeof out->slot));
+    TRY(seal_marks_decode(&in, &out->marks));
+    return reader_end(&in);
+}
+
+int tables_put_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
+                   const struct seal_pin *pin)
+{
+    uint8_t bytes[sizeof *pin];
+    struct writer out = writer_of(bytes, sizeof bytes);
+    struct parameters with = with_id(id);
+
+    writer_copy(&out, pin->slot, sizeof pin->slot);
+    seal_marks_encode(&out, &pin->marks);
+    with.second = writer_span(&out);
+    return run(tables, PUT_PIN, with);
+}
+
+int tables_delete_all_pins(struct tables *tables)
+{
+    return execute(tables, "DELETE FROM pins");
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client-module/ledger/pins.h"
 #include "object/freshness.h"
 
 enum {
@@ -28,7 +29,7 @@ MUST_CHECK int tables_get(struct tables *tables, const uint8_t id[OBJECT_ID_BYTE
                           struct ledger_entry *out);
 MUST_CHECK int tables_put(struct tables *tables, const struct ledger_entry *entry);
 MUST_CHECK int tables_delete(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES]);
-/* Of every object, and all that is unpublished. */
+/* Of every object, and all that is unpublished. Pins stay. */
 MUST_CHECK int tables_delete_all(struct tables *tables);
 
 MUST_CHECK int tables_put_unpublished(struct tables *tables, const struct ledger_entry *entry);
@@ -61,3 +62,10 @@ MUST_CHECK int tables_put_era(struct tables *tables, uint64_t start);
 MUST_CHECK int tables_put_undone(struct tables *tables, const struct undone_removal *removal);
 /* The latest INDEX_UNDONE_MAX. Returns their number. */
 MUST_CHECK int tables_get_undone(struct tables *tables, struct undone_removal *out);
+
+/* Gives no marks if there is none. */
+MUST_CHECK int tables_get_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
+                              struct seal_pin *out);
+MUST_CHECK int tables_put_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
+                              const struct seal_pin *pin);
+MUST_CHECK int tables_delete_all_pins(struct tables *tables);

@@ -198,6 +198,11 @@ int object_refuse(struct object *object, const struct dir_entry *child, int resu
         return object_alarm(object, child, "its header belongs to another object");
     case VERDICT_RETIRED_EPOCH:
         return object_alarm(object, child, "it is sealed under a retired key epoch");
+    case VERDICT_SEAL_LOST:
+        return object_alarm(
+            object, child,
+            "a sealed range was removed or changed, and not by its owner; restore "
+            "the file, or if it was restored on purpose, run 'rtnfs ledger accept'");
     case VERDICT_UNCHECKED: /* the published ledger has the alarm */
         volume_explain_age(object->volume, NULL, result, &fault);
         log_error_at(object, child, fault.text);

@@ -1,6 +1,7 @@
 #include "client-module/volume/ledger_check.h"
 
 #include "client-module/source/server.h"
+#include "client-module/volume/seal_check.h"
 #include "common/files.h"
 
 #include <stdatomic.h>
@@ -79,7 +80,7 @@ static int note(struct volume *volume, const struct ledger_entry *seen, uint64_t
     return freshness_judge(&held, seen) == VERDICT_FORK ? VERDICT_FORK : 0;
 }
 
-int volume_note_version(struct volume *volume, const struct version *version, int64_t sent_ns,
+int volume_note_version(struct volume *volume, struct version *version, int64_t sent_ns,
                         uint64_t *held_generation)
 {
     struct published_entry published;
@@ -94,9 +95,12 @@ int volume_note_version(struct volume *volume, const struct version *version, in
     const enum verdict verdict = freshness_judge_published(&published, &seen);
 
     *held_generation = published.generation;
-    if (verdict == VERDICT_SOUND)
-        return note(volume, &seen, held_generation);
-    return verdict == VERDICT_FORK ? verdict : 0;
+    const int pins = verdict == VERDICT_FORK ? verdict : seal_check_header(volume, version);
+
+    if (pins < 0 || verdict != VERDICT_SOUND)
+        return MIN(pins, 0);
+    TRY(note(volume, &seen, held_generation));
+    return pins ? seal_check_pin(volume, version) : 0;
 }
 
 /* The server has committed it, so a ledger that fails must not make it look undone. */
@@ -110,6 +114,8 @@ int volume_note_own(struct volume *volume, const struct version *version, int64_
 
         own.flags |= LEDGER_OWN;
         result = note(volume, &own, &held_generation);
+        if (result == 0 && version->seals_hold)
+            result = seal_check_pin(volume, version);
     }
     return result == -EIO ? 0 : result;
 }

@@ -14,10 +14,10 @@ MUST_CHECK int volume_recall(struct volume *volume, const uint8_t id[OBJECT_ID_B
 /*
  * Notes the version, and gives what volume_recall would have. That may have come from another mount
  * after the request left. It refuses a version of another history, one of an epoch that was retired
- * by then, and one that the published ledger cannot judge.
+ * by then, one that the published ledger cannot judge, and one that has lost a seal.
  */
-MUST_CHECK int volume_note_version(struct volume *volume, const struct version *version,
-                                   int64_t sent_ns, uint64_t *held_generation);
+MUST_CHECK int volume_note_version(struct volume *volume, struct version *version, int64_t sent_ns,
+                                   uint64_t *held_generation);
 /* The same for one that this mount has written, which is then to be published. */
 MUST_CHECK int volume_note_own(struct volume *volume, const struct version *version,
                                int64_t sent_ns);

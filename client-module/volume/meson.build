@@ -33,6 +33,7 @@ volume = declare_dependency(
     'read/strays.c',
     'record_watch.c',
     'records.c',
+    'seal_check.c',
     'standing.c',
     'update/block_count.c',
     'update/change.c',

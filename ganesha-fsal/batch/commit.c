@@ -107,6 +107,8 @@ static int check_stored(const struct batch *batch, struct batch_item *item)
     if (!staged->facts.links || (!item->is_directory && subject_is_marked(staged->body, &subject)))
         return -ECONFLICT;
     TRY(staged_check_succession(staged, BATCH_STEPS_MAX));
+    if (!seal_marks_equal(&staged->old_header.seals, &staged->header.seals))
+        return -EACCES; /* that is for the guard to judge, in a transaction */
     if (staged->stage.flags & STAGE_SET_MODE)
         TRY(role_check_new_mode(staged->body, &staged->facts, staged->stage.mode));
     if (only_changes_name(batch, item))

@@ -1,4 +1,4 @@
-/* What a transaction may do to a file that has rules. */
+/* What a transaction may do to a file that has rules or seals. */
 #include "ganesha-fsal/guard/comparison.h"
 #include "ganesha-fsal/guard/ending.h"
 #include "ganesha-fsal/rights/role.h"
@@ -60,13 +60,38 @@ bool guard_may_write_somewhere(struct handle *body, const char *principal)
            (caller_rights_anywhere(&caller) & RIGHT_WRITE);
 }
 
+/*
+ * Clients hold the keys in the sealed part to these marks. A mark outlasts the file's rules, and so
+ * does this check.
+ */
+static int check_seals(const struct caller_rights *caller, const struct staged *object)
+{
+    const struct seal_marks *marks = &object->header.seals;
+    struct seal_marks allowed = object->old_header.seals;
+    uint64_t owner;
+
+    if (seal_marks_equal(marks, &allowed) &&
+        object->header.has_sealed_ranges == object->old_header.has_sealed_ranges)
+        return 0;
+    TRY(seal_owner_of(caller->principal, &owner));
+    const struct seal_mark *own = seal_marks_find(marks, owner);
+
+    if (!seal_marks_follow(marks, &allowed) || (own && seal_marks_put(&allowed, own) < 0) ||
+        !seal_marks_equal(marks, &allowed) ||
+        (caller->rights && !(caller_rights_anywhere(caller) & RIGHT_OWN)))
+        return caller_rights_deny(caller, "write seals", NO_BLOCK);
+    return 0;
+}
+
 int guard_check_update(const struct transaction *transaction, const struct staged *object)
 {
-    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
     struct guard_subject subject;
+    SCOPED(caller_rights_clear)
+    struct caller_rights caller = {&subject, transaction->principal, .rights = NULL};
 
     subject_of_header(&object->old_header, &subject);
     TRY(caller_rights_find(object->body, &subject, transaction->principal, &caller));
+    TRY(check_seals(&caller, object));
     if (!caller.rights)
         return 0;
     TRY(check_update(transaction, &caller, object));

@@ -48,7 +48,9 @@ def _attempt(function, *arguments):
 
 def _objects(stored):
     paths = (path for path in sorted(stored.rglob("*")) if path.name != "rtnfs.volume")
-    return [ClearObject(path) for path in paths if path.is_file()]
+    return [
+        ClearObject(path) for path in paths if path.is_file() and path.parent.name != "rtnfs.ledger"
+    ]
 
 
 class Bag:

@@ -6,12 +6,43 @@ import struct
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import keys, wire
-from support.stored import BLOCK, BOUND, HAS_LINEAGE, HEADER_XATTR, HOLE, StoredObject, place
+from support.stored import (
+    BLOCK,
+    BOUND,
+    DECLARATION_TAG,
+    HAS_LINEAGE,
+    HAS_SEAL_MARKS,
+    HAS_SEALED_RANGES,
+    HEADER_XATTR,
+    HOLE,
+    RANGE_TAG,
+    Declaration,
+    StoredObject,
+    place,
+)
 from support.transactions import COMMIT, stage
 
 
 def height_of(blocks):
     return next(height for height in range(6) if blocks <= 16 * 128**height)
+
+
+def declare(stored, volume_keys, owner, serial, held=(), taken=(), author=None):
+    """Give a declaration that the slot of `volume_keys` attests, whoever it names as its author."""
+
+    def rows(layout, items):
+        packed = b"".join(struct.pack(layout, *each) for each in items)
+        return struct.pack(">I", len(packed)) + packed
+
+    own = volume_keys.slot.public_key
+    body = struct.pack(">8sI", owner, serial) + rows(">8sI", ())
+    body += rows(">QQ16s8s", held) + rows(">QQ16s8s", taken)
+    private, message = volume_keys.private_keys[own], stored.id + keys.sha256(body)
+    tags = [
+        (to[:8], keys.attestation_tag(stored.volume_id, private, (own, to), message))
+        for to in (slot.public_key for slot in volume_keys.record.slots)
+    ]
+    return DECLARATION_TAG, body + (author or own) + rows(">8s16s", tags)
 
 
 class Forgery(StoredObject):
@@ -25,6 +56,7 @@ class Forgery(StoredObject):
         self.old = stored
         self.handle = handle
         self.leaves = {}
+        self.new_spill = b""
         self.edits = []
         self.late_edits = []
 
@@ -55,6 +87,28 @@ class Forgery(StoredObject):
     def resize(self, blocks):
         return self.change(blocks=blocks, size=blocks * BLOCK)
 
+    def set_extensions(self, extensions):
+        """Take (tag, value) pairs, with the marks and the feature that go with them."""
+        listed = b"".join(struct.pack(">HI", tag, len(value)) + value for tag, value in extensions)
+        padded = struct.pack(">I", len(listed)) + listed
+        self._plain = self._plain.removesuffix(self.padded)
+        if len(padded) < 2048:
+            self.change(padded=padded + bytes(-len(padded) % 128), spill_size=0, spill_digest=b"")
+        else:
+            self._set_spill(padded + bytes(-(len(padded) + 36) % BLOCK))
+        self._plain += self.padded
+        declarations = [Declaration(value) for tag, value in extensions if tag == DECLARATION_TAG]
+        self.seal_marks = {each.owner: each.mark for each in declarations}
+        has_keys = any(tag == RANGE_TAG for tag, _ in extensions)
+        return self.change(features=self.features & ~HAS_SEALED_RANGES | has_keys)
+
+    def _set_spill(self, padded):
+        associated, nonce = struct.pack(">II", self.epoch, 0), os.urandom(12)
+        key = keys.seal_key(self.volume_id, self.keys.epoch_key(self.epoch), "spill", self.id, 0)
+        spill = associated + nonce + AESGCM(key).encrypt(nonce, padded, associated)
+        self.change(padded=b"", spill_size=len(spill), spill_digest=keys.sha256(spill))
+        self.new_spill = spill
+
     def _entry(self, level, index, writes):
         first, end = index * 128**level, (index + 1) * 128**level
         if level == 0 and index in self.leaves:
@@ -72,9 +126,11 @@ class Forgery(StoredObject):
 
     def _header(self, top):
         generation, principal = self.generation + 1, self.principal.encode()
-        clear = self.header[:14] + struct.pack(">BI", self.suite, self.epoch)
+        features = self.features & ~HAS_SEAL_MARKS | HAS_SEAL_MARKS * bool(self.seal_marks)
+        clear = self.header[:6] + struct.pack(">IIBI", features, BLOCK, self.suite, self.epoch)
         clear += self.volume_id + self.id + bytes([len(principal)]) + principal
-        clear += struct.pack(">QQIB", generation, self.blocks, 0, len(self.data_keys))
+        clear += struct.pack(">QQI", generation, self.blocks, self.spill_size)
+        clear += self.spill_digest + bytes([len(self.data_keys)])
         for index, key in self.data_keys.items():
             clear += struct.pack(">BIQQ40s", index % 256 | BOUND * key.bound, *key[:4])
         writers = [(1, generation), *(each for each in self.writers if each[0] != 1)][:8]
@@ -82,6 +138,9 @@ class Forgery(StoredObject):
         if self.features & HAS_LINEAGE:
             horizon = writers[-1][1] - 1 if len(writers) == 8 else 0
             clear += struct.pack(">BQQQQH", 0, horizon, horizon, *self.head)
+        if self.seal_marks:
+            clear += bytes([len(self.seal_marks)])
+            clear += b"".join(struct.pack(">8sI16s", o, *m) for o, m in self.seal_marks.items())
         clear += top
         plain = self._plain[:24] + self.size.to_bytes(8) + self._plain[32:]
         secret = self.keys.epoch_keys[self.epoch]
@@ -98,6 +157,9 @@ class Forgery(StoredObject):
 
     def plant(self):
         """Put the header in place behind the server's back. The tree must have no new pages."""
+        self.overwrite(
+            (place(0, self.blocks - 1) + 1 if self.blocks else 0) * BLOCK, self.new_spill
+        )
         os.setxattr(self.body, HEADER_XATTR, self._header(b"".join(self.top)))
 
     def ops(self, **options):

@@ -292,13 +292,20 @@ def former_key(volume_id, heirs_private, past):
     return aes_key_unwrap(kek, past.private_key)
 
 
-def peer_key(volume_id, private, ends, context, wrapped):
-    """Open a wrap between two public keys, (sender, receiver), with the private key of either."""
+def _agree(volume_id, private, ends, label, context):
     own = X25519PrivateKey.from_private_bytes(private)
     other = ends[public_key(own) == ends[0]]
     shared = own.exchange(X25519PublicKey.from_public_bytes(other))
-    kek = derive(volume_id, shared, "rtnfs peer", b"".join(ends) + sha256(context))
-    return aes_key_unwrap(kek, wrapped)
+    return derive(volume_id, shared, label, b"".join(ends) + sha256(context))
+
+
+def peer_key(volume_id, private, ends, context, wrapped):
+    """Open a wrap between two public keys, (sender, receiver), with the private key of either."""
+    return aes_key_unwrap(_agree(volume_id, private, ends, "rtnfs peer", context), wrapped)
+
+
+def attestation_tag(volume_id, private, ends, message):
+    return _agree(volume_id, private, ends, "rtnfs attestation", message)[:16]
 
 
 def later_key(volume_id, epoch_key, data_key, binding=b""):

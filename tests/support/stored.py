@@ -2,6 +2,7 @@
 
 import os
 import stat
+import struct
 from collections import namedtuple
 from functools import cache, cached_property
 
@@ -14,8 +15,9 @@ from support.mount import settle_spools
 BLOCK = 4096
 HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
-TARGET_TAG, XATTR_TAG, RANGE_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003
-HAS_SEALED_RANGES, HAS_LINEAGE = 1, 2
+TARGET_TAG, XATTR_TAG, RANGE_TAG, DECLARATION_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003, 0x8005
+HAS_SEALED_RANGES, HAS_LINEAGE, HAS_SEAL_MARKS = 1, 2, 4
+KNOWN_FEATURES = HAS_SEALED_RANGES | HAS_LINEAGE | HAS_SEAL_MARKS
 BOUND = 0x80
 
 DataKey = namedtuple("DataKey", "epoch uses live wrapped bound")
@@ -60,8 +62,8 @@ class RangeKey:
         self.replaces = [fields.take("32s") for _ in range(fields.take("B"))]
         self.owner, self.heir = fields.text(), fields.text()
         self.readers = [fields.text() for _ in range(fields.take("B"))]
-        statement = value[start : fields.tell()]
-        self.context = object_id + bytes([self.number]) + keys.sha256(statement)
+        self.statement = value[start : fields.tell()]
+        self.context = object_id + bytes([self.number]) + keys.sha256(self.statement)
         self.author = fields.take("32s")
         self.wraps = dict(fields.take("32s40s") for _ in range(fields.take("H")))
         require(self.made_first <= self.first < self.end <= self.made_end, "a sealed range's ends")
@@ -79,6 +81,27 @@ class RangeKey:
         principals = {each.public_key: each.principal for each in record.past + record.slots}
         require(principals.get(self.author) == self.owner, "a range key is not its owner's")
         return self.unwrap(record.volume_id, held[receiver], receiver)
+
+
+def seal_owner(principal):
+    return keys.sha256(principal.encode())[:8]
+
+
+class Declaration:
+    """An owner's word on their sealed ranges. `tags` is by the start of a slot's public key."""
+
+    def __init__(self, value):
+        fields = Fields(value)
+        self.owner, self.serial = fields.take("8sI")
+        self.seen, self.held, self.taken = (
+            list(struct.iter_unpack(row, fields.counted("I")))
+            for row in (">8sI", ">QQ16s8s", ">QQ16s8s")
+        )
+        self.body = value[: fields.tell()]
+        self.mark = self.serial, keys.sha256(self.body)[:16]
+        self.author = fields.take("32s")
+        self.tags = dict(struct.iter_unpack(">8s16s", fields.counted("I")))
+        require(not fields.read(), "a declaration has trailing bytes")
 
 
 def range_keys(object_id, extensions):
@@ -101,9 +124,7 @@ class ClearObject:
     def _read_clear(self, fields):
         require(fields.take("4s") == b"RTNO" and len(self.header) <= 3584, "this is no header")
         version, self.features, block_size = fields.take("HII")
-        if (version, block_size) != (1, BLOCK) or self.features & ~(
-            HAS_SEALED_RANGES | HAS_LINEAGE
-        ):
+        if (version, block_size) != (1, BLOCK) or self.features & ~KNOWN_FEATURES:
             raise Newer("a header")
         self.suite, self.epoch, self.volume_id, self.id = fields.take("BI32s16s")
         self.principal = fields.text()
@@ -123,6 +144,10 @@ class ClearObject:
             self.settled, self.head = 0, (0, 0, 0)
             self.horizon = self.writers[-1][1] - 1 if len(self.writers) == 8 else 0
             self.unsettled_horizon = self.horizon
+        self.seal_marks = {}  # the serial and digest, by owner
+        for _ in range(fields.take("B") if self.features & HAS_SEAL_MARKS else 0):
+            owner, *mark = fields.take("8sI16s")
+            self.seal_marks[owner] = tuple(mark)
         self.height = next(h for h in range(6) if self.blocks <= 16 * 128**h)
         self.top = [fields.take("32s") for _ in range(-(-self.blocks // 128**self.height))]
 

@@ -1,5 +1,6 @@
 #include "tools/ledger/differences.h"
 
+#include "client-module/volume/seal_check.h"
 #include "client-module/volume/volume.h"
 #include "common/log.h"
 #include "keymgmt/held_record.h"
@@ -149,6 +150,17 @@ static int judge_by_published(struct differences *differences, const struct ledg
     return verdict;
 }
 
+static int show_if_unsealed(struct differences *differences, const char *path,
+                            struct store_object *object)
+{
+    const int result = seal_check_against(object, differences->ledger);
+
+    if (result != VERDICT_SEAL_LOST)
+        return result;
+    differences->unsealed++;
+    return differences->show(differences->context, VERDICT_SEAL_LOST, object->id, path);
+}
+
 static int add_if_behind(void *context, const char *path, struct store_object *object)
 {
     struct differences *differences = context;
@@ -165,7 +177,7 @@ static int add_if_behind(void *context, const char *path, struct store_object *o
     const enum verdict verdict = freshness_judge(&held, &state) ?: by_others;
 
     if (verdict == VERDICT_SOUND)
-        return 0;
+        return show_if_unsealed(differences, path, object);
     TRY(differences->show(differences->context, verdict, state.id, path));
     return differences_add(differences, &state);
 }

@@ -11,14 +11,16 @@ struct differences {
     struct span record;
     struct remote remote;
     const struct keyring *keyring;
-    /* Hears of a rollback or a fork. path is NULL if the object's name was not found. */
+    /* Hears of a rollback, a fork or a lost seal. path is NULL if the object's name was not found.
+     */
     int (*show)(void *context, enum verdict verdict, const uint8_t *id, const char *path);
     void *context;
 
     struct ledger_entry *objects; /* as the other side has them */
     size_t count;
-    uint64_t skipped; /* paths that are damaged or denied */
-    uint64_t unmet;   /* objects that only the ledger has */
+    uint64_t skipped;  /* paths that are damaged or denied */
+    uint64_t unsealed; /* files that have not gone back, but whose seals are not as pinned */
+    uint64_t unmet;    /* objects that only the ledger has */
 
     struct published *published; /* with no ledger */
     struct edition *edition;     /* from before the search */

@@ -2,6 +2,7 @@
 
 #include "client-module/volume/update/txn.h"
 #include "common/clock.h"
+#include "object/declaration.h"
 #include "object/extensions.h"
 #include "tools/rekey/convert.h"
 
@@ -16,7 +17,7 @@ static int load(struct view *view, struct span *list)
 {
     *list = span_of(NULL, 0);
     TRY(fetch_current(view, clock_now_ns(), NULL, 0));
-    if (!view->version->has_sealed_ranges)
+    if (!view->version->has_sealed_ranges && view->version->seals_hold)
         return 0;
     TRY(fetch_current(view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
     return view_extensions(view, list);
@@ -39,6 +40,16 @@ static int refuse_size(const struct reseal *change)
                 EXTENSIONS_BYTES_MAX / 1024);
 }
 
+static int explain_declaration(const struct reseal *change, int result)
+{
+    if (result == -E2BIG)
+        return FAIL(change->fault, FAULT_OTHER,
+                    "the file has no room for another person's seals; run 'rtnfs rekey', or if %d "
+                    "people have sealed ranges of it, copy it to a new file",
+                    SEAL_MARKS_MAX);
+    return result == -EMSGSIZE ? refuse_size(change) : result;
+}
+
 static int plan_list(const struct reseal *change, const struct view *view, struct span list,
                      struct writer *out)
 {
@@ -58,15 +69,22 @@ int reseal_check(struct object *object, const struct reseal *change)
         return 0;
     if (change->objection)
         return FAIL(change->fault, FAULT_USAGE, "%s", change->objection);
-    AUTO_FREE uint8_t *scratch = malloc(EXTENSIONS_BYTES_MAX);
-    struct writer out = writer_of(scratch, EXTENSIONS_BYTES_MAX);
+    AUTO_FREE uint8_t *scratch = malloc((size_t)2 * EXTENSIONS_BYTES_MAX);
+    struct header header;
 
     if (!scratch)
         return -ENOMEM;
+    struct writer out = writer_of(scratch, EXTENSIONS_BYTES_MAX);
+    struct writer declared = writer_of(scratch + EXTENSIONS_BYTES_MAX, EXTENSIONS_BYTES_MAX);
+
     TRY(keyring_refresh(object->volume->keyring));
     TRY(fetch_current(&view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS}, 1));
     TRY(view_extensions(&view, &list));
     TRY(plan_list(change, &view, list, &out));
+    version_header(view.version, &header);
+    TRY(explain_declaration(change, declaration_renew(object->volume->keyring, &header,
+                                                      object->volume->principal, writer_span(&out),
+                                                      &declared)));
     return 1;
 }
 
@@ -155,8 +173,8 @@ static int list_new_keys(struct edit *edit, const void *argument)
     if (find_concerned(change, edit->view, list, true, &key))
         return -ERESTART;
     TRY(plan_list(change, edit->view, list, &out));
-    store_list(edit, TAKE(page), out.size);
-    return 0;
+    return explain_declaration(
+        change, edit_set_seals(edit, edit->view->object->volume->principal, writer_span(&out)));
 }
 
 int reseal_apply(struct workers *workers, struct object *object, const struct reseal *change)
@@ -230,16 +248,20 @@ int reseal_refresh(struct workers *workers, struct object *object)
     struct sealed_key key;
     struct fault fault;
     struct span list;
+    struct header header;
     struct peer own;
+    uint64_t owner;
     size_t count;
 
     TRY(keyring_own_peer(volume->keyring, &own));
     TRY(keyring_peers(volume->keyring, &slots, &count));
     TRY(load(&view, &list));
+    TRY(seal_owner_of(volume->principal, &owner));
+    version_header(view.version, &header);
     for (struct reader in = reader_of(list); sealed_next(&in, &key) > 0;) {
         if (key.state == SEALED_FORMER || strcmp(key.owner, volume->principal) != 0 ||
             strcmp(key.owner, own.principal) != 0 || !sealed_is_mine(volume->keyring, &key) ||
-            is_up_to_date(&key, slots, count))
+            (is_up_to_date(&key, slots, count) && seal_marks_find(&header.seals, owner)))
             continue;
         int result = reseal_apply(
             workers, object, &(struct reseal){RESEAL_GRANT, key.first, key.end, .fault = &fault});

@@ -37,7 +37,8 @@ MUST_CHECK int reseal_apply(struct workers *workers, struct object *object,
 
 /*
  * For each range that the caller owns and can open: finishes it, and wraps its key to the slots
- * that its people have now. If one of its slots has gone, the range gets a new key.
+ * that its people have now. If one of its slots has gone, the range gets a new key. A range of
+ * the first release gets its declaration.
  */
 MUST_CHECK int reseal_refresh(struct workers *workers, struct object *object);
 

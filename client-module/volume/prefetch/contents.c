@@ -28,7 +28,7 @@ bool contents_claim(struct object *file, const struct version *version)
     WITH_LOCK(&file->volume->lock);
 
     if (!S_ISREG(version->meta.stat.st_mode) || !version->blocks ||
-        version->blocks > SMALL_FILE_BLOCKS || version->has_sealed_ranges ||
+        version->blocks > SMALL_FILE_BLOCKS || version->has_sealed_ranges || !version->seals_hold ||
         file->fetched_edits == file->outside_edits)
         return false;
     file->fetched_edits = file->outside_edits;

@@ -75,7 +75,8 @@ void fetch_want(struct fetch *fetch, struct want want)
     }
     if (want.count == 0)
         return;
-    if (version->has_sealed_ranges) /* it holds their keys */
+    /* It holds their keys, or shows that there are none. */
+    if (version->has_sealed_ranges || !version->seals_hold)
         want_spill(fetch);
     /* Top down, so that whatever finds room in the call can be verified. */
     for (unsigned level = layout_height(MAX(version->blocks, end)); level > 0; level--)

@@ -19,8 +19,9 @@ void inherit_close(struct inheritance *inheritance)
 static int load_fresh(struct view *view)
 {
     TRY(fetch_current(view, clock_now_ns(), NULL, 0));
-    return fetch_current(view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS},
-                         view->version->has_sealed_ranges);
+    TRY(fetch_current(view, INT64_MIN, &(struct want){.kind = WANT_EXTENSIONS},
+                      view->version->has_sealed_ranges || !view->version->seals_hold));
+    return view_check_seals(view);
 }
 
 bool inherit_passes_on_seals(const struct inheritance *inheritance)
@@ -42,7 +43,8 @@ int inherit_plan_new(struct inheritance *inheritance, struct succession successi
         return 0;
     *view = view_of(old);
     /* The rename itself finds out whether what is known of a replaced file is current. */
-    if (!succession.replaced || !view->version || view->version->has_sealed_ranges) {
+    if (!succession.replaced || !view->version || view->version->has_sealed_ranges ||
+        !view->version->seals_hold) {
         int result = load_fresh(view);
 
         if (result == -ESTALE || (result == 0 && !view->version->meta.stat.st_nlink)) {
@@ -124,6 +126,7 @@ static int copy_seals(struct edit *heir, const void *argument)
     AUTO(page_release) struct page *page = page_new(EXTENSIONS_BYTES_MAX);
     struct sealed_key key;
     struct span list;
+    bool has_any = false;
     int found;
 
     if (!page)
@@ -139,14 +142,19 @@ static int copy_seals(struct edit *heir, const void *argument)
     for (uint64_t block = 0; (found = next_range(predecessor, list, &block, &key)) > 0;) {
         TRY(check_own(predecessor, &key));
         TRY(put_like(heir, key, &out));
-        heir->header.has_sealed_ranges = true;
+        has_any = true;
     }
     TRY(found);
-    if (writer_end(&out) < 0)
+    if (!has_any)
+        return 0;
+    const int result =
+        writer_end(&out)
+            ?: edit_set_seals(heir, predecessor->object->volume->principal, writer_span(&out));
+
+    if (result == -EMSGSIZE || result == -E2BIG)
         return refuse(predecessor, "its sealed ranges do not fit beside the xattrs of the file "
                                    "that is to take its name; write to it in place");
-    edit_set_extensions(heir, TAKE(page), out.size);
-    return 0;
+    return result;
 }
 
 /* Seals of the heir's own stay, like rules of its own, if they leave none of those blocks open. */
