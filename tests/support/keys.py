@@ -181,6 +181,7 @@ class Invitation:
         require(fields.take("H") == 1, "the invitation's version")
         self.address, self.ports = fields.counted("I").decode(), fields.take("3H")
         self.volume_id, self.serial, self.admins, self.admin = fields.take("32sQH32s")
+        self.head = fields.take("QQH")
         self.lapses, self.principal = fields.take("Q"), fields.text()
         self.key, self.profile = fields.take("32s"), fields.counted("I")
 
