@@ -1,4 +1,4 @@
-/* One authenticated header: an object as it was at one generation. Never changes. */
+/* One authenticated header: an object as it was at one generation. What it says never changes. */
 #pragma once
 
 #include "format/header.h"
@@ -32,6 +32,10 @@ struct version {
     uint32_t oldest_epoch;
     uint32_t spill_bytes;
     bool has_sealed_ranges;
+    bool has_lineage;
+    bool has_seal_marks;
+    /* No check of its seals is outstanding. It starts true only for a version with no marks. */
+    _Atomic bool seals_hold;
     const uint8_t *top;
     size_t footprint;
     uint8_t bytes[];
@@ -65,5 +69,7 @@ DEFINE_AUTO(struct version, version_release)
 
 void version_header(const struct version *version, struct header *out);
 bool version_equal(const struct version *a, const struct version *b);
+/* Of a directory's name key. */
+struct wrapping version_name_wrapping(const struct version *version);
 /* Selects the key for what is sealed along with this header. */
 struct seal_scope version_scope(const struct header *header);

@@ -1,7 +1,7 @@
 """A second implementation of docs/reference/keys.md, which shares no code with the product.
 
 keys = unlock((volume.stored / "rtnfs.volume").read_bytes(), PASSPHRASE)
-plain = open_block(keys.suite, keys.unwrap(epoch, wrapped), index, entry, stored)
+plain = open_block(keys.suite, keys.unwrap(epoch, wrapped, object_id), index, entry, stored)
 """
 
 import base64
@@ -181,6 +181,7 @@ class Invitation:
         require(fields.take("H") == 1, "the invitation's version")
         self.address, self.ports = fields.counted("I").decode(), fields.take("3H")
         self.volume_id, self.serial, self.admins, self.admin = fields.take("32sQH32s")
+        self.head = fields.take("QQH")
         self.lapses, self.principal = fields.take("Q"), fields.text()
         self.key, self.profile = fields.take("32s"), fields.counted("I")
 
@@ -203,9 +204,10 @@ class Keys:
         require(epoch in self.epoch_keys, f"the record has no epoch {epoch}")
         return self.epoch_keys[epoch]
 
-    def unwrap(self, epoch, wrapped):
-        """Give the data key or name key that a header holds."""
-        return aes_key_unwrap(object_kek(self.record.volume_id, self.epoch_key(epoch)), wrapped)
+    def unwrap(self, epoch, wrapped, binding=b""):
+        """Give a header's data key or name key. The binding is the object's id, if it is bound."""
+        kek = object_kek(self.record.volume_id, self.epoch_key(epoch), binding)
+        return aes_key_unwrap(kek, wrapped)
 
     def open_seal(self, epoch, object_id, era, associated, sealed, purpose="header"):
         """Open a seal whose purpose is "header" or "spill"."""
@@ -213,8 +215,8 @@ class Keys:
         return open_seal(key, associated, sealed)
 
 
-def object_kek(volume_id, epoch_key):
-    return derive(volume_id, epoch_key, "rtnfs object keys")
+def object_kek(volume_id, epoch_key, binding=b""):
+    return derive(volume_id, epoch_key, "rtnfs object keys", binding)
 
 
 def seal_key(volume_id, epoch_key, purpose, object_id, era):
@@ -291,17 +293,24 @@ def former_key(volume_id, heirs_private, past):
     return aes_key_unwrap(kek, past.private_key)
 
 
-def peer_key(volume_id, private, ends, context, wrapped):
-    """Open a wrap between two public keys, (sender, receiver), with the private key of either."""
+def _agree(volume_id, private, ends, label, context):
     own = X25519PrivateKey.from_private_bytes(private)
     other = ends[public_key(own) == ends[0]]
     shared = own.exchange(X25519PublicKey.from_public_bytes(other))
-    kek = derive(volume_id, shared, "rtnfs peer", b"".join(ends) + sha256(context))
-    return aes_key_unwrap(kek, wrapped)
+    return derive(volume_id, shared, label, b"".join(ends) + sha256(context))
 
 
-def later_key(volume_id, epoch_key, data_key):
-    return derive(volume_id, epoch_key, "rtnfs later data key", data_key)
+def peer_key(volume_id, private, ends, context, wrapped):
+    """Open a wrap between two public keys, (sender, receiver), with the private key of either."""
+    return aes_key_unwrap(_agree(volume_id, private, ends, "rtnfs peer", context), wrapped)
+
+
+def attestation_tag(volume_id, private, ends, message):
+    return _agree(volume_id, private, ends, "rtnfs attestation", message)[:16]
+
+
+def later_key(volume_id, epoch_key, data_key, binding=b""):
+    return derive(volume_id, epoch_key, "rtnfs later data key", data_key + binding)
 
 
 def sealed_block_key(volume_id, range_key, data_key):
