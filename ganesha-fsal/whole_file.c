@@ -23,7 +23,7 @@ static int fill(struct whole_file *file, struct handle *directory, const char *m
 }
 
 int whole_file_write(struct whole_file *file, struct handle *directory, const char *mark,
-                     struct span bytes, bool replaces)
+                     struct span bytes, bool may_borrow)
 {
     struct disk *disk = journal_disk(journal_current());
     uint64_t number;
@@ -31,9 +31,9 @@ int whole_file_write(struct whole_file *file, struct handle *directory, const ch
 
     TRY(random_fill(&number, sizeof number));
     text_hex(&number, sizeof number, file->name);
-    int result = replaces || disk_keep_spare(disk) ? fill(file, directory, mark, bytes) : -ENOSPC;
+    int result = may_borrow || disk_keep_spare(disk) ? fill(file, directory, mark, bytes) : -ENOSPC;
 
-    if (result != -ENOSPC || !replaces)
+    if (result != -ENOSPC || !may_borrow)
         return result;
     disk_borrow_spare(disk);
     result = fill(file, directory, mark, bytes);

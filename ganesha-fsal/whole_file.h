@@ -13,9 +13,9 @@ struct whole_file {
     struct handle *handle;
 };
 
-/* `mark` is as in reserved.h. One that replaces another may borrow the disk's spare space. */
+/* `mark` is as in reserved.h. It may borrow the disk's spare space, if so told. */
 MUST_CHECK int whole_file_write(struct whole_file *file, struct handle *directory, const char *mark,
-                                struct span bytes, bool replaces);
+                                struct span bytes, bool may_borrow);
 /* Durable on return. Needs the backup gate, and the directory's lock alone. */
 MUST_CHECK int whole_file_install(struct whole_file *file, struct handle *directory,
                                   const char *name);

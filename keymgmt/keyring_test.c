@@ -132,10 +132,10 @@ static void every_signed_byte_and_the_length_are_checked(void **state)
     for (size_t i = 0; i < made.record_size - unsigned_bytes; i++) {
         bool is_version_or_feature = i >= 8 && i < 14;
 
-        buffer[i] ^= 2;
+        buffer[i] ^= 64;
         assert_int_equal(record_verify(span_of(buffer, made.record_size), &summary),
                          is_version_or_feature ? -EPROTONOSUPPORT : -EBADMSG);
-        buffer[i] ^= 2;
+        buffer[i] ^= 64;
     }
 }
 

@@ -259,7 +259,7 @@ def test_the_key_table(scene):
         {
             "dropped": table({1: fresh}),
             "replaced": table({0: key._replace(wrapped=bytes(40))}),
-            "moved to another epoch": table({0: key._replace(epoch=2)}),
+            "moved to another epoch": table({0: key._replace(epoch=0)}),
             "doubled": table({0: key, 256: fresh}),
             "undercounted": table({0: key._replace(live=key.live - 1), 1: fresh}),
             "about to wrap": table({0: key._replace(live=2**64 - 1)}),

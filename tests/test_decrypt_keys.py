@@ -78,13 +78,15 @@ def test_a_file_under_a_retired_epoch_is_not_passed_off_as_good(volume, mounted,
     mounted.unmount()
     run("cp", "-a", volume.stored, scratch / "copy")
     (scratch / stored).replace(scratch / "copy" / stored)
-    (finding,) = decrypt(scratch / "copy", scratch / "out", volume.recovery_file, code=6)
+    outdated, finding = decrypt(scratch / "copy", scratch / "out", volume.recovery_file, code=6)
+    assert outdated.startswith("outdated: /file")
     assert finding.startswith("damaged: /file: it is sealed under a retired key epoch")
     assert os.listdir(scratch / "out") == ["file.damaged"]
     assert (scratch / "out/file.damaged").read_bytes() == CONTENTS
 
 
-def test_a_retired_ancestor_and_an_old_record_are_named(volume, mounted, scratch):
+def test_a_retired_ancestor_and_an_old_record_are_named(volume, mount, scratch):
+    mounted = mount(volume, options="noledger")
     slots, key, old = Slots(volume, scratch), volume.recovery_file, scratch / "old"
     (mounted / "folder").mkdir()
     (mounted / "folder/file").write_bytes(b"contents")

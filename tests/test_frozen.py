@@ -1,10 +1,12 @@
 """What each release stored opens whole. Never change a set in fixtures/ to make these pass."""
 
+import fcntl
 import json
 import os
 import re
 import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -242,12 +244,32 @@ def test_an_upgrade_gives_nobody_more_and_members_replace_their_keys(thawed):
     (carol / "open/hers").write_text("carol's")
     assert error_of((alice / "open/hers").write_text, "alice's") == "EACCES"
     record = thawed.server / "export/team/rtnfs.volume"
-    assert record.read_bytes()[10:14] == bytes(4), "the first release can no longer open it"
+    assert not record.read_bytes()[13] & 1, "it has gained roles"
     thawed.rtnfs("key", "role", TEAM, "alice", "editor")
     (alice / "open/hers").write_text("alice's")
     assert rights(carol / "tree/sealed", 2) == "r-"
     assert json_of("who", carol / "open/hers")["last_writer"].startswith("alice@")
     assert json_of("who", carol / "ruled")["last_writer"] is None
+
+
+def test_an_old_ledger_is_published_for_new_machines(thawed, new_folder):
+    thawed.start(thawed.server)
+    assert thawed.rtnfs("ledger", "publish", TEAM).stdout != "Objects published: 0\n"
+    thawed.rtnfs("verify", TEAM, state=new_folder("state"))
+    thawed.stop(thawed.server)
+    for stored in thawed.manifest["stored"].values():
+        run("cp", "-a", thawed.backup / stored, thawed.server / stored)
+    rtnfs("server", "start", thawed.server)
+    assert "rolled-back: " in thawed.rtnfs("verify", TEAM, state=new_folder("state"), code=6).stdout
+
+
+def test_a_ledger_is_not_converted_under_the_release_that_uses_it(thawed):
+    thawed.start(thawed.server)
+    with ExitStack() as stack:
+        for path in thawed.state.glob("rtnfs/ledgers/*/recent"):
+            fcntl.lockf(stack.enter_context(path.open("r+b")), fcntl.LOCK_SH, 1, 1)
+        assert "an older rtnfs" in thawed.rtnfs("key", "list", TEAM, code=1).stderr
+    thawed.rtnfs("key", "list", TEAM)
 
 
 def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder, scratch):

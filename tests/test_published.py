@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support import keys
 from support.commands import CHECKOUT, refusal, rtnfs, run
 from support.ledgers import alarms, index_path, ledger, published, refused_mount
 from support.metrics import of_mount
@@ -39,10 +40,12 @@ def both_readers(volume, scratch, *options, code):
     """Decrypt the stored volume on a new machine, and give what rtnfs printed."""
     key = ["--passfile", volume.recovery_file]
     out = scratch / os.urandom(4).hex()
+    stored = out.with_suffix(".stored")
+    run("cp", "-a", volume.stored, stored)
     if not options:
-        run(sys.executable, CHECKOUT / "tests/reader.py", volume.stored, f"{out}2", *key, code=code)
+        run(sys.executable, CHECKOUT / "tests/reader.py", stored, f"{out}2", *key, code=code)
     env = {"XDG_STATE_HOME": f"{out}.state"}
-    return rtnfs("decrypt", volume.stored, out, *key, *options, env=env, code=code)
+    return rtnfs("decrypt", stored, out, *key, *options, env=env, code=code)
 
 
 @pytest.fixture
@@ -299,7 +302,7 @@ def test_a_head_refuses_an_older_or_forked_volume(volume, mounted, mount, make_v
         other.sync()
     assert "another history than the head (a fork)" in refused(backup, head)
     assert "another volume" in refused(make_volume(), head)
-    for typo in ("", head[:-1], head[:20] + "01"[head[20] == "0"] + head[21:], f"{head} x"):
+    for typo in ("head", head[:-1], head[:20] + "01"[head[20] == "0"] + head[21:], f"{head} x"):
         assert "mistyped" in refused(volume, typo, code=2)
     ledger("head", volume, mounted.state, "--head", f"\ufeff {head.upper()}\r\n")
 
@@ -315,4 +318,5 @@ def test_an_invitation_carries_a_head(crew, mounted, scratch):
     mounted.unmount()
     put_back()
     index_path(volume).write_bytes(old)
-    assert "older than the head" in refusal("join", path, code=6)
+    assert keys.Invitation(path.read_text()).head == stored_root(volume).keys.record.head
+    assert "(a rollback)" in refusal("join", path, code=6)

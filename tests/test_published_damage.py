@@ -94,7 +94,10 @@ def test_each_change_is_told_as_damage_a_rollback_or_a_fork(volume, mounted, scr
     for number, (expected, change) in enumerate(changes):
         tampered = copy_volume(volume)
         change(tampered.stored / FOLDER)
-        for state in (mounted.state, scratch / f"new{number}"):
+        for state in (
+            shutil.copytree(mounted.state, scratch / f"old{number}"),
+            scratch / f"new{number}",
+        ):
             assert expected in refused_mount(tampered, state, mounted.path), (number, state)
         key = ["--passfile", volume.recovery_file]
         shown = rtnfs("decrypt", tampered.stored, scratch / f"{number}", *key, code=6).stdout

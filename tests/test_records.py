@@ -122,11 +122,11 @@ def test_only_headers_of_the_current_epoch_are_taken(alice):
     copy = root.path.with_name(new_name())
     copy.mkdir()
     (copy / "rtnfs.volume").write_bytes(bytes(first))
-    assert alice.refusal(root, *file.update(epoch=1), COMMIT) == WRONG_EPOCH
+    assert alice.refusal(root, *file.update(epoch=1, key_epoch=1), COMMIT) == WRONG_EPOCH
     shutil.rmtree(copy)
     # A restore of the volume itself does.
     (root.path / "rtnfs.volume").write_bytes(bytes(first))
-    alice.run(*file.update(epoch=1), COMMIT)
+    alice.run(*file.update(epoch=1, key_epoch=1), COMMIT)
 
 
 def test_an_epoch_is_retired_only_when_no_header_uses_it(server, alice, connect):

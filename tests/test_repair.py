@@ -295,7 +295,8 @@ def test_an_original_that_is_mended_on_the_server_is_taken_up_again(volume, moun
     assert at(mounted, event[2]).read_text() == "data"
 
 
-def test_a_wrong_link_count_is_set_right(volume, mounted):
+def test_a_wrong_link_count_is_set_right(volume, mount):
+    mounted = mount(volume, options="noledger")
     for name in ("more", "fewer"):
         (mounted / name).write_text(name)
     os.link(mounted / "fewer", mounted / "removed")

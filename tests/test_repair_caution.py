@@ -64,7 +64,9 @@ def test_a_call_that_the_server_fails_is_no_damage(
     assert report(volume)["complete"]
 
 
-def test_what_is_later_than_the_record_is_no_damage(volume, mounted, scratch):
+@pytest.mark.parametrize("options", ["ledger", "noledger"])
+def test_what_is_later_than_the_record_is_no_damage(volume, mount, scratch, options):
+    mounted = mount(volume, options=options)
     (mounted / "folder").mkdir()
     mounted.unmount()
     record = volume.stored / "rtnfs.volume"
@@ -80,7 +82,7 @@ def test_what_is_later_than_the_record_is_no_damage(volume, mounted, scratch):
         record.write_bytes(older)
         before = stored_files(volume.stored)
         outcome = report(volume, "--repair", code=6, state=scratch / f"state{len(name)}")
-        if name == "file":
+        if name == "file" or options == "ledger":
             assert not outcome["repairs"]
             assert "restore the newest rtnfs.volume" in outcome["error"]
         else:

@@ -30,6 +30,8 @@ class Story:
         self.hers.sync()
         self.backup = self.volume.server.dir.with_name(self.volume.name)
         copy_volume(self.volume).stored.rename(self.backup)
+        self.thief = Bag(identities=[self.carol.secret])
+        self.thief.harvest(self.backup)
         team.key(team.admin, "remove", "carol", env={"XDG_STATE_HOME": self.hers.state})
         (self.hers / "file").write_text("lost")
         assert (self.his / "file").read_text() == "lost"
@@ -47,7 +49,7 @@ class Story:
         server.start()
 
     def loot(self):
-        return Bag(identities=[self.carol.secret]).loot(self.volume.stored)
+        return self.thief.loot(self.volume.stored)
 
 
 @pytest.fixture

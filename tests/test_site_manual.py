@@ -118,7 +118,8 @@ def reader(new_folder, make_account, cleanup):
 
 
 def owners_of_volume(site):
-    return {path.stat().st_uid for path in (site.dir / "export/notes").rglob("*")}
+    paths = (site.dir / "export/notes").rglob("*")
+    return {path.stat().st_uid for path in paths if not path.name.startswith("rtnfs.ledger")}
 
 
 @pytest.mark.unsanitized

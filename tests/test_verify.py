@@ -72,7 +72,8 @@ def test_each_kind_of_damage_is_listed(volume, mounted, vast):
     )
 
 
-def test_a_directory_that_went_back_shows_in_a_link_count(volume, mounted, scratch):
+def test_a_directory_that_went_back_shows_in_a_link_count(volume, mount, scratch):
+    mounted = mount(volume, options="noledger")
     (mounted / "folder").mkdir()
     (mounted / "file").write_bytes(b"data")
     mounted.unmount()

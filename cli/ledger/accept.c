@@ -126,8 +126,8 @@ static int remove_again(struct acceptance *acceptance, const char *name, struct 
     if (!slot || slot->kind == SLOT_RECOVERY || strcmp(name, session->own.name) == 0)
         return 0;
     TRY(session_apply_with_care(session, (struct key_change){KEY_REMOVE, .name = name}, fault));
-    TRY(ledger_note_volume(acceptance->opening.share_key,
-                           span_of(session->stored, session->stored_size), fault));
+    TRY(ledger_note_record(acceptance->opening.ledger,
+                           span_of(session->stored, session->stored_size), 0, fault));
     if (!acceptance->opening.differences)
         printf("Removed '%s' again.\n", name);
     return 0;

@@ -82,7 +82,8 @@ static int move_on(struct ledger *ledger, void *argument)
     TRY(mark_read(ledger, &mark));
     if (mark.head.position > index->position)
         return 0;
-    TRY(freshness_judge_head(index, mark.head));
+    if (mark.head.position >= index->era_start)
+        TRY(freshness_judge_head(index, mark.head));
     const struct published_machine *own = published_find_machine(index, mark.machine);
 
     mark.head = published_index_head(index);

@@ -229,7 +229,8 @@ static int authenticate(const struct reading *reading)
     if (verdict == VERDICT_ROLLBACK || verdict == VERDICT_FORK)
         fault_set(reading->fault, FAULT_INTEGRITY,
                   "the volume record %s number %" PRIu64
-                  ", which the published ledger has (a %s); %s",
+                  ", which the published ledger has (a %s); restore the newest " VOLUME_RECORD_NAME
+                  " on the server, or %s",
                   verdict == VERDICT_FORK ? "does not follow from" : "is older than",
                   reading->edition->index.record.serial,
                   verdict == VERDICT_FORK ? "fork" : "rollback", PUBLISHED_REMEDY);

@@ -70,7 +70,7 @@ int folder_put(struct folder *folder, const char *name, struct span bytes)
     AS_SERVER;
 
     TRY(below_lookup_if_present(folder->handle, name, &old));
-    TRY(whole_file_write(&file, folder->handle, PUBLISHED_NAME, bytes, old != NULL));
+    TRY(whole_file_write(&file, folder->handle, PUBLISHED_NAME, bytes, false));
     WITH_GATE(journal_gate(journal_current()));
 
     TRY(whole_file_install(&file, folder->handle, name));

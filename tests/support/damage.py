@@ -72,8 +72,9 @@ def delete(stored):
 
 
 def stored_files(folder):
-    """Give the header and the bytes of every stored file below a folder."""
-    return {(header_of(path), path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+    """Give the header and the bytes of every stored file below a folder, but a published ledger."""
+    paths = (path for path in folder.rglob("*") if not path.name.startswith("rtnfs.ledger"))
+    return {(header_of(path), path.read_bytes()) for path in paths if path.is_file()}
 
 
 def report(volume, *more, code=0, user=None, access=None, state=None):

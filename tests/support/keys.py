@@ -125,8 +125,9 @@ class Record:
     def __init__(self, stored):
         fields = Fields(stored)
         require(fields.take("8s") == b"RTNFSVOL", "this is no volume record")
-        version, has_roles = fields.take("HI")
-        if version != 1 or has_roles > 1:
+        version, features = fields.take("HI")
+        has_roles, has_head = features & 1, features & 2
+        if version != 1 or features > 3:
             raise Newer("the volume record")
         self.optional_features, self.suite, self.serial = fields.take("IBQ")
         self.root_id, self.epoch, self.min_epoch = fields.take("16sII")
@@ -140,6 +141,7 @@ class Record:
             self.admin = successor
         self.past = [PastEpoch(fields, has_roles) for _ in range(self.epoch - 1)]
         self.slots = [Slot(fields, has_roles) for _ in range(fields.take("H"))]
+        self.head = fields.take("QQH") if has_head else (0, 0, 0)
         adoptions = fields.take("H") if has_roles else 0
         self.adopters = {fields.text(): fields.text() for _ in range(adoptions)}
         self.signed_size = fields.tell()
@@ -156,6 +158,7 @@ class Record:
     def _amend(self, kind, fields, stored):
         """Check its signature, but not whether its signer had the right."""
         signer = self.slots[fields.take("H")]
+        self.head = fields.take("QQH")
         signing_key = Ed25519PublicKey.from_public_bytes(signer.signing_key)
         if kind == HEIR:
             signer.heir, signer.bequest, signer.signing_key = fields.take("32s40s32s")

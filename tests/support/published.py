@@ -107,6 +107,9 @@ class Published:
         self.index = Index(path.read_bytes() if path.exists() else None)
         if self.index.position:
             self._authenticate(volume_keys, path.read_bytes())
+        record = volume_keys.record
+        if record.serial > self.index.record.serial and not self.index.includes(record.head):
+            raise Outdated("the published ledger")
         self._add(self.index.entries)
         for digest, count in (name for run in self.index.runs for name in run):
             path = self.folder / segment_name(digest)

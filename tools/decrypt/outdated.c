@@ -103,7 +103,8 @@ int outdated_open_published(struct copy *copy, struct report *report, int root, 
     if (result == VERDICT_ROLLBACK || result == VERDICT_FORK)
         report_behind(report, "the published ledger was made under a later volume record");
     else if (result < 0)
-        return report_bad_source(report, result, "the published ledger");
+        return report_bad_source(report, result == -ENOENT ? VERDICT_DAMAGED : result,
+                                 "the published ledger");
     else if (!settings->no_ledger)
         copy->published = TAKE(edition);
     return 0;
