@@ -277,6 +277,19 @@ const struct published_machine *published_find_machine(const struct published_in
     return NULL;
 }
 
+/*
+ * A machine adds only to an index that has come from its own last one. So an index that shows that
+ * machine at the head's position, or later, has come from the head.
+ */
+bool published_index_includes(const struct published_index *index, struct ledger_head head)
+{
+    const struct published_machine *machine = published_find_machine(index, head.machine);
+
+    return head.position < index->era_start ||
+           (head.epoch <= index->record.epoch &&
+            head.position <= (machine ? machine->position : index->forgotten_position));
+}
+
 void published_index_advance(struct published_index *index, struct published_machine machine)
 {
     const struct published_machine *old = published_find_machine(index, machine.id);

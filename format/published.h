@@ -77,7 +77,10 @@ struct published_machine {
     uint32_t author;
 };
 
-/* A slot that had been shut out, and that a restore has let in again. */
+/*
+ * A slot that had been shut out, and that a restore has let in again. A key of zeros stands for
+ * someone who knows keys that the restored record's slots do not account for.
+ */
 struct undone_removal {
     uint8_t public_key[32];
     uint32_t epoch;  /* of the restored record */
@@ -131,6 +134,8 @@ bool published_index_names(const struct published_index *index, const uint8_t *d
 /* NULL if it is not listed. */
 const struct published_machine *published_find_machine(const struct published_index *index,
                                                        uint64_t id);
+/* Whether it has come from the head. Its era voids earlier ones. */
+bool published_index_includes(const struct published_index *index, struct ledger_head head);
 /* Makes the index this machine's publication, at machine.position. */
 void published_index_advance(struct published_index *index, struct published_machine machine);
 struct ledger_head published_index_head(const struct published_index *index);

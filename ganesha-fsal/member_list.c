@@ -58,7 +58,8 @@ struct member_list member_list_of_record(const struct record *record)
     }
     list.is_solitary = list.count == 1;
     for (size_t i = 0; i + 1 < record->summary.epoch; i++)
-        list.is_solitary &= strcmp(record->past[i].principal, list.items->principal) == 0;
+        list.is_solitary &= record->past[i].ending == ENDING_RENEWED ||
+                            strcmp(record->past[i].principal, list.items->principal) == 0;
     qsort(list.items, list.count, sizeof *list.items, compare);
     return list;
 }

@@ -6,6 +6,7 @@
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/holders.h"
+#include "ganesha-fsal/published/publication.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/adoption.h"
 #include "ganesha-fsal/rights/last_writer.h"
@@ -138,7 +139,13 @@ static int check_amendment(const struct replacement *work, const char *principal
     for (size_t i = 0; i < work->old.slot_count; i++)
         if (i != signer && !keeps_protected_key(work, i))
             return -EPERM;
-    return 0;
+    /* With a false head even a reader could have every mount refuse the published ledger. */
+    const struct ledger_head head = work->record.summary.head;
+    const struct ledger_head old = work->old.summary.head;
+
+    return head.position == old.position && head.machine == old.machine && head.epoch == old.epoch
+               ? 0
+               : publication_check_head(work->directory, head);
 }
 
 /* A signature leaves the protected keys out, but a record is not public until it is stored. */

@@ -104,6 +104,40 @@ bool removal_is_undone(const struct record *later, const struct record_slot *slo
     return !slot_has_key(since) || (slot_end(since) <= now && slot_end(slot) > now);
 }
 
+uint32_t removal_without_slot(const struct record *later, const struct record *restored)
+{
+    const bool has_other_admins =
+        !record_has_admin(restored, later->summary.admins, later->summary.admin_key);
+    uint32_t parting = 1;
+
+    while (parting < later->summary.epoch && parting < restored->summary.epoch &&
+           memcmp(later->past[parting - 1].key, restored->past[parting - 1].key,
+                  WRAPPED_KEY_BYTES) == 0)
+        parting++;
+    for (uint32_t epoch = parting; epoch < later->summary.epoch; epoch++) {
+        const struct past_epoch *past = &later->past[epoch - 1];
+        const struct record_slot *slot = record_slot_holding(restored, past->public_key);
+        const struct past_epoch *left = record_former_slot(restored, past->public_key);
+        const bool has_left_since = left && left - restored->past + 1 >= parting;
+
+        if (past->ending == ENDING_RENEWED ||
+            (past->ending != ENDING_INHERITED &&
+             (slot ? has_other_admins && !slot->admin : !has_left_since)))
+            return parting;
+    }
+    return 0;
+}
+
+bool removal_is_pending(const struct record *record, const struct undone_removal *removal)
+{
+    if (!bytes_are_zero(removal->public_key, PUBLIC_KEY_BYTES))
+        return removal_still_undone(record, removal);
+    for (uint32_t epoch = removal->epoch; epoch && epoch < record->summary.epoch; epoch++)
+        if (record->past[epoch - 1].ending == ENDING_RENEWED)
+            return false;
+    return removal->epoch && removal->epoch <= record->summary.epoch;
+}
+
 /* Its holder cannot get round that by replacing the key. An admin can let it in again. */
 const struct record_slot *removal_still_undone(const struct record *record,
                                                const struct undone_removal *removal)

@@ -45,6 +45,13 @@ bool era_is_vouched_for(const struct era *era, const struct record *held,
 
 /* Whether the restored record gives this slot of its own a way in that the later one had closed. */
 bool removal_is_undone(const struct record *later, const struct record_slot *slot, uint64_t now);
-/* The slot that still has that way in, or NULL once an admin has closed it again. */
+/*
+ * The epoch in which the two records part, if the later one has shut out someone who has no slot in
+ * the restored one, or may have been an admin only since. Otherwise zero.
+ */
+uint32_t removal_without_slot(const struct record *later, const struct record *restored);
+/* Whether an admin has yet to close it again, for either kind. */
+bool removal_is_pending(const struct record *record, const struct undone_removal *removal);
+/* The slot that still has that way in, or NULL. */
 const struct record_slot *removal_still_undone(const struct record *record,
                                                const struct undone_removal *removal);

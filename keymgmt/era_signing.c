@@ -14,6 +14,19 @@ static int open_admin_key(const struct access *access, const struct record *reco
     return slot_admin_key(slot, record->summary.volume_id, access->slot_key, out);
 }
 
+bool era_can_vouch(const struct keyring *keyring, const struct record *former)
+{
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+
+    if (keyring_check(keyring) < 0)
+        return false;
+    const struct access *access = keyring->access;
+    const struct record_slot *slot = record_slot_with(former, access->slot->public_key);
+
+    return (slot && slot->admin) ||
+           record_has_admin(&access->record, former->summary.admins, former->summary.admin_key);
+}
+
 int era_sign(const struct keyring *keyring, const struct record *former, struct era *era,
              uint8_t out[ERA_BYTES])
 {

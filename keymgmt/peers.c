@@ -108,6 +108,26 @@ bool keyring_holds(const struct keyring *keyring, const uint8_t public_key[PUBLI
     return find_private_key(keyring, public_key, &key) == 0;
 }
 
+bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES])
+{
+    if (!keyring_holds(keyring, public_key))
+        return false;
+    WITH_LOCK(&ring_of(keyring)->slow_lock);
+
+    if (keyring_check(keyring) < 0)
+        return false;
+    const struct record *record = &keyring->access->record;
+
+    for (size_t i = 0; i + 1 < record->summary.epoch; i++) {
+        if (memcmp(record->past[i].public_key, public_key, PUBLIC_KEY_BYTES) != 0)
+            continue;
+        if (record->past[i].ending != ENDING_INHERITED)
+            return false;
+        public_key = record->past[i].heir;
+    }
+    return true;
+}
+
 /* What both ends of a route derive its key from. */
 struct agreement {
     struct volume_facts facts;

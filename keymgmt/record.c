@@ -70,7 +70,7 @@ static int decode_past_epoch(struct reader *in, bool has_roles, struct past_epoc
     TRY(reader_u8(in, &ending));
     past->was_unvouched = has_roles && (ending & PAST_UNVOUCHED);
     ending -= past->was_unvouched ? PAST_UNVOUCHED : 0;
-    if (ending > (has_roles ? ENDING_LAPSED : ENDING_INHERITED))
+    if (ending > ENDING_RENEWED || (ending == ENDING_LAPSED && !has_roles))
         return -EBADMSG;
     past->ending = ending;
     if (ending != ENDING_INHERITED)

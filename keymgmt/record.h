@@ -116,7 +116,8 @@ struct record_slot {
 enum ending {
     ENDING_REMOVED, /* or stripped of its key, by an admin */
     ENDING_INHERITED,
-    ENDING_LAPSED, /* or its host has gone */
+    ENDING_LAPSED,  /* or its host has gone */
+    ENDING_RENEWED, /* after a restore; it names no slot */
 };
 
 /* Every epoch ends because one slot has lost its key pair's place. */

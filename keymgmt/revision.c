@@ -87,6 +87,11 @@ static int retire(struct work *work)
     return 0;
 }
 
+static int renew(struct work *work)
+{
+    return draft_end_epoch(&work->draft, &(struct record_slot){.admin = true}, ENDING_RENEWED);
+}
+
 static int edit(struct work *work)
 {
     static int (*const edits[])(struct work *) = {
@@ -101,6 +106,7 @@ static int edit(struct work *work)
         [KEY_RESET] = revise_reset,
         [KEY_RECOVERY] = revise_recovery_key,
         [KEY_RETIRE] = retire,
+        [KEY_REPLACE_ALL] = renew,
     };
 
     return work->change->kind == KEY_TEND ? 0 : edits[work->change->kind](work);

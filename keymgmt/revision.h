@@ -5,18 +5,19 @@
 
 /* Whatever an admin does also does KEY_TEND. */
 enum key_change_kind {
-    KEY_ADD,        /* name, principal, terms, and public_key, or credential and maker */
-    KEY_INVITE,     /* name, principal, terms, public_key, maker */
-    KEY_REMOVE,     /* name */
-    KEY_ROLE,       /* name, terms */
-    KEY_ADOPT,      /* principal: the leaver; maker: the adopter */
-    KEY_TEND,       /* lets heirs take over, and ends the slots whose time is up */
-    KEY_PASSPHRASE, /* credential: guards the ring's own slot from now on */
-    KEY_ROTATE,     /* credential: the same, for a new key pair */
-    KEY_JOIN,       /* credential: an identity, which replaces the ring's invitation */
-    KEY_RESET,      /* principal, credential: a new key pair for their passphrase slot */
-    KEY_RECOVERY,   /* principal, credential: a new recovery key */
-    KEY_RETIRE,     /* min_epoch */
+    KEY_ADD,         /* name, principal, terms, and public_key, or credential and maker */
+    KEY_INVITE,      /* name, principal, terms, public_key, maker */
+    KEY_REMOVE,      /* name */
+    KEY_ROLE,        /* name, terms */
+    KEY_ADOPT,       /* principal: the leaver; maker: the adopter */
+    KEY_TEND,        /* lets heirs take over, and ends the slots whose time is up */
+    KEY_PASSPHRASE,  /* credential: guards the ring's own slot from now on */
+    KEY_ROTATE,      /* credential: the same, for a new key pair */
+    KEY_JOIN,        /* credential: an identity, which replaces the ring's invitation */
+    KEY_RESET,       /* principal, credential: a new key pair for their passphrase slot */
+    KEY_RECOVERY,    /* principal, credential: a new recovery key */
+    KEY_RETIRE,      /* min_epoch */
+    KEY_REPLACE_ALL, /* a new epoch and admin key, for the same slots */
 };
 
 enum choice {

@@ -172,23 +172,11 @@ enum verdict freshness_judge_published(const struct published_entry *published,
     return VERDICT_SOUND;
 }
 
-/*
- * A machine adds only to an index that has come from its own last one. So an index that shows that
- * machine at the head's position, or later, has come from the head.
- */
 enum verdict freshness_judge_head(const struct published_index *index, struct ledger_head head)
 {
     if (head.position > index->position)
         return VERDICT_LEDGER_BEHIND;
-    if (head.epoch > index->record.epoch)
-        return VERDICT_LEDGER_FORKED;
-    if (!head.position || head.position < index->era_start)
-        return VERDICT_SOUND;
-    const struct published_machine *machine = published_find_machine(index, head.machine);
-
-    return head.position <= (machine ? machine->position : index->forgotten_position)
-               ? VERDICT_SOUND
-               : VERDICT_LEDGER_FORKED;
+    return published_index_includes(index, head) ? VERDICT_SOUND : VERDICT_LEDGER_FORKED;
 }
 
 enum verdict freshness_of_order(enum ledger_order order)

@@ -338,3 +338,14 @@ def test_a_batch_changes_no_mark(team, bob):
 
     assert bob.status(*batch_ops({})) == Status.ACCESS
     bob.run(*batch_ops(stored.seal_marks))
+
+
+def test_a_slot_that_was_away_while_a_seal_changed_raises_no_alarm(team):
+    alice, _, carol, _ = sealed_file(team)
+    carol.mount.unmount()
+    recipient = run("age-keygen", "-y", team.slots.identities["carol"]).stdout.strip()
+    team.slots.key("remove", "carol")
+    alice.acl("revoke", "bob", blocks="10-12")
+    team.slots.key("add", "carol", "--recipient", recipient)
+    carol.mount.start()
+    assert carol.read(0) == pattern(0)

@@ -68,10 +68,11 @@ def test_ledger(volume, mount, scratch):
     assert ledger("export", ben, scratch / "export") == {"objects": 2}
     report = ledger("import", ann, scratch / "export", code=6)
     assert paths(report) == [("different-history", "object", "/plan")]
-    assert report == {"objects": 2, "newer": 0}
+    assert report == {"objects": 2, "newer": 0, "published_ledger": None}
 
     for more, code in ([], 1), (["--yes"], 0):
         report = ledger("accept", ann, *more, target=backup, code=code, input="y\n")
         assert paths(report) == [("went-back", "object", "/plan")]
+        assert (report.pop("published_ledger"), report.pop("removed_since")) == ("went-back", [])
         assert report == {"skipped": 0, "missing": 0, "accepted": bool(more)}
     assert ledger("accept", ann, target=backup)["differences"] == []

@@ -153,11 +153,53 @@ def test_a_killed_machine_knows_whether_its_write_has_survived(
     if is_dropped:
         put_back()
     write_nine_times(volume, mount)
+    recipient = run("age-keygen", "-y", input=run("age-keygen").stdout).stdout.strip()
+    adding = ["key", "add", volume.share, "bob", "--recipient", recipient, *volume.quick_access()]
+    rtnfs(*adding, env={"XDG_STATE_HOME": mounted.state})  # which publishes, but no entries
 
     mounted.start()
     mounted.sync()
     assert error_of((mounted / "file").read_text) == ("EIO" if is_dropped else None)
     assert mounted.status()["health"] == ("rollback" if is_dropped else "ok")
+
+
+@pytest.mark.alarms
+@pytest.mark.local_disk
+def test_a_loss_is_noticed_by_a_large_publication_that_comes_second(
+    volume, mounted, mount, frozen_ledger
+):
+    append(mounted, "first")
+    mounted.sync()
+    twin = copy_volume(volume)
+    write_nine_times(twin, mount)
+    theirs = stored_root(twin) / "file"
+    thaw = frozen_ledger(volume)
+    append(mounted, "unpublished")
+    for number in range(300):
+        (mounted / f"{number}").touch()
+    mounted.rtnfs("sync", mounted)
+    index_path(volume).write_bytes(index_path(twin).read_bytes())
+    thaw()
+    mounted.sync()
+    run("cp", "-a", theirs.path, volume.stored)
+    mounted.remount()
+    assert error_of((mounted / "file").read_text) == "EIO"
+    assert "than this machine has seen (a fork)" in mounted.log()
+
+
+@pytest.mark.alarms
+def test_a_lease_hides_no_state_that_has_been_published(volume, mount):
+    """The reader's copy stands for a server that recalls nothing, and shows it the new index."""
+    writer = mount(volume)
+    (writer / "folder").mkdir()
+    writer.sync()
+    copy = copy_volume(volume)
+    reader = mount(copy, options="actimeo=1")
+    assert os.listdir(reader / "folder") == []
+    (writer / "folder/new").touch()
+    writer.sync()
+    index_path(copy).write_bytes(index_path(volume).read_bytes())
+    wait_until(lambda: error_of(os.listdir, reader / "folder") == "EIO", timeout=10)
 
 
 @pytest.mark.local_disk

@@ -76,7 +76,7 @@ def test_each_change_is_told_as_damage_a_rollback_or_a_fork(volume, mounted, scr
         return apply
 
     def as_another_machine(forged):
-        forged.machines = [forged.machines[0]._replace(id=1)]
+        forged.machines, forged.entries = [forged.machines[0]._replace(id=1)], []
 
     changes = [
         ("damaged: a segment is missing", lambda folder: (folder / second).unlink()),
@@ -120,6 +120,7 @@ def test_an_admin_repairs_a_damaged_one(crew, mount_person, scratch):
     assert "an admin" in his.rtnfs("verify", crew.share, "--repair", *bob.access, code=6).stderr
     index_path(volume).write_bytes(b"spoilt")
     assert "is damaged" in crew.key(crew.admin, "list").stderr
+    assert "verify --repair" in ledger("void", volume, scratch / "new", "bob", code=6).stderr
     repair = ["verify", crew.share, "--repair", "--json", *crew.admin.access]
     (event,) = json.loads(rtnfs(*repair, code=6).stdout)["repairs"]
     assert (event["action"], event["path"]) == ("rebuilt", f"/#{FOLDER}")
@@ -194,6 +195,33 @@ def test_the_server_takes_only_the_next_index_in_a_writers_own_name(crew, server
         assert attempt(bob) == Status.OK
 
 
+def test_the_server_takes_no_amendment_with_a_false_head(crew, mounted, scratch):
+    """The index goes back while the command waits for the new passphrase."""
+    volume, carol = crew.volume, crew.with_passphrase("carol", "the first one that she has")
+    crew.key(crew.admin, "add", "carol", "--role", "reader", "--new-passfile", carol.secret)
+    shutil.copy(index_path(volume), scratch / "old")
+    record = (volume.stored / "rtnfs.volume").read_bytes()
+    (mounted / "file").touch()
+    mounted.unmount()
+    asking = f"cp {scratch}/old {index_path(volume)} && echo a long enough new passphrase"
+    crew.key(carol, "passwd", "--new-extpass", asking, code=1)
+    assert index_path(volume).read_bytes() == (scratch / "old").read_bytes()
+    assert (volume.stored / "rtnfs.volume").read_bytes() == record
+
+
+def test_a_segment_that_the_cache_has_lost_is_fetched_again(volume, mounted, mount):
+    (mounted / "file").write_text("text")
+    mounted.unmount()
+    index = published(volume).index
+    add_run(index, volume.stored / FOLDER, strangers(2000))
+    index_path(volume).write_bytes(index.sealed(volume.keys))
+    reader = mount(copy_volume(volume))
+    (cached,) = reader.state.glob("rtnfs/ledgers/*/segments/*")
+    os.truncate(cached, 0)
+    assert (reader / "file").read_text() == "text"
+    assert cached.stat().st_size == 2000 * 55
+
+
 def test_a_quota_bounds_it_and_stray_segments_go(volume, server, mounted):
     rtnfs("server", "quota", server.dir, volume.name, "1M")
     folder = volume.stored / FOLDER
@@ -202,7 +230,11 @@ def test_a_quota_bounds_it_and_stray_segments_go(volume, server, mounted):
         def add():
             return client.status(*sending(volume, pack(ENTRY, strangers(8192)), "rtnfs.segment"))
 
-        assert [add() for _ in range(5)] == [Status.OK] * 4 + [Status.DQUOT]
+        assert [add() for _ in range(6)] == [Status.OK] * 5 + [Status.DQUOT]
+        index = published(volume).index.advance(7, server.users["alice"].principal)
+        names = sorted(set(os.listdir(folder)) - {index_path(volume).name})
+        index.runs = [[(bytes.fromhex(name[-64:]), 8192)] for name in names]
+        assert client.status(*storing(volume, index, volume.keys)) == Status.DQUOT
         for path in folder.iterdir():
             os.utime(path, (0, 0))
         assert add() == Status.OK

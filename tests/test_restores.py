@@ -1,6 +1,7 @@
 """Accepting a restore: one admin does it for all, and whoever was removed stays out."""
 
 import json
+import shutil
 import struct
 
 import pytest
@@ -29,7 +30,7 @@ class Story:
         (self.hers / "file").write_text("backed up")
         self.hers.sync()
         self.backup = self.volume.server.dir.with_name(self.volume.name)
-        copy_volume(self.volume).stored.rename(self.backup)
+        self.back_up()
         self.thief = Bag(identities=[self.carol.secret])
         self.thief.harvest(self.backup)
         team.key(team.admin, "remove", "carol", env={"XDG_STATE_HOME": self.hers.state})
@@ -41,10 +42,17 @@ class Story:
     def mount(self, person, **options):
         return self._mount_share(self.team.share, person.access, "actimeo=0", **options)
 
+    def back_up(self):
+        shutil.rmtree(self.backup, ignore_errors=True)
+        copy_volume(self.volume).stored.rename(self.backup)
+
+    def accept(self, state, *more, **options):
+        return ledger("accept", self.volume, state, "--yes", *more, **options)
+
     def restore(self):
         server = self.volume.server
         server.stop()
-        self.volume.stored.rename(self.backup.with_name("lost"))
+        shutil.rmtree(self.volume.stored)
         self.backup.rename(self.volume.stored)
         server.start()
 
@@ -113,13 +121,63 @@ def test_nobody_writes_until_an_admin_has_removed_them_again(story, accepts, scr
     assert b"secret" not in story.loot()
 
 
+def test_whoever_came_and_went_after_the_backup_stays_out(story, scratch):
+    story = story()
+    team, volume, his = story.team, story.volume, story.his
+    story.restore()
+    story.accept(story.hers.state)
+    story.back_up()
+    story.thief = Bag(identities=[team.add("dave", "--admin", user="carol").secret])
+    story.thief.harvest(volume.stored)
+    known = published(volume).index.record.admin_key
+    team.key(team.admin, "remove", "dave")
+    head = ledger("head", volume, his.state, access=story.bob.access).stdout.strip()
+    story.restore()
+
+    assert "takes no writes" in story.accept(his.state, access=story.bob.access).stderr
+    his.start()
+    assert error_of((his / "new").write_text, "secret") == "EROFS"
+    assert "run 'rtnfs ledger accept'" in wait_until(lambda: his.status()["ledger_error"])
+    story.accept(scratch / "unaware")
+    wait_until(lambda: his.status()["ledger_error"] is None)
+    (his / "new").write_text("secret")
+    assert b"backed up" in story.loot() and b"secret" not in story.loot()
+    assert published(volume).index.record.admin_key != known
+    ledger("head", volume, scratch / "new", "--head", head, code=6)
+    story.accept(scratch / "unaware", "--anyway")
+    ledger("head", volume, scratch / "new", "--head", head)
+    (his / "new").write_text("a running mount goes on")
+
+
+def test_an_admin_who_never_knew_replaces_the_keys_all_the_same(story, scratch):
+    story = story()
+    story.restore()
+    before = published(story.volume).index.record
+    story.accept(scratch / "unaware", "--anyway")
+    after = published(story.volume).index.record
+    assert (after.epoch, after.admins) == (before.epoch + 1, before.admins + 1)
+
+
+def test_an_acceptance_that_others_would_not_follow_is_refused(story, scratch):
+    story = story()
+    team, volume, his = story.team, story.volume, story.his
+    dave, daves = team.add("dave", "--admin", user="carol"), scratch / "daves"
+    story.back_up()
+    team.key(dave, "passwd", "--new-identity", scratch / "new", env={"XDG_STATE_HOME": daves})
+    ledger("head", volume, his.state, access=story.bob.access)
+    story.restore()
+    assert "recovery key" in story.accept(daves, access=dave.access, code=7).stderr
+    assert "for every machine" in story.accept(daves).stdout
+    his.start()
+
+
 def test_an_admin_who_was_removed_cannot_accept_a_restore(story, scratch):
     story = story("--admin")
     volume, his = story.volume, story.his
     story.restore()
     ledger("accept", volume, scratch / "carols", "--yes", "--anyway", access=story.carol.access)
     assert published(volume).index.era
-    assert "is older than" in refused_mount(volume, his.state, his.path, access=story.bob.access)
+    assert "(a rollback)" in refused_mount(volume, his.state, his.path, access=story.bob.access)
 
 
 def test_an_era_that_no_admin_has_signed_voids_nothing(crew, mounted):

@@ -95,7 +95,8 @@ def states_for(new_folder, scratch):
         file, imported = scratch / "exported", new_folder("state")
         writer.rtnfs("ledger", "export", volume.share, file, *volume.quick_access())
         arguments = [tampered.share, file, *volume.quick_access()]
-        rtnfs("ledger", "import", *arguments, env={"XDG_STATE_HOME": imported})
+        shown = rtnfs("ledger", "import", *arguments, env={"XDG_STATE_HOME": imported}, code=None)
+        assert shown.returncode == (6 if ": the published ledger" in shown.stdout else 0)
         head = ledger("head", volume, writer.state).stdout.strip()
         return {
             "ledger": (writer.state, "rw"),

@@ -60,8 +60,6 @@ int session_read_new_passphrase(struct session *session, const char *principal, 
 
 int session_apply(struct session *session, struct key_change change, struct fault *fault)
 {
-    const bool had_roles = session->record.has_roles;
-
     drop_record(session);
     TRY(record_change(session->share.client, share_volume_name(&session->share), session->keyring,
                       &change, &session->stored, &session->stored_size, fault));
@@ -72,9 +70,6 @@ int session_apply(struct session *session, struct key_change change, struct faul
     if (own && slot_has_key(own) &&
         keyring_update(session->keyring, span_of(session->stored, session->stored_size)) == 0)
         share_publish_record(&session->share);
-    if (!had_roles && session->record.has_roles)
-        log_warning("the volume now has roles, so clients of the first release cannot open it; "
-                    "upgrade any that are left");
     return 0;
 }
 

@@ -16,6 +16,8 @@ struct acceptance {
     bool yes;
     bool anyway;
     bool is_replaced;
+    bool needs_renewal; /* as some machine has said */
+    bool serves_all;
     enum verdict record;
     enum verdict published; /* as this machine judges it */
     json_t *returned;       /* the names of the slots that it knows to be removed */
@@ -84,6 +86,7 @@ static int look(struct acceptance *acceptance, struct fault *fault)
     struct differences *found = &opening->found;
 
     TRY(opening_read_published(opening, PUBLISHED_UNCACHED, fault));
+    acceptance->needs_renewal = published_needs_renewal(opening->published);
     TRY(show_volume(acceptance, fault));
     TRY(show_record(acceptance, fault));
     TRY(differences_find_returned(found, &opening->session.record, add_returned, acceptance,
@@ -117,6 +120,12 @@ static int confirm(struct fault *fault)
     return FAIL(fault, FAULT_OTHER, "nothing was accepted; answer yes, or give --yes");
 }
 
+static int note_record(const struct opening *opening, struct fault *fault)
+{
+    return ledger_note_record(
+        opening->ledger, span_of(opening->session.stored, opening->session.stored_size), 0, fault);
+}
+
 static int remove_again(struct acceptance *acceptance, const char *name, struct fault *fault)
 {
     struct session *session = &acceptance->opening.session;
@@ -126,8 +135,7 @@ static int remove_again(struct acceptance *acceptance, const char *name, struct 
     if (!slot || slot->kind == SLOT_RECOVERY || strcmp(name, session->own.name) == 0)
         return 0;
     TRY(session_apply_with_care(session, (struct key_change){KEY_REMOVE, .name = name}, fault));
-    TRY(ledger_note_record(acceptance->opening.ledger,
-                           span_of(session->stored, session->stored_size), 0, fault));
+    TRY(note_record(&acceptance->opening, fault));
     if (!acceptance->opening.differences)
         printf("Removed '%s' again.\n", name);
     return 0;
@@ -137,6 +145,31 @@ static bool has_gone_back(const struct acceptance *acceptance)
 {
     return acceptance->anyway || acceptance->record || acceptance->published ||
            acceptance->opening.found.count;
+}
+
+/* Nobody can list all who were given the restored keys in the time that is lost. */
+static int renew_keys(struct acceptance *acceptance, struct fault *fault)
+{
+    if (!acceptance->anyway && !acceptance->record && !acceptance->published &&
+        !acceptance->needs_renewal)
+        return 0;
+    TRY(session_apply(&acceptance->opening.session, (struct key_change){.kind = KEY_REPLACE_ALL},
+                      fault));
+    return note_record(&acceptance->opening, fault);
+}
+
+static int check_reach(struct acceptance *acceptance, struct fault *fault)
+{
+    const int serves_all = acceptance_serves_all(&acceptance->opening.found, fault);
+
+    TRY(serves_all);
+    acceptance->serves_all = serves_all;
+    if (serves_all || acceptance->anyway)
+        return 0;
+    return FAIL(fault, FAULT_DENIED,
+                "nothing was accepted, since this key was no admin's in the record that was lost, "
+                "and machines that have seen that would not follow; use the recovery key or "
+                "another admin's, or give --anyway and have each of those accept too");
 }
 
 static int accept_all(struct acceptance *acceptance, struct fault *fault)
@@ -150,11 +183,14 @@ static int accept_all(struct acceptance *acceptance, struct fault *fault)
         return FAIL(fault, FAULT_DENIED,
                     "nothing was accepted, since only an admin can start the published ledger "
                     "afresh; have one run 'rtnfs ledger accept'");
+    if (is_admin && has_gone_back(acceptance))
+        TRY(check_reach(acceptance, fault));
     TRY(acceptance_make(&opening->found, is_admin && has_gone_back(acceptance), fault));
     for (size_t i = 0; is_admin && i < json_array_size(acceptance->returned); i++)
         if (remove_again(acceptance, json_string_value(json_array_get(acceptance->returned, i)),
                          &refusal) < 0)
             log_warning("%s", refusal.text);
+    TRY(is_admin ? renew_keys(acceptance, fault) : 0);
     TRY(opening_read_published(opening, PUBLISHED_WHOLE, fault));
     return acceptance_publish_all(opening->published, &count, fault);
 }
@@ -185,9 +221,7 @@ static int conclude_in_words(struct acceptance *acceptance, bool differs, struct
     if (!acceptance->yes)
         TRY(confirm(fault));
     TRY(accept_all(acceptance, fault));
-    puts(acceptance->opening.session.own.admin && has_gone_back(acceptance)
-             ? "Accepted, for every machine."
-             : "Accepted, on this machine.");
+    puts(acceptance->serves_all ? "Accepted, for every machine." : "Accepted, on this machine.");
     return 0;
 }
 
@@ -218,7 +252,8 @@ int command_ledger_accept(int argc, char **argv, struct fault *fault)
     TRY(look(&acceptance, fault));
     const bool differs = has_gone_back(&acceptance) || acceptance.is_replaced ||
                          opening->found.unmet || opening->found.unsealed ||
-                         (opening->session.own.admin && json_array_size(acceptance.returned));
+                         (opening->session.own.admin &&
+                          (json_array_size(acceptance.returned) || acceptance.needs_renewal));
 
     TRY((opening->differences ? conclude_in_json : conclude_in_words)(&acceptance, differs, fault));
     published_explain_bar(opening->published, &bar);

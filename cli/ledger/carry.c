@@ -42,20 +42,36 @@ int command_ledger_export(int argc, char **argv, struct fault *fault)
     return 0;
 }
 
-/* Returns 1 if the exporting machine was shown another history of the published ledger. */
-static int compare_heads(struct opening *opening, const struct ledger_export *export,
-                         struct fault *fault)
+/* One from before a restore may be under keys that are lost, so that is said first. */
+static int open_export(struct opening *opening, struct span file, struct ledger_export *out,
+                       struct fault *fault)
 {
     TRY(opening_read_published(opening, PUBLISHED_INDEX, fault));
-    if (export->head.position < published_restore_start(opening->published))
+    const int result = ledger_export_open(opening->session.keyring, file, out, fault);
+
+    if ((result == 0 || out->head.position) &&
+        out->head.position < published_restore_start(opening->published))
         return FAIL(fault, FAULT_INTEGRITY,
                     "the exported ledger is from before a restore that an admin has accepted, and "
                     "nothing was imported; export it again");
-    return published_check_head(opening->published, export->head) == VERDICT_LEDGER_FORKED;
+    return result;
+}
+
+/* How the published ledger stands to the one that the exporting machine was shown. */
+static int compare_heads(struct opening *opening, struct ledger_head head, enum verdict *out,
+                         struct fault *fault)
+{
+    const int result = published_check_head(opening->published, head);
+
+    if (result == VERDICT_LEDGER_BEHIND || result == VERDICT_LEDGER_FORKED)
+        *out = result == VERDICT_LEDGER_BEHIND ? VERDICT_ROLLBACK : VERDICT_FORK;
+    else if (result == VERDICT_UNCHECKED)
+        *out = published_refusal(opening->published).verdict;
+    return *out ? 0 : published_explain(result, "read", fault);
 }
 
 static int show_import(struct opening *opening, uint64_t count, const struct ledger_import *import,
-                       bool heads_differ)
+                       enum verdict of_published)
 {
     if (!opening->differences)
         printf("Objects in the file: %" PRIu64 ", of which new or newer: %" PRIu64 "\n", count,
@@ -64,15 +80,14 @@ static int show_import(struct opening *opening, uint64_t count, const struct led
         TRY(opening_collect_record(opening, VERDICT_FORK));
     else if (import->record.order == LEDGER_FORKED)
         printf("different history: the volume record\n");
-    if (heads_differ && !opening->differences)
-        printf("different history: the published ledger\n");
+    if (of_published && !opening->differences)
+        printf("%s: the published ledger\n", difference_title(of_published));
     TRY(differences_show_forks(&opening->found));
     if (!opening->differences)
         return 0;
-    return ledger_print_json(json_pack("{sIsIsOss?}", "objects", (json_int_t)count, "newer",
-                                       (json_int_t)import->newer, "differences",
-                                       opening->differences, "published_ledger",
-                                       heads_differ ? difference_kind(VERDICT_FORK) : NULL));
+    return ledger_print_json(json_pack(
+        "{sIsIsOss?}", "objects", (json_int_t)count, "newer", (json_int_t)import->newer,
+        "differences", opening->differences, "published_ledger", difference_kind(of_published)));
 }
 
 int command_ledger_import(int argc, char **argv, struct fault *fault)
@@ -84,7 +99,8 @@ int command_ledger_import(int argc, char **argv, struct fault *fault)
     SCOPED(opening_clear) struct opening opening = OPENING_START(opening);
     struct ledger_import import = {.forked = differences_add, .context = &opening.found};
     AUTO_FREE uint8_t *bytes = NULL;
-    struct ledger_export export;
+    struct ledger_export export = {0};
+    enum verdict of_published = VERDICT_SOUND;
     size_t size = 0;
     int result;
 
@@ -96,13 +112,17 @@ int command_ledger_import(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_OTHER, "cannot read '%.500s': %s; give an exported ledger",
                     opening.file ? opening.file : "-", strerror(-result));
     TRY(opening_open(&opening, false, fault));
-    TRY(ledger_export_open(opening.session.keyring, span_of(bytes, size), &export, fault));
-    const int heads_differ = compare_heads(&opening, &export, fault);
-
-    TRY(heads_differ);
+    TRY(open_export(&opening, span_of(bytes, size), &export, fault));
+    TRY(compare_heads(&opening, export.head, &of_published, fault));
     TRY(ledger_import(opening.ledger, &export, &import, fault));
-    TRY(show_import(&opening, export.count, &import, heads_differ));
-    if (opening.found.count || import.record.order == LEDGER_FORKED || heads_differ)
+    TRY(show_import(&opening, export.count, &import, of_published));
+    if (published_is_refused(opening.published))
+        return FAIL(fault, FAULT_INTEGRITY, "%s", published_refusal(opening.published).fault.text);
+    if (of_published == VERDICT_ROLLBACK)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the published ledger is older than the other machine has seen (a rollback), "
+                    "and this one now refuses what has gone back too; " PUBLISHED_REMEDY);
+    if (opening.found.count || import.record.order == LEDGER_FORKED || of_published)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the two machines were told different histories, and this one keeps its own; "
                     "unless the volume was restored from a backup in between, the server is "

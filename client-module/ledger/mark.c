@@ -82,8 +82,7 @@ static int move_on(struct ledger *ledger, void *argument)
     TRY(mark_read(ledger, &mark));
     if (mark.head.position > index->position)
         return 0;
-    if (mark.head.position >= index->era_start)
-        TRY(freshness_judge_head(index, mark.head));
+    TRY(freshness_judge_head(index, mark.head));
     const struct published_machine *own = published_find_machine(index, mark.machine);
 
     mark.head = published_index_head(index);
@@ -125,7 +124,7 @@ static int enter(struct ledger *ledger, void *argument)
     const struct era *era = entering->era;
     SCOPED(kept_record_clear) struct kept_record held = {0};
     SCOPED(record_clear) struct record current = {0};
-    struct ledger_mark mark;
+    struct ledger_mark mark = {0};
     uint64_t entered;
 
     TRY(mark_read(ledger, &mark));
@@ -136,7 +135,7 @@ static int enter(struct ledger *ledger, void *argument)
     TRY(record_decode(entering->record, &current));
     const bool is_trusted = held.size && era_is_vouched_for(era, &held.decoded, &current);
 
-    entering->is_followed = is_trusted || !mark.head.position;
+    entering->is_followed = is_trusted || !held.size || !mark.head.position;
     if (is_trusted && entered < era->restore_start)
         TRY(give_up_states(ledger, entering->record));
     return entering->is_followed ? tables_put_era(ledger->tables, era->start) : 0;

@@ -69,6 +69,10 @@ static enum ledger_order order_of(const struct kept_record *held, const struct k
 static int note_undone(struct ledger *ledger, const struct record *later,
                        const struct record *restored)
 {
+    const struct undone_removal slotless = {.epoch = removal_without_slot(later, restored)};
+
+    if (slotless.epoch)
+        TRY(tables_put_undone(ledger->tables, &slotless));
     for (size_t i = 0; i < restored->slot_count; i++) {
         struct undone_removal removal = {.epoch = restored->summary.epoch};
 

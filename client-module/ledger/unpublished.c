@@ -151,7 +151,7 @@ int ledger_note_published(struct ledger *ledger, const struct unpublished *list,
     /* Or after a power cut, a write that is settled could pass for one that never was. */
     if (result == 0 && fdatasync(ledger->recent) < 0)
         result = -errno;
-    if (result == 0 && !list->has_more)
+    if (result == 0 && !(list->has_more && list->is_in_doubt))
         result = ledger_with_lock(ledger, note_position, &position);
     return ledger_explain(ledger->folder, result, fault);
 }

@@ -28,7 +28,7 @@ static void merging_clear(struct merging *merging)
 static int advance(const struct merge *merge, struct cursor *cursor)
 {
     do {
-        if (!cursor->rest.size && cursor->next != cursor->end)
+        if (!cursor->rest.size && cursor->next && cursor->next != cursor->end)
             TRY(segment_read(*cursor->next++, cursor->buffer, &cursor->rest));
         if (!cursor->rest.size) {
             cursor->entry = (struct published_entry){0};

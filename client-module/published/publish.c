@@ -133,11 +133,11 @@ static int prepare(struct batch *batch, struct edition *edition)
 
     batch->list.is_in_doubt |= own_position != batch->own_position;
     batch->own_position = own_position;
-    if (batch->revision.run_count)
-        return 0;
     batch->news.size = 0;
     for (size_t i = 0; i < batch->list.count; i++)
         TRY(sift_entry(batch, edition, &batch->list.entries[i]));
+    if (batch->revision.run_count) /* which has them all */
+        return 0;
     if (!batch->news.size && !is_outdated(batch->revision.published, edition))
         return 1;
     return ledger_revision_merge(&batch->revision, edition, writer_span(&batch->news));
@@ -152,12 +152,11 @@ static int attempt(struct batch *batch)
         return -EAGAIN; /* the ledger may have given the list up */
     int result = prepare(batch, edition);
 
-    if (result)
-        return MIN(result, 0);
-    result = ledger_revision_store(revision, edition, edition->digest, &batch->own_position);
-    if (result == -ENOENT) /* it is damage, or the server has deleted what was sent long ago */
+    if (result == 0)
+        result = ledger_revision_store(revision, edition, edition->digest, &batch->own_position);
+    if (result == -ENOENT) /* the server or the cache has lost a segment */
         ledger_revision_clear(revision);
-    return result;
+    return MIN(result, 0);
 }
 
 static int list_unpublished(struct batch *batch, struct fault *fault)
@@ -167,10 +166,12 @@ static int list_unpublished(struct batch *batch, struct fault *fault)
 
     batch->own_position = position_of(&edition->index, batch->revision.published->machine);
     batch->era_start = edition->era.start;
-    if (published->ledger && edition->is_whole)
+    if (published->ledger)
         TRY(ledger_list_unpublished(published->ledger, &batch->list, fault));
-    else
-        batch->list.has_more = true; /* as far as anyone has looked */
+    if (!edition->is_whole) { /* so they cannot be sifted, and must wait */
+        batch->list.has_more = batch->list.count;
+        batch->list.count = 0;
+    }
     const size_t capacity = batch->list.count * PUBLISHED_ENTRY_BYTES;
 
     batch->news = writer_of(malloc(capacity + 1), capacity);
@@ -243,12 +244,13 @@ static int read_base(struct published *published, const struct withdrawal *withd
 {
     const int result = published_read(published, PUBLISHED_UNCACHED, fault);
 
-    if (result == 0) {
+    if (result >= 0) {
         *out = published_edition(published);
         memcpy(digest, (*out)->digest, DIGEST_BYTES);
         return 0;
     }
     if (fault->kind != FAULT_INTEGRITY || !published->is_refused || !withdrawal->starts_era ||
+        withdrawal->author ||
         (published_refusal(published).verdict != VERDICT_DAMAGED && !withdrawal->is_restore))
         return result;
     *fault = (struct fault){0};

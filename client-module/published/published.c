@@ -129,6 +129,7 @@ static bool install(struct published *published, struct edition *edition)
     edition_hold(edition);
     edition_release(published->edition);
     published->edition = edition;
+    published->position = new->position;
     published->restore_start = edition->era.restore_start;
     return has_merged;
 }
@@ -269,12 +270,6 @@ void published_look_for_era(struct remote remote, struct ledger *ledger)
         (void)!enter_era(remote, ledger, edition, &(struct fault){0});
 }
 
-/* An era voids earlier heads, whatever their epoch. */
-static int judge_head(const struct edition *edition, struct ledger_head head)
-{
-    return head.position < edition->era.start ? 0 : freshness_judge_head(&edition->index, head);
-}
-
 static int judge_history(const struct reading *reading)
 {
     const struct published *published = reading->published;
@@ -282,8 +277,8 @@ static int judge_history(const struct reading *reading)
 
     if (published->ledger && edition->era.start)
         TRY(enter_era(published->remote, published->ledger, edition, reading->fault));
-    TRY(judge_head(edition, reading->noted));
-    return judge_head(edition, published_index_head(&reading->before->index));
+    TRY(freshness_judge_head(&edition->index, reading->noted));
+    return freshness_judge_head(&edition->index, published_index_head(&reading->before->index));
 }
 
 static int fill(const struct reading *reading)
@@ -389,13 +384,28 @@ int published_poll(struct published *published, struct fault *fault)
     return published_read(published, PUBLISHED_INDEX, fault);
 }
 
-int published_recall(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
-                     struct published_entry *out)
+uint64_t published_position(const struct published *published)
+{
+    return published->position;
+}
+
+int published_peek(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
+                   struct published_entry *out)
 {
     AUTO(edition_release) struct edition *edition = published_edition(published);
 
     *out = (struct published_entry){0};
     return edition->is_whole && edition_find(edition, id, out) == 0 ? 0 : -EIO;
+}
+
+int published_recall(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
+                     struct published_entry *out)
+{
+    if (published_peek(published, id, out) == 0)
+        return 0;
+    if (published_read(published, PUBLISHED_UNCACHED, &(struct fault){0}) < 0)
+        return -EIO;
+    return published_peek(published, id, out);
 }
 
 static int judge_by_latest(struct published *published, struct ledger_head head)

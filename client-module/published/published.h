@@ -61,7 +61,12 @@ struct ledger_head published_head(struct published *published);
 /* Rises when an admin's acceptance of a restore has made the ledger give its states up. */
 uint64_t published_restore_start(const struct published *published);
 
+/* That of the latest edition. Never blocks. */
+uint64_t published_position(const struct published *published);
 /* Gives generation zero if nothing is published of the object. -EIO if the cache fails. */
+MUST_CHECK int published_peek(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
+                              struct published_entry *out);
+/* That, but it first fetches again what the cache has lost, and so may block. */
 MUST_CHECK int published_recall(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
                                 struct published_entry *out);
 /*
@@ -72,5 +77,7 @@ MUST_CHECK int published_check_head(struct published *published, struct ledger_h
 
 /* Whether a restore has let someone in again whom this machine, or another, knows to be removed. */
 bool published_bars_writes(const struct published *published);
+/* Whether that is for keys which only KEY_REPLACE_ALL replaces. */
+bool published_needs_renewal(struct published *published);
 /* Says who that is, and what to do. Does nothing unless writes are barred. */
 void published_explain_bar(struct published *published, struct fault *fault);

@@ -83,7 +83,8 @@ int segment_new(const struct segment_name *name, struct span bytes, int cache, s
 
 static int read_at(int fd, size_t offset, size_t size, uint8_t *buffer)
 {
-    return TEMP_FAILURE_RETRY(pread(fd, buffer, size, (off_t)offset)) == (ssize_t)size ? 0 : -EIO;
+    return TEMP_FAILURE_RETRY(pread(fd, buffer, size, (off_t)offset)) == (ssize_t)size ? 0
+                                                                                       : -ENOENT;
 }
 
 struct segment *segment_from_cache(const struct segment_name *name, int cache)

@@ -22,6 +22,8 @@ const struct segment_name *segment_name_of(const struct segment *segment);
 const uint8_t *segment_first_id(const struct segment *segment);
 const uint8_t *segment_last_id(const struct segment *segment);
 
+/* These give -ENOENT once the cache has lost it, as when another host deletes it over NFS. */
+
 /* Gives generation zero if it has no entry for the id. */
 MUST_CHECK int segment_find(const struct segment *segment, const uint8_t id[OBJECT_ID_BYTES],
                             struct published_entry *out);

@@ -23,6 +23,7 @@ struct published {
     struct refusal refusal;
     uint8_t refused_digest[DIGEST_BYTES]; /* of the stored index, or zeros if there was none */
     uint64_t refused_position;
+    _Atomic uint64_t position; /* the edition's */
     _Atomic bool is_refused;
     _Atomic uint64_t restore_start;
 

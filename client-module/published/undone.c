@@ -33,7 +33,7 @@ int undone_review(struct published *published, const struct edition *edition)
     if (count)
         TRY(held_record_of(published->keyring, &held));
     for (int i = 0; i < count && kept < INDEX_UNDONE_MAX; i++)
-        if (removal_still_undone(&held.record, &all[i]) && !is_listed(all, kept, all[i].public_key))
+        if (removal_is_pending(&held.record, &all[i]) && !is_listed(all, kept, all[i].public_key))
             all[kept++] = all[i];
     WITH_LOCK(&published->lock);
 
@@ -45,6 +45,13 @@ int undone_review(struct published *published, const struct edition *edition)
 bool published_bars_writes(const struct published *published)
 {
     return published->undone_count;
+}
+
+bool published_needs_renewal(struct published *published)
+{
+    WITH_LOCK(&published->lock);
+
+    return is_listed(published->undone, published->undone_count, (uint8_t[PUBLIC_KEY_BYTES]){0});
 }
 
 static struct undone_removal first_undone(struct published *published)
@@ -63,10 +70,15 @@ void published_explain_bar(struct published *published, struct fault *fault)
                                          : NULL;
     char author[256] = "this machine";
 
-    if (!slot)
-        return;
     if (removal.author)
         author_name(published->keyring, removal.author, author);
+    if (removal.epoch && bytes_are_zero(removal.public_key, PUBLIC_KEY_BYTES))
+        fault_set(fault, FAULT_DENIED,
+                  "the volume takes no writes, since a restore has brought back keys that someone "
+                  "knows whom %s has seen removed; have an admin run 'rtnfs ledger accept'",
+                  author);
+    if (!slot)
+        return;
     fault_set(fault, FAULT_DENIED,
               "the volume takes no writes, since a restore has given key slot '%s' back, which %s "
               "has seen removed; have an admin run 'rtnfs key %s'",

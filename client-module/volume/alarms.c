@@ -146,8 +146,9 @@ void volume_explain_age(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]
                       ? "a later published ledger than the server shows (a rollback)"
                       : "a published ledger from another history than the server shows (a fork)");
     } else if (volume->ledger && ledger_recall(volume->ledger, id, &held) == 0 &&
-               published_recall(volume->published, id, &published) == 0 && published.generation &&
+               published_peek(volume->published, id, &published) == 0 && published.generation &&
                published.generation >= held.generation &&
+               !(verdict == VERDICT_FORK && (held.flags & LEDGER_UNSETTLED)) &&
                memcmp(published.digest, held.digest, sizeof published.digest) != 0) {
         author_name(volume->keyring, published.author, name);
         fault_set(

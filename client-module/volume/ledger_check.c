@@ -80,6 +80,15 @@ static int note(struct volume *volume, const struct ledger_entry *seen, uint64_t
     return freshness_judge(&held, seen) == VERDICT_FORK ? VERDICT_FORK : 0;
 }
 
+/* A reply that was merely overtaken is not noted, but it is shown. */
+static int check_overtaken(struct volume *volume, const struct ledger_entry *seen)
+{
+    struct ledger_entry held;
+
+    TRY(ledger_recall(volume->ledger, seen->id, &held));
+    return freshness_judge(&held, seen) == VERDICT_FORK ? VERDICT_FORK : 0;
+}
+
 int volume_note_version(struct volume *volume, struct version *version, int64_t sent_ns,
                         uint64_t *held_generation)
 {
@@ -97,8 +106,9 @@ int volume_note_version(struct volume *volume, struct version *version, int64_t 
     *held_generation = published.generation;
     const int pins = verdict == VERDICT_FORK ? verdict : seal_check_header(volume, version);
 
-    if (pins < 0 || verdict != VERDICT_SOUND)
-        return MIN(pins, 0);
+    TRY(pins);
+    if (verdict != VERDICT_SOUND)
+        return check_overtaken(volume, &seen);
     TRY(note(volume, &seen, held_generation));
     return pins ? seal_check_pin(volume, version) : 0;
 }
@@ -145,7 +155,7 @@ struct author volume_author(struct volume *volume, const struct version *base)
         return author;
     author.builds_on_settled =
         base && base->writer_id != author.writer_id &&
-        published_recall(volume->published, base->object_id, &published) == 0 &&
+        published_peek(volume->published, base->object_id, &published) == 0 &&
         is_published_as(&published, base) && (published.flags & PUBLISHED_BY_WRITER);
     author.head = published_head(volume->published);
     author.is_barred = published_bars_writes(volume->published);

@@ -415,8 +415,28 @@ void object_start_afresh(struct object *object, struct nfs_fh fh, bool has_stray
         object->fh = fh;
 }
 
+/* A server that does not recall a lease must not hide a later state that has been published. */
+static void check_lease(struct object *object)
+{
+    struct published *published = object->volume->published;
+    const uint64_t position = published ? published_position(published) : 0;
+    struct published_entry entry;
+
+    if (object->lease_checked_at == position)
+        return;
+    const int result = published_peek(published, object->id, &entry);
+    WITH_LOCK(&object->volume->lock);
+
+    if (result < 0 || entry.generation > object->generation)
+        lease_give_up(object);
+    else
+        object->lease_checked_at = position;
+}
+
 struct version *object_version(struct object *object, int64_t since_ns)
 {
+    if (since_ns != INT64_MIN)
+        check_lease(object);
     WITH_LOCK(&object->volume->lock);
     struct version *latest = object->draft ?: object->version;
 

@@ -88,6 +88,7 @@ struct object {
     /* What programs see in place of the version, until the server has it (behind.h); or NULL. */
     struct version *draft;
     struct lease lease;
+    _Atomic uint64_t lease_checked_at; /* a position of the published ledger */
     int64_t unleasable_until_ns;
     uint64_t made_in_burst;
     uint64_t upgraded_in_burst; /* the last in which its write lease was asked for ahead */

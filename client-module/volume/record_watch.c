@@ -114,6 +114,16 @@ static struct known recall(struct record_watch *watch)
     return known;
 }
 
+/* Once the ledger holds a later admin key, it no longer follows an era that an earlier one signed.
+ */
+static int note(struct record_watch *watch, const struct record *record, struct span stored,
+                const struct known *known, struct fault *fault)
+{
+    if (record->summary.admins > known->held.admins)
+        published_look_for_era((struct remote){watch->client, watch->volume_name}, known->ledger);
+    return ledger_note_record(known->ledger, stored, known->noted_serial, fault);
+}
+
 static int judge(struct record_watch *watch, struct span stored, const struct known *known,
                  struct fault *fault)
 {
@@ -128,8 +138,7 @@ static int judge(struct record_watch *watch, struct span stored, const struct kn
             fault, FAULT_INTEGRITY,
             "the server's volume record does not follow from the one that is mounted; ask its "
             "administrator whether the volume was replaced or restored");
-    else if (known->ledger &&
-             ledger_note_record(known->ledger, stored, known->noted_serial, &noting) < 0 &&
+    else if (known->ledger && note(watch, &record, stored, known, &noting) < 0 &&
              noting.kind == FAULT_INTEGRITY)
         *fault = noting;
     else

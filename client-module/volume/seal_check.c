@@ -26,7 +26,7 @@ static int judge(const struct keyring *keyring, const struct version *version,
         return 0;
     const int result = declarations_authenticate(keyring, &header, *list, &pin->marks);
 
-    if (result == VERDICT_SEALED && keyring_holds(keyring, pin->slot))
+    if (result == VERDICT_SEALED && keyring_has_kept(keyring, pin->slot))
         return VERDICT_SEAL_LOST;
     return result ?: 1;
 }

@@ -69,9 +69,35 @@ static int begin(struct handle *volume, struct publication *work)
     return read_old(work);
 }
 
+int publication_check_head(struct handle *volume, struct ledger_head head)
+{
+    SCOPED(publication_clear) struct publication work = {0};
+
+    TRY(folder_open(volume, &work.folder));
+    TRY(read_old(&work));
+    return published_index_includes(work.old, head) ? 0 : -EINVAL;
+}
+
+/* What its segments take, as folder_measure counts. */
+static uint64_t size_of(const struct published_index *index)
+{
+    uint64_t blocks = 0;
+
+    for (unsigned i = 0; i < index->segment_count; i++)
+        blocks += layout_blocks_for((uint64_t)index->segments[i].count * PUBLISHED_ENTRY_BYTES) + 1;
+    return blocks * BLOCK_BYTES;
+}
+
+/* One that is too large already can still be replaced. */
+static uint64_t room_of(const struct publication *work, int64_t quota)
+{
+    return MAX((uint64_t)MAX(quota / QUOTA_SHARE, ROOM_BYTES_MIN), size_of(work->old));
+}
+
+/* Whatever shrinks it is sent before the old segments go, and so has room of its own. */
 static int check_room(struct publication *work, int64_t quota)
 {
-    const uint64_t room = MAX(quota / QUOTA_SHARE, ROOM_BYTES_MIN);
+    const uint64_t room = size_of(work->old) + room_of(work, quota) + INDEX_BYTES_MAX;
     uint64_t used;
 
     TRY(folder_measure(&work->folder, &used));
@@ -165,6 +191,7 @@ static int check_author(const struct published_index *index)
 int publication_replace_index(struct handle *volume, struct span expected)
 {
     SCOPED(publication_clear) struct publication work = {0};
+    int64_t quota;
 
     TRY(begin(volume, &work));
     if (!span_equal(expected, span_of(work.old_digest, DIGEST_BYTES)))
@@ -178,6 +205,9 @@ int publication_replace_index(struct handle *volume, struct span expected)
     TRY(check_record(volume, work.new));
     TRY(span_equal(work.new->era, work.old->era) ? check_next(&work) : check_new_era(&work));
     TRY(folder_check(&work.folder, work.new));
+    TRY(counts_read_quota(volume, &quota));
+    if (quota != QUOTA_NONE && size_of(work.new) > room_of(&work, quota))
+        return -EDQUOT;
     TRY(folder_put(&work.folder, PUBLISHED_INDEX_NAME, work.bytes));
     if (folder_sweep(&work.folder, work.new, work.old, STRAY_SECONDS) < 0)
         LogWarn(COMPONENT_FSAL, "cannot tidy a published ledger; its next update will");

@@ -9,3 +9,5 @@
 /* For KEY_SEGMENT and KEY_INDEX, whose bytes the request's transaction has collected. */
 MUST_CHECK int publication_add_segment(struct handle *volume);
 MUST_CHECK int publication_replace_index(struct handle *volume, struct span expected);
+/* -EINVAL unless the stored index has come from it. Hold no lock. */
+MUST_CHECK int publication_check_head(struct handle *volume, struct ledger_head head);

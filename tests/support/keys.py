@@ -112,8 +112,8 @@ class PastEpoch:
         self.wrapped_key = fields.take("40s")
         self.name, self.principal = fields.text(), fields.text()
         self.public_key, ending = fields.take("32sB")
-        require(ending in ((0, 1, 2, 4, 5, 6) if has_roles else (0, 1)), "an unknown ending")
-        self.heir, self.private_key = fields.take("32s40s") if ending & 1 else (None, None)
+        require(ending in ((0, 1, 2, 3, 4, 5, 6) if has_roles else (0, 1, 3)), "an unknown ending")
+        self.heir, self.private_key = fields.take("32s40s") if ending & 3 == 1 else (None, None)
 
 
 class Record:

@@ -3,6 +3,7 @@
 #include "client-module/ledger/mark.h"
 #include "client-module/ledger/unpublished.h"
 #include "client-module/published/publish.h"
+#include "keymgmt/era_signing.h"
 #include "keymgmt/held_record.h"
 
 #include <inttypes.h>
@@ -10,6 +11,23 @@
 static bool has_gone_back(const struct published_entry *entry, void *differences)
 {
     return differences_find(differences, entry->id);
+}
+
+/* Returns whether the ledger holds a record. */
+static int recall_former(const struct differences *differences, struct held_record *out,
+                         struct fault *fault)
+{
+    TRY(ledger_copy_record(differences->ledger, &out->bytes, &out->size, fault));
+    return record_decode(span_of(out->bytes, out->size), &out->record) == 0;
+}
+
+int acceptance_serves_all(const struct differences *differences, struct fault *fault)
+{
+    SCOPED(held_record_clear) struct held_record former = {0};
+    const int has_former = recall_former(differences, &former, fault);
+
+    TRY(has_former);
+    return !has_former || era_can_vouch(differences->keyring, &former.record);
 }
 
 static int withdraw(struct differences *differences, bool starts_era, uint64_t *era_start,
@@ -21,9 +39,10 @@ static int withdraw(struct differences *differences, bool starts_era, uint64_t *
     struct ledger_mark mark;
 
     TRY(ledger_recall_mark(differences->ledger, &mark, fault));
-    TRY(ledger_copy_record(differences->ledger, &former.bytes, &former.size, fault));
-    if (record_decode(span_of(former.bytes, former.size), &former.record) == 0)
-        withdrawal.former = &former.record;
+    const int has_former = recall_former(differences, &former, fault);
+
+    TRY(has_former);
+    withdrawal.former = has_former ? &former.record : NULL;
     withdrawal.known_position = mark.head.position;
     TRY(publish_withdrawal(differences->published, &withdrawal, fault));
     *era_start = withdrawal.era_start;

@@ -1,9 +1,10 @@
-/* Going on from a volume that was restored, and from a published ledger that is spoilt. These
- * block. */
+/* Going on from a restored volume, or from a published ledger that is spoilt. These block. */
 #pragma once
 
 #include "tools/ledger/differences.h"
 
+/* Returns whether a machine that holds the ledger's record would follow an era of this admin's. */
+MUST_CHECK int acceptance_serves_all(const struct differences *differences, struct fault *fault);
 /*
  * After ledger_claim and the search for differences: takes the volume as it is now. With an era,
  * which is for an admin, every other machine does so too.
@@ -14,8 +15,8 @@ MUST_CHECK int acceptance_make(struct differences *differences, bool starts_era,
 MUST_CHECK int acceptance_publish_all(struct published *published, uint64_t *count,
                                       struct fault *fault);
 /*
- * For an admin: starts an era without the author's entries, or with none if the published ledger is
- * damaged, and counts those. The author may be zero. It then publishes all that the ledger knows.
+ * For an admin: starts an era without the author's entries, and counts those. With the author zero
+ * it can replace a damaged published ledger. It then publishes all that the ledger knows.
  */
 MUST_CHECK int acceptance_void(struct published *published, uint32_t author, uint64_t *count,
                                struct fault *fault);
