@@ -9,7 +9,7 @@
 #include <xxhash.h>
 
 enum {
-    MARK_BYTES = 50 /* within one sector, so that a power cut leaves the old one or the new */
+    MARK_BYTES = 51 /* within one sector, so that a power cut leaves the old one or the new */
 };
 
 static struct span encode(const struct ledger_mark *mark, uint8_t bytes[MARK_BYTES])
@@ -20,23 +20,42 @@ static struct span encode(const struct ledger_mark *mark, uint8_t bytes[MARK_BYT
     ledger_head_encode(&out, mark->head);
     writer_u64(&out, mark->shown_position);
     writer_u64(&out, mark->noted_position);
+    writer_u8(&out, mark->has_pins);
     writer_u64(&out, XXH3_64bits(out.data, out.size));
     return writer_span(&out);
+}
+
+/* Over NFS, only a lock on this very file has it fetched afresh, and sent at once. */
+static ssize_t transfer(const struct ledger *ledger, uint8_t bytes[MARK_BYTES], bool writes)
+{
+    struct flock whole = {.l_type = F_WRLCK};
+
+    if (TEMP_FAILURE_RETRY(fcntl(ledger->mark, F_OFD_SETLKW, &whole)) < 0)
+        return -errno;
+    const ssize_t size = TEMP_FAILURE_RETRY(writes ? pwrite(ledger->mark, bytes, MARK_BYTES, 0)
+                                                   : pread(ledger->mark, bytes, MARK_BYTES, 0));
+    const ssize_t result = size < 0 ? -errno : size;
+
+    whole.l_type = F_UNLCK;
+    return fcntl(ledger->mark, F_OFD_SETLK, &whole) < 0 ? -errno : result;
 }
 
 int mark_read(struct ledger *ledger, struct ledger_mark *out)
 {
     uint8_t bytes[MARK_BYTES];
-    const ssize_t size = TEMP_FAILURE_RETRY(pread(ledger->mark, bytes, sizeof bytes, 0));
+    const ssize_t size = transfer(ledger, bytes, false);
     struct reader in = reader_of(span_of(bytes, MAX(size, 0)));
     uint64_t checksum;
+    uint8_t has_pins;
 
     if (size < 0)
-        return -errno;
+        return (int)size;
     TRY(reader_u64(&in, &out->machine));
     TRY(ledger_head_decode(&in, &out->head));
     TRY(reader_u64(&in, &out->shown_position));
     TRY(reader_u64(&in, &out->noted_position));
+    TRY(reader_u8(&in, &has_pins));
+    out->has_pins = has_pins;
     TRY(reader_u64(&in, &checksum));
     return checksum == XXH3_64bits(bytes, MARK_BYTES - sizeof checksum) ? 0 : -EBADMSG;
 }
@@ -46,7 +65,9 @@ int mark_write(struct ledger *ledger, const struct ledger_mark *mark)
     uint8_t bytes[MARK_BYTES];
 
     encode(mark, bytes);
-    return TEMP_FAILURE_RETRY(pwrite(ledger->mark, bytes, sizeof bytes, 0)) < 0 ? -errno : 0;
+    const ssize_t size = transfer(ledger, bytes, true);
+
+    return size < 0 ? (int)size : 0;
 }
 
 int mark_open(struct ledger *ledger)
@@ -57,6 +78,10 @@ int mark_open(struct ledger *ledger)
 
     TRY(text_format(path, sizeof path, "%s/mark", ledger->folder));
     if (access(path, F_OK) < 0) {
+        const int has_pins = tables_have_pins(ledger->tables);
+
+        TRY(has_pins);
+        mark.has_pins = has_pins;
         TRY(random_fill(&mark.machine, sizeof mark.machine));
         TRY(file_replace(path, encode(&mark, bytes), 0600));
     }
@@ -162,8 +187,10 @@ int ledger_enter_era(struct ledger *ledger, const struct era *era, struct span r
 
 static int start_afresh(struct ledger *ledger, void *era_start)
 {
-    struct ledger_mark mark = {0};
+    const int has_pins = tables_have_pins(ledger->tables);
+    struct ledger_mark mark = {.has_pins = has_pins || ledger->unsaved_pins};
 
+    TRY(has_pins);
     TRY(random_fill(&mark.machine, sizeof mark.machine));
     TRY(mark_write(ledger, &mark));
     return fdatasync(ledger->mark) < 0 ? -errno

@@ -9,6 +9,7 @@ struct ledger_mark {
     struct ledger_head head;
     uint64_t shown_position; /* of the machine's latest publication, as an index has shown it */
     uint64_t noted_position; /* of the latest whose entries have been noted as published */
+    bool has_pins;           /* or else nobody need look for one */
 };
 
 MUST_CHECK int ledger_recall_mark(struct ledger *ledger, struct ledger_mark *out,

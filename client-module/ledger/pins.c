@@ -24,8 +24,11 @@ static int recall(struct ledger *ledger, void *argument)
 {
     struct unsaved_pin *wanted = argument;
     const struct unsaved_pin *each;
+    struct ledger_mark mark = {0};
 
-    TRY(tables_get_pin(ledger->tables, wanted->id, &wanted->pin));
+    wanted->pin = (struct seal_pin){0};
+    TRY(mark_read(ledger, &mark));
+    TRY(mark.has_pins ? tables_get_pin(ledger->tables, wanted->id, &wanted->pin) : 0);
     LL_FOREACH (ledger->unsaved_pins, each)
         if (memcmp(each->id, wanted->id, OBJECT_ID_BYTES) == 0 &&
             is_later(&each->pin, &wanted->pin))
@@ -80,11 +83,24 @@ int ledger_pin(struct ledger *ledger, const uint8_t id[OBJECT_ID_BYTES], const s
     return run(ledger, keep, id, &(struct unsaved_pin){.pin = *pin});
 }
 
+static int announce(struct ledger *ledger)
+{
+    struct ledger_mark mark = {0};
+
+    TRY(mark_read(ledger, &mark));
+    if (mark.has_pins)
+        return 0;
+    mark.has_pins = true;
+    TRY(mark_write(ledger, &mark));
+    return fdatasync(ledger->mark) < 0 ? -errno : 0;
+}
+
 int pins_save(struct ledger *ledger)
 {
     const struct unsaved_pin *each;
     struct seal_pin held;
 
+    TRY(ledger->unsaved_pins ? announce(ledger) : 0);
     LL_FOREACH (ledger->unsaved_pins, each) {
         TRY(tables_get_pin(ledger->tables, each->id, &held));
         if (is_later(&each->pin, &held))

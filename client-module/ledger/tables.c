@@ -58,6 +58,7 @@ enum statement {
     EACH_UNDONE,
     GET_PIN,
     PUT_PIN,
+    ANY_PIN,
     STATEMENT_COUNT,
 };
 
@@ -87,6 +88,7 @@ static const char *const texts[STATEMENT_COUNT] = {
     [EACH_UNDONE] = "SELECT public_key, epoch FROM undone ORDER BY rowid DESC LIMIT ?3",
     [GET_PIN] = "SELECT pin FROM pins WHERE id = ?1",
     [PUT_PIN] = "REPLACE INTO pins VALUES (?1, ?2)",
+    [ANY_PIN] = "SELECT 1 FROM pins LIMIT 1",
 };
 
 /* For ?1, ?2 and ?3. A statement takes those that it names. */
@@ -506,6 +508,11 @@ int tables_get_undone(struct tables *tables, struct undone_removal *out)
         TRY(reader_copy(&key, out[count].public_key, sizeof out->public_key));
     }
     return found ?: count;
+}
+
+int tables_have_pins(struct tables *tables)
+{
+    return run(tables, ANY_PIN, (struct parameters){0});
 }
 
 int tables_get_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES], struct seal_pin *out)

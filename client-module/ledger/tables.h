@@ -66,6 +66,7 @@ MUST_CHECK int tables_get_undone(struct tables *tables, struct undone_removal *o
 /* Gives no marks if there is none. */
 MUST_CHECK int tables_get_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
                               struct seal_pin *out);
+MUST_CHECK int tables_have_pins(struct tables *tables);
 MUST_CHECK int tables_put_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
                               const struct seal_pin *pin);
 MUST_CHECK int tables_delete_all_pins(struct tables *tables);
