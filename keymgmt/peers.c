@@ -108,7 +108,8 @@ bool keyring_holds(const struct keyring *keyring, const uint8_t public_key[PUBLI
     return find_private_key(keyring, public_key, &key) == 0;
 }
 
-bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES])
+bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES],
+                      uint32_t epoch)
 {
     if (!keyring_holds(keyring, public_key))
         return false;
@@ -118,7 +119,7 @@ bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PU
         return false;
     const struct record *record = &keyring->access->record;
 
-    for (size_t i = 0; i + 1 < record->summary.epoch; i++) {
+    for (size_t i = epoch ? epoch - 1 : 0; i + 1 < record->summary.epoch; i++) {
         if (memcmp(record->past[i].public_key, public_key, PUBLIC_KEY_BYTES) != 0)
             continue;
         if (record->past[i].ending != ENDING_INHERITED)

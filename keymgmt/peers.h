@@ -31,8 +31,9 @@ MUST_CHECK int keyring_find_peer(const struct keyring *keyring,
 MUST_CHECK int keyring_own_peer(const struct keyring *keyring, struct peer *out);
 /* Whether the ring has the private key: its own slot's, or one that it has inherited. */
 bool keyring_holds(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES]);
-/* That, and neither it nor a key that has replaced it was ever removed or ended. */
-bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES]);
+/* That, and neither it nor a key that has replaced it was removed or ended from that epoch on. */
+bool keyring_has_kept(const struct keyring *keyring, const uint8_t public_key[PUBLIC_KEY_BYTES],
+                      uint32_t epoch);
 
 /* The ends of a wrap, by public key. Only they can make it. The context, of any size, is bound. */
 struct peer_route {

@@ -276,7 +276,7 @@ def test_a_slot_that_is_too_new_to_check_a_change_reads_but_does_not_write(team,
     bob = Person(mount_share(*access, state=bob.mount.state), team.folder, "file")
     assert bob.read(10) == pattern(10)
     assert not succeeds(bob.write, 10)
-    assert "too new to check" in bob.mount.log()
+    assert "had no key to check" in bob.mount.log()
     assert ledger_accept(team, bob, "bob") == ["seal-changed"]
     assert bob.rights(10) == "w"
 
@@ -349,3 +349,4 @@ def test_a_slot_that_was_away_while_a_seal_changed_raises_no_alarm(team):
     team.slots.key("add", "carol", "--recipient", recipient)
     carol.mount.start()
     assert carol.read(0) == pattern(0)
+    assert carol.mount.status()["health"] == "ok"

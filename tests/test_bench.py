@@ -91,6 +91,14 @@ def test_streams_are_measured_and_can_be_shown_again(scratch):
     assert ">rtnfs<" in (scratch / "plots/stream.svg").read_text()
 
 
+@pytest.mark.long
+def test_the_published_ledger_is_measured(scratch):
+    common = [*BENCH, "--files", 3, "--runs", 1, "--delay", 1, "--dir", scratch, "--side"]
+    assert "after 9 updates to 3 files" in run(*common, "published_size").stdout
+    rows = run(*common, "published_read", timeout=300).stdout.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == ["1,000", "1,000", "10,000"]
+
+
 def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen = ["--share", volume.share, *volume.quick_access(), "--parts", "tree", "--runs", 1]
     chosen += ["--quick"]  # a generated tree

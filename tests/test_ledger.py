@@ -348,7 +348,7 @@ def test_a_bad_ledger_is_reported_and_left_alone(volume, mounted):
         (database, good[:63] + b"\3" + good[64:], 1, "newer format"),
         (recent, b"\1" + recent.read_bytes()[1:], 6, "is damaged"),
         (recent, b"short", 6, "is damaged"),
-        (folder / "mark", bytes(50), 6, "is damaged"),
+        (folder / "mark", bytes(51), 6, "is damaged"),
         (share, b"short", 6, "is damaged"),
     ]:
         before = path.read_bytes()

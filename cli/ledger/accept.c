@@ -16,8 +16,8 @@ struct acceptance {
     bool yes;
     bool anyway;
     bool is_replaced;
-    bool needs_renewal; /* as some machine has said */
-    bool serves_all;
+    bool needs_renewal;
+    enum reach reach;
     enum verdict record;
     enum verdict published; /* as this machine judges it */
     json_t *returned;       /* the names of the slots that it knows to be removed */
@@ -147,35 +147,38 @@ static bool has_gone_back(const struct acceptance *acceptance)
            acceptance->opening.found.count;
 }
 
-/* Nobody can list all who were given the restored keys in the time that is lost. */
 static int renew_keys(struct acceptance *acceptance, struct fault *fault)
 {
-    if (!acceptance->anyway && !acceptance->record && !acceptance->published &&
-        !acceptance->needs_renewal)
-        return 0;
     TRY(session_apply(&acceptance->opening.session, (struct key_change){.kind = KEY_REPLACE_ALL},
                       fault));
     return note_record(&acceptance->opening, fault);
 }
 
-static int check_reach(struct acceptance *acceptance, struct fault *fault)
+static int prepare_era(struct acceptance *acceptance, struct fault *fault)
 {
-    const int serves_all = acceptance_serves_all(&acceptance->opening.found, fault);
+    const struct opening *opening = &acceptance->opening;
+    const int reach = acceptance_reach(&opening->found, fault);
 
-    TRY(serves_all);
-    acceptance->serves_all = serves_all;
-    if (serves_all || acceptance->anyway)
+    TRY(reach);
+    acceptance->reach = reach;
+    if (reach == REACH_SOME && !acceptance->anyway)
+        return FAIL(
+            fault, FAULT_DENIED,
+            "nothing was accepted, since this key was no admin's in the record that was lost, "
+            "and machines that have seen that would not follow; use the recovery key or "
+            "another admin's, or give --anyway and have each of those accept too");
+    if (!acceptance->anyway && !acceptance->record && !acceptance->published)
         return 0;
-    return FAIL(fault, FAULT_DENIED,
-                "nothing was accepted, since this key was no admin's in the record that was lost, "
-                "and machines that have seen that would not follow; use the recovery key or "
-                "another admin's, or give --anyway and have each of those accept too");
+    /* Nobody can list all who were given the restored keys in the time that is lost. */
+    acceptance->needs_renewal = true;
+    return ledger_require_renewal(opening->ledger, opening->session.record.summary.epoch, fault);
 }
 
 static int accept_all(struct acceptance *acceptance, struct fault *fault)
 {
     struct opening *opening = &acceptance->opening;
     const bool is_admin = opening->session.own.admin;
+    const bool starts_era = is_admin && has_gone_back(acceptance);
     struct fault refusal;
     uint64_t count;
 
@@ -183,14 +186,15 @@ static int accept_all(struct acceptance *acceptance, struct fault *fault)
         return FAIL(fault, FAULT_DENIED,
                     "nothing was accepted, since only an admin can start the published ledger "
                     "afresh; have one run 'rtnfs ledger accept'");
-    if (is_admin && has_gone_back(acceptance))
-        TRY(check_reach(acceptance, fault));
-    TRY(acceptance_make(&opening->found, is_admin && has_gone_back(acceptance), fault));
+    TRY(starts_era ? prepare_era(acceptance, fault) : 0);
+    TRY(acceptance_make(&opening->found, starts_era, fault));
     for (size_t i = 0; is_admin && i < json_array_size(acceptance->returned); i++)
         if (remove_again(acceptance, json_string_value(json_array_get(acceptance->returned, i)),
                          &refusal) < 0)
             log_warning("%s", refusal.text);
-    TRY(is_admin ? renew_keys(acceptance, fault) : 0);
+    TRY(is_admin && acceptance->needs_renewal ? renew_keys(acceptance, fault) : 0);
+    /* The others give up all that they have seen, so the published ledger must have everything. */
+    TRY(starts_era ? differences_note_all(&opening->found, fault) : 0);
     TRY(opening_read_published(opening, PUBLISHED_WHOLE, fault));
     return acceptance_publish_all(opening->published, &count, fault);
 }
@@ -221,7 +225,16 @@ static int conclude_in_words(struct acceptance *acceptance, bool differs, struct
     if (!acceptance->yes)
         TRY(confirm(fault));
     TRY(accept_all(acceptance, fault));
-    puts(acceptance->serves_all ? "Accepted, for every machine." : "Accepted, on this machine.");
+    const bool is_admin = acceptance->opening.session.own.admin;
+
+    if (is_admin && acceptance->needs_renewal)
+        puts("Replaced the volume's keys.");
+    if (!is_admin || !has_gone_back(acceptance))
+        puts("Accepted, on this machine.");
+    else if (acceptance->reach == REACH_ALL && !acceptance->anyway)
+        puts("Accepted, for every machine.");
+    else
+        puts("Accepted. A machine that has seen a later admin key must accept too.");
     return 0;
 }
 

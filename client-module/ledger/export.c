@@ -196,7 +196,7 @@ int ledger_export_open(const struct keyring *keyring, struct span file, struct l
 
     if (result == 0)
         result = parse(body, out);
-    out->head = envelope.head;
+    out->head = result == -EXDEV ? (struct ledger_head){0} : envelope.head;
     switch (result) {
     case -ENOMSG:
         return FAIL(fault, FAULT_INTEGRITY,

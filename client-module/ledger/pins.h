@@ -9,6 +9,7 @@
 
 struct seal_pin {
     uint8_t slot[PUBLIC_KEY_BYTES]; /* that saw them, and so is told of every later declaration */
+    uint32_t epoch;                 /* in which it did */
     struct seal_marks marks;
 };
 

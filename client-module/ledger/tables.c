@@ -526,6 +526,7 @@ int tables_get_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES], str
     struct reader in = reader_of(column(row, 0));
 
     TRY(reader_copy(&in, out->slot, sizeof out->slot));
+    TRY(reader_u32(&in, &out->epoch));
     TRY(seal_marks_decode(&in, &out->marks));
     return reader_end(&in);
 }
@@ -538,6 +539,7 @@ int tables_put_pin(struct tables *tables, const uint8_t id[OBJECT_ID_BYTES],
     struct parameters with = with_id(id);
 
     writer_copy(&out, pin->slot, sizeof pin->slot);
+    writer_u32(&out, pin->epoch);
     seal_marks_encode(&out, &pin->marks);
     with.second = writer_span(&out);
     return run(tables, PUT_PIN, with);

@@ -224,6 +224,18 @@ int ledger_record_serial(struct ledger *ledger, uint64_t *out, struct fault *fau
     return ledger_explain(ledger->folder, result, fault);
 }
 
+static int put_undone(struct ledger *ledger, void *removal)
+{
+    return tables_put_undone(ledger->tables, removal);
+}
+
+int ledger_require_renewal(struct ledger *ledger, uint32_t epoch, struct fault *fault)
+{
+    struct undone_removal slotless = {.epoch = epoch};
+
+    return ledger_explain(ledger->folder, ledger_with_lock(ledger, put_undone, &slotless), fault);
+}
+
 static int read_undone(struct ledger *ledger, void *out)
 {
     return tables_get_undone(ledger->tables, out);

@@ -34,6 +34,7 @@ int published_new(struct remote remote, const struct keyring *keyring, struct le
     published->ledger = ledger;
     published->cache = ledger ? ledger_open_subfolder(ledger, "segments") : -1;
     pthread_mutex_init(&published->writing, NULL);
+    pthread_mutex_init(&published->refilling, NULL);
     pthread_mutex_init(&published->reading, NULL);
     pthread_mutex_init(&published->lock, NULL);
     *out = TAKE(published);
@@ -259,15 +260,16 @@ static int enter_era(struct remote remote, struct ledger *ledger, const struct e
     return is_followed > 0 ? 0 : is_followed ?: VERDICT_LEDGER_FORKED;
 }
 
-void published_look_for_era(struct remote remote, struct ledger *ledger)
+int published_look_for_era(struct remote remote, struct ledger *ledger)
 {
     AUTO(nfs_call_free) struct nfs_call *call = NULL;
     AUTO(edition_release) struct edition *edition = NULL;
     struct span stored = {0};
+    int result = remote_read_index(remote, INDEX_BYTES_MAX + 1, &call, &stored);
 
-    if (remote_read_index(remote, INDEX_BYTES_MAX + 1, &call, &stored) == 0 &&
-        edition_parse(stored, &edition) == 0)
-        (void)!enter_era(remote, ledger, edition, &(struct fault){0});
+    if (result == 0 && edition_parse(stored, &edition) == 0)
+        result = enter_era(remote, ledger, edition, &(struct fault){0});
+    return result == -ETIMEDOUT ? result : 0;
 }
 
 static int judge_history(const struct reading *reading)
@@ -401,6 +403,10 @@ int published_peek(struct published *published, const uint8_t id[OBJECT_ID_BYTES
 int published_recall(struct published *published, const uint8_t id[OBJECT_ID_BYTES],
                      struct published_entry *out)
 {
+    if (published_peek(published, id, out) == 0)
+        return 0;
+    WITH_LOCK(&published->refilling);
+
     if (published_peek(published, id, out) == 0)
         return 0;
     if (published_read(published, PUBLISHED_UNCACHED, &(struct fault){0}) < 0)

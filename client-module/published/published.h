@@ -44,9 +44,9 @@ MUST_CHECK int published_poll(struct published *published, struct fault *fault);
 
 /*
  * For a record that the ledger has refused, before any key is at hand: enters an era that excuses
- * it, if there is one.
+ * it, if there is one. Fails only with -ETIMEDOUT.
  */
-void published_look_for_era(struct remote remote, struct ledger *ledger);
+int published_look_for_era(struct remote remote, struct ledger *ledger);
 
 struct refusal {
     enum verdict verdict; /* sound, damaged, a rollback or a fork */

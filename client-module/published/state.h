@@ -14,6 +14,9 @@ struct published {
     char principal[256];     /* empty until one has needed it */
     _Atomic bool is_leaving; /* so a large merge gives up */
 
+    pthread_mutex_t
+        refilling; /* so that one thread fetches what the cache has lost; before `reading` */
+
     pthread_mutex_t reading; /* held across a fetch; after `writing`; guards the next two */
     bool wants_whole;
     int64_t read_ns; /* when the latest reading that succeeded began */

@@ -120,7 +120,8 @@ static int note(struct record_watch *watch, const struct record *record, struct 
                 const struct known *known, struct fault *fault)
 {
     if (record->summary.admins > known->held.admins)
-        published_look_for_era((struct remote){watch->client, watch->volume_name}, known->ledger);
+        TRY(published_look_for_era((struct remote){watch->client, watch->volume_name},
+                                   known->ledger));
     return ledger_note_record(known->ledger, stored, known->noted_serial, fault);
 }
 
@@ -128,21 +129,24 @@ static int judge(struct record_watch *watch, struct span stored, const struct kn
                  struct fault *fault)
 {
     SCOPED(record_clear) struct record record = {0};
-    struct fault noting;
+    struct fault noting = {0};
     int result = record_decode(stored, &record);
 
     if (record_explain(result, fault) < 0)
         return result == -ENOMEM ? result : refuse(watch, stored, ALARM_DAMAGE, fault->text);
-    if (!record_descends(&record, &known->held))
+    if (!record_descends(&record, &known->held)) {
         fault_set(
             fault, FAULT_INTEGRITY,
             "the server's volume record does not follow from the one that is mounted; ask its "
             "administrator whether the volume was replaced or restored");
-    else if (known->ledger && note(watch, &record, stored, known, &noting) < 0 &&
-             noting.kind == FAULT_INTEGRITY)
-        *fault = noting;
-    else
+        return refuse(watch, stored, ALARM_ROLLBACK, fault->text);
+    }
+    result = known->ledger ? note(watch, &record, stored, known, &noting) : 0;
+    if (result == -ETIMEDOUT)
+        return published_explain(result, "read", fault);
+    if (result == 0 || noting.kind != FAULT_INTEGRITY)
         return 0;
+    *fault = noting;
     return refuse(watch, stored, ALARM_ROLLBACK, fault->text);
 }
 
@@ -169,7 +173,7 @@ static int refresh(struct keyring *keyring, void *context)
     WITH_LOCK(&watch->refreshing);
     struct span record = {0};
     struct known known;
-    struct fault fault;
+    struct fault fault = {0};
     int result;
 
     TRY(keyring_check(keyring));

@@ -26,7 +26,7 @@ static int judge(const struct keyring *keyring, const struct version *version,
         return 0;
     const int result = declarations_authenticate(keyring, &header, *list, &pin->marks);
 
-    if (result == VERDICT_SEALED && keyring_has_kept(keyring, pin->slot))
+    if (result == VERDICT_SEALED && keyring_has_kept(keyring, pin->slot, pin->epoch))
         return VERDICT_SEAL_LOST;
     return result ?: 1;
 }
@@ -72,6 +72,7 @@ int seal_check_pin(struct volume *volume, const struct version *version)
     version_header(version, &header);
     TRY(keyring_own_peer(volume->keyring, &own));
     memcpy(pin.slot, own.public_key, sizeof pin.slot);
+    pin.epoch = keyring_facts(volume->keyring).epoch;
     pin.marks = header.seals;
     return ledger_pin(volume->ledger, version->object_id, &pin);
 }
@@ -83,9 +84,9 @@ int seal_check_list(const struct view *view, struct span list)
 
     if (result == VERDICT_SEALED)
         object_log_error(view->object,
-                         "its seals have changed since another slot saw them on this machine, and "
-                         "this slot is too new to check by whom, so it takes no writes; mount with "
-                         "the other slot once, or run 'rtnfs ledger accept'");
+                         "its seals have changed since this machine saw them, while this slot had "
+                         "no key to check by whom, so it takes no writes; mount once with a slot "
+                         "that had, or run 'rtnfs ledger accept'");
     TRY(result > 0 ? seal_check_pin(volume, view->version) : result);
     view->version->seals_hold = true;
     return 0;

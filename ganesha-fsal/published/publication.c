@@ -13,6 +13,8 @@ enum {
     /* A file costs its volume a block, and so leaves room for its entry four times over. */
     QUOTA_SHARE = 16,
     ROOM_BYTES_MIN = 2 << 20,
+    /* A new era moves the index's own entries to a segment, whatever little it takes out. */
+    ERA_SLACK_BYTES = 8 * BLOCK_BYTES,
     STRAY_SECONDS = 3600,
     STRAY_SECONDS_WHEN_FULL = 60,
 };
@@ -206,7 +208,9 @@ int publication_replace_index(struct handle *volume, struct span expected)
     TRY(span_equal(work.new->era, work.old->era) ? check_next(&work) : check_new_era(&work));
     TRY(folder_check(&work.folder, work.new));
     TRY(counts_read_quota(volume, &quota));
-    if (quota != QUOTA_NONE && size_of(work.new) > room_of(&work, quota))
+    const uint64_t slack = work.new->era_start == work.new->position ? ERA_SLACK_BYTES : 0;
+
+    if (quota != QUOTA_NONE && size_of(work.new) > room_of(&work, quota) + slack)
         return -EDQUOT;
     TRY(folder_put(&work.folder, PUBLISHED_INDEX_NAME, work.bytes));
     if (folder_sweep(&work.folder, work.new, work.old, STRAY_SECONDS) < 0)

@@ -21,13 +21,15 @@ static int recall_former(const struct differences *differences, struct held_reco
     return record_decode(span_of(out->bytes, out->size), &out->record) == 0;
 }
 
-int acceptance_serves_all(const struct differences *differences, struct fault *fault)
+int acceptance_reach(const struct differences *differences, struct fault *fault)
 {
     SCOPED(held_record_clear) struct held_record former = {0};
     const int has_former = recall_former(differences, &former, fault);
 
     TRY(has_former);
-    return !has_former || era_can_vouch(differences->keyring, &former.record);
+    if (!has_former)
+        return REACH_UNKNOWN;
+    return era_can_vouch(differences->keyring, &former.record) ? REACH_ALL : REACH_SOME;
 }
 
 static int withdraw(struct differences *differences, bool starts_era, uint64_t *era_start,
@@ -58,9 +60,7 @@ int acceptance_make(struct differences *differences, bool starts_era, struct fau
         TRY(withdraw(differences, starts_era, &era_start, fault));
     TRY(ledger_walk_accept(differences->ledger, differences->objects, differences->count, fault));
     TRY(ledger_accept_volume(differences->ledger, differences->share, differences->record, fault));
-    TRY(ledger_forget_mark(differences->ledger, era_start, fault));
-    /* The others give up all that they have seen, so the published ledger must have everything. */
-    return starts_era ? differences_note_all(differences, fault) : 0;
+    return ledger_forget_mark(differences->ledger, era_start, fault);
 }
 
 static int count_fork(void *count, const struct ledger_entry *own)

@@ -3,8 +3,14 @@
 
 #include "tools/ledger/differences.h"
 
-/* Returns whether a machine that holds the ledger's record would follow an era of this admin's. */
-MUST_CHECK int acceptance_serves_all(const struct differences *differences, struct fault *fault);
+enum reach {
+    REACH_UNKNOWN, /* the ledger holds no record */
+    REACH_SOME,    /* not those that hold the ledger's record */
+    REACH_ALL,
+};
+
+/* Returns which machines would follow an era of this admin's. */
+MUST_CHECK int acceptance_reach(const struct differences *differences, struct fault *fault);
 /*
  * After ledger_claim and the search for differences: takes the volume as it is now. With an era,
  * which is for an admin, every other machine does so too.
