@@ -1,4 +1,4 @@
-"""What the ledger costs on small files: the same work with it, and with -o noledger."""
+"""What the ledgers cost small files and streams: the same work with them, and with -o noledger."""
 
 import os
 import shutil
@@ -15,6 +15,9 @@ from bench.rig import Rig, Target
 
 FOLDER_FILES = 50
 CONTENTS = bytes(range(256)) * 8
+MIB = CONTENTS * 512
+STREAMS = 8
+STREAM_STEPS = ("write a MiB", "read a MiB")
 CASES = ("ledger", "noledger")
 
 Cost = dict[str, float]  # "elapsed", and the daemon's "cpu", in microseconds for one file
@@ -39,11 +42,12 @@ class Result:
         return row
 
     def table(self) -> str:
-        steps = list(self.runs[0])
+        steps = [step for step in self.runs[0] if step not in STREAM_STEPS]
         heading = f"{f'us a file, of {self.files}':<24}"
         heading += "".join(f"{name:>12}{'noledger':>10}{'extra':>9}" for name in ("elapsed", "CPU"))
         rows = [self._row(step, [step]) for step in steps]
-        return "\n".join([heading, *rows, self._row("all", steps)])
+        streams = [self._row(step, [step]) for step in STREAM_STEPS]
+        return "\n".join([heading, *rows, self._row("all", steps), *streams])
 
 
 def _create(folder: Path) -> None:
@@ -55,6 +59,21 @@ def _create(folder: Path) -> None:
 def _read(folder: Path) -> None:
     if [path.read_bytes() for path in folder.iterdir()] != [CONTENTS] * FOLDER_FILES:
         raise BenchError("the data does not read back")
+
+
+def _write_stream(path: Path) -> None:
+    """It has as many MiB as a folder has files."""
+    with path.open("wb", buffering=0) as file:
+        for _ in range(FOLDER_FILES):
+            file.write(MIB)
+        os.fsync(file.fileno())
+
+
+def _read_stream(path: Path) -> None:
+    with path.open("rb", buffering=0) as file:
+        if any(file.read(len(MIB)) != MIB for _ in range(FOLDER_FILES)):
+            raise BenchError("the data does not read back")
+    path.unlink()
 
 
 def _step(
@@ -92,7 +111,8 @@ def side(rig: Rig, options: Options) -> Result:
             ("delete", own, shutil.rmtree),
         ]
         os.sync()
-        runs.append(
-            {name: _step(rig, volumes, state, work, folders) for name, state, work in steps}
-        )
+        run = {name: _step(rig, volumes, state, work, folders) for name, state, work in steps}
+        for name, stream in zip(STREAM_STEPS, (_write_stream, _read_stream), strict=True):
+            run[name] = _step(rig, volumes, own, stream, STREAMS)
+        runs.append(run)
     return Result(folders * FOLDER_FILES, runs)
