@@ -136,8 +136,9 @@ static int list_runs(const struct ledger_revision *revision, const struct publis
         TRY((names = add_run(out, run->count)) ? 0 : -EFBIG);
         memcpy(names, &latest->segments[run->first], run->count * sizeof *names);
     }
-    if (revision->run_count)
-        TRY((names = add_run(out, revision->run_count)) ? 0 : -EFBIG);
+    if (!revision->run_count)
+        return 0;
+    TRY((names = add_run(out, revision->run_count)) ? 0 : -EFBIG);
     for (unsigned i = 0; i < revision->run_count; i++)
         names[i] = *segment_name_of(revision->run[i]);
     return 0;
