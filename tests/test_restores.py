@@ -29,7 +29,6 @@ class Story:
         self.hers, self.his = self.mount(team.admin), self.mount(self.bob)
         (self.hers / "file").write_text("backed up")
         self.hers.sync()
-        self.backup = self.volume.server.dir.with_name(self.volume.name)
         self.back_up()
         self.thief = Bag(identities=[self.carol.secret])
         self.thief.harvest(self.backup)
@@ -43,8 +42,7 @@ class Story:
         return self._mount_share(self.team.share, person.access, "actimeo=0", **options)
 
     def back_up(self):
-        shutil.rmtree(self.backup, ignore_errors=True)
-        copy_volume(self.volume).stored.rename(self.backup)
+        self.backup = copy_volume(self.volume).stored
 
     def accept(self, state, *more, **options):
         return ledger("accept", self.volume, state, "--yes", *more, **options)
