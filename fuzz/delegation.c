@@ -10,7 +10,6 @@
 #include "keymgmt/revision.h"
 #include "keymgmt/roles.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 #include <time.h>
 
@@ -24,15 +23,6 @@ static struct credential recovery_key = {.kind = CREDENTIAL_RECOVERY_KEY};
 static uint8_t signed_bytes[4096];
 static struct span signed_record;
 static struct record base;
-
-SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *signature,
-           size_t signature_size, const unsigned char *message, size_t size)
-{
-    (void)context;
-    touch(span_of(signature, signature_size));
-    touch(span_of(message, size));
-    return 1;
-}
 
 /* It has a protected key for each slot, so the amendments are read once to count those. */
 static int assemble(struct span amendments, struct span *out)

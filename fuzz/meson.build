@@ -7,6 +7,7 @@ endif
 fuzz_parts = {
   'driver': {'needs': [common], 'substitutes': ['random_fill', 'time']},
   'sweep': {'needs': [common]},
+  'any_signature': {'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
   'clear_seals': {'needs': [keymgmt], 'substitutes': ['gcm_open', 'gcm_seal']},
   'forge': {'needs': [volume]},
   'hook': {'needs': [acceptor, ganesha], 'sources': files('../ganesha-fsal/hook/fd_table.c', '../ganesha-fsal/hook/service/streams.c')},
@@ -34,7 +35,7 @@ fuzz_parts = {
   },
 }
 fuzz_targets = {
-  'delegation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
+  'delegation': {'parts': ['any_signature', 'keys'], 'needs': [keymgmt]},
   'invitation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['digest_equal']},
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
   'manifest': {'needs': [format]},
@@ -55,11 +56,11 @@ fuzz_targets = {
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
   'profile': {'needs': [credential_source, profile], 'substitutes': ['file_replace']},
   'published': {
-    'parts': ['keys'],
+    'parts': ['any_signature', 'keys'],
     'needs': [published],
-    'substitutes': ['EVP_DigestVerify', 'digest_equal'],
+    'substitutes': ['digest_equal'],
   },
-  'record': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['EVP_DigestVerify']},
+  'record': {'parts': ['any_signature', 'keys'], 'needs': [keymgmt]},
   'redo': {
     'needs': [log_format],
     'substitutes': ['XXH3_64bits', 'XXH3_64bits_digest', 'XXH3_64bits_withSeed'],

@@ -9,17 +9,7 @@
 #include "fuzz/keys.h"
 #include "keymgmt/era_signing.h"
 
-#include <openssl/evp.h>
 #include <string.h>
-
-SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *signature,
-           size_t signature_size, const unsigned char *message, size_t size)
-{
-    (void)context;
-    touch(span_of(signature, signature_size));
-    touch(span_of(message, size));
-    return 1;
-}
 
 SUBSTITUTE(bool, digest_equal, const uint8_t *a, const uint8_t *b, size_t size)
 {

@@ -10,7 +10,6 @@
 #include "keymgmt/primitive.h"
 #include "keymgmt/revision.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 
 enum way {
@@ -23,15 +22,6 @@ enum way {
 
 static struct credential identity = {.kind = CREDENTIAL_IDENTITIES};
 static struct credential recovery_key = {.kind = CREDENTIAL_RECOVERY_KEY};
-
-SUBSTITUTE(int, EVP_DigestVerify, EVP_MD_CTX *context, const unsigned char *signature,
-           size_t signature_size, const unsigned char *message, size_t size)
-{
-    (void)context;
-    touch(span_of(signature, signature_size));
-    touch(span_of(message, size));
-    return 1;
-}
 
 static void check_encoding(const struct record *record, struct span stored)
 {
