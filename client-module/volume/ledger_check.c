@@ -60,6 +60,8 @@ static int check_unpublished(struct volume *volume, const struct version *versio
 static int recall_published(struct volume *volume, const struct version *version,
                             struct published_entry *out)
 {
+    const uint64_t position = published_position(volume->published);
+
     TRY(published_recall(volume->published, version->object_id, out));
     if (published_is_refused(volume->published))
         return check_unpublished(volume, version);
@@ -68,7 +70,9 @@ static int recall_published(struct volume *volume, const struct version *version
     const int result = published_check_head(volume->published, version->head);
 
     TRY(result == VERDICT_UNCHECKED ? check_unpublished(volume, version) : result);
-    return published_recall(volume->published, version->object_id, out);
+    return position == published_position(volume->published)
+               ? 0
+               : published_recall(volume->published, version->object_id, out);
 }
 
 static int note(struct volume *volume, const struct ledger_entry *seen, uint64_t *held_generation)
