@@ -42,6 +42,7 @@ crypto = dependency('libcrypto')
 cmocka = dependency('cmocka')
 
 subdir('common')
+subdir('database')
 subdir('format')
 subdir('keymgmt')
 subdir('object')

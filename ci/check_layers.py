@@ -15,12 +15,13 @@ from pathlib import Path
 # share, one inside the other, has a row of its own.
 LAYERS = {
     "common": "",
+    "database": "",
     "format": "",
     "keymgmt": "format",
     "object": "format keymgmt",
     "rpcsec_gss": "",
     "policy": "format rpcsec_gss",
-    "policy/daemon": "format rpcsec_gss policy",
+    "policy/daemon": "database format rpcsec_gss policy",
     "client-module/credential": "format keymgmt",
     "client-module/nfs": "rpcsec_gss",
     "client-module/store": "",
@@ -31,8 +32,8 @@ LAYERS = {
     "client-module/published": "format keymgmt object client-module/nfs client-module/ledger",
     "ganesha-fsal/compat.h": "",
     "ganesha-fsal/hook": "rpcsec_gss ganesha-fsal/compat.h",
-    "ganesha-fsal": "format policy keymgmt/record.h keymgmt/proof.h keymgmt/roles.h keymgmt/era.h "
-    "keymgmt/slot_format.h ganesha-fsal/compat.h ganesha-fsal/hook",
+    "ganesha-fsal": "database format policy keymgmt/record.h keymgmt/proof.h keymgmt/roles.h "
+    "keymgmt/era.h keymgmt/slot_format.h ganesha-fsal/compat.h ganesha-fsal/hook",
     "client-module/source": "format keymgmt/testing.h object client-module/nfs "
     "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "client-module/spool": "format keymgmt client-module/nfs client-module/store",
@@ -58,6 +59,7 @@ LAYERS = {
     "client-module/published client-module/share tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
+    "database ganesha-fsal/snapshot/catalog.h "
     "ganesha-fsal/journal/gate.h ganesha-fsal/journal/redo.h ganesha-fsal/manage/message.h "
     "ganesha-fsal/usage/census.h ganesha-fsal/usage/limits.h ganesha-fsal/usage/row.h exporter",
     "cli": "format keymgmt object policy rpcsec_gss client-module/nfs client-module/store "
@@ -65,13 +67,14 @@ LAYERS = {
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
     "client-module/spool tools/spool client-module/published",
-    "cli/server": "server cli/command.h cli/options.h cli/output.h cli/verify_report.h",
+    "cli/server": "format server cli/command.h cli/options.h cli/output.h cli/verify_report.h "
+    "cli/snapshot/keeper.h",
 }
 
 # Libraries whose headers only some folders may include.
 LIBRARIES = {
     "fuse": "client-module/fuse",
-    "sqlite3": "client-module/ledger policy/daemon server",
+    "sqlite3": "client-module/ledger database server",
     "argon2": "keymgmt",
     "sodium/": "keymgmt",
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",

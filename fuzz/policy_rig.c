@@ -89,7 +89,7 @@ void rig_start(const char *users)
     REQUIRE(mkdtemp(folder) && atexit(remove_folder) == 0 && chdir(folder) == 0);
     REQUIRE(mkdir(POLICY_STATE, 0700) == 0 &&
             file_replace("users", span_of_text(users), 0600) == 0);
-    REQUIRE(database_open(&database, &fault) == 0 && mkdir(POLICY_MARKS, 0700) == 0);
+    REQUIRE(rules_file_open(&database, &fault) == 0 && mkdir(POLICY_MARKS, 0700) == 0);
     REQUIRE(fchdir(home) == 0);
 }
 

@@ -21,7 +21,7 @@ policy_client = declare_dependency(
   dependencies: policy_client_needs,
 )
 
-policy_service_needs = [acceptor, policy_queries, jansson, dependency('sqlite3')]
+policy_service_needs = [acceptor, policy_queries, jansson, database]
 policy_service = declare_dependency(
   link_with: static_library(
     'policy_service',
@@ -32,11 +32,11 @@ policy_service = declare_dependency(
     'daemon/audit.c',
     'daemon/change.c',
     'daemon/counters.c',
-    'daemon/database.c',
     'daemon/files.c',
     'daemon/groups.c',
     'daemon/notices.c',
     'daemon/report.c',
+    'daemon/rules_file.c',
     'daemon/serve.c',
     'daemon/service.c',
     'daemon/users.c',

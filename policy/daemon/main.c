@@ -131,7 +131,7 @@ static int run_service(const char *folder, const char *host, const char *port, u
     TRY(acceptor_keep_replay_cache_in_memory());
     const int metrics = metrics_socket_listen(); /* while it is still root */
     TRY(enter(folder, fault));
-    TRY(database_open(&database, fault));
+    TRY(rules_file_open(&database, fault));
     int result = files_reconcile(database);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,
@@ -149,9 +149,9 @@ static int run_backup(const char *folder, const char *path, struct fault *fault)
     int result = out < 0 ? -errno : 0;
 
     TRY(enter(folder, fault));
-    TRY(database_open(&database, fault));
+    TRY(rules_file_open(&database, fault));
     if (result == 0)
-        result = database_copy(database, out);
+        result = rules_file_copy(database, out);
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot write %s: %s; choose another place", path,
                     strerror(-result));

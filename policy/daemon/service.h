@@ -2,8 +2,8 @@
 #pragma once
 
 #include "policy/daemon/audit.h"
-#include "policy/daemon/database.h"
 #include "policy/daemon/notices.h"
+#include "policy/daemon/rules_file.h"
 
 struct policy_service {
     struct database *database;
