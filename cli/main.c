@@ -15,6 +15,8 @@ static const struct command commands[] = {
     {"sync", "wait until the server has everything", command_sync},
     {"spool", "list, save or discard what could not be delivered", command_spool},
     {"status", "show the state of a mount", command_status},
+    {"snapshot", "take, list, compare and delete snapshots, and set their schedule",
+     command_snapshot},
     {"doctor", "find out why a volume does not mount", command_doctor},
     {"metrics", "give the metrics of mounts to Prometheus", command_metrics},
     {"verify", "read and check a whole volume", command_verify},

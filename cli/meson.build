@@ -6,6 +6,7 @@ subdir('keys')
 subdir('ledger')
 subdir('saved')
 subdir('server')
+subdir('snapshot')
 
 rtnfs_needs = [
   credential_source,
@@ -45,6 +46,7 @@ rtnfs = executable(
   ledger_sources,
   saved_sources,
   server_commands,
+  snapshot_sources,
   dependencies: rtnfs_needs,
   install: true,
 )

@@ -5,6 +5,7 @@
 #include "common/text.h"
 
 #include <string.h>
+#include <unistr.h>
 
 #define MIB (UINT64_C(1) << 20)
 
@@ -40,6 +41,7 @@ const char mount_options_help[] =
     "  nowritebehind          make every close and change of a name wait for the server\n"
     "  keepumask              let an editor's umask keep new files from the other editors\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
+    "  snapdir=NAME           the folder that shows the snapshots, or empty for none (.snapshots)\n"
     "  nosyslog               log only to the private file\n"
     "  idle=TIME              lock after this long unused, such as 90s, 15m or 8h (never)\n"
     "  plain,sec=krb5p|sys    an ordinary export, with NO file encryption (sec=krb5rt)";
@@ -48,7 +50,9 @@ struct mount_options mount_options_default(struct share *share)
 {
     return (struct mount_options){
         .share = share,
-        .daemon = {.actimeo_ns = NS_PER_S, .cache_bytes = CACHE_MIB_DEFAULT * MIB},
+        .daemon = {.actimeo_ns = NS_PER_S,
+                   .cache_bytes = CACHE_MIB_DEFAULT * MIB,
+                   .snapshot_folder = ".snapshots"},
     };
 }
 
@@ -143,6 +147,15 @@ static int set_idle(struct mount_options *options, const char *value)
     return 0;
 }
 
+static int set_snapshot_folder(struct mount_options *options, const char *value)
+{
+    if (strchr(value, '/') || strcmp(value, ".") == 0 || strcmp(value, "..") == 0 ||
+        u8_check((const uint8_t *)value, strlen(value)))
+        return -EINVAL;
+    return text_format(options->daemon.snapshot_folder, sizeof options->daemon.snapshot_folder,
+                       "%s", value);
+}
+
 static const struct {
     const char *name;
     int (*set)(struct mount_options *options, const char *value);
@@ -158,6 +171,7 @@ static const struct {
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},
     {"cache", set_cache, "a size from 8M to 1T, such as 256M"},
     {"idle", set_idle, "a time from 1s to 365d, such as 90s, 15m or 8h, or 0 for never"},
+    {"snapdir", set_snapshot_folder, "one name, with no slash, or nothing"},
 };
 
 static bool set_flag(struct mount_options *options, const char *word)

@@ -57,12 +57,12 @@ static int print_help(const struct usage *usage)
     return OPTIONS_HELPED;
 }
 
-static size_t count_words(const char *text)
+static size_t count_of(const char *text, char wanted)
 {
-    size_t count = *text != '\0';
+    size_t count = 0;
 
     for (; *text; text++)
-        count += *text == ' ';
+        count += *text == wanted;
     return count;
 }
 
@@ -103,8 +103,9 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
 {
     struct getopt_tables tables = {0};
     bool seen[OPTIONS_MAX] = {0};
-    size_t wanted = count_words(usage->arguments) - (usage->more != NULL);
-    size_t room = usage->more ? (size_t)argc : wanted;
+    const size_t words = count_of(usage->arguments, ' ') + (*usage->arguments != '\0');
+    const size_t wanted = words - (usage->more ? 1 : count_of(usage->arguments, '['));
+    const size_t room = usage->more ? (size_t)argc : words;
     size_t given = 0;
 
     build_tables(usage->options, &tables);

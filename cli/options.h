@@ -21,7 +21,7 @@ struct option_spec {
 
 struct usage {
     const char *command;               /* as typed after "rtnfs", such as "server init" */
-    const char *arguments;             /* one word each, such as "DIR NAME" */
+    const char *arguments;             /* one word each, such as "DIR [NAME]" */
     const char *summary;               /* what the command does */
     const struct option_spec *options; /* may be NULL */
     const char *details;               /* more for --help; may be NULL */
@@ -31,8 +31,9 @@ struct usage {
 
 /*
  * Applies the options, wherever they stand, and stores one argument for each word of
- * usage->arguments. A mistake is FAULT_USAGE. For --help it prints the help and returns
- * OPTIONS_HELPED, which TRY passes up to main with the fault still FAULT_NONE: exit code 0.
+ * usage->arguments. One in brackets may be left out, and is then not set. A mistake is FAULT_USAGE.
+ * For --help it prints the help and returns OPTIONS_HELPED, which TRY passes up to main with the
+ * fault still FAULT_NONE: exit code 0.
  */
 MUST_CHECK int options_parse(const struct usage *usage, int argc, char **argv,
                              const char **arguments, struct fault *fault);

@@ -3,8 +3,10 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/output.h"
+#include "cli/snapshot/snapshot.h"
 #include "cli/task_ask.h"
 #include "client-module/daemon/relay.h"
+#include "common/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -58,11 +60,9 @@ static void print_report(const json_t *report)
     const json_int_t min_epoch = number_at(report, "min_epoch");
     const json_int_t epoch = number_at(report, "epoch");
     const char *owner = NULL;
-    char bytes[32];
 
-    task_format_bytes(report, bytes);
     printf("converted %lld of %lld objects, %s\n", number_at(report, "converted"),
-           number_at(report, "seen"), bytes);
+           number_at(report, "seen"), text_of_size(number_at(report, "bytes")).text);
     for (size_t i = 0; i < json_array_size(left); i++) {
         const json_t *item = json_array_get(left, i);
 
@@ -77,6 +77,8 @@ static void print_report(const json_t *report)
                min_epoch > 1 ? ", and the older ones are retired" : "");
     else if (json_is_true(json_object_get(report, "needs_admin")))
         puts("the older epochs are retired when an admin runs this last");
+    if (snapshot_tell_of_old(stdout, report) && min_epoch < epoch)
+        puts("the older epochs are retired when an admin runs this after that");
 }
 
 static bool has_cause(const json_t *left, const char *cause)
@@ -117,7 +119,8 @@ static int judge(const json_t *report, struct fault *fault)
         return FAIL(fault, FAULT_DENIED,
                     "old keys may still open what is listed; have its owners run 'rtnfs rekey'");
     if (number_at(report, "min_epoch") < number_at(report, "epoch") &&
-        !json_is_true(json_object_get(report, "needs_admin")))
+        !json_is_true(json_object_get(report, "needs_admin")) &&
+        !json_array_size(json_object_get(report, "snapshots")))
         return FAIL(fault, FAULT_OTHER,
                     "the server still finds a header under an old epoch; run this again, or run "
                     "'rtnfs verify' to look for an object that has lost its name");

@@ -52,15 +52,13 @@ static const struct row {
 static void print_row(const struct row *row, const json_t *value)
 {
     char text[4 * PATH_MAX] = "none";
-    time_t number = json_integer_value(value);
-    struct tm local;
 
     if (json_is_string(value))
         text_escape(json_string_value(value), text, sizeof text);
     else if (json_is_boolean(value))
         (void)snprintf(text, sizeof text, "%s", json_is_true(value) ? "yes" : "no");
-    else if (json_is_integer(value) && row->is_time && localtime_r(&number, &local))
-        (void)strftime(text, sizeof text, "%F %T %z", &local);
+    else if (json_is_integer(value) && row->is_time)
+        (void)snprintf(text, sizeof text, "%s", text_of_time(json_integer_value(value)).text);
     else if (json_is_integer(value))
         (void)snprintf(text, sizeof text, "%lld", json_integer_value(value));
     printf("%-16s %s\n", row->title, text);
@@ -123,6 +121,27 @@ static void print_conflict(const json_t *conflict)
     printf(": %s%s", meanings[i][1], i && json_is_string(kept_as) ? ", as " : "");
     if (json_is_string(kept_as))
         output_print_name(kept_as);
+    putchar('\n');
+}
+
+static void print_snapshots(const json_t *snapshots)
+{
+    const json_int_t last_end = json_integer_value(json_object_get(snapshots, "last_end"));
+
+    if (!json_is_object(snapshots))
+        return;
+    print_row(&(struct row){.title = "Schedule"}, json_object_get(snapshots, "schedule"));
+    printf("%-16s ", "Snapshots");
+    if (json_is_true(json_object_get(snapshots, "damaged"))) {
+        puts("damaged, and none is taken; tell the server's administrator");
+        return;
+    }
+    printf("%lld, which hold %s", json_integer_value(json_object_get(snapshots, "count")),
+           text_of_size(json_integer_value(json_object_get(snapshots, "bytes"))).text);
+    if (last_end)
+        printf("; they end from %s to %s",
+               text_of_time(json_integer_value(json_object_get(snapshots, "first_end"))).text,
+               text_of_time(last_end).text);
     putchar('\n');
 }
 
@@ -195,6 +214,7 @@ int command_status(int argc, char **argv, struct fault *fault)
         print_row(&rows[i], json_object_get(status, rows[i].key));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "alarms")); i++)
         print_alarm(json_array_get(json_object_get(status, "alarms"), i));
+    print_snapshots(json_object_get(status, "snapshots"));
     print_row(&(struct row){.title = "Other machines"}, json_object_get(status, "machine_count"));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "machines")); i++)
         print_machine(json_array_get(json_object_get(status, "machines"), i));

@@ -5,8 +5,6 @@
 #include "client-module/daemon/unmount.h"
 #include "common/log.h"
 
-#include <string.h>
-
 static json_int_t count_in(const json_t *status, const char *key)
 {
     return json_integer_value(json_object_get(status, key));
@@ -26,12 +24,7 @@ int command_sync(int argc, char **argv, struct fault *fault)
     TRY(options_parse(&usage, argc, argv, &path, fault));
     TRY(mount_table_find_own(path, &mount, fault));
     TRY(control_status(&mount, &status, fault));
-    AUTO_CLOSE int connection = control_send(&mount, CONTROL_SYNC);
-
-    if (connection < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot reach the daemon of '%.500s': %s; try again",
-                    mount.path, strerror(-connection));
-    TRY(unmount_await_sync(&mount, connection, false, "'rtnfs unmount --force'", fault));
+    TRY(unmount_sync(&mount, fault));
     json_decref(TAKE(status));
     TRY(control_status(&mount, &status, fault));
     if (count_in(status, "held_operations") || count_in(status, "damaged_spools"))

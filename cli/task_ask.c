@@ -24,29 +24,17 @@ static void meter_clear(struct meter *meter)
         fputs("\r\033[K", stderr);
 }
 
-void task_format_bytes(const json_t *progress, char out[32])
-{
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
-    double amount = (double)json_integer_value(json_object_get(progress, "bytes")) / 1024;
-    size_t unit = 0;
-
-    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
-        amount /= 1024;
-    (void)snprintf(out, 32, "%.1f %s", amount, units[unit]);
-}
-
 static void meter_show(struct meter *meter, const json_t *progress)
 {
     const json_int_t seen = json_integer_value(json_object_get(progress, "seen"));
-    char bytes[32];
 
     if (!meter->on_terminal && clock_now_ns() - meter->logged_ns < LOGGED_PROGRESS_S * NS_PER_S)
         return;
     meter_clear(meter);
     meter->logged_ns = clock_now_ns();
     meter->is_shown = meter->on_terminal;
-    task_format_bytes(progress, bytes);
-    fprintf(stderr, "%s re-encrypted", bytes);
+    fprintf(stderr, "%s re-encrypted",
+            text_of_size(json_integer_value(json_object_get(progress, "bytes"))).text);
     if (seen)
         fprintf(stderr, ", %lld of %lld objects seen so far converted",
                 json_integer_value(json_object_get(progress, "converted")), seen);

@@ -9,5 +9,3 @@
  */
 MUST_CHECK int task_ask(const struct mount_entry *mount, const json_t *request, json_t **reply,
                         struct fault *fault);
-/* Such as "12.0 MiB", for the figures of a "progress" or "done". */
-void task_format_bytes(const json_t *progress, char out[32]);

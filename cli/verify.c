@@ -2,8 +2,11 @@
 #include "cli/command.h"
 #include "cli/mount_options.h"
 #include "cli/options.h"
+#include "cli/snapshot/keeper.h"
 #include "cli/verify_report.h"
 #include "client-module/share/share.h"
+#include "client-module/volume/snapshot/remote.h"
+#include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "keymgmt/revision.h"
@@ -18,6 +21,7 @@ enum {
 
 struct request {
     struct share share;
+    const char *snapshot; /* or NULL */
     bool as_json;
     bool repair;
     bool discard;
@@ -88,11 +92,59 @@ static int check(struct store *store, struct report *report, struct fault *fault
     return ledger_walk_end(ledger, &report->forgotten, fault);
 }
 
+static int open_snapshot(struct store *live, const char *name, struct store **out,
+                         struct fault *fault)
+{
+    SCOPED(snapshot_list_clear) struct snapshot_list list = {0};
+    int result = snapshots_fetch(live, &list);
+    const struct snapshot *found = snapshot_list_find(&list, name);
+
+    TRY(keeper_explain(result, fault));
+    if (found && found->is_foreign)
+        return FAIL(fault, FAULT_WRONG_KEY,
+                    "snapshot '%s' is under keys that a rollback has undone; to read it, roll back "
+                    "to it, or use 'rtnfs decrypt --snapshot'",
+                    name);
+    result = found ? shown_snapshot_open((struct snapshot_opening){live, .snapshot = found}, out)
+                   : -ENOENT;
+    if (result == -ENOENT)
+        return FAIL(fault, FAULT_OTHER,
+                    "the volume has no snapshot '%s'; see 'rtnfs snapshot list'", name);
+    if (result == STORE_DAMAGED)
+        return FAIL(fault, FAULT_INTEGRITY, "snapshot '%s' is damaged at its root; use another",
+                    name);
+    return result;
+}
+
+/* Its own published ledger stands in for this machine's, which it never feeds. */
+static int check_snapshot(struct store *live, const char *name, struct report *report,
+                          struct fault *fault)
+{
+    struct store *store = NULL;
+
+    TRY(explain_stop(live->client, "the check", open_snapshot(live, name, &store, fault), fault));
+    report->store = store;
+    const int result = verify_store(store, report_verify_observer(report), &report->totals);
+
+    store->ops->free(store);
+    TRY(explain_stop(live->client, "the check", result, fault));
+    /* Whatever was deleted under the walk has been passed over. */
+    TRY(explain_stop(live->client, "the check", open_snapshot(live, name, &store, fault), fault));
+    store->ops->free(store);
+    report->complete = !report->totals.findings[VERIFY_UNCHECKED];
+    return 0;
+}
+
 static int judge_state(const struct request *request, const struct report *report,
                        struct fault *fault)
 {
     const uint64_t *findings = report->totals.findings;
 
+    if (findings[VERIFY_DAMAGED] && request->snapshot)
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "damaged paths in the snapshot: %" PRIu64
+                    "; take them from another, or from a backup",
+                    findings[VERIFY_DAMAGED]);
     if (findings[VERIFY_DAMAGED] && request->repair)
         return FAIL(fault, FAULT_INTEGRITY, "damaged paths after the repair: %" PRIu64 "; %s",
                     findings[VERIFY_DAMAGED],
@@ -211,10 +263,12 @@ static int verify(struct request *request, struct report *report, struct fault *
                                         &report->discarded, fault),
                          fault));
     TRY(volume_open(share->client, name, keyring, share->published, &settings, &store, fault));
-    result = check(store, report, fault);
+    result = request->snapshot ? check_snapshot(store, request->snapshot, report, fault)
+                               : check(store, report, fault);
     store->ops->free(store);
     TRY(result);
-    publish_all(share->published);
+    if (!request->snapshot)
+        publish_all(share->published);
     return conclude(request, report, fault);
 }
 
@@ -239,6 +293,8 @@ int command_verify(int argc, char **argv, struct fault *fault)
         SHARE_OPTIONS(&options),
         PORT_OPTIONS(&options),
         {"json", .flag = &request.as_json, .help = "print one JSON object"},
+        {"snapshot", .value = "NAME", .text = &request.snapshot,
+         .help = "check this snapshot, and not the live files"},
         {"repair", .flag = &request.repair,
          .help = "first move what can be saved to lost+found, and list what is lost"},
         {"discard", .flag = &request.discard,
@@ -258,6 +314,10 @@ int command_verify(int argc, char **argv, struct fault *fault)
         return FAIL(fault, FAULT_USAGE,
                     "both --repair and --discard are given; repair first, and look at lost+found "
                     "before you discard the originals");
+    if (request.snapshot && (request.repair || request.discard))
+        return FAIL(fault, FAULT_USAGE,
+                    "a snapshot cannot be changed; leave out --snapshot to work on the live files");
+    TRY(request.snapshot ? keeper_check_name(request.snapshot, fault) : 0);
     TRY(mount_options_finish(&options, fault));
     return verify_and_report(&request, fault);
 }

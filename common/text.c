@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -119,6 +120,41 @@ int text_format(char *out, size_t capacity, const char *format, ...)
     length = vsnprintf(out, capacity, format, arguments);
     va_end(arguments);
     return length < 0 || (size_t)length >= capacity ? -ENAMETOOLONG : 0;
+}
+
+struct short_text text_of_stamp(int64_t time)
+{
+    struct short_text out;
+    struct tm parts;
+
+    if (!gmtime_r(&(time_t){time}, &parts) ||
+        !strftime(out.text, sizeof out.text, "%FT%H%M%SZ", &parts))
+        return (struct short_text){"unknown"};
+    return out;
+}
+
+struct short_text text_of_size(uint64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes / 1024;
+    struct short_text out;
+    size_t unit = 0;
+
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1024;
+    (void)snprintf(out.text, sizeof out.text, "%.1f %s", amount, units[unit]);
+    return out;
+}
+
+struct short_text text_of_time(int64_t time)
+{
+    struct short_text out;
+    struct tm parts;
+
+    if (!localtime_r(&(time_t){time}, &parts) ||
+        !strftime(out.text, sizeof out.text, "%F %T %z", &parts))
+        return (struct short_text){"an unknown time"};
+    return out;
 }
 
 struct span text_without_bom(struct span text)

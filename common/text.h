@@ -23,4 +23,15 @@ MUST_CHECK int text_size(const char *text, uint64_t max, uint64_t *out);
 MUST_CHECK int text_format(char *out, size_t capacity, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+struct short_text {
+    char text[32];
+};
+
+/* Such as "12.0 MiB". */
+struct short_text text_of_size(uint64_t bytes);
+/* In UTC, for a name, such as "2031-05-30T170000Z". */
+struct short_text text_of_stamp(int64_t time);
+/* In this machine's zone, such as "2031-05-30 19:00:00 +0200". */
+struct short_text text_of_time(int64_t time);
+
 struct span text_without_bom(struct span text);

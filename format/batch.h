@@ -73,7 +73,7 @@ struct manifest {
 };
 
 /* At least as much as manifest_encode writes for an object, apart from its header and writes. */
-#define MANIFEST_OBJECT_BYTES (BATCH_HANDLE_BYTES_MAX + 64)
+#define MANIFEST_OBJECT_BYTES (BATCH_HANDLE_BYTES_MAX + 64 + STAGE_HINT_BYTES_MAX)
 #define MANIFEST_WRITE_BYTES 12
 #define MANIFEST_NAME_BYTES (NAME_HASH_BYTES + 6)
 

@@ -15,6 +15,11 @@ int stage_decode(struct span value, struct stage *out)
     TRY(reader_u32(&in, &out->mode));
     TRY(reader_copy(&in, out->expected, sizeof out->expected));
     TRY(reader_opaque(&in, HEADER_BYTES_MAX, &out->header));
+    out->directory = span_of(NULL, 0);
+    if (in.rest.size) {
+        TRY(reader_opaque(&in, STAGE_HANDLE_BYTES_MAX, &out->directory));
+        TRY(out->directory.size ? reader_copy(&in, out->name, sizeof out->name) : -EBADMSG);
+    }
     return (out->flags & ~known) || out->mode > 01777 ? -EBADMSG : reader_end(&in);
 }
 
@@ -24,6 +29,10 @@ void stage_encode(struct writer *out, const struct stage *stage)
     writer_u32(out, stage->mode);
     writer_copy(out, stage->expected, sizeof stage->expected);
     writer_opaque(out, stage->header);
+    if (!stage->directory.size)
+        return;
+    writer_opaque(out, stage->directory);
+    writer_copy(out, stage->name, sizeof stage->name);
 }
 
 int writer_mark_of(const char *principal, struct writer_mark *out)

@@ -30,6 +30,7 @@
 
 enum {
     SEALED_IDS_MAX = 500,
+    STAGE_HANDLE_BYTES_MAX = 128,
     TRANSACTION_OBJECTS_MAX = 4, /* a rename: two directories, the object, the one it replaces */
     GUARD_RANGES_MAX = 32,       /* writable ranges in the value of KEY_GUARD */
     RECORD_PIECE_BYTES_MAX = 8000,
@@ -49,9 +50,13 @@ struct stage {
     uint32_t mode;                  /* 01777 at most */
     uint8_t expected[DIGEST_BYTES]; /* of the stored header; zero with STAGE_CREATE */
     struct span header;
+    /* For a file that exists, a hint of where it lies: a handle, or none, and a stored name. */
+    struct span directory;
+    uint8_t name[NAME_HASH_BYTES];
 };
 
-#define STAGE_BYTES_MAX (HEADER_BYTES_MAX + 64)
+#define STAGE_HINT_BYTES_MAX (4 + STAGE_HANDLE_BYTES_MAX + NAME_HASH_BYTES)
+#define STAGE_BYTES_MAX (HEADER_BYTES_MAX + 64 + STAGE_HINT_BYTES_MAX)
 
 /* The value of KEY_WRITER: the start of a principal's digest, or zeros if nobody knows. */
 struct writer_mark {

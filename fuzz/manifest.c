@@ -80,9 +80,10 @@ void fuzz_prepare(void)
     const struct span bytes = span_of_text("bytes");
     struct writer out = scratch_writer(LEASE_MESSAGE_BYTES_MAX);
 
-    manifest.objects[0] = (struct manifest_object){true, bytes, {0, 0755, "old", bytes}, 2, writes};
-    manifest.objects[1] =
-        (struct manifest_object){false, bytes, .stage = {STAGE_SET_MODE, 0, "old", bytes}};
+    manifest.objects[0] =
+        (struct manifest_object){true, bytes, {0, 0755, "old", .header = bytes}, 2, writes};
+    manifest.objects[1] = (struct manifest_object){
+        false, bytes, .stage = {STAGE_SET_MODE, 0, "old", bytes, bytes, "name"}};
     manifest.objects[2] = (struct manifest_object){true, .stage = {STAGE_CREATE, .header = bytes}};
     manifest.objects[3] = (struct manifest_object){false, .stage = {STAGE_CREATE, .header = bytes}};
     writer_u16(&out, COUNT_OF(writes));

@@ -9,9 +9,11 @@ int below_facts(struct handle *handle, struct facts *out)
 {
     SCOPED(fsal_release_attrs) struct fsal_attrlist attrs;
 
-    fsal_prepare_attrs(&attrs, ATTR_OWNER | ATTR_MODE | ATTR_NUMLINKS | ATTR_SIZE);
+    fsal_prepare_attrs(&attrs, ATTR_OWNER | ATTR_GROUP | ATTR_MODE | ATTR_NUMLINKS | ATTR_SIZE |
+                                   ATTR_SPACEUSED);
     TRY(result_of(CALL_BELOW(handle, getattrs, &attrs)));
-    *out = (struct facts){attrs.owner, attrs.mode, attrs.numlinks, attrs.filesize};
+    *out = (struct facts){attrs.owner,    attrs.mode,  attrs.numlinks,
+                          attrs.filesize, attrs.group, attrs.spaceused};
     return 0;
 }
 
@@ -43,12 +45,21 @@ static int set_attrs(struct handle *handle, struct state_t *state, struct fsal_a
     TRY(below_facts(handle, &facts));
     if (wanted.valid_mask == ATTR_SIZE)
         return facts.size == wanted.filesize ? 0 : -EIO;
+    if (wanted.valid_mask & ATTR_OWNER)
+        return facts.owner == wanted.owner ? 0 : -EIO;
     return facts.mode == wanted.mode ? 0 : -EIO;
 }
 
 int below_set_mode(struct handle *handle, mode_t mode)
 {
     return set_attrs(handle, NULL, (struct fsal_attrlist){.valid_mask = ATTR_MODE, .mode = mode});
+}
+
+int below_set_owner(struct handle *handle, uid_t owner, gid_t group)
+{
+    return set_attrs(handle, NULL,
+                     (struct fsal_attrlist){
+                         .valid_mask = ATTR_OWNER | ATTR_GROUP, .owner = owner, .group = group});
 }
 
 int below_sync(struct handle *handle)
@@ -213,6 +224,15 @@ int below_unlink(struct handle *directory, const char *name, struct handle *obje
                             directory);
 }
 
+int below_remove_if_present(struct handle *directory, const char *name)
+{
+    AUTO(handle_release) struct handle *object = NULL;
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(directory, name, &object));
+    return object ? below_unlink(directory, name, object) : 0;
+}
+
 int below_rename(struct handle *object, struct handle *from, const char *from_name,
                  struct handle *to, const char *to_name)
 {
@@ -270,6 +290,19 @@ int below_open(struct handle *handle, struct below_file *out)
     return 0;
 }
 
+int below_open_or_make(struct handle *directory, const char *name, mode_t mode,
+                       struct below_file *out)
+{
+    AUTO(handle_release) struct handle *file = NULL;
+
+    TRY(below_lookup_if_present(directory, name, &file));
+    if (!file)
+        TRY(below_create(directory, name, mode, NULL, FSAL_O_RDWR, &file));
+    TRY(file->base.type == REGULAR_FILE ? below_open(file, out) : -EIO);
+    file = NULL;
+    return 0;
+}
+
 static int close_file(struct below_file *file)
 {
     AUTO(state_free) struct state_t *state = TAKE(file->state);
@@ -324,23 +357,44 @@ fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg 
     return status;
 }
 
-int below_read_file(struct handle *directory, const char *name, struct handle **file,
-                    uint8_t *bytes, size_t *size)
+int below_read_at(const struct below_file *file, uint64_t offset, uint8_t *bytes, size_t *size)
 {
     size_t done = 0;
 
-    TRY(below_lookup(directory, name, NULL, file));
-    if ((*file)->base.type != REGULAR_FILE)
-        return -ENOENT;
     while (done < *size) {
-        COMPAT_IO(io, NULL, done, bytes + done, *size - done);
+        COMPAT_IO(io, file->state, offset + done, bytes + done, *size - done);
 
-        TRY(result_of(below_read(*file, true, io)));
+        TRY(result_of(below_read(file->handle, true, io)));
         if (!io->io_amount)
             break;
         done += io->io_amount;
     }
     *size = done;
+    return 0;
+}
+
+int below_read_file(struct handle *directory, const char *name, struct handle **file,
+                    uint8_t *bytes, size_t *size)
+{
+    TRY(below_lookup(directory, name, NULL, file));
+    if ((*file)->base.type != REGULAR_FILE)
+        return -ENOENT;
+    return below_read_at(&(struct below_file){.handle = *file}, 0, bytes, size);
+}
+
+/* FSAL_VFS reports no error past the last data, but only an end. */
+int below_find_data(struct handle *handle, uint64_t *offset)
+{
+    SCOPED(below_close) struct below_file file = {0};
+    struct io_info info = {.io_content = {NFS4_CONTENT_DATA, .hole.di_offset = *offset}};
+
+    if (on_ceph())
+        return 0;
+    TRY(below_open(handle, &file));
+    const int result = result_of(CALL_BELOW(handle, seek2, file.state, &info));
+
+    TRY(result == -ENXIO ? 0 : result);
+    *offset = result < 0 || info.io_eof ? UINT64_MAX : info.io_content.hole.di_offset;
     return 0;
 }
 

@@ -16,6 +16,8 @@ struct facts {
     mode_t mode;
     uint32_t links;
     uint64_t size;
+    gid_t group;
+    uint64_t used_bytes; /* on the disk */
 };
 
 MUST_CHECK int below_facts(struct handle *handle, struct facts *out);
@@ -25,6 +27,7 @@ bool below_is_removed(struct handle *handle);
 MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
                             fsal_accessflags_t wanted);
 MUST_CHECK int below_set_mode(struct handle *handle, mode_t mode);
+MUST_CHECK int below_set_owner(struct handle *handle, uid_t owner, gid_t group);
 MUST_CHECK int below_sync(struct handle *handle);
 /* Of the export's file system. */
 MUST_CHECK int below_space(struct handle *handle, fsal_dynamicfsinfo_t *out);
@@ -61,6 +64,8 @@ MUST_CHECK int below_mkdir(struct handle *directory, const char *name, mode_t mo
                            struct handle **out);
 MUST_CHECK int below_link(struct handle *object, struct handle *directory, const char *name);
 MUST_CHECK int below_unlink(struct handle *directory, const char *name, struct handle *object);
+/* As the server. */
+MUST_CHECK int below_remove_if_present(struct handle *directory, const char *name);
 MUST_CHECK int below_rename(struct handle *object, struct handle *from, const char *from_name,
                             struct handle *to, const char *to_name);
 
@@ -86,6 +91,9 @@ bool below_begin_run(void);
 void below_end_run(const bool *begun);
 
 MUST_CHECK int below_open(struct handle *handle, struct below_file *out);
+/* The caller must release out->handle. */
+MUST_CHECK int below_open_or_make(struct handle *directory, const char *name, mode_t mode,
+                                  struct below_file *out);
 void below_close(struct below_file *file);
 MUST_CHECK int below_write(const struct below_file *file, uint64_t offset, struct span data);
 MUST_CHECK int below_allocate(const struct below_file *file, uint64_t offset, uint64_t length);
@@ -102,6 +110,11 @@ MUST_CHECK int below_check_writes(struct below_file *file);
 MUST_CHECK int below_sync_on_ceph(struct handle *handle, struct below_file *file);
 
 fsal_status_t below_read(struct handle *handle, bool bypass, struct fsal_io_arg *io);
+/* Reads up to *size bytes, and fewer only at the end. The file may be closed. */
+MUST_CHECK int below_read_at(const struct below_file *file, uint64_t offset, uint8_t *bytes,
+                             size_t *size);
+/* Moves the offset past a hole, where the file system tells. UINT64_MAX if no data follows. */
+MUST_CHECK int below_find_data(struct handle *handle, uint64_t *offset);
 /* Looks a regular file up, and reads up to *size bytes from its start. */
 MUST_CHECK int below_read_file(struct handle *directory, const char *name, struct handle **file,
                                uint8_t *bytes, size_t *size);

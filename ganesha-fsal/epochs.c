@@ -179,6 +179,13 @@ void epochs_drain(const uint8_t volume_id[VOLUME_ID_BYTES])
         pthread_cond_wait(&pass_left, &table_lock);
 }
 
+void epochs_forget(const uint8_t volume_id[VOLUME_ID_BYTES])
+{
+    WITH_LOCK(&records_lock);
+
+    set_epoch(volume_id, 0);
+}
+
 int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES])
 {
     WITH_LOCK(&records_lock);

@@ -37,6 +37,8 @@ void epochs_leave(struct epoch_pass *pass);
 /* Waits for the volume's updates that are in progress now. Hold no lock. */
 void epochs_drain(const uint8_t volume_id[VOLUME_ID_BYTES]);
 
+/* After its record has been replaced by an earlier one. */
+void epochs_forget(const uint8_t volume_id[VOLUME_ID_BYTES]);
 /* -EPERM if a volume in the export has this id. */
 MUST_CHECK int epochs_check_unused(const uint8_t volume_id[VOLUME_ID_BYTES]);
 /* Calls store, which replaces the volume's record, and then moves on to that record's epoch. */

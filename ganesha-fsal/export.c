@@ -8,6 +8,8 @@
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/snapshot/handles.h"
+#include "ganesha-fsal/snapshot/keeper.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/wire.h"
 
@@ -29,8 +31,10 @@ static void rtp_release(struct fsal_export *export)
     struct rtp_export *own = container_of(export, struct rtp_export, base);
     struct fsal_export *current = op_ctx->fsal_export;
 
+    keeper_stop(own->keeper);
     manager_stop(own->manager);
     op_ctx->fsal_export = export;
+    history_free_all();
     journal_close(own->journal);
     handle_release(own->temp_dir);
     op_ctx->fsal_export = sub;
@@ -45,6 +49,7 @@ static void rtp_prepare_unexport(struct fsal_export *export)
 {
     struct rtp_export *own = container_of(export, struct rtp_export, base);
 
+    keeper_stop(TAKE(own->keeper));
     manager_stop(TAKE(own->manager));
     /* FSAL_CEPH would drop its connection, and so leave its session to block others for minutes. */
     if (!on_ceph())
@@ -69,6 +74,11 @@ static bool is_stale(struct handle *handle)
     return on_ceph() && (handle_is_snapshot(handle) || below_is_removed(handle));
 }
 
+static bool is_past(const struct gsh_buffdesc *untagged)
+{
+    return past_handle_is_wire(span_of(untagged->addr, untagged->len));
+}
+
 static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_buffdesc *host,
                                        struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
 {
@@ -76,6 +86,9 @@ static fsal_status_t rtp_create_handle(struct fsal_export *export, struct gsh_bu
     struct request *request;
 
     wire_untag(&bare);
+    *out = NULL;
+    if (is_past(&bare))
+        return status_of(past_handle_from_wire(span_of(bare.addr, bare.len), attrs, out));
     fsal_status_t status = wrap(EXPORT_BELOW(export, create_handle, &bare, out, attrs), out);
 
     if (*out && !handle_is_export_root(handle_of(*out)) && request_current(&request) == 0)
@@ -97,7 +110,7 @@ static int enter(struct gsh_buffdesc *wire)
     int result = volume ? request_enter(volume) : 0;
 
     TRY(result == -ENODATA || result == -ENOTSUP ? -EIO : result);
-    if (!volume || request_only_lets_go())
+    if (!volume || request_only_lets_go() || is_past(wire))
         return 0;
     result = reach_check_wire(span_of(wire->addr, wire->len), wire->len < whole);
     return result == -EACCES ? -EPERM : result; /* a client takes the first for its removal */
@@ -109,19 +122,22 @@ static fsal_status_t rtp_wire_to_host(struct fsal_export *export, fsal_digesttyp
 {
     const int result = enter(wire);
 
-    return result < 0 ? status_of(result) : EXPORT_BELOW(export, wire_to_host, type, wire, flags);
+    return result < 0 || is_past(wire) ? status_of(result)
+                                       : EXPORT_BELOW(export, wire_to_host, type, wire, flags);
 }
 
 static fsal_status_t rtp_host_to_key(struct fsal_export *export, struct gsh_buffdesc *host)
 {
     wire_untag(host);
-    return EXPORT_BELOW(export, host_to_key, host);
+    return is_past(host) ? status_of(0) : EXPORT_BELOW(export, host_to_key, host);
 }
 
 static fsal_status_t rtp_dynamic_info(struct fsal_export *export, struct fsal_obj_handle *object,
                                       fsal_dynamicfsinfo_t *info)
 {
-    fsal_status_t status = EXPORT_BELOW(export, get_fs_dynamic_info, handle_of(object)->sub, info);
+    const struct handle *any =
+        past_handle_is(object) ? export_current()->temp_dir : handle_of(object);
+    fsal_status_t status = EXPORT_BELOW(export, get_fs_dynamic_info, any->sub, info);
 
     if (!FSAL_IS_ERROR(status)) {
         const uint64_t withheld =
@@ -325,6 +341,8 @@ fsal_status_t export_create(struct fsal_module *module, void *block,
     inherit_features(&module->fs_info, &sub->fs_info);
     open_root(export, settings.journal);
     export->manager = manager_start(settings.control ?: settings.journal);
+    if (keeper_start(&export->keeper) < 0)
+        LogFatal(COMPONENT_FSAL, "cannot start the thread for snapshots; check `ulimit -u`");
     request_restrict_export(export->base.export_id);
     return status;
 }

@@ -48,6 +48,15 @@ struct rtp_export *export_current(void)
     return container_of(op_ctx->fsal_export, struct rtp_export, base);
 }
 
+bool export_enter(struct rtp_export *export, struct req_op_context *context)
+{
+    struct gsh_export *listed = get_gsh_export(export->base.export_id);
+
+    if (listed)
+        init_op_context_simple(context, listed, &export->base); /* takes the reference */
+    return listed;
+}
+
 bool on_ceph(void)
 {
     return export_current()->on_ceph;

@@ -16,6 +16,7 @@ struct rtp_export {
     bool on_ceph;
     struct limits limits;
     struct manager *manager;
+    struct keeper *keeper;
     _Atomic bool is_ending; /* so long work is given up */
 
     /* wire.c */
@@ -45,6 +46,8 @@ extern struct fsal_obj_ops handle_methods;
 
 /* op_ctx's. */
 struct rtp_export *export_current(void);
+/* For a thread of our own, until release_op_context. False until Ganesha has listed the export. */
+bool export_enter(struct rtp_export *export, struct req_op_context *context);
 /* Whether that is stacked on FSAL_CEPH. */
 bool on_ceph(void);
 

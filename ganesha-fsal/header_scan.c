@@ -4,6 +4,7 @@
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/caller_rights.h"
+#include "ganesha-fsal/snapshot/catalog.h"
 
 #include <utlist.h>
 
@@ -102,7 +103,7 @@ static int inspect_entry(struct handle *directory, const char *name, struct hand
         return 0;
     if (entry->base.type == REGULAR_FILE)
         return scan->zone == IN_DAMAGED ? 0 : inspect_file(scan, entry);
-    if (!handle_is_directory(entry))
+    if (!handle_is_directory(entry) || strcmp(name, HISTORY_NAME) == 0)
         return 0;
     if (scan->zone == IN_DAMAGED)
         zone = IN_PRINCIPALS_FOLDER;

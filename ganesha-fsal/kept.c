@@ -3,6 +3,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/snapshot/note.h"
 #include "ganesha-fsal/transaction/create.h"
 
 typedef char kept_name[sizeof "kept-" + 16];
@@ -25,7 +26,7 @@ static void lock_name(struct lock_set *lock, const struct handle *file, enum loc
     lock_set_take(lock, mode);
 }
 
-int kept_count_names(struct handle *file, uint32_t *out)
+int kept_count_names(const uint8_t *volume_id, struct handle *file, uint32_t *out)
 {
     AUTO(handle_release) struct handle *kept = NULL;
     SCOPED(lock_set_release) struct lock_set lock = {0};
@@ -37,8 +38,38 @@ int kept_count_names(struct handle *file, uint32_t *out)
     spell(file, name);
     if (kept_count)
         TRY(below_lookup_if_present(temp_dir_current(), name, &kept));
-    *out = facts.links - (kept != NULL);
+    const int is_in_snapshots = facts.links ? note_is_kept(volume_id, file) : 0;
+
+    TRY(is_in_snapshots);
+    *out = facts.links - (kept != NULL) - is_in_snapshots;
     return 0;
+}
+
+int kept_count_names_here(struct handle *file, uint32_t *out)
+{
+    struct request *request;
+
+    TRY(request_current(&request));
+    return request->volume ? kept_count_names(members_volume_id(request->volume), file, out)
+                           : -ESTALE;
+}
+
+int kept_link(struct handle *file, struct handle *folder, const char *name)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+
+    lock_name(&lock, file, LOCK_ALONE);
+    const int result = below_link(file, folder, name);
+
+    return result == -EEXIST ? 0 : result;
+}
+
+int kept_unlink(struct handle *file, struct handle *folder, const char *name)
+{
+    SCOPED(lock_set_release) struct lock_set lock = {0};
+
+    lock_name(&lock, file, LOCK_ALONE);
+    return below_unlink(folder, name, file);
 }
 
 static int add_name(struct handle *file)

@@ -9,5 +9,13 @@
 /* Until the file's latest OPEN is closed. Only for its owner. */
 MUST_CHECK int kept_add(struct handle *file);
 void kept_note_close(struct handle *file, struct state_t *state);
-/* How many names a file has, apart from such a one. The caller may hold objects' locks. */
-MUST_CHECK int kept_count_names(struct handle *file, uint32_t *out);
+/* The rest may be called with any lock. */
+
+/* Snapshots keep a file in the same way, in a folder of theirs. The name may be there already. */
+MUST_CHECK int kept_link(struct handle *file, struct handle *folder, const char *name);
+MUST_CHECK int kept_unlink(struct handle *file, struct handle *folder, const char *name);
+
+/* How many names a file has, apart from those of either kind. */
+MUST_CHECK int kept_count_names(const uint8_t *volume_id, struct handle *file, uint32_t *out);
+/* The same for the volume that the request has entered. */
+MUST_CHECK int kept_count_names_here(struct handle *file, uint32_t *out);

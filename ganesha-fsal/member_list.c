@@ -47,6 +47,7 @@ struct member_list member_list_of_record(const struct record *record)
 
         member->role = standing.role;
         member->end = standing.end;
+        member->is_admin = standing.is_admin;
     }
     for (size_t i = 0; i < record->adoption_count; i++) {
         const struct adoption *adoption = &record->adoptions[i];

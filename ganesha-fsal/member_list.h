@@ -12,6 +12,7 @@ struct member {
     uint64_t end; /* the first second in which they are a stranger */
     bool has_adopted;
     bool is_admitted;
+    bool is_admin;
 };
 
 /* Starts zeroed. */

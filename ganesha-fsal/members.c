@@ -312,6 +312,7 @@ int members_check(struct members *members, const char *principal, struct members
         .acts_as = found->acts_as,
         .role = found->role,
         .end = found->end,
+        .is_admin = found->is_admin,
         .has_adopted = found->has_adopted,
         .is_alone = members->all.is_solitary,
         .knows_writers = members->knows_writers,

@@ -35,6 +35,7 @@ struct membership {
     struct user acts_as; /* with an empty principal, unless they are admitted as another */
     enum role role;
     uint64_t end;
+    bool is_admin;
     bool has_adopted;
     bool is_alone;      /* nobody else has ever had a slot, or is admitted */
     bool knows_writers; /* rights/last_writer.h */

@@ -1,4 +1,5 @@
 subdir('journal')
+subdir('snapshot')
 subdir('usage')
 
 # Lines that `rtnfs server` adds to blocks of Ganesha's configuration.
@@ -115,7 +116,7 @@ shared_module(
   'whole_file.c',
   'wire.c',
   implicit_include_directories: false,
-  dependencies: [record, ganesha, journal, usage, policy_queries],
+  dependencies: [record, ganesha, journal, snapshots, usage, policy_queries],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: 'lib/rtnfs',

@@ -1,8 +1,10 @@
 /* What Ganesha runs when it loads and unloads libfsalrtp.so. */
+#include "common/log.h"
 #include "common/text.h"
 #include "ganesha-fsal/export.h"
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/request.h"
+#include "ganesha-fsal/snapshot/handles.h"
 #include "policy/protocol.h"
 
 static struct fsal_module module;
@@ -25,6 +27,12 @@ static void require_path(const char *variable, const char *part, mode_t type, co
                  variable, value, what);
 }
 
+static void log_to_ganesha(enum log_level level, const char *line)
+{
+    (void)level;
+    LogWarn(COMPONENT_FSAL, "%s", line);
+}
+
 MODULE_INIT static void load(void)
 {
     if (!request_find_hook())
@@ -42,6 +50,8 @@ MODULE_INIT static void load(void)
     methods_add_directory(&handle_methods);
     methods_add_file(&handle_methods);
     methods_add_xattr(&handle_methods);
+    past_handles_init();
+    log_set_sink(log_to_ganesha);
 }
 
 MODULE_FINI static void unload(void)

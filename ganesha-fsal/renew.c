@@ -14,6 +14,7 @@
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/snapshot/updates.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/usage/dir_size.h"
 #include "keymgmt/record.h"
@@ -124,6 +125,7 @@ int renew_directory(struct handle *directory, struct span value)
     AUTO(handle_release) struct handle *body = NULL;
     SCOPED(lock_set_release) struct lock_set locks = {0};
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    SCOPED(history_leave) struct history_pass history = {0};
     /* The old body stays, as a file. */
     SCOPED(quota_end)
     struct usage_pass usage = {{CHARGE_INODE_BYTES, 1}, CHARGE_INODE_BYTES, .is_unlogged = true};
@@ -151,9 +153,11 @@ int renew_directory(struct handle *directory, struct span value)
         return -EAGAIN;
     TRY(epochs_enter(&pass, &header));
     TRY(request_confirm_role());
+    TRY(history_enter(header.volume_id, &history));
     TRY(quota_begin(&usage, header.volume_id, NULL));
     WITH_GATE(journal_gate(journal_current()));
     TRY(draw_name(name));
+    TRY(updates_save_renewal(&history, &usage, directory, old, name));
     /* What a failure leaves in the temp directory goes at the next start. */
     TRY(below_create(temp_dir_current(), name, (facts.mode | S_IRWXU) & ACCESSPERMS, NULL,
                      FSAL_O_RDWR, &body));

@@ -11,6 +11,7 @@
 #include "ganesha-fsal/rights/adoption.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/snapshot/orders.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "ganesha-fsal/whole_file.h"
 #include "keymgmt/proof.h"
@@ -171,7 +172,11 @@ static int check_succession(struct replacement *work, const char *principal)
         return check_amendment(work, principal);
     if (members_would_linger(work->directory->volume, &work->old, &work->record))
         return -ENOTEMPTY;
-    return new->min_epoch > old->min_epoch ? header_scan_check_epochs(work->directory, new) : 0;
+    if (new->min_epoch <= old->min_epoch)
+        return 0;
+    /* In this order, since what is replaced behind the scan has been saved by then. */
+    return header_scan_check_epochs(work->directory, new)
+               ?: orders_check_epoch(new->volume_id, new->min_epoch);
 }
 
 static int rename_into_place(void *argument)

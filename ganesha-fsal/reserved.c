@@ -2,6 +2,7 @@
 
 #include "format/published.h"
 #include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/snapshot/catalog.h"
 
 bool reserved_is_name(const char *name)
 {
@@ -18,7 +19,7 @@ const char *reserved_mark_for(const char *name)
 {
     if (published_is_name(name))
         return PUBLISHED_NAME;
-    return reserved_is_name(name) ? name : NULL;
+    return reserved_is_name(name) || strcmp(name, HISTORY_NAME) == 0 ? name : NULL;
 }
 
 int reserved_mark(struct handle *directory, const char *name, struct handle *file)

@@ -7,6 +7,7 @@
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/snapshot/handles.h"
 
 /* An xattr of the temp directory, which no client can reach. */
 #define SEED_KEY "rtnfs.handles"
@@ -63,15 +64,11 @@ static int mac_of(const void *bytes, size_t size, uint8_t out[DIGEST_BYTES])
                         out);
 }
 
-int wire_encode(struct handle *handle, struct gsh_buffdesc *wire)
+int wire_tag(struct span bare, const struct members *volume, struct gsh_buffdesc *wire)
 {
-    const struct members *volume = handle->volume;
     struct writer out = writer_of(wire->addr, wire->len);
     uint8_t mac[DIGEST_BYTES];
-    struct wire_handle below;
-
-    TRY(below_wire(handle, &below));
-    writer_copy(&out, below.bytes, below.size);
+    writer_copy(&out, bare.data, bare.size);
     if (volume) {
         writer_copy(&out, members_volume_id(volume), VOLUME_ID_BYTES);
         TRY(mac_of(wire->addr, out.size, mac));
@@ -79,6 +76,14 @@ int wire_encode(struct handle *handle, struct gsh_buffdesc *wire)
     }
     wire->len = out.size;
     return writer_end(&out) < 0 ? -EIO : 0;
+}
+
+int wire_encode(struct handle *handle, struct gsh_buffdesc *wire)
+{
+    struct wire_handle below;
+
+    TRY(below_wire(handle, &below));
+    return wire_tag(wire_span(&below), handle->volume, wire);
 }
 
 /* Returns 1 if it has a tag of this export's. */
@@ -136,7 +141,7 @@ static int place_untagged(struct span wire, struct members **volume)
     AUTO(handle_release) struct handle *object = NULL;
     AS_SERVER;
 
-    TRY(below_find(wire, &object));
+    TRY(past_handle_is_wire(wire) ? -ESTALE : below_find(wire, &object));
     if (handle_is_export_root(object))
         return 0;
     if (handle_is_directory(object) && !handle_is_snapshot(object))
@@ -183,5 +188,7 @@ int wire_find(struct span whole, struct members *volume, struct handle **out)
     struct gsh_buffdesc wire = {own.bytes, head.fs_len};
 
     TRY(wire_decode(&wire, &found));
-    return found == volume ? below_find(span_of(own.bytes, wire.len), out) : -ESTALE;
+    return found == volume && !past_handle_is_wire(span_of(own.bytes, wire.len))
+               ? below_find(span_of(own.bytes, wire.len), out)
+               : -ESTALE;
 }

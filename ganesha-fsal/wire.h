@@ -12,6 +12,8 @@ MUST_CHECK int wire_open(struct handle *root);
 
 /* Fills a buffer whose length is its room. The export's root has no tag. */
 MUST_CHECK int wire_encode(struct handle *handle, struct gsh_buffdesc *wire);
+/* The same for any bytes. */
+MUST_CHECK int wire_tag(struct span bare, const struct members *volume, struct gsh_buffdesc *wire);
 /* These two are for a whole NFS handle, which a batch and its reply carry as bytes. */
 MUST_CHECK int wire_make(struct handle *handle, struct members *volume, struct wire_handle *out);
 /* -ESTALE unless it leads to an object in that volume. */

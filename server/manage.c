@@ -33,7 +33,8 @@ void volume_list_clear(struct volume_list *list)
 }
 
 /* -ENOTCONN if nothing serves there. */
-static int exchange(const struct manage_request *request, int timeout_ms, struct volume_list *list)
+static int exchange(const struct manage_request *request, int timeout_ms, struct volume_list *list,
+                    struct writer *value)
 {
     AUTO_CLOSE int fd =
         local_socket_connect(folder_is_shared() ? MANAGE_FOLDER_ON_CEPH "/" MANAGE_SOCKET_NAME
@@ -47,11 +48,14 @@ static int exchange(const struct manage_request *request, int timeout_ms, struct
         return -errno;
     for (;;) {
         const int size = local_socket_receive(fd, bytes, sizeof bytes, timeout_ms);
+        struct span answer = {0};
         struct volume_usage volume;
 
         TRY(size);
-        const int result = manage_answer_decode(span_of(bytes, size), &volume);
+        const int result = manage_answer_decode(span_of(bytes, size), &volume, &answer);
 
+        if (value)
+            writer_copy(value, answer.data, answer.size);
         if (result <= 0)
             return result;
         TRY(list ? volume_list_add(list, &volume) : -EBADMSG);
@@ -60,7 +64,12 @@ static int exchange(const struct manage_request *request, int timeout_ms, struct
 
 int manage_glance(int timeout_ms, struct volume_list *out)
 {
-    return exchange(&(struct manage_request){.kind = MANAGE_LIST_KNOWN}, timeout_ms, out);
+    return exchange(&(struct manage_request){.kind = MANAGE_LIST_KNOWN}, timeout_ms, out, NULL);
+}
+
+int manage_call(const struct manage_request *request, struct writer *value)
+{
+    return exchange(request, -1, NULL, value);
 }
 
 /* FSAL_RTP has the log's folder locked for as long as it runs. */
@@ -78,7 +87,7 @@ int manage_ask(enum manage_kind kind, const char *name, struct volume_list *list
     int result;
 
     TRY(text_format(request.volume, sizeof request.volume, "%s", name ? name : ""));
-    for (int waited_ms = 0; (result = exchange(&request, -1, list)) == -ENOTCONN;
+    for (int waited_ms = 0; (result = exchange(&request, -1, list, NULL)) == -ENOTCONN;
          waited_ms += RETRY_MS) {
         if (exclude(exclusion))
             return 0;

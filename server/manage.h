@@ -19,6 +19,9 @@ void volume_list_clear(struct volume_list *list);
 /* Gives the volumes that have a count now, or fails if FSAL_RTP is silent for so long. */
 MUST_CHECK int manage_glance(int timeout_ms, struct volume_list *out);
 
+/* For a request that has a value, which needs room for SNAPSHOT_VALUE_BYTES_MAX. Gives its result.
+ */
+MUST_CHECK int manage_call(const struct manage_request *request, struct writer *value);
 /*
  * Returns 1 once FSAL_RTP has done it, however long that takes. Returns 0 if none is running, and
  * then none can start until *exclusion is closed. name and list may be NULL.

@@ -13,7 +13,7 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [common, exporter, usage_format, profile, record, dependency('inih')]
+server_needs = [catalog, common, exporter, usage_format, profile, record, dependency('inih')]
 server = declare_dependency(
   link_with: static_library(
     'server',

@@ -126,7 +126,7 @@ static int delete_volume(int temp, const char *name, struct fault *fault)
 
     TRY(volume);
     (void)fstatat(volume, VOLUME_RECORD_NAME, &record, AT_SYMLINK_NOFOLLOW);
-    TRY(stored_volume_walk(volume, delete_entry, &record));
+    TRY(stored_volume_walk(volume, NULL, delete_entry, &record));
     TRY(forget_id(temp, volume, fault));
     if (unlinkat(volume, VOLUME_RECORD_NAME, 0) && errno != ENOENT)
         return -errno;

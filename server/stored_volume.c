@@ -3,6 +3,7 @@
 #include "common/descent.h"
 #include "common/text.h"
 #include "format/published.h"
+#include "ganesha-fsal/snapshot/catalog.h"
 #include "ganesha-fsal/usage/census.h"
 #include "keymgmt/record.h"
 
@@ -148,7 +149,7 @@ static int enter(struct walk *walk, int parent, const char *name, const struct s
     return descent_enter(&walk->descent, fd);
 }
 
-int stored_volume_walk(int volume, stored_visitor *visit, void *argument)
+int stored_volume_walk(int volume, const char *skipped, stored_visitor *visit, void *argument)
 {
     SCOPED(walk_close) struct walk walk = {0};
     struct stat top, status;
@@ -166,6 +167,8 @@ int stored_volume_walk(int volume, stored_visitor *visit, void *argument)
             status = walk.levels->status;
             pop_level(&walk);
             TRY(descent_leave(&walk.descent));
+        } else if (skipped && strcmp(name, skipped) == 0) {
+            continue;
         } else if (fstatat(descent_fd(&walk.descent), name, &status, AT_SYMLINK_NOFOLLOW)) {
             return -errno;
         } else if (S_ISDIR(status.st_mode)) {
@@ -203,7 +206,7 @@ int stored_volume_count(int volume, struct charge *out)
     SCOPED(census_clear) struct census census = {0};
 
     census_add_directory(&census);
-    TRY(stored_volume_walk(volume, count_entry, &census));
+    TRY(stored_volume_walk(volume, HISTORY_NAME, count_entry, &census));
     *out = census.sum;
     return 0;
 }

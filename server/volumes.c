@@ -1,6 +1,7 @@
 #include "server/volumes.h"
 
 #include "common/descent.h"
+#include "ganesha-fsal/snapshot/catalog.h"
 #include "server/saved_counts.h"
 #include "server/stored_volume.h"
 
@@ -10,6 +11,19 @@
 #include <sys/xattr.h>
 
 #define QUOTA_XATTR "user." KEY_QUOTA
+
+/* Zero also if they are damaged, as a running server has it. */
+static int64_t read_snapshot_bytes(int volume)
+{
+    AUTO_CLOSE int folder = -1;
+    AUTO(database_close) struct database *catalog = NULL;
+    struct history_summary summary;
+
+    return catalog_open_stored(volume, &folder, &catalog) == 0 &&
+                   catalog_sum_up(catalog, &summary) == 0
+               ? summary.bytes
+               : 0;
+}
 
 static int describe(const char *name, const struct saved_counts *saved, struct volume_usage *out)
 {
@@ -24,6 +38,7 @@ static int describe(const char *name, const struct saved_counts *saved, struct v
 
     (void)snprintf(out->name, sizeof out->name, "%s", name);
     out->owner = status.st_uid;
+    out->snapshot_bytes = read_snapshot_bytes(fd);
     out->has_own_quota = size > 0 && quota_decode(span_of(text, size), &out->quota) == 0;
     out->is_counted = stored_volume_read_id(fd, out->id) == 0 &&
                       saved_counts_find(saved, out->id, fd, &out->used);

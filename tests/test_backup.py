@@ -13,9 +13,9 @@ import pytest
 
 from support import wire
 from support.acl import BLOCK, Person, PolicyClient, identity, pattern
+from support.backups import RestoredServer
 from support.commands import RTNFS, refusal, rtnfs, run
 from support.copies import bottom, decrypt
-from support.server import Server, reserve_ports
 from support.transactions import COMMIT, Writer, blocks_of, linking, new_name, removal
 from support.trees import differences, snapshot
 from support.waiting import wait_until
@@ -24,21 +24,6 @@ from support.workload import Workload
 
 FORK = multiprocessing.get_context("fork")
 COUNTERS = [f"counter{number}" for number in range(8)]
-
-
-class RestoredServer(Server):
-    """At another path and port, and not yet started."""
-
-    def __init__(self, home, backup, users):
-        self.home, self.dir = home, home / "restored"
-        self.port, self._claim = reserve_ports()
-        self._expected, self._log_checked = {}, {"nfs": 0, "policy": 0}
-        rtnfs("server", "restore", backup, self.dir, "--port", self.port)
-        self.users = {}
-        for name, user in users.items():
-            profile = home / f"{name}.profile"
-            rtnfs("server", "add-user", self.dir, name, "--profile", profile, "--reissue")
-            self.users[name] = type(user)(name, user.principal, user.uid, user.gid, profile)
 
 
 @pytest.fixture

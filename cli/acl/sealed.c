@@ -2,6 +2,7 @@
 
 #include "cli/acl/print.h"
 #include "cli/output.h"
+#include "cli/snapshot/snapshot.h"
 #include "cli/task_ask.h"
 #include "client-module/daemon/relay.h"
 #include "format/layout.h"
@@ -111,12 +112,15 @@ static int add_offers(const struct mount_entry *mount, const json_t *request, st
 static int run_tasks(const struct mount_entry *mount, json_t *tasks, bool apply,
                      struct fault *fault)
 {
+    bool has_told = false;
+
     for (size_t i = json_array_size(tasks); i-- > 0;) {
         json_t *task = json_array_get(tasks, i);
         AUTO(json_decref) json_t *reply = NULL;
 
         TRY(json_object_set_new(task, "apply", json_boolean(apply)) ? -ENOMEM : 0);
         TRY(task_ask(mount, task, &reply, fault));
+        has_told = has_told || snapshot_tell_of_old(stderr, reply);
         if (!json_object_get(reply, "concerned"))
             json_array_remove(tasks, i);
     }

@@ -20,7 +20,7 @@ void opening_clear(struct opening *opening)
 int opening_parse(struct opening *opening, struct usage usage, const struct option_spec *extra,
                   int argc, char **argv, struct fault *fault)
 {
-    AUTO_FREE const char **arguments = calloc(argc + 1, sizeof *arguments);
+    const char *arguments[2] = {0};
     bool as_json = false;
     const struct option_spec specs[] = {
         SESSION_OPTIONS(opening->session),
@@ -29,21 +29,14 @@ int opening_parse(struct opening *opening, struct usage usage, const struct opti
         extra ? extra[1] : (struct option_spec){0},
         {0},
     };
-    size_t files = 0;
 
-    if (!arguments)
-        return -ENOMEM;
     usage.options = specs;
-    usage.more = extra ? NULL : &files;
     TRY(options_parse(&usage, argc, argv, arguments, fault));
-    if (files > 1)
-        return FAIL(fault, FAULT_USAGE, "too many arguments; use 'rtnfs %s %s'", usage.command,
-                    usage.arguments);
     opening->differences = as_json ? json_array() : NULL;
     if (as_json && !opening->differences)
         return -ENOMEM;
     opening->session.share.text = arguments[0];
-    opening->file = files && strcmp(arguments[1], "-") != 0 ? arguments[1] : NULL;
+    opening->file = arguments[1] && strcmp(arguments[1], "-") != 0 ? arguments[1] : NULL;
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include "cli/server/entry.h"
+#include "cli/server/snapshot_commands.h"
 #include "cli/server/user_commands.h"
 #include "cli/server/volume_commands.h"
 #include "common/clock.h"
@@ -326,6 +327,8 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"admit", "let a user with no key slot reach a volume", command_admit},
         {"volumes", "list the volumes, and what each uses", command_volumes},
         {"quota", "limit what a volume may hold", command_quota},
+        {"snapshot", "delete a volume's snapshots, or roll it back to one",
+         command_server_snapshot},
         {"remove-volume", "delete a volume for good", command_remove_volume},
         {"set-keytab", "replace the keys of a server in a site's realm", command_set_keytab},
         {"backup", "copy all of it, even while it runs", command_backup},

@@ -1,1 +1,7 @@
-server_commands = files('command.c', 'entry.c', 'user_commands.c', 'volume_commands.c')
+server_commands = files(
+  'command.c',
+  'entry.c',
+  'snapshot_commands.c',
+  'user_commands.c',
+  'volume_commands.c',
+)

@@ -31,10 +31,11 @@ static json_t *json_of_volume(const struct volume_usage *volume, const struct us
     text_hex(volume->id, VOLUME_ID_BYTES, id);
     text_hex(volume->name, strlen(volume->name), hex);
     return json_pack(
-        "{ss sI sI so sb sI ss? ss? sI ss*}", "name", shown.text, "bytes",
+        "{ss sI sI so sb sI sI ss? ss? sI ss*}", "name", shown.text, "bytes",
         (json_int_t)volume->used.bytes, "files", (json_int_t)volume->used.files, "quota",
         volume->quota == QUOTA_NONE ? json_null() : json_integer(volume->quota), "quota_is_default",
-        !volume->has_own_quota, "nameless_bytes", (json_int_t)volume->nameless_bytes, "volume_id",
+        !volume->has_own_quota, "nameless_bytes", (json_int_t)volume->nameless_bytes,
+        "snapshot_bytes", (json_int_t)volume->snapshot_bytes, "volume_id",
         bytes_are_zero(volume->id, VOLUME_ID_BYTES) ? NULL : id, "owner", owner_of(volume, users),
         "owner_uid", (json_int_t)volume->owner, "name_hex",
         strcmp(shown.text, volume->name) != 0 ? hex : NULL);
@@ -62,16 +63,17 @@ static void print_table(const struct volume_list *volumes, const struct user_tab
 
     for (const struct volume_usage *each = volumes->items; each < end; each++)
         width = MAX(width, (int)strlen(stored_volume_show(each->name).text));
-    printf("%-*s  %15s  %10s  %15s  OWNER\n", width, "VOLUME", "BYTES", "FILES", "QUOTA");
+    printf("%-*s  %15s  %10s  %15s  %15s  OWNER\n", width, "VOLUME", "BYTES", "FILES",
+           "IN SNAPSHOTS", "QUOTA");
     for (const struct volume_usage *each = volumes->items; each < end; each++) {
         char quota[QUOTA_TEXT_BYTES];
         char uid[16];
 
         quota_spell(each->quota, quota);
         (void)snprintf(uid, sizeof uid, "%u", each->owner);
-        printf("%-*s  %15" PRId64 "  %10" PRId64 "  %15s  %s\n", width,
-               stored_volume_show(each->name).text, each->used.bytes, each->used.files, quota,
-               owner_of(each, users) ?: uid);
+        printf("%-*s  %15" PRId64 "  %10" PRId64 "  %15" PRId64 "  %15s  %s\n", width,
+               stored_volume_show(each->name).text, each->used.bytes, each->used.files,
+               each->snapshot_bytes, quota, owner_of(each, users) ?: uid);
     }
 }
 
@@ -129,21 +131,6 @@ int command_quota(int argc, char **argv, struct fault *fault)
                              fault);
 }
 
-static bool is_typed_back(const char *name)
-{
-    const struct shown_name shown = stored_volume_show(name);
-    char line[sizeof shown.text + 1] = "";
-
-    (void)fprintf(stderr,
-                  "This deletes volume %s and all that it holds, for good.\n"
-                  "Type its name to go on: ",
-                  shown.text);
-    if (!fgets(line, sizeof line, stdin))
-        (void)fputc('\n', stderr);
-    line[strcspn(line, "\n")] = '\0';
-    return strcmp(line, shown.text) == 0;
-}
-
 /* While a descriptor is open, no other directory gets its inode. */
 static bool is_still_named(int volume, const char *name)
 {
@@ -156,19 +143,9 @@ static bool is_still_named(int volume, const char *name)
 /* Other commands must not have to wait for a person. */
 static int confirm(const struct folder *folder, int volume, const char *name, struct fault *fault)
 {
-    if (!isatty(STDIN_FILENO))
-        return FAIL(fault, FAULT_USAGE,
-                    "there is no terminal to ask on, so nothing was removed; to delete volume %s "
-                    "for good, add --yes",
-                    stored_volume_show(name).text);
     folder_unlock(folder);
-    const bool is_confirmed = is_typed_back(name);
-
+    TRY(server_confirm(name, "this deletes it and all that it holds, for good.", fault));
     TRY(folder_lock(folder, fault));
-    if (!is_confirmed)
-        return FAIL(
-            fault, FAULT_OTHER,
-            "that is not the volume's name, so nothing was removed; type it as it is shown");
     if (!is_still_named(volume, name))
         return FAIL(fault, FAULT_OTHER,
                     "the volume has gone meanwhile, so nothing was removed; see 'rtnfs server "

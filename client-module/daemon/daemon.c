@@ -11,6 +11,7 @@
 #include "client-module/plain/plain.h"
 #include "client-module/volume/behind/mounted.h"
 #include "client-module/volume/publisher.h"
+#include "client-module/volume/snapshot/folder.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -55,6 +56,7 @@ static void run_task(void *context, struct span request, int connection, const a
         .share = daemon->share,
         .keyring = daemon->keyring,
         .store = daemon->store,
+        .snapshots = daemon->snapshots,
         .read_only = daemon->settings->mount.read_only,
         .connection = connection,
         .closing = closing,
@@ -152,6 +154,7 @@ static int open_store(struct daemon *daemon, struct fault *fault)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
     share->no_ledger = daemon->settings->no_ledger;
     TRY(share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault));
+    TRY(snapshot_folder_new(daemon->store, daemon->settings->snapshot_folder, &daemon->snapshots));
     share_ledger_key(share, daemon->share_key);
     return mounted_start(daemon->store,
                          (struct mounted_settings){daemon->share_key,
@@ -224,6 +227,8 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
 
     settings.key_holder = (struct key_holder){wipe_keys, is_busy, daemon};
     settings.source = daemon->share->text;
+    settings.unlisted = daemon->snapshots;
+    settings.unlisted_name = daemon->settings->snapshot_folder;
     settings.cache_bytes = daemon->settings->cache_bytes / 2;
     /* Once more, since a prompt may have waited for any time. */
     TRY(mount_table_require_free(settings.mount_point, &entry, fault));
@@ -244,6 +249,8 @@ static void daemon_clear(struct daemon *daemon)
         control_free(daemon->control);
     if (daemon->mount)
         mount_free(daemon->mount);
+    if (daemon->snapshots)
+        daemon->snapshots->ops->free(daemon->snapshots);
     if (daemon->store)
         daemon->store->ops->free(daemon->store);
     share_clear(daemon->share);

@@ -17,6 +17,7 @@ mount_daemon = declare_dependency(
     'task_adopt.c',
     'task_rekey.c',
     'task_seal.c',
+    'task_snapshots.c',
     'unmount.c',
     'wiping.c',
     dependencies: mount_daemon_needs,

@@ -10,6 +10,7 @@ struct daemon {
     const struct daemon_settings *settings;
     struct keyring *keyring; /* NULL for a plain export */
     struct store *store;
+    struct store *snapshots; /* NULL for a plain export */
     struct mount *mount;
     struct control *control;
     char share_key[PATH_MAX];

@@ -6,6 +6,7 @@
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
 #include "client-module/volume/publisher.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "client-module/volume/standing.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
@@ -128,6 +129,23 @@ static void add_standing(json_t *status, const struct daemon *daemon)
                             : json_null());
 }
 
+static json_t *json_of_time(int64_t time)
+{
+    return time ? json_integer(time) : json_null();
+}
+
+static json_t *snapshots_of(const struct daemon *daemon)
+{
+    const struct history_summary summary = snapshots_summary(daemon->store);
+    char schedule[SCHEDULE_TEXT_BYTES];
+
+    schedule_spell(&summary.schedule, 0, schedule);
+    return json_pack("{sisIsososssbso}", "count", (int)summary.count, "bytes",
+                     (json_int_t)summary.bytes, "first_end", json_of_time(summary.first_end),
+                     "last_end", json_of_time(summary.last_end), "schedule", schedule, "damaged",
+                     summary.is_damaged, "folder", json_of_text(daemon->settings->snapshot_folder));
+}
+
 static json_t *volume_id_of(const struct keyring *keyring)
 {
     char id[2 * VOLUME_ID_BYTES + 1] = "";
@@ -199,6 +217,7 @@ json_t *status_report(void *context)
         {"refused_operations", json_of_count(spool.refused_operations)},
         {"damaged_spools", json_of_count(spool.damaged_spools)},
         {"conflict_count", json_of_count(spool.conflicts)},
+        {"snapshots", daemon->keyring ? snapshots_of(daemon) : json_null()},
         {"open_files", json_of_count(mount.open_files)},
         {"calls", json_of_count(nfs.calls)},
         {"bytes_sent", json_of_count(nfs.bytes_sent)},

@@ -1,6 +1,7 @@
 #include "client-module/daemon/task.h"
 
 #include "client-module/volume/objects.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "format/layout.h"
@@ -122,6 +123,9 @@ static void explain(const struct task *task, int result, struct fault *fault)
     else if (result == -EACCES || result == -EKEYREJECTED)
         fault_set(fault, FAULT_DENIED,
                   "some of these blocks are closed to you; 'rtnfs acl show' names their owner");
+    else if ((result == -ENOSPC || result == -EDQUOT) &&
+             snapshots_explain_room(task->store, result, fault))
+        return;
     else if (result == STORE_DAMAGED)
         fault_set(fault, FAULT_INTEGRITY,
                   "the file cannot be read; see the log that 'rtnfs status' names");
@@ -138,6 +142,7 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     } kinds[] = {{"adopt", task_adopt},
                  {"rekey", task_rekey},
                  {"seal", task_seal},
+                 {"snapshots", task_snapshots},
                  {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 

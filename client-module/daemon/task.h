@@ -7,12 +7,14 @@
 
 #include "client-module/daemon/control.h"
 #include "client-module/share/share.h"
+#include "format/snapshot.h"
 #include "tools/rekey/workers.h"
 
 struct task {
     const struct share *share;
     struct keyring *keyring;
     struct store *store;
+    struct store *snapshots; /* volume/snapshot/folder.h */
     bool read_only;
     int connection;
     const atomic_bool *closing;
@@ -34,11 +36,16 @@ void task_send(const struct task *task, json_t *note);
 json_t *task_text(const char *text);
 /* For a range that ends before this block: its last, or null if it has no end. */
 json_t *task_last_block(uint64_t end);
+/* Adds "snapshots": those after one number and up to another, each with "name" and "ends". */
+MUST_CHECK int task_name_snapshots(const struct snapshot_list *list, int64_t after, int64_t last,
+                                   json_t *reply);
 MUST_CHECK int task_require_writable(const struct task *task, struct fault *fault);
 
 /* They add to the last reply. A failure with no fault is put into words for them. */
 MUST_CHECK int task_adopt(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_snapshots(struct task *task, json_t *request, json_t *reply,
+                              struct fault *fault);
 MUST_CHECK int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_list_sealed(struct task *task, json_t *request, json_t *reply,
                                 struct fault *fault);

@@ -2,10 +2,12 @@
 #include "client-module/daemon/task.h"
 
 #include "client-module/volume/records.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "tools/rekey/rekey.h"
 #include "tools/rekey/reseal.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     PASSES_MAX = 4
@@ -57,9 +59,26 @@ static int retire_below(const struct task *task, uint32_t epoch, struct fault *f
     return result;
 }
 
+/* An object that has been replaced lies in the snapshot that has its epoch, and may in earlier
+ * ones. */
+static int64_t find_last_below(const struct snapshot_list *list, uint32_t epoch, uint32_t *oldest)
+{
+    int64_t last = 0;
+
+    for (const struct snapshot *each = list->items; each < list->items + list->count; each++) {
+        if (!each->oldest_epoch || each->oldest_epoch >= epoch || each->is_foreign)
+            continue;
+        last = each->number;
+        *oldest = MIN(*oldest, each->oldest_epoch);
+    }
+    return last;
+}
+
 int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault)
 {
     struct outcome outcome = {{&task->workers, .leave = leave}, .task = task};
+    SCOPED(snapshot_list_clear) struct snapshot_list snapshots = {0};
+    int64_t last_old = 0;
     int result = -EBUSY;
 
     (void)request;
@@ -73,11 +92,16 @@ int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *
         outcome.oldest_left = before.epoch;
         task->workers.objects_seen = 0;
         TRY(rekey_volume(&outcome.rekey, task->store));
-        result = retire_below(task, outcome.oldest_left, fault);
+        uint32_t oldest = outcome.oldest_left;
+
+        TRY(snapshots_fetch_usable(task->store, &snapshots));
+        last_old = find_last_below(&snapshots, before.epoch, &oldest);
+        result = retire_below(task, oldest, fault);
     }
     if (result != -EPERM && result != -EBUSY)
         TRY(result);
     TRY(reseal_scrub_log(task->store));
+    TRY(task_name_snapshots(&snapshots, 0, last_old, reply));
     return json_object_update_new(
                reply, json_pack("{sIsIsb}", "epoch", (json_int_t)before.epoch, "min_epoch",
                                 (json_int_t)keyring_facts(task->keyring).min_epoch, "needs_admin",

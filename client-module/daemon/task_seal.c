@@ -2,6 +2,7 @@
 #include "client-module/daemon/task.h"
 
 #include "client-module/volume/read/fetch.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "tools/rekey/reseal.h"
@@ -74,6 +75,17 @@ static int read_change(json_t *request, const char *caller, struct reseal *out)
     return read_verb(verb, &out->verb);
 }
 
+/* Those that have the file keep its blocks under the keys that they had. */
+static int name_snapshots(const struct task *task, struct object *file, json_t *reply)
+{
+    SCOPED(snapshot_list_clear) struct snapshot_list snapshots = {0};
+    int64_t born = 0;
+
+    TRY(snapshots_fetch_usable(task->store, &snapshots));
+    TRY(snapshots.count ? snapshots_ask_birth(file, &born) : 0);
+    return task_name_snapshots(&snapshots, born, INT64_MAX, reply);
+}
+
 int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *fault)
 {
     AUTO(object_release) struct object *object = NULL;
@@ -98,7 +110,7 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
     if (!applying)
         return 0;
     TRY(reseal_apply(&task->workers, object, change));
-    return reseal_scrub_log(task->store);
+    return reseal_scrub_log(task->store) ?: name_snapshots(task, object, reply);
 }
 
 static const char *standing_of(const struct object *object, const struct sealed_key *key)

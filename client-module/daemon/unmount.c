@@ -50,6 +50,16 @@ int unmount_await_sync(const struct mount_entry *mount, int connection, bool for
     return 0;
 }
 
+int unmount_sync(const struct mount_entry *mount, struct fault *fault)
+{
+    AUTO_CLOSE int connection = control_send(mount, CONTROL_SYNC);
+
+    if (connection < 0)
+        return FAIL(fault, FAULT_OTHER, "cannot reach the daemon of '%.500s': %s; try again",
+                    mount->path, strerror(-connection));
+    return unmount_await_sync(mount, connection, false, "'rtnfs unmount --force'", fault);
+}
+
 bool unmount_has_refused(const struct mount_entry *mount)
 {
     AUTO(json_decref) json_t *status = NULL;

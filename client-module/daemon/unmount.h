@@ -17,6 +17,8 @@ enum {
  */
 MUST_CHECK int unmount_await_sync(const struct mount_entry *mount, int connection, bool force,
                                   const char *force_option, struct fault *fault);
+/* Sends that, and waits without force. */
+MUST_CHECK int unmount_sync(const struct mount_entry *mount, struct fault *fault);
 /* Whether the server has refused changes of this mount's. False if the daemon does not say. */
 bool unmount_has_refused(const struct mount_entry *mount);
 /* Writes everything out, unmounts, and waits for the daemon to leave. */

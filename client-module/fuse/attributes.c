@@ -57,7 +57,7 @@ int attributes_change(struct mount *mount, struct node *node, const struct store
         TRY(permissions_check_role(mount));
     update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
-    result = mount->store->ops->change(mount->store, node->object, change);
+    result = STORE_CALL(change, node->object, change);
     if (file && (change->fields & STORE_SIZE))
         file->local_edits++;
     return result;
@@ -137,12 +137,10 @@ static int check_change(fuse_req_t request, const struct store_attr *attr,
 }
 
 /* Adds the access ACL, if there is one, changed to match the new mode. The caller frees *acl. */
-static int follow_mode(struct store *store, struct node *node, struct store_change *change,
-                       uint8_t **acl)
+static int follow_mode(struct node *node, struct store_change *change, uint8_t **acl)
 {
     size_t size;
-    int result =
-        store->ops->getxattr(store, node->object, STORE_AGE_RECENT, ACL_ACCESS_NAME, acl, &size);
+    int result = STORE_CALL(getxattr, node->object, STORE_AGE_RECENT, ACL_ACCESS_NAME, acl, &size);
 
     if (result < 0)
         return result == -ENODATA || result == -EOPNOTSUPP ? 0 : result;
@@ -161,6 +159,7 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
     AUTO_FREE uint8_t *acl = NULL;
     struct store_attr attr;
 
+    TRY(permissions_check_writable(node->object));
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
     if (needs_owner(&attr.stat, &change, valid))
         TRY(permissions_require_owner(mount, node, &attr));
@@ -182,7 +181,7 @@ static int set_attributes(fuse_req_t request, struct node *node, const struct st
         change.fields |= change.mode != mode ? STORE_MODE : 0;
     }
     if (change.fields & STORE_MODE)
-        TRY(follow_mode(mount->store, node, &change, &acl));
+        TRY(follow_mode(node, &change, &acl));
     /* Dropping mapped pages writes them back first, so they cannot move the time later. */
     if (file && (valid & FUSE_SET_ATTR_MTIME) && !(valid & FUSE_SET_ATTR_SIZE) &&
         file_is_cached_for(file, R_OK | W_OK))
@@ -207,12 +206,13 @@ static int check_access(struct mount *mount, struct node *node, int wanted)
 {
     struct store_attr attr;
 
+    TRY(wanted & W_OK ? permissions_check_writable(node->object) : 0);
     TRY(node_attr(mount, node, STORE_AGE_RECENT, &attr));
     if ((wanted & X_OK) && !S_ISDIR(attr.stat.st_mode) &&
         !(attr.stat.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
         return -EACCES;
     if (wanted && (!attr.mine || ((wanted & W_OK) && mount->store->changes_nothing)))
-        TRY(mount->store->ops->access(mount->store, node->object, wanted));
+        TRY(STORE_CALL(access, node->object, wanted));
     return permissions_check_attr(mount, &attr, wanted);
 }
 
@@ -227,7 +227,7 @@ static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
     struct mount *mount = mount_of(request);
     AUTO_FREE char *target = NULL;
-    int result = mount->store->ops->readlink(mount->store, node_of(mount, id)->object, &target);
+    int result = STORE_CALL(readlink, node_of(mount, id)->object, &target);
 
     if (result < 0)
         reply_result(request, result);

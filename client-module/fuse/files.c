@@ -56,20 +56,20 @@ static void handle_close(struct handle *handle)
 }
 DEFINE_AUTO(struct handle, handle_close)
 
-static struct handle *handle_new(struct mount *mount, int flags)
+static struct handle *handle_new(struct store *store, int flags)
 {
     AUTO_FREE struct handle *handle = calloc(1, sizeof *handle);
 
     if (!handle)
         return NULL;
-    handle->store = mount->store;
+    handle->store = store;
     handle->access = access_of(flags);
     /*
      * Through the page cache an append would be split at page boundaries, and lose its place. What
      * is only written is faster without it.
      */
     handle->direct = handle->access == W_OK || ((flags & O_APPEND) && (handle->access & W_OK));
-    handle->open = mount->store->ops->open_new(mount->store, handle->access);
+    handle->open = store->ops->open_new(store, handle->access);
     return handle->open ? TAKE(handle) : NULL;
 }
 
@@ -116,17 +116,16 @@ static int check_still_named(struct mount *mount, struct node *node, const struc
 
 static int open_node(struct mount *mount, struct node *node, struct fuse_file_info *info)
 {
-    struct store *store = mount->store;
-    AUTO(handle_close) struct handle *handle = handle_new(mount, info->flags);
+    AUTO(handle_close) struct handle *handle = handle_new(node->object->store, info->flags);
     int wanted = access_of(info->flags) | (info->flags & O_TRUNC ? W_OK : 0);
     struct store_attr attr;
 
     if (!handle)
         return -ENOMEM;
     if (wanted & W_OK)
-        TRY(permissions_check_role(mount));
-    TRY(store->ops->open(store, node->object, handle->open,
-                         (handle->access & R_OK) && !(info->flags & O_TRUNC)));
+        TRY(permissions_check_writable(node->object) ?: permissions_check_role(mount));
+    TRY(STORE_CALL(open, node->object, handle->open,
+                   (handle->access & R_OK) && !(info->flags & O_TRUNC)));
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));
     TRY(check_still_named(mount, node, &attr));
     TRY(permissions_check_attr(mount, &attr, info->flags & OPEN_FOR_EXEC ? X_OK : wanted));
@@ -155,14 +154,15 @@ static int make_nameless(fuse_req_t request, struct node *parent, mode_t mode, i
     uint8_t id[STORE_ID_BYTES];
     char name[sizeof NAMELESS_PREFIX + 2 * sizeof id];
 
+    TRY(permissions_check_writable(parent->object));
     if (!store->ops->keep || permissions_check_role(mount) == -EACCES)
         return -EOPNOTSUPP;
     TRY(random_fill(id, sizeof id));
     text_hex(id, sizeof id, stpcpy(name, NAMELESS_PREFIX));
     TRY(names_make(request, parent, name, mode, what, entry));
     struct node *node = node_of(mount, entry->ino);
-    const int kept = flags & O_EXCL ? 0 : store->ops->keep(store, node->object);
-    const int result = store->ops->remove(store, parent->object, name, false) ?: kept;
+    const int kept = flags & O_EXCL ? 0 : STORE_CALL(keep, node->object);
+    const int result = STORE_CALL(remove, parent->object, name, false) ?: kept;
 
     entry->attr.st_nlink = 0;
     entry->attr_timeout = 0;
@@ -175,7 +175,7 @@ static int create_new(fuse_req_t request, struct node *parent, const char *name,
                       struct fuse_file_info *info, struct fuse_entry_param *entry)
 {
     struct mount *mount = mount_of(request);
-    AUTO(handle_close) struct handle *handle = handle_new(mount, info->flags);
+    AUTO(handle_close) struct handle *handle = handle_new(mount->store, info->flags);
     struct store_attr attr;
     struct node *node;
     int result;

@@ -63,8 +63,8 @@ static int drop_privileges(fuse_req_t request, struct file *file)
 
     TRY(node_attr(mount, file->node, STORE_AGE_ANY, &attr));
     change.mode = mode_after_write(request, attr.stat.st_mode & ALLPERMS, attr.stat.st_gid);
-    if (mount->store->ops->getxattr(mount->store, file->node->object, STORE_AGE_ANY,
-                                    CAPABILITY_XATTR, &capabilities, &size) == 0)
+    if (STORE_CALL(getxattr, file->node->object, STORE_AGE_ANY, CAPABILITY_XATTR, &capabilities,
+                   &size) == 0)
         change.xattrs[change.xattr_count++] =
             (struct store_xattr){.name = CAPABILITY_XATTR, .remove = true};
     if (change.mode == (attr.stat.st_mode & ALLPERMS) && !change.xattr_count)
@@ -89,7 +89,7 @@ static bool is_permitted_stream(struct handle *handle, uint64_t offset, size_t s
         handle->run_start = offset;
     handle->run_end = UINT64_MAX; /* until this write has succeeded */
     return offset - handle->run_start >= STORE_IO_BYTES_MAX && store->ops->was_writable &&
-           store->ops->was_writable(store, file->node->object, offset, size);
+           STORE_CALL(was_writable, file->node->object, offset, size);
 }
 
 static void extend_run(struct handle *handle, uint64_t end)
@@ -211,7 +211,7 @@ static int allocate(fuse_req_t request, struct file *file, int mode, uint64_t of
     update_queue_flush(file->node->object);
     TRY(drop_privileges(request, file));
     TRY(interrupts_begin_change(file->mount));
-    result = store->ops->fallocate(store, file->node->object, mode, offset, length);
+    result = STORE_CALL(fallocate, file->node->object, mode, offset, length);
     file->local_edits++;
     if (result == 0 && (mode & FALLOC_FL_PUNCH_HOLE))
         mapping_note_punch(file, offset, length);
@@ -230,14 +230,12 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
                      struct fuse_file_info *info)
 {
     struct file *file = handle_of(info)->file;
-    struct store *store = file->mount->store;
     uint64_t found = 0;
     int result;
 
     (void)id;
     update_queue_flush(file->node->object);
-    result =
-        offset < 0 ? -ENXIO : store->ops->seek(store, file->node->object, whence, offset, &found);
+    result = offset < 0 ? -ENXIO : STORE_CALL(seek, file->node->object, whence, offset, &found);
     if (result < 0)
         reply_result(request, result);
     else

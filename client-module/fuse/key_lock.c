@@ -55,6 +55,13 @@ static void await_delivery(struct mount *mount)
     }
 }
 
+static void forget_stores(struct mount *mount)
+{
+    if (mount->unlisted)
+        mount->unlisted->ops->forget(mount->unlisted);
+    mount->store->ops->forget(mount->store);
+}
+
 static void lock_down(struct mount *mount, int refusal)
 {
     const struct key_holder *holder = &mount->key_lock->holder;
@@ -68,10 +75,10 @@ static void lock_down(struct mount *mount, int refusal)
     holder->wipe_keys(holder->context);
     listing_forget_all(mount);
     notify_drop_names(mount);
-    mount->store->ops->forget(mount->store);
+    forget_stores(mount);
     readahead_wipe(mount);
     mount_point_wipe(mount);
-    mount->store->ops->forget(mount->store);
+    forget_stores(mount);
     workers_await_wipe();
     thread_wipe_stack();
 }

@@ -109,8 +109,8 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_in
 }
 
 /* Finds the entry that follows the cookie, loading another window if need be. */
-static int seek_window(struct listing *listing, struct store *store, struct node *directory,
-                       uint64_t cookie, size_t *index)
+static int seek_window(struct listing *listing, struct node *directory, uint64_t cookie,
+                       size_t *index)
 {
     struct store_listing *window = &listing->window;
 
@@ -124,7 +124,7 @@ static int seek_window(struct listing *listing, struct store *store, struct node
     }
     store_listing_clear(window);
     listing->loaded = false;
-    TRY(store->ops->list(store, directory->object, cookie, window));
+    TRY(STORE_CALL(list, directory->object, cookie, window));
     listing->loaded = true;
     listing->window_cookie = cookie;
     *index = 0;
@@ -141,7 +141,7 @@ static void add_attributes(struct page_of_names *page, const struct store_entry 
 
     if (result == -EWOULDBLOCK && !page->preloaded) {
         page->preloaded = true;
-        mount->store->ops->preload(mount->store, page->directory->object, entry, left);
+        STORE_CALL(preload, page->directory->object, entry, left);
         result = names_lookup(mount, page->directory, entry->name, STORE_AGE_CACHED, &full);
     }
     if (result == 0)
@@ -191,8 +191,7 @@ static int fill_page(struct page_of_names *page, struct listing *listing, uint64
     WITH_LOCK(&listing->lock);
 
     listing->loaded &= offset != 0; /* rewinddir starts afresh */
-    TRY(seek_window(listing, mount_of(page->request)->store, page->directory,
-                    offset > DOTS ? offset : 0, &index));
+    TRY(seek_window(listing, page->directory, offset > DOTS ? offset : 0, &index));
     if (!add_dots(page, offset))
         return 0;
     while (index < window->count && add_entry(page, &window->entries[index], window->count - index))
@@ -238,7 +237,7 @@ static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,
 
     (void)data_only;
     if (info->fh)
-        reply_result(request, mount->store->ops->sync(mount->store, node_of(mount, id)->object));
+        reply_result(request, STORE_CALL(sync, node_of(mount, id)->object));
     else /* a SYNCFS (dialect.h) */
         reply_result(request, mount_sync(mount));
 }

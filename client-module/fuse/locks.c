@@ -56,7 +56,7 @@ static int refresh(struct file *file)
     struct store_attr attr;
 
     mount->store->doubt_ns = clock_now_ns();
-    TRY(mount->store->ops->getattr(mount->store, file->node->object, STORE_AGE_NOW, &attr));
+    TRY(STORE_CALL(getattr, file->node->object, STORE_AGE_NOW, &attr));
     notify_now_if_edited(mount, file->node, attr.outside_edits);
     return 0;
 }
@@ -292,7 +292,7 @@ static int open_for_flock(struct handle *handle)
 
         if (!open)
             return -ENOMEM;
-        const int result = store->ops->open(store, handle->file->node->object, open, false);
+        const int result = STORE_CALL(open, handle->file->node->object, open, false);
 
         if (result < 0 || !adopt_flock_open(handle, open))
             store->ops->open_free(open);

@@ -144,7 +144,6 @@ static void stored_pages_clear(struct stored_pages *stored)
 
 static int read_stored(struct file *file, uint64_t offset, size_t size, struct stored_pages *out)
 {
-    struct store *store = file->mount->store;
     struct store_attr attr;
     size_t got;
 
@@ -153,9 +152,9 @@ static int read_stored(struct file *file, uint64_t offset, size_t size, struct s
     if (!out->bytes)
         return -ENOMEM;
     update_queue_flush_range(file->node->object, offset, size);
-    TRY(store->ops->read(store, file->node->object, offset, size, out->bytes, &got));
+    TRY(STORE_CALL(read, file->node->object, offset, size, out->bytes, &got));
     memset(out->bytes + got, 0, size - got);
-    TRY(store->ops->getattr(store, file->node->object, STORE_AGE_ANY, &attr));
+    TRY(STORE_CALL(getattr, file->node->object, STORE_AGE_ANY, &attr));
     WITH_LOCK(&file->mount->nodes->lock);
 
     out->are_as_cached = attr.outside_edits == file->node->cached_edits;

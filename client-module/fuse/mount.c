@@ -130,6 +130,8 @@ int mount_new(struct store *store, const struct mount_settings *settings, struct
     if (mount) {
         *mount = (struct mount){
             .store = store,
+            .unlisted = settings->unlisted,
+            .unlisted_name = settings->unlisted_name,
             .uid = geteuid(),
             .gid = getegid(),
             .kernel_checks = settings->allow_other,

@@ -20,6 +20,9 @@ struct mount_settings {
     bool dev, suid, noexec;
     bool keeps_umask;
     size_t cache_bytes;
+    /* May be NULL. Its root answers to this name in the mount's, unless a real entry has that. */
+    struct store *unlisted;
+    const char *unlisted_name;
     struct key_holder key_holder; /* used only if the mount is locked, or has idle_ns */
     int64_t idle_ns;              /* lock after this long with no request; zero for never */
 };

@@ -46,7 +46,7 @@ static int ask_root(struct mount *mount)
 {
     struct store_attr attr;
 
-    return mount->store->ops->getattr(mount->store, mount->store->root, STORE_AGE_RECENT, &attr);
+    return STORE_CALL(getattr, mount->store->root, STORE_AGE_RECENT, &attr);
 }
 
 static void run_question(struct job *job)
@@ -148,7 +148,7 @@ int mount_point_refresh(struct mount *mount, const struct node *node, enum store
     if (node != mount->root || *age != STORE_AGE_RECENT)
         return 0;
     *age = STORE_AGE_ANY;
-    if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_CACHED, &attr) == 0)
+    if (STORE_CALL(getattr, node->object, STORE_AGE_CACHED, &attr) == 0)
         return 0;
     return await_answer(mount, &mount->mount_point->root_question);
 }

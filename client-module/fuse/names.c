@@ -19,6 +19,18 @@ static void reply_entry(fuse_req_t request, int result, const struct fuse_entry_
         node_release(mount, node_of(mount, entry->ino), 1);
 }
 
+static int find_child(struct mount *mount, struct node *parent, const char *name,
+                      enum store_age age, struct store_found *out)
+{
+    struct store *unlisted = mount->unlisted;
+    const int result = STORE_CALL(lookup, parent->object, name, age, out);
+
+    if (result != -ENOENT || parent != mount->root || !unlisted ||
+        strcmp(name, mount->unlisted_name) != 0)
+        return result;
+    return STORE_CALL(lookup, unlisted->root, ".", age, out);
+}
+
 int names_lookup(struct mount *mount, struct node *parent, const char *name, enum store_age age,
                  struct fuse_entry_param *out)
 {
@@ -26,8 +38,8 @@ int names_lookup(struct mount *mount, struct node *parent, const char *name, enu
     int result;
 
     TRY(permissions_check(mount, parent, X_OK));
-    result = mount->store->ops->lookup(mount->store, parent->object, name, age, &found);
-    if (result == STORE_DAMAGED && found.damaged_type && mount->store->ops->stand_in)
+    result = find_child(mount, parent, name, age, &found);
+    if (result == STORE_DAMAGED && found.damaged_type && parent->object->store->ops->stand_in)
         return node_stand_in(mount, parent, name, found.damaged_type, out);
     TRY(result);
     return node_entry(mount, parent, name, &found, out);
@@ -92,9 +104,9 @@ static mode_t umask_of(fuse_req_t request)
 static int inherit_acl(fuse_req_t request, struct node *parent, struct store_new *what,
                        struct inheritance *inherited)
 {
-    struct store *store = mount_of(request)->store;
-    int result = store->ops->getxattr(store, parent->object, STORE_AGE_ANY, ACL_DEFAULT_NAME,
-                                      &inherited->defaults, &inherited->size);
+
+    int result = STORE_CALL(getxattr, parent->object, STORE_AGE_ANY, ACL_DEFAULT_NAME,
+                            &inherited->defaults, &inherited->size);
     mode_t allowed;
     bool minimal;
 
@@ -140,7 +152,7 @@ int names_make(fuse_req_t request, struct node *parent, const char *name, mode_t
     if (!S_ISLNK(what.type))
         TRY(inherit_acl(request, parent, &what, &inherited));
     TRY(interrupts_begin_change(mount));
-    TRY(mount->store->ops->create(mount->store, parent->object, name, &what, &found));
+    TRY(STORE_CALL(create, parent->object, name, &what, &found));
     return node_entry(mount, parent, name, &found, out);
 }
 
@@ -175,17 +187,19 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 static int make_link(struct mount *mount, struct node *node, struct node *parent, const char *name,
                      struct fuse_entry_param *out)
 {
-    struct store *store = mount->store;
+
     struct store_found found = {.object = node->object};
     struct store_attr directory;
 
     TRY(permissions_check(mount, parent, W_OK | X_OK));
+    if (node->object->store != parent->object->store)
+        return -EXDEV;
     update_queue_flush(node->object);
     TRY(interrupts_begin_change(mount));
-    TRY(store->ops->link(store, node->object, parent->object, name));
+    TRY(STORE_CALL(link, node->object, parent->object, name));
     TRY(node_attr(mount, parent, STORE_AGE_ANY, &directory));
     found.name_expires_ns = directory.expires_ns;
-    store->ops->hold(store, node->object);
+    STORE_CALL(hold, node->object);
     return node_entry(mount, parent, name, &found, out);
 }
 
@@ -200,27 +214,31 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 
 /* A child that the kernel has just looked up, and is about to unlink or move. */
 struct child {
-    struct store *store;
+
     struct store_found found;
 };
 
 static void child_clear(struct child *child)
 {
     if (child->found.object)
-        child->store->ops->release(child->store, child->found.object);
+        STORE_CALL(release, child->found.object);
 }
 
 /* Writes out what is buffered for it, so that nothing lands after the name has changed. */
 static struct child flush_child(struct mount *mount, struct node *parent, const char *name)
 {
-    struct child child = {.store = mount->store};
+    struct child child = {0};
 
-    if (child.store->ops->lookup(child.store, parent->object, name, STORE_AGE_ANY, &child.found) <
-        0)
+    if (find_child(mount, parent, name, STORE_AGE_ANY, &child.found) < 0)
         child.found.object = NULL;
     else
         update_queue_flush(child.found.object);
     return child;
+}
+
+static int check_removable(const struct child *child)
+{
+    return child->found.object ? permissions_check_writable(child->found.object) : 0;
 }
 
 static int remove_name(struct mount *mount, struct node *parent, const char *name,
@@ -229,8 +247,9 @@ static int remove_name(struct mount *mount, struct node *parent, const char *nam
     TRY(permissions_check(mount, parent, W_OK | X_OK));
     SCOPED(child_clear) struct child child = flush_child(mount, parent, name);
 
+    TRY(check_removable(&child));
     TRY(interrupts_begin_change(mount));
-    return child.store->ops->remove(child.store, parent->object, name, is_directory);
+    return STORE_CALL(remove, parent->object, name, is_directory);
 }
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -251,6 +270,7 @@ static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 static int check_movable(struct mount *mount, const struct child *child, const struct node *from,
                          const struct node *to)
 {
+    TRY(check_removable(child));
     if (!child->found.object || from == to || !S_ISDIR(child->found.attr.stat.st_mode))
         return 0;
     return permissions_check_attr(mount, &child->found.attr, W_OK);
@@ -267,9 +287,10 @@ static int move_name(struct mount *mount, struct node *from, const char *from_na
     SCOPED(child_clear) struct child replaced = flush_child(mount, to, to_name);
 
     TRY(check_movable(mount, &moved, from, to));
+    TRY(check_removable(&replaced));
     TRY(interrupts_begin_change(mount));
-    TRY(replaced.store->ops->rename(mount->store, from->object, from_name, to->object, to_name,
-                                    !(flags & RENAME_NOREPLACE)));
+    TRY(STORE_CALL(rename, from->object, from_name, to->object, to_name,
+                   !(flags & RENAME_NOREPLACE)));
     if (moved.found.object)
         node_moved(mount, moved.found.object, from, from_name, to, to_name);
     return 0;
@@ -288,7 +309,7 @@ static int exchange_names(struct mount *mount, struct node *from, const char *fr
     TRY(check_movable(mount, &first, from, to));
     TRY(check_movable(mount, &second, from, to));
     TRY(interrupts_begin_change(mount));
-    TRY(mount->store->ops->exchange(mount->store, from->object, from_name, to->object, to_name));
+    TRY(STORE_CALL(exchange, from->object, from_name, to->object, to_name));
     if (first.found.object)
         node_moved(mount, first.found.object, from, from_name, to, to_name);
     if (second.found.object)

@@ -81,11 +81,11 @@ int node_table_new(struct mount *mount)
     if (!mount->nodes)
         return -ENOMEM;
     *mount->nodes = (struct node_table){.lock = PTHREAD_MUTEX_INITIALIZER};
-    TRY(store->ops->getattr(store, store->root, STORE_AGE_ANY, &attr));
+    TRY(STORE_CALL(getattr, store->root, STORE_AGE_ANY, &attr));
     mount->root = node_new(mount, store->root, &attr);
     if (!mount->root)
         return -ENOMEM;
-    store->ops->hold(store, store->root);
+    STORE_CALL(hold, store->root);
     mount->root->parent_inode_number = attr.stat.st_ino;
     return 0;
 }
@@ -99,7 +99,7 @@ static struct node *node_attach(struct mount *mount, struct node *parent, const 
     struct node *node = known ? known : node_new(mount, found->object, &found->attr);
 
     if (known || !node)
-        mount->store->ops->release(mount->store, found->object);
+        STORE_CALL(release, found->object);
     if (!node)
         return NULL;
     node->references++;
@@ -117,7 +117,7 @@ static void node_free(struct mount *mount, struct node *node)
     DL_DELETE(mount->nodes->all, node);
     LL_DELETE2(twins, node, twin);
     node->object->user = twins;
-    mount->store->ops->release(mount->store, node->object);
+    STORE_CALL(release, node->object);
     free(node->name);
     free(node);
 }
@@ -190,7 +190,7 @@ int node_attr(struct mount *mount, struct node *node, enum store_age age, struct
     /* In this order, a write that finishes meanwhile is counted twice rather than not at all. */
     if (file)
         update_queue_unwritten(file->node->object, &unwritten);
-    TRY(mount->store->ops->getattr(mount->store, node->object, age, out));
+    TRY(STORE_CALL(getattr, node->object, age, out));
     unwritten_apply(&unwritten, &out->stat);
     show_owner(mount, out);
     if (file)
@@ -233,7 +233,7 @@ int node_stand_in(struct mount *mount, struct node *parent, const char *name, mo
                   struct fuse_entry_param *out)
 {
     struct store_found found = {
-        .object = mount->store->ops->stand_in(mount->store, S_ISDIR(type)),
+        .object = parent->object->store->ops->stand_in(parent->object->store, S_ISDIR(type)),
         /* The kernel would open a FIFO or a device by itself. */
         .attr.stat = {.st_mode = S_ISDIR(type) ? S_IFDIR : S_IFREG,
                       .st_nlink = 1,

@@ -115,8 +115,7 @@ static void raise_size(struct mount *mount, struct node *node)
 {
     struct store_attr attr;
 
-    if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_ANY, &attr) < 0 ||
-        attr.stat.st_size == 0)
+    if (STORE_CALL(getattr, node->object, STORE_AGE_ANY, &attr) < 0 || attr.stat.st_size == 0)
         return;
     struct fuse_notify_store_out store = {node_id(mount, node), attr.stat.st_size - 1, .size = 1};
     struct fuse_out_header header = {sizeof header + sizeof store + 1, FUSE_NOTIFY_STORE, 0};
@@ -152,7 +151,7 @@ static void drop_pages(struct mount *mount, struct node *node)
     unlist_outdated(mount, node);
     node->references++;
     pthread_mutex_unlock(&mount->nodes->lock);
-    if (mount->store->ops->getattr(mount->store, node->object, STORE_AGE_CACHED, &attr) < 0)
+    if (STORE_CALL(getattr, node->object, STORE_AGE_CACHED, &attr) < 0)
         attr.outside_edits = EDITS_UNKNOWN;
     notify_now_if_edited(mount, node, attr.outside_edits);
     node_release(mount, node, 1);

@@ -9,6 +9,11 @@ bool permissions_apply(const struct mount *mount)
     return !mount->kernel_checks && mount->uid != 0;
 }
 
+int permissions_check_writable(const struct store_object *object)
+{
+    return object->store->is_read_only ? -EROFS : 0;
+}
+
 int permissions_check_attr(const struct mount *mount, const struct store_attr *attr, int wanted)
 {
     int granted = (int)(attr->stat.st_mode & S_IRWXU) >> 6;
@@ -47,6 +52,7 @@ int permissions_check(struct mount *mount, struct node *node, int wanted)
 {
     struct store_attr attr;
 
+    TRY(wanted & W_OK ? permissions_check_writable(node->object) : 0);
     if (!permissions_apply(mount))
         return 0;
     TRY(node_attr(mount, node, STORE_AGE_ANY, &attr));

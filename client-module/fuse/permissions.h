@@ -9,6 +9,8 @@
 /* Whether these checks apply: not if the kernel makes them, and not for root. */
 bool permissions_apply(const struct mount *mount);
 
+/* -EROFS for what lies in a snapshot. permissions_check makes this one too, for W_OK. */
+MUST_CHECK int permissions_check_writable(const struct store_object *object);
 /* wanted is any of R_OK, W_OK and X_OK. Zero or -EACCES. */
 MUST_CHECK int permissions_check_attr(const struct mount *mount, const struct store_attr *attr,
                                       int wanted);

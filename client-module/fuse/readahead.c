@@ -59,12 +59,11 @@ static void run_chunk(struct job *job)
 {
     struct chunk *chunk = (struct chunk *)job;
     AUTO(file_release) struct file *file = chunk->file;
-    struct store *store = chunk->mount->store;
 
     chunk->result = -ECANCELED;
     if (chunk->references > 1) /* somebody still wants it */
-        chunk->result = store->ops->read(store, file->node->object, chunk->offset, chunk->size,
-                                         chunk->data, &chunk->got);
+        chunk->result = STORE_CALL(read, file->node->object, chunk->offset, chunk->size,
+                                   chunk->data, &chunk->got);
     pthread_mutex_lock(&file->lock);
     chunk->done = true;
     pthread_cond_broadcast(&file->changed);
@@ -281,7 +280,6 @@ static int reply_from_store(const struct read_request *read, uint64_t unwritten_
     struct file *file = read->handle->file;
     const uint64_t offset = read->offset;
     const size_t size = read->size;
-    struct store *store = file->mount->store;
     uint64_t start = offset / PAGE_BYTES * PAGE_BYTES;
     size_t total = roundup(offset + size, PAGE_BYTES) - start;
     AUTO_FREE uint8_t *buffer = malloc(total + 1);
@@ -293,8 +291,7 @@ static int reply_from_store(const struct read_request *read, uint64_t unwritten_
         size_t wanted = MIN(total - filled, STORE_IO_BYTES_MAX);
         size_t got;
 
-        TRY(store->ops->read(store, file->node->object, start + filled, wanted, buffer + filled,
-                             &got));
+        TRY(STORE_CALL(read, file->node->object, start + filled, wanted, buffer + filled, &got));
         filled += got;
         if (got < wanted)
             break;
@@ -316,14 +313,13 @@ int readahead_read(const struct read_request *read)
     const uint64_t offset = read->offset;
     const size_t size = read->size;
     struct file *file = handle->file;
-    struct store *store = file->mount->store;
     SCOPED(cover_clear) struct cover cover = {0};
     uint64_t unwritten_end = update_queue_flush_range(file->node->object, offset, size);
     struct store_attr attr;
     uint64_t end;
 
-    TRY(store->ops->getattr(store, file->node->object,
-                            read->asks_server ? STORE_AGE_NOW : STORE_AGE_ANY, &attr));
+    TRY(STORE_CALL(getattr, file->node->object, read->asks_server ? STORE_AGE_NOW : STORE_AGE_ANY,
+                   &attr));
     end = MIN(offset + size, MAX((uint64_t)attr.stat.st_size, unwritten_end));
     if (!read->asks_server && offset < end) {
         WITH_LOCK(&file->lock);
@@ -340,7 +336,6 @@ int readahead_read(const struct read_request *read)
 int readahead_read_permitted(struct read_request read)
 {
     const struct file *file = read.handle->file;
-    struct store *store = file->mount->store;
     uint64_t start = read.offset / PAGE_BYTES * PAGE_BYTES;
     size_t allowed = 0; /* in pages; the first denied one lies between these */
     size_t denied =
@@ -353,8 +348,8 @@ int readahead_read_permitted(struct read_request read)
         size_t middle = (allowed + denied) / 2;
         size_t got;
 
-        if (store->ops->read(store, file->node->object, start + allowed * PAGE_BYTES,
-                             (middle - allowed) * PAGE_BYTES, scratch, &got) == 0)
+        if (STORE_CALL(read, file->node->object, start + allowed * PAGE_BYTES,
+                       (middle - allowed) * PAGE_BYTES, scratch, &got) == 0)
             allowed = middle;
         else
             denied = middle;

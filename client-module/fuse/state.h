@@ -20,6 +20,8 @@
  */
 struct mount {
     struct store *store;
+    struct store *unlisted; /* as in struct mount_settings */
+    const char *unlisted_name;
     struct fuse_session *session;
     struct node *root;
     uid_t uid;

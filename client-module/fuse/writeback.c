@@ -140,10 +140,9 @@ int writeback_finish(struct file *file)
 
 int writeback_sync(struct file *file)
 {
-    struct store *store = file->mount->store;
 
     TRY(writeback_finish(file));
-    return store->ops->sync(store, file->node->object);
+    return STORE_CALL(sync, file->node->object);
 }
 
 void writeback_skip_errors(struct handle *handle)

@@ -58,7 +58,7 @@ static int get_xattr(struct mount *mount, struct node *node, const char *name, u
     if (has_prefix(name, "user."))
         TRY(permissions_check(mount, node, R_OK));
     TRY(mount_point_refresh(mount, node, &age));
-    return mount->store->ops->getxattr(mount->store, node->object, age, name, value, size);
+    return STORE_CALL(getxattr, node->object, age, name, value, size);
 }
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t room)
@@ -97,7 +97,7 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t room)
     int result = mount_point_refresh(mount, node, &age);
 
     if (result == 0)
-        result = mount->store->ops->getxattr(mount->store, node->object, age, NULL, &names, &size);
+        result = STORE_CALL(getxattr, node->object, age, NULL, &names, &size);
     if (result == 0 && !caller_is_root(request))
         size = hide_trusted(names, size);
     reply_value(request, result, names, size, room);
@@ -136,8 +136,8 @@ static int change_acl(fuse_req_t request, struct node *node, struct store_change
     if (!xattr->remove)
         TRY(interpret_acl(request, &attr.stat, change));
     /* cp -a sets every file's mode this way. */
-    if (xattr->remove && mount->store->ops->getxattr(mount->store, node->object, STORE_AGE_ANY,
-                                                     xattr->name, &old, &size) == -ENODATA)
+    if (xattr->remove &&
+        STORE_CALL(getxattr, node->object, STORE_AGE_ANY, xattr->name, &old, &size) == -ENODATA)
         change->xattr_count = 0;
     return attributes_change_soon(mount, node, &attr, change);
 }
@@ -149,6 +149,7 @@ static int change_xattr(fuse_req_t request, fuse_ino_t id, struct store_xattr xa
     struct store_change change = store_change_now(STORE_CTIME);
 
     change.xattrs[change.xattr_count++] = xattr;
+    TRY(permissions_check_writable(node->object));
     TRY(check_name(xattr.name));
     if (is_acl(xattr.name))
         return change_acl(request, node, &change);

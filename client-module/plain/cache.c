@@ -69,7 +69,7 @@ struct plain_object *cache_object(struct plain *plain, const struct sighting *se
         object = malloc(sizeof *object);
         if (!object)
             return NULL;
-        *object = (struct plain_object){.base.queue = UPDATE_QUEUE_INIT,
+        *object = (struct plain_object){.base = {&plain->base, .queue = UPDATE_QUEUE_INIT},
                                         .fh = seen->fh,
                                         .id = ++plain->last_id,
                                         .attr = seen->attr};

@@ -283,19 +283,54 @@ static int judge_history(const struct reading *reading)
     return freshness_judge_head(&edition->index, published_index_head(&reading->before->index));
 }
 
-static int fill(const struct reading *reading)
+/* With no edition to share with, it takes nothing from the cache either. */
+static int fill_from(const struct published *published, struct remote remote,
+                     const struct edition *other, struct edition *edition)
 {
-    const struct published *published = reading->published;
-    struct edition *edition = reading->edition;
-
-    if (reading->uses_cache)
-        edition_share(edition, reading->before);
-    for (unsigned i = 0; reading->uses_cache && i < edition->index.segment_count; i++)
+    if (other)
+        edition_share(edition, other);
+    for (unsigned i = 0; other && i < edition->index.segment_count; i++)
         edition->segments[i] =
             edition->segments[i]
                 ?: segment_from_cache(&edition->index.segments[i], published->cache);
-    const int result =
-        remote_fill(published->remote, edition, published->cache) ?: edition_complete(edition);
+    return remote_fill(remote, edition, published->cache) ?: edition_complete(edition);
+}
+
+static int read_snapshot(struct published *published, struct remote remote,
+                         const struct edition *like, struct edition **out)
+{
+    AUTO(edition_release) struct edition *latest = published_edition(published);
+    AUTO(nfs_call_free) struct nfs_call *call = NULL;
+    struct span stored = {0};
+    const int result = remote_read_index(remote, INDEX_BYTES_MAX + 1, &call, &stored);
+
+    TRY(result == -ENODATA ? 0 : result);
+    TRY(edition_parse(
+        result < 0 ? span_of(NULL, 0) : span_of(stored.data ?: (uint8_t *)"", stored.size), out));
+    TRY(edition_authenticate(*out, published->keyring));
+    if (like)
+        edition_share(*out, like);
+    return fill_from(published, remote, latest, *out);
+}
+
+int published_read_snapshot(struct published *published, const char *root,
+                            const struct edition *like, struct edition **out)
+{
+    AUTO(edition_release) struct edition *edition = NULL;
+    struct remote remote = published->remote;
+
+    remote.snapshot_root = root;
+    const int result = read_snapshot(published, remote, like, &edition);
+
+    if (result == 0)
+        *out = TAKE(edition);
+    return result == -ENOENT || verdict_is_refusal(result) ? VERDICT_DAMAGED : result;
+}
+
+static int fill(const struct reading *reading)
+{
+    const int result = fill_from(reading->published, reading->published->remote,
+                                 reading->uses_cache ? reading->before : NULL, reading->edition);
 
     return result == VERDICT_DAMAGED
                ? refuse_damage(reading, "a segment is cut, changed or out of order")

@@ -75,6 +75,13 @@ MUST_CHECK int published_recall(struct published *published, const uint8_t id[OB
  */
 MUST_CHECK int published_check_head(struct published *published, struct ledger_head head);
 
+/*
+ * Gives the whole edition that a snapshot has, by the name of its root. It shares what it can with
+ * the latest and with `like`, which may be NULL. VERDICT_DAMAGED unless it is authentic.
+ */
+MUST_CHECK int published_read_snapshot(struct published *published, const char *root,
+                                       const struct edition *like, struct edition **out);
+
 /* Whether a restore has let someone in again whom this machine, or another, knows to be removed. */
 bool published_bars_writes(const struct published *published);
 /* Whether that is for keys which only KEY_REPLACE_ALL replaces. */

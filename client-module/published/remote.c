@@ -19,6 +19,8 @@ static struct nfs_call *call_at_volume(struct remote remote)
         nfs_putrootfh(call);
         nfs_lookup(call, EXPORT_NAME);
         nfs_lookup(call, remote.volume_name);
+        if (remote.snapshot_root)
+            nfs_lookup(call, remote.snapshot_root);
     }
     return call;
 }
@@ -40,9 +42,11 @@ static int read_file(struct remote remote, const char *folder, const char *name,
         nfs_read(*call, 0, size, out);
         result = nfs_call_run(*call);
     }
-    if (result != -ENOENT || nfs_call_succeeded(*call) > VOLUME_OPS)
+    const unsigned at_root = VOLUME_OPS + (remote.snapshot_root != NULL);
+
+    if (result != -ENOENT || nfs_call_succeeded(*call) > at_root)
         return result;
-    return nfs_call_succeeded(*call) == VOLUME_OPS && folder ? -ENODATA : -ESTALE;
+    return nfs_call_succeeded(*call) == at_root && folder ? -ENODATA : -ESTALE;
 }
 
 int remote_read_index(struct remote remote, uint32_t size, struct nfs_call **call, struct span *out)

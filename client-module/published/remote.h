@@ -7,6 +7,7 @@
 struct remote {
     struct nfs_client *client;
     const char *volume_name;
+    const char *snapshot_root; /* to read a snapshot's in place of the live one; or NULL */
 };
 
 /*

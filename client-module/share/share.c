@@ -142,7 +142,7 @@ void share_ledger_key(const struct share *share, char out[PATH_MAX])
 
 struct remote share_remote(const struct share *share)
 {
-    return (struct remote){share->client, share_volume_name(share)};
+    return (struct remote){share->client, .volume_name = share_volume_name(share)};
 }
 
 static int note_record(const struct share *share, struct span record, struct fault *fault)

@@ -69,8 +69,9 @@ struct update_queue {
 
 /* The first member of an implementation's own object. */
 struct store_object {
-    void *user;        /* the caller's; NULL whenever it holds no reference */
-    const uint8_t *id; /* STORE_ID_BYTES, or NULL in a store that has only inode numbers */
+    struct store *store; /* that it belongs to */
+    void *user;          /* the caller's; NULL whenever it holds no reference */
+    const uint8_t *id;   /* STORE_ID_BYTES, or NULL in a store that has only inode numbers */
     struct update_queue queue;
 };
 
@@ -306,12 +307,17 @@ struct store {
     struct store_object *root; /* the store holds its own reference */
     pthread_mutex_t join_lock; /* update_queue.c; comes before a queue's lock */
     uint64_t size_max;
+    bool is_read_only;            /* it has no ops that change anything */
     bool small_writes;            /* of STORE_IO_BYTES_MAX at most */
     bool writes_durably;          /* so sync only checks that the server still has it all */
     _Atomic bool changes_nothing; /* by its role, that is, but what it is still making */
     _Atomic bool is_shared;       /* among editors, of whom the mount's principal is one */
     _Atomic int64_t doubt_ns;     /* nothing confirmed before this counts as recent */
 };
+
+/* Calls an op of the object's own store, since one mount can show several. */
+#define STORE_CALL(op, object, ...)                                                                \
+    ((object)->store->ops->op((object)->store, (object), ##__VA_ARGS__))
 
 static inline int store_drain(struct store *store)
 {

@@ -2,6 +2,7 @@
 
 #include "client-module/published/authors.h"
 #include "client-module/volume/objects.h"
+#include "client-module/volume/snapshot/store.h"
 #include "common/log.h"
 
 #include <stdio.h>
@@ -43,7 +44,14 @@ void volume_alarm(struct volume *volume, enum alarm_kind kind, const char *path,
                    (int)(remedy ? (size_t)(remedy - reason) : strlen(reason)), reason);
     if (!remedy)
         remedy = kind == ALARM_ROLLBACK ? "; " LEDGER_REMEDY : "; restore it from a backup";
-    if (list_alarm(volume, &alarm))
+    bool is_new = list_alarm(volume, &alarm);
+
+    if (volume->snapshot && volume->snapshot->folder_name) {
+        (void)snprintf(alarm.path, sizeof alarm.path, "/%s/%s%s", volume->snapshot->folder_name,
+                       volume->snapshot->name, path);
+        is_new = list_alarm(volume->snapshot->live, &alarm);
+    }
+    if (is_new)
         log_about(LOG_LEVEL_ERROR, (struct log_subject){"integrity: ", alarm.path, alias}, "%s%s",
                   alarm.reason, remedy);
 }

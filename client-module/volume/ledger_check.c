@@ -2,6 +2,7 @@
 
 #include "client-module/source/server.h"
 #include "client-module/volume/seal_check.h"
+#include "client-module/volume/snapshot/store.h"
 #include "common/files.h"
 
 #include <stdatomic.h>
@@ -101,7 +102,7 @@ int volume_note_version(struct volume *volume, struct version *version, int64_t 
     *held_generation = 0;
     TRY(check_epoch(volume, version, sent_ns));
     if (!volume->ledger)
-        return 0;
+        return volume->snapshot ? shown_snapshot_judge(volume->snapshot, version) : 0;
     TRY(recall_published(volume, version, &published));
     follow_restore(volume);
     const struct ledger_entry seen = freshness_entry(version);

@@ -1,6 +1,7 @@
 #include "client-module/volume/objects.h"
 
 #include "client-module/volume/ledger_check.h"
+#include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
 #include "common/files.h"
 
@@ -105,6 +106,25 @@ void volume_forget_objects(struct volume *volume)
         strncpy(volume->alarms.latest[i].path, "...", ALARM_PATH_BYTES);
 }
 
+void volume_limit_versions(struct volume *volume, size_t limit_bytes)
+{
+    WITH_LOCK(&volume->lock);
+
+    volume->version_limit_bytes = limit_bytes;
+    trim(volume, limit_bytes);
+}
+
+bool volume_is_unused(struct volume *volume)
+{
+    WITH_LOCK(&volume->lock);
+    const struct object *root = object_of(volume->store.root);
+
+    for (const struct object *object = volume->objects; object; object = object->hh.next)
+        if (object->references > (object == root))
+            return false;
+    return true;
+}
+
 void volume_give_up_states(struct volume *volume)
 {
     WITH_LOCK(&volume->lock);
@@ -139,7 +159,8 @@ static struct object *object_new(struct volume *volume, const uint8_t id[OBJECT_
         return NULL;
     object->volume = volume;
     memcpy(object->id, id, OBJECT_ID_BYTES);
-    object->base = (struct store_object){.id = object->id, .queue = UPDATE_QUEUE_INIT};
+    object->base =
+        (struct store_object){&volume->store, .id = object->id, .queue = UPDATE_QUEUE_INIT};
     object->is_directory = is_directory;
     object->outside_edits = ++volume->outside_edits;
     HASH_ADD(hh, volume->objects, id, OBJECT_ID_BYTES, object);
@@ -465,11 +486,13 @@ bool view_catch_up(struct view *view, int64_t since_ns)
     return version != NULL;
 }
 
-uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES])
+uint64_t object_inode_number(const struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
 {
     uint64_t number;
 
     memcpy(&number, id, sizeof number);
+    /* Or else cp, diff and the like would take its states for one file. */
+    number ^= volume->snapshot ? htobe64((uint64_t)volume->snapshot->number << 1) : 0;
     /* Positive, for programs that keep it in a signed integer, and never zero. */
     return MAX(be64toh(number) >> 1, 1);
 }
@@ -481,7 +504,7 @@ void object_attr(struct object *object, const struct version *version, struct st
     WITH_LOCK(&object->volume->lock);
 
     out->stat = version->meta.stat;
-    out->stat.st_ino = object_inode_number(object->id);
+    out->stat.st_ino = object_inode_number(object->volume, object->id);
     out->stat.st_blksize = BLOCK_BYTES;
     out->stat.st_blocks = (blkcnt_t)(blocks * (BLOCK_BYTES / 512));
     if (object->is_directory)

@@ -9,6 +9,8 @@
 #include "client-module/volume/publisher.h"
 #include "client-module/volume/standing.h"
 #include "client-module/volume/update/numbers.h"
+#include "format/snapshot.h"
+#include "format/stage.h"
 #include "object/bucket.h"
 #include "object/view.h"
 
@@ -34,6 +36,7 @@ struct volume {
     struct ledger *ledger;          /* without it, nothing is held against either */
     _Atomic uint64_t restore_start; /* the published ledger's, as the objects have followed it */
     struct publisher publisher;
+    struct shown_snapshot *snapshot;        /* snapshot/store.h; NULL for the live volume */
     struct prefetch *prefetch;              /* prefetch.h */
     struct behind *behind;                  /* behind.h; NULL if it never runs behind */
     struct replay *replay;                  /* replay.h; NULL unless it serves to deliver a spool */
@@ -52,6 +55,8 @@ struct volume {
     size_t version_limit_bytes;
     uint64_t outside_edits;
     struct own_standing standing;
+    struct history_summary history; /* as the server last gave it */
+    int64_t explains_room_ns;       /* not before then */
     struct alarms alarms;
     struct vacated_name *vacated; /* vacated.h; the newest first */
     struct numbering numbering;
@@ -127,6 +132,10 @@ bool volume_is_near(const struct volume *volume);
 /* Drops every version and name. An object that is held keeps its generation and digest. */
 void volume_forget_objects(struct volume *volume);
 
+/* Drops versions now and from now on, to keep within this. */
+void volume_limit_versions(struct volume *volume, size_t limit_bytes);
+/* Whether nothing but the volume itself holds any of its objects. */
+bool volume_is_unused(struct volume *volume);
 /* After a restore: takes whatever the server shows of each object next. */
 void volume_give_up_states(struct volume *volume);
 
@@ -179,7 +188,7 @@ struct view view_of(struct object *object);
 /* Moves to the object's version if that was confirmed at since_ns or later. */
 bool view_catch_up(struct view *view, int64_t since_ns);
 void object_attr(struct object *object, const struct version *version, struct store_attr *out);
-uint64_t object_inode_number(const uint8_t id[OBJECT_ID_BYTES]);
+uint64_t object_inode_number(const struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
 
 /* What was known when a request left. Its reply may be no older. */
 struct asked {

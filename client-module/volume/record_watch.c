@@ -3,6 +3,7 @@
 #include "client-module/ledger/volumes.h"
 #include "client-module/volume/objects.h"
 #include "client-module/volume/records.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -44,9 +45,15 @@ static void wake_timer(struct record_watch *watch)
     pthread_cond_signal(&watch->wake);
 }
 
+/* What the timer asks for as well. */
+struct glance {
+    struct nfs_attr attr;
+    struct span history;
+};
+
 /* The bytes last as long as *call. A record can be replaced between the LOOKUP and the READ. */
 static int read_record(struct record_watch *watch, uint32_t size, struct nfs_call **call,
-                       struct span *out, struct nfs_attr *attr)
+                       struct span *out, struct glance *glance)
 {
     int result = -ESTALE;
 
@@ -55,11 +62,20 @@ static int read_record(struct record_watch *watch, uint32_t size, struct nfs_cal
         *call = record_call_new(watch->client, watch->volume_name);
         if (!*call)
             return -ENOMEM;
+        if (glance)
+            nfs_savefh(*call);
         nfs_lookup(*call, VOLUME_RECORD_NAME);
         nfs_read(*call, 0, size, out);
-        if (attr)
-            nfs_getattr(*call, attr);
+        if (glance)
+            nfs_getattr(*call, &glance->attr);
+        const unsigned needed = nfs_call_added(*call);
+
+        if (glance) {
+            nfs_restorefh(*call);
+            nfs_getxattr(*call, KEY_HISTORY, &glance->history);
+        }
         result = nfs_call_run(*call);
+        result = nfs_call_succeeded(*call) >= needed ? 0 : result;
     }
     if (record_call_is_refused(*call, result)) {
         keyring_revoke(watch->keyring);
@@ -120,8 +136,8 @@ static int note(struct record_watch *watch, const struct record *record, struct 
                 const struct known *known, struct fault *fault)
 {
     if (record->summary.admins > known->held.admins)
-        TRY(published_look_for_era((struct remote){watch->client, watch->volume_name},
-                                   known->ledger));
+        TRY(published_look_for_era(
+            (struct remote){watch->client, .volume_name = watch->volume_name}, known->ledger));
     return ledger_note_record(known->ledger, stored, known->noted_serial, fault);
 }
 
@@ -163,6 +179,14 @@ static int tell_store(struct record_watch *watch)
     WITH_LOCK(&watch->lock);
 
     return watch->listener.store ? standing_follow(watch->listener.store) : 0;
+}
+
+static void tell_history(struct record_watch *watch, struct span value)
+{
+    WITH_LOCK(&watch->lock);
+
+    if (watch->listener.store)
+        snapshots_note_summary(watch->listener.store, value);
 }
 
 static int refresh(struct keyring *keyring, void *context)
@@ -247,15 +271,16 @@ static int poll_server(struct record_watch *watch)
     AUTO(nfs_call_free) struct nfs_call *call = NULL;
     struct nfs_status status;
     struct span prefix = {0};
-    struct nfs_attr attr;
+    struct glance glance = {0};
     uint64_t noted_serial;
 
     nfs_client_status(watch->client, &status);
     if (!status.connected || keyring_check(watch->keyring) < 0)
         return 0;
     noted_serial = recall(watch).noted_serial;
-    TRY(read_record(watch, RECORD_PREFIX_BYTES, &call, &prefix, &attr));
-    if (is_news(watch, prefix, attr.stat.st_size, noted_serial))
+    TRY(read_record(watch, RECORD_PREFIX_BYTES, &call, &prefix, &glance));
+    tell_history(watch, glance.history);
+    if (is_news(watch, prefix, glance.attr.stat.st_size, noted_serial))
         TRY(refresh(watch->keyring, watch));
     tend(watch);
     return tell_store(watch);

@@ -8,6 +8,7 @@
 #include "client-module/volume/operations.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/seal_check.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "client-module/volume/update/txn.h"
 #include "client-module/volume/update/vacated.h"
 #include "common/clock.h"
@@ -436,12 +437,14 @@ int volume_greet(struct store *store, const char *name, struct fault *fault)
     AUTO(nfs_call_free) struct nfs_call *call = call_at_export(store->client);
     struct volume *volume = volume_of(store);
     struct span caller = {0};
+    struct span history = {0};
     struct span applied;
 
     if (call) {
         nfs_lookup(call, name);
         nfs_getxattr(call, KEY_CALLER, &caller);
         nfs_getxattr(call, KEY_APPLIED "0000000000000000", &applied);
+        nfs_getxattr(call, KEY_HISTORY, &history);
     }
     int result = run(call);
 
@@ -453,12 +456,14 @@ int volume_greet(struct store *store, const char *name, struct fault *fault)
         return explain(call, result, name, fault);
     TRY(text_format(volume->principal, sizeof volume->principal, "%.*s", (int)caller.size,
                     (const char *)caller.data));
+    snapshots_note_summary(store, history);
     return standing_follow(store);
 }
 
-static int adopt_root(struct volume *volume, struct span header, const struct nfs_fh *fh,
+int volume_adopt_root(struct store *store, struct span header, const struct nfs_fh *fh,
                       int64_t sent_ns)
 {
+    struct volume *volume = volume_of(store);
     AUTO(version_release) struct version *version = NULL;
     struct object *root;
 
@@ -536,7 +541,7 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
     nfs_client_status(client, &status);
     volume_time_call(volume_of(store), status.fastest_ns);
     if (result == 0)
-        result = adopt_root(volume_of(store), header, &fh, sent_ns);
+        result = volume_adopt_root(store, header, &fh, sent_ns);
     if (result == -EIO && volume_ledger(store)) {
         *fault = ledger_trouble(volume_ledger(store));
         if (fault->kind != FAULT_NONE)
@@ -569,7 +574,7 @@ int volume_open_beside(struct store *open, struct store **out)
     TRY(consult(volume, beside->published));
     volume->finish_sealing = beside->finish_sealing;
     const int result = server.source.ops->read(&server.source, &header, NULL, 0)
-                           ?: adopt_root(volume, header, &root, sent_ns);
+                           ?: volume_adopt_root(store, header, &root, sent_ns);
 
     TRY(verdict_is_refusal(result) ? STORE_DAMAGED : result);
     *out = TAKE(store);

@@ -5,6 +5,8 @@
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 
+struct nfs_fh;
+
 /* Fails unless a volume of this name could be made now. */
 MUST_CHECK int volume_check_absent(struct nfs_client *client, const char *name,
                                    struct fault *fault);
@@ -35,6 +37,10 @@ MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
 /* Another store of an open one's volume, which borrows its ledger, and has asked the server for
  * nothing but the root. */
 MUST_CHECK int volume_open_beside(struct store *open, struct store **out);
+
+/* For snapshot/store.c: takes in the root's header, from a call that was sent at that time. */
+MUST_CHECK int volume_adopt_root(struct store *store, struct span header, const struct nfs_fh *fh,
+                                 int64_t sent_ns);
 
 struct nfs_call;
 /* Puts into words why the root's header, from this call or NULL, could not be had or was refused.

@@ -7,6 +7,7 @@
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/snapshot/updates.h"
 #include "ganesha-fsal/transaction/edits.h"
 #include "ganesha-fsal/usage/dir_size.h"
 
@@ -76,7 +77,8 @@ static int make_source(struct work *work, const struct redo_move *move)
     moves_temp_name(&work->redo, move->temp, temp.name);
     if (item->object)
         return below_link(item->object, temp_dir_current(), temp.name);
-    const int result = temp_object_make_closed(&item->staged, item->is_directory, &temp);
+    const int result =
+        temp_object_make_closed(&work->batch->history, &item->staged, item->is_directory, &temp);
 
     item->object = temp.object;
     item->staged.body = temp.body;
@@ -124,7 +126,7 @@ static int prepare(struct work *work)
     for (unsigned i = 0; i < work->redo.move_count; i++)
         if (needs_source(work, &work->moves[i]))
             TRY(make_source(work, &work->moves[i]));
-    return make_notes(work);
+    return make_notes(work) ?: updates_save_batch(work->batch);
 }
 
 static void remove_temp(const struct work *work, const struct redo_move *move)

@@ -6,6 +6,7 @@
 
 #include "format/batch.h"
 #include "ganesha-fsal/journal/numbers.h"
+#include "ganesha-fsal/snapshot/history.h"
 #include "ganesha-fsal/transaction/create.h"
 
 struct batch_item {
@@ -31,6 +32,7 @@ struct batch {
     struct edit *edits;
     struct number_claim claim;
     struct usage_pass usage;
+    struct history_pass history;
 };
 
 /* These act on the current request's batch. The first begins it. */

@@ -6,6 +6,7 @@
 #include "ganesha-fsal/guard/vacated.h"
 #include "ganesha-fsal/header_scan.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
@@ -102,9 +103,13 @@ static int check_stored(const struct batch *batch, struct batch_item *item)
     struct guard_subject subject;
 
     TRY(staged_compare(staged, NULL));
+    uint32_t names = staged->facts.links;
+
+    if (!item->is_directory)
+        TRY(kept_count_names_here(staged->body, &names));
     subject_of_header(&staged->old_header, &subject);
     /* Recovery takes an object with no name for a sign that the batch was finished. */
-    if (!staged->facts.links || (!item->is_directory && subject_is_marked(staged->body, &subject)))
+    if (!names || (!item->is_directory && subject_is_marked(staged->body, &subject)))
         return -ECONFLICT;
     TRY(staged_check_succession(staged, BATCH_STEPS_MAX));
     if (!seal_marks_equal(&staged->old_header.seals, &staged->header.seals))
@@ -186,6 +191,7 @@ static int apply_with_room(struct batch *batch)
 static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
 {
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    AUTO(history_leave) __attribute__((unused)) struct history_pass *history = &batch->history;
     AUTO(quota_end) __attribute__((unused)) struct usage_pass *usage = &batch->usage;
 
     EACH_ITEM (item, batch)
@@ -209,6 +215,7 @@ static int check_and_apply(struct batch *batch, struct lease_conflict *conflict)
         if (name->after != BATCH_NOBODY && !batch->items[name->after].is_new)
             header_scan_note_move(members_volume_id(batch->volume),
                                   batch->items[name->after].object);
+    TRY(history_enter(members_volume_id(batch->volume), &batch->history));
     TRY(updates_charge_batch(batch));
     const int result = apply_with_room(batch);
 

@@ -93,20 +93,37 @@ static int check_mode(struct handle *body)
     return role_access(body, &facts, FSAL_R_OK);
 }
 
+int guard_check_read(struct handle *body, const struct guard_subject *subject, uint64_t offset,
+                     uint64_t length)
+{
+    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
+    struct request *request;
+
+    TRY(request_current(&request));
+    if (request->membership.role != ROLE_MIRROR)
+        TRY(caller_rights_find(body, subject, request->principal, &caller));
+    return caller.rights ? check_blocks(&caller, offset, length) ?: 1 : 0;
+}
+
+int guard_check_whole(struct handle *file)
+{
+    struct guard_subject subject;
+
+    TRY(subject_of_body(file, &subject));
+    const int by_rules = guard_check_read(file, &subject, 0, UINT64_MAX / 2);
+
+    return by_rules ? MIN(by_rules, 0) : check_mode(file);
+}
+
 int guard_read(struct handle *body, const struct request *request,
                const struct guard_subject *subject, bool bypass, struct fsal_io_arg *io)
 {
-    SCOPED(caller_rights_clear) struct caller_rights caller = {0};
+    const int has_rules = guard_check_read(body, subject, io->offset, io->iov[0].iov_len);
 
-    if (request->membership.role != ROLE_MIRROR)
-        TRY(caller_rights_find(body, subject, request->principal, &caller));
-    if (!caller.rights) {
-        if (request->mode_overruled)
-            TRY(check_mode(body));
-        return result_of(below_read(body, bypass, io));
-    }
-    TRY(check_blocks(&caller, io->offset, io->iov[0].iov_len));
+    TRY(has_rules ?: request->mode_overruled ? check_mode(body) : 0);
     TRY(result_of(below_read(body, bypass, io)));
+    if (!has_rules)
+        return 0;
 
     /* An append that a crash cut short can leave blocks past the end that the header gives. */
     const uint64_t limit = layout_body_bytes(subject->blocks, subject->spill_bytes);

@@ -39,6 +39,17 @@ int ending_announce(struct handle *body, const struct caller_rights *caller)
     return result < 0 ? -EACCES : 0;
 }
 
+void ending_announce_kept(struct handle *file)
+{
+    struct guard_subject subject;
+    struct facts facts;
+
+    if (subject_of_body(file, &subject) == 0 && subject_is_marked(file, &subject) &&
+        below_facts(file, &facts) == 0 && facts.links == 1)
+        (void)!ending_announce(
+            file, &(struct caller_rights){&subject, .principal = subject.identity.principal});
+}
+
 /* A removal is in the journal before it is made, so no power cut brings a stale file back. */
 static int look_at(const struct pending_removal *removal)
 {

@@ -5,3 +5,5 @@
 
 /* Call with the body locked, before it loses a name. -EACCES if the service does not take note. */
 MUST_CHECK int ending_announce(struct handle *body, const struct caller_rights *caller);
+/* The same before a snapshot lets go of a file. After a failure, its rules outlast it. */
+void ending_announce_kept(struct handle *file);

@@ -31,6 +31,14 @@ void guard_describe(struct handle *object, const struct request *request, struct
 MUST_CHECK int guard_read(struct handle *body, const struct request *request,
                           const struct guard_subject *subject, bool bypass, struct fsal_io_arg *io);
 
+/*
+ * Only the check, for a header that the file has or has had. With no length, it asks for any block.
+ * Returns 1 if rules allow it, and 0 if there are none.
+ */
+MUST_CHECK int guard_check_read(struct handle *body, const struct guard_subject *subject,
+                                uint64_t offset, uint64_t length);
+/* -EACCES unless the caller may read all of the file, by its rules or else its mode. */
+MUST_CHECK int guard_check_whole(struct handle *file);
 /* Whether the file has rules that let the principal write some block. */
 bool guard_may_write_somewhere(struct handle *body, const char *principal);
 

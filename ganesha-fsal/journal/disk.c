@@ -104,6 +104,16 @@ bool disk_is_nearly_full(const struct disk *disk)
     return disk->on_ceph ? is_in_margin() : room_of(disk) < NEARLY_FULL_BYTES;
 }
 
+bool disk_has_room(const struct disk *disk, uint64_t bytes)
+{
+    fsal_dynamicfsinfo_t space;
+
+    if (!disk->on_ceph)
+        return (uint64_t)room_of(disk) >= bytes + NEARLY_FULL_BYTES;
+    return bytes <= 2 * (uint64_t)SPARE_BYTES || below_space(temp_dir_current(), &space) < 0 ||
+           space.avail_bytes >= bytes + ceph_margin_bytes(space.total_bytes);
+}
+
 uint64_t disk_withheld_bytes(struct disk *disk, uint64_t total_bytes)
 {
     struct stat spare;

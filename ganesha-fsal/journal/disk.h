@@ -35,6 +35,8 @@ unsigned disk_records_max(const struct disk *disk);
 
 /* Whether there is too little room to tell a full disk from another cause of ENOSPC. */
 bool disk_is_nearly_full(const struct disk *disk);
+/* Whether so many bytes would leave it short of that. On CephFS, it asks only about many. */
+bool disk_has_room(const struct disk *disk, uint64_t bytes);
 /* Of what the file system calls free, the bytes that no write will get. */
 uint64_t disk_withheld_bytes(struct disk *disk, uint64_t total_bytes);
 /* Frees the spare space, and keeps it free until disk_return_spare. */

@@ -3,6 +3,7 @@
 #include "format/stage.h"
 #include "ganesha-fsal/guard/caller_rights.h"
 #include "ganesha-fsal/guard/vacated.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/lease/table.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/request.h"
@@ -65,7 +66,8 @@ static uint8_t rights_of(const struct reading *reading, const char *principal, b
     /* A name that is kept for a file's rules is one that a batch could not take. */
     if (wants_write && facts.links && role_of_caller() >= ROLE_MEMBER &&
         role_access(reading->body, &facts, all) == 0 &&
-        !(is_directory && vacated_has_any(reading->object)))
+        (is_directory ? !vacated_has_any(reading->object)
+                      : kept_count_names_here(reading->body, &facts.links) == 0 && facts.links))
         rights |= LEASE_WRITE;
     return rights;
 }

@@ -23,6 +23,7 @@ void manage_request_encode(struct writer *out, const struct manage_request *requ
 {
     writer_u8(out, request->kind);
     writer_name(out, request->volume);
+    writer_name(out, request->argument);
 }
 
 int manage_request_decode(struct span message, struct manage_request *out)
@@ -32,8 +33,9 @@ int manage_request_decode(struct span message, struct manage_request *out)
 
     TRY(reader_u8(&in, &kind));
     TRY(reader_name(&in, out->volume));
+    TRY(reader_name(&in, out->argument));
     out->kind = kind;
-    return kind > MANAGE_DETACH || strchr(out->volume, '/') ? -EBADMSG : reader_end(&in);
+    return kind >= MANAGE_KINDS || strchr(out->volume, '/') ? -EBADMSG : reader_end(&in);
 }
 
 void manage_volume_encode(struct writer *out, const struct volume_usage *volume)
@@ -46,6 +48,7 @@ void manage_volume_encode(struct writer *out, const struct volume_usage *volume)
     writer_u8(out, volume->is_counted);
     charge_encode(out, volume->used);
     writer_u64(out, volume->nameless_bytes);
+    writer_u64(out, volume->snapshot_bytes);
 }
 
 /* No volume has an empty name. */
@@ -55,15 +58,18 @@ void manage_result_encode(struct writer *out, int result)
     writer_u16(out, -result);
 }
 
-int manage_answer_decode(struct span message, struct volume_usage *out)
+int manage_answer_decode(struct span message, struct volume_usage *out, struct span *value)
 {
     struct reader in = reader_of(message);
     uint8_t has_own_quota, is_counted;
     uint16_t error;
 
     TRY(reader_name(&in, out->name));
-    if (!*out->name)
-        return reader_u16(&in, &error) ?: reader_end(&in) ?: -error;
+    if (!*out->name) {
+        TRY(reader_u16(&in, &error));
+        *value = in.rest;
+        return -error;
+    }
     TRY(reader_copy(&in, out->id, VOLUME_ID_BYTES));
     TRY(reader_u32(&in, &out->owner));
     TRY(reader_u64(&in, (uint64_t *)&out->quota));
@@ -71,6 +77,7 @@ int manage_answer_decode(struct span message, struct volume_usage *out)
     TRY(reader_u8(&in, &is_counted));
     TRY(charge_decode(&in, &out->used));
     TRY(reader_u64(&in, (uint64_t *)&out->nameless_bytes));
+    TRY(reader_u64(&in, (uint64_t *)&out->snapshot_bytes));
     out->has_own_quota = has_own_quota;
     out->is_counted = is_counted;
     return reader_end(&in) ?: 1;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "format/charge.h"
+#include "format/snapshot.h"
 
 #include <sys/types.h>
 
@@ -20,7 +21,7 @@
 #define WRITER_PREFIX "writer-"
 
 enum {
-    MANAGE_MESSAGE_BYTES_MAX = 512
+    MANAGE_MESSAGE_BYTES_MAX = 4 + SNAPSHOT_VALUE_BYTES_MAX
 };
 
 typedef char removed_name[sizeof REMOVED_PREFIX + (size_t)2 * DIGEST_BYTES];
@@ -32,13 +33,21 @@ enum manage_kind {
     MANAGE_LIST_KNOWN, /* waits for no count, and has the missing ones made afterwards */
     MANAGE_LIST,
     MANAGE_RECOUNT,
-    MANAGE_QUOTA,  /* takes up what the volume's xattr says */
-    MANAGE_DETACH, /* moves the volume to its removed_name */
+    MANAGE_QUOTA,     /* takes up what the volume's xattr says */
+    MANAGE_DETACH,    /* moves the volume to its removed_name */
+    MANAGE_HISTORY,   /* is answered with the value of KEY_HISTORY */
+    MANAGE_SNAPSHOTS, /* likewise for KEY_SNAPSHOTS, with the number as its argument */
+    MANAGE_DELETE,    /* these two have a snapshot's name */
+    MANAGE_ROLL_BACK,
+    MANAGE_SCHEDULE, /* has its text */
+    MANAGE_RESET,
+    MANAGE_KINDS
 };
 
 struct manage_request {
     enum manage_kind kind;
     char volume[256]; /* empty for a list */
+    char argument[256];
 };
 
 void manage_request_encode(struct writer *out, const struct manage_request *request);
@@ -53,9 +62,12 @@ struct volume_usage {
     bool is_counted; /* otherwise the rest is zero */
     struct charge used;
     int64_t nameless_bytes;
+    int64_t snapshot_bytes;
 };
 
 void manage_volume_encode(struct writer *out, const struct volume_usage *volume);
+/* Any value follows. */
 void manage_result_encode(struct writer *out, int result);
-/* Returns 1 with a volume, or else the request's result. -ENOTCONN: it is not serving yet. */
-MUST_CHECK int manage_answer_decode(struct span message, struct volume_usage *out);
+/* Returns 1 with a volume, or else the request's result and value. -ENOTCONN while it starts. */
+MUST_CHECK int manage_answer_decode(struct span message, struct volume_usage *out,
+                                    struct span *value);

@@ -35,17 +35,20 @@ static int send_volume(const struct volume_usage *volume, void *connection)
     return send_message(*(int *)connection, &message);
 }
 
-static void send_result(int connection, int result)
+static void send_result(int connection, int result, struct span value)
 {
     uint8_t bytes[MANAGE_MESSAGE_BYTES_MAX];
     struct writer message = writer_of(bytes, sizeof bytes);
 
     manage_result_encode(&message, MIN(result, 0));
+    writer_copy(&message, value.data, value.size);
     (void)send_message(connection, &message);
 }
 
-static int perform(const struct manage_request *request, int connection)
+static int perform(const struct manage_request *request, int connection, struct writer *value)
 {
+    if (request->kind >= MANAGE_HISTORY)
+        return volumes_manage_snapshots(request, value);
     if (request->kind == MANAGE_QUOTA)
         return volumes_take_up_quota(request->volume);
     if (request->kind == MANAGE_DETACH)
@@ -55,18 +58,17 @@ static int perform(const struct manage_request *request, int connection)
 
 static void answer(struct manager *manager, int connection, const struct manage_request *request)
 {
-    /* Ganesha lists an export only once all of its stack is ready. */
-    struct gsh_export *listed = get_gsh_export(manager->export->base.export_id);
+    uint8_t bytes[SNAPSHOT_VALUE_BYTES_MAX];
+    struct writer value = writer_of(bytes, sizeof bytes);
     struct req_op_context context;
 
-    if (!listed) {
-        send_result(connection, -ENOTCONN);
+    if (!export_enter(manager->export, &context)) {
+        send_result(connection, -ENOTCONN, span_of(NULL, 0));
         return;
     }
-    init_op_context_simple(&context, listed, &manager->export->base); /* takes the reference */
-    const int result = perform(request, connection);
+    const int result = perform(request, connection, &value);
 
-    send_result(connection, result);
+    send_result(connection, result, writer_span(&value));
     if (result > 0)
         (void)!volumes_list(MANAGE_LIST, NULL, NULL); /* or at the next request */
     release_op_context();
@@ -82,9 +84,9 @@ static void converse(struct manager *manager, int connection)
 
     setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     if (size < 0 || manage_request_decode(span_of(bytes, size), &request) < 0)
-        send_result(connection, -EBADMSG);
-    /* A removal that was interrupted while it waited for its turn must not take effect later. */
-    else if (request.kind != MANAGE_DETACH ||
+        send_result(connection, -EBADMSG, span_of(NULL, 0));
+    /* A removal or rollback that was interrupted while it waited must not take effect later. */
+    else if (request.kind < MANAGE_DETACH ||
              poll(&(struct pollfd){connection, POLLRDHUP, 0}, 1, 0) == 0)
         answer(manager, connection, &request);
 }

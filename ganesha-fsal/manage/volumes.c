@@ -4,6 +4,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/snapshot/orders.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/usage/counts.h"
 #include "ganesha-fsal/usage/walk.h"
@@ -78,10 +79,12 @@ static int add_figures(struct listing *listing, struct handle *directory, struct
     while (is_delayed(&result));
     if (result < 0 || !account)
         return result;
+    (void)!history_find(out->id, &(struct history *){0});
     const struct figures figures = counts_read(account);
 
     listing->lacks_count |= !figures.is_counted;
     out->quota = figures.quota;
+    out->snapshot_bytes = figures.held_bytes;
     out->is_counted = figures.is_counted;
     out->used = figures.is_counted ? figures.used : (struct charge){0};
     out->nameless_bytes = figures.is_counted ? figures.nameless_bytes : 0;
@@ -176,6 +179,56 @@ int volumes_take_up_quota(const char *name)
     return result;
 }
 
+/* -EXDEV for a second copy of a volume. */
+static int find_history(const char *name, struct history **out)
+{
+    AUTO(handle_release) struct handle *root = NULL;
+    AUTO(handle_release) struct handle *directory = NULL;
+    struct record_summary record;
+    struct account *account;
+
+    TRY(open_root(&root));
+    TRY(below_lookup(root, name, NULL, &directory));
+    TRY(epochs_peek_record(directory, &record) < 0 ? -ENODATA : 0);
+    const int is_copy = counts_find_at(record.volume_id, directory, &account);
+
+    return is_copy > 0 ? -EXDEV : is_copy ?: history_find(record.volume_id, out);
+}
+
+static int obey(struct history *history, const struct manage_request *request, struct writer *value)
+{
+    const char *argument = request->argument;
+    struct schedule schedule;
+    int64_t after;
+
+    switch (request->kind) {
+    case MANAGE_HISTORY:
+        orders_sum_up(history, value);
+        return 0;
+    case MANAGE_SNAPSHOTS:
+        return snapshot_unspell(&argument, &after) ?: orders_list(history, after, value);
+    case MANAGE_DELETE:
+        return orders_delete(history, argument);
+    case MANAGE_ROLL_BACK:
+        return orders_roll_back(history, argument);
+    case MANAGE_SCHEDULE:
+        return schedule_parse(argument, &schedule, &(struct fault){0}) < 0
+                   ? -EINVAL
+                   : orders_schedule(history, &schedule);
+    default:
+        return orders_reset(history);
+    }
+}
+
+int volumes_manage_snapshots(const struct manage_request *request, struct writer *value)
+{
+    AS_SERVER;
+    struct history *history;
+
+    TRY(find_history(request->volume, &history));
+    return MIN(history_judge(history, obey(history, request, value)), 0);
+}
+
 static int move_away(const struct quiet_volume *volume, const char *name)
 {
     struct journal *journal = journal_current();
@@ -221,7 +274,14 @@ int volumes_detach(const char *name)
     const int is_copy = volume.members ? freeze(&volume, &account) : 0;
 
     TRY(is_copy);
+    struct history *history = NULL;
+
+    if (volume.members && !is_copy)
+        (void)!history_find(members_volume_id(volume.members), &history);
     const int result = move_away(&volume, name);
+
+    if (result == 0 && history)
+        history_forget(history);
 
     if (volume.members) {
         members_forget(volume.members);

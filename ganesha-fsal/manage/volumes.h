@@ -11,5 +11,7 @@ MUST_CHECK int volumes_list(enum manage_kind kind, volume_listener *tell, void *
 
 /* It is in force on return, since no burst that began under the old one is left. */
 MUST_CHECK int volumes_take_up_quota(const char *name);
+/* For the requests from MANAGE_HISTORY on. */
+MUST_CHECK int volumes_manage_snapshots(const struct manage_request *request, struct writer *value);
 /* Durable on return. From then on its handles are stale, and its name is free. */
 MUST_CHECK int volumes_detach(const char *name);

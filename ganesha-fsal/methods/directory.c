@@ -2,6 +2,8 @@
 #include "ganesha-fsal/methods/methods.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/snapshot/catalog.h"
+#include "ganesha-fsal/snapshot/handles.h"
 #include "ganesha-fsal/transaction/transaction.h"
 
 /* Clients get their handles here, so this is where a restored export regains its marks. */
@@ -27,13 +29,19 @@ static int place(struct handle *directory, struct handle *entry)
     return 0;
 }
 
+static bool is_hidden(const struct handle *directory, const char *name)
+{
+    return reserved_is_hidden(name) ||
+           (strcmp(name, HISTORY_NAME) == 0 && !handle_is_export_root(directory));
+}
+
 static int find(struct handle *directory, const char *name, struct fsal_attrlist *attrs,
                 struct handle **out)
 {
     SCOPED(lock_set_release) struct lock_set lock = {0};
 
     TRY(request_admit());
-    if (reserved_is_hidden(name))
+    if (is_hidden(directory, name))
         return -ENOENT;
     lock_set_share(&lock, handle_key(directory));
     TRY(below_lookup(directory, name, attrs, out));
@@ -61,6 +69,10 @@ static fsal_status_t rtp_lookup(struct fsal_obj_handle *directory, const char *n
                                 struct fsal_obj_handle **out, struct fsal_attrlist *attrs)
 {
     struct handle *found = NULL;
+    *out = NULL;
+    if (handle_of(directory)->volume && strncmp(name, SNAPSHOT_ROOT, strlen(SNAPSHOT_ROOT)) == 0)
+        return status_of(request_admit()
+                             ?: past_handle_of_root(handle_of(directory), name, attrs, out));
     int result = lookup(handle_of(directory), name, attrs, &found);
 
     *out = found ? &found->base : NULL;
@@ -79,7 +91,7 @@ static bool is_listed(struct handle *directory, const char *name, struct handle 
 {
     struct request *request;
 
-    if (reserved_is_hidden(name) || place(directory, entry) < 0)
+    if (is_hidden(directory, name) || place(directory, entry) < 0)
         return false;
     return !handle_is_export_root(directory) ||
            (request_current(&request) == 0 &&
@@ -141,6 +153,8 @@ static fsal_status_t rtp_mkdir(struct fsal_obj_handle *directory, const char *na
 static fsal_status_t rtp_link(struct fsal_obj_handle *object, struct fsal_obj_handle *directory,
                               const char *name COMPAT_DIRECTORY_ATTRS(parent))
 {
+    if (past_handle_is(directory))
+        return status_of(-EROFS);
     SCOPED(names_release)
     struct name_change change = {
         .kind = NAME_LINK,
@@ -171,6 +185,8 @@ static fsal_status_t rtp_rename(struct fsal_obj_handle *object, struct fsal_obj_
                                 const char *to_name COMPAT_DIRECTORY_ATTRS(from)
                                     COMPAT_DIRECTORY_ATTRS(to))
 {
+    if (past_handle_is(from) || past_handle_is(to))
+        return status_of(-EROFS);
     SCOPED(names_release)
     struct name_change change = {
         .kind = NAME_RENAME,

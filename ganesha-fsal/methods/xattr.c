@@ -18,6 +18,8 @@
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/mdcache.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/snapshot/changes.h"
+#include "ganesha-fsal/snapshot/orders.h"
 #include "ganesha-fsal/transaction/transaction.h"
 #include "ganesha-fsal/usage/counts.h"
 
@@ -85,6 +87,7 @@ static int get_news(struct handle *object, const char *key, struct xattr_value *
 {
     struct writer value = writer_of(out->bytes, XATTR_VALUE_BYTES_MAX);
     bool may_write;
+    int result = 0;
 
     if (strcmp(key, KEY_RECALLS) == 0)
         TRY(holders_answer(&value));
@@ -102,10 +105,12 @@ static int get_news(struct handle *object, const char *key, struct xattr_value *
         TRY(last_writer_describe(object, &value));
     else if (strncmp(key, KEY_GROUPS, strlen(KEY_GROUPS)) == 0)
         TRY(adoption_take_groups(object, key + strlen(KEY_GROUPS), &value));
+    else if (strncmp(key, KEY_CHANGES, strlen(KEY_CHANGES)) == 0)
+        TRY(changes_write_live(object, key, &value));
     else
-        return 1;
+        result = orders_get(object, key, &value);
     out->size = value.size;
-    return 0;
+    return result;
 }
 
 static int forget_numbers(struct span value)
@@ -240,6 +245,10 @@ static int set_value(struct handle *object, setxattr_option4 option, const xattr
         TRY(role_require(ROLE_MEMBER));
         return journal_scrub(journal_current());
     }
+    const int result = orders_set(object, key, value);
+
+    if (result <= 0)
+        return result;
     TRY(check_change(object, key));
     if (object->volume)
         TRY(quota_check_absent(members_volume_id(object->volume)));

@@ -38,7 +38,7 @@ static int find_note(const struct request *request, struct handle *body,
     if (found)
         return found;
     *out = (struct note){0};
-    return request->membership.knows_writers || header->generation == 1
+    return (request && request->membership.knows_writers) || header->generation == 1
                ? writer_mark_of(header->principal, &out->from_then)
                : 0;
 }
@@ -89,24 +89,35 @@ int last_writer_note_creation(struct handle *body)
     return write_note(body, note);
 }
 
+int last_writer_of(struct handle *body, const struct header *header, struct writer_mark *out)
+{
+    struct request *request;
+    struct note note = {0};
+
+    TRY(find_note(request_current(&request) == 0 ? request : NULL, body, header, &note));
+    *out = writer_at(&note, header->generation);
+    return 0;
+}
+
+int last_writer_set(struct handle *body, struct writer_mark mark)
+{
+    return write_note(body, (struct note){htobe64(1), .from_then = mark});
+}
+
 int last_writer_describe(struct handle *object, struct writer *out)
 {
     AUTO(handle_release) struct handle *body = NULL;
     SCOPED(lock_set_release) struct lock_set lock = {0};
     struct xattr_value stored;
-    struct request *request;
+    struct writer_mark mark;
     struct header header;
     struct span sealed;
-    struct note note = {0};
-
-    TRY(request_current(&request));
     TRY(reserved_body_of(object, &body));
     lock_set_share(&lock, handle_key(body));
     TRY(below_xattr_get(body, KEY_HEADER, &stored));
     if (header_decode(span_of(stored.bytes, stored.size), &header, &sealed) < 0)
         return -EIO;
-    TRY(find_note(request, body, &header, &note));
-    const struct writer_mark mark = writer_at(&note, header.generation);
+    TRY(last_writer_of(body, &header, &mark));
 
     writer_copy(out, &mark, sizeof mark);
     return 0;

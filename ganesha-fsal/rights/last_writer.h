@@ -10,6 +10,11 @@
 /* The body is locked. Returns 1 if it has made a note, which must be durable with the record. */
 MUST_CHECK int last_writer_note(const struct staged *object);
 MUST_CHECK int last_writer_note_creation(struct handle *body);
+/* For the header that the body has now. With no request, it knows only what a note says. */
+MUST_CHECK int last_writer_of(struct handle *body, const struct header *header,
+                              struct writer_mark *out);
+/* For a body that is given an earlier header. */
+MUST_CHECK int last_writer_set(struct handle *body, struct writer_mark mark);
 /* Writes the value of KEY_WRITER. Hold no lock. */
 MUST_CHECK int last_writer_describe(struct handle *object, struct writer *out);
 

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/rights/reach.h"
 
 #include "common/clock.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/places.h"
@@ -151,6 +152,10 @@ static int check_file(const struct question *question, struct handle *file)
         return result;
     TRY(below_facts(file, &facts));
     result = places.count ? check_places(question, file, &facts, &places) : -ENOENT;
+    /* Its only link may be one that a snapshot has made. */
+    if (result == -ENOENT && places.count && kept_count_names_here(file, &facts.links) == 0 &&
+        !facts.links)
+        result = check_places(question, file, &facts, &places);
     if (result == 0 || ((result == -ENOENT || facts.links > 1) &&
                         (question->had_no_tag || role_owns(file, &facts))))
         return 0;
@@ -183,6 +188,13 @@ static int check(const struct question *question, struct handle *object)
 static bool reaches_all(const struct request *request)
 {
     return request->membership.is_alone || request->membership.role == ROLE_MIRROR;
+}
+
+bool reach_is_unlimited(void)
+{
+    struct request *request;
+
+    return request_current(&request) == 0 && reaches_all(request);
 }
 
 int reach_check(struct handle *object)

@@ -12,6 +12,8 @@
  */
 MUST_CHECK int reach_check(struct handle *object);
 MUST_CHECK int reach_check_wire(struct span wire, bool had_tag);
+/* Whether no mode keeps the caller from anything in the volume. */
+bool reach_is_unlimited(void);
 
 /* Before the caller gets a handle of the entry, whose owner is given. The directory is locked. */
 void reach_note_lookup(struct handle *directory, const char *name, struct handle *entry,

@@ -2,7 +2,7 @@
  * Applies a transaction, all or none. docs/reference/crashes.md says why the order is this:
  *
  * 1. What needs space and nobody sees: growth, holes to be filled, and a new object in the temp
- * directory.
+ * directory. Also what snapshots save.
  * 2. The record, and its sync.
  * 3. Headers and the change of a name, which can still be refused and undone.
  * 4. What destroys the old state: overwriting, punching, cutting and modes.
@@ -12,6 +12,7 @@
 #include "ganesha-fsal/rights/contributor.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/snapshot/updates.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/edits.h"
 #include "ganesha-fsal/usage/dir_size.h"
@@ -80,7 +81,8 @@ static int prepare(struct work *work)
     }
     if (transaction->created)
         TRY(temp_object_make(transaction, work->change, &work->temp));
-    return make_notes(work);
+    return make_notes(work)
+               ?: updates_save_transaction(work->transaction, work->change, work->temp.object);
 }
 
 /* No header refers to any of this, so a failure only wastes space. */

@@ -202,6 +202,8 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
                            struct lease_conflict *conflict)
 {
     SCOPED(epochs_leave) struct epoch_pass pass = {0};
+    AUTO(history_leave)
+    __attribute__((unused)) struct history_pass *history = &transaction->history;
     AUTO(quota_end) __attribute__((unused)) struct usage_pass *usage = &transaction->usage;
 
     TRY(names_confirm(change));
@@ -216,6 +218,8 @@ static int check_and_apply(struct transaction *transaction, struct name_change *
     if (conflict->free_ns)
         return 0;
     TRY(enter_epoch(transaction, change, &pass));
+    if (transaction->object_count)
+        TRY(history_enter(transaction->objects[0]->header.volume_id, &transaction->history));
     TRY(updates_charge_transaction(transaction, change));
     TRY(guard_pass_on_rules(transaction, change));
     int result = apply_with_spare(transaction, change);

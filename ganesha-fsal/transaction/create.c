@@ -4,6 +4,8 @@
 #include "common/text.h"
 #include "ganesha-fsal/lease/writers.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/snapshot/keeper.h"
+#include "ganesha-fsal/snapshot/note.h"
 #include "ganesha-fsal/transaction/edits.h"
 
 /* Objects are made with their owners' credentials, so that quotas count. */
@@ -124,16 +126,19 @@ int temp_object_make(const struct transaction *transaction, const struct name_ch
     TRY(change->kind == NAME_CREATE_FILE ? make_file(transaction->created, change, out)
                                          : make_directory(transaction->created, out));
     if (transaction->record)
-        TRY(make_record(transaction, out->object));
+        TRY(make_record(transaction, out->object) ?: keeper_give_default(out->object));
+    TRY(note_creation(&transaction->history, out->object));
     TRY(fill_body(transaction->created, out->body));
     /* Now, while a failure can still refuse the transaction. */
     return change->new_attrs ? result_of(CALL_BELOW(out->object, getattrs, change->new_attrs)) : 0;
 }
 
-int temp_object_make_closed(const struct staged *object, bool is_directory, struct temp_object *out)
+int temp_object_make_closed(const struct history_pass *history, const struct staged *object,
+                            bool is_directory, struct temp_object *out)
 {
     TRY(is_directory ? make_directory(object, out)
                      : make_file(object, &(struct name_change){.open_flags = FSAL_O_RDWR}, out));
+    TRY(note_creation(history, out->object));
     return fill_body(object, out->body);
 }
 

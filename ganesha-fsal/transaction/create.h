@@ -32,7 +32,8 @@ struct temp_object {
 MUST_CHECK int temp_object_make(const struct transaction *transaction,
                                 const struct name_change *change, struct temp_object *out);
 /* For a batch, which has set the name. */
-MUST_CHECK int temp_object_make_closed(const struct staged *object, bool is_directory,
+MUST_CHECK int temp_object_make_closed(const struct history_pass *history,
+                                       const struct staged *object, bool is_directory,
                                        struct temp_object *out);
 /* Gives it its name, and sets change->new_object. */
 MUST_CHECK int temp_object_move_into_place(struct temp_object *temp, struct name_change *change);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ganesha-fsal/request.h"
+#include "ganesha-fsal/snapshot/history.h"
 #include "ganesha-fsal/transaction/names.h"
 #include "ganesha-fsal/transaction/reservation.h"
 #include "ganesha-fsal/transaction/staged.h"
@@ -20,6 +21,7 @@ struct transaction {
     bool applied;
     struct chain_link link; /* joined while it shares its body's lock */
     struct usage_pass usage;
+    struct history_pass history; /* not entered for a new volume */
 
     struct staged *objects[TRANSACTION_OBJECTS_MAX]; /* those that exist already */
     unsigned object_count;

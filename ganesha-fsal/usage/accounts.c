@@ -42,7 +42,7 @@ struct charge account_used(const struct account *account)
 int64_t account_free_bytes(const struct account *account)
 {
     return account->quota - (account->is_counted ? account_used(account).bytes : 0) -
-           account->nameless_bytes - account->reserved_bytes;
+           account->nameless_bytes - account->held_bytes - account->reserved_bytes;
 }
 
 void account_add(struct account *account, struct charge change)

@@ -5,6 +5,7 @@
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/members.h"
 #include "ganesha-fsal/reserved.h"
+#include "ganesha-fsal/snapshot/history.h"
 #include "ganesha-fsal/usage/state.h"
 #include "ganesha-fsal/usage/walk.h"
 
@@ -140,6 +141,15 @@ int counts_find(const uint8_t *volume_id, struct account **out)
     return 0;
 }
 
+int counts_home(struct account *account, struct wire_handle *out)
+{
+    WITH_LOCK(&account->accounts->mutex);
+
+    out->size = account->row.home.handle_size;
+    memcpy(out->bytes, account->row.home.handle, out->size);
+    return account->is_bound ? 0 : -EAGAIN;
+}
+
 int counts_reload_quota(const uint8_t *volume_id, struct handle *directory)
 {
     struct usage_home home, bound;
@@ -183,6 +193,14 @@ static void save(struct account *account)
     if (result < 0)
         LogWarn(COMPONENT_FSAL, "cannot save a volume's count: %s; check the log's disk",
                 strerror(-result));
+}
+
+void counts_doubt(struct account *account)
+{
+    WITH_LOCK(&account->accounts->mutex);
+
+    account->is_counted = false;
+    save(account);
 }
 
 void counts_forget(struct account *account)
@@ -243,7 +261,7 @@ struct figures counts_read(struct account *account)
     WITH_LOCK(&account->accounts->mutex);
 
     return (struct figures){account->is_counted, account_used(account), account->nameless_bytes,
-                            account->quota};
+                            account->quota, account->held_bytes};
 }
 
 int counts_describe(struct handle *directory, struct writer *out)
@@ -253,12 +271,15 @@ int counts_describe(struct handle *directory, struct writer *out)
     TRY(reserved_check_volume(directory));
     TRY(counts_find_at(members_volume_id(directory->volume), directory, &account));
     TRY(counts_make(account, COUNT_FOR_QUOTA));
+    TRY(history_find(members_volume_id(directory->volume), &(struct history *){0}));
     const struct figures now = counts_read(account);
 
     if (now.quota != QUOTA_NONE)
-        room_encode(out, &(struct room){now.quota,
-                                        MAX(now.quota - now.used.bytes - now.nameless_bytes, 0),
-                                        now.used.files});
+        room_encode(
+            out,
+            &(struct room){now.quota,
+                           MAX(now.quota - now.used.bytes - now.nameless_bytes - now.held_bytes, 0),
+                           now.used.files});
     return 0;
 }
 

@@ -16,6 +16,8 @@ MUST_CHECK int counts_find_at(const uint8_t *volume_id, struct handle *directory
                               struct account **out);
 /* The same where the directory is not at hand. -ESTALE if the export has no such volume. */
 MUST_CHECK int counts_find(const uint8_t *volume_id, struct account **out);
+/* The handle of the directory that it is for. -EAGAIN if that is changing. */
+MUST_CHECK int counts_home(struct account *account, struct wire_handle *out);
 /* Reads the directory's quota again, and ends all promises of room. */
 MUST_CHECK int counts_reload_quota(const uint8_t *volume_id, struct handle *directory);
 /* The volume's own quota, or else the export's. Returns whether it is its own. */
@@ -33,6 +35,8 @@ MUST_CHECK int counts_make(struct account *account, enum count_need need);
 /* Waits for the volume's updates, and lets none begin. -EAGAIN if somebody else has done so. */
 MUST_CHECK int counts_freeze(struct account *account);
 void counts_thaw(struct account *account);
+/* Has it counted again, even after a crash, since it changes behind the log. */
+void counts_doubt(struct account *account);
 /* For a frozen account whose directory has left the export, or may have. */
 void counts_forget(struct account *account);
 
@@ -41,6 +45,7 @@ struct figures {
     struct charge used;
     int64_t nameless_bytes;
     int64_t quota;
+    int64_t held_bytes;
 };
 
 struct figures counts_read(struct account *account);

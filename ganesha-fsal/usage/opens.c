@@ -1,6 +1,7 @@
 #include "ganesha-fsal/usage/opens.h"
 
 #include "ganesha-fsal/descriptors.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/usage/users.h"
 
 /* Exists while it is open or pinned. */
@@ -126,9 +127,10 @@ static int attach(const struct state_t *state, struct inode_key key)
 int opens_attach(const struct state_t *state, struct handle *file)
 {
     const int is_charged = attach(state, handle_key(file));
+    uint32_t names;
 
     TRY(is_charged);
-    return !is_charged && below_is_removed(file) ? -ESTALE : 0;
+    return !is_charged && kept_count_names_here(file, &names) == 0 && !names ? -ESTALE : 0;
 }
 
 bool opens_pin(struct inode_key file)

@@ -125,6 +125,26 @@ int quota_begin(struct usage_pass *pass, const uint8_t *volume_id, const struct 
     return pass->is_unlogged ? account_save(account) : 0;
 }
 
+int quota_reserve_more(struct usage_pass *pass, int64_t bytes, const struct redo_number *number)
+{
+    WITH_LOCK(&pass->account->accounts->mutex);
+
+    TRY(reserve(pass->account, bytes, number));
+    pass->reserved_bytes += bytes;
+    return 0;
+}
+
+void quota_set_held(struct account *account, int64_t bytes, struct usage_pass *pass)
+{
+    WITH_LOCK(&account->accounts->mutex);
+
+    if (pass) {
+        pass->reserved_bytes -= bytes - account->held_bytes;
+        account->reserved_bytes -= bytes - account->held_bytes;
+    }
+    account->held_bytes = bytes;
+}
+
 void quota_applied(struct usage_pass *pass)
 {
     struct account *account = pass->account;

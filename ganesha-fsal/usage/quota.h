@@ -14,8 +14,9 @@ struct nameless_change {
 /* One update's claim on its volume's quota. Starts zeroed. */
 struct usage_pass {
     /* The caller's. */
-    struct charge change; /* of what has a name, as the log records it */
-    int64_t growth_bytes; /* of that, and of open files that have none */
+    struct charge change;   /* of what has a name, as the log records it */
+    int64_t growth_bytes;   /* of that, and of open files that have none */
+    unsigned grown, shrunk; /* objects */
     struct nameless_change *nameless;
     bool is_unlogged;
 
@@ -30,6 +31,14 @@ struct usage_pass {
  */
 MUST_CHECK int quota_begin(struct usage_pass *pass, const uint8_t *volume_id,
                            const struct redo_number *number);
+/* The same again, for what snapshots save of what it replaces. */
+MUST_CHECK int quota_reserve_more(struct usage_pass *pass, int64_t bytes,
+                                  const struct redo_number *number);
+/*
+ * Sets what the volume's snapshots hold. What an update has added to that counts along with the
+ * rest of it, so that moving bytes into a snapshot never looks like growth. The pass may be NULL.
+ */
+void quota_set_held(struct account *account, int64_t bytes, struct usage_pass *pass);
 /* The update can no longer be refused. Comes before journal_applied, and before chain_leave. */
 void quota_applied(struct usage_pass *pass);
 /* Needed whatever has happened, before the objects are unlocked. Leaves the pass zeroed. */

@@ -23,6 +23,7 @@ struct account {
 
     int64_t quota;
     int64_t reserved_bytes;         /* for those updates */
+    int64_t held_bytes;             /* by snapshots, whose catalog has the count */
     _Atomic int64_t nameless_bytes; /* opens.c changes it */
     struct promise *promises;
     int64_t no_promises_until_ns;

@@ -32,6 +32,8 @@ static void add_named(struct usage_pass *pass, struct standing old, struct stand
     charge_subtract(&change, charge_of_named(old));
     charge_add(&pass->change, change);
     pass->growth_bytes += change.bytes;
+    pass->grown += change.bytes > 0;
+    pass->shrunk += change.bytes < 0;
 }
 
 static void add_directories(struct usage_pass *pass, int64_t count)
@@ -62,7 +64,7 @@ static int add_existing(struct usage_pass *pass, struct handle *body, int64_t ol
 
     if (old_bytes == new_bytes && !names_gained)
         return 0;
-    TRY(kept_count_names(body, &names));
+    TRY(kept_count_names_here(body, &names));
     const struct standing old = {old_bytes, names};
     const struct standing new = {new_bytes, old.names + names_gained};
 

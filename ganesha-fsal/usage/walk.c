@@ -2,6 +2,7 @@
 
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
+#include "ganesha-fsal/snapshot/catalog.h"
 #include "ganesha-fsal/usage/census.h"
 
 #include <utlist.h>
@@ -41,7 +42,7 @@ static int meet(struct handle *directory, const char *name, struct handle *entry
 
     if (export_current()->is_ending)
         return -ECANCELED;
-    if (strcmp(name, PUBLISHED_NAME) == 0)
+    if (strcmp(name, PUBLISHED_NAME) == 0 || strcmp(name, HISTORY_NAME) == 0)
         return 0;
     if (handle_is_directory(entry))
         push(walk, entry);

@@ -42,7 +42,7 @@ def recount(stored):
     """Give the bytes and files of the volume in this folder."""
     total, seen = 0, set()
     for folder, _, names in os.walk(stored):
-        if folder.endswith("/rtnfs.ledger"):
+        if folder.endswith("/rtnfs.ledger") or "/rtnfs.snapshots" in folder:
             continue
         total += BLOCK
         for path in (f"{folder}/{name}" for name in names if name != "rtnfs.volume"):

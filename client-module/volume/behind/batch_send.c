@@ -15,6 +15,7 @@ struct sending {
     struct batch *batch;
     struct manifest manifest;
     struct nfs_fh handles[BATCH_OBJECTS_MAX];
+    struct nfs_fh hints[BATCH_OBJECTS_MAX];
     size_t write_count;
     size_t made_count;
     struct writer body;
@@ -76,6 +77,8 @@ static int list_object(struct sending *sending, struct batch_object *object)
                                               txn_server_mode(object->version->meta.stat.st_mode),
                                               .header = object->version->stored}};
     memcpy(out->stage.expected, object->expected, DIGEST_BYTES);
+    if (!object->is_new && !is_gone(object))
+        txn_add_hint(object->object, &sending->hints[object->place], &out->stage);
     list_writes(sending, object, out);
     sending->made_count += object->is_new;
     /* It must still be there if the call is sent again, and be one that the caller may write. */

@@ -1,6 +1,7 @@
 #include "client-module/volume/lease/leases.h"
 
 #include "client-module/volume/objects.h"
+#include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
 #include "format/stage.h"
 
@@ -21,7 +22,7 @@ bool lease_allows(struct object *object, uint8_t rights)
     struct leases *leases = &volume->leases;
 
     if (!leases->is_on)
-        return false;
+        return volume->snapshot && shown_snapshot_allows(object, rights);
     leases->used_ns = clock_boot_ns();
     if (leases->is_asleep) {
         leases->is_asleep = false;
@@ -116,6 +117,8 @@ struct lease_request lease_request_of(struct volume *volume, const struct object
     const struct leases *leases = &volume->leases;
     const bool writes = leases->burst && (wish == WISH_WRITE || wish == WISH_WRITE_AHEAD);
 
+    if (volume->snapshot)
+        return (struct lease_request){.key = KEY_LEASE_READ};
     if (!leases->is_on ||
         (!is_ahead && object && lease_is_held(object, writes ? LEASE_WRITE : LEASE_HELD)))
         return (struct lease_request){.key = KEY_HEADER};
@@ -144,9 +147,12 @@ void lease_accept(struct object *object, const struct lease_request *request)
     struct leases *leases = &object->volume->leases;
     struct lease *lease = &object->lease;
 
-    if (!(grant->rights & LEASE_HELD))
+    if (!(grant->rights & LEASE_HELD) && !object->volume->snapshot)
         return;
     WITH_LOCK(&object->volume->lock);
+
+    if (object->volume->snapshot)
+        lease->rights = grant->rights;
     const bool was_held = lease_is_held(object, LEASE_HELD);
 
     if (!leases->token || grant->token != leases->token)

@@ -63,7 +63,7 @@ static int accept_body(struct view *view, struct span body)
 
 static void finish(struct volume *volume, struct contents_call *sent)
 {
-    const struct view_env quiet = {volume->keyring, .cache = &volume->cache};
+    const struct view_env quiet = {volume->keyring, .cache = volume->env.cache};
     const size_t answered =
         nfs_call_wait(sent->call) == 0 ? sent->count : nfs_call_succeeded(sent->call) / 2;
 

@@ -340,7 +340,8 @@ static void climb(struct object *directory, struct folder *folder)
 /* From a near server, what has no lease would mostly be fetched twice. */
 static bool is_worth_it(const struct volume *volume)
 {
-    return volume->actimeo_ns && (!volume_is_near(volume) || volume->leases.is_on);
+    return volume->actimeo_ns &&
+           (!volume_is_near(volume) || volume->leases.is_on || volume->snapshot);
 }
 
 void prefetch_entered(struct object *directory)

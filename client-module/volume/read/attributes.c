@@ -89,7 +89,7 @@ static int get_identity(struct view *view, uint8_t **out, size_t *size)
 
     TRY(behind_drain(view->object->volume));
     TRY(load(view, STORE_AGE_NOW, false));
-    if (!S_ISREG(view->version->meta.stat.st_mode))
+    if (!S_ISREG(view->version->meta.stat.st_mode) || view->object->volume->snapshot)
         return -ENODATA;
     *out = malloc(capacity);
     if (!*out)

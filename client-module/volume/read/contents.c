@@ -22,7 +22,8 @@ static int open_and_fetch(struct view *view, struct store_open *open, uint64_t b
     fetch_want(&fetch, (struct want){WANT_BLOCKS, 0, blocks});
     fetch.wish = open_access(open) & W_OK ? WISH_WRITE : WISH_READ;
     TRY(fetch_build(&fetch));
-    nfs_open_current(fetch.server.call, open_on_server(open), &fetch.server.fh);
+    if (!view->object->volume->snapshot) /* where the next operation checks the right to read */
+        nfs_open_current(fetch.server.call, open_on_server(open), &fetch.server.fh);
     nfs_getxattr(fetch.server.call, KEY_GUARD, &guard);
     TRY(fetch_run(&fetch));
     if (fetch.server.call_result != -ENODATA)

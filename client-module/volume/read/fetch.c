@@ -158,6 +158,9 @@ static int explain_failure(struct object *object, int result)
         return result;
     const bool is_root = &object->base == volume->store.root;
 
+    if (volume->snapshot && result == -ESTALE) /* it has been deleted */
+        return result;
+
     if (is_root && result == -ESTALE) {
         if (!atomic_exchange(&volume->has_gone, true))
             log_error("the server no longer has this volume, which was removed or replaced there; "

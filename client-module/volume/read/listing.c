@@ -24,7 +24,8 @@ static int compare_cookies(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static int add_bucket(const uint8_t *block, uint64_t after, struct store_listing *out)
+static int add_bucket(const struct volume *volume, const uint8_t *block, uint64_t after,
+                      struct store_listing *out)
 {
     size_t first = out->count;
     struct bucket_reader bucket;
@@ -36,7 +37,7 @@ static int add_bucket(const uint8_t *block, uint64_t after, struct store_listing
         uint64_t cookie = MAX(entry.position >> 1, FIRST_COOKIE);
 
         if (cookie > after)
-            TRY(store_listing_add(out, cookie, object_inode_number(entry.id), entry.type,
+            TRY(store_listing_add(out, cookie, object_inode_number(volume, entry.id), entry.type,
                                   entry.name));
     }
     if (out->count > first)
@@ -101,7 +102,7 @@ int volume_list(struct store *store, struct store_object *directory, uint64_t co
             continue;
         }
         TRY(result);
-        TRY(add_bucket(bucket.block, cookie, out));
+        TRY(add_bucket(volume_of(store), bucket.block, cookie, out));
         position = directory_next_position(position, bucket.depth);
         out->at_end = position == 0;
         rounds = 0;

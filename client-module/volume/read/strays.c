@@ -17,7 +17,8 @@ static bool claim_sweep(struct object *directory)
     int64_t now_ns = clock_now_ns();
     WITH_LOCK(&directory->volume->lock);
 
-    if (directory->draft || !directory->fh.size || directory->volume->leases.burst)
+    if (directory->draft || !directory->fh.size || directory->volume->leases.burst ||
+        directory->volume->snapshot)
         return false;
     if (directory->swept_ns && now_ns - directory->swept_ns < SWEEP_INTERVAL_S * NS_PER_S)
         return false;

@@ -4,7 +4,9 @@
 #include "client-module/volume/behind/replay.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/records.h"
+#include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
+#include "common/text.h"
 
 #include <assert.h>
 
@@ -165,10 +167,35 @@ static int add_writes(struct nfs_call *call, const struct edit *edit)
     return 0;
 }
 
+void txn_add_hint(struct object *object, struct nfs_fh *fh, struct stage *stage)
+{
+    uint8_t parent_id[OBJECT_ID_BYTES];
+    char text[NAME_MAX + 1];
+    struct dir_name name;
+
+    pthread_mutex_lock(&object->volume->lock);
+    memcpy(parent_id, object->parent_id, sizeof parent_id);
+    (void)snprintf(text, sizeof text, "%s", object->name ?: "");
+    pthread_mutex_unlock(&object->volume->lock);
+    AUTO(object_release)
+    struct object *parent =
+        *text && !object->is_directory ? object_find(object->volume, parent_id) : NULL;
+
+    if (!parent)
+        return;
+    SCOPED(view_close) struct view view = view_of(parent);
+
+    *fh = object_handle(parent);
+    if (view.version && dir_name_make(&view, text, &name) == 0 &&
+        text_unhex(name.stored, stage->name, sizeof stage->name) == 0)
+        stage->directory = span_of(fh->data, fh->size);
+}
+
 int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
 {
     uint8_t bytes[STAGE_BYTES_MAX];
     struct writer value = writer_of(bytes, sizeof bytes);
+    struct nfs_fh directory;
     struct stage stage = {
         .flags = flags,
         .mode = txn_server_mode(edit->meta.stat.st_mode),
@@ -178,6 +205,8 @@ int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
     if (edit->view) {
         memcpy(stage.expected, edit->view->version->digest, DIGEST_BYTES);
         stage.flags |= edit->mode_changed ? STAGE_SET_MODE : 0;
+        if (edit->view->object)
+            txn_add_hint(edit->view->object, &directory, &stage);
     } else {
         stage.flags |= STAGE_CREATE;
     }
@@ -300,6 +329,8 @@ int txn_explain_refusal(struct txn *txn, int result)
     /* It may yet be applied, and must then be taken for another client's work. */
     if (result == -ETIMEDOUT && !behind_give_up(txn->objects[0]->volume))
         txn->objects[0]->volume->writer_id++;
+    if (result == -ENOSPC || result == -EDQUOT)
+        snapshots_log_room(&txn->objects[0]->volume->store, result);
     if (result == NFS_CONFLICT)
         return VERDICT_OVERTAKEN;
     if (result == NFS_WRONG_EPOCH)

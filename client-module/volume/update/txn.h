@@ -79,6 +79,8 @@ MUST_CHECK int txn_explain_refusal(struct txn *txn, int result);
 /* The server's copy of a mode, which only keeps other principals out. */
 uint32_t txn_server_mode(mode_t mode);
 
+/* Tells the server where a file lies, for `snapshot diff`, if that is known. It borrows *fh. */
+void txn_add_hint(struct object *object, struct nfs_fh *fh, struct stage *stage);
 /* Adds one sealed edit to a call whose current file is the right one. */
 MUST_CHECK int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags);
 

@@ -1,0 +1,5 @@
+snapshot_sources = files(
+  'keeper.c',
+  'mounted.c',
+  'snapshot.c',
+)
