@@ -92,6 +92,14 @@ def test_a_bad_quota_is_refused(server, size):
     assert f"a quota cannot be '{size}'" in line
 
 
+def test_a_refusal_that_only_shortens_a_write_still_fails_the_sync(volume, mounted, open_fd):
+    set_quota(volume, "100K")
+    fd = open_fd(mounted / "file", os.O_WRONLY | os.O_CREAT)
+    assert 0 < os.write(fd, bytes(64 * MIB)) < 64 * MIB
+    assert error_of(os.fsync, fd) == "EDQUOT"
+    assert error_of(os.fsync, fd) is None
+
+
 def test_a_burst_keeps_every_file_that_was_closed(volume, mount):
     set_quota(volume, "24M")
     mounted, data = mount(volume), os.urandom(64 * KIB)
@@ -412,7 +420,7 @@ def test_a_quota_takes_effect_though_its_command_has_gone(server, limited, open_
         for kind in (3, 4):  # take up the quota, and detach
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as command:
                 command.connect(path)
-                command.send(bytes([kind, len(top.name)]) + top.name.encode())
+                command.send(bytes([kind, len(top.name)]) + top.name.encode() + b"\0")
     assert listing(server.dir)[top.name]["quota"] == 2 * MIB
 
 

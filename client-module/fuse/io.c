@@ -43,9 +43,9 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
         reply_result(request, result);
 }
 
-static int pending_error(struct handle *handle)
+static int pending_error(struct handle *handle, bool is_write)
 {
-    TRY(writeback_error(handle));
+    TRY(writeback_error(handle, is_write));
     return locks_check(handle);
 }
 
@@ -125,7 +125,7 @@ static int write_bytes(fuse_req_t request, const struct fuse_file_info *info,
     if (bytes.offset + size > mount->store->size_max)
         return -EFBIG;
     if (!info->writepage)
-        TRY(pending_error(handle));
+        TRY(pending_error(handle, true));
     if (!info->writepage) /* which an abandoned change may itself be waiting for */
         interrupts_await_changes(mount);
     if (!info->writepage)
@@ -182,7 +182,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
     (void)id;
     if (handle->access & W_OK) {
         update_queue_flush(handle->file->node->object);
-        written = pending_error(handle);
+        written = pending_error(handle, false);
     }
     unlocked = locks_close(handle, info->lock_owner);
     reply_result(request, written < 0 ? written : unlocked);
@@ -191,7 +191,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
     int synced = writeback_sync(handle_of(info)->file);
-    int written = pending_error(handle_of(info));
+    int written = pending_error(handle_of(info), false);
 
     (void)id;
     (void)data_only;

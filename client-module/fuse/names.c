@@ -104,7 +104,6 @@ static mode_t umask_of(fuse_req_t request)
 static int inherit_acl(fuse_req_t request, struct node *parent, struct store_new *what,
                        struct inheritance *inherited)
 {
-
     int result = STORE_CALL(getxattr, parent->object, STORE_AGE_ANY, ACL_DEFAULT_NAME,
                             &inherited->defaults, &inherited->size);
     mode_t allowed;
@@ -187,7 +186,6 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 static int make_link(struct mount *mount, struct node *node, struct node *parent, const char *name,
                      struct fuse_entry_param *out)
 {
-
     struct store_found found = {.object = node->object};
     struct store_attr directory;
 

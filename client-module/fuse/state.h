@@ -95,6 +95,7 @@ struct handle {
     bool direct;
     bool may_map;                          /* it counts among the file's mappable_handles */
     uint64_t reported_error_serial;        /* file's error_lock */
+    uint64_t warned_error_serial;          /* likewise; given to a write */
     struct store_open *_Atomic flock_open; /* set once flock(2) has been used */
     bool holds_flock;
 

@@ -140,7 +140,6 @@ int writeback_finish(struct file *file)
 
 int writeback_sync(struct file *file)
 {
-
     TRY(writeback_finish(file));
     return STORE_CALL(sync, file->node->object);
 }
@@ -152,15 +151,17 @@ void writeback_skip_errors(struct handle *handle)
     handle->reported_error_serial = handle->file->error_serial;
 }
 
-int writeback_error(struct handle *handle)
+int writeback_error(struct handle *handle, bool is_write)
 {
     struct file *file = handle->file;
     WITH_LOCK(&file->error_lock);
 
-    if (handle->reported_error_serial == file->error_serial)
+    if (handle->reported_error_serial == file->error_serial ||
+        (is_write && handle->warned_error_serial == file->error_serial))
         return 0;
     TRY(interrupts_commit(file->mount)); /* or nobody would hear of it */
-    handle->reported_error_serial = file->error_serial;
+    *(is_write ? &handle->warned_error_serial : &handle->reported_error_serial) =
+        file->error_serial;
     return file->error;
 }
 

@@ -33,8 +33,11 @@ MUST_CHECK int writeback_sync(struct file *file);
 void writeback_fail(struct file *file, int result, const char *why);
 /* A new handle hears only of later failures. */
 void writeback_skip_errors(struct handle *handle);
-/* Reports each failed write once to each handle. */
-MUST_CHECK int writeback_error(struct handle *handle);
+/*
+ * Reports each failed write once to each handle's fsync or close, and before that once to a write.
+ * That does not settle it: in the middle of a large one, the kernel makes it a mere short count.
+ */
+MUST_CHECK int writeback_error(struct handle *handle, bool is_write);
 
 /*
  * For a mount that is ending. writeback_drain flushes every file, and fails if a write has failed
