@@ -48,6 +48,7 @@ LAYERS = {
     "tools/walker tools/verify",
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
     "client-module/volume tools/walker",
+    "tools/diff": "format object client-module/store client-module/volume tools/walker",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
     "client-module/published tools/walker/walker.h",
     "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
@@ -56,7 +57,7 @@ LAYERS = {
     "client-module/published client-module/volume tools/rekey",
     "client-module/daemon": "format keymgmt object policy client-module/credential "
     "client-module/store client-module/plain client-module/volume client-module/fuse "
-    "client-module/published client-module/share tools/rekey",
+    "client-module/published client-module/share tools/diff tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
     "database ganesha-fsal/snapshot/catalog.h "
@@ -66,7 +67,7 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
-    "client-module/spool tools/spool client-module/published",
+    "client-module/spool tools/spool client-module/published tools/diff/diff.h",
     "cli/server": "format server cli/command.h cli/options.h cli/output.h cli/verify_report.h "
     "cli/snapshot/keeper.h",
 }

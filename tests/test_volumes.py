@@ -64,6 +64,7 @@ def test_the_list_and_the_metrics_agree_and_any_name_stays_text(server, volume, 
         "quota": 2 << 30,
         "quota_is_default": False,
         "nameless_bytes": 0,
+        "snapshot_bytes": 0,
         "volume_id": mounted.status()["volume_id"],
         "owner": server.users["alice"].principal,
         "owner_uid": server.users["alice"].uid,
@@ -72,7 +73,7 @@ def test_the_list_and_the_metrics_agree_and_any_name_stays_text(server, volume, 
     assert (item["bytes"], item["files"], item["quota"]) == (8 * KIB, 1, None)
     rows = [line.split() for line in rtnfs("server", "volumes", server.dir).stdout.splitlines()]
     assert len(rows) == 1 + len(items)
-    assert [volume.name, str(used), "2", str(2 << 30), items[volume.name]["owner"]] in rows
+    assert [volume.name, str(used), "2", "0", str(2 << 30), items[volume.name]["owner"]] in rows
 
     scrape = of_server(server)
     families = ("bytes", "files", "quota_bytes")

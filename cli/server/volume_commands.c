@@ -63,8 +63,8 @@ static void print_table(const struct volume_list *volumes, const struct user_tab
 
     for (const struct volume_usage *each = volumes->items; each < end; each++)
         width = MAX(width, (int)strlen(stored_volume_show(each->name).text));
-    printf("%-*s  %15s  %10s  %15s  %15s  OWNER\n", width, "VOLUME", "BYTES", "FILES",
-           "IN SNAPSHOTS", "QUOTA");
+    printf("%-*s  %15s  %10s  %15s  %15s  OWNER\n", width, "VOLUME", "BYTES", "FILES", "SNAPSHOTS",
+           "QUOTA");
     for (const struct volume_usage *each = volumes->items; each < end; each++) {
         char quota[QUOTA_TEXT_BYTES];
         char uid[16];

@@ -1,4 +1,5 @@
 snapshot_sources = files(
+  'diff.c',
   'keeper.c',
   'mounted.c',
   'snapshot.c',

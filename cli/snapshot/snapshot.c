@@ -208,6 +208,7 @@ int command_snapshot(int argc, char **argv, struct fault *fault)
         {"create", "take one now", command_create},
         {"list", "list them, with their holds and sizes", command_list},
         {"delete", "delete one that is not held", command_delete},
+        {"diff", "list what has changed since one", snapshot_command_diff},
         {"policy", "show or change their schedule", command_policy},
         {0},
     };

@@ -1,4 +1,4 @@
-mount_daemon_needs = [credential, fuse_mount, plain, policy_client, share, dependency('mount')]
+mount_daemon_needs = [credential, diff, fuse_mount, plain, policy_client, share, dependency('mount')]
 mount_daemon = declare_dependency(
   link_with: static_library(
     'mount_daemon',
@@ -15,6 +15,7 @@ mount_daemon = declare_dependency(
     'status.c',
     'task.c',
     'task_adopt.c',
+    'task_diff.c',
     'task_rekey.c',
     'task_seal.c',
     'task_snapshots.c',

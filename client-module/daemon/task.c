@@ -37,7 +37,7 @@ void task_quiesce(void)
         pthread_cond_wait(&running.ended, &running.lock);
 }
 
-static bool is_wanted(const struct task *task)
+bool task_is_wanted(const struct task *task)
 {
     struct pollfd caller = {.fd = task->connection, .events = POLLRDHUP};
 
@@ -56,7 +56,7 @@ static int send_now(const struct task *task, const json_t *note)
 
 void task_send(const struct task *task, json_t *note)
 {
-    while (send_now(task, note) == -EAGAIN && is_wanted(task))
+    while (send_now(task, note) == -EAGAIN && task_is_wanted(task))
         poll(&(struct pollfd){.fd = task->connection, .events = POLLOUT}, 1, PROGRESS_MS);
     json_decref(note);
 }
@@ -96,7 +96,7 @@ static bool proceed(const struct workers *workers)
 
         (void)send_now(task, note);
     }
-    return is_wanted(task);
+    return task_is_wanted(task);
 }
 
 int task_require_writable(const struct task *task, struct fault *fault)
@@ -139,11 +139,9 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     static const struct {
         const char *name;
         int (*run)(struct task *task, json_t *request, json_t *reply, struct fault *fault);
-    } kinds[] = {{"adopt", task_adopt},
-                 {"rekey", task_rekey},
-                 {"seal", task_seal},
-                 {"snapshots", task_snapshots},
-                 {"list-sealed", task_list_sealed}};
+    } kinds[] = {{"adopt", task_adopt},         {"diff", task_diff},
+                 {"rekey", task_rekey},         {"seal", task_seal},
+                 {"snapshots", task_snapshots}, {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));

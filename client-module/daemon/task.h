@@ -30,6 +30,8 @@ void task_quiesce(void);
 
 /* For the tasks. */
 
+/* False once its caller has gone, or the mount is ending or locked. */
+bool task_is_wanted(const struct task *task);
 /* Takes the note, and waits until the caller has room for it. From any thread. */
 void task_send(const struct task *task, json_t *note);
 /* Any bytes, as one line of valid text. */
@@ -43,6 +45,7 @@ MUST_CHECK int task_require_writable(const struct task *task, struct fault *faul
 
 /* They add to the last reply. A failure with no fault is put into words for them. */
 MUST_CHECK int task_adopt(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_diff(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_snapshots(struct task *task, json_t *request, json_t *reply,
                               struct fault *fault);

@@ -102,6 +102,18 @@ static int check_moved(const struct past *file, const struct whereabouts *where)
     return -EACCES;
 }
 
+/* A handle may have been kept from before the look-up would have been refused. */
+static int check_removed(struct past *past, const struct whereabouts *where)
+{
+    AUTO(handle_release) struct handle *parent = NULL;
+    AUTO(handle_release) struct handle *present = NULL;
+
+    TRY(check_inside(past->history, where->parents[0]));
+    TRY(past_find_live(past->history, where->parents[0], &parent));
+    TRY(parent ? below_lookup_if_present(parent, where->names[0], &present) : 0);
+    return audience_check_successor(past, present);
+}
+
 int audience_check_reach(struct past *past)
 {
     struct whereabouts where = {0};
@@ -119,8 +131,7 @@ int audience_check_reach(struct past *past)
     TRY(find_whereabouts(past->history, past->id, &where) ?: -EACCES);
     if (!past->is_directory) /* again, since it may have been removed meanwhile */
         TRY(kept_count_names(past->history->key.id, past->live, &names));
-    return past->is_directory || !names ? check_inside(past->history, where.parents[0])
-                                        : check_moved(past, &where);
+    return past->is_directory || !names ? check_removed(past, &where) : check_moved(past, &where);
 }
 
 int audience_check_search(struct past *directory)

@@ -282,12 +282,11 @@ static int write_value(struct fsal_obj_handle *object, struct past *past, const 
     if (!headers_is_key(key) || !state.header_size)
         return -ENODATA;
     /* No lease is needed, so the grant only tells whether the caller may read all of it now. */
+    const bool may_read = past->is_directory ? audience_check_search(past) == 0
+                                             : audience_may_read_all(past, is_changed, &state);
+
     if (strcmp(key, KEY_HEADER) != 0)
-        lease_grant_encode(out, &(struct lease_grant){
-                                    .rights = !past->is_directory && audience_may_read_all(
-                                                                         past, is_changed, &state)
-                                                  ? LEASE_MAY_READ
-                                                  : 0});
+        lease_grant_encode(out, &(struct lease_grant){.rights = may_read ? LEASE_MAY_READ : 0});
     writer_copy(out, state.header, state.header_size);
     return 0;
 }

@@ -158,7 +158,8 @@ static int note_damage(struct handle *home)
             "ones; restore the server from a backup, or run `rtnfs server snapshot reset`",
             home->base.fileid);
     TRY(below_xattr_set(home, KEY_HISTORY_DAMAGED, span_of_text("yes"), SETXATTR4_EITHER));
-    return below_sync(home);
+    TRY(below_sync_on_ceph(home, NULL));
+    return journal_sync_xattrs(journal_current());
 }
 
 static int load(struct history *history, const struct wire_handle *wire)

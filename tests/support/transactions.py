@@ -18,6 +18,7 @@ CREATE, SET_MODE, PIPELINED, RESERVE, LEAP = 1, 2, 4, 8, 16
 CONFLICT = Status.BAD_RANGE
 WRONG_EPOCH, EPOCH_IN_USE = Status.NXIO, Status.FILE_OPEN
 COMMIT = setxattr("rtnfs.commit")
+HINTS = ("user.rtnfs.places", "user.rtnfs.name")
 
 
 def new_name():
@@ -206,13 +207,13 @@ def parse_header(stored):
 def stored_state(path):
     """Everything below a folder that a refused transaction must leave as it is.
 
-    That leaves out the hints of where a file lies, which are checked at each use.
+    That leaves out the hints of where a file or directory lies, which are checked at each use.
     """
     return {
         each: (
             each.stat().st_ino,
             each.stat().st_mode,
-            {key: os.getxattr(each, key) for key in os.listxattr(each) if "places" not in key},
+            {key: os.getxattr(each, key) for key in os.listxattr(each) if key not in HINTS},
             each.is_file() and each.read_bytes(),
         )
         for each in [path, *path.rglob("*")]

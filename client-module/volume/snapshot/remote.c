@@ -33,10 +33,10 @@ bool snapshots_explain_room(struct store *store, int result, struct fault *out)
     if (!summary.bytes)
         return false;
     if (summary.last_end)
-        (void)snprintf(until, sizeof until, "and end from %s to %s",
-                       text_of_time(summary.first_end).text, text_of_time(summary.last_end).text);
+        (void)snprintf(until, sizeof until, "until %s at the latest",
+                       text_of_time(summary.last_end).text);
     fault_set(out, FAULT_OTHER,
-              "%s, and its snapshots hold %s %s; deleting frees room only as they end, so see "
+              "%s, and its snapshots hold %s %s; they keep what you overwrite or delete, so see "
               "'rtnfs snapshot list', or ask the server's administrator for room",
               result == -EDQUOT ? "the volume has reached its quota" : "the volume's disk is full",
               text_of_size(summary.bytes).text, until);

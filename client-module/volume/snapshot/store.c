@@ -61,6 +61,22 @@ static int snapshot_access(struct store *store, struct store_object *object, int
                : 0;
 }
 
+static bool was_readable(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return object->mine || (object->lease.rights & LEASE_MAY_READ);
+}
+
+/* Its entries may be in the cache from before it was shut. */
+static int snapshot_list(struct store *store, struct store_object *directory, uint64_t cookie,
+                         struct store_listing *out)
+{
+    TRY(volume_of(store)->snapshot->volume_ops->list(store, directory, cookie, out));
+    return cookie || was_readable(object_of(directory)) ? 0
+                                                        : snapshot_access(store, directory, R_OK);
+}
+
 static int snapshot_sync(struct store *store, struct store_object *object)
 {
     (void)store, (void)object;
@@ -102,7 +118,7 @@ static void make_ops(const struct store_ops *live)
         .readlink = live->readlink,
         .getxattr = live->getxattr,
         .lookup = live->lookup,
-        .list = live->list,
+        .list = snapshot_list,
         .preload = live->preload,
         .open_new = live->open_new,
         .open_free = live->open_free,
