@@ -15,6 +15,7 @@ struct acceptance {
     struct opening opening;
     bool yes;
     bool anyway;
+    bool keeps_everyone;
     bool is_replaced;
     bool needs_renewal;
     enum reach reach;
@@ -89,8 +90,9 @@ static int look(struct acceptance *acceptance, struct fault *fault)
     acceptance->needs_renewal = published_needs_renewal(opening->published);
     TRY(show_volume(acceptance, fault));
     TRY(show_record(acceptance, fault));
-    TRY(differences_find_returned(found, &opening->session.record, add_returned, acceptance,
-                                  fault));
+    if (!acceptance->keeps_everyone)
+        TRY(differences_find_returned(found, &opening->session.record, add_returned, acceptance,
+                                      fault));
     TRY(differences_find_objects(found, fault));
     acceptance->published = published_refusal(opening->published).verdict ?: found->of_published;
     if (opening->differences)
@@ -161,7 +163,7 @@ static int prepare_era(struct acceptance *acceptance, struct fault *fault)
 
     TRY(reach);
     acceptance->reach = reach;
-    if (reach == REACH_SOME && !acceptance->anyway)
+    if (reach == REACH_SOME && !acceptance->anyway && !acceptance->keeps_everyone)
         return FAIL(
             fault, FAULT_DENIED,
             "nothing was accepted, since this key was no admin's in the record that was lost, "
@@ -188,6 +190,7 @@ static int accept_all(struct acceptance *acceptance, struct fault *fault)
                     "afresh; have one run 'rtnfs ledger accept'");
     TRY(starts_era ? prepare_era(acceptance, fault) : 0);
     TRY(acceptance_make(&opening->found, starts_era, fault));
+    TRY(acceptance->keeps_everyone ? ledger_forget_undone(opening->ledger, fault) : 0);
     for (size_t i = 0; is_admin && i < json_array_size(acceptance->returned); i++)
         if (remove_again(acceptance, json_string_value(json_array_get(acceptance->returned, i)),
                          &refusal) < 0)
@@ -255,6 +258,8 @@ int command_ledger_accept(int argc, char **argv, struct fault *fault)
         {"yes", .flag = &acceptance.yes, .help = "do not ask"},
         {"anyway", .flag = &acceptance.anyway,
          .help = "for an admin: even if only other machines have seen a later state"},
+        {"keep-everyone", .flag = &acceptance.keeps_everyone,
+         .help = "remove nobody again, since an attacker had removed them"},
     };
 
     TRY(opening_parse(opening, usage, extra, argc, argv, fault));
@@ -263,8 +268,9 @@ int command_ledger_accept(int argc, char **argv, struct fault *fault)
         TRY(revision_require_admin(opening->session.keyring, fault));
     TRY(ledger_claim(opening->ledger, fault));
     TRY(look(&acceptance, fault));
-    const bool differs = has_gone_back(&acceptance) || acceptance.is_replaced ||
-                         opening->found.unmet || opening->found.unsealed ||
+    const bool differs = has_gone_back(&acceptance) || acceptance.keeps_everyone ||
+                         acceptance.is_replaced || opening->found.unmet ||
+                         opening->found.unsealed ||
                          (opening->session.own.admin &&
                           (json_array_size(acceptance.returned) || acceptance.needs_renewal));
 

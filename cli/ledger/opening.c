@@ -27,6 +27,7 @@ int opening_parse(struct opening *opening, struct usage usage, const struct opti
         {"json", .flag = &as_json, .help = "print one JSON object"},
         extra ? extra[0] : (struct option_spec){0},
         extra ? extra[1] : (struct option_spec){0},
+        extra ? extra[2] : (struct option_spec){0},
         {0},
     };
 

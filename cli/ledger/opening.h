@@ -22,7 +22,7 @@ struct opening {
 
 void opening_clear(struct opening *opening);
 
-/* extra is two more options, or NULL. */
+/* extra is three more options, or NULL. */
 MUST_CHECK int opening_parse(struct opening *opening, struct usage usage,
                              const struct option_spec *extra, int argc, char **argv,
                              struct fault *fault);

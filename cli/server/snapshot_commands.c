@@ -49,8 +49,8 @@ static int explain(const struct served *served, int result, struct fault *fault)
             name.text);
     if (result == -ENOSPC)
         return FAIL(fault, FAULT_OTHER,
-                    "the server's disk is full; free some room, as by deleting the volume's later "
-                    "snapshots, and run this command again");
+                    "the server's disk is full; free some room and run this command again, or give "
+                    "a rollback --discard");
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "Ganesha could not do it: %s; see its log, and try again",
                     strerror(-result));
@@ -149,8 +149,14 @@ static int command_policy(int argc, char **argv, struct fault *fault)
 
 static int command_rollback(int argc, char **argv, struct fault *fault)
 {
+    bool discards = false;
     bool yes = false;
-    const struct option_spec options[] = {YES_OPTION(&yes), {0}};
+    const struct option_spec options[] = {
+        {"discard", 0, NULL, "for a full disk: delete the present state and all later snapshots",
+         .flag = &discards},
+        YES_OPTION(&yes),
+        {0},
+    };
     const struct usage usage = {
         "server snapshot rollback", "DIR VOLUME NAME",
         "Makes a volume what it was in a snapshot, with the key slots of that time.", options,
@@ -164,10 +170,14 @@ static int command_rollback(int argc, char **argv, struct fault *fault)
 
     TRY(begin(&usage, argc, argv, arguments, &served, fault));
     TRY(keeper_find(&served.keeper, arguments[2], &snapshot, fault));
-    (void)snprintf(warning, sizeof warning, "this takes its files and key slots back to %s.",
-                   text_of_time(snapshot.time).text);
+    (void)snprintf(warning, sizeof warning, "this takes its files and key slots back to %s%s.",
+                   text_of_time(snapshot.time).text,
+                   discards ? ", and deletes all that is later for good" : "");
     TRY(yes ? 0 : server_confirm(served.volume.text, warning, fault));
-    TRY(explain(&served, call(&served, MANAGE_ROLL_BACK, snapshot.name, NULL), fault));
+    TRY(explain(&served,
+                call(&served, discards ? MANAGE_ROLL_BACK_DISCARDING : MANAGE_ROLL_BACK,
+                     snapshot.name, NULL),
+                fault));
     printf("Rolled volume %s back to %s. Have everyone unmount it, and an admin run 'rtnfs ledger "
            "accept'.\n",
            stored_volume_show(served.volume.text).text, snapshot.name);

@@ -55,6 +55,7 @@ enum statement {
     GET_ERA,
     PUT_ERA,
     PUT_UNDONE,
+    DROP_UNDONE,
     EACH_UNDONE,
     GET_PIN,
     PUT_PIN,
@@ -85,6 +86,7 @@ static const char *const texts[STATEMENT_COUNT] = {
     [GET_ERA] = "SELECT era FROM volume",
     [PUT_ERA] = "UPDATE volume SET era = ?3",
     [PUT_UNDONE] = "REPLACE INTO undone VALUES (?1, ?3)",
+    [DROP_UNDONE] = "DELETE FROM undone WHERE public_key != zeroblob(length(public_key))",
     [EACH_UNDONE] = "SELECT public_key, epoch FROM undone ORDER BY rowid DESC LIMIT ?3",
     [GET_PIN] = "SELECT pin FROM pins WHERE id = ?1",
     [PUT_PIN] = "REPLACE INTO pins VALUES (?1, ?2)",
@@ -493,6 +495,11 @@ int tables_put_undone(struct tables *tables, const struct undone_removal *remova
     return run(tables, PUT_UNDONE,
                (struct parameters){span_of(removal->public_key, sizeof removal->public_key),
                                    .third = removal->epoch});
+}
+
+int tables_drop_undone(struct tables *tables)
+{
+    return run(tables, DROP_UNDONE, (struct parameters){0});
 }
 
 int tables_get_undone(struct tables *tables, struct undone_removal *out)

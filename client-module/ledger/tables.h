@@ -60,6 +60,8 @@ MUST_CHECK int tables_get_era(struct tables *tables, uint64_t *start);
 MUST_CHECK int tables_put_era(struct tables *tables, uint64_t start);
 
 MUST_CHECK int tables_put_undone(struct tables *tables, const struct undone_removal *removal);
+/* Those that have a slot. */
+MUST_CHECK int tables_drop_undone(struct tables *tables);
 /* The latest INDEX_UNDONE_MAX. Returns their number. */
 MUST_CHECK int tables_get_undone(struct tables *tables, struct undone_removal *out);
 

@@ -236,6 +236,17 @@ int ledger_require_renewal(struct ledger *ledger, uint32_t epoch, struct fault *
     return ledger_explain(ledger->folder, ledger_with_lock(ledger, put_undone, &slotless), fault);
 }
 
+static int drop_undone(struct ledger *ledger, void *unused)
+{
+    (void)unused;
+    return tables_drop_undone(ledger->tables);
+}
+
+int ledger_forget_undone(struct ledger *ledger, struct fault *fault)
+{
+    return ledger_explain(ledger->folder, ledger_with_lock(ledger, drop_undone, NULL), fault);
+}
+
 static int read_undone(struct ledger *ledger, void *out)
 {
     return tables_get_undone(ledger->tables, out);

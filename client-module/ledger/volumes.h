@@ -61,6 +61,8 @@ MUST_CHECK int ledger_copy_record(struct ledger *ledger, uint8_t **record, size_
  */
 MUST_CHECK int ledger_list_undone(struct ledger *ledger, struct undone_removal *out,
                                   struct fault *fault);
+/* Takes the people whom that list names for members again. */
+MUST_CHECK int ledger_forget_undone(struct ledger *ledger, struct fault *fault);
 /* Notes, as an undone removal with no slot, that the keys of this epoch are to be replaced. */
 MUST_CHECK int ledger_require_renewal(struct ledger *ledger, uint32_t epoch, struct fault *fault);
 /* Takes the record in place of the one held, and its volume as the share's. */

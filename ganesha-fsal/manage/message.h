@@ -37,8 +37,9 @@ enum manage_kind {
     MANAGE_DETACH,    /* moves the volume to its removed_name */
     MANAGE_HISTORY,   /* is answered with the value of KEY_HISTORY */
     MANAGE_SNAPSHOTS, /* likewise for KEY_SNAPSHOTS, with the number as its argument */
-    MANAGE_DELETE,    /* these two have a snapshot's name */
+    MANAGE_DELETE,    /* these three have a snapshot's name */
     MANAGE_ROLL_BACK,
+    MANAGE_ROLL_BACK_DISCARDING,
     MANAGE_SCHEDULE, /* has its text */
     MANAGE_RESET,
     MANAGE_KINDS

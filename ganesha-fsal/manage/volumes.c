@@ -210,7 +210,8 @@ static int obey(struct history *history, const struct manage_request *request, s
     case MANAGE_DELETE:
         return orders_delete(history, argument);
     case MANAGE_ROLL_BACK:
-        return orders_roll_back(history, argument);
+    case MANAGE_ROLL_BACK_DISCARDING:
+        return orders_roll_back(history, argument, request->kind == MANAGE_ROLL_BACK_DISCARDING);
     case MANAGE_SCHEDULE:
         return schedule_parse(argument, &schedule, &(struct fault){0}) < 0
                    ? -EINVAL

@@ -135,10 +135,10 @@ static int tend(struct history *history)
 
     if (facts.summary.is_damaged || journal_check(journal_current()) < 0)
         return 0;
+    if (facts.rollback)
+        return rollback_finish(history);
     if (facts.has_deleted)
         TRY(expire_step(history));
-    if (facts.rollback)
-        return facts.has_deleted ? 1 : rollback_finish(history);
     const int scheduled = keeper_follow_schedule(history);
 
     TRY(expire(history));

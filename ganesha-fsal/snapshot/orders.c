@@ -243,13 +243,13 @@ int orders_schedule(struct history *history, const struct schedule *wanted)
     return history_facts(history).rollback ? -EBUSY : store_schedule(history, wanted, false);
 }
 
-int orders_roll_back(struct history *history, const char *name)
+int orders_roll_back(struct history *history, const char *name, bool discards)
 {
     WITH_LOCK(&history->managing);
     struct snapshot snapshot;
 
     TRY(find(history, name, &snapshot));
-    return rollback_begin(history, snapshot.number) ?: rollback_finish(history);
+    return rollback_begin(history, snapshot.number, discards) ?: rollback_finish(history);
 }
 
 int orders_reset(struct history *history)

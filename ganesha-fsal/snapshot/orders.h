@@ -19,5 +19,5 @@ void orders_sum_up(struct history *history, struct writer *out);
 MUST_CHECK int orders_list(struct history *history, int64_t after, struct writer *out);
 MUST_CHECK int orders_delete(struct history *history, const char *name);
 MUST_CHECK int orders_schedule(struct history *history, const struct schedule *wanted);
-MUST_CHECK int orders_roll_back(struct history *history, const char *name);
+MUST_CHECK int orders_roll_back(struct history *history, const char *name, bool discards);
 MUST_CHECK int orders_reset(struct history *history);

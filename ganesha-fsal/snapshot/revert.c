@@ -15,6 +15,7 @@
 #include "ganesha-fsal/snapshot/save_names.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/names.h"
+#include "ganesha-fsal/usage/walk.h"
 
 #include <utlist.h>
 
@@ -114,7 +115,7 @@ static int remove_entry(const struct revert *revert, struct handle *directory, c
         TRY(names_apply(&(struct name_change){NAME_REMOVE, .from.object = directory,
                                               .from_name = name, .victim.object = entry}));
     }
-    handle_invalidate(entry, FSAL_UP_INVALIDATE_CACHE);
+    handle_forget(entry); /* or else a file that Ganesha has cached would keep its room */
     if (body)
         handle_forget(body);
     return 0;
@@ -372,6 +373,25 @@ static int remove_unwanted(struct revert *revert)
     return 0;
 }
 
+static int push_if_new(struct handle *directory, const char *name, struct handle *entry,
+                       void *argument)
+{
+    struct revert *revert = argument;
+    struct past_note note;
+
+    if (!handle_is_directory(entry) && note_read(entry, &note) == 0 &&
+        note.born >= revert->pass.latest)
+        return push_name(directory, name, entry, &revert->unwanted);
+    return 0;
+}
+
+static int remove_all_unwanted(struct revert *revert)
+{
+    while (revert->unwanted)
+        TRY(export_current()->is_ending ? -ECANCELED : remove_unwanted(revert));
+    return 0;
+}
+
 int revert_tree(struct history *history, int64_t number)
 {
     AUTO(handle_release) struct handle *home = NULL;
@@ -379,13 +399,15 @@ int revert_tree(struct history *history, int64_t number)
     struct revert revert = {{history, .latest = history_facts(history).latest}, .number = number};
 
     TRY(history_open_home(history, &home));
+    /* Files that no snapshot has go first, since they may be what has filled the disk. */
+    TRY(walk_volume(home, push_if_new, &revert));
+    TRY(remove_all_unwanted(&revert));
+    TRY(journal_checkpoint(journal_current()));
     push(&revert.unvisited, home, "");
     while (revert.unvisited) {
         AUTO(item_free) struct item *item = pop(&revert.unvisited);
 
         TRY(revert_directory(&revert, item->directory));
     }
-    while (revert.unwanted)
-        TRY(export_current()->is_ending ? -ECANCELED : remove_unwanted(&revert));
-    return 0;
+    return remove_all_unwanted(&revert);
 }

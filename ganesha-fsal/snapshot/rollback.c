@@ -5,6 +5,7 @@
 #include "ganesha-fsal/lease/holders.h"
 #include "ganesha-fsal/members.h"
 #include "ganesha-fsal/published/folder.h"
+#include "ganesha-fsal/snapshot/expire.h"
 #include "ganesha-fsal/snapshot/revert.h"
 #include "ganesha-fsal/snapshot/take.h"
 #include "ganesha-fsal/transaction/create.h"
@@ -55,7 +56,14 @@ static int take_undo(struct history *history)
     return result;
 }
 
-int rollback_begin(struct history *history, int64_t number)
+static int discard_later(struct history *history, int64_t number)
+{
+    while (history_facts(history).latest > number)
+        TRY(expire_delete(history, history_facts(history).latest));
+    return 0;
+}
+
+static int hold_updates(struct history *history, int64_t number, bool discards)
 {
     struct members *members;
     int result;
@@ -71,9 +79,27 @@ int rollback_begin(struct history *history, int64_t number)
 
     /* The snapshot comes first, so that a crash leaves no rollback that cannot be undone. */
     history_shut(history, true);
-    result = take_undo(history) ?: store_number(history, number);
+    result = (discards ? 0 : take_undo(history)) ?: store_number(history, number);
     history_shut(history, false);
     return result;
+}
+
+static struct disk *borrow_spare(void)
+{
+    struct disk *disk = journal_disk(journal_current());
+
+    disk_borrow_spare(disk);
+    return disk;
+}
+
+DEFINE_AUTO(struct disk, disk_return_spare)
+
+int rollback_begin(struct history *history, int64_t number, bool discards)
+{
+    AUTO(disk_return_spare) __attribute__((unused)) struct disk *lender = borrow_spare();
+
+    TRY(hold_updates(history, number, discards));
+    return discards ? discard_later(history, number) : 0;
 }
 
 /* Gives the directory a link to the file, in one step. */
@@ -153,10 +179,13 @@ int rollback_finish(struct history *history)
 {
     const struct history_facts facts = history_facts(history);
     AUTO(handle_release) struct handle *home = NULL;
+    AUTO(disk_return_spare) __attribute__((unused)) struct disk *lender = borrow_spare();
     struct journal *journal = journal_current();
     int result;
     AS_SERVER;
 
+    while (history_facts(history).has_deleted)
+        TRY(export_current()->is_ending ? -ECANCELED : expire_step(history));
     TRY(history_open_home(history, &home));
     do
         result = past_relocate(history);

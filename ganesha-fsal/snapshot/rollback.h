@@ -7,7 +7,10 @@
 
 #include "ganesha-fsal/snapshot/history.h"
 
-/* Takes a snapshot of the present. From then on, and after a restart, clients' updates wait. */
-MUST_CHECK int rollback_begin(struct history *history, int64_t number);
+/*
+ * Takes a snapshot of the present, or else discards all later ones. From then on, and after a
+ * restart, clients' updates wait.
+ */
+MUST_CHECK int rollback_begin(struct history *history, int64_t number, bool discards);
 /* Does the rest. After a failure it is still to be done. */
 MUST_CHECK int rollback_finish(struct history *history);

@@ -251,7 +251,9 @@ static int reserve_room(struct save *save)
     const int64_t owed =
         summary.bytes - history_facts(save->pass->history).summary.bytes - save->credit_bytes;
 
-    if (!disk_has_room(journal_disk(journal_current()), save->block_count * BLOCK_BYTES))
+    /* Clients leave a margin, in which the server can still expire snapshots and roll back. */
+    if (save->usage &&
+        !disk_has_room(journal_disk(journal_current()), save->block_count * BLOCK_BYTES))
         return -ENOSPC;
     if (owed > 0 && save->usage)
         TRY(quota_reserve_more(save->usage, owed, save->number));
