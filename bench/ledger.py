@@ -50,7 +50,7 @@ class Result:
         return "\n".join([heading, *rows, self._row("all", steps), *streams])
 
 
-def _create(folder: Path) -> None:
+def create(folder: Path) -> None:
     folder.mkdir()
     for number in range(FOLDER_FILES):
         (folder / f"{number}").write_bytes(CONTENTS)
@@ -105,7 +105,7 @@ def side(rig: Rig, options: Options) -> Result:
     for number in range(options.runs):
         own, other = (rig.folder / f"state-{number}-{name}" for name in ("own", "other"))
         steps: list[tuple[str, Path, Callable[[Path], None]]] = [
-            ("create", own, _create),
+            ("create", own, create),
             ("read", own, _read),
             ("read on a new machine", other, _read),
             ("delete", own, shutil.rmtree),

@@ -67,8 +67,8 @@ class Rig:
         run(self.rtnfs, "server", "add-user", self.server, name, *self._profile(name))
         return (self.server / "users").read_text().splitlines()[-1].split()[0]
 
-    def new_volume(self, name: str) -> Target:
-        shown = run(self.rtnfs, "init", f"{HOST}:/{name}", *self.access())
+    def new_volume(self, name: str, *options: Word) -> Target:
+        shown = run(self.rtnfs, "init", f"{HOST}:/{name}", *self.access(), *options)
         [key] = re.findall(r"Recovery key: (\S+)", shown)
         (self.folder / f"{name}.recovery").write_text(key)
         return _volume(name, name)

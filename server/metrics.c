@@ -79,6 +79,7 @@ static void write_volumes(struct metrics *metrics, void *context)
         {"rtnfs_server_volume_bytes", "What the volume's files count for against its quota."},
         {"rtnfs_server_volume_files", "Files and directories in the volume."},
         {"rtnfs_server_volume_quota_bytes", "The volume's quota, if it has one."},
+        {"rtnfs_server_volume_snapshot_bytes", "What the volume's snapshots count for besides."},
     };
     const struct volume_list *volumes = context;
     char name[EXPOSITION_VALUE_BYTES_MAX];
@@ -89,7 +90,7 @@ static void write_volumes(struct metrics *metrics, void *context)
             const struct volume_usage *volume = &volumes->items[i];
             const int64_t values[] = {volume->is_counted ? volume->used.bytes : -1,
                                       volume->is_counted ? volume->used.files : -1,
-                                      volume->quota == QUOTA_NONE ? -1 : volume->quota};
+                                      volume->quota == QUOTA_NONE ? -1 : volume->quota, volume->snapshot_bytes};
 
             exposition_quote(stored_volume_show(volume->name).text, name);
             if (values[family] >= 0)

@@ -99,6 +99,12 @@ def test_the_published_ledger_is_measured(scratch):
     assert [row.split()[0] for row in rows] == ["1,000", "1,000", "10,000"]
 
 
+@pytest.mark.long
+def test_snapshots_are_measured(scratch):
+    command = [*BENCH, "--quick", *TINY, "--runs", 1, "--dir", scratch, "--side", "snapshots"]
+    assert "Taking one, with 1,000 files" in run(*command, timeout=300).stdout
+
+
 def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen = ["--share", volume.share, *volume.quick_access(), "--parts", "tree", "--runs", 1]
     chosen += ["--quick"]  # a generated tree

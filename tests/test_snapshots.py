@@ -12,6 +12,7 @@ import pytest
 
 from support.commands import rtnfs, run
 from support.ledgers import alarms
+from support.metrics import of_server
 from support.snapshots import HISTORY, as_root, await_room_back, listed, refused, take
 from support.stored import BLOCK
 from support.trees import error_of, snapshot
@@ -157,6 +158,7 @@ def test_they_count_towards_the_quota_and_say_so(volume, mounted):
     until = time.strftime("%F %T", time.localtime(ends))
     wait_until(lambda: mounted.status()["snapshots"]["bytes"] > 2 * MIB)
     assert until in mounted.rtnfs("status", mounted).stdout
+    assert of_server(volume.server)("server_volume_snapshot_bytes", volume=volume.name) > 2 * MIB
     assert "its snapshots hold" in mounted.log() and until in mounted.log()
     assert [(old / name).read_bytes() for name in "ab"] == [data, data]
     as_root("delete", volume, "held")
