@@ -19,3 +19,4 @@ format = declare_dependency(
 )
 
 test('format', executable('format_test', 'format_test.c', dependencies: [format, cmocka]))
+test('schedule', executable('schedule_test', 'schedule_test.c', dependencies: [format, cmocka]))

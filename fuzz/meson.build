@@ -35,6 +35,7 @@ fuzz_parts = {
   },
 }
 fuzz_targets = {
+  'catalog': {'needs': [catalog]},
   'delegation': {'parts': ['any_signature', 'keys'], 'needs': [keymgmt]},
   'invitation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['digest_equal']},
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
@@ -76,6 +77,7 @@ fuzz_targets = {
     ],
   },
   'rpc_server': {'parts': ['hook', 'kerberos'], 'needs': [acceptor]},
+  'snapshot': {'needs': [format]},
   'spool': {'parts': ['clear_seals', 'keys'], 'needs': [spool], 'substitutes': ['digest_of']},
   'tree': {'parts': ['forge', 'keys', 'server'], 'needs': [volume]},
 }
