@@ -50,7 +50,7 @@ LAYERS = {
     "client-module/volume tools/walker",
     "tools/diff": "format object client-module/store client-module/volume tools/walker",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
-    "client-module/published tools/walker/walker.h",
+    "client-module/published tools/walker/walker.h database ganesha-fsal/snapshot/catalog.h",
     "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
     "client-module/volume tools/walker",
     "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "

@@ -5,13 +5,13 @@
 #include "cli/mount_options.h"
 #include "cli/options.h"
 #include "cli/output.h"
+#include "cli/snapshot/keeper.h"
 #include "cli/verify_report.h"
 #include "client-module/published/head.h"
 #include "client-module/share/pin.h"
 #include "client-module/share/share.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "keymgmt/record.h"
 #include "tools/verify/wording.h"
 
 #include <inttypes.h>
@@ -92,10 +92,10 @@ static void collect_finding(enum decrypt_finding finding, const char *path, cons
         json_decref(TAKE(collected));
 }
 
-static int print_json(const char *id, const struct decrypt_totals *totals)
+static int print_json(const char *id, const char *snapshot, const struct decrypt_totals *totals)
 {
     AUTO(json_decref)
-    json_t *all = json_pack("{sssIsIsIsO}", "volume_id", id, "directories",
+    json_t *all = json_pack("{ssss*sIsIsIsO}", "volume_id", id, "snapshot", snapshot, "directories",
                             (json_int_t)totals->directories, "files", (json_int_t)totals->files,
                             "bytes", (json_int_t)totals->bytes, "findings", collected);
 
@@ -110,6 +110,16 @@ static int judge(const struct decrypt_settings *settings, const struct decrypt_t
 {
     const uint64_t *found = totals->findings;
 
+    if (settings->snapshot && (found[DECRYPT_DAMAGED] || totals->behind_log))
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the snapshot is damaged as listed, and the rest is saved; %s",
+                    totals->log_would_help
+                        ? "if its server had crashed, start and stop that, and decrypt again"
+                        : "take those paths from another snapshot, or another copy");
+    if (settings->snapshot && found[DECRYPT_OUTDATED])
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "no damage found, but the snapshot is not of one moment, and what is listed as "
+                    "outdated is saved as it is; use another snapshot or copy, or add --no-ledger");
     if (totals->record_seems_old)
         return FAIL(fault, FAULT_INTEGRITY,
                     "the copy's " VOLUME_RECORD_NAME " seems older than its files, and the rest is "
@@ -156,13 +166,13 @@ static int judge(const struct decrypt_settings *settings, const struct decrypt_t
 }
 
 /* A copy comes from no share, so the ledger cannot tell which volume was meant, as for a mount. */
-static int unlock(struct span record, struct credential_source source, bool is_pinned,
+static int unlock(struct decrypt_input *input, struct credential_source source, bool is_pinned,
                   struct keyring **out, struct fault *fault)
 {
     AUTO_CREDENTIAL struct credential credential = {0};
 
     TRY(credential_read(source, false, &credential, fault));
-    TRY(keyring_unlock(record, NULL, &credential, out, fault));
+    TRY(decrypt_input_unlock(input, &credential, out, fault));
     if (!is_pinned && credential.kind == CREDENTIAL_IDENTITIES)
         return FAIL(
             fault, FAULT_USAGE,
@@ -171,30 +181,43 @@ static int unlock(struct span record, struct credential_source source, bool is_p
     return 0;
 }
 
-static int decrypt(const struct decrypt_settings *settings, struct credential_source source,
-                   const char *volume_id, struct fault *fault)
+static int open_input(const char *stored, const struct decrypt_settings *settings,
+                      struct decrypt_input *out, struct fault *fault)
 {
-    AUTO(keyring_free) struct keyring *keyring = NULL;
-    AUTO_FREE uint8_t *record = NULL;
-    char id[2 * VOLUME_ID_BYTES + 1];
-    struct record_summary summary;
-    struct decrypt_totals totals;
-    size_t size;
+    SCOPED(snapshot_list_clear) struct snapshot_list others = {0};
+    const int result = decrypt_input_open(stored, settings->snapshot, out, &others, fault);
 
-    TRY(decrypt_read_record(settings->stored, &record, &size, fault));
-    TRY(unlock(span_of(record, size), source, volume_id != NULL, &keyring, fault));
-    TRY(record_verify(span_of(record, size), &summary));
+    TRY(others.count ? keeper_print_snapshots(&others, settings->found == collect_finding) : 0);
+    (void)fflush(stdout);
+    return result;
+}
+
+static int decrypt(const char *stored, const struct decrypt_settings *settings,
+                   struct credential_source source, const char *volume_id, struct fault *fault)
+{
+    SCOPED(decrypt_input_close) struct decrypt_input input = DECRYPT_INPUT_CLOSED;
+    AUTO(keyring_free) struct keyring *keyring = NULL;
+    char id[2 * VOLUME_ID_BYTES + 1];
+    struct decrypt_totals totals;
+
+    TRY(open_input(stored, settings, &input, fault));
+    TRY(unlock(&input, source, volume_id != NULL, &keyring, fault));
+    const struct record_summary summary = keyring_summary(keyring);
+
     text_hex(summary.volume_id, VOLUME_ID_BYTES, id);
     TRY(pin_check(volume_id, &summary, fault));
-    int result = decrypt_extract(settings, keyring, span_of(record, size), &totals, fault);
+    int result = decrypt_extract(settings, &input, keyring, &totals, fault);
     erase_progress();
     TRY(result);
     if (settings->found == collect_finding) {
-        TRY(print_json(id, &totals));
+        TRY(print_json(id, settings->snapshot, &totals));
     } else {
         printf("Wrote ");
         print_totals(stdout, &totals);
-        printf(" from volume %s.\n", id);
+        if (settings->snapshot)
+            printf(" from snapshot %s of volume %s.\n", settings->snapshot, id);
+        else
+            printf(" from volume %s.\n", id);
     }
     (void)fflush(stdout);
     return judge(settings, &totals, fault);
@@ -211,6 +234,8 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
         CREDENTIAL_OPTIONS(&source),
         {"volume-id", 0, "ID", "refuse a copy of any other volume; an identity needs this",
          .text = &volume_id},
+        {"snapshot", 0, "NAME", "take the volume as this snapshot has it; a wrong name lists them",
+         .text = &settings.snapshot},
         {"path", 0, "PATH", "take only this directory or file of the volume",
          .text = &settings.subtree},
         {"log", 0, "FILE", "complete files from the journal/log of a server that crashed",
@@ -239,7 +264,11 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     TRY(pin_parse(volume_id, fault));
     if (settings.head)
         TRY(head_parse(settings.head, &(struct volume_head){0}, fault));
-    settings.stored = arguments[0];
+    TRY(settings.snapshot ? keeper_check_name(settings.snapshot, fault) : 0);
+    if (settings.snapshot && settings.log)
+        return FAIL(fault, FAULT_USAGE,
+                    "--log does not go with --snapshot, since the log has later writes too; if the "
+                    "server had crashed, start and stop it, and copy its folder again");
     settings.destination = arguments[1];
     if (as_json) {
         settings.found = collect_finding;
@@ -250,5 +279,5 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
     TRY(share_guard_process(fault));
     (void)signal(SIGXFSZ, SIG_IGN);
     umask(077);
-    return decrypt(&settings, source, volume_id, fault);
+    return decrypt(arguments[0], &settings, source, volume_id, fault);
 }

@@ -13,6 +13,14 @@ enum {
 
 DEFINE_AUTO(DIR, closedir)
 
+static bool is_above(const struct descent_level *level, int child)
+{
+    struct stat status;
+
+    return fstatat(child, "..", &status, 0) == 0 && status.st_dev == level->device &&
+           status.st_ino == level->inode;
+}
+
 int descent_enter(struct descent *descent, int fd)
 {
     struct stat status;
@@ -26,17 +34,25 @@ int descent_enter(struct descent *descent, int fd)
         descent->levels = levels;
         descent->capacity = capacity;
     }
+    struct descent_level *level = &descent->levels[descent->depth];
+
+    if (fd < 0) {
+        descent->levels[descent->depth++] = (struct descent_level){.fd = fd};
+        return 0;
+    }
     /* Looking up "." takes the same right as ".." will. */
     if (fstatat(fd, ".", &status, 0))
         return -errno;
     int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (own < 0)
         return -errno;
-    if (descent->depth > OPEN_LEVELS) {
-        close_scoped(&descent->levels[descent->depth - 1].fd);
-        descent->levels[descent->depth - 1].fd = -1;
+    if (descent->depth > OPEN_LEVELS && is_above(&level[-1], fd)) {
+        close_scoped(&level[-1].fd);
+        level[-1].fd = -1;
+        level[-1].is_closed = true;
     }
-    descent->levels[descent->depth++] = (struct descent_level){own, status.st_dev, status.st_ino};
+    *level = (struct descent_level){own, status.st_dev, status.st_ino, false};
+    descent->depth++;
     return 0;
 }
 
@@ -45,13 +61,14 @@ int descent_leave(struct descent *descent)
     AUTO_CLOSE int child = descent->levels[--descent->depth].fd;
     struct stat status;
 
-    if (descent->depth <= OPEN_LEVELS)
+    if (!descent->depth || !descent->levels[descent->depth - 1].is_closed)
         return 0;
     struct descent_level *level = &descent->levels[descent->depth - 1];
     int fd = directory_open_at(child, "..");
     if (fd >= 0 && fstat(fd, &status) == 0 && status.st_dev == level->device &&
         status.st_ino == level->inode) {
         level->fd = fd;
+        level->is_closed = false;
         return 0;
     }
     close_scoped(&fd);

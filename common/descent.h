@@ -3,6 +3,7 @@
 
 #include "common/cleanup.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -12,12 +13,16 @@ struct descent {
         int fd;
         dev_t device;
         ino_t inode;
+        bool is_closed; /* to be found again from the level below it */
     } * levels;
     size_t depth;
     size_t capacity;
 };
 
-/* Goes into the first directory, or into a child of the present one. The caller keeps its fd. */
+/*
+ * Goes into a directory. The caller keeps its fd. Unless it is a child of the present one, that
+ * keeps its descriptor at any depth. A negative errno makes a level that has it for a descriptor.
+ */
 MUST_CHECK int descent_enter(struct descent *descent, int fd);
 /*
  * Goes up, even if it fails. -ESTALE if a deep directory has been moved meanwhile: descent_fd is

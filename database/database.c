@@ -21,9 +21,11 @@ static int check(sqlite3 *handle, int code)
 {
     if (code == SQLITE_OK)
         return 0;
-    log_error("%s: %s; check the server's disk", sqlite3_db_filename(handle, "main"),
-              sqlite3_errmsg(handle));
-    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
+    if (sqlite3_db_readonly(handle, "main") != 1)
+        log_error("%s: %s; check the server's disk", sqlite3_db_filename(handle, "main"),
+                  sqlite3_errmsg(handle));
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR ||
+        code == SQLITE_INTERRUPT || code == SQLITE_TOOBIG)
         return DATABASE_DAMAGED;
     return code == SQLITE_FULL ? -ENOSPC : -EIO;
 }
@@ -50,6 +52,17 @@ void database_close(struct database *database)
 sqlite3 *database_handle(struct database *database)
 {
     return database->handle;
+}
+
+static int interrupt(void *unused)
+{
+    (void)unused;
+    return true;
+}
+
+void database_limit_steps(struct database *database, int steps)
+{
+    sqlite3_progress_handler(database->handle, steps, interrupt, NULL);
 }
 
 struct value value_number(int64_t number)
@@ -112,6 +125,7 @@ void database_done(sqlite3_stmt *statement)
 {
     sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
+    sqlite3_stmt_status(statement, SQLITE_STMTSTATUS_VM_STEP, true); /* for database_limit_steps */
 }
 
 const char *database_text(sqlite3_stmt *statement, int column)

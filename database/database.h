@@ -14,6 +14,8 @@ struct database *database_new(sqlite3 *handle);
 void database_close(struct database *database);
 DEFINE_AUTO(struct database, database_close)
 sqlite3 *database_handle(struct database *database);
+/* A statement that takes more of SQLite's steps than this in one run gives DATABASE_DAMAGED. */
+void database_limit_steps(struct database *database, int steps);
 
 /* A parameter, which is borrowed until the statement is done. Lists end with a zeroed one. */
 struct value {
@@ -27,7 +29,10 @@ struct value value_text(const char *text);
 struct value value_blob(const void *data, size_t size);
 #define VALUES(...) ((const struct value[]){__VA_ARGS__, {0}})
 
-/* The text must be a literal. A failure is logged, and is -ENOSPC, DATABASE_DAMAGED or -EIO. */
+/*
+ * The text must be a literal. A failure is -ENOSPC, DATABASE_DAMAGED or -EIO, and is logged unless
+ * the database is open only for reading.
+ */
 MUST_CHECK int database_query(struct database *database, const char *sql,
                               const struct value *values, sqlite3_stmt **out);
 /* 1 for a row, 0 at the end. */

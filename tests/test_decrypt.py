@@ -3,14 +3,11 @@
 import os
 import stat
 import struct
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support.commands import RTNFS, refusal, rtnfs, run
-from support.copies import bottom, decrypt, second_reader
-from support.mount import Mount, Volume
+from support.copies import bottom, decrypt, sample_volume, second_reader
 from support.slots import Slots
 from support.trees import acl_with_reader, differences, random_tree, snapshot
 
@@ -46,16 +43,10 @@ def fill(root, count):
 @pytest.fixture(scope="module")
 def sample(session_server, scratch_root, long):
     """A Volume, with the snapshot that a mount `showed` and a `copy` of what is stored."""
-    folder = Path(tempfile.mkdtemp(prefix="sample", dir=scratch_root))
-    volume = Volume(session_server, folder, "alice", ())
-    mount = Mount(folder, volume.share, volume.quick_access())
-    mount.start()
-    try:
+    with sample_volume(session_server, scratch_root) as (volume, mount, folder):
         fill(mount.path, 2000 if long else 64)
         mount.remount()
         volume.showed, volume.top = snapshot(mount), mount.path.stat()
-    finally:
-        mount.close()
     volume.copy = folder / "copy"
     run("cp", "-a", volume.stored, volume.copy)
     return volume

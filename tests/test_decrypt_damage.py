@@ -3,14 +3,11 @@
 import os
 import random
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support.commands import RTNFS, refusal, run
-from support.copies import decrypt, second_reader
-from support.mount import Mount, Volume
+from support.copies import decrypt, sample_volume, second_reader
 from support.stored import BLOCK, HEADER_XATTR, StoredObject, place, stored_root
 
 NOISE = random.Random(1).randbytes(400 * BLOCK - 7)
@@ -29,17 +26,11 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def sample(session_server, scratch_root):
-    folder = Path(tempfile.mkdtemp(prefix="sample", dir=scratch_root))
-    volume = Volume(session_server, folder, "alice", ())
-    mount = Mount(folder, volume.share, volume.quick_access())
-    mount.start()
-    try:
+    with sample_volume(session_server, scratch_root) as (volume, mount, _):
         for name, data in FILES.items():
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (mount / name).write_bytes(data)
         os.setxattr(mount / "spilled", "user.long", bytes(3500))
-    finally:
-        mount.close()
     return volume
 
 

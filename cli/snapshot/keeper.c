@@ -116,20 +116,26 @@ static void print_table(const struct snapshot_list *list)
                each->is_foreign ? " (under keys that a rollback has undone)" : "");
 }
 
+int keeper_print_snapshots(const struct snapshot_list *list, bool as_json)
+{
+    AUTO(json_decref) json_t *all = json_array();
+
+    if (!as_json) {
+        print_table(list);
+        return 0;
+    }
+    for (size_t i = 0; i < list->count; i++)
+        if (json_array_append_new(all, json_of_snapshot(&list->items[i])))
+            return -ENOMEM;
+    return print_json(json_pack("{sO}", "snapshots", all));
+}
+
 int keeper_print_list(const struct keeper *keeper, bool as_json, struct fault *fault)
 {
     SCOPED(snapshot_list_clear) struct snapshot_list list = {0};
-    AUTO(json_decref) json_t *all = json_array();
 
     TRY(keeper_list(keeper, &list, fault));
-    if (!as_json) {
-        print_table(&list);
-        return 0;
-    }
-    for (size_t i = 0; i < list.count; i++)
-        if (json_array_append_new(all, json_of_snapshot(&list.items[i])))
-            return -ENOMEM;
-    return print_json(json_pack("{sO}", "snapshots", all));
+    return keeper_print_snapshots(&list, as_json);
 }
 
 static bool is_first_to_end_then(const struct schedule *schedule, unsigned place)
@@ -143,7 +149,7 @@ static bool is_first_to_end_then(const struct schedule *schedule, unsigned place
 int keeper_print_schedule(const struct keeper *keeper, bool as_json, struct fault *fault)
 {
     AUTO(json_decref) json_t *ending = json_array();
-    struct history_summary summary;
+    struct history_summary summary = {0};
     char lasting[SCHEDULE_TEXT_BYTES];
     char text[SCHEDULE_TEXT_BYTES];
 

@@ -30,6 +30,7 @@ MUST_CHECK int keeper_check_name(const char *name, struct fault *fault);
 /* Puts damage into words, and passes any other result on. */
 MUST_CHECK int keeper_explain(int result, struct fault *fault);
 
+MUST_CHECK int keeper_print_snapshots(const struct snapshot_list *list, bool as_json);
 MUST_CHECK int keeper_print_list(const struct keeper *keeper, bool as_json, struct fault *fault);
 MUST_CHECK int keeper_print_schedule(const struct keeper *keeper, bool as_json,
                                      struct fault *fault);

@@ -11,7 +11,11 @@
 enum {
     SCHEMA_VERSION = 1,
     STORED_VALUE_BYTES_MAX = 64 * 1024,
+    STORED_SCHEMA_STEPS_MAX = 2000,
+    STORED_QUERY_STEPS_MAX = 1 << 24, /* pages that share their children can hold endless rows */
 };
+
+#define LIMIT_CACHE "PRAGMA cache_size = -8000"
 
 /* Keeps each snapshot's bytes at the sum of the rows that are filed under it. */
 #define FILED(table)                                                                               \
@@ -106,14 +110,14 @@ int catalog_open(const char *name, const char *vfs, struct database **out)
     if (!has_tables)
         TRY(database_script(catalog, "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL"));
     TRY(database_script(catalog, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                                 "PRAGMA secure_delete = FAST; PRAGMA cache_size = -8000"));
+                                 "PRAGMA secure_delete = FAST;" LIMIT_CACHE));
     for (size_t i = 0; !has_tables && i < COUNT_OF(schema); i++)
         TRY(database_script(catalog, schema[i]));
     *out = TAKE(catalog);
     return 0;
 }
 
-/* Opening anything else could block, or do harm. */
+/* Returns 1 unless it is empty. Opening anything but a regular file could block, or do harm. */
 static int check_regular(int folder, const char *name)
 {
     struct stat status;
@@ -122,7 +126,32 @@ static int check_regular(int folder, const char *name)
         return -errno;
     if (!S_ISREG(status.st_mode))
         return DATABASE_DAMAGED;
-    return faccessat(folder, name, R_OK, AT_EACCESS) ? -errno : 0;
+    return faccessat(folder, name, R_OK, AT_EACCESS) ? -errno : status.st_size > 0;
+}
+
+/* How often the text occurs in the schema, followed by that character. */
+static int count_in_schema(const char *text, char after)
+{
+    int count = 0;
+
+    for (size_t i = 0; *text && i < COUNT_OF(schema); i++)
+        for (const char *at = schema[i]; (at = strstr(at, text)); at++)
+            count += at[strlen(text)] == after;
+    return count;
+}
+
+/* With other columns or without the indexes, one query could take any time and memory. */
+static int check_schema(struct database *catalog)
+{
+    AUTO(database_done) sqlite3_stmt *row = NULL;
+    int missing = count_in_schema("CREATE", ' ');
+    int found;
+
+    TRY(database_query(catalog, "SELECT sql FROM sqlite_schema WHERE sql NOT NULL", NULL, &row));
+    for (; (found = database_next(row)) > 0; missing--)
+        if (!count_in_schema(database_text(row, 0) ?: "", ';'))
+            return DATABASE_DAMAGED;
+    return found ?: missing ? DATABASE_DAMAGED : 0;
 }
 
 int catalog_open_stored(int volume, int *folder, struct database **out)
@@ -131,13 +160,16 @@ int catalog_open_stored(int volume, int *folder, struct database **out)
     char name[64];
 
     TRY(*folder = directory_open_at(volume, HISTORY_NAME));
-    TRY(check_regular(*folder, CATALOG_NAME));
+    /* SQLite would delete the log of an empty one. */
+    TRY(check_regular(*folder, CATALOG_NAME) ?: -ENOENT);
     const int logged = check_regular(*folder, CATALOG_NAME "-wal");
+    const int journal = check_regular(*folder, CATALOG_NAME "-journal");
 
     TRY(logged == -ENOENT ? 0 : logged);
+    TRY(journal == -ENOENT ? 0 : journal);
     /* Or else SQLite would make an empty log. */
     TRY(text_format(name, sizeof name, "file:/proc/self/fd/%d/" CATALOG_NAME "?immutable=%d",
-                    *folder, logged < 0));
+                    *folder, logged <= 0));
     TRY(connect_to(name, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, "unix-none", &catalog));
     sqlite3 *handle = database_handle(catalog);
 
@@ -145,7 +177,11 @@ int catalog_open_stored(int volume, int *folder, struct database **out)
     sqlite3_db_config(handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
     sqlite3_db_config(handle, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
     sqlite3_db_config(handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    database_limit_steps(catalog, STORED_SCHEMA_STEPS_MAX);
     TRY(read_version(catalog) ?: -ENOENT);
+    TRY(check_schema(catalog));
+    TRY(database_script(catalog, LIMIT_CACHE));
+    database_limit_steps(catalog, STORED_QUERY_STEPS_MAX);
     *out = TAKE(catalog);
     return 0;
 }
@@ -279,7 +315,7 @@ static int find_in_chunk(struct database *catalog, int64_t id, int64_t number, u
                          size_t count, int64_t *slots)
 {
     const unsigned shift = first % CHUNK_PLACES;
-    uint64_t wanted = UINT64_MAX >> (CHUNK_PLACES - count) << shift;
+    uint64_t wanted = (count < CHUNK_PLACES ? (1ULL << count) - 1 : UINT64_MAX) << shift;
     AUTO(database_done) sqlite3_stmt *row = NULL;
     int found = 0;
 

@@ -2,12 +2,28 @@
 
 import os
 import sys
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from support.commands import CHECKOUT, rtnfs, run
+from support.mount import Mount, Volume
 
 # With these names, the plain path and the stored one are both longer than PATH_MAX.
 DEEP_NAME, DEPTH = "d" * 40, 130
+
+
+@contextmanager
+def sample_volume(server, scratch_root):
+    """Give a new Volume, its Mount and their folder, for a fixture that outlasts one test."""
+    folder = Path(tempfile.mkdtemp(prefix="sample", dir=scratch_root))
+    volume = Volume(server, folder, "alice", ())
+    mount = Mount(folder, volume.share, volume.quick_access())
+    mount.start()
+    try:
+        yield volume, mount, folder
+    finally:
+        mount.close()
 
 
 def decrypt(stored, destination, key, *options, code=0):

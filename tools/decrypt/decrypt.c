@@ -45,18 +45,24 @@ static int read_log(struct extraction *work, int root, struct fault *fault)
     return 0;
 }
 
-static int open_root(struct extraction *work, struct found *out, struct fault *fault)
+static int open_root(struct extraction *work, const struct decrypt_input *input, struct found *out,
+                     struct fault *fault)
 {
-    const char *path = work->report.settings->stored;
-    AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct entry entry = {".", .type = S_IFDIR};
 
-    if (root < 0)
-        return FAIL(fault, FAULT_OTHER, "cannot open %.400s: %s", path, strerror(errno));
-    TRY(read_log(work, root, fault));
-    TRY(outdated_open_published(&work->copy, &work->report, root, fault));
+    if (input->is_record_bad)
+        report_finding(&work->report, DECRYPT_DAMAGED,
+                       "the snapshot's " VOLUME_RECORD_NAME
+                       " cannot be used, so the live one stands in");
+    if (decrypt_input_is_neglected(input))
+        report_finding(
+            &work->report, DECRYPT_DAMAGED,
+            "the server had found its snapshots damaged and stopped saving for them, so any "
+            "file may be in a later state");
+    TRY(read_log(work, input->root, fault));
+    TRY(outdated_open_published(&work->copy, &work->report, input, fault));
     memcpy(entry.id, keyring_facts(work->copy.env.keyring).root_id, OBJECT_ID_BYTES);
-    return extraction_open(work, root, &entry, out);
+    return extraction_open(work, (struct copy_node){.fd = input->root}, &entry, out);
 }
 
 /* Of a search that stops at what the findings have told of. */
@@ -118,8 +124,9 @@ static int find_subtree(struct extraction *work, struct found **at, struct entry
         found_release(*at);
         *at = found;
         report_move_to(&work->report, &found->node);
-        TRY(extraction_open(work, descent_fd(&work->from), entry, found));
-        if (found->stored.source.directory < 0 || entry->is_displaced)
+        TRY(extraction_open(work, extraction_here(work, (struct found *)found->node.parent), entry,
+                            found));
+        if (!found->stored.source.node.is_directory || entry->is_displaced)
             return FAIL(fault, kind_of(work->report.totals),
                         "%.400s cannot be opened; decrypt its parent", report_path(&work->report));
     }
@@ -148,36 +155,38 @@ static int open_destination(struct extraction *work, struct fault *fault)
     return descent_enter(&work->to, fd);
 }
 
-static int extract_all(struct extraction *work, struct fault *fault)
+static int extract_all(struct extraction *work, const struct decrypt_input *input,
+                       struct fault *fault)
 {
     AUTO(found_release) struct found *found = found_new(work, NULL, "");
     struct entry *leaf = NULL;
 
     if (!found)
         return -ENOMEM;
-    TRY(open_root(work, found, fault));
+    TRY(open_root(work, input, found, fault));
     TRY(find_subtree(work, &found, &leaf, fault));
     TRY(open_destination(work, fault));
     TRY(leaf ? extraction_take_one(work, found, leaf) : extraction_walk(work, found));
     return syncfs(work->staging) ? -errno : 0;
 }
 
-int decrypt_extract(const struct decrypt_settings *settings, const struct keyring *keyring,
-                    struct span record, struct decrypt_totals *totals, struct fault *fault)
+int decrypt_extract(const struct decrypt_settings *settings, const struct decrypt_input *input,
+                    const struct keyring *keyring, struct decrypt_totals *totals,
+                    struct fault *fault)
 {
     SCOPED(extraction_close)
     struct extraction work = {
-        .copy.env.keyring = keyring,
+        .copy = {input->tree, .env.keyring = keyring},
         .report = {.settings = settings, .totals = totals},
-        .walker = WALKER(.ops = &extraction_ops, &work),
-        .quarantines = QUARANTINES_CLOSED,
+        .walker = WALKER(.ops = &extraction_ops, &work, .enters_once = true),
+        .quarantines = QUARANTINES_IN(input->tree),
         .staging = -1,
     };
 
     *totals = (struct decrypt_totals){0};
-    if (!settings->no_ledger)
-        outdated_open_ledger(&work.copy, &work.report, record);
-    int result = extract_all(&work, fault);
+    if (!settings->no_ledger && !settings->snapshot)
+        outdated_open_ledger(&work.copy, &work.report, span_of(input->record, input->record_size));
+    int result = extract_all(&work, input, fault);
     if (result < 0 && result != -ECANCELED)
         return FAIL(
             fault, FAULT_OTHER,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "keymgmt/keyring.h"
+#include "tools/decrypt/input.h"
 
 enum decrypt_finding {
     DECRYPT_DAMAGED,
@@ -33,8 +33,8 @@ struct decrypt_totals {
 };
 
 struct decrypt_settings {
-    const char *stored;
     const char *destination; /* new or empty */
+    const char *snapshot;    /* NULL for the live volume */
     const char *subtree;     /* NULL for everything */
     const char *log;         /* the server's, to complete files from; or NULL */
     bool strays;             /* rescue them from intact directories too */
@@ -46,11 +46,7 @@ struct decrypt_settings {
     void (*progress)(const struct decrypt_totals *totals); /* called often; may be NULL */
 };
 
-/* Checks that the folder is a usable copy, and reads its record. The caller frees *record. */
-MUST_CHECK int decrypt_read_record(const char *stored, uint8_t **record, size_t *size,
-                                   struct fault *fault);
-
-/* Damage is a finding, not a failure. The keyring is that of the record. */
+/* Damage is a finding, not a failure. The keyring has come from the input. */
 MUST_CHECK int decrypt_extract(const struct decrypt_settings *settings,
-                               const struct keyring *keyring, struct span record,
+                               const struct decrypt_input *input, const struct keyring *keyring,
                                struct decrypt_totals *totals, struct fault *fault);

@@ -74,7 +74,7 @@ bool extraction_check_freshness(struct extraction *work, struct found *found)
     const struct version *version = found->stored.view.version;
     const bool is_retired =
         freshness_judge_epoch(work->copy.env.keyring, version, NULL, INT64_MAX) < 0;
-    const bool outdated = !outdated_check(&work->copy, &work->report, version);
+    const bool outdated = !outdated_check(&work->copy, &work->report, &found->stored);
 
     if (outdated && work->report.totals->behind_log)
         note_log(work, version->object_id);
@@ -99,7 +99,8 @@ static int examine(struct extraction *work, struct found *found)
     return report_bad_source(&work->report, result, "its list of xattrs and link target");
 }
 
-int extraction_open(struct extraction *work, int parent, struct entry *entry, struct found *out)
+int extraction_open(struct extraction *work, struct copy_node parent, struct entry *entry,
+                    struct found *out)
 {
     int result = stored_open(&work->copy, parent, entry->stored, &out->stored);
     const struct version *version = out->stored.view.version;
@@ -113,7 +114,7 @@ int extraction_open(struct extraction *work, int parent, struct entry *entry, st
     }
     /* Nothing may appear under this name that the name did not lead to. */
     entry->is_displaced =
-        result == 0 || (out->stored.source.directory >= 0 && !S_ISDIR(entry->type));
+        result == 0 || (out->stored.source.node.is_directory && !S_ISDIR(entry->type));
     drop_version(out);
     return 0;
 }
@@ -121,14 +122,20 @@ int extraction_open(struct extraction *work, int parent, struct entry *entry, st
 int extraction_open_directory(struct extraction *work, struct found *directory)
 {
     struct stored *stored = &directory->stored;
-    int result = descent_enter(&work->from, stored->source.directory);
+    int result = descent_enter(&work->from, stored->source.node.fd);
 
+    directory->id = stored->source.node.id;
     if (result == 0 && stored->view.version)
         result = entries_read(stored, &directory->entries);
     copy_source_close(&stored->source);
     directory->incomplete =
         !stored->view.version || directory->entries.damaged || directory->entries.unread;
     return result;
+}
+
+struct copy_node extraction_here(const struct extraction *work, const struct found *directory)
+{
+    return (struct copy_node){descent_fd(&work->from), true, directory->id};
 }
 
 void extraction_report_entries(struct extraction *work, const struct found *directory)
@@ -143,37 +150,55 @@ void extraction_report_entries(struct extraction *work, const struct found *dire
 }
 
 /*
- * It gives no id. The copy's own directories have no cycle, and where a torn copy has an object
- * below itself, each may hold what the other lacks.
+ * A catalog could lead to one directory by any number of ways, so it gives the id from there. The
+ * copy's own directories have no cycle, and where a torn copy has an object below itself, each may
+ * hold what the other lacks. So the object's id would not do.
  */
-static int enter(struct extraction *work, struct found *directory)
+static int enter(struct found *directory)
+{
+    const int64_t id[WALKER_ID_BYTES / sizeof(int64_t)] = {directory->stored.source.node.id};
+
+    return walker_enter(&directory->node, *id ? (const uint8_t *)id : NULL);
+}
+
+static int read_directory(struct extraction *work, struct found *directory)
 {
     TRY(extraction_open_directory(work, directory));
     extraction_report_entries(work, directory);
-    return walker_enter(&directory->node, NULL);
+    return 0;
 }
 
 static int begin_directory(struct extraction *work, struct found *found)
 {
     const int parent = descent_fd(&work->to);
+    const int entered = enter(found);
 
-    if (mkdirat(parent, found->node.name, 0700))
+    if (entered == -ELOOP) {
+        report_finding(&work->report, DECRYPT_DAMAGED, "the snapshot has it in another place too");
+        return 0;
+    }
+    TRY(entered);
+    if (mkdirat(parent, found->node.name, 0700)) {
+        found->node.abandoned = true;
         return report_not_kept(&work->report, -errno, "the directory and all in it");
+    }
     AUTO_CLOSE int made = directory_open_at(parent, found->node.name);
     TRY(made);
     TRY(descent_enter(&work->to, made));
-    return enter(work, found);
+    return read_directory(work, found);
 }
 
 /* Writes a leaf, or begins a directory. */
 static int extract_found(struct extraction *work, struct found *found)
 {
-    const int directory = found->stored.source.directory;
+    const struct copy_node node = found->stored.source.node;
 
     if (found->stored.view.version)
         TRY(examine(work, found));
-    if (directory >= 0 && faccessat(directory, ".", X_OK, AT_EACCESS) == 0)
-        return begin_directory(work, found);
+    if (node.is_directory)
+        return node.fd < 0 || faccessat(node.fd, ".", X_OK, AT_EACCESS) == 0
+                   ? begin_directory(work, found)
+                   : 0;
     if (!found->stored.view.version)
         return 0;
     return leaf_extract(&(struct leaf){&work->report, work->staging, &found->stored, found->damaged,
@@ -186,7 +211,7 @@ static int extract_entry(struct extraction *work, struct found *found)
     const uint64_t *damaged = &work->report.totals->findings[DECRYPT_DAMAGED];
     const uint64_t before = *damaged;
 
-    TRY(extraction_open(work, descent_fd(&work->from), found->entry, found));
+    TRY(extraction_open(work, extraction_here(work, parent_of(found)), found->entry, found));
     parent_of(found)->incomplete |= *damaged > before;
     if (!found->entry->is_displaced)
         TRY(extract_found(work, found));
@@ -234,8 +259,9 @@ static int child_for_entry(struct extraction *work, struct found *directory, str
     return 0;
 }
 
-static int child_to_rescue(struct extraction *work, struct found *directory, int stored_in,
-                           const char *stored_name, const char *why, struct walker_node **out)
+static int child_to_rescue(struct extraction *work, struct found *directory,
+                           struct copy_node stored_in, const char *stored_name, const char *why,
+                           struct walker_node **out)
 {
     char stem[sizeof RESCUED_PREFIX + NAME_MAX];
     char name[256];
@@ -272,14 +298,14 @@ static int next_to_rescue(struct extraction *work, struct found *directory,
 {
     const bool wanted = directory->incomplete || work->report.settings->strays;
     const bool is_root = !parent_of(directory);
-    const int fd = descent_fd(&work->from);
+    const struct copy_node here = extraction_here(work, directory);
     const char *name;
 
     while ((name = next_stray(directory))) {
         if (is_root && strcmp(name, QUARANTINE_NAME) == 0)
-            TRY(quarantines_open(&work->quarantines, &work->report, fd));
+            TRY(quarantines_open(&work->quarantines, &work->report, here));
         else if (wanted && is_stored_name(name))
-            return child_to_rescue(work, directory, fd, name, "its name is unknown", child);
+            return child_to_rescue(work, directory, here, name, "its name is unknown", child);
         else
             report_finding(&work->report, DECRYPT_IGNORED, "the copy also has %s there", name);
     }
@@ -301,7 +327,8 @@ static int next(void *context, struct walker_node *node, struct walker_node **ch
         if (directory->last_entry)
             return child_for_entry(work, directory, directory->last_entry, child);
         directory->entries_done = true;
-        int result = dir_names_read(descent_fd(&work->from), &directory->names);
+        int result = work->copy.tree->list(work->copy.tree, extraction_here(work, directory),
+                                           &directory->names);
         if (result < 0)
             TRY(report_bad_source(&work->report, result, "its stored directory"));
     }
@@ -344,7 +371,8 @@ int extraction_walk(struct extraction *work, struct found *top)
 {
     if (top->stored.view.version)
         TRY(examine(work, top));
-    TRY(enter(work, top));
+    TRY(enter(top));
+    TRY(read_directory(work, top));
     return walker_run(&work->walker);
 }
 

@@ -18,10 +18,11 @@ struct found {
     /* What led to it: an entry, or else a name in a directory of the copy. */
     struct entry *entry;
     const char *stored_name;
-    int stored_in;
+    struct copy_node stored_in;
     const char *why_rescued;
 
     /* Of a directory that has been opened, which then has no descriptors. */
+    int64_t id; /* of its node */
     struct entries entries;
     struct entry *last_entry; /* that was begun */
     bool entries_done;
@@ -50,12 +51,14 @@ void found_release(struct found *found);
 DEFINE_AUTO(struct found, found_release)
 
 /* Reports a failure to open or authenticate it, after which there is no version. */
-MUST_CHECK int extraction_open(struct extraction *work, int parent, struct entry *entry,
-                               struct found *out);
+MUST_CHECK int extraction_open(struct extraction *work, struct copy_node parent,
+                               struct entry *entry, struct found *out);
 /* Reports an authentic header that is outdated or under a retired epoch, and then gives false. */
 bool extraction_check_freshness(struct extraction *work, struct found *found);
 /* Goes into a directory of the copy and reads its entries. */
 MUST_CHECK int extraction_open_directory(struct extraction *work, struct found *directory);
+/* The one in the copy that the walk is in, which is this. */
+struct copy_node extraction_here(const struct extraction *work, const struct found *directory);
 /* Reports the entries that are lost or unread. */
 void extraction_report_entries(struct extraction *work, const struct found *directory);
 

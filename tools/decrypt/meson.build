@@ -1,4 +1,4 @@
-decrypt_needs = [published, source, walker]
+decrypt_needs = [catalog, published, source, walker]
 decrypt = declare_dependency(
   link_with: static_library(
     'decrypt',
@@ -6,8 +6,11 @@ decrypt = declare_dependency(
     'decrypt.c',
     'entries.c',
     'extraction.c',
+    'input.c',
     'leaf.c',
+    'moved.c',
     'outdated.c',
+    'past_tree.c',
     'quarantines.c',
     'report.c',
     'stored_copy.c',

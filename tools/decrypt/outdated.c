@@ -2,7 +2,6 @@
 
 #include "client-module/ledger/volumes.h"
 #include "client-module/published/head.h"
-#include "common/descent.h"
 #include "common/files.h"
 
 static void give_up_ledger(struct copy *copy, struct report *report, struct fault fault)
@@ -46,9 +45,10 @@ static int read_file(int folder, const char *name, uint8_t *buffer, struct span 
     return result == -EFBIG ? VERDICT_DAMAGED : result;
 }
 
-static int read_published(const struct copy *copy, int root, struct edition **out)
+static int read_published(const struct copy *copy, const struct decrypt_input *input,
+                          struct edition **out)
 {
-    AUTO_CLOSE int folder = directory_open_at(root, PUBLISHED_NAME);
+    AUTO_CLOSE int folder = decrypt_input_open_ledger(input);
     AUTO_FREE uint8_t *buffer = malloc(SEGMENT_BYTES_MAX);
     struct span bytes = {0};
     int result = !buffer      ? -ENOMEM
@@ -75,7 +75,8 @@ static void report_behind(struct report *report, const char *text)
     report_finding(report, DECRYPT_OUTDATED, "%s", text);
 }
 
-int outdated_open_published(struct copy *copy, struct report *report, int root, struct fault *fault)
+int outdated_open_published(struct copy *copy, struct report *report,
+                            const struct decrypt_input *input, struct fault *fault)
 {
     const struct decrypt_settings *settings = report->settings;
     AUTO(edition_release) struct edition *edition = NULL;
@@ -83,7 +84,7 @@ int outdated_open_published(struct copy *copy, struct report *report, int root, 
 
     if (settings->no_ledger && !settings->head)
         return 0;
-    const int result = read_published(copy, root, &edition);
+    const int result = read_published(copy, input, &edition);
 
     if (is_own_failure(result))
         return result;
@@ -97,7 +98,8 @@ int outdated_open_published(struct copy *copy, struct report *report, int root, 
     }
     const struct record_summary record = keyring_summary(copy->env.keyring);
 
-    if (result == 0 && !settings->no_ledger && edition_judge_record(edition, &record) < 0)
+    if (result == 0 && !settings->no_ledger && !input->is_record_later &&
+        edition_judge_record(edition, &record) < 0)
         report_behind(report,
                       "the volume record was made after a published ledger that the copy lacks");
     if (result == VERDICT_ROLLBACK || result == VERDICT_FORK)
@@ -119,9 +121,14 @@ static bool check_published(struct copy *copy, struct report *report,
         memcmp(entry.digest, seen->digest, sizeof entry.digest) == 0)
         return true;
     const enum verdict verdict = freshness_judge_published(&entry, seen);
+    const bool is_later = freshness_judge_head(&copy->published->index, head) != VERDICT_SOUND;
 
-    if (!copy->is_past_published &&
-        freshness_judge_head(&copy->published->index, head) != VERDICT_SOUND) {
+    if (is_later && report->settings->snapshot) {
+        report_behind(report, "its writer had read a published ledger that the snapshot lacks, so "
+                              "it may be in a later state");
+        return false;
+    }
+    if (is_later && !copy->is_past_published) {
         copy->is_past_published = true;
         report_behind(report,
                       "its writer had read a published ledger that the copy lacks, so other "
@@ -134,13 +141,13 @@ static bool check_published(struct copy *copy, struct report *report,
     return verdict == VERDICT_SOUND;
 }
 
-bool outdated_check(struct copy *copy, struct report *report, const struct version *version)
+bool outdated_check(struct copy *copy, struct report *report, const struct stored *stored)
 {
-    const struct logged_object *logged = logged_find(&copy->log, version->object_id);
+    const struct version *version = stored->view.version;
     const struct ledger_entry seen = freshness_entry(version);
     struct ledger_entry held;
 
-    if (logged && logged->generation > version->generation) {
+    if (stored->logged && stored->logged->generation > version->generation) {
         report->totals->behind_log = true;
         report_finding(report, DECRYPT_OUTDATED, "the server's log has a later state");
         return false;

@@ -9,15 +9,16 @@ enum {
     HELD = '1' /* the first digit of a stored name */
 };
 
-static int list(struct report *report, int parent, const char *name, int *fd,
-                struct dir_names *names)
+static int list(struct copy_tree *tree, struct report *report, struct copy_node parent,
+                const char *name, struct copy_node *node, struct dir_names *names)
 {
-    close_scoped(fd);
+    copy_node_close(node);
     dir_names_clear(names);
-    *fd = directory_open_at(parent, name);
-    const int result = *fd < 0 ? *fd : dir_names_read(*fd, names);
+    const int result = tree->find(tree, parent, name, node)
+                           ?: node->is_directory ? tree->list(tree, *node, names)
+                                                 : -EMEDIUMTYPE;
 
-    if (result == -ENOTDIR || result == -ELOOP)
+    if (result == -EMEDIUMTYPE)
         report_finding(report, DECRYPT_IGNORED, "the copy also has %s there", name);
     else if (result == -EACCES)
         report_finding(report, DECRYPT_DENIED, "you may not read what a repair has set aside");
@@ -26,9 +27,10 @@ static int list(struct report *report, int parent, const char *name, int *fd,
     return 0;
 }
 
-int quarantines_open(struct quarantines *quarantines, struct report *report, int root)
+int quarantines_open(struct quarantines *quarantines, struct report *report, struct copy_node root)
 {
-    return list(report, root, QUARANTINE_NAME, &quarantines->parent, &quarantines->parent_names);
+    return list(quarantines->tree, report, root, QUARANTINE_NAME, &quarantines->parent,
+                &quarantines->parent_names);
 }
 
 int quarantines_next_held(struct quarantines *quarantines, struct report *report, const char **out)
@@ -45,7 +47,7 @@ int quarantines_next_held(struct quarantines *quarantines, struct report *report
         if (!name)
             break;
         if (is_stored_name(name))
-            TRY(list(report, quarantines->parent, name, &quarantines->current,
+            TRY(list(quarantines->tree, report, quarantines->parent, name, &quarantines->current,
                      &quarantines->current_names));
     }
     if (quarantines->kept)
@@ -57,8 +59,8 @@ int quarantines_next_held(struct quarantines *quarantines, struct report *report
 
 void quarantines_close(struct quarantines *quarantines)
 {
-    close_scoped(&quarantines->parent);
-    close_scoped(&quarantines->current);
+    copy_node_close(&quarantines->parent);
+    copy_node_close(&quarantines->current);
     dir_names_clear(&quarantines->parent_names);
     dir_names_clear(&quarantines->current_names);
 }

@@ -57,6 +57,9 @@ int report_bad_source(struct report *report, int result, const char *part)
         report_finding(report, DECRYPT_DAMAGED, "something of another type is stored in its place");
     else if (result == -ENODATA)
         report_finding(report, DECRYPT_DAMAGED, "%s is missing", part);
+    else if (result == CATALOG_DAMAGED)
+        report_finding(report, DECRYPT_DAMAGED,
+                       "%s is lost, since the catalog of snapshots is damaged", part);
     else if (result == VERDICT_NEWER_FORMAT)
         report_finding(report, DECRYPT_DAMAGED, "%s has a newer format than this rtnfs can read",
                        part);

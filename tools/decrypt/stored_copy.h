@@ -6,7 +6,11 @@
 #include "client-module/source/copy.h"
 #include "client-module/source/scan.h"
 
+/* An error beside the verdicts: the catalog of snapshots cannot tell what belongs there. */
+#define CATALOG_DAMAGED (-ENOTRECOVERABLE)
+
 struct copy {
+    struct copy_tree *tree;
     struct view_env env; /* with only a keyring */
     struct logged log;
     bool use_log;              /* or else it only shows what is out of date */
@@ -16,6 +20,7 @@ struct copy {
 };
 
 struct stored {
+    const struct logged_object *logged; /* NULL if the log tells nothing of it */
     struct copy_source source;
     struct view view;       /* with no version unless the header is authentic */
     struct span extensions; /* from stored_load_extensions */
@@ -27,7 +32,7 @@ struct stored {
     }
 
 /* Authenticates the header. Needs stored_close even after a failure. */
-MUST_CHECK int stored_open(const struct copy *copy, int parent, const char *name,
+MUST_CHECK int stored_open(const struct copy *copy, struct copy_node parent, const char *name,
                            struct stored *out);
 void stored_close(struct stored *stored);
 MUST_CHECK int stored_load_extensions(struct stored *stored);
