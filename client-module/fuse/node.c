@@ -181,6 +181,18 @@ static void show_owner(const struct mount *mount, struct store_attr *attr)
     attr->stat.st_gid = is_own ? mount->gid : NOBODY;
 }
 
+/*
+ * A sandbox's user namespace has only its user's ids, and overlayfs changes nothing that has
+ * others. Where the kernel checks modes, this would open other groups' files to the user's group.
+ */
+static void show_for_sandbox(const struct mount *mount, struct store_attr *attr)
+{
+    if (mount->uid == 0 || mount->kernel_checks)
+        return;
+    attr->stat.st_uid = mount->uid;
+    attr->stat.st_gid = mount->gid;
+}
+
 int node_attr(struct mount *mount, struct node *node, enum store_age age, struct store_attr *out)
 {
     AUTO(file_release) struct file *file = file_get(mount, node, false);
@@ -193,6 +205,8 @@ int node_attr(struct mount *mount, struct node *node, enum store_age age, struct
     TRY(STORE_CALL(getattr, node->object, age, out));
     unwritten_apply(&unwritten, &out->stat);
     show_owner(mount, out);
+    if (node->object->store->is_temporary)
+        show_for_sandbox(mount, out);
     if (file)
         notify_if_edited(mount, node, out->outside_edits);
     return 0;

@@ -308,6 +308,7 @@ struct store {
     pthread_mutex_t join_lock; /* update_queue.c; comes before a queue's lock */
     uint64_t size_max;
     bool is_read_only;            /* it has no ops that change anything */
+    bool is_temporary;            /* a snapshot that a command has taken for itself */
     bool small_writes;            /* of STORE_IO_BYTES_MAX at most */
     bool writes_durably;          /* so sync only checks that the server still has it all */
     _Atomic bool changes_nothing; /* by its role, that is, but what it is still making */

@@ -152,6 +152,7 @@ static int store_new(const struct snapshot_opening *opening, struct store **out)
     volume->snapshot = TAKE(snapshot);
     volume->store.ops = &ops;
     volume->store.is_read_only = true;
+    volume->store.is_temporary = opening->snapshot->kind == SNAPSHOT_TEMPORARY;
     volume->slow_calls = live->slow_calls;
     volume->version_limit_bytes = live->version_limit_bytes;
     /* What is cached lies under the entry that authenticates it, so it serves every snapshot. */
