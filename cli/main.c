@@ -17,6 +17,7 @@ static const struct command commands[] = {
     {"status", "show the state of a mount", command_status},
     {"snapshot", "take, list, compare and delete snapshots, and set their schedule",
      command_snapshot},
+    {"sandbox", "run a program on a view of a volume, and throw its changes away", command_sandbox},
     {"doctor", "find out why a volume does not mount", command_doctor},
     {"metrics", "give the metrics of mounts to Prometheus", command_metrics},
     {"verify", "read and check a whole volume", command_verify},

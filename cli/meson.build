@@ -4,6 +4,7 @@ subdir('doctor')
 subdir('fstab')
 subdir('keys')
 subdir('ledger')
+subdir('sandbox')
 subdir('saved')
 subdir('server')
 subdir('snapshot')
@@ -44,6 +45,7 @@ rtnfs = executable(
   fstab_sources,
   key_commands,
   ledger_sources,
+  sandbox_sources,
   saved_sources,
   server_commands,
   snapshot_sources,

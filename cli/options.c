@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define PROGRAM_WORDS " -- COMMAND [ARGS...]"
+
 enum {
     OPTIONS_MAX = 24,
     FIRST_LONG_CODE = 256, /* getopt's code for the first option that has no letter */
@@ -47,8 +49,8 @@ static void print_option(const struct option_spec *spec)
 
 static int print_help(const struct usage *usage)
 {
-    printf("Usage: rtnfs %s %s [OPTIONS]\n\n%s\n\nOptions:\n", usage->command, usage->arguments,
-           usage->summary);
+    printf("Usage: rtnfs %s %s [OPTIONS]%s\n\n%s\n\nOptions:\n", usage->command, usage->arguments,
+           usage->program ? PROGRAM_WORDS : "", usage->summary);
     for (const struct option_spec *spec = usage->options; spec && spec->name; spec++)
         print_option(spec);
     print_option(&(struct option_spec){.name = "help", .letter = 'h', .help = "show this help"});
@@ -122,6 +124,8 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
         if (code == ':')
             return refuse(usage, "missing value for option", word, fault);
         if (code == ARGUMENT_CODE) {
+            if (given == room && usage->program)
+                return refuse(usage, "missing '--' before", word, fault);
             if (given == room)
                 return refuse(usage, "unexpected argument", word, fault);
             arguments[given++] = word;
@@ -133,6 +137,13 @@ int options_parse(const struct usage *usage, int argc, char **argv, const char *
             return refuse(usage, "repeated option", word, fault);
         seen[index] = true;
         TRY(apply(usage, &usage->options[index], word, fault));
+    }
+    if (usage->program) {
+        if (given < wanted || optind == argc)
+            return FAIL(fault, FAULT_USAGE, "missing argument; use 'rtnfs %s %s" PROGRAM_WORDS "'",
+                        usage->command, usage->arguments);
+        *usage->program = argv + optind;
+        return 0;
     }
     while (optind < argc && given < room)
         arguments[given++] = argv[optind++];

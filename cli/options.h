@@ -27,6 +27,8 @@ struct usage {
     const char *details;               /* more for --help; may be NULL */
     /* If set, the last word stands for any number of arguments, up to argc. Gives that number. */
     size_t *more;
+    /* If set, "--" and another program's command line must come last. Gives that. */
+    char ***program;
 };
 
 /*

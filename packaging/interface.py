@@ -56,7 +56,7 @@ def read_command(program: Path, words: list[str], brief: str = "") -> Command:
             name, text = line.split(maxsplit=1)
             command.members.append(read_command(program, [*words, name], text))
         return command
-    command.arguments = usage.split()[len(words) + 2 : -1]
+    command.arguments = usage.replace(" [OPTIONS]", "").split()[len(words) + 2 :]
     command.summary, rest = body.split("\n\nOptions:\n", 1)
     options, _, command.details = rest.partition("\n\n")
     command.options = [read_option(line) for line in options.splitlines()]

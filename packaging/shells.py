@@ -11,6 +11,7 @@ from shlex import quote
 from interface import Command, Option
 
 KINDS = {
+    "ARGS": "file",
     "BACKUP": "folder",
     "COMMAND": "program",
     "DEST": "folder",
@@ -42,7 +43,7 @@ class Shells:
     @staticmethod
     def argument_kinds(command: Command) -> list[str]:
         """The last one stands for any further arguments too."""
-        kinds = [KINDS.get(word.strip("[]."), "none") for word in command.arguments]
+        kinds = [KINDS.get(word.strip("[]."), "none") for word in command.arguments if word != "--"]
         if command.words == ["mount"]:
             kinds = ["folder" if kind == "mount" else kind for kind in kinds]
         return kinds if "..." in "".join(command.arguments[-1:]) else [*kinds, "none"]

@@ -136,6 +136,13 @@ static uid_t owner_of(struct libmnt_fs *mount)
                : 0;
 }
 
+static void name_volume(struct libmnt_fs *mount, struct mount_entry *out)
+{
+    const char *slash = strrchr(mnt_fs_get_source(mount) ?: "", '/');
+
+    (void)snprintf(out->volume_name, sizeof out->volume_name, "%s", slash ? slash + 1 : "");
+}
+
 int mount_table_look_up(const char *path, struct mount_entry *out, struct fault *fault)
 {
     AUTO(mnt_unref_table) struct libmnt_table *mounts = mnt_new_table_from_file(TABLE_PATH);
@@ -158,6 +165,7 @@ int mount_table_look_up(const char *path, struct mount_entry *out, struct fault 
     if (out->is_rtnfs) {
         out->device = mnt_fs_get_devno(mount);
         out->owner = owner_of(mount);
+        name_volume(mount, out);
         out->has_twin = find(table, is_twin, mount) != NULL;
     }
     return 0;
@@ -178,6 +186,7 @@ static int describe(struct libmnt_fs *mount, struct mount_entry *out)
                                 .is_rtnfs = true,
                                 .device = mnt_fs_get_devno(mount),
                                 .owner = owner_of(mount)};
+    name_volume(mount, out);
     return text_format(out->path, sizeof out->path, "%s", mnt_fs_get_target(mount));
 }
 

@@ -15,6 +15,7 @@ struct mount_entry {
     bool is_rtnfs;       /* the rest is set only with this */
     dev_t device;
     uid_t owner;
+    char volume_name[NAME_MAX + 1];
     bool has_twin; /* it is bound to another path too */
 };
 

@@ -12,7 +12,6 @@ enum {
     FIRST_COOKIE = 3,
     BUSY_MAX = 4, /* snapshots that keep as many headers as the live volume does */
     IDLE_VERSION_BYTES = 64 * 1024,
-    FOLDER_INODE = 2,
 };
 
 /* One snapshot's store. */
@@ -128,7 +127,7 @@ static int folder_getattr(struct store *store, struct store_object *object, enum
                    &root));
     *out = (struct store_attr){root.stat, .expires_ns = clock_now_ns() + folder->live->actimeo_ns};
     out->stat.st_mode = S_IFDIR | 0555;
-    out->stat.st_ino = FOLDER_INODE;
+    out->stat.st_ino = SNAPSHOT_FOLDER_INODE;
     out->stat.st_nlink = 1; /* which tells find that it does not count its subdirectories */
     return 0;
 }

@@ -8,6 +8,10 @@
 
 #include "client-module/store/store.h"
 
+enum {
+    SNAPSHOT_FOLDER_INODE = 2 /* which tells it from a real entry of its name */
+};
+
 /* What it is given must outlive it. The name is only for alarms. */
 MUST_CHECK int snapshot_folder_new(struct store *live, const char *name, struct store **out);
 /* After this mount has taken or deleted one. */
