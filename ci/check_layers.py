@@ -49,6 +49,7 @@ LAYERS = {
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
     "client-module/volume tools/walker",
     "tools/diff": "format object client-module/store client-module/volume tools/walker",
+    "tools/restore": "format client-module/store/store.h tools/walker/walker.h",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
     "client-module/published tools/walker/walker.h database ganesha-fsal/snapshot/catalog.h",
     "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
@@ -67,7 +68,7 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
-    "client-module/spool tools/spool client-module/published tools/diff/diff.h",
+    "client-module/spool tools/spool client-module/published tools/diff/diff.h tools/restore",
     "cli/server": "format server cli/command.h cli/options.h cli/output.h cli/verify_report.h "
     "cli/snapshot/keeper.h",
 }

@@ -14,6 +14,8 @@ MUST_CHECK int command_sync(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_spool(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_snapshot(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_sandbox(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_versions(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_restore_files(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_acl(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_adopt(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_who(int argc, char **argv, struct fault *fault);

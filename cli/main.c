@@ -18,6 +18,8 @@ static const struct command commands[] = {
     {"snapshot", "take, list, compare and delete snapshots, and set their schedule",
      command_snapshot},
     {"sandbox", "run a program on a view of a volume, and throw its changes away", command_sandbox},
+    {"versions", "list the versions of a file that snapshots have", command_versions},
+    {"restore", "bring a file or folder back from a snapshot", command_restore_files},
     {"doctor", "find out why a volume does not mount", command_doctor},
     {"metrics", "give the metrics of mounts to Prometheus", command_metrics},
     {"verify", "read and check a whole volume", command_verify},

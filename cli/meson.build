@@ -15,6 +15,7 @@ rtnfs_needs = [
   mount_daemon,
   ledger_tools,
   repair,
+  restore,
   server,
   spool_tools,
   verify,

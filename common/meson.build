@@ -16,6 +16,7 @@ common = declare_dependency(
     'pool.c',
     'program.c',
     'setting.c',
+    'target.c',
     'text.c',
     'user_table.c',
     'user_table_watch.c',

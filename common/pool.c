@@ -149,3 +149,33 @@ void pool_rest(struct pool *pool)
         pthread_cond_wait(&pool->rested, &pool->lock);
     pool->resters--;
 }
+
+struct range {
+    void (*run)(void *context, size_t index);
+    void *context;
+    size_t count;
+    _Atomic size_t next;
+};
+
+static void *work_through(void *argument)
+{
+    struct range *range = argument;
+
+    for (size_t index; (index = range->next++) < range->count;)
+        range->run(range->context, index);
+    return NULL;
+}
+
+void pool_each(size_t count, void (*run)(void *context, size_t index), void *context)
+{
+    struct range range = {run, context, count, 0};
+    pthread_t threads[31];
+    size_t started = 0;
+
+    while (started + 1 < count && started < COUNT_OF(threads) &&
+           thread_start(&threads[started], work_through, &range) == 0)
+        started++;
+    work_through(&range);
+    while (started)
+        pthread_join(threads[--started], NULL);
+}

@@ -37,8 +37,18 @@ enum {
  */
 #define STORE_IDENTITY_XATTR STORE_OWN_XATTRS "object"
 
-/* Reading this one, which is empty, has every mount find out that the file has got rules. */
+/*
+ * Reading this one, which is empty, has every mount find out that the file has got rules. In a
+ * snapshot, it has this mount find that out of all the snapshot's files.
+ */
 #define STORE_RECALL_XATTR STORE_OWN_XATTRS "recall"
+
+/*
+ * Object id 16; a digest 32 of that and the stored blocks; their oldest epoch 4; the number 8 of
+ * the snapshot that it lies in, or zero; a byte that is 1 if it has rules, had them in that
+ * snapshot, or the server will not say; and one that is 1 if it has sealed ranges.
+ */
+#define STORE_STATE_XATTR STORE_OWN_XATTRS "state"
 
 /* How old an answer may be. */
 enum store_age {

@@ -35,11 +35,12 @@ void guard_remember(struct object *object, struct span value)
     object->guarded = guard_says_rules(value);
 }
 
+/* In a snapshot, only the right to read all of a file tells that it has no rules. */
 static bool is_leased(struct object *object)
 {
     WITH_LOCK(&object->volume->lock);
 
-    return lease_allows(object, LEASE_HELD);
+    return lease_allows(object, object->volume->snapshot && !object->is_directory ? LEASE_MAY_READ : LEASE_HELD);
 }
 
 int guard_ask(struct object *object, bool *guarded)

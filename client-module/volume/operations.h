@@ -71,7 +71,7 @@ MUST_CHECK int volume_seek(struct store *store, struct store_object *object, int
 void guard_add_question(struct nfs_call *call, struct object *object, struct span *value);
 bool guard_says_rules(struct span value);
 void guard_remember(struct object *object, struct span value);
-/* Asks the server whether the object has rules now. */
+/* Asks the server whether the object has rules now, or in a snapshot had them. */
 MUST_CHECK int guard_ask(struct object *object, bool *guarded);
 bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,
                          size_t size);

@@ -188,6 +188,6 @@ bool audience_may_read_all(const struct past *file, bool is_changed, const struc
     struct guard_subject subject;
 
     guard_subject_of(span_of(state->header, state->header_size), &subject);
-    return !subject_is_marked(file->live, &subject) &&
+    return !(is_changed && state->had_rules) && !subject_is_marked(file->live, &subject) &&
            audience_check_read(file, is_changed, state, 0, 0) == 0;
 }

@@ -18,6 +18,6 @@ MUST_CHECK int audience_check_successor(struct past *past, struct handle *presen
 MUST_CHECK int audience_check_read(const struct past *file, bool is_changed,
                                    const struct past_state *state, uint64_t offset,
                                    uint64_t length);
-/* Whether the file has no rules, and the caller may read it. A refusal here is not audited. */
+/* Whether it has and had no rules, and the caller may read it. A refusal here is not audited. */
 bool audience_may_read_all(const struct past *file, bool is_changed,
                            const struct past_state *state);

@@ -276,7 +276,7 @@ static int write_value(struct fsal_obj_handle *object, struct past *past, const 
                                   ? audience_check_search(past)
                                   : audience_check_read(past, is_changed, &state, 0, 0);
 
-        writer_u8(out, has_rules > 0);
+        writer_u8(out, has_rules > 0 || (is_changed && state.had_rules));
         return MIN(has_rules, 0);
     }
     if (!headers_is_key(key) || !state.header_size)

@@ -1,28 +1,9 @@
 #include "tools/decrypt/attributes.h"
 
-#include "common/text.h"
 #include "object/extensions.h"
-
-#include <fcntl.h>
-#include <sys/xattr.h>
 
 #define ACCESS_ACL "system.posix_acl_access"
 #define SECURITY_PREFIX "security." /* capabilities and labels, which do as set-id bits do */
-
-static int result_of(int failed)
-{
-    return failed ? -errno : 0;
-}
-
-static int set_xattr(struct target target, const char *name, struct span value)
-{
-    char path[64];
-
-    if (target.fd >= 0)
-        return result_of(fsetxattr(target.fd, name, value.data, value.size, 0));
-    TRY(text_format(path, sizeof path, "/proc/self/fd/%d/%s", target.directory, target.name));
-    return result_of(lsetxattr(path, name, value.data, value.size, 0));
-}
 
 /* No refusal ends the extraction: ENOSPC here means that this one inode has no more room. */
 static void restore_xattr(struct report *report, struct target target, struct span list,
@@ -37,7 +18,7 @@ static void restore_xattr(struct report *report, struct target target, struct sp
                        "the xattr %s", name);
         return;
     }
-    int result = set_xattr(target, name, value);
+    int result = target_set_xattr(target, name, value);
     if (result == -EPERM && geteuid() != 0)
         report_finding(report, DECRYPT_NEEDS_ROOT, "the xattr %s", name);
     else if (result < 0)
@@ -77,14 +58,10 @@ static mode_t mode_for(const struct stat *stat, bool owner_kept)
 int attributes_restore(struct report *report, struct target target, const struct stored *stored)
 {
     const struct stat *stat = &stored->view.version->meta.stat;
-    const struct timespec times[] = {stat->st_atim, stat->st_mtim};
-    const bool open = target.fd >= 0;
     int owned = -EPERM;
 
     if (geteuid() == 0) {
-        owned = result_of(open ? fchown(target.fd, stat->st_uid, stat->st_gid)
-                               : fchownat(target.directory, target.name, stat->st_uid, stat->st_gid,
-                                          AT_SYMLINK_NOFOLLOW));
+        owned = target_set_owner(target, stat->st_uid, stat->st_gid);
         TRY(report_not_kept(report, owned, "its owner"));
     }
     TRY(restore_xattrs(report, target, stored->extensions));
@@ -102,13 +79,6 @@ int attributes_restore(struct report *report, struct target target, const struct
                                                               : DECRYPT_NEEDS_ROOT,
                        "its set-id bits");
     if (!S_ISLNK(stat->st_mode))
-        TRY(report_not_kept(report,
-                            result_of(open ? fchmod(target.fd, mode)
-                                           : fchmodat(target.directory, target.name, mode, 0)),
-                            "its mode"));
-    return report_not_kept(
-        report,
-        result_of(open ? futimens(target.fd, times)
-                       : utimensat(target.directory, target.name, times, AT_SYMLINK_NOFOLLOW)),
-        "its times");
+        TRY(report_not_kept(report, target_set_mode(target, mode), "its mode"));
+    return report_not_kept(report, target_set_times(target, stat), "its times");
 }

@@ -3,6 +3,9 @@
 
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/read/fetch.h"
+#include "client-module/volume/snapshot/store.h"
+#include "common/clock.h"
+#include "format/digest.h"
 #include "object/extensions.h"
 #include "object/sealed.h"
 
@@ -138,8 +141,48 @@ static int get_closed(struct view *view, uint8_t **out, size_t *size)
     return 0;
 }
 
+static int get_state(struct view *view, uint8_t **out, size_t *size)
+{
+    uint8_t bytes[OBJECT_ID_BYTES + sizeof(uint64_t) + TOP_ENTRIES * ENTRY_BYTES];
+    const size_t capacity =
+        OBJECT_ID_BYTES + DIGEST_BYTES + sizeof(uint32_t) + sizeof(uint64_t) + 2;
+    const struct shown_snapshot *snapshot = view->object->volume->snapshot;
+    struct writer body = writer_of(bytes, sizeof bytes);
+    uint8_t digest[DIGEST_BYTES];
+    bool has_rules = false;
+
+    TRY(load(view, snapshot ? STORE_AGE_ANY : STORE_AGE_NOW, false));
+    const struct version *version = view->version;
+    const int asked = S_ISREG(version->meta.stat.st_mode) ? guard_ask(view->object, &has_rules) : 0;
+
+    TRY(store_is_denial(asked) ? 0 : asked);
+    writer_copy(&body, version->object_id, OBJECT_ID_BYTES);
+    writer_u64(&body, version->meta.stat.st_size);
+    writer_copy(&body, version->top, (size_t)layout_top_count(version->blocks) * ENTRY_BYTES);
+    TRY(digest_of(writer_span(&body), digest));
+    *out = malloc(capacity);
+    if (!*out)
+        return -ENOMEM;
+    struct writer state = writer_of(*out, capacity);
+
+    writer_copy(&state, version->object_id, OBJECT_ID_BYTES);
+    writer_copy(&state, digest, sizeof digest);
+    writer_u32(&state, version->oldest_epoch);
+    writer_u64(&state, snapshot ? snapshot->number : 0);
+    writer_u8(&state, has_rules || asked < 0);
+    writer_u8(&state, version->has_sealed_ranges);
+    *size = state.size;
+    return 0;
+}
+
 static int recall_leases(struct object *object, uint8_t **out, size_t *size)
 {
+    *out = NULL;
+    *size = 0;
+    if (object->volume->snapshot) {
+        object->volume->store.doubt_ns = clock_now_ns();
+        return 0;
+    }
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
 
     if (!call)
@@ -149,10 +192,7 @@ static int recall_leases(struct object *object, uint8_t **out, size_t *size)
 
     nfs_putfh(call, &fh);
     nfs_setxattr(call, KEY_RECALL, span_of(NULL, 0));
-    TRY(server_result(nfs_call_run(call)));
-    *out = NULL;
-    *size = 0;
-    return 0;
+    return server_result(nfs_call_run(call));
 }
 
 int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
@@ -171,6 +211,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
         return get_who(&view, out, size);
     if (name && strcmp(name, CLOSED_XATTR) == 0)
         return get_closed(&view, out, size);
+    if (name && strcmp(name, STORE_STATE_XATTR) == 0)
+        return get_state(&view, out, size);
     TRY(load(&view, age, true));
     TRY(view_extensions(&view, &found));
     if (name)

@@ -34,6 +34,8 @@ bool shown_snapshot_allows(const struct object *object, uint8_t rights)
     const struct volume *volume = object->volume;
     const int64_t age_ns = clock_now_ns() - object->confirmed_ns;
 
+    if (object->confirmed_ns < volume->store.doubt_ns)
+        return false;
     if (rights == LEASE_HELD)
         return object->mine && volume->actimeo_ns && age_ns < OWN_TERM_NS;
     if (rights != LEASE_MAY_READ || !(object->lease.rights & LEASE_MAY_READ))
