@@ -166,13 +166,13 @@ static void *work_through(void *argument)
     return NULL;
 }
 
-void pool_each(size_t count, void (*run)(void *context, size_t index), void *context)
+void pool_each(size_t count, unsigned max_threads, void (*run)(void *context, size_t index), void *context)
 {
     struct range range = {run, context, count, 0};
-    pthread_t threads[31];
+    AUTO_FREE pthread_t *threads = calloc(max_threads, sizeof *threads);
     size_t started = 0;
 
-    while (started + 1 < count && started < COUNT_OF(threads) &&
+    while (threads && started + 1 < count && started + 1 < max_threads &&
            thread_start(&threads[started], work_through, &range) == 0)
         started++;
     work_through(&range);

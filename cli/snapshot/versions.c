@@ -14,6 +14,10 @@
 #include <fcntl.h>
 #include <string.h>
 
+enum {
+    THREADS_MAX = 96 /* for all that the default schedule keeps */
+};
+
 /* The path in one snapshot, or now. */
 struct sighting {
     const struct snapshot *snapshot; /* NULL for now */
@@ -148,9 +152,11 @@ static void print_versions(const json_t *versions)
     for (size_t i = 0; i < json_array_size(versions); i++) {
         const json_t *version = json_array_get(versions, i);
         const char *type = json_string_value(json_object_get(version, "type"));
-        const struct short_text size =
-            text_of_size(json_integer_value(json_object_get(version, "size")));
+        const json_int_t bytes = json_integer_value(json_object_get(version, "size"));
+        struct short_text size = text_of_size(bytes);
 
+        if (bytes < 1024)
+            (void)snprintf(size.text, sizeof size.text, "%lld B", bytes);
         printf("%-*s  %-25s  %10s  ", width, name_of(version),
                text_of_time(json_integer_value(json_object_get(version, "time"))).text,
                strcmp(type, "file") == 0 ? size.text : type);
@@ -229,6 +235,6 @@ int command_versions(int argc, char **argv, struct fault *fault)
     for (size_t i = 0; i < list.count; i++)
         if (!list.items[i].is_foreign)
             all[search.count++].snapshot = &list.items[i];
-    pool_each(++search.count, look_at_one, &search);
+    pool_each(++search.count, THREADS_MAX, look_at_one, &search);
     return report(&search, as_json, fault);
 }
