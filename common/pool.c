@@ -166,7 +166,8 @@ static void *work_through(void *argument)
     return NULL;
 }
 
-void pool_each(size_t count, unsigned max_threads, void (*run)(void *context, size_t index), void *context)
+void pool_each(size_t count, unsigned max_threads, void (*run)(void *context, size_t index),
+               void *context)
 {
     struct range range = {run, context, count, 0};
     AUTO_FREE pthread_t *threads = calloc(max_threads, sizeof *threads);

@@ -20,7 +20,8 @@ void pool_submit(struct pool *pool, struct job *job);
 void pool_rest(struct pool *pool);
 
 /* Calls run for each index below count, on up to max_threads with the caller's. */
-void pool_each(size_t count, unsigned max_threads, void (*run)(void *context, size_t index), void *context);
+void pool_each(size_t count, unsigned max_threads, void (*run)(void *context, size_t index),
+               void *context);
 
 /* Starts a thread that takes no signals. */
 MUST_CHECK int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -17,28 +17,32 @@ static int result_of(ssize_t returned)
 
 int target_stat(struct target target, struct stat *out)
 {
-    return result_of(target.fd >= 0 ? fstat(target.fd, out)
-                                    : fstatat(target.directory, target.name, out, AT_SYMLINK_NOFOLLOW));
+    return result_of(target.fd >= 0
+                         ? fstat(target.fd, out)
+                         : fstatat(target.directory, target.name, out, AT_SYMLINK_NOFOLLOW));
 }
 
 int target_set_owner(struct target target, uid_t uid, gid_t gid)
 {
-    return result_of(target.fd >= 0 ? fchown(target.fd, uid, gid)
-                                    : fchownat(target.directory, target.name, uid, gid, AT_SYMLINK_NOFOLLOW));
+    return result_of(target.fd >= 0
+                         ? fchown(target.fd, uid, gid)
+                         : fchownat(target.directory, target.name, uid, gid, AT_SYMLINK_NOFOLLOW));
 }
 
 int target_set_mode(struct target target, mode_t mode)
 {
-    return result_of(target.fd >= 0 ? fchmod(target.fd, mode)
-                                    : fchmodat(target.directory, target.name, mode, AT_SYMLINK_NOFOLLOW));
+    return result_of(target.fd >= 0
+                         ? fchmod(target.fd, mode)
+                         : fchmodat(target.directory, target.name, mode, AT_SYMLINK_NOFOLLOW));
 }
 
 int target_set_times(struct target target, const struct stat *like)
 {
     const struct timespec times[] = {like->st_atim, like->st_mtim};
 
-    return result_of(target.fd >= 0 ? futimens(target.fd, times)
-                                    : utimensat(target.directory, target.name, times, AT_SYMLINK_NOFOLLOW));
+    return result_of(target.fd >= 0
+                         ? futimens(target.fd, times)
+                         : utimensat(target.directory, target.name, times, AT_SYMLINK_NOFOLLOW));
 }
 
 /* The calls for xattrs take no directory. */
@@ -52,7 +56,8 @@ int target_get_xattr(struct target target, const char *name, void *out, size_t c
     char path[SHORT_PATH_BYTES];
 
     if (target.fd >= 0)
-        return result_of(name ? fgetxattr(target.fd, name, out, capacity) : flistxattr(target.fd, out, capacity));
+        return result_of(name ? fgetxattr(target.fd, name, out, capacity)
+                              : flistxattr(target.fd, out, capacity));
     TRY(find_path(target, path));
     return result_of(name ? lgetxattr(path, name, out, capacity) : llistxattr(path, out, capacity));
 }

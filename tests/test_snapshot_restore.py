@@ -189,7 +189,9 @@ def test_rules_and_seals_let_in_nobody_new(team):
     assert "Permission denied" in restore(carol / "same", "--to", carol / "x", code=7).stderr
 
 
-@pytest.mark.parametrize("how", [pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL])
+@pytest.mark.parametrize(
+    "how", [pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
+)
 def test_an_interruption_loses_nothing(server, volume, mount, make_proxy, how):
     proxy, data = make_proxy(server), os.urandom(24 * MIB)
     direct, slow = mount(volume), mount(volume, via=proxy)

@@ -40,7 +40,8 @@ static bool is_leased(struct object *object)
 {
     WITH_LOCK(&object->volume->lock);
 
-    return lease_allows(object, object->volume->snapshot && !object->is_directory ? LEASE_MAY_READ : LEASE_HELD);
+    return lease_allows(object, object->volume->snapshot && !object->is_directory ? LEASE_MAY_READ
+                                                                                  : LEASE_HELD);
 }
 
 int guard_ask(struct object *object, bool *guarded)

@@ -353,7 +353,8 @@ static void close_directory(void *context, size_t index)
 
 static void run_stage(struct steps *steps, size_t first, size_t end, void (*run)(void *, size_t))
 {
-    pool_each(end - first, THREADS_MAX, run, &(struct stage){steps, steps->all + first, end - first});
+    pool_each(end - first, THREADS_MAX, run,
+              &(struct stage){steps, steps->all + first, end - first});
 }
 
 int steps_apply(struct steps *steps)
