@@ -75,6 +75,16 @@ def test_the_folder_is_unlisted_and_takes_no_change(volume, mounted, mount, scra
     assert (mounted / ".snapshots").read_text() == "real"
 
 
+def test_a_kept_file_that_another_client_replaces_opens_at_once(volume, mounted, mount):
+    other = mount(volume)
+    (mounted / "file").write_text("then")
+    take(mounted, "first")
+    (other / "new").write_text("now")
+    assert (mounted / "file").read_text() == "then"
+    (other / "new").rename(other / "file")
+    assert (mounted / "file").read_text() == "now"
+
+
 def test_locking_a_mount_closes_its_snapshots_too(volume, mounted):
     (mounted / "file").write_text("then")
     file = take(mounted, "first") / "file"

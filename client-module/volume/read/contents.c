@@ -4,6 +4,7 @@
 #include "client-module/volume/prefetch/contents.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/read/fetch.h"
+#include "common/clock.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
@@ -26,9 +27,13 @@ static int open_and_fetch(struct view *view, struct store_open *open, uint64_t b
         nfs_open_current(fetch.server.call, open_on_server(open), &fetch.server.fh);
     nfs_getxattr(fetch.server.call, KEY_GUARD, &guard);
     TRY(fetch_run(&fetch));
+    /* Its header is there, as when a snapshot keeps it, but the kernel must look for its name. */
+    if (fetch.server.call_result == -ENOENT || fetch.server.call_result == -ESTALE) {
+        view->object->volume->store.doubt_ns = clock_now_ns();
+        return -ESTALE;
+    }
     if (fetch.server.call_result != -ENODATA)
-        TRY(fetch.server.call_result == -ENOENT ? -ESTALE
-                                                : server_result(fetch.server.call_result));
+        TRY(server_result(fetch.server.call_result));
     open_note_real(open, view->object);
     guard_remember(view->object, guard);
     result = fetch_absorb(&fetch);
