@@ -123,6 +123,13 @@ static const char *name_writer(const struct record *record, struct writer_mark m
     return "";
 }
 
+static bool knows_writer(const struct volume *volume, struct writer_mark mark)
+{
+    SCOPED(held_record_clear) struct held_record held = {0};
+
+    return held_record_of(volume->keyring, &held) == 0 && *name_writer(&held.record, mark);
+}
+
 int standing_who(struct object *object, const struct version *version, uint8_t **out, size_t *size)
 {
     struct volume *volume = object->volume;
@@ -132,7 +139,8 @@ int standing_who(struct object *object, const struct version *version, uint8_t *
     const size_t capacity = 3 * sizeof header.principal;
 
     TRY(ask_writer(object, &mark));
-    TRY(standing_recheck(&volume->store));
+    /* Checks of the record go one at a time, and `versions` asks about many snapshots at once. */
+    TRY(volume->snapshot && knows_writer(volume, mark) ? 0 : standing_recheck(&volume->store));
     TRY(held_record_of(volume->keyring, &held));
     version_header(version, &header);
     const struct adoption *adoption = record_adoption(&held.record, header.principal);

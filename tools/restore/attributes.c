@@ -16,7 +16,7 @@ struct xattr_work {
 };
 
 #define EACH_NAME(name, names)                                                                     \
-    for (const char *name = (names)->bytes; (name) < (names)->bytes + (names)->size;               \
+    for (const char *(name) = (names)->bytes; (name) < (names)->bytes + (names)->size;             \
          (name) += strlen(name) + 1)
 
 static int list_names(struct target target, struct xattr_names *out)
