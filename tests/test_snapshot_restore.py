@@ -100,6 +100,23 @@ def test_a_tree_comes_back_whole_and_what_is_right_is_left_alone(mounted, scratc
             assert os.pread(file.fileno(), 7, vast // 2) == b"middle\0"
 
 
+def test_what_another_client_has_just_done_is_seen(volume, mount):
+    victim, other = mount(volume, options="actimeo=60"), mount(volume)
+    for name in ("gone/file", "kept/moved", "kept/shut", "kept/deleted", "kept/listed"):
+        (victim / name).parent.mkdir(exist_ok=True)
+        (victim / name).write_text("then")
+    take(victim, "then")
+    then = snapshot(victim)
+    run("rm", "-r", other / "gone", other / "kept/deleted", other / "kept/listed")
+    (other / "kept/moved").rename(other / "added")
+    (other / "kept/shut").chmod(0o600)
+    assert versions(victim / "kept/listed")[-1]["deleted"]
+    restore(victim, "--overwrite")
+    other.remount()
+    (other / "added").unlink()
+    assert differences(snapshot(other), then) == []
+
+
 def test_nothing_is_overwritten_unasked(mounted, cleanup):
     for name in ("changed", "gone", "shut", "first"):
         (mounted / name).write_text("then")

@@ -46,13 +46,31 @@ static int read_writer(struct target target, char out[256])
     return 0;
 }
 
+/* Another client may have just changed any name on the way. */
+static int refresh_path(const struct located *located)
+{
+    const char *inside = located->inside;
+
+    TRY(place_doubt(located->root, &(int64_t){0}));
+    for (const char *end = inside; *end;) {
+        SCOPED(place_close) struct file_place place = PLACE_NONE;
+
+        end = strchrnul(end + 1, '/');
+        AUTO_FREE char *part = strndup(inside, end - inside);
+
+        TRY(part ? place_open(located->root, part, &place) : -ENOMEM);
+        place_refresh(&place);
+    }
+    return 0;
+}
+
 static int look(const struct located *located, struct sighting *sighting)
 {
     AUTO_CLOSE int top =
         sighting->snapshot ? located_open_snapshot(located, sighting->snapshot) : -1;
     SCOPED(place_close) struct file_place place = PLACE_NONE;
 
-    TRY(sighting->snapshot ? top : 0);
+    TRY(sighting->snapshot ? top : refresh_path(located));
     TRY(place_open(sighting->snapshot ? top : located->root, located->inside, &place));
     TRY(target_stat(place_target(&place), &sighting->stat));
     TRY(file_state_read(place_target(&place), &sighting->state));

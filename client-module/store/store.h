@@ -37,11 +37,14 @@ enum {
  */
 #define STORE_IDENTITY_XATTR STORE_OWN_XATTRS "object"
 
-/*
- * Reading this one, which is empty, has every mount find out that the file has got rules. In a
- * snapshot, it has this mount find that out of all the snapshot's files.
- */
+/* Reading this one, which is empty, has every mount find out that the file has got rules. */
 #define STORE_RECALL_XATTR STORE_OWN_XATTRS "recall"
+
+/*
+ * After this one is read, nothing that the volume or snapshot has cached counts as recent. It is
+ * the nanoseconds 8 for which the kernel may still go by older answers.
+ */
+#define STORE_DOUBT_XATTR STORE_OWN_XATTRS "doubt"
 
 /*
  * Object id 16; a digest 32 of that and the stored blocks; their oldest epoch 4; the number 8 of

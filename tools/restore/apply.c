@@ -243,7 +243,7 @@ static void restore_name(struct steps *steps, struct step *step, struct file_pla
 {
     SCOPED(making_close) struct making making = {steps, step, .pair = PAIR_NONE};
     const bool is_first = original->directory < 0;
-    int result = pair_open(steps->restore, step, false, &making.pair);
+    int result = pair_open(steps, step, false, &making.pair);
 
     if (result == 0 && step->finding >= FOUND_OTHER_CONTENTS)
         result = replace(&making, is_first ? NULL : original);
@@ -280,12 +280,12 @@ static void restore_file(void *context, size_t index)
 }
 
 /* Before anything is put into it, it gets all but its times and any limit on its owner. */
-static int prepare_directory(const struct restore *restore, struct step *step)
+static int prepare_directory(const struct steps *steps, struct step *step)
 {
     SCOPED(pair_close) struct pair pair = PAIR_NONE;
     const struct file_place *to = &pair.to;
 
-    TRY(pair_open(restore, step, false, &pair));
+    TRY(pair_open(steps, step, false, &pair));
     if (step->finding >= FOUND_OTHER_CONTENTS) {
         touch_parent(step);
         if (step->finding == FOUND_OTHER_CONTENTS)
@@ -319,15 +319,15 @@ static void open_directory(void *context, size_t index)
     else if (!is_allowed(stage->steps, step))
         step->is_blocked = step->finding == FOUND_OTHER_CONTENTS;
     else if (step->finding != FOUND_SAME || step->has_work)
-        step->is_blocked = step_judge(stage->steps, step,
-                                      prepare_directory(stage->steps->restore, step), NULL) < 0;
+        step->is_blocked =
+            step_judge(stage->steps, step, prepare_directory(stage->steps, step), NULL) < 0;
 }
 
-static int finish_directory(const struct restore *restore, const struct step *step)
+static int finish_directory(const struct steps *steps, const struct step *step)
 {
     SCOPED(pair_close) struct pair pair = PAIR_NONE;
 
-    TRY(pair_open(restore, step, false, &pair));
+    TRY(pair_open(steps, step, false, &pair));
     TRY(pair.live_result);
     if (!S_ISDIR(pair.live.st_mode))
         return -ENOTDIR;
@@ -347,7 +347,7 @@ static void close_directory(void *context, size_t index)
     if (step->is_blocked || !is_allowed(stage->steps, step) ||
         (step->finding == FOUND_SAME && (!step->is_touched || *step->only)))
         return;
-    if (step_judge(stage->steps, step, finish_directory(restore, step), NULL) == 0)
+    if (step_judge(stage->steps, step, finish_directory(stage->steps, step), NULL) == 0)
         restore->totals.restored += step->finding != FOUND_SAME;
 }
 

@@ -1,6 +1,7 @@
 #include "tools/restore/place.h"
 
 #include "client-module/store/store.h"
+#include "common/clock.h"
 #include "common/text.h"
 
 #include <fcntl.h>
@@ -51,6 +52,31 @@ int place_read_link(const struct file_place *place, char out[PATH_MAX])
         return -errno;
     out[length] = '\0';
     return 0;
+}
+
+int place_doubt(int directory, int64_t *until_ns)
+{
+    uint8_t value[sizeof(uint64_t)];
+    const int size =
+        target_get_xattr(target_at(directory, "."), STORE_DOUBT_XATTR, value, sizeof value);
+    struct reader in = reader_of(span_of(value, sizeof value));
+    uint64_t term_ns = 0;
+
+    if (size != -EOPNOTSUPP && size != -ENODATA)
+        TRY(size < 0 ? size : reader_u64(&in, &term_ns));
+    *until_ns = term_ns ? clock_now_ns() + (int64_t)term_ns : 0;
+    return 0;
+}
+
+/* The kernel looks up afresh any name that is to be made. A link to a directory never is. */
+void place_refresh(const struct file_place *place)
+{
+    struct statx status;
+
+    if (strcmp(place->name, ".") == 0)
+        statx(place->directory, ".", AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status);
+    else
+        (void)!linkat(place->directory, ".", place->directory, place->name, 0);
 }
 
 int file_state_read(struct target target, struct file_state *out)

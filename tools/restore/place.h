@@ -30,6 +30,13 @@ static inline struct target place_target(const struct file_place *place)
 MUST_CHECK int place_open_file(const struct file_place *place);
 MUST_CHECK int place_read_link(const struct file_place *place, char out[PATH_MAX]);
 
+/*
+ * Has the mount that it lies in, if any, ask the server afresh. Until *until_ns the kernel may
+ * still go by what it has cached, unless place_refresh is called.
+ */
+MUST_CHECK int place_doubt(int directory, int64_t *until_ns);
+void place_refresh(const struct file_place *place);
+
 /* STORE_STATE_XATTR. */
 struct file_state {
     uint8_t id[OBJECT_ID_BYTES];

@@ -108,7 +108,8 @@ static int examine(struct steps *steps, struct step *step)
     const struct step *parent = (const struct step *)step->base.parent;
     SCOPED(pair_close) struct pair pair = PAIR_NONE;
 
-    TRY(pair_open(steps->restore, step, parent && parent->finding >= FOUND_OTHER_CONTENTS, &pair));
+    TRY(pair_open(steps, step, parent && parent->finding >= FOUND_OTHER_CONTENTS, &pair));
+    step->is_compared = true;
     step->is_directory = S_ISDIR(pair.like.stat.st_mode);
     if (!step->is_directory && pair.like.stat.st_nlink > 1)
         step->linked = pair.like.stat.st_ino;

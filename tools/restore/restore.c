@@ -1,6 +1,6 @@
 #include "tools/restore/steps.h"
 
-#include "client-module/store/store.h"
+#include "common/clock.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,9 +21,10 @@ static int read_state(const struct file_place *place, const struct stat *status,
     return S_ISREG(status->st_mode) ? file_state_read(place_target(place), out) : 0;
 }
 
-int pair_open(const struct restore *restore, const struct step *step, bool is_absent,
-              struct pair *out)
+int pair_open(const struct steps *steps, const struct step *step, bool is_absent, struct pair *out)
 {
+    const struct restore *restore = steps->restore;
+
     TRY(open_side(restore->from, restore->from_name, step, &out->from));
     out->like = (struct likeness){place_target(&out->from), .is_abroad = restore->is_abroad};
     TRY(target_stat(out->like.from, &out->like.stat));
@@ -32,6 +33,8 @@ int pair_open(const struct restore *restore, const struct step *step, bool is_ab
         return 0;
     TRY(read_state(&out->from, &out->like.stat, &out->then));
     TRY(open_side(restore->to, restore->to_name, step, &out->to));
+    if (!step->is_compared && clock_now_ns() < steps->doubted_until_ns)
+        place_refresh(&out->to);
     out->live_result = target_stat(place_target(&out->to), &out->live)
                            ?: read_state(&out->to, &out->live, &out->now);
     if (out->live_result == -ENODATA)
@@ -101,19 +104,22 @@ int steps_proceed(struct steps *steps)
     return result;
 }
 
-/* The mount may have read a file before it got rules. */
-static int doubt_rules(const struct restore *restore)
+/* Another client may have just changed a file, or given it rules. */
+static int doubt(struct steps *steps)
 {
-    return target_get_xattr(target_at(restore->from, "."), STORE_RECALL_XATTR, NULL, 0);
+    const struct restore *restore = steps->restore;
+
+    TRY(place_doubt(restore->from, &(int64_t){0}));
+    return place_doubt(restore->to, &steps->doubted_until_ns);
 }
 
 static int run(struct restore *restore, struct steps *steps)
 {
-    TRY(doubt_rules(restore));
+    TRY(doubt(steps));
     TRY(steps_plan(steps));
     if (restore->totals.differing && !restore->overwrites) {
         TRY(restore->consent(restore));
-        TRY(doubt_rules(restore));
+        TRY(doubt(steps));
     }
     return steps_apply(steps);
 }

@@ -29,6 +29,7 @@ struct step {
     const char *only; /* if not empty, it is just a directory on the way to this */
     struct dir_names children;
 
+    bool is_compared;
     enum finding finding;
     bool is_directory;
     ino_t linked;           /* the snapshot's inode, if that has other names */
@@ -42,7 +43,8 @@ struct step {
 struct steps {
     struct restore *restore;
     struct walker walker;
-    atomic_int stopped; /* the failure that has ended the work */
+    int64_t doubted_until_ns; /* the kernel may have names from before the start */
+    atomic_int stopped;       /* the failure that has ended the work */
 
     pthread_mutex_t lock; /* guards the rest, during the plan */
     struct step **all;    /* references. Directories, files with several names, and what differs */
@@ -64,7 +66,7 @@ struct pair {
     }
 
 /* If is_absent, the live side is not looked at. */
-MUST_CHECK int pair_open(const struct restore *restore, const struct step *step, bool is_absent,
+MUST_CHECK int pair_open(const struct steps *steps, const struct step *step, bool is_absent,
                          struct pair *out);
 void pair_close(struct pair *pair);
 /* Narrows the likeness, if rules or sealed ranges have a say. */

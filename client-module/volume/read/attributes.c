@@ -177,12 +177,6 @@ static int get_state(struct view *view, uint8_t **out, size_t *size)
 
 static int recall_leases(struct object *object, uint8_t **out, size_t *size)
 {
-    *out = NULL;
-    *size = 0;
-    if (object->volume->snapshot) {
-        object->volume->store.doubt_ns = clock_now_ns();
-        return 0;
-    }
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
 
     if (!call)
@@ -192,7 +186,23 @@ static int recall_leases(struct object *object, uint8_t **out, size_t *size)
 
     nfs_putfh(call, &fh);
     nfs_setxattr(call, KEY_RECALL, span_of(NULL, 0));
-    return server_result(nfs_call_run(call));
+    TRY(server_result(nfs_call_run(call)));
+    *out = NULL;
+    *size = 0;
+    return 0;
+}
+
+static int doubt(struct volume *volume, uint8_t **out, size_t *size)
+{
+    *size = sizeof(uint64_t);
+    *out = malloc(*size);
+    if (!*out)
+        return -ENOMEM;
+    struct writer term = writer_of(*out, *size);
+
+    volume->store.doubt_ns = clock_now_ns();
+    writer_u64(&term, volume->actimeo_ns);
+    return 0;
 }
 
 int volume_getxattr(struct store *store, struct store_object *object, enum store_age age,
@@ -207,6 +217,8 @@ int volume_getxattr(struct store *store, struct store_object *object, enum store
         return get_identity(&view, out, size);
     if (name && strcmp(name, STORE_RECALL_XATTR) == 0)
         return recall_leases(view.object, out, size);
+    if (name && strcmp(name, STORE_DOUBT_XATTR) == 0)
+        return doubt(view.object->volume, out, size);
     if (name && strcmp(name, STANDING_WHO_XATTR) == 0)
         return get_who(&view, out, size);
     if (name && strcmp(name, CLOSED_XATTR) == 0)
