@@ -129,8 +129,10 @@ def test_git_works_in_the_view(volume, mount, account):
     assert tree(mounted) == before
 
 
-def test_the_view_is_private_in_memory_and_the_only_way_to_write(volume, mounted, mount, scratch):
-    second = mount(volume)
+def test_the_view_is_private_in_memory_and_the_only_way_to_write(
+    volume, mounted, mount_share, scratch
+):
+    second = mount_share(f"{volume.share}/", volume.quick_access())
     (mounted / "file").write_text("then")
     script = f"""echo now > file; ! touch {second}/real; ! umount -l {mounted}
         grep ' {mounted} ' /proc/self/mounts | cut -d ' ' -f 3

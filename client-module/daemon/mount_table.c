@@ -138,9 +138,11 @@ static uid_t owner_of(struct libmnt_fs *mount)
 
 static void name_volume(struct libmnt_fs *mount, struct mount_entry *out)
 {
-    const char *slash = strrchr(mnt_fs_get_source(mount) ?: "", '/');
+    const char *name = strchrnul(mnt_fs_get_source(mount) ?: "", '/');
 
-    (void)snprintf(out->volume_name, sizeof out->volume_name, "%s", slash ? slash + 1 : "");
+    name += strspn(name, "/");
+    (void)snprintf(out->volume_name, sizeof out->volume_name, "%.*s", (int)strcspn(name, "/"),
+                   name);
 }
 
 int mount_table_look_up(const char *path, struct mount_entry *out, struct fault *fault)
