@@ -129,6 +129,19 @@ def test_git_works_in_the_view(volume, mount, account):
     assert tree(mounted) == before
 
 
+def test_git_distrusts_other_peoples_repositories(crew, mount_person, make_account):
+    hers = mount_person(crew.admin)
+    outside(hers, "git init -q --template= repo; git init -q --template= --bare bare; chmod 777 .")
+    outside(hers, "mkdir linked; echo gitdir: ../bare > linked/.git; ln linked/.git linked/other")
+    his = mount_person(crew.add("bob", "--role", "member"), account=make_account())
+    outside(his, "git init -q --template= own")
+    script = """ls -l linked > /dev/null; : > repo/file
+        for each in repo bare linked own; do git -C $each branch && echo $each; done"""
+    result = inside(his, script)
+    assert result.stdout == "own\n"
+    assert result.stderr.count("dubious ownership") == 2 and "safe.bareRepository" in result.stderr
+
+
 def test_the_view_is_private_in_memory_and_the_only_way_to_write(
     volume, mounted, mount_share, scratch
 ):

@@ -53,6 +53,24 @@ static int open_output(const char *path, FILE **out, struct fault *fault)
     return -ECANCELED;
 }
 
+/* An ordinary user's view keeps the owner of a repository only if its name shows it to be one. */
+static int distrust_bare_repositories(struct fault *fault)
+{
+    const char *given = getenv("GIT_CONFIG_COUNT");
+    char key[32], value[32], total[16];
+    uint64_t count = 0;
+
+    if (given && *given && text_number(given, 0, INT32_MAX, &count) < 0)
+        return FAIL(fault, FAULT_USAGE, "GIT_CONFIG_COUNT is not a number; unset it");
+    TRY(text_format(key, sizeof key, "GIT_CONFIG_KEY_%u", (unsigned)count));
+    TRY(text_format(value, sizeof value, "GIT_CONFIG_VALUE_%u", (unsigned)count));
+    TRY(text_format(total, sizeof total, "%u", (unsigned)count + 1));
+    return setenv(key, "safe.bareRepository", 1) || setenv(value, "explicit", 1) ||
+                   setenv("GIT_CONFIG_COUNT", total, 1)
+               ? -errno
+               : 0;
+}
+
 static int tell(const struct overlay *overlay, FILE *output, bool as_json, int code,
                 struct fault *fault)
 {
@@ -83,6 +101,7 @@ static int run(const struct request *request, int *code, struct fault *fault)
 
     TRY(mounted_find(request->mount_point, &mounted, fault));
     TRY(find_folder(&mounted.mount, folder, fault));
+    TRY(mounted.mount.owner ? distrust_bare_repositories(fault) : 0);
     TRY(loan_begin(&mounted, &loan, fault));
     /* After the snapshot, which is not to have it, and while its path still leads to the volume. */
     TRY(open_output(request->output, &output, fault));

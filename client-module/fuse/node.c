@@ -48,6 +48,8 @@ static void set_place(struct mount *mount, struct node *node, struct node *paren
 {
     node->parent = node_id(mount, parent);
     node->parent_inode_number = parent->inode_number;
+    if (strcmp(strrchr(name, '.') ?: "", ".git") == 0)
+        node->is_repository = true;
     if (!node->name || strcmp(node->name, name) != 0) {
         free(node->name);
         node->name = strdup(name);
@@ -184,10 +186,13 @@ static void show_owner(const struct mount *mount, struct store_attr *attr)
 /*
  * A sandbox's user namespace has only its user's ids, and overlayfs changes nothing that has
  * others. Where the kernel checks modes, this would open other groups' files to the user's group.
+ * And git runs the hooks of any repository that seems to be the user's.
  */
-static void show_for_sandbox(const struct mount *mount, struct store_attr *attr)
+static void show_for_sandbox(const struct mount *mount, const struct node *node,
+                             struct store_attr *attr)
 {
-    if (mount->uid == 0 || mount->kernel_checks)
+    if (mount->uid == 0 || mount->kernel_checks ||
+        (node->is_repository && !permissions_like_owner(attr)))
         return;
     attr->stat.st_uid = mount->uid;
     attr->stat.st_gid = mount->gid;
@@ -206,7 +211,7 @@ int node_attr(struct mount *mount, struct node *node, enum store_age age, struct
     unwritten_apply(&unwritten, &out->stat);
     show_owner(mount, out);
     if (node->object->store->is_temporary)
-        show_for_sandbox(mount, out);
+        show_for_sandbox(mount, node, out);
     if (file)
         notify_if_edited(mount, node, out->outside_edits);
     return 0;

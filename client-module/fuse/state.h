@@ -52,7 +52,8 @@ struct node {
     uint64_t cache_doubts;       /* rises whenever those pages are found wrong for another reason */
     bool is_directory;           /* constant */
     bool told_stale;
-    fuse_ino_t parent; /* where it was last looked up */
+    atomic_bool is_repository; /* it has been seen under a name that ends in .git */
+    fuse_ino_t parent;         /* where it was last looked up */
     uint64_t inode_number;
     uint64_t parent_inode_number;
     char *name;
