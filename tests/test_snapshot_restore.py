@@ -144,6 +144,24 @@ def test_nothing_is_overwritten_unasked(mounted, cleanup):
     assert differences(snapshot(mounted), then) == []
 
 
+def test_private_files_go_into_no_open_folder(mounted, scratch):
+    private, shared = mounted / "private", scratch / "shared"
+    (private / "deep").mkdir(parents=True)
+    (private / "deep/file").write_text("secret")
+    private.chmod(0o700)
+    take(mounted, "then")
+    (private / "deep/file").unlink()
+    private.chmod(0o750)
+    shared.mkdir()
+    for options in ((), ("--to", shared)):
+        assert "more open than it was" in restore(private, *options, code=1).stderr
+    assert os.listdir(private / "deep") == os.listdir(shared) == []
+    shared.chmod(0o1777)
+    assert "own name" in restore(private, "--to", shared, "--overwrite", code=2).stderr
+    restore(private, "--overwrite")
+    assert (private / "deep/file").exists() and private.stat().st_mode & 0o777 == 0o700
+
+
 def test_links_in_the_live_tree_lead_nowhere(mounted, scratch):
     outside = scratch / "outside"
     outside.mkdir()

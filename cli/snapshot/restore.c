@@ -98,6 +98,8 @@ static void note(struct restore *restore, enum restore_note note, const char *pa
         fprintf(stderr, ": %s%s%s", strerror(error), why ? ": " : "", why ?: "");
     } else if (note == RESTORE_NARROWED) {
         fputs(": it has or had block rules; share it again with 'rtnfs acl' or chmod", stderr);
+    } else if (why) {
+        fprintf(stderr, ": %s", why);
     }
     fputc('\n', stderr);
 }
@@ -212,7 +214,8 @@ static int aim_elsewhere(struct restoring *job, const struct located *located, i
                     to, strerror(-opened));
     const bool is_folder = target_stat(place_target(&job->to), &now) == 0 && S_ISDIR(now.st_mode);
 
-    if (is_folder && !S_ISDIR(then.st_mode))
+    /* A folder such as /tmp is not to become the copy, and take its mode. */
+    if (is_folder && (!S_ISDIR(then.st_mode) || (now.st_mode & ~then.st_mode & S_ISVTX)))
         return FAIL(fault, FAULT_USAGE, "'%.500s' is a folder; give --to the copy's own name", to);
     TRY(is_folder ? 0 : target_stat((struct target){.fd = job->to.directory}, &now));
     job->restore.is_abroad = now.st_dev != located->mounted.mount.device;

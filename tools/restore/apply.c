@@ -302,10 +302,7 @@ static int prepare_directory(const struct steps *steps, struct step *step)
     const int result = likeness_give(&pair.like, place_target(to));
 
     /* Any other failure comes again at the end. Private files must not go into an open folder. */
-    return step->finding == FOUND_OTHER_ATTRIBUTES &&
-                   (pair.live.st_mode & ~pair.like.stat.st_mode & S_IXOTH)
-               ? result
-               : 0;
+    return step->is_exposed ? result : 0;
 }
 
 static void open_directory(void *context, size_t index)
@@ -317,7 +314,7 @@ static void open_directory(void *context, size_t index)
     if (steps_proceed(stage->steps) < 0 || (parent && parent->is_blocked))
         step->is_blocked = true;
     else if (!is_allowed(stage->steps, step))
-        step->is_blocked = step->finding == FOUND_OTHER_CONTENTS;
+        step->is_blocked = step->finding == FOUND_OTHER_CONTENTS || step->is_exposed;
     else if (step->finding != FOUND_SAME || step->has_work)
         step->is_blocked =
             step_judge(stage->steps, step, prepare_directory(stage->steps, step), NULL) < 0;

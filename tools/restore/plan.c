@@ -74,6 +74,8 @@ static int compare(struct step *step, struct pair *pair)
         return 0;
     step->finding = differs ? FOUND_OTHER_ATTRIBUTES : FOUND_SAME;
     step->live_inode = pair->live.st_ino;
+    step->is_exposed = step->is_directory && !*step->only &&
+                       (pair->live.st_mode & ~then->st_mode & (S_IXGRP | S_IXOTH));
     return 0;
 }
 
@@ -205,7 +207,10 @@ static void count_steps(struct steps *steps)
         totals->planned += step->finding != FOUND_SAME;
         if (step->finding != FOUND_SAME && step->finding != FOUND_NOTHING) {
             totals->differing++;
-            step_note(steps, step, RESTORE_DIFFERS, 0, NULL);
+            step_note(steps, step, RESTORE_DIFFERS, 0,
+                      step->is_exposed ? "it is more open than it was, so nothing goes into it "
+                                         "until its mode is overwritten"
+                                       : NULL);
         }
     }
 }

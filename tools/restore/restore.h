@@ -33,7 +33,7 @@ struct restore {
 
     /* All but `consent` are called from any thread. A failure of `proceed` ends the work. */
     int (*proceed)(struct restore *restore);
-    /* The path is below to_name. With RESTORE_FAILED, `why` or else the error says more. */
+    /* The path is below to_name. `why`, if any, and with RESTORE_FAILED the error say more. */
     void (*note)(struct restore *restore, enum restore_note note, const char *path, int error,
                  const char *why);
     /* Before the first change, if anything differs and `overwrites` is not set. */

@@ -35,6 +35,7 @@ struct step {
     ino_t linked;           /* the snapshot's inode, if that has other names */
     ino_t live_inode;       /* with the same contents */
     bool is_guarded;        /* the live file has rules or sealed ranges */
+    bool is_exposed;        /* a directory that lets in more people than it did */
     bool has_work;          /* a directory with a child that differs */
     bool is_blocked;        /* a directory that could not be made, or may not be */
     atomic_bool is_touched; /* a directory whose times must be set */
