@@ -282,6 +282,11 @@ def test_bad_input_is_refused_by_name(volume, mounted, mount, scratch):
     assert "not inside" in refused(scratch) and "not inside" in refusal("versions", scratch)
     assert "own name" in refused(file, "--to", scratch, code=2)
     assert "make it first" in refused(file, "--to", scratch / "absent/file")
+    assert "live volume" in refusal("versions", mounted / ".snapshots/then/file", code=2)
+    for folder in (mounted / "part", scratch / "part"):
+        folder.mkdir()
+    script = f"mount --bind {mounted}/part part; touch part/new; {RTNFS} versions part/new"
+    assert "only part" in run("unshare", "-m", "sh", "-ec", script, cwd=scratch, code=1).stderr
     renamed, without = (mount(volume, options=f"snapdir={name}") for name in ("past", ""))
     assert "snapdir" in refused(without / "file")
     (without / ".snapshots/then").mkdir(parents=True)

@@ -75,11 +75,24 @@ int located_check_folder(const struct located *located, struct fault *fault)
                     "'%.500s' shows no snapshots; mount it without the empty snapdir=",
                     located->mounted.mount.path);
     /* The true folder is no object of the volume, so it has no state. */
-    if (file_state_read(target_at(located->root, located->folder), &state) == 0)
+    const int result = file_state_read(target_at(located->root, located->folder), &state);
+    const size_t length = strlen(located->folder);
+
+    if (result == -ENOENT)
+        return FAIL(fault, FAULT_OTHER,
+                    "'%.500s' shows only part of a volume, with no snapshots; name the path in a "
+                    "mount of the whole",
+                    located->mounted.mount.path);
+    if (result == 0)
         return FAIL(fault, FAULT_OTHER,
                     "the volume has a real '%s', which hides the snapshots; rename it, or mount "
                     "with -o snapdir=NAME",
                     located->folder);
+    if (strcspn(located->inside, "/") == length &&
+        strncmp(located->inside, located->folder, length) == 0)
+        return FAIL(fault, FAULT_USAGE,
+                    "'%.500s' lies among the snapshots; name its path in the live volume",
+                    located->path);
     return 0;
 }
 

@@ -23,7 +23,7 @@ void located_close(struct located *located);
 /* Returns a descriptor of the snapshot's top. -EEXIST if a real entry has taken its place. */
 MUST_CHECK int located_open_snapshot(const struct located *located,
                                      const struct snapshot *snapshot);
-/* Fails if the snapshots' folder is off, or hidden by a real entry. */
+/* Fails if the snapshots' folder is off, out of reach or hidden, or if the path lies in it. */
 MUST_CHECK int located_check_folder(const struct located *located, struct fault *fault);
 
 /* The exit code for an errno from a mount. */
