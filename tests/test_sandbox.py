@@ -185,6 +185,14 @@ def test_the_snapshot_and_all_processes_go_on_a_signal(mounted, cleanup):
     assert not os.listdir(mounted)
 
 
+def test_versions_names_a_snapshot_that_outlasts_the_sandbox(volume, mounted, mount):
+    (mounted / "file").touch()
+    take(mounted, "lasting")
+    result = inside(mounted, f"{RTNFS} versions --json {mount(volume)}/file")
+    (version,) = json.loads(result.stdout)["versions"]
+    assert (version["snapshot"], len(version["snapshots"])) == ("lasting", 2)
+
+
 def test_what_the_program_leaves_running_is_ended(mounted):
     result = inside(mounted, "sleep 600 & echo $!")
     assert "ended 1 process" in result.stderr

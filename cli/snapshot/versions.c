@@ -118,8 +118,10 @@ static int add_sighting(json_t *version, const struct sighting *sighting)
     if (!sighting->snapshot)
         return json_object_set_new(version, "live", json_true()) ? -ENOMEM : 0;
     AUTO(json_decref) json_t *name = json_string(sighting->snapshot->name);
+    const bool is_best = sighting->snapshot->kind != SNAPSHOT_TEMPORARY ||
+                         json_is_null(json_object_get(version, "snapshot"));
 
-    return json_object_set(version, "snapshot", name) ||
+    return (is_best && json_object_set(version, "snapshot", name)) ||
                    json_array_append(json_object_get(version, "snapshots"), name)
                ? -ENOMEM
                : 0;
