@@ -193,6 +193,19 @@ def test_links_in_the_live_tree_lead_nowhere(mounted, scratch):
     assert (outside / "program").stat().st_mode & 0o7777 == 0o755
 
 
+def test_taking_over_someone_elses_file_is_told_of(team):
+    alice, bob, _ = team.mounts
+    alice.path.chmod(0o777)
+    bob.remount()
+    (alice / "hers").write_text("then")
+    (bob / "his").write_text("then")
+    take(bob, "then")
+    (alice / "hers").unlink()
+    (bob / "his").unlink()
+    assert restore(alice / "hers").stderr == ""
+    assert "you now own 1 restored file of" in restore(alice / "his").stderr
+
+
 def test_rules_and_seals_let_in_nobody_new(team):
     alice, bob, carol = team.mounts
     names = ["kept", "deleted", "cleared", "later", "sealed", "sealed-deleted", "same"]

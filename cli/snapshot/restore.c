@@ -7,6 +7,7 @@
 #include "cli/verify_report.h"
 #include "client-module/daemon/unmount.h"
 #include "common/clock.h"
+#include "common/log.h"
 #include "common/text.h"
 #include "tools/restore/place.h"
 #include "tools/verify/wording.h"
@@ -28,6 +29,7 @@ struct restoring {
     struct file_place from, to;
     struct mount_entry mount; /* that `to` lies in, if any */
     char top[PATH_MAX];       /* the path of `to` */
+    bool is_in_place;
     bool can_ask;
     bool shows_progress;
 
@@ -178,6 +180,7 @@ static int aim_in_place(struct restoring *job, const struct located *located, in
     const char *first = job->top + (located->inside - located->path);
 
     job->mount = located->mounted.mount;
+    job->is_in_place = true;
     job->restore.only = rest + (*rest == '/');
     TRY(place_open(snapshot, first, &job->from));
     return place_open(located->root, first, &job->to);
@@ -249,6 +252,10 @@ static int conclude(const struct restoring *job, int result, struct fault *fault
     printf("%" PRIu64 " restored (%s), %" PRIu64 " unchanged\n", totals->restored,
            text_of_size(totals->bytes).text, totals->unchanged);
     (void)fflush(stdout);
+    if (job->is_in_place && totals->taken_over)
+        log_warning("you now own %" PRIu64 " restored file%s of other people's, who may have lost "
+                    "the right to write there; chmod or 'rtnfs acl' gives that back",
+                    totals->taken_over, totals->taken_over == 1 ? "" : "s");
     if (result < 0)
         return FAIL(fault, located_fault_kind(-result),
                     "the restore has stopped: %s; no file is half replaced, so run it again",

@@ -49,7 +49,8 @@ enum {
 /*
  * Object id 16; a digest 32 of that and the stored blocks; their oldest epoch 4; the number 8 of
  * the snapshot that it lies in, or zero; a byte that is 1 if it has rules, had them in that
- * snapshot, or the server will not say; and one that is 1 if it has sealed ranges.
+ * snapshot, or the server will not say; one that is 1 if it has sealed ranges; and one that is 1
+ * if the mount's principal owns it.
  */
 #define STORE_STATE_XATTR STORE_OWN_XATTRS "state"
 

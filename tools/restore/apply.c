@@ -213,6 +213,7 @@ static int replace(struct making *making, const struct file_place *original)
     pair_protect(pair, false);
     TRY(S_ISREG(mode) ? make_file(making) : make_other(making, NULL));
     TRY(give_name(making));
+    making->steps->restore->totals.taken_over += S_ISREG(mode) && !pair->then.is_mine;
     if (pair->like.skips_acl && (pair->like.stat.st_mode & (S_IRWXG | S_IRWXO)) && !making->flaw)
         making->flaw = likeness_give(&pair->like, place_target(&pair->to));
     if (pair->like.stat.st_mode != mode || (pair->like.skips_acl && !pair->now.has_rules))

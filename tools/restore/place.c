@@ -93,6 +93,7 @@ int file_state_read(struct target target, struct file_state *out)
     TRY(reader_u64(&in, &out->snapshot));
     TRY(reader_u8(&in, &out->has_rules));
     TRY(reader_u8(&in, &out->is_sealed));
+    TRY(reader_u8(&in, &out->is_mine));
     return reader_end(&in);
 }
 

@@ -45,6 +45,7 @@ struct file_state {
     uint64_t snapshot;
     uint8_t has_rules;
     uint8_t is_sealed;
+    uint8_t is_mine;
 };
 
 /* -ENODATA outside an encrypted volume. */

@@ -18,6 +18,7 @@ struct restore_totals {
     _Atomic uint64_t unchanged;
     _Atomic uint64_t planned;
     _Atomic uint64_t restored;
+    _Atomic uint64_t taken_over; /* regular files that were someone else's */
     _Atomic uint64_t bytes;
     _Atomic uint64_t differing;
     _Atomic uint64_t failed;

@@ -141,11 +141,18 @@ static int get_closed(struct view *view, uint8_t **out, size_t *size)
     return 0;
 }
 
+static bool is_mine(struct object *object)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    return object->mine;
+}
+
 static int get_state(struct view *view, uint8_t **out, size_t *size)
 {
     uint8_t bytes[OBJECT_ID_BYTES + sizeof(uint64_t) + TOP_ENTRIES * ENTRY_BYTES];
     const size_t capacity =
-        OBJECT_ID_BYTES + DIGEST_BYTES + sizeof(uint32_t) + sizeof(uint64_t) + 2;
+        OBJECT_ID_BYTES + DIGEST_BYTES + sizeof(uint32_t) + sizeof(uint64_t) + 3;
     const struct shown_snapshot *snapshot = view->object->volume->snapshot;
     struct writer body = writer_of(bytes, sizeof bytes);
     uint8_t digest[DIGEST_BYTES];
@@ -171,6 +178,7 @@ static int get_state(struct view *view, uint8_t **out, size_t *size)
     writer_u64(&state, snapshot ? snapshot->number : 0);
     writer_u8(&state, has_rules || asked < 0);
     writer_u8(&state, version->has_sealed_ranges);
+    writer_u8(&state, is_mine(view->object));
     *size = state.size;
     return 0;
 }
