@@ -15,6 +15,7 @@ from support.snapshots import take
 from support.terminal import Terminal
 from support.trees import differences, error_of, random_tree, snapshot
 from support.usage import MIB
+from support.waiting import wait_until
 
 
 def restore(path, *options, name="then", **more):
@@ -71,6 +72,20 @@ def test_versions_are_distinct_and_outlast_the_folder(team):
     assert versions(file)[-1] | {"snapshot": None, "live": True} == versions(file)[-1]
     (alice / "a").chmod(0o700)
     assert "may lack versions" in refusal("versions", bob / "a/b/file\n", code=7)
+
+
+def test_a_look_up_does_not_wait_for_another_in_its_folder(server, volume, mount, make_proxy):
+    proxy = make_proxy(server)
+    slow = mount(volume, via=proxy, options="actimeo=60")
+    folder = take(slow, "then").parent
+    assert os.listdir(folder) == ["then"]
+    with proxy.paused(60):
+        proxy.clear()
+        first = subprocess.Popen(["test", "-d", folder / "then"])
+        wait_until(lambda: proxy.sent)
+        # No snapshot can have this name, so the mount need not ask.
+        assert subprocess.Popen(["test", "-d", folder / "!"]).wait(20) == 1
+    assert first.wait(60) == 0
 
 
 def test_a_tree_comes_back_whole_and_what_is_right_is_left_alone(mounted, scratch, vast):

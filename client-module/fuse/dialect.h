@@ -9,5 +9,5 @@
  * handle is zero. Returns the new size, for which the buffer must have a few bytes to spare.
  */
 size_t dialect_take_request(void *buffer, size_t size);
-/* Asks for SYNCFS, if this is the reply to an INIT that offered it. */
+/* Asks for SYNCFS and PARALLEL_DIROPS, if this is the reply to an INIT that offered them. */
 void dialect_amend_reply(const struct iovec *pieces, int count);

@@ -46,10 +46,10 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
     struct mount *mount = argument;
 
     /* No writeback cache: it would flush whole pages over other clients' bytes. */
-    connection->want = connection->capable &
-                       (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_LOCKS |
-                        FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_DONT_MASK | FUSE_CAP_READDIRPLUS |
-                        FUSE_CAP_PARALLEL_DIROPS | (mount->kernel_checks ? FUSE_CAP_POSIX_ACL : 0));
+    connection->want =
+        connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_LOCKS |
+                               FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_DONT_MASK | FUSE_CAP_READDIRPLUS |
+                               (mount->kernel_checks ? FUSE_CAP_POSIX_ACL : 0));
     connection->max_write = STORE_IO_BYTES_MAX;
     connection->max_background = BACKGROUND_REQUESTS;
     connection->congestion_threshold = BACKGROUND_REQUESTS * 3 / 4;
