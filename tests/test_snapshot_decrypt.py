@@ -218,7 +218,7 @@ def test_a_path_and_json_and_no_word_from_this_machines_ledger(sample, scene, mo
         said = json.loads(rtnfs("decrypt", scene.copy, out, *options).stdout)
         assert (said["snapshot"], said["files"], said["findings"]) == ("old", 1, [])
         assert files_in(out) == files
-    assert "has no new" in scene.refusal("--path", "new", code=1)
+    assert "snapshot has no new" in scene.refusal("--path", "new", code=1)
 
 
 def test_a_head_refuses_only_an_older_snapshot(sample, scene):

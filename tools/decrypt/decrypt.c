@@ -113,7 +113,8 @@ static int find_subtree(struct extraction *work, struct found **at, struct entry
             return refuse_search(&work->report, name, fault);
         }
         if (!entry)
-            return FAIL(fault, FAULT_OTHER, "the volume has no %.400s; check the path", subtree);
+            return FAIL(fault, FAULT_OTHER, "the %s has no %.400s; check the path",
+                        work->report.settings->snapshot ? "snapshot" : "volume", subtree);
         if (!S_ISDIR(entry->type)) {
             *leaf = entry;
             continue;
