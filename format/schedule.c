@@ -137,10 +137,11 @@ void schedule_tidy(struct schedule *schedule, int64_t now)
             schedule->rules[schedule->count++] = schedule->rules[i];
 }
 
+/* A rule that is merely more frequent is due at other times, and so could be put off for ever. */
 static bool makes_up_for(const struct schedule *schedule, const struct rule *rule)
 {
     for (unsigned i = 0; i < schedule->count; i++)
-        if (schedule->rules[i].every <= rule->every && schedule->rules[i].keep >= rule->keep)
+        if (rule->every % schedule->rules[i].every == 0 && schedule->rules[i].keep >= rule->keep)
             return true;
     return false;
 }

@@ -158,6 +158,21 @@ static void no_number_of_changes_pushes_a_rule_out(void **state)
     assert_int_equal(schedule.count, 1);
 }
 
+static void no_change_puts_a_rules_turn_off(void **state)
+{
+    (void)state;
+    for (int every = 1; every <= 24; every++) {
+        struct schedule schedule = {0};
+        char text[32];
+
+        assert_ok(change(&schedule, "12s:1h", START));
+        (void)snprintf(text, sizeof text, "1s:1s,%ds:%ds", every + 3, HOUR);
+        assert_ok(change(&schedule, text, START + 7));
+        assert_int_equal(schedule.count, 12 % (every + 3) ? 3 : 2);
+        assert_int_equal(schedule_keep_due(&schedule, START + 11, START + 12), HOUR);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -167,6 +182,7 @@ int main(void)
         cmocka_unit_test(the_longest_keep_of_the_rules_that_are_due_counts),
         cmocka_unit_test(a_dropped_rule_goes_on_for_the_longest_keep),
         cmocka_unit_test(no_number_of_changes_pushes_a_rule_out),
+        cmocka_unit_test(no_change_puts_a_rules_turn_off),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -51,7 +51,7 @@ static int check_list(struct span input)
 static bool has_rule_as_good(const struct schedule *schedule, struct rule old)
 {
     for (unsigned i = 0; i < schedule->count; i++)
-        if (schedule->rules[i].every <= old.every && schedule->rules[i].keep >= old.keep)
+        if (old.every % schedule->rules[i].every == 0 && schedule->rules[i].keep >= old.keep)
             return true;
     return false;
 }
