@@ -154,7 +154,8 @@ static int open_store(struct daemon *daemon, struct fault *fault)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
     share->no_ledger = daemon->settings->no_ledger;
     TRY(share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault));
-    TRY(snapshot_folder_new(daemon->store, daemon->settings->snapshot_folder, &daemon->snapshots));
+    TRY(snapshot_folder_new(daemon->store, daemon->settings->snapshot_folder,
+                            daemon->settings->mount.allow_other, &daemon->snapshots));
     share_ledger_key(share, daemon->share_key);
     return mounted_start(daemon->store,
                          (struct mounted_settings){daemon->share_key,

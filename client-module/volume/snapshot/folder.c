@@ -6,6 +6,7 @@
 #include "common/clock.h"
 
 #include <sys/param.h>
+#include <unistd.h>
 #include <utlist.h>
 
 enum {
@@ -25,6 +26,7 @@ struct folder {
     struct store_object root;
     struct volume *live;
     const char *name;
+    bool is_private;
 
     pthread_mutex_t lock; /* guards the rest; comes before any volume's */
     struct snapshot_list list;
@@ -126,7 +128,12 @@ static int folder_getattr(struct store *store, struct store_object *object, enum
     TRY(STORE_CALL(getattr, folder->live->store.root, age == STORE_AGE_CACHED ? age : STORE_AGE_ANY,
                    &root));
     *out = (struct store_attr){root.stat, .expires_ns = clock_now_ns() + folder->live->actimeo_ns};
-    out->stat.st_mode = S_IFDIR | 0555;
+    out->stat.st_mode = S_IFDIR | (folder->is_private ? 0500 : 0555);
+    if (folder->is_private) {
+        out->stat.st_uid = geteuid();
+        out->stat.st_gid = getegid();
+        out->mine = true;
+    }
     out->stat.st_ino = SNAPSHOT_FOLDER_INODE;
     out->stat.st_nlink = 1; /* which tells find that it does not count its subdirectories */
     return 0;
@@ -323,7 +330,7 @@ static void folder_preload(struct store *store, struct store_object *directory,
     (void)store, (void)directory, (void)entries, (void)count;
 }
 
-int snapshot_folder_new(struct store *live, const char *name, struct store **out)
+int snapshot_folder_new(struct store *live, const char *name, bool is_private, struct store **out)
 {
     static const struct store_ops ops = {
         .free = folder_free,
@@ -348,6 +355,7 @@ int snapshot_folder_new(struct store *live, const char *name, struct store **out
         .root = {&folder->store, .queue = UPDATE_QUEUE_INIT},
         .live = volume_of(live),
         .name = name,
+        .is_private = is_private,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     *out = &folder->store;
