@@ -6,6 +6,7 @@
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/rights/role.h"
+#include "ganesha-fsal/snapshot/successors.h"
 #include "ganesha-fsal/transaction/names.h"
 
 enum {
@@ -102,16 +103,40 @@ static int check_moved(const struct past *file, const struct whereabouts *where)
     return -EACCES;
 }
 
-/* A handle may have been kept from before the look-up would have been refused. */
-static int check_removed(struct past *past, const struct whereabouts *where)
+static int check_succession(const struct past *past, struct succession at)
 {
     AUTO(handle_release) struct handle *parent = NULL;
     AUTO(handle_release) struct handle *present = NULL;
 
-    TRY(check_inside(past->history, where->parents[0]));
-    TRY(past_find_live(past->history, where->parents[0], &parent));
-    TRY(parent ? below_lookup_if_present(parent, where->names[0], &present) : 0);
-    return audience_check_successor(past, present);
+    TRY(past_find_live(past->history, at.directory, &parent));
+    TRY(parent ? below_lookup_if_present(parent, at.name, &present) : 0);
+    if (handle_same(present, past->live))
+        handle_release(TAKE(present));
+    if (present)
+        TRY(handle_is_directory(present) ? check_live_search(present) : guard_check_whole(present));
+    /* Again, since one may have gone meanwhile. */
+    TRY(successors_find(past->history, past->id, past->number, at.row, &at));
+    TRY(at.has_lost_one ? check_mode(at.owner, at.group, at.mode, S_IROTH) : 0);
+    return present || at.has_lost_one ? check_inside(past->history, at.directory) : 0;
+}
+
+int audience_check_successors(struct past *past)
+{
+    struct succession at = {0};
+
+    if (reach_is_unlimited())
+        return 0;
+    TRY(past_identify(past));
+    while (past->id) {
+        const int found = successors_find(past->history, past->id, past->number, at.row + 1, &at);
+
+        if (found <= 0 || is_own(at.owner))
+            return MIN(found, 0);
+        const int result = check_succession(past, at);
+
+        TRY(result == -ESTALE ? -EACCES : result);
+    }
+    return 0;
 }
 
 int audience_check_reach(struct past *past)
@@ -121,17 +146,20 @@ int audience_check_reach(struct past *past)
 
     if (reach_is_unlimited())
         return 0;
+    /* A handle may have been kept from before the look-up would have been refused. */
+    TRY(audience_check_successors(past));
     if (!past->is_directory)
         TRY(kept_count_names(past->history->key.id, past->live, &names));
     const int result = names ? reach_check(past->live) : -ESTALE;
 
     if (result != -ESTALE)
         return result;
-    TRY(past_identify(past));
+    TRY(past_identify(past)); /* it may have been given an id meanwhile */
     TRY(find_whereabouts(past->history, past->id, &where) ?: -EACCES);
     if (!past->is_directory) /* again, since it may have been removed meanwhile */
         TRY(kept_count_names(past->history->key.id, past->live, &names));
-    return past->is_directory || !names ? check_removed(past, &where) : check_moved(past, &where);
+    return past->is_directory || !names ? check_inside(past->history, where.parents[0])
+                                        : check_moved(past, &where);
 }
 
 int audience_check_search(struct past *directory)
@@ -151,16 +179,17 @@ int audience_check_search(struct past *directory)
     return where.may_search;
 }
 
-int audience_check_successor(struct past *past, struct handle *present)
+/* The present rules speak of the present contents, and nothing tells what earlier ones said. */
+static int check_same_contents(const struct past *file)
 {
-    struct past_state state;
+    SCOPED(history_use_end) struct history_use use = {0};
 
-    if (!present || handle_same(present, past->live) || reach_is_unlimited())
-        return 0;
-    TRY(past_state(past, &state));
-    if (is_own(state.owner))
-        return 0;
-    return handle_is_directory(present) ? check_live_search(present) : guard_check_whole(present);
+    TRY(history_use(file->history, false, &use));
+    const int is_rewritten =
+        database_number(use.catalog, "SELECT 1 FROM places WHERE object = ?1 AND +until >= ?2",
+                        VALUES(value_number(file->id), value_number(file->number)), &(int64_t){0});
+
+    return is_rewritten > 0 ? -EACCES : is_rewritten;
 }
 
 int audience_check_read(const struct past *file, bool is_changed, const struct past_state *state,
@@ -173,6 +202,8 @@ int audience_check_read(const struct past *file, bool is_changed, const struct p
     guard_subject_of(span_of(state->header, state->header_size), &subject);
     const int by_rules = guard_check_read(file->live, &subject, offset, length);
 
+    if (by_rules > 0 && is_changed && state->had_rules && !is_own(state->owner))
+        TRY(check_same_contents(file));
     if (by_rules)
         return by_rules < 0 || !is_changed || state->had_rules ? by_rules : then ?: by_rules;
     /* Nothing tells any more whom they kept out. */

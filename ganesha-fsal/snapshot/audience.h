@@ -9,8 +9,8 @@
 /* Whether the caller can get to where the object is now, or last was. The rest assume that. */
 MUST_CHECK int audience_check_reach(struct past *past);
 MUST_CHECK int audience_check_search(struct past *directory);
-/* Saving by rename makes a new object. So `present`, which has the old one's name, counts too. */
-MUST_CHECK int audience_check_successor(struct past *past, struct handle *present);
+/* The part of that which is about what has taken its place (successors.h). */
+MUST_CHECK int audience_check_successors(struct past *past);
 /*
  * For so many bytes of a file's body, or with none for opening it. is_changed and the state are
  * from past_state. Returns 1 if block rules have allowed it.

@@ -53,6 +53,9 @@ static const char *const schema[] = {
     "  handle BLOB, mode INT, owner INT, grp INT, parent INT, name TEXT, next_parent INT,"
     "  next_name TEXT);"
     "CREATE INDEX objects_at ON objects (handle) WHERE born < 0;",
+    "CREATE TABLE successions (object INT, directory INT, name TEXT, until INT, born INT,"
+    "  bytes INT, owner INT, grp INT, mode INT, UNIQUE (object, directory, name));"
+    "CREATE INDEX successions_at ON successions (directory, name);" FILED("successions"),
     FILED("states") FILED("places"),
     FILED("names") FILED("objects") "PRAGMA user_version = 1; COMMIT;",
 };

@@ -193,6 +193,8 @@ static int pass_on_rows(const struct step *step)
         "DELETE FROM names" SOME("names", "directory, name, until") " AND NOT " NAME_IS_NEEDED,
         "UPDATE names SET until = ?2" SOME("names",
                                            "directory, name, until") " AND " NAME_IS_NEEDED,
+        "DELETE FROM successions" SOME("successions", "rowid") " AND born >= ?2",
+        "UPDATE successions SET until = ?2" SOME("successions", "rowid") " AND born < ?2",
         "UPDATE objects SET until = ?2" SOME("objects", "id") " AND born < ?2 AND ?2",
     };
     int count = 0;

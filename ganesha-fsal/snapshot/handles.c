@@ -164,14 +164,14 @@ static fsal_status_t finish(const struct past *past, int result)
 {
     struct history *history = past->history;
 
+    if (!history)
+        return status_of(result);
     /* Whoever has that may be walking the volume already. */
     if (result == -EXDEV && pthread_mutex_trylock(&history->managing) == 0) {
         result = past_relocate(history) ?: result;
         pthread_mutex_unlock(&history->managing);
     }
-    return status_of(result == -EXDEV ? -EAGAIN
-                     : history        ? history_judge(history, result)
-                                      : result);
+    return status_of(result == -EXDEV ? -EAGAIN : history_judge(history, result));
 }
 
 /* Its files never change, so the snapshot has links to them, and clients get their real handles. */
@@ -224,7 +224,7 @@ static int look_up(struct fsal_obj_handle *object, struct past *directory, const
     if (strncmp(name, RESERVED_NAME_PREFIX, strlen(RESERVED_NAME_PREFIX)) == 0)
         return look_up_reserved(directory, name, attrs, out);
     TRY(past_lookup(directory, name, &found, &present));
-    TRY(audience_check_successor(&found, present));
+    TRY(audience_check_successors(&found));
     if (!reach_is_unlimited() && handle_same(found.live, present) &&
         below_facts(present, &facts) == 0)
         reach_note_lookup(directory->live, name, present, facts.owner);

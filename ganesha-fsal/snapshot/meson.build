@@ -26,6 +26,7 @@ snapshots = declare_dependency(
     'rollback.c',
     'save.c',
     'save_names.c',
+    'successors.c',
     'take.c',
     'updates.c',
   ),

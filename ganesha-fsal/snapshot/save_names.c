@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/snapshot/note.h"
+#include "ganesha-fsal/snapshot/successors.h"
 #include "ganesha-fsal/usage/walk.h"
 
 #define OBJECT_ROW_BYTES "256"
@@ -166,8 +167,8 @@ int save_weigh_kept(struct save *save, struct subject *file, int64_t bytes)
                         VALUES(value_number(file->note.id), value_number(bytes)));
 }
 
-static const struct name_edit *find_gain(const struct save *save, const struct subject *subject,
-                                         int *names_gained)
+const struct name_edit *save_find_gain(const struct save *save, const struct subject *subject,
+                                       int *names_gained)
 {
     const struct name_edit *found = NULL;
 
@@ -202,7 +203,7 @@ static int note_loss(struct save *save, const struct name_edit *loss)
     struct subject *subject = loss->before;
     const bool is_directory = handle_is_directory(subject->object);
     int names_gained = 0;
-    const struct name_edit *gain = find_gain(save, subject, &names_gained);
+    const struct name_edit *gain = save_find_gain(save, subject, &names_gained);
     int is_needed = save_is_needed(save, subject);
 
     if (is_needed > 0 && is_directory && !gain)
@@ -247,7 +248,7 @@ int save_names(struct save *save)
             (save->pass->latest || save->pass->has_schedule))
             note_directory_name(edit->after->object, edit->name);
     }
-    return 0;
+    return successors_save(save);
 }
 
 /* Its row gets a directory's new handle, and stops counting a file that the live volume has again.

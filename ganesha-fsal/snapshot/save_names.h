@@ -15,6 +15,10 @@ MUST_CHECK int save_way_to_directory(struct save *save, struct subject *director
 MUST_CHECK int save_way_to_file(struct save *save, struct subject *file, struct handle *directory,
                                 const char *name);
 
+/* The edit that gives it a name, or NULL. Adds how many it gains, less those that it loses. */
+const struct name_edit *save_find_gain(const struct save *save, const struct subject *subject,
+                                       int *names_gained);
+
 /* Counts a file that is kept, and has lost its last name, as so many bytes from now on. */
 MUST_CHECK int save_weigh_kept(struct save *save, struct subject *file, int64_t bytes);
 /* For an object that a rollback puts back under a name which is free. */
