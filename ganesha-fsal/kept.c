@@ -54,6 +54,14 @@ int kept_count_names_here(struct handle *file, uint32_t *out)
                            : -ESTALE;
 }
 
+int kept_check_room(struct handle *file)
+{
+    struct facts facts;
+
+    TRY(below_facts(file, &facts));
+    return facts.links < KEPT_CLIENT_LINKS_MAX ? 0 : -EMLINK;
+}
+
 int kept_link(struct handle *file, struct handle *folder, const char *name)
 {
     SCOPED(lock_set_release) struct lock_set lock = {0};

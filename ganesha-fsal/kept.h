@@ -6,6 +6,15 @@
 
 #include "ganesha-fsal/handle.h"
 
+/* Of ext4's 65,000 links to a file, clients leave some for these names, and for a rollback. */
+enum {
+    KEPT_CLIENT_LINKS_MAX = 64000,
+    KEPT_SPARE_LINKS = 500,
+};
+
+/* -EMLINK unless a client may give the file another name. */
+MUST_CHECK int kept_check_room(struct handle *file);
+
 /* Until the file's latest OPEN is closed. Only for its owner. */
 MUST_CHECK int kept_add(struct handle *file);
 void kept_note_close(struct handle *file, struct state_t *state);

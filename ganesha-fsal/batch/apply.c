@@ -4,6 +4,7 @@
 #include "ganesha-fsal/batch/batch.h"
 #include "ganesha-fsal/batch/moves.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
@@ -76,7 +77,8 @@ static int make_source(struct work *work, const struct redo_move *move)
 
     moves_temp_name(&work->redo, move->temp, temp.name);
     if (item->object)
-        return below_link(item->object, temp_dir_current(), temp.name);
+        return kept_check_room(item->object)
+                   ?: below_link(item->object, temp_dir_current(), temp.name);
     const int result =
         temp_object_make_closed(&work->batch->history, &item->staged, item->is_directory, &temp);
 

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/snapshot/note.h"
@@ -40,7 +41,7 @@ static void push(struct item **list, struct handle *directory, const char *name)
     struct item *item = gsh_calloc(1, sizeof *item + strlen(name) + 1);
 
     item->directory = handle_hold(directory);
-    memcpy(item->name, name, strlen(name));
+    memcpy(item->name, name, strlen(name) + 1);
     LL_PREPEND(*list, item);
 }
 
@@ -144,7 +145,6 @@ static int move_directory(const struct revert *revert, struct handle *moved, str
 static int make_directory(struct past *wanted, const char *temp_name)
 {
     SCOPED(history_use_end) struct history_use use = {0};
-    AUTO(handle_release) struct handle *body = NULL;
     struct past_note note = {.id = wanted->id};
     struct past_state state;
 
@@ -373,14 +373,17 @@ static int remove_unwanted(struct revert *revert)
     return 0;
 }
 
-static int push_if_new(struct handle *directory, const char *name, struct handle *entry,
-                       void *argument)
+static int push_if_in_the_way(struct handle *directory, const char *name, struct handle *entry,
+                              void *argument)
 {
     struct revert *revert = argument;
     struct past_note note;
+    struct facts facts;
 
-    if (!handle_is_directory(entry) && note_read(entry, &note) == 0 &&
-        note.born >= revert->pass.latest)
+    if (handle_is_directory(entry))
+        return 0;
+    if ((note_read(entry, &note) == 0 && note.born >= revert->pass.latest) ||
+        (below_facts(entry, &facts) == 0 && facts.links > KEPT_SPARE_LINKS))
         return push_name(directory, name, entry, &revert->unwanted);
     return 0;
 }
@@ -399,8 +402,11 @@ int revert_tree(struct history *history, int64_t number)
     struct revert revert = {{history, .latest = history_facts(history).latest}, .number = number};
 
     TRY(history_open_home(history, &home));
-    /* Files that no snapshot has go first, since they may be what has filled the disk. */
-    TRY(walk_volume(home, push_if_new, &revert));
+    /*
+     * Files that no snapshot has go first, since they may be what has filled the disk. So do all
+     * names of a file that has many, since it may have no room for the snapshot's beside them.
+     */
+    TRY(walk_volume(home, push_if_in_the_way, &revert));
     TRY(remove_all_unwanted(&revert));
     TRY(journal_checkpoint(journal_current()));
     push(&revert.unvisited, home, "");

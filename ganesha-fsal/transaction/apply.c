@@ -9,6 +9,7 @@
  */
 #include "common/text.h"
 #include "ganesha-fsal/journal/journal.h"
+#include "ganesha-fsal/kept.h"
 #include "ganesha-fsal/rights/contributor.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
@@ -79,6 +80,8 @@ static int prepare(struct work *work)
             TRY(below_open(object->body, &work->files[i]));
         TRY(edits_prepare(object, &work->files[i]));
     }
+    if (work->change->kind == NAME_LINK)
+        TRY(kept_check_room(work->change->subject.object));
     if (transaction->created)
         TRY(temp_object_make(transaction, work->change, &work->temp));
     return make_notes(work)
