@@ -7,6 +7,7 @@
 #include "ganesha-fsal/published/folder.h"
 #include "ganesha-fsal/snapshot/expire.h"
 #include "ganesha-fsal/snapshot/revert.h"
+#include "ganesha-fsal/snapshot/successors.h"
 #include "ganesha-fsal/snapshot/take.h"
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/names.h"
@@ -146,17 +147,68 @@ static int revert_ledger(struct handle *home, struct handle *own)
     return below_unlink(home, PUBLISHED_NAME, ledger.handle);
 }
 
-/* Those of a later epoch than the restored record's cannot be opened with its keys. */
-static int mark_foreign(struct history *history, struct handle *own)
+/* Leaves *out zeroed if it is missing or damaged. Only its epochs may be used. */
+static int read_record(const struct history_use *use, int64_t number, struct record *out)
+{
+    AUTO(handle_release) struct handle *folder = NULL;
+    AUTO(handle_release) struct handle *file = NULL;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(RECORD_BYTES_MAX);
+    size_t size = RECORD_BYTES_MAX;
+    const int result =
+        below_lookup(use->history->files.folder, snapshot_spell(number).text, NULL, &folder)
+            ?: below_read_file(folder, VOLUME_RECORD_NAME, &file, bytes, &size)
+            ?: record_decode(span_of(bytes, size), out);
+
+    return result == -ENOENT || result == -EBADMSG || result == -EPROTONOSUPPORT ? 0 : result;
+}
+
+/*
+ * After a rollback, an epoch's number is used again for another key. But each key wraps the one
+ * before it, and all records that descend from it repeat those bytes.
+ */
+static int has_key_of(const struct history_use *use, const struct record *restored, int64_t number)
+{
+    SCOPED(record_clear) struct record own = {0};
+
+    TRY(read_record(use, number, &own));
+    const uint32_t epoch = own.summary.epoch;
+
+    if (epoch < 2 || !restored->summary.epoch)
+        return 1;
+    return epoch <= restored->summary.epoch &&
+           memcmp(own.past[epoch - 2].key, restored->past[epoch - 2].key, WRAPPED_KEY_BYTES) == 0;
+}
+
+/* Where a record is damaged, only the numbers of the epochs tell. */
+static int mark_foreign(const struct history_use *use, int64_t number)
+{
+    SCOPED(record_clear) struct record restored = {0};
+    struct snapshot each = {0};
+    int found;
+
+    TRY(read_record(use, number, &restored));
+    while ((found = catalog_next_snapshot(use->catalog, each.number, &each)) > 0) {
+        const int has_key = has_key_of(use, &restored, each.number);
+
+        TRY(has_key);
+        TRY(database_run(
+            use->catalog,
+            "UPDATE snapshots SET is_foreign = NOT ?3 OR epoch >"
+            " (SELECT epoch FROM snapshots WHERE number = ?2) WHERE number = ?1",
+            VALUES(value_number(each.number), value_number(number), value_number(has_key))));
+    }
+    return found;
+}
+
+static int revert_catalog(struct history *history, int64_t number)
 {
     WITH_GATE(journal_gate(journal_current()));
     SCOPED(history_use_end) struct history_use use = {0};
-    struct record_summary record;
 
-    TRY(epochs_peek_record(own, &record));
     TRY(history_use(history, false, &use));
-    return database_run(use.catalog, "UPDATE snapshots SET is_foreign = epoch > ?1",
-                        VALUES(value_number(record.epoch)));
+    TRY(database_begin(use.catalog));
+    return history_commit(
+        &use, mark_foreign(&use, number) ?: successors_forget(use.catalog, number), NULL);
 }
 
 static int revert_record(struct history *history, struct handle *home, int64_t number)
@@ -167,7 +219,7 @@ static int revert_record(struct history *history, struct handle *home, int64_t n
 
     TRY(history_open_folder(history, snapshot_spell(number).text, false, &own));
     TRY(below_lookup(own, VOLUME_RECORD_NAME, NULL, &record));
-    TRY(mark_foreign(history, own));
+    TRY(revert_catalog(history, number));
     TRY(revert_ledger(home, own));
     TRY(put_back(record, home, VOLUME_RECORD_NAME));
     handle_invalidate(home, FSAL_UP_INVALIDATE_CACHE);
