@@ -19,7 +19,7 @@ def diff(mounted, *arguments, code=0):
 
 
 def test_it_names_each_change_and_reads_little_else(volume, mounted, scratch):
-    for folder in ("still", "moved/deep", "gone", "work"):
+    for folder in ("still", "moved/deep", "gone", "work/remade"):
         (mounted / folder).mkdir(parents=True)
     for number in range(200):
         (mounted / ("still", "moved/deep")[number % 2] / str(number)).touch()
@@ -35,6 +35,9 @@ def test_it_names_each_change_and_reads_little_else(volume, mounted, scratch):
     (mounted / "work/temp").write_text("new")
     (mounted / "work/temp").rename(mounted / "work/saved")
     (mounted / "work/mode").chmod(0o600)
+    os.utime(mounted / "still/0", (1, 1))
+    (mounted / "work/remade").rmdir()
+    (mounted / "work/remade").mkdir(0o700)
     was = (mounted / "work/quiet").stat()
     (mounted / "work/quiet").write_text("new")
     os.utime(mounted / "work/quiet", ns=(was.st_atime_ns, was.st_mtime_ns))
@@ -45,10 +48,12 @@ def test_it_names_each_change_and_reads_little_else(volume, mounted, scratch):
         ("added", "/new", None),
         ("renamed", "/new/here", "/moved"),
         ("modified", "/new/here/deep/1", None),
+        ("attributes", "/still/0", None),
         ("modified", "/work/edited", None),
         ("renamed", "/work/line\\x0abreak", "/gone/kept"),
         ("attributes", "/work/mode", None),
         ("modified", "/work/quiet", None),
+        ("modified", "/work/remade", None),
         ("modified", "/work/saved", None),
     ]
     mounted.remount()
@@ -84,6 +89,15 @@ def unexplained(old, new, changes):
     return [path for path in differing if path not in listed and not path.startswith(moved)]
 
 
+def normalised(changes, moved):
+    """Which of a file's names a rename is put down to depends on the order of the walk."""
+    return {
+        (path, None if path in moved else kind)
+        for kind, *paths in changes
+        for path in filter(None, paths)
+    }
+
+
 @pytest.mark.tsan
 def test_the_servers_word_leads_to_all_that_a_whole_walk_finds(mounted, scratch, long):
     (scratch / "local").mkdir()
@@ -95,9 +109,9 @@ def test_the_servers_word_leads_to_all_that_a_whole_walk_finds(mounted, scratch,
         play(chance, local, Side(mounted), 40)
         changes = diff(mounted, str(number))
         assert unexplained(old, facts_of(mounted), changes) == []
-        # Which of a file's names a rename is put down to depends on the order of the walk.
         for name in {"0", str(number)}:
             quick, whole = (diff(mounted, name, *more) for more in ([], ["--all"]))
-            assert quick == whole or any(kind == "renamed" for kind, *_ in quick)
+            moved = {path for kind, *paths in quick + whole if kind == "renamed" for path in paths}
+            assert normalised(quick, moved) == normalised(whole, moved)
         found += len(changes)
     assert found > 8

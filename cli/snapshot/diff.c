@@ -90,9 +90,9 @@ static int show_all(json_t *items, bool as_json, struct fault *fault)
 
         i += is_replaced;
         counts[kind_of(item)]++;
-        if (!is_replaced || !is_directory(item))
-            TRY(show(item, is_replaced ? DIFF_MODIFIED : kind_of(item),
-                     as_json ? json_object_get(report, "changes") : NULL));
+
+        TRY(show(item, is_replaced ? DIFF_MODIFIED : kind_of(item),
+                 as_json ? json_object_get(report, "changes") : NULL));
     }
     if (as_json)
         output_print_json(report);

@@ -101,11 +101,11 @@ static bool contents_differ(const struct version *old, const struct version *new
     const struct stat *a = &old->meta.stat;
     const struct stat *b = &new->meta.stat;
 
-    if (a->st_size != b->st_size || !same_time(a->st_mtim, b->st_mtim) ||
-        old->blocks != new->blocks)
+    if (a->st_size != b->st_size || old->blocks != new->blocks)
         return true;
     return memcmp(old->top, new->top, (size_t)layout_top_count(old->blocks) * ENTRY_BYTES) != 0 &&
-           (old->oldest_epoch == new->oldest_epoch || !same_time(a->st_ctim, b->st_ctim));
+           (old->oldest_epoch == new->oldest_epoch || !same_time(a->st_ctim, b->st_ctim) ||
+            !same_time(a->st_mtim, b->st_mtim));
 }
 
 /* Returns 1 if they do. */
@@ -130,9 +130,12 @@ static int compare_versions(const struct walk *walk, const struct item *item,
 
     if (!S_ISDIR(a.st_mode) && contents_differ(views[BEFORE].version, views[AFTER].version))
         return report(walk, DIFF_MODIFIED, item, NULL);
-    const int differs = a.st_mode != b.st_mode || a.st_uid != b.st_uid || a.st_gid != b.st_gid ? 1
-                        : same_time(a.st_ctim, b.st_ctim)                                      ? 0
-                                                          : xattrs_differ(views);
+    /* A directory's time follows its names, whose changes are listed. */
+    const bool is_touched = !S_ISDIR(a.st_mode) && !same_time(a.st_mtim, b.st_mtim);
+    const int differs =
+        is_touched || a.st_mode != b.st_mode || a.st_uid != b.st_uid || a.st_gid != b.st_gid ? 1
+        : same_time(a.st_ctim, b.st_ctim)                                                    ? 0
+                                          : xattrs_differ(views);
 
     return differs > 0 ? report(walk, DIFF_ATTRIBUTES, item, NULL) : differs;
 }
