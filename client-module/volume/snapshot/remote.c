@@ -92,20 +92,37 @@ int snapshots_get(struct store *store, const char *key, struct writer *value)
     return 0;
 }
 
+/* Gives the error with which the server refuses to do this a second time, or zero. */
+static int find_echo(struct store *store, const char *key, struct span value, int *out)
+{
+    SCOPED(snapshot_list_clear) struct snapshot_list list = {0};
+    struct snapshot_order order;
+
+    *out = strcmp(key, KEY_DROP) == 0 ? -ENOENT : 0;
+    if (strcmp(key, KEY_TAKE) != 0 || snapshot_order_decode(value, &order) < 0 ||
+        order.kind == SNAPSHOT_TEMPORARY)
+        return 0;
+    TRY(snapshots_fetch(store, &list));
+    *out = snapshot_list_find(&list, order.name) ? 0 : -EEXIST;
+    return 0;
+}
+
 int snapshots_set(struct store *store, const char *key, struct span value)
 {
     AUTO(nfs_call_free) struct nfs_call *call = call_at(object_of(store->root));
     struct span summary = {0};
+    int echo;
 
     if (!call)
         return -ENOMEM;
+    TRY(find_echo(store, key, value, &echo));
     nfs_setxattr(call, key, value);
     nfs_getxattr(call, KEY_HISTORY, &summary);
     const int result = nfs_call_run(call);
 
     snapshots_note_summary(store, summary);
     /* Then the first copy of the call has done it. */
-    return nfs_call_repeated(call) && (result == -EEXIST || result == -ENOENT) ? 0 : result;
+    return nfs_call_repeated(call) && result == echo ? 0 : result;
 }
 
 int snapshots_fetch(struct store *store, struct snapshot_list *list)
