@@ -9,6 +9,7 @@
 #define KEY_HISTORY "rtnfs.history"      /* a struct history_summary */
 #define KEY_SNAPSHOTS "rtnfs.snapshots." /* and a number: some of the snapshots after it */
 #define KEY_TAKE "rtnfs.take"            /* set to a struct snapshot_order */
+#define KEY_HOLD "rtnfs.hold"            /* the same, of the manual kind, for one that exists */
 #define KEY_DROP "rtnfs.drop"            /* set to a name */
 #define KEY_SCHEDULE "rtnfs.schedule"    /* set to a struct schedule; and as it is stored there */
 #define SNAPSHOT_ROOT "rtnfs.snapshot."  /* and a number: for LOOKUP */
@@ -22,6 +23,7 @@ enum {
     SNAPSHOT_NAME_BYTES = 65,
     SNAPSHOT_DIGITS = 16,
     SNAPSHOTS_MANUAL_MAX = 500,
+    SNAPSHOTS_KEPT_MAX = 500,     /* scheduled ones whose hold a client has lengthened */
     SNAPSHOTS_TEMPORARY_MAX = 16, /* of one user */
     SNAPSHOTS_MAX = 50000,        /* which no schedule and no number of users reach */
     SNAPSHOT_TEMPORARY_SECONDS = 86400,

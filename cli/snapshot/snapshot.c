@@ -43,8 +43,8 @@ static int read_keep(const char *text, struct snapshot_order *order, struct faul
     if (until - now > HOLD_SECONDS_MAX)
         return FAIL(
             fault, FAULT_USAGE,
-            "--keep %.100s is past the limit of 366 days for a hold; give less, or leave it "
-            "out to keep the snapshot until it is deleted",
+            "%.100s is past the limit of 366 days for a hold; give less, or take a snapshot "
+            "with no hold, which stays until it is deleted",
             text);
     order->keep_seconds = until - now;
     return 0;
@@ -152,6 +152,59 @@ static int command_delete(int argc, char **argv, struct fault *fault)
     return mounted_delete(&mounted, arguments[1], fault);
 }
 
+static int keep_longer(const struct mounted *mounted, const struct snapshot_order *order,
+                       struct fault *fault)
+{
+    uint8_t bytes[SNAPSHOT_BYTES_MAX];
+    struct writer value = writer_of(bytes, sizeof bytes);
+
+    snapshot_order_encode(&value, order);
+    const int result = mounted_set(mounted, KEY_HOLD, writer_span(&value), fault);
+
+    if (result == -EACCES)
+        return FAIL(
+            fault, FAULT_DENIED,
+            "only a member or an editor may lengthen a hold, and only its maker or an admin "
+            "may hold a snapshot that has no end; ask one of them");
+    if (result == -EMLINK)
+        return FAIL(fault, FAULT_DENIED,
+                    "the volume has reached the limit of %d scheduled snapshots that are kept "
+                    "longer; ask the server's administrator to delete some",
+                    SNAPSHOTS_KEPT_MAX);
+    return mounted_explain("keep the snapshot", result, fault);
+}
+
+static int command_keep(int argc, char **argv, struct fault *fault)
+{
+    const struct usage usage = {
+        .command = "snapshot keep",
+        .arguments = "MNT NAME TIME",
+        .summary = "Holds a snapshot at least until TIME, such as 30d or 2031-05-30T17:00Z.",
+        .details =
+            "No client can shorten a hold. The snapshot goes by itself when that ends, even\n"
+            "if it had no end before.",
+    };
+    struct snapshot_order order = {.kind = SNAPSHOT_MANUAL};
+    const char *arguments[3];
+    struct snapshot snapshot;
+    struct mounted mounted;
+
+    TRY(options_parse(&usage, argc, argv, arguments, fault));
+    TRY(read_keep(arguments[2], &order, fault));
+    TRY(mounted_find(arguments[0], &mounted, fault));
+    TRY(keeper_find(&mounted.keeper, arguments[1], &snapshot, fault));
+    if (snapshot.kind == SNAPSHOT_TEMPORARY)
+        return FAIL(fault, FAULT_OTHER,
+                    "snapshot '%s' ends with the command that uses it; take one with 'rtnfs "
+                    "snapshot create --keep'",
+                    snapshot.name);
+    memcpy(order.name, snapshot.name, sizeof order.name);
+    TRY(keep_longer(&mounted, &order, fault));
+    TRY(keeper_find(&mounted.keeper, order.name, &snapshot, fault));
+    printf("Snapshot %s is held until %s.\n", snapshot.name, text_of_time(snapshot.ends).text);
+    return 0;
+}
+
 static int set_schedule(const struct mounted *mounted, const struct schedule *schedule,
                         struct fault *fault)
 {
@@ -207,6 +260,7 @@ int command_snapshot(int argc, char **argv, struct fault *fault)
     static const struct command commands[] = {
         {"create", "take one now", command_create},
         {"list", "list them, with their holds and sizes", command_list},
+        {"keep", "hold one for longer", command_keep},
         {"delete", "delete one that is not held", command_delete},
         {"diff", "list what has changed since one", snapshot_command_diff},
         {"policy", "show or change their schedule", command_policy},

@@ -34,7 +34,7 @@ static int set(const struct task *task, const char *key, const char *digits)
     uint8_t bytes[SNAPSHOT_VALUE_BYTES_MAX];
     const size_t size = strlen(digits) / 2;
 
-    if ((strcmp(key, KEY_TAKE) != 0 && strcmp(key, KEY_DROP) != 0 &&
+    if ((strcmp(key, KEY_TAKE) != 0 && strcmp(key, KEY_HOLD) != 0 && strcmp(key, KEY_DROP) != 0 &&
          strcmp(key, KEY_SCHEDULE) != 0) ||
         size > sizeof bytes || text_unhex(digits, bytes, size) < 0)
         return -EINVAL;

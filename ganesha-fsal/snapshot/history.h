@@ -38,7 +38,8 @@ struct history {
     int64_t retry_ns;         /* after a failure in the background */
     int64_t sweep_ns;         /* none before then */
     unsigned missed_pauses;
-    _Atomic bool is_swept; /* of what a crash or a failed update may have left */
+    _Atomic int64_t claimed_ns; /* until then, clients leave `managing` to the keeper */
+    _Atomic bool is_swept;      /* of what a crash or a failed update may have left */
 
     pthread_mutex_t catalog_lock; /* guards the next three */
     struct database *catalog;     /* NULL while it is closed */

@@ -12,6 +12,7 @@
 
 #define IDLE_NS (10 * NS_PER_S) /* after which a catalog is closed */
 #define RETRY_NS (10 * NS_PER_S)
+#define CLAIM_NS NS_PER_S /* it lapses, since another volume may take the keeper's time */
 #define SWEEP_GAP_NS (3600 * NS_PER_S)
 
 enum {
@@ -73,7 +74,7 @@ static int take_or_extend(struct history *history, int64_t now, uint32_t keep)
     int result = newest ? take_is_outdated(history, newest) : 1;
 
     if (result <= 0)
-        return result ?: take_extend(history, newest, snapshot.ends);
+        return result ?: take_extend(history, newest, snapshot.ends, "");
     snapshot_name_of_time(now, snapshot.name);
     TRY(result = newest ? is_taken(history, snapshot.name) : 0);
     result = result ? -EEXIST : take_snapshot(history, &snapshot, "");
@@ -149,8 +150,11 @@ static int tend(struct history *history)
 static bool tend_if_free(struct history *history)
 {
     history_rest(history, clock_now_ns() - IDLE_NS);
-    if (pthread_mutex_trylock(&history->managing))
-        return false;
+    if (pthread_mutex_trylock(&history->managing)) {
+        history->claimed_ns = clock_now_ns() + CLAIM_NS;
+        return !history_facts(history).rollback;
+    }
+    history->claimed_ns = 0;
     AUTO(pthread_mutex_unlock) __attribute__((unused)) pthread_mutex_t *held = &history->managing;
     const int result =
         clock_now_ns() < history->retry_ns ? 0 : history_judge(history, tend(history));

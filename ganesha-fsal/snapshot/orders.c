@@ -1,5 +1,6 @@
 #include "ganesha-fsal/snapshot/orders.h"
 
+#include "common/clock.h"
 #include "common/text.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
@@ -135,13 +136,54 @@ static int take(struct history *history, const struct request *request, struct s
     /* Asking for one's own temporary snapshot again renews it. */
     if (result == 0 && is_temporary && snapshot.kind == SNAPSHOT_TEMPORARY &&
         is_callers(history, &snapshot, request) > 0)
-        return take_extend(history, snapshot.number, now + keep);
+        return take_extend(history, snapshot.number, now + keep, "");
     if (result != -ENOENT)
         return result ?: -EEXIST;
     TRY(check_count(history, order.kind, request->principal));
     snapshot = (struct snapshot){.kind = order.kind, .time = now, .ends = keep ? now + keep : 0};
     memcpy(snapshot.name, order.name, sizeof snapshot.name);
     return take_snapshot(history, &snapshot, request->principal);
+}
+
+static int check_may_delete(struct history *history, const struct snapshot *snapshot,
+                            const struct request *request)
+{
+    return is_callers(history, snapshot, request) ?: request->membership.is_admin ? 0 : -EACCES;
+}
+
+/* A scheduled snapshot has a maker once someone has kept it. */
+static int check_kept_count(struct history *history, const struct snapshot *snapshot)
+{
+    int64_t others;
+
+    TRY(ask(history,
+            "SELECT count(name) FROM snapshots WHERE kind = ?1 AND maker != '' AND number != ?2",
+            VALUES(value_number(SNAPSHOT_SCHEDULED), value_number(snapshot->number)), &others));
+    return others < SNAPSHOTS_KEPT_MAX ? 0 : -EMLINK;
+}
+
+static int keep_longer(struct history *history, const struct request *request, struct span value)
+{
+    struct snapshot_order order;
+    struct snapshot snapshot;
+
+    if (snapshot_order_decode(value, &order) < 0 || order.kind != SNAPSHOT_MANUAL ||
+        !order.keep_seconds)
+        return -EINVAL;
+    if (order.keep_seconds > HOLD_SECONDS_MAX)
+        return -EFBIG;
+    TRY(role_require(ROLE_MEMBER));
+    TRY(find(history, order.name, &snapshot));
+    const int64_t ends = time(NULL) + order.keep_seconds;
+
+    if (snapshot.kind == SNAPSHOT_TEMPORARY)
+        return -EINVAL;
+    if (snapshot.ends >= ends)
+        return 0;
+    /* A hold gives an end to one that had none. */
+    TRY(snapshot.ends ? 0 : check_may_delete(history, &snapshot, request));
+    TRY(snapshot.kind == SNAPSHOT_SCHEDULED ? check_kept_count(history, &snapshot) : 0);
+    return take_extend(history, snapshot.number, ends, request->principal);
 }
 
 static int drop(struct history *history, const struct request *request, struct span value)
@@ -155,7 +197,7 @@ static int drop(struct history *history, const struct request *request, struct s
     /* One that is past its time and still there has yet to be followed by another. */
     if (snapshot.kind == SNAPSHOT_SCHEDULED || snapshot_keep_until(&snapshot) > time(NULL))
         return -EPERM;
-    TRY(is_callers(history, &snapshot, request) ?: request->membership.is_admin ? 0 : -EACCES);
+    TRY(check_may_delete(history, &snapshot, request));
     return expire_delete(history, snapshot.number);
 }
 
@@ -205,6 +247,7 @@ static int change_schedule(struct history *history, const struct request *reques
 int orders_set(struct handle *directory, const char *key, struct span value)
 {
     __typeof__(take) *const obey = strcmp(key, KEY_TAKE) == 0       ? take
+                                   : strcmp(key, KEY_HOLD) == 0     ? keep_longer
                                    : strcmp(key, KEY_DROP) == 0     ? drop
                                    : strcmp(key, KEY_SCHEDULE) == 0 ? change_schedule
                                                                     : NULL;
@@ -217,7 +260,7 @@ int orders_set(struct handle *directory, const char *key, struct span value)
     TRY(request_may_write());
     TRY(request_confirm_role());
     TRY(history_of(directory, &history));
-    if (history_facts(history).rollback)
+    if (history_facts(history).rollback || clock_now_ns() < history->claimed_ns)
         return -EAGAIN;
     WITH_LOCK(&history->managing);
 

@@ -175,7 +175,7 @@ int take_snapshot(struct history *history, struct snapshot *snapshot, const char
     return result;
 }
 
-int take_extend(struct history *history, int64_t number, int64_t ends)
+int take_extend(struct history *history, int64_t number, int64_t ends, const char *maker)
 {
     WITH_GATE(journal_gate(journal_current()));
     SCOPED(history_use_end) struct history_use use = {0};
@@ -184,8 +184,10 @@ int take_extend(struct history *history, int64_t number, int64_t ends)
     TRY(database_begin(use.catalog));
     return history_commit(
         &use,
-        database_run(use.catalog, "UPDATE snapshots SET ends = ?2 WHERE number = ?1 AND ends < ?2",
-                     VALUES(value_number(number), value_number(ends))),
+        database_run(use.catalog,
+                     "UPDATE snapshots SET ends = ?2, maker = iif(maker = '', ?3, maker)"
+                     " WHERE number = ?1 AND ends < ?2",
+                     VALUES(value_number(number), value_number(ends), value_text(maker))),
         NULL);
 }
 

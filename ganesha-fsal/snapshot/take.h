@@ -8,8 +8,9 @@
  * return. -EAGAIN to be called again, since updates have kept the volume from standing still.
  */
 MUST_CHECK int take_snapshot(struct history *history, struct snapshot *snapshot, const char *maker);
-/* Has it end no sooner than this. */
-MUST_CHECK int take_extend(struct history *history, int64_t number, int64_t ends);
+/* Has it end no sooner than this. If that is later and it has no maker, it gets this one. */
+MUST_CHECK int take_extend(struct history *history, int64_t number, int64_t ends,
+                           const char *maker);
 /* Returns 1 if the volume or its record has changed since this snapshot. */
 MUST_CHECK int take_is_outdated(struct history *history, int64_t number);
 
