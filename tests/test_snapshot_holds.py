@@ -5,11 +5,18 @@ import re
 import shlex
 import shutil
 import struct
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from support import wire
 from support.commands import CHECKOUT, rtnfs, run
+from support.ledgers import ledger
 from support.published import INDEX
-from support.snapshots import HISTORY, listed, refused
+from support.snapshots import HISTORY, as_root, listed, refused, take
+from support.stored import stored_root
 from support.team import Team, await_stop
 from support.transactions import EPOCH_IN_USE, Writer, replacing
 from support.trees import differences, error_of, random_tree, snapshot
@@ -71,6 +78,7 @@ def attack_the_snapshots(attack, raw):
     assert "is held until" in refused(mounted, "delete", attack.good, code=7)
     assert "goes on until" in mounted.rtnfs("snapshot", "policy", mounted, "off").stdout
     mounted.rtnfs("snapshot", "policy", mounted, "1s:1s")
+    mounted.rtnfs("snapshot", "keep", mounted, attack.good, "1s")
     assert error_of(shutil.rmtree, mounted / ".snapshots" / attack.good) == "EROFS"
     old = [putfh(root.handle), wire.lookup(f"rtnfs.snapshot.{number}")]
     order = bytes([len(attack.good)]) + attack.good.encode()
@@ -78,6 +86,8 @@ def attack_the_snapshots(attack, raw):
     attempts = [
         [setxattr("rtnfs.drop", attack.good.encode())],
         *([setxattr("rtnfs.take", order + struct.pack(">BI", kind, 1))] for kind in range(3)),
+        [setxattr("rtnfs.hold", order + struct.pack(">BI", 1, 0))],
+        [setxattr("rtnfs.hold", order + struct.pack(">BI", 1, 367 * 86400))],
         [setxattr("rtnfs.schedule", ended)],
         [wire.removexattr("rtnfs.schedule")],
         *(
@@ -130,6 +140,68 @@ def test_overwriting_deleting_and_rotating_keys_are_undone_by_restore(
     follow("After ransomware", attack.victim, attack.volume, attack.good)
     attack.assert_undone()
     assert attack.victim.status()["alarms"] == []
+    good = listed(attack.victim)[attack.good]
+    assert good["keep_until"] >= good["time"] + 30 * 86400 - 1
+
+
+@pytest.mark.local_disk
+def test_no_number_of_links_stops_a_rollback(volume, mount, cleanup):
+    mounted = mount(volume, options="nowritebehind")
+    (mounted / "0").write_text("then")
+    for number in range(1, 12):
+        os.link(mounted / "0", mounted / str(number))
+    before = snapshot(take(mounted, "first"))
+    # Links that are made on the server's disk stand for a client's, which would take minutes.
+    padding = cleanup.enter_context(tempfile.TemporaryDirectory(dir=volume.server.dir))
+    stored = f"{padding}/file"
+    os.link((stored_root(volume) / "0").path, stored)
+
+    def pad_to(links):
+        for number in range(os.stat(stored).st_nlink, links):
+            os.link(stored, f"{padding}/{number}")
+
+    (mounted / "new").mkdir()
+    for number in range(12):
+        (mounted / str(number)).rename(mounted / f"new/{number}")
+    mounted.remount()
+    pad_to(64000)
+    assert error_of(os.link, mounted / "new/0", mounted / "more") == "EMLINK"
+    pad_to(64995)
+    mounted.unmount()
+    as_root("rollback", volume, "first", "--yes")
+    ledger("accept", volume, mounted.state, "--yes")
+    mounted.start()
+    assert differences(snapshot(mounted), before) == []
+
+
+@pytest.mark.long
+def test_a_stream_of_orders_leaves_the_schedule_its_turn(volume, mounted):
+    def nag(name):
+        with Writer(volume.server) as raw:
+            root = putfh(raw.node(volume.stored).handle)
+            order = setxattr("rtnfs.take", b"\1" + name + struct.pack(">BI", 2, 0))
+            delays = 0
+            while not done.is_set():
+                delays += (
+                    raw.status(root, *[order, setxattr("rtnfs.drop", name)] * 4) == Status.DELAY
+                )
+            return delays
+
+    def scheduled():
+        return sum(each["kind"] == "scheduled" for each in listed(mounted).values())
+
+    mounted.rtnfs("snapshot", "policy", mounted, "1s:10m")
+    wait_until(scheduled)
+    done = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        naggers = [pool.submit(nag, name) for name in (b"a", b"b", b"c")]
+        try:
+            for count in range(1, 6):
+                (mounted / "file").write_text(str(count))
+                wait_until(lambda count=count: scheduled() > count)
+        finally:
+            done.set()
+    assert sum(each.result() for each in naggers)
 
 
 def spoil_the_record(raw, crew, person):

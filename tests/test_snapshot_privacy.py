@@ -1,8 +1,10 @@
 """A snapshot shows nobody what they are denied now, nor what they were denied then."""
 
+import itertools
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -61,6 +63,58 @@ def save_a_private_one_by_rename(folder):
     (folder / "temp").rename(folder / "file")
 
 
+def save_by_rename(folder, name="file"):
+    (folder / "temp").write_text("saved")
+    (folder / "temp").rename(folder / name)
+
+
+def save_afresh(folder):
+    (folder / "file").unlink()
+    (folder / "file").write_text("saved")
+
+
+def save_with_a_backup(folder):
+    (folder / "file").rename(folder / "file~")
+    (folder / "file").write_text("saved")
+    (folder / "file~").unlink()
+
+
+def move_on_and_save(folder):
+    (folder / "file").rename(folder / "other")
+    save_by_rename(folder, "other")
+    (folder / "other").chmod(0o600)
+
+
+def link_into_a_shut_folder(folder):
+    os.link(folder / "file", folder.parent / "shut/linked")
+    (folder / "file").unlink()
+
+
+def rename_often(folder):
+    names = ["file", *map(str, range(40))]
+    for old, new in itertools.pairwise(names):
+        (folder / old).rename(folder / new)
+        sync(folder)
+
+
+def sync(folder):
+    """So that the server sees each step."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def in_turn(*steps):
+    def change(folder):
+        for step in steps:
+            step(folder)
+            if folder.exists():
+                sync(folder)
+
+    change.__name__ = "+".join(step.__name__ for step in steps)
+    return change
+
+
 def give_rules(folder):
     rtnfs("acl", "set", folder / "file", "carol:read")
 
@@ -74,6 +128,7 @@ def merely_delete(folder):
     shutil.rmtree(folder)
 
 
+SAVES = [save_by_rename, save_afresh, save_with_a_backup]
 CLOSINGS = [
     shut_file,
     shut_folder,
@@ -86,12 +141,26 @@ CLOSINGS = [
     save_a_private_one_by_rename,
     give_rules,
     give_rules_and_delete,
+    *(in_turn(save, shut_and_delete_file) for save in SAVES),
+    *(in_turn(save, save, move_file_to_a_shut_folder) for save in SAVES),
+    in_turn(save_by_rename, shut_file, save_by_rename),
+    in_turn(save_by_rename, move_to_a_shut_folder_and_delete),
+    in_turn(save_by_rename, move_to_a_new_shut_folder_and_delete_that),
+    in_turn(save_by_rename, give_rules_and_delete),
+    in_turn(save_by_rename, move_on_and_save),
+    in_turn(save_by_rename, link_into_a_shut_folder),
+    in_turn(save_by_rename, rename_often),
+]
+HARMLESS = [
+    merely_delete,
+    *(in_turn(save, save, save) for save in SAVES),
+    in_turn(*SAVES, merely_delete),
 ]
 
 
 def test_whoever_is_denied_now_is_denied_in_each_snapshot(crew, mount_person, server, cleanup):
     alice, bob = mount_person(crew.admin), mount_person(crew.add("bob", "--role", "editor"))
-    names = [each.__name__ for each in [*CLOSINGS, merely_delete]]
+    names = [each.__name__ for each in CLOSINGS + HARMLESS]
     (alice / "shut").mkdir(0o700)
     for name in [*names, "opened"]:
         (alice / name).mkdir()
@@ -113,15 +182,17 @@ def test_whoever_is_denied_now_is_denied_in_each_snapshot(crew, mount_person, se
         }
 
     assert set(by_handle().values()) == {Status.OK}
-    for closing in [*CLOSINGS, merely_delete]:
+    take(alice, "between")
+    for closing in CLOSINGS + HARMLESS:
         closing(alice / closing.__name__)
     (alice / "opened/file").chmod(0o644)
     take(alice, "second")
-    expected = dict.fromkeys(names, "EACCES") | {"merely_delete": None}
+    alice.rtnfs("snapshot", "delete", alice, "between")
+    wait_until(lambda: len(list((crew.volume.stored / HISTORY).glob("0*"))) == 2)
+    harmless = {each.__name__ for each in HARMLESS}
+    expected = dict.fromkeys(names, "EACCES") | dict.fromkeys(harmless)
     assert {name: error_of((old / name / "file").read_text) for name in names} == expected
-    assert {name for name, status in by_handle().items() if status != Status.ACCESS} == {
-        "merely_delete"
-    }
+    assert {name for name, status in by_handle().items() if status != Status.ACCESS} == harmless
     assert error_of((old / "opened/file").read_text) == "EACCES"
     assert (bob / ".snapshots/second/opened/file").read_text() == "opened"
     assert error_of(os.listdir, old / "shut_folder") == "EACCES"
@@ -140,7 +211,7 @@ def test_the_present_rules_hold_for_each_block_and_outlast_the_file(team):
     old = Person(bob.mount, f".snapshots/first/{team.folder}", "file")
     assert (old.read(0), old.read(9), error_of(old.read, 10)) == (pattern(0), pattern(9), "EACCES")
     alice.acl("revoke", "bob", blocks="5-9")
-    alice.write(0, bytes(BLOCK))
+
     alice.path.unlink()
     assert (old.read(0), error_of(old.read, 9)) == (pattern(0), "EACCES")
     marks = team.server.dir / "policy/state/guarded"
@@ -148,6 +219,35 @@ def test_the_present_rules_hold_for_each_block_and_outlast_the_file(team):
     alice.mount.rtnfs("snapshot", "delete", alice.mount, "first")
     await_room_back(team.volume, alice.mount)
     wait_until(lambda: len(os.listdir(marks)) < count, what="its rules to go")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+def test_later_rules_do_not_open_what_was_overwritten(team, mode):
+    alice, bob, _ = team.file(mode=mode)
+    alice.acl("set", "carol:read", blocks="0-9")
+    take(alice.mount, "first")
+    old = Person(bob.mount, f".snapshots/first/{team.folder}", "file")
+    assert error_of(old.read, 0) == "EACCES"
+    alice.write(0, bytes(BLOCK))
+    alice.acl("set", "bob:read", blocks="0-9")
+    assert (bob.read(0), error_of(old.read, 0)) == (bytes(BLOCK), "EACCES")
+    assert Person(alice.mount, f".snapshots/first/{team.folder}", "file").read(0) == pattern(0)
+
+
+def test_other_local_users_stay_out_of_snapshots(volume, mount, make_account):
+    account, shared = make_account(), mount(volume, options="allow_other")
+    for name in ("open", "shut"):
+        (shared / name).write_text(name)
+    old = take(shared, "first")
+    (shared / "shut").chmod(0o600)
+
+    def reads(path):
+        ids = {"user": account.uid, "group": account.gid, "extra_groups": []}
+        done = subprocess.run(["cat", path], cwd=shared, timeout=30, check=False, **ids)
+        return done.returncode == 0
+
+    assert (old / "shut").read_text() == "shut"
+    assert reads("open") and not reads("shut") and not reads(".snapshots/first/shut")
 
 
 def test_only_those_with_the_right_take_delete_and_schedule(crew, mount_person):
@@ -160,9 +260,13 @@ def test_only_those_with_the_right_take_delete_and_schedule(crew, mount_person):
     assert (carol / ".snapshots/his/file").read_text() == "then"
     assert "only a member" in refused(carol, "create", code=7)
     assert "someone else" in refused(bob, "delete", "hers", code=7)
+    assert "only its maker" in refused(bob, "keep", "hers", "1s", code=7)
+    take(alice, "held", "--keep", "1h")
+    assert "only a member" in refused(carol, "keep", "held", "2h", code=7)
+    bob.rtnfs("snapshot", "keep", bob, "held", "2h")
     assert "only an admin" in refused(bob, "policy", "off", code=7)
     alice.rtnfs("snapshot", "delete", alice, "his")
-    assert list(listed(carol)) == ["hers"]
+    assert list(listed(carol)) == ["hers", "held"]
 
 
 def test_rekey_and_sealing_name_the_snapshots_with_old_ciphertext(team):

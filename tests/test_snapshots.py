@@ -11,8 +11,9 @@ from contextlib import closing
 import pytest
 
 from support.commands import rtnfs, run
-from support.ledgers import alarms
+from support.ledgers import alarms, ledger
 from support.metrics import of_server
+from support.slots import Slots
 from support.snapshots import HISTORY, as_root, await_room_back, listed, refused, take
 from support.stored import BLOCK
 from support.trees import error_of, snapshot
@@ -107,6 +108,9 @@ def test_bad_orders_are_refused_by_name(mounted):
     for name in ("a/b", ".hidden", "a b", "x" * 65, "2031-05-30T170000Z"):
         assert f"'{name}'" in refused(mounted, "create", name, code=2)
     assert "366 days" in refused(mounted, "create", "--keep", "367d", code=2)
+    assert "366 days" in refused(mounted, "keep", "held", "367d", code=2)
+    assert "no snapshot 'absent'" in refused(mounted, "keep", "absent", "1d", code=1)
+    assert date in mounted.rtnfs("snapshot", "keep", mounted, "held", "1s").stdout
     for rules in ("10:2h", "2h:10m", "1s:2h", "1d:53w", "often", "1h:2d," * 9):
         assert "rule" in refused(mounted, "policy", rules, code=2)
     assert list(listed(mounted)) == ["held"]
@@ -122,6 +126,47 @@ def test_their_number_has_a_limit(volume, mounted):
     assert "limit of 500" in refused(mounted, "create", "more", code=7)
     assert list(listed(mounted)) == sorted(os.listdir(mounted / ".snapshots")) == names
     assert len(json.loads(as_root("list", volume, "--json").stdout)["snapshots"]) == 500
+
+
+@pytest.mark.long
+def test_so_has_the_number_of_scheduled_ones_that_are_kept(private_server, make_volume, mount):
+    volume = make_volume("--snapshots", "off", server=private_server)
+    mounted = mount(volume)
+    policy(mounted, "1h:1h")
+    (name,) = listed(mounted)
+    mounted.unmount()
+    private_server.stop()
+    with closing(sqlite3.connect(volume.stored / HISTORY / "catalog")) as catalog, catalog:
+        catalog.executemany(
+            "INSERT INTO snapshots (number, name, kind, maker, time, ends, epoch)"
+            " VALUES (?, ?, 0, 'bob', 1, 1 << 32, 1)",
+            [(number, f"kept{number}") for number in range(1, 501)],
+        )
+    private_server.start()
+    mounted.start()
+    assert "limit of 500" in refused(mounted, "keep", name, "1d", code=7)
+    as_root("delete", volume, "kept1")
+    for hold in ("1d", "2d"):
+        mounted.rtnfs("snapshot", "keep", mounted, name, hold)
+
+
+def test_a_rollback_tells_whose_keys_it_has_undone(volume, mounted, scratch):
+    def roll_back(name):
+        mounted.unmount()
+        as_root("rollback", volume, name, "--yes")
+        ledger("accept", volume, mounted.state, "--yes")
+        mounted.start()
+
+    (mounted / "file").write_text("same")
+    take(mounted, "a")
+    Slots(volume, scratch).rotate()
+    take(mounted, "b")
+    roll_back("a")
+    take(mounted, "c")
+    roll_back("c")
+    readable = [item["readable"] for item in listed(mounted).values()]
+    assert readable == [True, False, False, True, True]
+    assert [path.read_text() for path in (mounted / ".snapshots").glob("*/file")] == ["same"] * 3
 
 
 def test_the_server_follows_the_schedule_with_no_client(private_server, make_volume, mount):
