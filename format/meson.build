@@ -7,6 +7,7 @@ format = declare_dependency(
     'header.c',
     'layout.c',
     'lease.c',
+    'listing.c',
     'published.c',
     'schedule.c',
     'seal_marks.c',

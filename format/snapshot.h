@@ -27,6 +27,7 @@ enum {
     SNAPSHOTS_TEMPORARY_MAX = 16, /* of one user */
     SNAPSHOTS_MAX = 50000,        /* which no schedule and no number of users reach */
     SNAPSHOT_TEMPORARY_SECONDS = 86400,
+    SNAPSHOT_TEMPORARY_SECONDS_MAX = 32 * 86400,
     SNAPSHOT_BYTES_MAX = 48 + SNAPSHOT_NAME_BYTES,
     SNAPSHOT_VALUE_BYTES_MAX = 8191,
 };
@@ -86,7 +87,7 @@ MUST_CHECK int snapshot_unspell(const char **text, int64_t *out);
 struct snapshot_order {
     char name[SNAPSHOT_NAME_BYTES];
     enum snapshot_kind kind;
-    uint32_t keep_seconds; /* zero for no hold */
+    uint32_t keep_seconds; /* zero for no hold. A temporary one lasts that long, or else a day */
 };
 
 void snapshot_order_encode(struct writer *out, const struct snapshot_order *order);

@@ -106,6 +106,7 @@ struct visit {
     struct handle *directory;
     below_visitor *visitor;
     void *argument;
+    fsal_cookie_t *cookie;
     int result;
 };
 
@@ -116,7 +117,8 @@ static enum fsal_dir_result visit_entry(const char *name, struct fsal_obj_handle
     struct visit *visit = argument;
     AT_LEVEL(visit->level);
 
-    (void)attrs, (void)cookie;
+    (void)attrs;
+    *visit->cookie = cookie;
     AUTO(handle_release) struct handle *entry = handle_new(sub);
     visit->result = visit->visitor(visit->directory, name, entry, visit->argument);
     return visit->result ? DIR_TERMINATE : DIR_CONTINUE;
@@ -124,10 +126,18 @@ static enum fsal_dir_result visit_entry(const char *name, struct fsal_obj_handle
 
 int below_list(struct handle *directory, below_visitor *visit, void *argument)
 {
-    struct visit state = {level_current(), directory, visit, argument, 0};
+    return below_list_from(directory, &(fsal_cookie_t){0}, visit, argument);
+}
+
+int below_list_from(struct handle *directory, fsal_cookie_t *cookie, below_visitor *visit,
+                    void *argument)
+{
+    struct visit state = {level_current(), directory, visit, argument, cookie, 0};
+    fsal_cookie_t start = *cookie;
     bool at_end = false;
 
-    TRY(result_of(CALL_BELOW(directory, readdir, NULL, &state, visit_entry, ATTR_TYPE, &at_end)));
+    TRY(result_of(CALL_BELOW(directory, readdir, start ? &start : NULL, &state, visit_entry,
+                             ATTR_TYPE, &at_end)));
     return state.result;
 }
 

@@ -43,6 +43,10 @@ MUST_CHECK int below_lookup_if_present(struct handle *directory, const char *nam
 typedef int below_visitor(struct handle *directory, const char *name, struct handle *entry,
                           void *argument);
 MUST_CHECK int below_list(struct handle *directory, below_visitor *visit, void *argument);
+/* Goes on after *cookie, or from the start if that is zero, and moves it past each that it visits.
+ */
+MUST_CHECK int below_list_from(struct handle *directory, fsal_cookie_t *cookie,
+                               below_visitor *visit, void *argument);
 
 struct wire_handle {
     size_t size;

@@ -10,6 +10,13 @@ enum {
     NAMES_PER_VALUE = 500
 };
 
+int changes_are_partial(struct database *catalog, int64_t from, int64_t to)
+{
+    return database_number(
+        catalog, "SELECT 1 FROM snapshots WHERE number >= ?1 AND number < ?2 AND is_partial",
+        VALUES(value_number(from), value_number(to)), &(int64_t){0});
+}
+
 static int write_names(struct history *history, struct past_note note, int64_t to, const char *key,
                        struct writer *out)
 {
@@ -25,10 +32,7 @@ static int write_names(struct history *history, struct past_note note, int64_t t
     TRY(snapshot_unspell(&key, &from));
     TRY(text_format(name, sizeof name, "%s", key));
     TRY(history_use(history, false, &use));
-    TRY(result = database_number(
-            use.catalog,
-            "SELECT 1 FROM snapshots WHERE number >= ?1 AND number < ?2 AND is_partial",
-            VALUES(value_number(from), value_number(to)), &(int64_t){0}));
+    TRY(result = changes_are_partial(use.catalog, from, to));
     changes.is_partial = result;
     while (count < NAMES_PER_VALUE &&
            (result = catalog_next_name(use.catalog, note.id, from, to, name)) > 0)

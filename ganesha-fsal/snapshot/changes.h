@@ -3,6 +3,9 @@
 
 #include "ganesha-fsal/snapshot/past.h"
 
+/* Returns 1 if the way to some change between two snapshots is unknown. */
+MUST_CHECK int changes_are_partial(struct database *catalog, int64_t from, int64_t to);
+
 /* These write the value of a key that starts with KEY_CHANGES. */
 
 /* Up to the snapshot that the object is in. */

@@ -2,6 +2,7 @@
 
 #include "format/layout.h"
 #include "format/lease.h"
+#include "format/listing.h"
 #include "format/published.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/lease/headers.h"
@@ -11,6 +12,7 @@
 #include "ganesha-fsal/rights/reach.h"
 #include "ganesha-fsal/snapshot/audience.h"
 #include "ganesha-fsal/snapshot/changes.h"
+#include "ganesha-fsal/snapshot/listing.h"
 #include "ganesha-fsal/snapshot/packs.h"
 #include "ganesha-fsal/wire.h"
 
@@ -266,6 +268,8 @@ static int write_value(struct fsal_obj_handle *object, struct past *past, const 
     TRY(begin(object, past));
     if (strncmp(key, KEY_CHANGES, strlen(KEY_CHANGES)) == 0)
         return changes_write(past, key, out);
+    if (strncmp(key, KEY_LISTING, strlen(KEY_LISTING)) == 0)
+        return listing_write(past, key, out);
     const int is_changed = past_state(past, &state);
 
     TRY(is_changed);

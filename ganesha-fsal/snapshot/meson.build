@@ -18,6 +18,7 @@ snapshots = declare_dependency(
     'handles.c',
     'history.c',
     'keeper.c',
+    'listing.c',
     'note.c',
     'orders.c',
     'packs.c',
