@@ -52,15 +52,17 @@ LAYERS = {
     "tools/restore": "format client-module/store/store.h tools/walker/walker.h",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
     "client-module/published tools/walker/walker.h database ganesha-fsal/snapshot/catalog.h",
+    "tools/mirror": "database format keymgmt object rpcsec_gss/client.h policy client-module/nfs "
+    "client-module/published client-module/volume/records.h",
     "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
     "client-module/volume tools/walker",
-    "client-module/share": "keymgmt rpcsec_gss client-module/nfs client-module/ledger "
-    "client-module/published client-module/volume tools/rekey",
+    "client-module/share": "format/stage.h keymgmt rpcsec_gss client-module/nfs "
+    "client-module/ledger client-module/published client-module/volume tools/rekey",
     "client-module/daemon": "format keymgmt object policy client-module/credential "
     "client-module/store client-module/plain client-module/volume client-module/fuse "
     "client-module/published client-module/share tools/diff tools/rekey",
     "exporter": "",
-    "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h "
+    "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h policy/bundle.h "
     "database ganesha-fsal/snapshot/catalog.h "
     "ganesha-fsal/journal/gate.h ganesha-fsal/journal/redo.h ganesha-fsal/manage/message.h "
     "ganesha-fsal/usage/census.h ganesha-fsal/usage/limits.h ganesha-fsal/usage/row.h exporter",
@@ -68,7 +70,8 @@ LAYERS = {
     "client-module/plain client-module/volume client-module/fuse client-module/ledger "
     "tools/verify tools/repair tools/decrypt tools/rekey client-module/credential "
     "tools/walker tools/ledger client-module/share client-module/daemon exporter "
-    "client-module/spool tools/spool client-module/published tools/diff/diff.h tools/restore",
+    "client-module/spool tools/spool client-module/published tools/diff/diff.h tools/restore "
+    "tools/mirror",
     "cli/server": "format server cli/command.h cli/options.h cli/output.h cli/verify_report.h "
     "cli/snapshot/keeper.h",
 }

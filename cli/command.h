@@ -26,6 +26,7 @@ MUST_CHECK int command_metrics(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_verify(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_ledger(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_decrypt(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_mirror(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_identity(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_passphrase(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_invite(int argc, char **argv, struct fault *fault);

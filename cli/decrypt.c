@@ -12,6 +12,7 @@
 #include "client-module/share/share.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "tools/mirror/folder.h"
 #include "tools/verify/wording.h"
 
 #include <inttypes.h>
@@ -257,9 +258,11 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
         specs,
         .details = "It needs no server and no root. It lists damage and carries on. A file with "
                    "bytes\nmissing is saved as NAME.damaged or NAME.partial, with zeros there."};
+    AUTO_CLOSE int lock = -1;
     const char *arguments[2];
 
     TRY(options_parse(&usage, argc, argv, arguments, fault));
+    TRY(mirror_folder_hold(arguments[0], &lock, fault));
     TRY(credential_check_source(source, fault));
     TRY(pin_parse(volume_id, fault));
     if (settings.head)

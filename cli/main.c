@@ -25,6 +25,7 @@ static const struct command commands[] = {
     {"verify", "read and check a whole volume", command_verify},
     {"ledger", "export, import or reset what this machine has seen of a volume", command_ledger},
     {"decrypt", "turn a copy of a stored volume into plain files", command_decrypt},
+    {"mirror", "keep a copy of a volume's ciphertext", command_mirror},
     {"invite", "write an invitation to a volume", command_invite},
     {"join", "use an invitation, and save the share", command_join},
     {"share", "save a volume under a name, or list the saved ones", command_share},

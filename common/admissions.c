@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#define RENAMED "renamed"
+
 enum {
-    WORDS_MAX = 5
+    WORDS_MAX = 6
 };
 
 int admissions_add(struct admissions *list, const struct admission *admission)
@@ -27,7 +29,8 @@ static int parse_words(char *const *words, size_t count, struct admission *out)
     uint64_t uid;
     uint64_t gid;
 
-    if (count != 2 && count != WORDS_MAX)
+    out->is_renamed = count == WORDS_MAX && strcmp(words[WORDS_MAX - 1], RENAMED) == 0;
+    if (count != 2 && count != WORDS_MAX - 1 && !out->is_renamed)
         return -EINVAL;
     TRY(text_format(out->volume_id, sizeof out->volume_id, "%s", words[0]));
     TRY(text_format(out->principal, sizeof out->principal, "%s", words[1]));
@@ -75,6 +78,34 @@ int admissions_read(const char *path, struct admissions *out)
     return 0;
 }
 
+void admissions_narrow(struct admissions *list, const uint8_t *volume_id)
+{
+    const size_t count = list->count;
+    char id[ADMISSION_ID_DIGITS + 1];
+
+    text_hex(volume_id, ADMISSION_ID_DIGITS / 2, id);
+    list->count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(list->items[i].volume_id, id) == 0)
+            list->items[list->count++] = list->items[i];
+}
+
+const struct admission *admissions_find(const struct admissions *list, const char *principal)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i].principal, principal) == 0)
+            return &list->items[i];
+    return NULL;
+}
+
+const struct admission *admissions_find_renamed(const struct admissions *list, const char *former)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].is_renamed && strcmp(list->items[i].acts_as.principal, former) == 0)
+            return &list->items[i];
+    return NULL;
+}
+
 int admissions_write(const char *path, const struct admissions *list)
 {
     AUTO_FREE char *text = NULL;
@@ -86,8 +117,8 @@ int admissions_write(const char *path, const struct admissions *list)
     for (const struct admission *each = list->items; each < list->items + list->count; each++) {
         (void)fprintf(out, "%s %s", each->volume_id, each->principal);
         if (*each->acts_as.principal)
-            (void)fprintf(out, " %s %u %u", each->acts_as.principal, each->acts_as.uid,
-                          each->acts_as.gid);
+            (void)fprintf(out, " %s %u %u%s", each->acts_as.principal, each->acts_as.uid,
+                          each->acts_as.gid, each->is_renamed ? " " RENAMED : "");
         (void)fputc('\n', out);
     }
     if (fclose(out))

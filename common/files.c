@@ -141,3 +141,26 @@ int random_fill(void *buffer, size_t size)
     }
     return 0;
 }
+
+/* Merely opening a device can do harm, and opening a FIFO can block. So this looks first. */
+int file_open_regular(int directory, const char *name)
+{
+    struct stat status;
+
+    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW))
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return -EMEDIUMTYPE;
+    int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
+int file_read_regular(int directory, const char *name, size_t max, uint8_t **bytes, size_t *size)
+{
+    AUTO_CLOSE int fd = directory < 0 ? directory : file_open_regular(directory, name);
+
+    TRY(fd);
+    *bytes = malloc(max);
+    return *bytes ? fd_read_all(fd, *bytes, max, size) : -ENOMEM;
+}

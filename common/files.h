@@ -10,6 +10,12 @@
 MUST_CHECK int fd_read_all(int fd, void *buffer, size_t capacity, size_t *size);
 MUST_CHECK int fd_write_all(int fd, struct span data);
 
+/* Opens nothing but a regular file: -EMEDIUMTYPE. Returns the descriptor. */
+MUST_CHECK int file_open_regular(int directory, const char *name);
+/* The directory may be a failure to open it. The caller frees *bytes, even after a failure. */
+MUST_CHECK int file_read_regular(int directory, const char *name, size_t max, uint8_t **bytes,
+                                 size_t *size);
+
 /* Replaces the file atomically and durably. */
 MUST_CHECK int file_replace(const char *path, struct span data, mode_t mode);
 

@@ -22,6 +22,8 @@
 #define KEY_RENEW "rtnfs.renew"
 #define KEY_INHERIT "rtnfs.inherit"
 #define KEY_CALLER "rtnfs.caller"
+#define KEY_MEMBER "rtnfs.member"
+#define KEY_READ_ONLY "rtnfs.read-only" /* stored on a volume's directory, with any value */
 #define KEY_CHALLENGE "rtnfs.challenge"
 #define KEY_OWNED "rtnfs.owned"
 #define KEY_WRITER "rtnfs.writer"

@@ -40,6 +40,7 @@ fuzz_targets = {
   'invitation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['digest_equal']},
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},
   'manifest': {'needs': [format]},
+  'mirror': {'needs': [policy_bundle]},
   'nfs': {
     'parts': ['nfs_replies'],
     'needs': [nfs, nfs4],

@@ -65,21 +65,42 @@ struct member_list member_list_of_record(const struct record *record)
     return list;
 }
 
+/* Once their former name has no slot, one under their present name counts, if that is theirs. */
+static void add_renamed(struct member_list *all, const struct member_list *slots,
+                        const struct admission *admission)
+{
+    const struct member *former = member_list_find(slots, admission->acts_as.principal);
+
+    if (!former || !former->end)
+        return;
+    struct member *member = put(all, admission->principal);
+
+    member->acts_as = admission->acts_as;
+    member->role = former->role;
+    member->end = former->end;
+    member->has_adopted = former->has_adopted;
+    member->is_admin = former->is_admin;
+    member->is_renamed = true;
+}
+
 struct member_list member_list_with_admissions(const struct member_list *slots,
-                                               const uint8_t *volume_id,
                                                const struct admissions *admissions)
 {
     struct member_list all = *slots;
-    char id[ADMISSION_ID_DIGITS + 1];
 
     all.items = gsh_calloc(slots->count + admissions->count + 1, sizeof *all.items);
     memcpy(all.items, slots->items, slots->count * sizeof *all.items);
-    text_hex(volume_id, VOLUME_ID_BYTES, id);
+    /* Whoever has a former name here is somebody else. */
+    for (struct member *each = all.items; each < all.items + all.count; each++)
+        if (admissions_find_renamed(admissions, each->principal))
+            each->end = 0;
     for (size_t i = 0; i < admissions->count; i++) {
         const struct admission *each = &admissions->items[i];
 
-        if (strcmp(each->volume_id, id) != 0)
+        if (each->is_renamed) {
+            add_renamed(&all, slots, each);
             continue;
+        }
         const struct member *model = member_list_find(
             slots, *each->acts_as.principal ? each->acts_as.principal : each->principal);
         struct member *member = put(&all, each->principal);

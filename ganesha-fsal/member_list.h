@@ -12,6 +12,7 @@ struct member {
     uint64_t end; /* the first second in which they are a stranger */
     bool has_adopted;
     bool is_admitted;
+    bool is_renamed;
     bool is_admin;
 };
 
@@ -23,8 +24,8 @@ struct member_list {
 };
 
 struct member_list member_list_of_record(const struct record *record);
+/* The admissions are that volume's alone. */
 struct member_list member_list_with_admissions(const struct member_list *slots,
-                                               const uint8_t *volume_id,
                                                const struct admissions *admissions);
 /* NULL for someone who is not in it. */
 struct member *member_list_find(const struct member_list *list, const char *principal);

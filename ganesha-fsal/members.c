@@ -2,6 +2,8 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "format/stage.h"
+#include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/epochs.h"
 #include "ganesha-fsal/guard/caller_rights.h"
 #include "ganesha-fsal/member_list.h"
@@ -27,7 +29,7 @@ struct members {
     _Atomic int64_t checked_ns;
     _Atomic bool is_removed;
 
-    pthread_mutex_t loading;      /* guards the next seven; held across I/O */
+    pthread_mutex_t loading;      /* guards the next eight; held across I/O */
     struct wire_handle directory; /* of the copy with the latest record; empty if none is known */
     struct stamp record_stamp;
     struct stamp admissions_stamp;
@@ -35,10 +37,12 @@ struct members {
     struct member_list slots;
     int publish_result; /* of giving those to the policy service */
     bool has_writers_mark;
+    bool has_read_only_mark;
 
     pthread_mutex_t lock; /* guards the rest */
     struct member_list all;
     bool knows_writers;
+    bool is_read_only;
     _Atomic uint64_t serial;
 };
 
@@ -59,7 +63,13 @@ static void install(struct members *members, struct member_list all)
     gsh_free(members->all.items);
     members->all = all;
     members->knows_writers = all.is_solitary || members->has_writers_mark;
+    members->is_read_only = members->has_read_only_mark;
     members->serial = ++last_serial;
+}
+
+static enum role limit_role(enum role role, bool is_read_only)
+{
+    return is_read_only ? MIN(role, ROLE_READER) : role;
 }
 
 /* The functions from here to update need the volume's `loading` lock. */
@@ -72,7 +82,9 @@ static void tell_policy_service(struct members *members)
     struct writer out = writer_of(bytes, capacity);
 
     for (const struct member *each = slots->items; each < slots->items + slots->count; each++)
-        members_add_to_list(&out, each->principal, role_name(each->role), each->end, each->adopter);
+        members_add_to_list(&out, each->principal,
+                            role_name(limit_role(each->role, members->has_read_only_mark)),
+                            each->end, each->adopter);
     const int result = members_publish(guard_policy_folder(), members->key.id, writer_span(&out));
 
     if (result < 0 && result != members->publish_result)
@@ -94,7 +106,9 @@ static void add_admissions(struct members *members, const char *path)
                 strerror(-result));
         admissions_clear(&admissions);
     }
-    install(members, member_list_with_admissions(&members->slots, members->key.id, &admissions));
+    admissions_narrow(&admissions, members->key.id);
+    install(members, member_list_with_admissions(&members->slots, &admissions));
+    guard_forget_decisions(); /* groups go by present names */
 }
 
 static void follow_admissions(struct members *members, bool slots_changed)
@@ -133,6 +147,10 @@ static int read_slots(struct members *members, struct handle *directory)
     TRY(record_decode(span_of(bytes, size), &record));
     if (memcmp(record.summary.volume_id, members->key.id, VOLUME_ID_BYTES) != 0)
         return -EBADMSG;
+    const int marked = below_xattr_get(directory, KEY_READ_ONLY, &(struct xattr_value){0});
+
+    TRY(marked == -ENODATA ? 0 : marked);
+    members->has_read_only_mark = marked == 0;
     gsh_free(members->slots.items);
     members->slots = member_list_of_record(&record);
     members->has_writers_mark = last_writer_has_begun(directory);
@@ -310,7 +328,9 @@ int members_check(struct members *members, const char *principal, struct members
         return -EACCES;
     *out = (struct membership){
         .acts_as = found->acts_as,
-        .role = found->role,
+        .role = limit_role(found->role, members->is_read_only),
+        .is_renamed = found->is_renamed,
+        .is_read_only = members->is_read_only,
         .end = found->end,
         .is_admin = found->is_admin,
         .has_adopted = found->has_adopted,

@@ -36,6 +36,8 @@ struct membership {
     enum role role;
     uint64_t end;
     bool is_admin;
+    bool is_renamed;   /* acts_as is their own former name */
+    bool is_read_only; /* the volume is, so the role is a reader's at most */
     bool has_adopted;
     bool is_alone;      /* nobody else has ever had a slot, or is admitted */
     bool knows_writers; /* rights/last_writer.h */

@@ -235,7 +235,7 @@ int replace_record(struct handle *directory, struct span value)
     };
     if (decode_request(value, &work) < 0)
         return -EINVAL;
-    TRY(check_succession(&work, request->hooked->principal));
+    TRY(check_succession(&work, request_member(request)));
     TRY(whole_file_write(&work.file, directory, VOLUME_RECORD_NAME, work.bytes, true));
     /* So nobody acts on rights, or seals under an epoch, that the new record ends. */
     const bool recalls = work.record.summary.serial != work.old.summary.serial;

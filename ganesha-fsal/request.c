@@ -180,6 +180,19 @@ void request_sync_before_reply(struct handle *object)
 
 int request_may_write(void)
 {
+    struct request *request;
+
+    TRY(request_may_write_export());
+    return request_current(&request) == 0 && request->membership.is_read_only ? -EROFS : 0;
+}
+
+const char *request_member(const struct request *request)
+{
+    return request->membership.is_renamed ? request->principal : request->hooked->principal;
+}
+
+int request_may_write_export(void)
+{
     return op_ctx->export_perms.options & EXPORT_OPTION_WRITE_ACCESS ? 0 : -EROFS;
 }
 

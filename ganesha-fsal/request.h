@@ -59,6 +59,10 @@ MUST_CHECK int request_enter(struct members *volume);
 bool request_only_lets_go(void);
 /* -EROFS if the export is read-only for this client. Ganesha does not ask this for xattrs. */
 MUST_CHECK int request_may_write(void);
+/* The same, whether or not the volume is read-only. */
+MUST_CHECK int request_may_write_export(void);
+/* The principal that the caller's own slots have. */
+const char *request_member(const struct request *request);
 /*
  * -EAGAIN if the members have changed since the request entered, and -EXDEV if it has been in two
  * volumes. Call it with an epoch pass, for which a change of the record waits.

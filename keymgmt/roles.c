@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "common/text.h"
+
 enum {
     CROWDED_BYTES = 512000,
     CROWDED_EPOCHS = 6000,
@@ -83,6 +85,17 @@ const struct past_epoch *record_last_leave(const struct record *record, const ch
         if (strcmp(record->past[i - 1].principal, principal) == 0)
             return &record->past[i - 1];
     return NULL;
+}
+
+int record_qualify(const struct record *record, const char *name, const char *caller,
+                   const char *login, char out[256])
+{
+    if (strchr(name, '@'))
+        return text_format(out, 256, "%s", name);
+    if (text_format(out, 256, "%s%s", name, strrchr(caller, '@') ?: "") == 0 &&
+        (record_slot_of(record, out) || record_last_leave(record, out)))
+        return 0;
+    return text_format(out, 256, "%s%s", name, strrchr(login, '@') ?: "");
 }
 
 struct adoption *record_adoption(const struct record *record, const char *leaver)

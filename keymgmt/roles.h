@@ -40,6 +40,12 @@ const struct record_slot *record_slot_of(const struct record *record, const char
 struct standing record_standing(const struct record *record, const char *principal);
 /* The latest epoch that a slot of the principal's has ended, or NULL. */
 const struct past_epoch *record_last_leave(const struct record *record, const char *principal);
+/*
+ * Gives a name with no realm one: the caller's if the record knows such a person, and otherwise
+ * that of their login. The two differ for someone whom an import has renamed.
+ */
+MUST_CHECK int record_qualify(const struct record *record, const char *name, const char *caller,
+                              const char *login, char out[256]);
 /* NULL unless somebody has adopted what the leaver made. */
 struct adoption *record_adoption(const struct record *record, const char *leaver);
 

@@ -9,7 +9,7 @@
 
 #define PATIENCE_NS (30 * NS_PER_S)
 
-static int exchange(struct rpc_client *client, struct span request, json_t **reply)
+int policy_exchange(struct rpc_client *client, struct span request, json_t **reply)
 {
     AUTO(rpc_call_free) struct rpc_call *call = NULL;
     uint8_t buffer[POLICY_REQUEST_BYTES_MAX + sizeof(uint32_t)];
@@ -30,18 +30,26 @@ static int exchange(struct rpc_client *client, struct span request, json_t **rep
     return *reply ? 0 : -EBADMSG;
 }
 
-int policy_call(const char *host, uint16_t port, struct credentials *credentials,
-                struct span request, json_t **reply, struct fault *fault)
+int policy_connect(const char *host, uint16_t port, struct credentials *credentials,
+                   struct rpc_client **out, struct fault *fault)
 {
     const struct rpc_settings settings = {
         host, port, POLICY_PROGRAM, POLICY_VERSION, RPC_SEC_KRB5RT, credentials, false};
-    AUTO(rpc_client_free) struct rpc_client *client = NULL;
     struct fault cause = {0};
 
-    if (rpc_client_new(&settings, &client, &cause) < 0)
+    if (rpc_client_new(&settings, out, &cause) < 0)
         return FAIL(fault, cause.kind ? cause.kind : FAULT_OTHER,
                     "cannot use the policy service: %.900s", cause.text);
-    int result = exchange(client, request, reply);
+    return 0;
+}
+
+int policy_call(const char *host, uint16_t port, struct credentials *credentials,
+                struct span request, json_t **reply, struct fault *fault)
+{
+    AUTO(rpc_client_free) struct rpc_client *client = NULL;
+
+    TRY(policy_connect(host, port, credentials, &client, fault));
+    int result = policy_exchange(client, request, reply);
     if (result < 0)
         return FAIL(fault, FAULT_UNREACHABLE,
                     "the policy service on %s did not answer (%s); a change may have been made, "

@@ -61,26 +61,14 @@ int members_publish(const char *folder, const uint8_t volume_id[VOLUME_ID_BYTES]
     return result;
 }
 
-/* Returns 1 if they are admitted. As in FSAL_RTP, a malformed file admits nobody. */
-static int find_admission(const uint8_t *volume_id, const char *principal, char out[256])
+int members_read_admissions(const uint8_t volume_id[VOLUME_ID_BYTES], struct admissions *out)
 {
-    SCOPED(admissions_clear) struct admissions list;
-    char id[ADMISSION_ID_DIGITS + 1];
-    const int result = admissions_read(ADMISSIONS_FILE, &list);
+    const int result = admissions_read(ADMISSIONS_FILE, out);
 
     if (result < 0)
-        return result == -EBADMSG ? 0 : result;
-    text_hex(volume_id, VOLUME_ID_BYTES, id);
-    for (size_t i = 0; i < list.count; i++) {
-        const struct admission *each = &list.items[i];
-
-        if (strcmp(each->volume_id, id) != 0 || strcmp(each->principal, principal) != 0)
-            continue;
-        TRY(text_format(out, 256, "%s",
-                        *each->acts_as.principal ? each->acts_as.principal : principal));
-        return 1;
-    }
-    return 0;
+        admissions_clear(out);
+    admissions_narrow(out, volume_id);
+    return result == -EBADMSG ? 0 : result;
 }
 
 int members_each(const uint8_t volume_id[VOLUME_ID_BYTES], member_visitor *visit, void *argument)
@@ -115,18 +103,36 @@ static int take_if_named(const struct listed_member *member, void *argument)
     return 1;
 }
 
-int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
-                    struct listed_member *out)
+int members_find(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
+                 struct listed_member *out)
 {
     *out = (struct listed_member){.role = "member"};
     TRY(text_format(out->principal, sizeof out->principal, "%s", principal));
-    const int is_admitted = find_admission(volume_id, principal, out->principal);
-
-    TRY(is_admitted);
     const int found = members_each(volume_id, take_if_named, out);
 
-    if (is_admitted || found == -ENOENT)
+    if (found == -ENOENT)
         return 0;
     TRY(found);
     return out->end > (uint64_t)time(NULL) ? 0 : -EACCES;
+}
+
+int members_look_up(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
+                    struct listed_member *out)
+{
+    SCOPED(admissions_clear) struct admissions list = {0};
+
+    TRY(members_read_admissions(volume_id, &list));
+    const struct admission *own = admissions_find(&list, principal);
+
+    if (own) {
+        const int result = members_find(
+            volume_id, *own->acts_as.principal ? own->acts_as.principal : principal, out);
+
+        if (!own->is_renamed)
+            return 0;
+        if (result != -EACCES || out->end)
+            return result;
+    }
+    return admissions_find_renamed(&list, principal) ? -EACCES
+                                                     : members_find(volume_id, principal, out);
 }

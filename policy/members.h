@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/admissions.h"
 #include "common/buffer.h"
 #include "format/sizes.h"
 
@@ -27,6 +28,12 @@ typedef int member_visitor(const struct listed_member *member, void *argument);
 MUST_CHECK int members_each(const uint8_t volume_id[VOLUME_ID_BYTES], member_visitor *visit,
                             void *argument);
 
+/* That volume's. As in FSAL_RTP, a malformed file admits nobody. Needs admissions_clear. */
+MUST_CHECK int members_read_admissions(const uint8_t volume_id[VOLUME_ID_BYTES],
+                                       struct admissions *out);
+/* By the name that the volume has for them. -EACCES unless they have a slot that has not ended. */
+MUST_CHECK int members_find(const uint8_t volume_id[VOLUME_ID_BYTES], const char *principal,
+                            struct listed_member *out);
 /*
  * Whom the principal acts as, or -EACCES. It reads the admissions itself. A volume has no list
  * until someone first enters it, and then refuses nobody.

@@ -21,7 +21,13 @@ policy_client = declare_dependency(
   dependencies: policy_client_needs,
 )
 
-policy_service_needs = [acceptor, policy_queries, jansson, database]
+policy_bundle_needs = [common, format, jansson]
+policy_bundle = declare_dependency(
+  link_with: static_library('policy_bundle', 'bundle.c', dependencies: policy_bundle_needs),
+  dependencies: policy_bundle_needs,
+)
+
+policy_service_needs = [acceptor, policy_bundle, policy_queries, jansson, database]
 policy_service = declare_dependency(
   link_with: static_library(
     'policy_service',
@@ -32,8 +38,10 @@ policy_service = declare_dependency(
     'daemon/audit.c',
     'daemon/change.c',
     'daemon/counters.c',
+    'daemon/export.c',
     'daemon/files.c',
     'daemon/groups.c',
+    'daemon/import.c',
     'daemon/notices.c',
     'daemon/report.c',
     'daemon/rules_file.c',

@@ -15,10 +15,6 @@
 
 #define ADMISSIONS_PATH POLICY_FOLDER "/" ADMISSIONS_FILE
 
-enum {
-    TAKES_EFFECT_MS = 1100 /* in a running mount, since FSAL_RTP looks once a second */
-};
-
 int admit_list(struct admissions *out, struct fault *fault)
 {
     int result = admissions_read(ADMISSIONS_PATH, out);
@@ -103,7 +99,7 @@ static int write_list(const struct admissions *list, struct fault *fault)
     return 0;
 }
 
-int admit_forget_volume(const char *volume_id, struct fault *fault)
+int admit_replace_volume(const char *volume_id, const struct admissions *new, struct fault *fault)
 {
     SCOPED(admissions_clear) struct admissions list = {0};
 
@@ -114,7 +110,9 @@ int admit_forget_volume(const char *volume_id, struct fault *fault)
     for (size_t i = 0; i < count; i++)
         if (strcmp(list.items[i].volume_id, volume_id) != 0)
             list.items[list.count++] = list.items[i];
-    return list.count == count ? 0 : write_list(&list, fault);
+    for (size_t i = 0; i < new->count; i++)
+        TRY(admissions_add(&list, &new->items[i]));
+    return list.count == count && !new->count ? 0 : write_list(&list, fault);
 }
 
 static int store(const struct admission *admission, bool withdraw, struct fault *fault)
@@ -130,20 +128,27 @@ static int store(const struct admission *admission, bool withdraw, struct fault 
                     "%s was not admitted to this volume; see 'rtnfs server list-users', or use "
                     "'rtnfs key remove' for a key slot",
                     admission->principal);
+    for (size_t i = 0; admission->is_renamed && i < list.count; i++)
+        if (list.items[i].is_renamed &&
+            strcmp(list.items[i].volume_id, admission->volume_id) == 0 &&
+            strcmp(list.items[i].acts_as.principal, admission->acts_as.principal) == 0)
+            return FAIL(fault, FAULT_OTHER,
+                        "%s is already %s here; first run this for them with --withdraw",
+                        admission->acts_as.principal, list.items[i].principal);
     if (!withdraw)
         TRY(admissions_add(&list, admission));
     TRY(write_list(&list, fault));
     if (was_admitted)
-        poll(NULL, 0, TAKES_EFFECT_MS);
+        poll(NULL, 0, ADMIT_TAKES_EFFECT_MS);
     return 0;
 }
 
-int admit_user(const char *volume, const char *name, const char *acts_as, bool withdraw,
-               struct admission *out, struct fault *fault)
+int admit_user(const char *volume, const char *name, const char *acts_as, bool is_renamed,
+               bool withdraw, struct admission *out, struct fault *fault)
 {
     struct user user;
 
-    *out = (struct admission){0};
+    *out = (struct admission){.is_renamed = is_renamed};
     TRY(find_volume(volume, out, fault));
     const int standing = user_find(name, &user, fault);
 

@@ -145,6 +145,11 @@ int clone_attributes(int from, int to, const struct stat *status, struct clone_l
     if (fchown(to, status->st_uid, status->st_gid) || fchmod(to, status->st_mode & ALLPERMS) ||
         futimens(to, (struct timespec[]){status->st_atim, status->st_mtim}))
         return -errno;
+    return clone_finish(to);
+}
+
+int clone_finish(int to)
+{
     /* There syncfs does nothing, and only a close tells of a write that a full pool dropped. */
     return is_on_fuse(to) && (fsync(to) || close(fcntl(to, F_DUPFD_CLOEXEC, 0))) ? -errno : 0;
 }

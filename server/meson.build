@@ -13,7 +13,7 @@ foreach sanitizer, runtime : {'address': 'libasan.so', 'thread': 'libtsan.so'}
   endif
 endforeach
 
-server_needs = [catalog, common, exporter, usage_format, profile, record, dependency('inih')]
+server_needs = [catalog, common, exporter, policy_bundle, usage_format, profile, record, dependency('inih')]
 server = declare_dependency(
   link_with: static_library(
     'server',
@@ -25,6 +25,10 @@ server = declare_dependency(
     'daemons.c',
     'folder.c',
     'ganesha.c',
+    'import/import.c',
+    'import/people.c',
+    'import/rules.c',
+    'import/tree.c',
     'lease.c',
     'logins.c',
     'manage.c',

@@ -128,6 +128,24 @@ int policy_launch(const struct folder *folder, bool attached, struct process *ou
                          out, fault);
 }
 
+int policy_import(const char *bundle, bool is_trial, struct fault *fault)
+{
+    char program[PATH_MAX];
+    const char *const arguments[] = {program, is_trial ? "try-import" : "import", POLICY_FOLDER,
+                                     NULL};
+    struct fault cause = {0};
+
+    TRY(find_program(program, fault));
+    TRY(policy_prepare(fault));
+    if (program_run(&(struct program){"rtnfs", arguments, (const char *const[]){NULL}}, bundle,
+                    &cause) == 0)
+        return 0;
+    const char *words = strstr(cause.text, "rtnfs: ");
+
+    return FAIL(fault, FAULT_OTHER, "cannot take the copy's rules: %.900s",
+                words ? words + strlen("rtnfs: ") : cause.text);
+}
+
 int policy_back_up(const char *path, struct fault *fault)
 {
     char program[PATH_MAX];

@@ -63,16 +63,19 @@ int removal_begin(const char *name, struct fault *fault)
     return 0;
 }
 
-/* The record stays, to tell a second attempt whose admissions are still to go. */
-static int delete_entry(int directory, const char *name, const struct stat *status, void *record)
+/* The record stays, to tell a second attempt whose admissions are still to go. Snapshots' links go.
+ */
+static int delete_entry(int directory, const char *name, const struct stat *status, void *top)
 {
-    if (S_ISREG(status->st_mode) && status->st_ino == ((struct stat *)record)->st_ino &&
-        strcmp(name, VOLUME_RECORD_NAME) == 0)
+    struct stat here;
+
+    if (S_ISREG(status->st_mode) && strcmp(name, VOLUME_RECORD_NAME) == 0 &&
+        fstat(directory, &here) == 0 && here.st_ino == ((struct stat *)top)->st_ino)
         return 0;
     return unlinkat(directory, name, S_ISDIR(status->st_mode) ? AT_REMOVEDIR : 0) ? -errno : 0;
 }
 
-static bool has_copy(const uint8_t *volume_id)
+bool removal_has_copy(const uint8_t *volume_id)
 {
     SCOPED(dir_names_clear) struct dir_names names = {0};
 
@@ -108,25 +111,26 @@ static int forget_id(int temp, int volume, struct fault *fault)
     char digits[2 * VOLUME_ID_BYTES + 1];
     char path[PATH_MAX];
 
-    if (stored_volume_read_id(volume, id) < 0 || has_copy(id))
+    if (stored_volume_read_id(volume, id) < 0 || removal_has_copy(id))
         return 0;
     text_hex(id, sizeof id, digits);
     TRY(delete_notes(temp, digits));
     TRY(text_format(path, sizeof path, POLICY_FOLDER "/" POLICY_MEMBERS "/%s", digits));
     if (unlink(path) && errno != ENOENT)
         return -errno;
-    return admit_forget_volume(digits, fault);
+    return admit_replace_volume(digits, &(struct admissions){0}, fault);
 }
 
 /* The files go first, since rewriting the admissions takes room. */
 static int delete_volume(int temp, const char *name, struct fault *fault)
 {
     AUTO_CLOSE int volume = directory_open_at(temp, name);
-    struct stat record = {0};
+    struct stat top;
 
     TRY(volume);
-    (void)fstatat(volume, VOLUME_RECORD_NAME, &record, AT_SYMLINK_NOFOLLOW);
-    TRY(stored_volume_walk(volume, NULL, delete_entry, &record));
+    if (fstat(volume, &top))
+        return -errno;
+    TRY(stored_volume_walk(volume, NULL, delete_entry, &top));
     TRY(forget_id(temp, volume, fault));
     if (unlinkat(volume, VOLUME_RECORD_NAME, 0) && errno != ENOENT)
         return -errno;

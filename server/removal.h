@@ -8,6 +8,7 @@
 #include "common/fault.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Whether a removal of a volume with this name was interrupted, or with NULL of any. */
 bool removal_is_unfinished(const char *name);
@@ -16,3 +17,6 @@ bool removal_is_unfinished(const char *name);
 MUST_CHECK int removal_begin(const char *name, struct fault *fault);
 /* Deletes the files of every volume that has been through that, and its admissions. */
 MUST_CHECK int removal_finish(struct fault *fault);
+
+/* Whether the export has a volume of this id, or cannot be listed. */
+bool removal_has_copy(const uint8_t *volume_id);

@@ -9,6 +9,7 @@
 #include <grp.h>
 #include <libgen.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -158,10 +159,10 @@ static bool is_ours(uint32_t id)
 }
 
 /* sssd's range of ids takes in ours. */
-static int take_new_id(struct edit *edit, struct fault *fault)
+static int take_new_id(struct edit *edit, uint32_t least, struct fault *fault)
 {
     const bool joined = realm_is_joined();
-    uint32_t id = USER_FIRST_ID;
+    uint32_t id = MAX(least, USER_FIRST_ID);
 
     for (size_t i = 0; i < edit->table.count; i++) {
         const struct user *user = &edit->table.rows[i].user;
@@ -184,7 +185,7 @@ static int choose_ids(struct edit *edit, struct fault *fault)
         USER_TABLE_BYTES_MAX)
         return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
     int has_account = take_account(edit, fault);
-    return has_account ? MIN(has_account, 0) : take_new_id(edit, fault);
+    return has_account ? MIN(has_account, 0) : take_new_id(edit, 0, fault);
 }
 
 /* Leaves the rest of the text as it is. */
@@ -220,6 +221,40 @@ static int announce(struct fault *fault)
     TRY(touch(USERS_FILE, fault));
     TRY(policy_prepare(fault));
     return touch(POLICY_FOLDER "/" USERS_FILE, fault);
+}
+
+int users_next_id(uid_t *id, struct fault *fault)
+{
+    SCOPED(edit_clear) struct edit edit = {0};
+
+    TRY(read_table(&edit.text, &edit.table, fault));
+    TRY(take_new_id(&edit, *id + 1, fault));
+    *id = edit.user.uid;
+    return 0;
+}
+
+int users_put_back(const char *before, struct fault *fault)
+{
+    return folder_write(USERS_FILE, fault, "%s", before) ?: announce(fault);
+}
+
+int users_reserve(const struct user *people, size_t count, char **before, struct fault *fault)
+{
+    SCOPED(user_table_clear) struct user_table table = {0};
+
+    TRY(read_table(before, &table, fault));
+    size_t size = strlen(*before);
+    AUTO_FREE char *text = malloc(size + count * ROW_MAX + 2);
+
+    if (!text)
+        return -ENOMEM;
+    size = sprintf(text, "%s%s", *before, !size || (*before)[size - 1] == '\n' ? "" : "\n");
+    for (const struct user *each = people; each < people + count; each++)
+        size += sprintf(text + size, "%s %u %u " USER_TABLE_REMOVED "\n", each->principal,
+                        each->uid, each->gid);
+    if (size + table.count * sizeof USER_TABLE_REMOVED > USER_TABLE_BYTES_MAX)
+        return FAIL(fault, FAULT_OTHER, "the table of users is full; use another server");
+    return users_put_back(text, fault);
 }
 
 static int check_standing(const struct edit *edit, const char *name, enum addition addition,

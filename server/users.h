@@ -46,6 +46,13 @@ enum addition {
 MUST_CHECK int user_add(const struct folder *folder, const char *name, const char *profile_path,
                         enum addition addition, struct fault *fault);
 
+/* Raises *id to the next that nobody has. */
+MUST_CHECK int users_next_id(uid_t *id, struct fault *fault);
+/* Adds people as removed, so that their names and ids pass to nobody. The caller frees *before. */
+MUST_CHECK int users_reserve(const struct user *people, size_t count, char **before,
+                             struct fault *fault);
+MUST_CHECK int users_put_back(const char *before, struct fault *fault);
+
 /* Their row stays, so that neither name nor ids pass to another. It may be repeated. */
 MUST_CHECK int user_remove(const struct folder *folder, const char *name, struct user *out,
                            struct fault *fault);

@@ -105,6 +105,12 @@ def test_snapshots_are_measured(scratch):
     assert "Taking one, with 1,000 files" in run(*command, timeout=300).stdout
 
 
+@pytest.mark.long
+def test_mirrors_are_measured(scratch):
+    command = [*BENCH, "--quick", *TINY, "--dir", scratch, "--side", "mirror"]
+    assert "After 100 were overwritten, with no key" in run(*command, timeout=300).stdout
+
+
 def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen = ["--share", volume.share, *volume.quick_access(), "--parts", "tree", "--runs", 1]
     chosen += ["--quick"]  # a generated tree

@@ -176,6 +176,7 @@ def test_a_new_account_recovers_a_volume(private_server, make_volume, mount, mou
         "volume_id": re.search(r"Volume id: (\w+)", volume.output)[1],
         "principal": server.users["dave"].principal,
         "as": server.users["alice"].principal,
+        "renamed": False,
     }
 
     # He is alice in that volume alone.

@@ -286,3 +286,10 @@ def test_a_server_cannot_pass_one_moment_off_as_another(private_server, make_vol
     mounted.remount(forget=True)
     assert (mounted / ".snapshots/first/file").read_text() == "first"
     assert error_of((mounted / ".snapshots/second/file").read_text) == "EIO"
+
+
+def test_a_volume_with_snapshots_can_be_removed(volume, mounted):
+    take(mounted, "kept")
+    mounted.unmount()
+    rtnfs("server", "remove-volume", volume.server.dir, volume.name, "--yes")
+    assert not list(volume.server.export.glob("rtnfs.new/removed-*"))

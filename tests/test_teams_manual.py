@@ -12,8 +12,8 @@ UMASKS = {"alice": "022", "bob": "077", "carol": "002"}
 SAMPLE = re.compile(r"\w{5,}…|5be0…")
 
 
-def steps():
-    page = (CHECKOUT / "docs/guide/teams.md").read_text()
+def steps(name="teams"):
+    page = (CHECKOUT / f"docs/guide/{name}.md").read_text()
     for block in re.findall(r"(?ms)^```console\n(.*?)^```", page):
         for step in re.split(r"(?m)^(?=\w+\$ )", block)[1:]:
             first, *output = step.splitlines()

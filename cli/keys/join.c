@@ -93,7 +93,10 @@ static int reach_server(struct joining *joining, struct fault *fault)
         share->policy_port = share->policy_port ?: invitation->policy_port;
     }
     TRY(share_connect(share, fault));
-    if (strcmp(nfs_client_principal(share->client), invitation->principal) != 0)
+    char member[256];
+
+    share_ask_member(share, member);
+    if (strcmp(member, invitation->principal) != 0)
         return FAIL(fault, FAULT_DENIED,
                     "this invitation is for %s, and you are %s; give that user's --profile, or run "
                     "kinit as them",

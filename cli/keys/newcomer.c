@@ -2,6 +2,7 @@
 
 #include "cli/acl/words.h"
 #include "common/text.h"
+#include "keymgmt/roles.h"
 
 #include <string.h>
 #include <time.h>
@@ -66,13 +67,12 @@ int newcomer_parse(struct newcomer *newcomer, const char *name, struct fault *fa
 int newcomer_qualify(struct newcomer *newcomer, const struct session *session, struct fault *fault)
 {
     const char *user = newcomer->user ?: newcomer->change.name;
-    const char *realm = strchr(user, '@') ? NULL : strrchr(session_principal(session), '@');
 
     newcomer->change.principal = newcomer->principal;
     newcomer->change.maker =
         session->own.kind == SLOT_RECOVERY ? session_principal(session) : session->own.principal;
-    if (text_format(newcomer->principal, sizeof newcomer->principal, "%s%s", user,
-                    realm ? realm : "") < 0)
+    if (record_qualify(&session->record, user, session_principal(session),
+                       nfs_client_principal(session->share.client), newcomer->principal) < 0)
         return FAIL(fault, FAULT_USAGE,
                     "the user name is too long; with its realm it may have 255 bytes");
     return 0;

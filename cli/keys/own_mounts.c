@@ -31,7 +31,7 @@ static void consider(const struct mount_entry *mount, void *context)
 
 json_t *own_mounts_find(const struct session *session)
 {
-    struct search search = {session_principal(session), .found = json_array()};
+    struct search search = {nfs_client_principal(session->share.client), .found = json_array()};
 
     text_hex(keyring_facts(session->keyring).volume_id, VOLUME_ID_BYTES, search.volume_id);
     mount_table_each(consider, &search);

@@ -36,13 +36,14 @@ int session_open(struct session *session, const char *share_text, struct fault *
     TRY(share_connect(&session->share, fault));
     TRY(share_unlock(&session->share, &session->keyring, &session->stored, &session->stored_size,
                      fault));
+    share_ask_member(&session->share, session->member);
     TRY(decode_record(session, fault));
     return record_explain(keyring_own_peer(session->keyring, &session->own), fault);
 }
 
 const char *session_principal(const struct session *session)
 {
-    return nfs_client_principal(session->share.client);
+    return session->member;
 }
 
 int session_read_new_passphrase(struct session *session, const char *principal, struct fault *fault)

@@ -13,6 +13,7 @@ struct session {
     struct credential_source new_source;
     struct keyring *keyring;
     struct peer own;
+    char member[256];
     struct credential new_credential; /* a passphrase or recovery key, if one is set */
     uint8_t *stored;
     size_t stored_size;

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include "cli/server/entry.h"
+#include "cli/server/import_commands.h"
 #include "cli/server/snapshot_commands.h"
 #include "cli/server/user_commands.h"
 #include "cli/server/volume_commands.h"
@@ -333,6 +334,8 @@ int command_server(int argc, char **argv, struct fault *fault)
         {"set-keytab", "replace the keys of a server in a site's realm", command_set_keytab},
         {"backup", "copy all of it, even while it runs", command_backup},
         {"restore", "make a server from a backup", command_restore},
+        {"import", "serve a mirror's copy of a volume", command_import},
+        {"writable", "let an imported volume take writes", command_writable},
         {"backup-policy", "copy only the block ACLs and groups", command_backup_policy},
         {0},
     };

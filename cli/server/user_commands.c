@@ -86,9 +86,9 @@ static json_t *json_of_admissions(const struct admissions *list)
 
     for (const struct admission *each = list->items; each < list->items + list->count; each++)
         if (json_array_append_new(
-                items,
-                json_pack("{ss ss ss?}", "volume_id", each->volume_id, "principal", each->principal,
-                          "as", *each->acts_as.principal ? each->acts_as.principal : NULL)))
+                items, json_pack("{ss ss sb ss?}", "volume_id", each->volume_id, "principal",
+                                 each->principal, "renamed", each->is_renamed, "as",
+                                 *each->acts_as.principal ? each->acts_as.principal : NULL)))
             return NULL;
     return TAKE(items);
 }
@@ -188,10 +188,13 @@ int command_set_keytab(int argc, char **argv, struct fault *fault)
 int command_admit(int argc, char **argv, struct fault *fault)
 {
     const char *other = NULL;
+    const char *former = NULL;
     bool withdraw = false;
     const struct option_spec options[] = {
         {"as", 0, "PRINCIPAL", "let them act there as this person, whose files they take over",
          .text = &other},
+        {"was", 0, "PRINCIPAL",
+         "they are this person of an imported volume, and have just their rights", .text = &former},
         {"withdraw", 0, NULL, "end the admission", .flag = &withdraw},
         {0},
     };
@@ -205,10 +208,14 @@ int command_admit(int argc, char **argv, struct fault *fault)
     const char *arguments[3];
 
     TRY(server_begin(&usage, argc, argv, arguments, fault));
-    if (other && withdraw)
-        return FAIL(fault, FAULT_USAGE, "--withdraw ends any admission; leave out --as");
+    if (other && former)
+        return FAIL(fault, FAULT_USAGE, "both --as and --was are given; choose one");
+    if ((other || former) && withdraw)
+        return FAIL(fault, FAULT_USAGE, "--withdraw ends any admission; leave out %s",
+                    other ? "--as" : "--was");
+    other = other ?: former;
     TRY(server_open(&folder, arguments[0], fault));
-    TRY(admit_user(arguments[1], arguments[2], other, withdraw, &admission, fault));
+    TRY(admit_user(arguments[1], arguments[2], other, former != NULL, withdraw, &admission, fault));
     if (withdraw)
         printf("%s now needs a key slot to reach the volume.\n", admission.principal);
     else

@@ -21,17 +21,24 @@ uint16_t relay_port(const struct share *share)
                                : share_nfs_port(share) + PORT_AFTER_NFS;
 }
 
+int relay_credentials(const struct share *share, struct credentials **out, struct fault *fault)
+{
+    const struct profile *profile = share->profile_path ? &share->profile : NULL;
+
+    TRY(credentials_new_for(POLICY_SERVICE_NAME, profile, share->host, out, fault));
+    /* The default cache may have passed to someone else since the mount was made. */
+    if (strcmp(credentials_principal(*out), nfs_client_principal(share->client)) != 0)
+        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket is not that of %s; run 'kinit'",
+                    nfs_client_principal(share->client));
+    return 0;
+}
+
 static int call_service(const struct share *share, struct span request, json_t **reply,
                         struct fault *fault)
 {
-    const struct profile *profile = share->profile_path ? &share->profile : NULL;
     AUTO(credentials_free) struct credentials *credentials = NULL;
 
-    TRY(credentials_new_for(POLICY_SERVICE_NAME, profile, share->host, &credentials, fault));
-    /* The default cache may have passed to someone else since the mount was made. */
-    if (strcmp(credentials_principal(credentials), nfs_client_principal(share->client)) != 0)
-        return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket is not that of %s; run 'kinit'",
-                    nfs_client_principal(share->client));
+    TRY(relay_credentials(share, &credentials, fault));
     return policy_call(share->host, relay_port(share), credentials, request, reply, fault);
 }
 

@@ -4,7 +4,13 @@
 #include "client-module/daemon/control.h"
 #include "client-module/share/share.h"
 
+struct credentials;
+
 uint16_t relay_port(const struct share *share);
+/* For the policy service, as the share's own principal. The caller frees them, even after a
+ * failure. */
+MUST_CHECK int relay_credentials(const struct share *share, struct credentials **out,
+                                 struct fault *fault);
 /* The daemon's side. Blocks for a bounded time, and returns a reply even for a failure. */
 json_t *relay_serve(const struct share *share, struct span request);
 

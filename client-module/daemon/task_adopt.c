@@ -5,6 +5,8 @@
 #include "client-module/volume/records.h"
 #include "common/text.h"
 #include "format/stage.h"
+#include "keymgmt/held_record.h"
+#include "keymgmt/roles.h"
 
 #include <string.h>
 
@@ -43,14 +45,16 @@ int task_adopt(struct task *task, json_t *request, json_t *reply, struct fault *
     const char *adopter = volume_of(task->store)->principal;
     const char *user = json_string_value(json_object_get(request, "user")) ?: "";
     AUTO_FREE uint8_t *record = NULL;
+    SCOPED(held_record_clear) struct held_record held = {0};
     char leaver[256];
     size_t size;
 
     TRY(task_require_writable(task, fault));
-    if (text_format(leaver, sizeof leaver, "%s%s", user,
-                    (strchr(user, '@') ? NULL : strrchr(adopter, '@')) ?: "") < 0)
-        return FAIL(fault, FAULT_USAGE, "that name is too long; give it as 'rtnfs who' shows it");
     TRY(keyring_refresh(task->keyring));
+    TRY(held_record_of(task->keyring, &held));
+    if (record_qualify(&held.record, user, adopter, nfs_client_principal(task->share->client),
+                       leaver) < 0)
+        return FAIL(fault, FAULT_USAGE, "that name is too long; give it as 'rtnfs who' shows it");
     TRY(revision_require_admin(task->keyring, fault));
     TRY(record_change(task->share->client, share_volume_name(task->share), task->keyring,
                       &(struct key_change){KEY_ADOPT, .principal = leaver, .maker = adopter},

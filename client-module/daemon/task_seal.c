@@ -5,6 +5,8 @@
 #include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "keymgmt/held_record.h"
+#include "keymgmt/roles.h"
 #include "tools/rekey/reseal.h"
 
 #include <string.h>
@@ -38,10 +40,12 @@ static int read_verb(const char *name, enum reseal_verb *out)
 }
 
 /* A name with no realm is in the caller's. */
-static void read_names(const json_t *names, const char *caller, struct reseal *change)
+static int read_names(const struct task *task, const json_t *names, struct reseal *change)
 {
-    const char *realm = strrchr(caller, '@');
+    SCOPED(held_record_clear) struct held_record held = {0};
 
+    TRY(keyring_refresh(task->keyring));
+    TRY(held_record_of(task->keyring, &held));
     for (size_t i = 0; i < json_array_size(names) && !change->objection; i++) {
         const char *name = json_string_value(json_array_get(names, i));
 
@@ -50,13 +54,15 @@ static void read_names(const json_t *names, const char *caller, struct reseal *c
                                 "members; name each user";
         else if (i == SEALED_READERS_MAX)
             change->objection = "a sealed range has at most 64 readers; name fewer";
-        else if (!name || text_format(change->names[change->name_count++], sizeof *change->names,
-                                      "%s%s", name, realm && !strchr(name, '@') ? realm : "") < 0)
+        else if (!name || record_qualify(&held.record, name, volume_of(task->store)->principal,
+                                         nfs_client_principal(task->share->client),
+                                         change->names[change->name_count++]) < 0)
             change->objection = "a name is too long for a user's; check it";
     }
+    return 0;
 }
 
-static int read_change(json_t *request, const char *caller, struct reseal *out)
+static int read_change(const struct task *task, json_t *request, struct reseal *out)
 {
     const char *verb;
     json_int_t first;
@@ -71,7 +77,7 @@ static int read_change(json_t *request, const char *caller, struct reseal *out)
     if (json_is_true(json_object_get(request, "expires")))
         out->objection = "a sealed range takes no --until, since a key cannot expire; revoke the "
                          "right when it is to end";
-    read_names(json_object_get(request, "names"), caller, out);
+    TRY(read_names(task, json_object_get(request, "names"), out));
     return read_verb(verb, &out->verb);
 }
 
@@ -94,7 +100,7 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
     if (!change)
         return -ENOMEM;
     change->fault = fault;
-    TRY(read_change(request, volume_of(task->store)->principal, change));
+    TRY(read_change(task, request, change));
     TRY(find_file(task, request, &object, fault));
     const bool applying = json_is_true(json_object_get(request, "apply"));
     int concerned = reseal_check(object, change);

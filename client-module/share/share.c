@@ -7,7 +7,9 @@
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "format/stage.h"
 #include "keymgmt/peers.h"
+#include "keymgmt/roles.h"
 #include "tools/rekey/reseal.h"
 
 #include <ctype.h>
@@ -254,13 +256,40 @@ static int tend(const struct share *share, struct keyring *keyring, uint8_t **re
     return keyring_copy_record(keyring, record, size);
 }
 
+void share_ask_member(const struct share *share, char out[256])
+{
+    AUTO(nfs_call_free)
+    struct nfs_call *call = record_call_new(share->client, share_volume_name(share));
+    struct span member = {0};
+
+    if (call)
+        nfs_getxattr(call, KEY_MEMBER, &member);
+    if (!call || nfs_call_run(call) < 0)
+        member = span_of_text(nfs_client_principal(share->client));
+    (void)snprintf(out, 256, "%.*s", (int)member.size, (const char *)member.data);
+}
+
+/* Whose slots to try first. */
+static const char *guess_member(const struct share *share, struct span stored, char room[256])
+{
+    SCOPED(record_clear) struct record record = {0};
+    const char *login = nfs_client_principal(share->client);
+
+    if (record_decode(stored, &record) < 0 || record_slot_of(&record, login))
+        return login;
+    share_ask_member(share, room);
+    return room;
+}
+
 int share_unlock(struct share *share, struct keyring **keyring, uint8_t **record, size_t *size,
                  struct fault *fault)
 {
+    char member[256];
+
     *record = NULL;
     TRY(share_fetch_record(share, record, size, fault));
-    TRY(share_open_record(share, span_of(*record, *size), nfs_client_principal(share->client),
-                          keyring, fault));
+    TRY(share_open_record(share, span_of(*record, *size),
+                          guess_member(share, span_of(*record, *size), member), keyring, fault));
     TRY(share_follow(share, *keyring, span_of(*record, *size), fault));
     TRY(record_explain(tend(share, *keyring, record, size), fault));
     return note_record(share, span_of(*record, *size), fault);

@@ -65,6 +65,8 @@ MUST_CHECK int share_connect(struct share *share, struct fault *fault);
 /* What the ledger knows the share by. */
 void share_ledger_key(const struct share *share, char out[PATH_MAX]);
 struct remote share_remote(const struct share *share);
+/* The principal that the caller's slots have: their own, unless an import has renamed them. */
+void share_ask_member(const struct share *share, char out[256]);
 /* Notes a record that this process has stored. A failure is only a warning. */
 void share_note_record(const struct share *share, struct span record);
 

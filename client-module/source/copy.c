@@ -9,20 +9,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-/* Merely opening a device can do harm, and opening a FIFO can block. So this looks first. */
-int copy_open_file(int directory, const char *name)
-{
-    struct stat status;
-
-    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW))
-        return -errno;
-    if (!S_ISREG(status.st_mode))
-        return -EMEDIUMTYPE;
-    int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-
-    return fd < 0 ? -errno : fd;
-}
-
 ssize_t copy_read_file(int fd, uint8_t *out, size_t size, off_t offset)
 {
     TRY(fd);
@@ -42,7 +28,7 @@ static int live_find(struct copy_tree *tree, struct copy_node directory, const c
 {
     (void)tree;
     TRY(directory.fd);
-    int fd = copy_open_file(directory.fd, name);
+    int fd = file_open_regular(directory.fd, name);
     const bool is_directory = fd == -EMEDIUMTYPE;
 
     if (is_directory)
@@ -136,8 +122,9 @@ int copy_source_open(struct copy_tree *tree, struct copy_node directory, const c
     out->source.ops = &ops;
     out->tree = tree;
     TRY(tree->find(tree, directory, name, &out->node));
-    out->body = node->is_directory && node->fd >= 0 ? copy_open_file(node->fd, DIRECTORY_BODY_NAME)
-                                                    : node->fd;
+    out->body = node->is_directory && node->fd >= 0
+                    ? file_open_regular(node->fd, DIRECTORY_BODY_NAME)
+                    : node->fd;
     return 0;
 }
 

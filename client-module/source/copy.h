@@ -49,7 +49,5 @@ MUST_CHECK int copy_source_open(struct copy_tree *tree, struct copy_node directo
                                 const char *name, struct copy_source *out);
 void copy_source_close(struct copy_source *copy);
 
-/* Opens nothing but a regular file: -EMEDIUMTYPE. Returns the descriptor. */
-MUST_CHECK int copy_open_file(int directory, const char *name);
 /* As pread, with a negative errno. It passes on one that is given in place of the descriptor. */
 MUST_CHECK ssize_t copy_read_file(int fd, uint8_t *out, size_t size, off_t offset);

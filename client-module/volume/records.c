@@ -95,6 +95,10 @@ static int explain(int result, struct fault *fault)
             fault, FAULT_DENIED,
             "the server no longer lets you into the volume%s; ask an admin to see 'rtnfs key list'",
             result == -EACCES ? "" : ", perhaps since this very removal was stored");
+    if (result == -EROFS)
+        return FAIL(fault, FAULT_DENIED,
+                    "the volume is read-only on the server; ask its administrator to see 'rtnfs "
+                    "server writable', and the server's log");
     if (result == -ENOTEMPTY)
         return FAIL(fault, FAULT_OTHER,
                     "that person was also admitted to the volume, which would still let them in, "

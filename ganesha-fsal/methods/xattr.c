@@ -138,13 +138,15 @@ static int get_guard(struct handle *object, struct xattr_value *out)
     return 0;
 }
 
-static int get_caller(struct xattr_value *out)
+static int get_caller(bool wants_member, struct xattr_value *out)
 {
     struct request *request;
 
     TRY(request_current(&request));
-    out->size = strlen(request->principal);
-    memcpy(out->bytes, request->principal, out->size);
+    const char *principal = wants_member ? request_member(request) : request->principal;
+
+    out->size = strlen(principal);
+    memcpy(out->bytes, principal, out->size);
     return 0;
 }
 
@@ -167,8 +169,8 @@ static int get_value(struct handle *object, const xattrkey4 *name, struct xattr_
         return headers_get(object, key, out);
     if (strcmp(key, KEY_GUARD) == 0)
         return get_guard(object, out);
-    if (strcmp(key, KEY_CALLER) == 0)
-        return get_caller(out);
+    if (strcmp(key, KEY_CALLER) == 0 || strcmp(key, KEY_MEMBER) == 0)
+        return get_caller(strcmp(key, KEY_MEMBER) == 0, out);
     if (strncmp(key, KEY_SEALED, strlen(KEY_SEALED)) == 0)
         return get_sealed(object, key + strlen(KEY_SEALED), out);
     if (strcmp(key, KEY_CHALLENGE) == 0) {

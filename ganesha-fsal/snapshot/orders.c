@@ -103,7 +103,8 @@ static int check_order(const struct snapshot_order *order)
 {
     if (order->kind == SNAPSHOT_SCHEDULED || snapshot_name_is_time(order->name))
         return -EINVAL;
-    if (order->keep_seconds > HOLD_SECONDS_MAX)
+    if (order->keep_seconds >
+        (order->kind == SNAPSHOT_TEMPORARY ? SNAPSHOT_TEMPORARY_SECONDS_MAX : HOLD_SECONDS_MAX))
         return -EFBIG;
     return order->kind == SNAPSHOT_TEMPORARY ? 0 : role_require(ROLE_MEMBER);
 }
@@ -129,7 +130,7 @@ static int take(struct history *history, const struct request *request, struct s
         return -EINVAL;
     TRY(check_order(&order));
     const bool is_temporary = order.kind == SNAPSHOT_TEMPORARY;
-    const uint32_t keep = is_temporary ? SNAPSHOT_TEMPORARY_SECONDS : order.keep_seconds;
+    const uint32_t keep = order.keep_seconds ?: is_temporary ? SNAPSHOT_TEMPORARY_SECONDS : 0;
     const int64_t now = time(NULL);
     int result = find(history, order.name, &snapshot);
 
@@ -257,7 +258,7 @@ int orders_set(struct handle *directory, const char *key, struct span value)
     if (!obey)
         return 1;
     TRY(request_current(&request));
-    TRY(request_may_write());
+    TRY(obey == change_schedule ? request_may_write() : request_may_write_export());
     TRY(request_confirm_role());
     TRY(history_of(directory, &history));
     if (history_facts(history).rollback || clock_now_ns() < history->claimed_ns)

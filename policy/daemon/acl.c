@@ -122,13 +122,13 @@ static bool is_better(const struct acl_entry *entry, const struct acl_entry *bes
     return entry->right == best->right ? entry->until > best->until : entry->right > best->right;
 }
 
-int acl_best_entry(const struct acl *acl, struct database *database, const char *principal,
+int acl_best_entry(const struct acl *acl, struct database *database, struct person person,
                    int64_t now, const struct acl_entry **out)
 {
     *out = NULL;
     for (const struct acl_entry *entry = acl->entries; entry < acl->entries + acl->count; entry++) {
         int applies = entry->until > now && is_better(entry, *out)
-                          ? group_includes(database, entry->who, principal)
+                          ? group_includes(database, entry->who, person)
                           : 0;
 
         TRY(applies);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "policy/daemon/groups.h"
 #include "policy/daemon/service.h"
 #include "policy/rights.h"
 
@@ -39,4 +40,4 @@ void acl_drop_expired(struct acl *acl, int64_t now);
 
 /* The entry that gives the principal the most, and for the longest. Leaves NULL if none does. */
 MUST_CHECK int acl_best_entry(const struct acl *acl, struct database *database,
-                              const char *principal, int64_t now, const struct acl_entry **out);
+                              struct person person, int64_t now, const struct acl_entry **out);

@@ -4,6 +4,8 @@
 #include "policy/daemon/users.h"
 #include "policy/members.h"
 
+#include <string.h>
+
 static int add_adoption(const struct listed_member *member, void *adoptions)
 {
     if (!*member->adopter)
@@ -114,6 +116,16 @@ static int take_groups(void *argument)
     return record(query, query->adopter, "adopt groups", json_pack("{sO}", "groups", names));
 }
 
+static int use_present_names(struct adoption_query *query)
+{
+    SCOPED(admissions_clear) struct admissions admissions = {0};
+
+    TRY(members_read_admissions(query->volume_id, &admissions));
+    memmove(query->leaver, users_present_name(&admissions, query->leaver), sizeof query->leaver);
+    memmove(query->adopter, users_present_name(&admissions, query->adopter), sizeof query->adopter);
+    return 0;
+}
+
 /*
  * Any admin can give any user a slot and remove it. So one who is still a user loses no group to a
  * volume in which they never worked.
@@ -128,6 +140,7 @@ int adoption_answer_groups(struct policy_service *service, struct reader *in, st
     TRY(reader_u8(in, &has_made_any));
     TRY(reader_end(in));
     TRY(need_table(service->database));
+    TRY(use_present_names(&query));
     if (has_made_any || !users_has(query.leaver))
         TRY(database_transact(service->database, take_groups, &query));
     TRY(database_number(service->database, "SELECT count(*) FROM groups WHERE manager = ?1",

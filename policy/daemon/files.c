@@ -72,10 +72,18 @@ static int add_row(struct database *database, struct file *file)
     return find_row(database, file);
 }
 
+static int add_rows(struct database *database, struct file *file)
+{
+    TRY(add_row(database, file));
+    return database_run(
+        database, "INSERT INTO volumes VALUES (?1, ?2)",
+        VALUES(value_number(file->id), value_blob(file->identity.volume_id, VOLUME_ID_BYTES)));
+}
+
 int file_enrol(struct database *database, struct file *file)
 {
     if (!file->id)
-        TRY(add_row(database, file));
+        TRY(database_begin(database) ?: database_end(database, add_rows(database, file)));
     return set_mark(file, true);
 }
 
@@ -97,6 +105,29 @@ int file_drop_ranges(struct database *database, const struct file *file)
 
     TRY(database_run(database, "DELETE FROM ranges WHERE file = ?1", values));
     return database_run(database, "UPDATE files SET ranges = 0 WHERE id = ?1", values);
+}
+
+int files_retire_unruled(struct database *database, const uint8_t *volume_id)
+{
+    for (struct file file = {0};;) {
+        AUTO(database_done) sqlite3_stmt *row = NULL;
+
+        TRY(database_query(database,
+                           "SELECT id, key FROM files JOIN volumes ON file = id"
+                           " WHERE id > ?1 AND volume = ?2 AND NOT ranges ORDER BY id LIMIT 1",
+                           VALUES(value_number(file.id), value_blob(volume_id, VOLUME_ID_BYTES)),
+                           &row));
+        const int found = database_next(row);
+
+        if (found <= 0)
+            return found;
+        struct reader key = reader_of(database_blob(row, 1));
+
+        file.id = sqlite3_column_int64(row, 0);
+        TRY(reader_copy(&key, &file.key, sizeof file.key));
+        database_done(TAKE(row));
+        TRY(file_retire(database, &file));
+    }
 }
 
 static int mend_marks(struct database *database)

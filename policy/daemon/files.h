@@ -32,6 +32,8 @@ MUST_CHECK int file_of_call(const struct call *call, struct file *file, struct e
 MUST_CHECK int file_enrol(struct database *database, struct file *file);
 /* Removes the mark and the row, if the file has no ranges. */
 MUST_CHECK int file_retire(struct database *database, const struct file *file);
+/* That for all files of a volume. */
+MUST_CHECK int files_retire_unruled(struct database *database, const uint8_t *volume_id);
 /* Makes marks and rows agree, after a crash or a restore. */
 MUST_CHECK int files_reconcile(struct database *database);
 

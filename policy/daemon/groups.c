@@ -1,11 +1,10 @@
 #include "policy/daemon/groups.h"
 
 #include "common/text.h"
+#include "policy/bundle.h"
 #include "policy/daemon/users.h"
 
 #include <string.h>
-
-#define NAME_STARTS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 static const char *name_of(const struct call *call)
 {
@@ -35,16 +34,20 @@ int group_resolve(const struct call *call, const char *who, char out[256])
     return text_format(out, 256, "%s", who);
 }
 
-int group_includes(struct database *database, const char *who, const char *principal)
+int group_includes(struct database *database, const char *who, struct person person)
 {
     int64_t one;
 
-    if (strcmp(who, principal) == 0)
+    if (strcmp(who, person.principal) == 0)
         return 1;
     if (*who != '@')
         return 0;
-    return database_number(database, "SELECT 1 FROM members WHERE name = ?1 AND member = ?2",
-                           VALUES(value_text(who + 1), value_text(principal)), &one);
+    /* An import leaves the former names of those who were no users yet. */
+    return database_number(
+        database, "SELECT 1 FROM members WHERE name = ?1 AND member IN (?2, ?3)",
+        VALUES(value_text(who + 1), value_text(person.present),
+               value_text(users_still_has(person.principal) ? NULL : person.principal)),
+        &one);
 }
 
 static int require_manager(const struct call *call)
@@ -120,8 +123,7 @@ static int create(void *argument)
     const struct value *values = VALUES(value_text(call->caller), value_text(name));
     int64_t managed = 0;
 
-    if (strlen(name) > GROUP_NAME_BYTES_MAX || !strspn(name, NAME_STARTS) ||
-        name[strspn(name, NAME_STARTS ".-")])
+    if (!group_name_is_valid(name))
         return FAIL(call->fault, FAULT_USAGE,
                     "'%.100s' cannot be a group's name; use up to %d ASCII letters, digits, '_', "
                     "'.' and '-', starting with neither of the last two",
@@ -170,16 +172,21 @@ int group_show(struct call *call)
     int more;
 
     TRY(find_manager(call, name_of(call), manager));
-    json_object_set_new(call->reply, "manager", json_string(manager));
+    json_object_set_new(call->reply, "manager", json_string(users_former_name(call, manager)));
     TRY(database_query(call->service->database,
                        "SELECT member FROM members WHERE name = ?1 AND member >= ?2 ORDER BY 1",
                        VALUES(value_text(name_of(call)), value_text(from ? from : "")), &row));
     while ((more = database_next(row)) > 0) {
-        json_t *member = json_string(database_text(row, 0));
+        const char *member = database_text(row, 0);
+        const char *former = users_former_name(call, member);
 
         if (full)
-            return json_object_set_new(call->reply, "next", member) ? -ENOMEM : 0;
-        TRY(full = call_add_item(call, member, &page_bytes));
+            return json_object_set_new(call->reply, "next", json_string(member)) ? -ENOMEM : 0;
+        /* In the volume, that name stands for somebody else. */
+        if (former == member && admissions_find_renamed(&call->admissions, member) &&
+            users_still_has(member))
+            continue;
+        TRY(full = call_add_item(call, json_string(former), &page_bytes));
     }
     return more;
 }

@@ -2,8 +2,10 @@
 #include "common/log.h"
 #include "common/metrics_socket.h"
 #include "common/text.h"
+#include "policy/bundle.h"
 #include "policy/daemon/counters.h"
 #include "policy/daemon/files.h"
+#include "policy/daemon/import.h"
 #include "policy/daemon/serve.h"
 #include "rpcsec_gss/acceptor.h"
 
@@ -158,6 +160,19 @@ static int run_backup(const char *folder, const char *path, struct fault *fault)
     return 0;
 }
 
+static int run_import(const char *folder, bool is_trial, struct fault *fault)
+{
+    AUTO(database_close) struct database *database = NULL;
+    AUTO(json_decref) json_t *bundle = NULL;
+
+    TRY(enter(folder, fault));
+    TRY(bundle_read(STDIN_FILENO, &bundle));
+    TRY(rules_file_open(&database, fault));
+    if (mkdir(POLICY_MARKS, 0700) && errno != EEXIST)
+        return -errno;
+    return import_bundle(database, bundle, is_trial, fault);
+}
+
 static int run(int argc, char **argv, struct fault *fault)
 {
     uint64_t audit_lines;
@@ -167,9 +182,11 @@ static int run(int argc, char **argv, struct fault *fault)
         return run_service(argv[2], argv[3], argv[4], audit_lines, fault);
     if (argc == 4 && strcmp(argv[1], "backup") == 0)
         return run_backup(argv[2], argv[3], fault);
+    if (argc == 3 && (strcmp(argv[1], "import") == 0 || strcmp(argv[1], "try-import") == 0))
+        return run_import(argv[2], *argv[1] == 't', fault);
     return FAIL(fault, FAULT_USAGE,
-                "use 'rtnfs-policyd serve FOLDER ADDRESS PORT AUDIT_LINES' or 'backup FOLDER "
-                "EMPTY_FILE'; 'rtnfs server' does both for you");
+                "use 'rtnfs-policyd serve FOLDER ADDRESS PORT AUDIT_LINES', 'backup FOLDER "
+                "EMPTY_FILE' or '[try-]import FOLDER'; 'rtnfs server' does these for you");
 }
 
 int main(int argc, char **argv)

@@ -66,6 +66,7 @@ static int walk(struct database *database, const struct file *file, int64_t from
 struct judge {
     struct database *database;
     const char *principal;
+    const struct admissions *admissions; /* the volume's */
     int64_t now;
     struct acl acl;
     struct listed_member member; /* only for people's eyes; with no role if they are none */
@@ -84,8 +85,10 @@ static int decide(struct judge *judge, const struct range *range)
         judge->rights = RIGHT_BY_MODE;
     } else {
         TRY(acl_parse(range->acl, &judge->acl));
-        TRY(acl_best_entry(&judge->acl, judge->database, judge->principal, judge->now,
-                           &judge->entry));
+        TRY(acl_best_entry(&judge->acl, judge->database,
+                           (struct person){judge->principal,
+                                           users_present_name(judge->admissions, judge->principal)},
+                           judge->now, &judge->entry));
         judge->rights = judge->entry ? judge->entry->right | RIGHT_READ : 0;
     }
     return 0;
@@ -118,8 +121,11 @@ static int encode_range(const struct range *range, void *argument)
 int report_rights(struct database *database, const struct file *file, const char *principal,
                   struct writer *out)
 {
+    SCOPED(admissions_clear) struct admissions admissions = {0};
+
+    TRY(members_read_admissions(file->identity.volume_id, &admissions));
     struct encoding encoding = {
-        .judge = {database, principal, .now = service_now()},
+        .judge = {database, principal, &admissions, .now = service_now()},
         .summary.expiry = FOR_EVER,
         .out = out,
     };
@@ -187,7 +193,9 @@ static int find_role(const struct file *file, struct judge *judge)
         VALUES(value_number(file->id)), &one);
 
     if (*judge->principal == '@' ||
-        members_look_up(file->identity.volume_id, judge->principal, &judge->member) < 0)
+        members_look_up(file->identity.volume_id,
+                        users_present_name(judge->admissions, judge->principal),
+                        &judge->member) < 0)
         *judge->member.role = '\0';
     judge->may_edit = !has_rules && strcmp(judge->member.role, "editor") == 0;
     return has_rules;
@@ -249,7 +257,7 @@ int report_show(struct call *call)
 int report_explain(struct call *call)
 {
     char who[256];
-    struct judge judge = {call->service->database, who, .now = call->now};
+    struct judge judge = {call->service->database, who, &call->admissions, .now = call->now};
 
     TRY(group_resolve(call, json_string_value(json_object_get(call->request, "who")), who));
     json_object_set_new(call->reply, "who", json_string(who));
@@ -299,10 +307,12 @@ static int find_remaining(const struct range *range, void *argument)
 int report_remaining(struct call *call, const struct file *file, const struct extent *extent,
                      const struct acl_entry *revoked)
 {
-    struct judge judge = {call->service->database, revoked->who, .now = call->now};
+    struct judge judge = {call->service->database, revoked->who, &call->admissions,
+                          .now = call->now};
     struct remainder remainder = {{call, *extent, &judge, 0}, .right = revoked->right};
 
-    if (*revoked->who != '@' && !users_still_has(revoked->who))
+    if (*revoked->who != '@' &&
+        !users_still_has(users_present_name(&call->admissions, revoked->who)))
         return 0;
     TRY(find_role(file, &judge));
     return walk(call->service->database, file, extent->first, find_remaining, &remainder);

@@ -29,6 +29,11 @@ static const char schema[] =
     "PRAGMA user_version = 1;"
     "COMMIT;";
 
+/* The first release does without this, so a file may have no row here. */
+static const char later_schema[] =
+    "CREATE TABLE IF NOT EXISTS volumes (file INTEGER PRIMARY KEY REFERENCES files ON DELETE"
+    "  CASCADE, volume BLOB NOT NULL);";
+
 static int keep_relative(sqlite3_vfs *vfs, const char *name, int capacity, char *out)
 {
     (void)vfs;
@@ -71,7 +76,9 @@ static int connect_to_file(sqlite3 **handle, int64_t *version)
                      "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
                      NULL, NULL, NULL))
         return -EIO;
-    return *version == 0 && sqlite3_exec(*handle, schema, NULL, NULL, NULL) ? -EIO : 0;
+    if (*version == 0 && sqlite3_exec(*handle, schema, NULL, NULL, NULL))
+        return -EIO;
+    return sqlite3_exec(*handle, later_schema, NULL, NULL, NULL) ? -EIO : 0;
 }
 
 int rules_file_open(struct database **out, struct fault *fault)

@@ -1,8 +1,10 @@
 #include "policy/daemon/service.h"
 
 #include "common/clock.h"
+#include "common/text.h"
 #include "policy/daemon/change.h"
 #include "policy/daemon/counters.h"
+#include "policy/daemon/export.h"
 #include "policy/daemon/groups.h"
 #include "policy/daemon/report.h"
 #include "policy/daemon/users.h"
@@ -14,11 +16,22 @@
 static const struct operation {
     const char *name;
     int (*run)(struct call *call);
+    bool only_reads;
 } operations[] = {
-    {"set", change_set},      {"grant", change_grant},        {"revoke", change_revoke},
-    {"clear", change_clear},  {"give", change_give},          {"accept", change_accept},
-    {"show", report_show},    {"explain", report_explain},    {"group-create", group_create},
-    {"group-add", group_add}, {"group-remove", group_remove}, {"group-show", group_show},
+    {"set", change_set, false},
+    {"grant", change_grant, false},
+    {"revoke", change_revoke, false},
+    {"clear", change_clear, false},
+    {"give", change_give, false},
+    {"accept", change_accept, false},
+    {"show", report_show, true},
+    {"explain", report_explain, true},
+    {"group-create", group_create, false},
+    {"group-add", group_add, false},
+    {"group-remove", group_remove, false},
+    {"group-show", group_show, true},
+    {"keys", export_keys, true},
+    {"ranges", export_ranges, true},
 };
 
 int64_t service_now(void)
@@ -58,23 +71,45 @@ int call_add_item(const struct call *call, json_t *item, size_t *page_bytes)
     return *page_bytes >= PAGE_BYTES;
 }
 
+/* What a call borrows. */
+struct entrance {
+    struct file_identity file;
+    struct listed_member acts_as;
+};
+
+static int find_volume(const struct call *call, const struct operation *operation,
+                       struct file_identity *out)
+{
+    const char *volume = json_string_value(json_object_get(call->request, "volume"));
+    json_t *file = json_object_get(call->request, "file");
+
+    /* Groups are the whole server's, so nobody changes one under the name that a volume gives. */
+    if (operation->run == group_create || operation->run == group_add ||
+        operation->run == group_remove)
+        return -EINVAL;
+    return file || !volume ? identity_from_json(file, out)
+                           : text_unhex(volume, out->volume_id, VOLUME_ID_BYTES);
+}
+
 /* A malformed identity is for the operation to refuse. */
 static int enter_volume(struct call *call, const struct operation *operation,
-                        struct listed_member *acts_as)
+                        struct entrance *entrance)
 {
-    struct file_identity file;
+    struct listed_member *acts_as = &entrance->acts_as;
 
-    if (identity_from_json(json_object_get(call->request, "file"), &file) < 0)
+    if (find_volume(call, operation, &entrance->file) < 0)
         return 0;
-    int result = members_look_up(file.volume_id, call->caller, acts_as);
+    call->volume_id = entrance->file.volume_id;
+    TRY(members_read_admissions(call->volume_id, &call->admissions));
+    int result = members_look_up(call->volume_id, call->caller, acts_as);
 
     if (result == -EACCES)
         return FAIL(call->fault, FAULT_DENIED,
                     "%s has no key slot in this volume; ask one of its admins to add you",
                     call->caller);
     TRY(result);
-    if (operation->run != report_show && operation->run != report_explain &&
-        strcmp(acts_as->role, "member") != 0 && strcmp(acts_as->role, "editor") != 0)
+    if (!operation->only_reads && strcmp(acts_as->role, "member") != 0 &&
+        strcmp(acts_as->role, "editor") != 0)
         return FAIL(call->fault, FAULT_DENIED,
                     "a %s changes no rules; ask an admin to see 'rtnfs key role'", acts_as->role);
     if (strcmp(acts_as->principal, call->caller) != 0 &&
@@ -84,14 +119,14 @@ static int enter_volume(struct call *call, const struct operation *operation,
     return 0;
 }
 
-static int dispatch(struct call *call, struct listed_member *acts_as)
+static int dispatch(struct call *call, struct entrance *entrance)
 {
     if (!users_still_has(call->caller))
         return FAIL(call->fault, FAULT_DENIED,
                     "%s is not a user of this server; run 'rtnfs server add-user'", call->caller);
     for (size_t i = 0; call->operation && i < COUNT_OF(operations); i++)
         if (strcmp(call->operation, operations[i].name) == 0)
-            return enter_volume(call, &operations[i], acts_as) ?: operations[i].run(call);
+            return enter_volume(call, &operations[i], entrance) ?: operations[i].run(call);
     return call_malformed(call);
 }
 
@@ -105,6 +140,7 @@ json_t *service_execute(struct policy_service *service, const char *caller, stru
     struct call call = {
         .service = service,
         .caller = caller,
+        .login = caller,
         .operation = json_string_value(json_object_get(parsed, "op")),
         .request = parsed,
         .reply = reply,
@@ -112,9 +148,10 @@ json_t *service_execute(struct policy_service *service, const char *caller, stru
         .fault = &fault,
     };
     const int64_t started_ns = clock_now_ns();
-    struct listed_member acts_as;
-    int result = reply ? dispatch(&call, &acts_as) : -ENOMEM;
+    struct entrance entrance;
+    int result = reply ? dispatch(&call, &entrance) : -ENOMEM;
 
+    admissions_clear(&call.admissions);
     if (result < 0 && fault.kind == FAULT_NONE)
         fault_set(&fault, FAULT_OTHER,
                   "the policy service failed: %s; see the server's log/policy.log",

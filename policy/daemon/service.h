@@ -1,6 +1,7 @@
 /* The state of rtnfs-policyd, which serves on one thread and runs in its own folder. */
 #pragma once
 
+#include "common/admissions.h"
 #include "policy/daemon/audit.h"
 #include "policy/daemon/notices.h"
 #include "policy/daemon/rules_file.h"
@@ -15,6 +16,9 @@ struct policy_service {
 struct call {
     struct policy_service *service;
     const char *caller; /* whom they act as in the file's volume, if the request names a file */
+    const char *login;  /* their own principal; NULL for the guard's calls */
+    const uint8_t *volume_id;     /* NULL unless the request names one */
+    struct admissions admissions; /* that volume's */
     const char *operation;
     json_t *request;
     json_t *reply;

@@ -5,6 +5,7 @@
 #include "common/pool.h"
 #include "common/text.h"
 #include "common/user_table_watch.h"
+#include "policy/members.h"
 #include "rpcsec_gss/acceptor.h"
 
 #include <string.h>
@@ -87,20 +88,55 @@ bool users_still_has(const char *principal)
     return users_first_login(principal) != ACCEPTOR_NO_LOGIN;
 }
 
+const char *users_former_name(const struct call *call, const char *principal)
+{
+    const struct admission *admission = admissions_find(&call->admissions, principal);
+
+    return admission && admission->is_renamed &&
+                   members_find(call->volume_id, admission->acts_as.principal,
+                                &(struct listed_member){0}) == 0
+               ? admission->acts_as.principal
+               : principal;
+}
+
+const char *users_present_name(const struct admissions *admissions, const char *principal)
+{
+    const struct admission *admission = admissions_find_renamed(admissions, principal);
+
+    return admission ? admission->principal : principal;
+}
+
+static int qualify(const char *name, const char *model, char out[256])
+{
+    return text_format(out, 256, "%s%s", name,
+                       (strchr(name, '@') ? NULL : strrchr(model, '@')) ?: "");
+}
+
+/* A name from before an import comes first. One that nobody has taken up can still be revoked. */
+static bool is_former_name(const struct call *call, const char *name, char out[256])
+{
+    if (qualify(name, call->caller, out) < 0)
+        return false;
+    return admissions_find_renamed(&call->admissions, out) ||
+           (call->revoking && user_table_lists(&table, out) && !users_still_has(out));
+}
+
 int users_resolve(const struct call *call, const char *name, char out[256])
 {
-    const char *realm = strrchr(call->caller, '@');
+    char given[256];
 
     if (!name)
         return call_malformed(call);
     if (*name == '@')
         return FAIL(call->fault, FAULT_USAGE, "'%.100s' is a group; name a user here", name);
-    if (text_format(out, 256, "%s%s", name, realm && !strchr(name, '@') ? realm : "") == 0) {
-        const bool is_fresh = consult_directory(out);
+    if (is_former_name(call, name, out))
+        return 0;
+    if (qualify(name, call->login ?: call->caller, given) == 0) {
+        const bool is_fresh = consult_directory(given);
 
-        if (users_still_has(out) || (call->revoking && user_table_lists(&table, out)))
-            return 0;
-        if (user_table_lists(&table, out))
+        if (users_still_has(given) || (call->revoking && user_table_lists(&table, given)))
+            return text_format(out, 256, "%s", users_former_name(call, given));
+        if (user_table_lists(&table, given))
             return FAIL(call->fault, FAULT_OTHER,
                         "user '%.100s' has been removed from the server; leave them out", name);
         if (!is_fresh)

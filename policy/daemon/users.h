@@ -15,5 +15,11 @@ bool users_still_has(const char *principal);
 /* Like the second, for struct acceptor_host. */
 int64_t users_first_login(const char *principal);
 
-/* Gives the principal of a user. A name without a realm is in the caller's. */
+/* The name that the call's volume has for a user. */
+const char *users_former_name(const struct call *call, const char *principal);
+/* The reverse, by one volume's admissions. */
+const char *users_present_name(const struct admissions *admissions, const char *principal);
+
+/* Gives the principal of a user, as the call's volume has it. A name without a realm is in the
+ * caller's. */
 MUST_CHECK int users_resolve(const struct call *call, const char *name, char out[256]);

@@ -21,7 +21,7 @@ static int read_log(struct extraction *work, int root, struct fault *fault)
     const char *path = work->report.settings->log;
     const struct volume_facts facts = keyring_facts(work->copy.env.keyring);
     AUTO_CLOSE int fd =
-        path ? copy_open_file(AT_FDCWD, path) : copy_open_file(root, "../../journal/log");
+        path ? file_open_regular(AT_FDCWD, path) : file_open_regular(root, "../../journal/log");
     int result = fd < 0 ? fd : logged_read(fd, facts.volume_id, &work->copy.log);
 
     work->copy.use_log = path != NULL;

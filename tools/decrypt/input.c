@@ -63,7 +63,7 @@ static int refuse_unread(const char *path, const char *name, int result, struct 
 /* The folder may be a failure to open it. */
 static int read_record(struct decrypt_input *input, int folder, struct fault *fault)
 {
-    AUTO_CLOSE int fd = folder < 0 ? folder : copy_open_file(folder, VOLUME_RECORD_NAME);
+    AUTO_CLOSE int fd = folder < 0 ? folder : file_open_regular(folder, VOLUME_RECORD_NAME);
 
     input->record = input->record ?: malloc(RECORD_BYTES_MAX);
     if (!input->record)

@@ -38,7 +38,7 @@ void outdated_open_ledger(struct copy *copy, struct report *report, struct span 
 /* The buffer has SEGMENT_BYTES_MAX, which is more than an index. */
 static int read_file(int folder, const char *name, uint8_t *buffer, struct span *out)
 {
-    AUTO_CLOSE int fd = copy_open_file(folder, name);
+    AUTO_CLOSE int fd = file_open_regular(folder, name);
     const int result = fd < 0 ? fd : fd_read_all(fd, buffer, SEGMENT_BYTES_MAX, &out->size);
 
     out->data = buffer;

@@ -1,5 +1,6 @@
 #include "tools/decrypt/past_tree.h"
 
+#include "common/files.h"
 #include "tools/decrypt/stored_copy.h"
 
 #include <stdio.h>
@@ -39,7 +40,7 @@ static int open_kept(const struct past_tree *past, int64_t id)
 {
     AUTO_CLOSE int kept = directory_open_at(past->history, KEPT_NAME);
 
-    return kept < 0 ? kept : copy_open_file(kept, snapshot_spell(id).text);
+    return kept < 0 ? kept : file_open_regular(kept, snapshot_spell(id).text);
 }
 
 static struct copy_node find_by_id(struct past_tree *past, struct past_entry entry)
@@ -175,7 +176,7 @@ static ssize_t read_pack(const struct past_tree *past, int64_t slot, size_t skip
     char name[sizeof PACK_PREFIX + SNAPSHOT_DIGITS];
 
     (void)snprintf(name, sizeof name, PACK_PREFIX "%s", snapshot_spell(slot / PACK_SLOTS).text);
-    AUTO_CLOSE int pack = copy_open_file(past->history, name);
+    AUTO_CLOSE int pack = file_open_regular(past->history, name);
 
     return copy_read_file(pack, out, size, (off_t)(slot % PACK_SLOTS * BLOCK_BYTES + skip));
 }

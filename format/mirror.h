@@ -1,0 +1,9 @@
+/* What a mirror's folder has beside the volume (docs/reference/mirror.md). */
+#pragma once
+
+/* In its root. */
+#define MIRROR_FOLDER "rtnfs.mirror"
+/* In there: policy/bundle.h. */
+#define MIRROR_BUNDLE "rules.json"
+/* On each body: the mode that the server gave the object, in 2 bytes. */
+#define MIRROR_MODE_XATTR "user.rtnfs.mode"

@@ -1,0 +1,32 @@
+mirror_needs = [
+  database,
+  policy_bundle,
+  policy_client,
+  published,
+  source,
+  volume,
+  dependency('libxxhash'),
+]
+mirror = declare_dependency(
+  link_with: static_library(
+    'mirror',
+    'body.c',
+    'check.c',
+    'fetch.c',
+    'folder.c',
+    'index.c',
+    'ledgers.c',
+    'mirror.c',
+    'moment.c',
+    'names.c',
+    'report.c',
+    'rules.c',
+    'sums.c',
+    'switch.c',
+    'transfer.c',
+    'walk.c',
+    'work.c',
+    dependencies: mirror_needs,
+  ),
+  dependencies: mirror_needs,
+)
