@@ -105,7 +105,7 @@ static int describe(struct past *directory, struct listed *out)
     text_hex(out->name, sizeof out->name, name);
     int result = past_lookup(directory, name, &found, &present);
 
-    result = result ?: audience_check_successor(&found, present);
+    result = result ?: audience_check_successors(&found);
     out->kind = result == -ENOENT ? LISTED_ABSENT : LISTED_DENIED;
     if (result < 0)
         return result == -ENOENT || result == -EACCES ? 0 : result;
