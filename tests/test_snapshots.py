@@ -86,6 +86,25 @@ def test_a_kept_file_that_another_client_replaces_opens_at_once(volume, mounted,
     assert (mounted / "file").read_text() == "now"
 
 
+def test_new_files_under_an_old_name_soon_leave_the_catalog_alone(volume, mount):
+    mounted = mount(volume, options="nowritebehind")
+    for name in ("saved", "spool"):
+        (mounted / name).touch()
+    take(mounted, "first")
+
+    def churn(rounds):
+        for number in range(rounds):
+            (mounted / "temp").touch(0o640)
+            (mounted / "temp").rename(mounted / "saved")
+            (mounted / "spool").touch()
+            (mounted / "spool").rename(mounted / str(number))
+            (mounted / str(number)).unlink()
+        return (volume.stored / HISTORY / "catalog-wal").stat().st_mtime_ns
+
+    churn(34)  # past the number of names that the server follows
+    assert churn(5) == churn(5)
+
+
 def test_locking_a_mount_closes_its_snapshots_too(volume, mounted):
     (mounted / "file").write_text("then")
     file = take(mounted, "first") / "file"

@@ -9,6 +9,7 @@
 #define ROWS_MAX "32" /* of one object. Past that, it is for its owner alone */
 #define AT_NAME " directory = ?1 AND name = ?2 AND object != ?3"
 #define ROW_COUNT "(SELECT count(*) FROM successions AS own WHERE own.object = successions.object)"
+#define NARROWED "ifnull(mode, ?6) & iif(grp = ?5 OR ?4 = ?6, ?4, 0)"
 #define OR_RENEW " ON CONFLICT DO UPDATE SET until = excluded.until WHERE until < excluded.until"
 
 enum {
@@ -62,12 +63,12 @@ static int note_end(struct save *save, const struct name_edit *loss)
     if (ends <= 0)
         return ends;
     TRY(find_audience(save, loss->before->object, names_gained, &facts));
-    return database_run(
-        save->use.catalog,
-        "UPDATE successions SET mode = ifnull(mode, ?6) & iif(grp = ?5 OR ?4 = ?6, ?4, 0)"
-        " WHERE" AT_NAME " AND (mode IS NULL OR mode AND ?4 != ?6)",
-        VALUES(LOSS_VALUES(loss), value_number(facts.mode), value_number(facts.group),
-               value_number(OPEN_TO_ALL)));
+    /* Setting a row to what it has would cost each save a durable commit. */
+    return database_run(save->use.catalog,
+                        "UPDATE successions SET mode = " NARROWED " WHERE" AT_NAME
+                        " AND mode IS NOT " NARROWED,
+                        VALUES(LOSS_VALUES(loss), value_number(facts.mode),
+                               value_number(facts.group), value_number(OPEN_TO_ALL)));
 }
 
 /* The name that it leaves still counts, since it may be an editor's backup that moves away. */
@@ -80,8 +81,8 @@ static int note_move(struct save *save, const struct name_edit *loss)
         return moves;
     TRY(save_way_to_directory(save, gain->directory));
     TRY(database_run(save->use.catalog,
-                     "UPDATE successions SET mode = 0 WHERE" AT_NAME " AND " ROW_COUNT
-                     " >= " ROWS_MAX,
+                     "UPDATE successions SET mode = 0 WHERE" AT_NAME
+                     " AND mode IS NOT 0 AND " ROW_COUNT " >= " ROWS_MAX,
                      VALUES(LOSS_VALUES(loss))));
     return database_run(
         save->use.catalog,
