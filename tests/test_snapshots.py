@@ -1,6 +1,7 @@
 """Snapshots as their users meet them: the folder, the commands, the schedule and the room."""
 
 import fcntl
+import itertools
 import json
 import mmap
 import os
@@ -113,6 +114,28 @@ def test_locking_a_mount_closes_its_snapshots_too(volume, mounted):
     assert error_of(file.read_text) == "ENOKEY"
     mounted.rtnfs("unlock", mounted, "--passfile", volume.recovery_file)
     assert file.read_text() == "then"
+
+
+def test_an_order_whose_reply_is_lost_succeeds_only_if_the_name_was_free(volume, mount, make_proxy):
+    proxy = make_proxy(volume.server)
+    mounted = mount(volume, via=proxy)
+
+    def lose_reply(place):
+        places = itertools.count()
+
+        def lose(data):
+            if next(places) != place:
+                return data
+            proxy.cut()
+            return b""
+
+        proxy.on_received = lose
+
+    for place in range(3):  # the order is encrypted, and among the first calls
+        for code in (0, 1):
+            lose_reply(place)
+            mounted.rtnfs("snapshot", "create", mounted, f"lost{place}", code=code)
+    proxy.on_received = None
 
 
 def test_bad_orders_are_refused_by_name(mounted):
