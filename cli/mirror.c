@@ -213,6 +213,24 @@ static int mirror(struct request *request, const char *path, struct fault *fault
     return result ?: conclude(request, fault);
 }
 
+static int finish(struct mirror_folder *folder, const char *path, struct fault *fault)
+{
+    TRY(mirror_folder_open(folder, path, fault));
+    TRY(switch_finish(folder, fault));
+    if (!folder->state.snapshot)
+        return FAIL(fault, FAULT_OTHER,
+                    "no run has yet fetched a whole copy into %.400s; run 'rtnfs mirror SHARE "
+                    "DEST' to its end, or take another copy",
+                    path);
+    if (folder->state.has_lost || faccessat(folder->root, VOLUME_RECORD_NAME, F_OK, 0))
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "something has deleted files from the copy in %.400s; mirror again with --all, "
+                    "or see what 'rtnfs decrypt' can save",
+                    path);
+    puts("The copy is whole.");
+    return 0;
+}
+
 int command_mirror(int argc, char **argv, struct fault *fault)
 {
     SCOPED(request_clear)
@@ -222,6 +240,7 @@ int command_mirror(int argc, char **argv, struct fault *fault)
         .folder = MIRROR_FOLDER_CLOSED,
     };
     bool shows_progress = isatty(STDERR_FILENO);
+    bool only_finishes = false;
     const char *keep = NULL;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&request.options),
@@ -232,20 +251,26 @@ int command_mirror(int argc, char **argv, struct fault *fault)
          .help = "follow a volume that has gone back on purpose"},
         {"keep", .value = "TIME", .text = &keep,
          .help = "keep the snapshot for the next run this long (default 10d), or none"},
+        {"finish", .flag = &only_finishes,
+         .help = "with no SHARE, server or key: finish a switch to a new copy that was cut short"},
         {"progress", .flag = &shows_progress,
          .help = "show progress even if standard error is no terminal"},
         {"json", .flag = &request.as_json, .help = "print one JSON object"},
         {0},
     };
     const struct usage usage = {
-        "mirror", "SHARE DEST",
+        "mirror", "[SHARE] DEST",
         "Makes the folder DEST a copy of the volume's ciphertext, as it is at one moment.", specs,
         .details = "It fetches only what has changed, and goes on from where a killed run stopped. "
                    "The role\n"
                    "mirror needs no key. 'rtnfs decrypt' and 'rtnfs server import' read the copy."};
-    const char *arguments[2];
+    const char *arguments[2] = {0};
 
     TRY(options_parse(&usage, argc, argv, arguments, fault));
+    if (only_finishes ? arguments[1] || request.as_json : !arguments[1])
+        return FAIL(fault, FAULT_USAGE, "give SHARE and DEST, or else only --finish and DEST");
+    if (only_finishes)
+        return finish(&request.folder, arguments[0], fault);
     TRY(read_keep(keep, &request.settings.keep_seconds, fault));
     request.share.text = arguments[0];
     request.settings.found = request.as_json ? collect_finding : show_finding;

@@ -196,8 +196,11 @@ def test_a_kill_leaves_one_copy_or_the_other(volume, mounted, scratch, calls, nu
         if not (copy.path / "rtnfs.volume").exists():
             switches += 1
             key = ["--passfile", volume.recovery_file]
-            assert "rtnfs mirror" in refusal("decrypt", copy.path, scratch / "plain", *key)
-            assert "now whole" in rtnfs("mirror", "no-share", copy.path, code=2).stderr
+            assert "mirror --finish" in refusal("decrypt", copy.path, scratch / "plain", *key)
+            if switches % 2:
+                assert rtnfs("mirror", "--finish", copy.path).stdout == "The copy is whole.\n"
+            else:
+                assert "now whole" in rtnfs("mirror", "no-share", copy.path, code=2).stderr
             assert differences(copy.files(), new) == []
         assert copy.files() in (old, new)
     assert switches
@@ -209,6 +212,7 @@ def test_a_killed_run_is_resumed_and_trusts_only_what_is_whole(volume, mounted, 
     (mounted / "large").write_bytes(os.urandom(4 * MIB))
     mounted.sync()
     assert killed_at(copy, "syncfs", 1)
+    assert "no run has yet" in refusal("mirror", "--finish", copy.path)
     staged = max((copy.path / OWN / "staged").glob("?/*"), key=os.path.getsize)
     write_at(staged, place(0, 200) * 4096, b"what a power cut may leave")
     write_at(mounted / "large", 3 * MIB, b"changed meanwhile")
@@ -229,7 +233,7 @@ def test_a_power_cut_in_the_switch_loses_nothing(volume, mounted, make_disk_serv
     assert killed_at(copy, "syncfs", number)
     machine.start()
     machine.cut_power()
-    rtnfs("mirror", "no-share", copy.path, code=2)
+    rtnfs("mirror", "--finish", copy.path)
     assert differences(copy.files(), old if number == 1 else snapshot(mounted)) == []
     copy.follow(mounted)
 

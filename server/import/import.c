@@ -66,11 +66,7 @@ static int read_bundle(struct import *import, struct fault *fault)
                                              &import->stored, &import->stored_size);
 
     if (has_record == -ENOENT)
-        return FAIL(
-            fault, FAULT_OTHER,
-            "the mirror in %.400s was cut short; run that 'rtnfs mirror' again, which finishes "
-            "a switch with no server",
-            path);
+        return FAIL(fault, FAULT_OTHER, MIRROR_CUT_SHORT, path);
     const int result = has_record ?: record_decode(span_of(import->stored, import->stored_size), &import->record)
                        ?: fd < 0 ? fd : bundle_read(fd, &import->bundle);
 

@@ -143,11 +143,7 @@ int mirror_folder_hold(const char *path, int *lock, struct fault *fault)
         return 0;
     (void)flock(*lock, LOCK_SH);
     if (faccessat(*lock, VOLUME_RECORD_NAME, F_OK, AT_SYMLINK_NOFOLLOW) && errno == ENOENT)
-        return FAIL(
-            fault, FAULT_OTHER,
-            "the mirror in %.400s was cut short; run that 'rtnfs mirror' again, which finishes "
-            "a switch with no server",
-            path);
+        return FAIL(fault, FAULT_OTHER, MIRROR_CUT_SHORT, path);
     return 0;
 }
 

@@ -280,7 +280,7 @@ int switch_finish(struct mirror_folder *folder, struct fault *fault)
     if (result < 0)
         return FAIL(fault, FAULT_OTHER,
                     "cannot finish the switch to the new copy in %.400s: %s; nothing is lost, so "
-                    "mend that and run this again, which needs no server",
+                    "mend that and run 'rtnfs mirror --finish' on it, which needs no server",
                     folder->path, strerror(-result));
     return 0;
 }
