@@ -429,3 +429,19 @@ def test_all_mends_the_copy_and_a_key_checks_what_came_without_one(volume, mount
     copy.follow(mounted)
     write_at(large, 100, b"rot")
     assert MIB < Mirror(volume, copy.path).follow(mounted)["bytes"] < 1.1 * MIB
+
+
+@pytest.mark.long
+def test_hard_links_that_the_copy_has_lost_come_back(volume, mounted, scratch):
+    copy = Mirror(volume, scratch / "copy", "carol")
+    furnish(mounted)
+    copy.follow(mounted)
+    root = stored_root(volume)
+    for each in (root / "a" / "one", root / "c" / "link"):
+        name = copy.path / each.path.relative_to(volume.stored)
+        name.unlink()
+        copy.follow(mounted, "--all")
+        run("cp", "-a", name, scratch / "twin")  # as `rsync` without -H leaves it
+        (scratch / "twin").replace(name)
+        write_at(mounted / "a/one", 0, os.urandom(4))
+        copy.follow(mounted)

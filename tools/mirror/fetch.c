@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 
 enum {
@@ -49,6 +50,19 @@ int fetch_note_denial(struct work *work, const struct fetch *fetch)
                         VALUES(value_of_key(&fetch->listed.key)));
 }
 
+/* Otherwise a patch would miss the name that has gone, or has become a file of its own. */
+static bool has_all_names(struct work *work, const struct fetch *fetch, int fd)
+{
+    WITH_LOCK(&work->folder->lock);
+    struct stat status;
+    int64_t names = 0;
+
+    return database_number(work->folder->index,
+                           "SELECT count(*) FROM names WHERE object = ?1 AND change != " ADDED,
+                           VALUES(value_of_key(&fetch->listed.key)), &names) > 0 &&
+           fstat(fd, &status) == 0 && (int64_t)status.st_nlink >= names;
+}
+
 /* NULL unless the folder still has what the index says. */
 static struct body *open_old(struct work *work, const struct fetch *fetch)
 {
@@ -58,7 +72,7 @@ static struct body *open_old(struct work *work, const struct fetch *fetch)
     if (fetch->is_known)
         old = body_new(mirror_folder_open_body(work->folder, fetch->listed.key, OLD_TREE,
                                                is_directory(fetch), O_RDONLY));
-    return old && body_load(old) == 0 &&
+    return old && body_load(old) == 0 && has_all_names(work, fetch, old->fd) &&
                    listed_describe(span_of(old->stored, old->stored_size), &found, &old->header) ==
                        0 &&
                    memcmp(found.digest, fetch->known_digest, sizeof found.digest) == 0
