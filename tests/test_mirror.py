@@ -5,11 +5,13 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
+import signal
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
@@ -21,6 +23,7 @@ from support.mirrors import MIB, OWN, Mirror, kinds, write_at
 from support.snapshots import HISTORY, as_root, listed, take
 from support.stored import ClearObject, place, stored_root
 from support.trees import differences, random_tree, snapshot
+from support.waiting import wait_until
 
 pytest_plugins = ["support.team_fixtures", "support.disk_fixtures"]
 
@@ -169,6 +172,24 @@ def killed_at(copy, calls, number):
     return code != 0
 
 
+@contextmanager
+def stopped_after_snapshot(copy):
+    """A run that stands still where it stages the record, and afterwards succeeds."""
+    trace = copy.path.with_suffix(".trace")
+    trace.touch()
+    tracer = ["strace", "-f", "-o", trace, "-e", "trace=unlinkat"]
+    tracer += ["-e", "inject=unlinkat:signal=STOP:when=1"]
+    env = {"ASAN_OPTIONS": f"{os.environ['ASAN_OPTIONS']}:detect_leaks=0"}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, *tracer, RTNFS, *copy.command(), env=env)
+        wait_until(lambda: "stopped by" in trace.read_text())
+        try:
+            yield
+        finally:
+            os.kill(int(re.search(r"(\d+) +unlinkat", trace.read_text())[1]), signal.SIGCONT)
+        running.result()
+
+
 @pytest.mark.parametrize(
     ("calls", "numbers"),
     [
@@ -261,6 +282,35 @@ def test_with_a_key_it_lists_what_is_denied(crew, mount_person, scratch):
     bob.rtnfs("acl", "clear", bob / "ruled")  # which changes nothing in the volume
     assert not copy.run()["compared_all"]
     assert copy.files().keys() == snapshot(bob).keys()
+
+
+@pytest.mark.long
+def test_the_role_mirror_gets_everything_and_nobody_narrows_its_copy(crew, mount_person, scratch):
+    """The files change after the snapshot, in the ways that shut it to everybody else."""
+    bob = mount_person(crew.add("bob", "--role", "editor"))
+    copy = Mirror(crew.volume, scratch / "copy", "carol")
+    (bob / "private").mkdir(0o700)
+    names = ("private/note", "overwritten", "cleared", "deleted", "replaced")
+    for name in names:
+        (bob / name).write_text(name)
+        bob.rtnfs("acl", "set", bob / name)
+    bob.sync()
+    expected = snapshot(bob)
+    with stopped_after_snapshot(copy):
+        for name in ("overwritten", "cleared"):
+            write_at(bob / name, 0, b"later")
+        bob.rtnfs("acl", "clear", bob / "cleared")
+        (bob / "deleted").unlink()
+        (bob / "new").write_text("later")
+        (bob / "new").replace(bob / "replaced")
+        bob.sync()
+    assert differences(copy.files(), expected) == []
+    assert len(json.loads((copy.path / OWN / "rules.json").read_text())["files"]) == len(names)
+
+    before = copy.stored()
+    assert "role mirror" in refusal(*Mirror(crew.volume, copy.path).command(), code=7)
+    assert copy.stored() == before
+    copy.follow(bob)
 
 
 @pytest.mark.long

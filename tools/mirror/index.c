@@ -9,8 +9,9 @@ enum {
 
 static const char schema[] =
     "BEGIN;"
-    "CREATE TABLE state (phase INT, tag TEXT, snapshot INT, is_verified INT, has_lost INT);"
-    "INSERT INTO state VALUES (0, lower(hex(randomblob(8))), 0, 0, 0);"
+    "CREATE TABLE state (phase INT, tag TEXT, snapshot INT, is_verified INT, has_lost INT,"
+    "  is_by_mirror INT);"
+    "INSERT INTO state VALUES (0, lower(hex(randomblob(8))), 0, 0, 0, 0);"
     "CREATE TABLE objects (key BLOB PRIMARY KEY, id BLOB, creator TEXT, digest BLOB,"
     "  generation INT, mode INT, type INT, is_directory INT) WITHOUT ROWID;"
     "CREATE INDEX ids ON objects (id);"
@@ -52,12 +53,14 @@ int index_read_state(struct database *index, struct index_state *out)
 {
     AUTO(database_done) sqlite3_stmt *row = NULL;
 
-    TRY(database_query(index, "SELECT phase, snapshot, is_verified, has_lost, tag FROM state", NULL,
-                       &row));
+    TRY(database_query(
+        index, "SELECT phase, snapshot, is_verified, has_lost, tag, is_by_mirror FROM state", NULL,
+        &row));
     TRY(database_next(row) ?: DATABASE_DAMAGED);
     *out = (struct index_state){
         sqlite3_column_int(row, 0), .snapshot = sqlite3_column_int64(row, 1),
-        .is_verified = sqlite3_column_int(row, 2), .has_lost = sqlite3_column_int(row, 3)};
+        .is_verified = sqlite3_column_int(row, 2), .has_lost = sqlite3_column_int(row, 3),
+        .is_by_mirror = sqlite3_column_int(row, 5)};
     return out->phase > PHASE_ENDING ||
                    text_format(out->tag, sizeof out->tag, "%s", database_text(row, 4) ?: "") < 0
                ? DATABASE_DAMAGED
@@ -67,9 +70,11 @@ int index_read_state(struct database *index, struct index_state *out)
 int index_write_state(struct database *index, const struct index_state *state)
 {
     TRY(database_run(index,
-                     "UPDATE state SET phase = ?1, snapshot = ?2, is_verified = ?3, has_lost = ?4",
+                     "UPDATE state SET phase = ?1, snapshot = ?2, is_verified = ?3, has_lost = ?4,"
+                     " is_by_mirror = ?5",
                      VALUES(value_number(state->phase), value_number(state->snapshot),
-                            value_number(state->is_verified), value_number(state->has_lost))));
+                            value_number(state->is_verified), value_number(state->has_lost),
+                            value_number(state->is_by_mirror))));
     return 0;
 }
 

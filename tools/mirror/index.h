@@ -24,10 +24,11 @@ enum phase {
 
 struct index_state {
     enum phase phase;
-    char tag[17];     /* in the names of this copy's snapshots */
-    int64_t snapshot; /* that it was taken from; zero if there is no copy yet */
-    bool is_verified; /* with a key, all of it */
-    bool has_lost;    /* the switch has missed something that should have been in the folder */
+    char tag[17];      /* in the names of this copy's snapshots */
+    int64_t snapshot;  /* that it was taken from; zero if there is no copy yet */
+    bool is_verified;  /* with a key, all of it */
+    bool is_by_mirror; /* made by a caller whose role reads all */
+    bool has_lost;     /* the switch has missed something that should have been in the folder */
 };
 
 /* -EPROTONOSUPPORT for a later version. */

@@ -64,6 +64,21 @@ static int stage(struct run *run)
     return compare(run);
 }
 
+/* Such as a member who verifies the copy that a mirror keeps. */
+static int check_not_narrower(const struct work *work, struct fault *fault)
+{
+    const int lacks_some =
+        database_number(work->folder->index, "SELECT 1 FROM missing", NULL, &(int64_t){0});
+
+    if (lacks_some > 0 && work->folder->state.is_by_mirror)
+        return FAIL(fault, FAULT_DENIED,
+                    "the role mirror has made the copy in %.400s, and you may not read all of the "
+                    "volume, so the copy "
+                    "stays as it is; run this as that user, or mirror into a new folder",
+                    work->folder->path);
+    return lacks_some;
+}
+
 static int copy_moment(struct run *run, struct fault *fault)
 {
     struct work *work = &run->work;
@@ -79,6 +94,7 @@ static int copy_moment(struct run *run, struct fault *fault)
 
     if (has_findings)
         return has_findings;
+    TRY(check_not_narrower(work, fault));
     TRY(rules_stage(work, &run->moment, run->guarded, fault));
     TRY(database_number(
         folder->index,
@@ -86,6 +102,7 @@ static int copy_moment(struct run *run, struct fault *fault)
         &removed));
     state.snapshot = run->moment.snapshot.number;
     state.is_verified = work->settings->keyring;
+    state.is_by_mirror |= work->settings->reads_all;
     state.has_lost = false;
     TRY(switch_commit(folder, state));
     TRY(switch_finish(folder, fault));
