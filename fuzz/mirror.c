@@ -57,7 +57,8 @@ void fuzz_prepare(void)
     seed_kind(1,
               span_of_text("{\"version\":1,\"volume\":"
                            "\"0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\","
-                           "\"time\":1,\"missing\":0,\"schedule\":\"1h:2d\",\"files\":[{\"object\":"
+                           "\"time\":1,\"missing\":0,\"names\":2,\"objects\":1,"
+                           "\"schedule\":\"1h:2d\",\"files\":[{\"object\":"
                            "\"0123456789abcdef0123456789abcdef\",\"creator\":\"a@R\",\"ranges\":[["
                            "0,null,null,null],"
                            "[4,\"b@R\",\"c@R\",[[\"@g\",\"read\",0],[\"a@R\",\"write\",9]]]]}],"

@@ -86,16 +86,17 @@ int bundle_check(json_t *bundle)
     json_int_t version = json_integer_value(json_object_get(bundle, "version"));
     uint8_t id[VOLUME_ID_BYTES];
     const char *volume, *schedule;
-    json_int_t time, missing;
+    json_int_t time, missing, names, objects;
     json_t *files, *groups;
 
     if (version > BUNDLE_VERSION)
         return -EPROTONOSUPPORT;
-    REQUIRE(json_unpack(bundle, "{sIsssIsIsssoso!}", "version", &version, "volume", &volume, "time",
-                        &time, "missing", &missing, "schedule", &schedule, "files", &files,
-                        "groups", &groups) == 0);
+    REQUIRE(json_unpack(bundle, "{sIsssIsIsIsIsssoso!}", "version", &version, "volume", &volume,
+                        "time", &time, "missing", &missing, "names", &names, "objects", &objects,
+                        "schedule", &schedule, "files", &files, "groups", &groups) == 0);
     REQUIRE(version == BUNDLE_VERSION && text_unhex(volume, id, sizeof id) == 0);
     REQUIRE(time >= 0 && time <= POLICY_TIME_MAX && missing >= 0);
+    REQUIRE(objects >= 0 && names >= objects);
     REQUIRE(schedule_parse(schedule, &(struct schedule){0}, &(struct fault){0}) == 0);
     REQUIRE(json_is_array(files) && json_is_object(groups));
     for (size_t i = 0; i < json_array_size(files); i++)

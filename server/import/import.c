@@ -16,6 +16,7 @@
 #include "server/users.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -202,6 +203,22 @@ static int mark(const struct import *import, int volume)
                : 0;
 }
 
+/* With no key, only the numbers tell that whatever brought the copy here has not done it well. */
+static int check_counts(const struct import *import, const struct tree_import *tree,
+                        struct fault *fault)
+{
+    const uint64_t names = json_integer_value(json_object_get(import->bundle, "names"));
+    const uint64_t objects = json_integer_value(json_object_get(import->bundle, "objects"));
+
+    if (import->plan->bears_gaps || (tree->names == names && tree->names - tree->links == objects))
+        return 0;
+    return FAIL(fault, FAULT_INTEGRITY,
+                "the copy has %" PRIu64 " names for %" PRIu64 " objects, but was made with %" PRIu64
+                " for %" PRIu64 "; bring it here again with `cp -a` or `rsync -aHX --delete`, or "
+                "add --incomplete and then run 'rtnfs verify --repair'",
+                tree->names, tree->names - tree->links, names, objects);
+}
+
 static int stage(struct import *import, struct fault *fault)
 {
     import->export = open("export", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -219,6 +236,7 @@ static int stage(struct import *import, struct fault *fault)
     TRY(volume);
     TRY(tree_write_file(volume, VOLUME_RECORD_NAME, span_of(import->stored, import->stored_size)));
     TRY(tree_import(&tree));
+    TRY(check_counts(import, &tree, fault));
     TRY(mark(import, volume));
     import->outcome->names = tree.names;
     return syncfs(volume) || fsync(volume) ? -errno : 0;

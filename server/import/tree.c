@@ -110,8 +110,10 @@ static int copy_file(struct walk *walk, const char *name, const struct stat *sta
 
     TRY(text_format(inode, sizeof inode, "%jx-%jx", (uintmax_t)status->st_dev,
                     (uintmax_t)status->st_ino));
-    if (status->st_nlink > 1 && linkat(walk->links, inode, directory, name, 0) == 0)
+    if (status->st_nlink > 1 && linkat(walk->links, inode, directory, name, 0) == 0) {
+        walk->import->links++;
         return 0;
+    }
     if (status->st_nlink > 1 && errno != ENOENT)
         return -errno;
     AUTO_CLOSE int from = file_open_regular(descent_fd(&walk->from), name);

@@ -8,6 +8,7 @@ struct tree_import {
     const struct record_summary *record;
     struct people *people;
     uint64_t names; /* that it has made */
+    uint64_t links; /* those of them that are a file's second or later */
     struct fault *fault;
 };
 

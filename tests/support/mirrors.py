@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 
-from support.commands import rtnfs
+from support.commands import rtnfs, run
 from support.copies import decrypt
 from support.trees import differences, snapshot
 
@@ -44,6 +44,10 @@ class Mirror:
         report = self.run(*options)
         assert differences(self.files(), snapshot(mounted)) == []
         assert not os.listdir(self.path / OWN / "staged") + os.listdir(self.path / OWN / "aside")
+        counts = json.loads((self.path / OWN / "rules.json").read_text())
+        inodes = run("find", self.path, "-name", "rtnfs.*", "-prune", "-o", "-printf", "%i ").stdout
+        names = inodes.split()[1:]
+        assert (counts["names"], counts["objects"]) == (len(names), len(set(names)))
         return report
 
     def stored(self):

@@ -197,13 +197,23 @@ int rules_stage(const struct work *work, const struct moment *moment, const json
     SCOPED(asking_clear) struct asking asking = asking_of(work, fault);
     AUTO(json_decref) json_t *files = json_array();
     int64_t missing = 0;
+    int64_t names = 0;
+    int64_t objects = 0;
 
     TRY(gather_files(&asking, keys, files));
     TRY(database_number(work->folder->index, "SELECT count(*) FROM missing", NULL, &missing));
+    TRY(database_number(work->folder->index,
+                        "SELECT count(*) FROM names INDEXED BY links WHERE change < " REMOVED, NULL,
+                        &names));
+    TRY(database_number(
+        work->folder->index,
+        "SELECT count(DISTINCT object) FROM names INDEXED BY links WHERE change < " REMOVED, NULL,
+        &objects));
     AUTO(json_decref)
     json_t *bundle =
-        json_pack("{sisssIsIsssOsO}", "version", BUNDLE_VERSION, "volume", asking.volume, "time",
-                  (json_int_t)moment->snapshot.time, "missing", (json_int_t)missing, "schedule",
+        json_pack("{sisssIsIsIsIsssOsO}", "version", BUNDLE_VERSION, "volume", asking.volume,
+                  "time", (json_int_t)moment->snapshot.time, "missing", (json_int_t)missing,
+                  "names", (json_int_t)names, "objects", (json_int_t)objects, "schedule",
                   moment->schedule, "files", files, "groups", asking.groups);
     AUTO_FREE char *text = json_dumps(bundle, JSON_COMPACT);
 
