@@ -132,10 +132,11 @@ def access(server, user, person):
     return ["--profile", server.users[user].profile, *person.access[2:]]
 
 
-def test_a_bad_copy_or_bad_names_leave_the_server_as_it_was(copy, make_server, volume, scratch):
+def test_a_bad_copy_or_bad_names_leave_the_server_as_it_was(copy, crew, make_server, scratch):
     server = make_server(options=())
     server.add_user("alice")
-    before, spoilt = state_of(server), scratch / "spoilt"
+    server.add_user("carol")
+    before, spoilt, volume = state_of(server), scratch / "spoilt", crew.volume
 
     def refused(*options, code=1, harm=None, name="team"):
         run("cp", "-a", copy.path, spoilt)
@@ -156,6 +157,18 @@ def test_a_bad_copy_or_bad_names_leave_the_server_as_it_was(copy, make_server, v
         path = spoilt / OWN / "rules.json"
         return lambda _: path.write_text(path.read_text().replace(old, new))
 
+    def part_from_its_link(file):
+        run("cp", "-a", file, scratch / "twin")
+        (scratch / "twin").replace(file)
+
+    def misname_carol(_):
+        """The copy's own admin can sign a name that would be two lines in the server's files."""
+        path, was = spoilt / "rtnfs.volume", crew.principal("carol").encode()
+        stored, opened = path.read_bytes(), crew.keys_of(crew.admin, path.read_bytes())
+        size, name = opened.record.signed_size, b"carol@X 1 1\nsecond line"
+        signed = stored[:size].replace(bytes([len(was)]) + was, bytes([len(name)]) + name)
+        path.write_bytes(signed + opened.admin_key.sign(signed) + stored[size + 64 :])
+
     assert "alice@" in refused()
     assert "nobody called 'dave'" in refused("--user", "dave=alice", code=2)
     assert "add-user" in refused("--user", "bob=bob")
@@ -172,6 +185,9 @@ def test_a_bad_copy_or_bad_names_leave_the_server_as_it_was(copy, make_server, v
         rules('"read"', '"own"'),
         rules('"volume":"', '"volume":"00'),
         lambda _: os.truncate(spoilt / "rtnfs.volume", 200),
+        os.unlink,
+        part_from_its_link,
+        misname_carol,
     ):
         refused("--same-names", harm=harm, code=6)
     assert "--incomplete" in refused("--same-names", harm=rules('"missing":0', '"missing":1'))

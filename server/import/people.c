@@ -24,6 +24,16 @@ const struct person *people_known(const struct people *people, const char *forme
     return NULL;
 }
 
+/* Whoever signs a record chooses its names, and they go into the server's own files. */
+static int check_former(const char *former, struct fault *fault)
+{
+    if (!user_table_can_name(former))
+        return FAIL(fault, FAULT_INTEGRITY,
+                    "the copy has '%s' for a principal, which none can be; take another copy",
+                    former);
+    return 0;
+}
+
 static int add(struct people *people, const struct person *person, struct fault *fault)
 {
     if (people->count == PEOPLE_MAX)
@@ -105,6 +115,7 @@ int people_match_names(struct people *people, const struct record *record, struc
         struct person person = {0};
         char name[256];
 
+        TRY(check_former(slot->principal, fault));
         memcpy(person.former, slot->principal, sizeof person.former);
         TRY(text_format(name, sizeof name, "%.*s", (int)strcspn(person.former, "@"),
                         person.former));
@@ -124,10 +135,7 @@ int people_find(struct people *people, const char *former, const struct person *
     *out = people_known(people, former);
     if (*out)
         return 0;
-    if (*former == '@' || !user_table_can_name(former))
-        return FAIL(fault, FAULT_INTEGRITY,
-                    "the copy has '%s' for a principal, which none can be; take another copy",
-                    former);
+    TRY(check_former(former, fault));
     TRY(text_format(person.former, sizeof person.former, "%s", former));
     const int standing = user_find(former, &person.user, fault);
 
