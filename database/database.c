@@ -5,7 +5,7 @@
 #include <assert.h>
 
 enum {
-    STATEMENTS_MAX = 96
+    STATEMENTS_MAX = 128
 };
 
 struct database {
