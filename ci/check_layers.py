@@ -37,7 +37,9 @@ LAYERS = {
     "client-module/source": "format keymgmt/testing.h object client-module/nfs "
     "ganesha-fsal/journal/frame.h ganesha-fsal/journal/redo.h",
     "client-module/spool": "format keymgmt client-module/nfs client-module/store",
+    "client-module/cache": "format keymgmt object",
     "client-module/volume": "format keymgmt object rpcsec_gss client-module/nfs "
+    "client-module/cache "
     "client-module/store client-module/store/nfs client-module/ledger client-module/source "
     "client-module/spool client-module/published",
     "tools/spool": "keymgmt client-module/spool",
@@ -49,6 +51,8 @@ LAYERS = {
     "tools/rekey": "format keymgmt object client-module/nfs client-module/store "
     "client-module/volume tools/walker",
     "tools/diff": "format object client-module/store client-module/volume tools/walker",
+    "tools/pin": "format keymgmt client-module/nfs client-module/cache client-module/store "
+    "client-module/volume tools/walker",
     "tools/restore": "format client-module/store/store.h tools/walker/walker.h",
     "tools/decrypt": "format keymgmt object client-module/ledger client-module/source "
     "client-module/published tools/walker/walker.h database ganesha-fsal/snapshot/catalog.h",
@@ -57,10 +61,12 @@ LAYERS = {
     "tools/ledger": "keymgmt object client-module/nfs client-module/ledger client-module/published "
     "client-module/volume tools/walker",
     "client-module/share": "format/stage.h keymgmt rpcsec_gss client-module/nfs "
-    "client-module/ledger client-module/published client-module/volume tools/rekey",
+    "client-module/ledger client-module/published client-module/cache client-module/volume "
+    "tools/rekey",
     "client-module/daemon": "format keymgmt object policy client-module/credential "
     "client-module/store client-module/plain client-module/volume client-module/fuse "
-    "client-module/published client-module/share tools/diff tools/rekey",
+    "client-module/published client-module/share client-module/cache tools/diff tools/pin "
+    "tools/rekey",
     "exporter": "",
     "server": "format keymgmt/record.h rpcsec_gss/profile.h policy/protocol.h policy/bundle.h "
     "database ganesha-fsal/snapshot/catalog.h "

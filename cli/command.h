@@ -12,6 +12,8 @@ MUST_CHECK int command_mount(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_unmount(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_sync(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_spool(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_pin(int argc, char **argv, struct fault *fault);
+MUST_CHECK int command_unpin(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_snapshot(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_sandbox(int argc, char **argv, struct fault *fault);
 MUST_CHECK int command_versions(int argc, char **argv, struct fault *fault);

@@ -15,6 +15,8 @@ static const struct command commands[] = {
     {"sync", "wait until the server has everything", command_sync},
     {"spool", "list, save or discard what could not be delivered", command_spool},
     {"status", "show the state of a mount", command_status},
+    {"pin", "keep a folder on this machine, to work on it offline", command_pin},
+    {"unpin", "stop keeping it", command_unpin},
     {"snapshot", "take, list, compare and delete snapshots, and set their schedule",
      command_snapshot},
     {"sandbox", "run a program on a view of a volume, and throw its changes away", command_sandbox},

@@ -34,6 +34,7 @@ rtnfs = executable(
   'mount_options.c',
   'options.c',
   'output.c',
+  'pin.c',
   'rekey.c',
   'spool.c',
   'status.c',

@@ -17,6 +17,8 @@ enum {
     IDLE_SECONDS_MAX = 365 * 86400,
     RETRY_MINUTES_MAX = 10000,
     CACHE_MIB_DEFAULT = 64,
+    DISK_CACHE_MIB_DEFAULT = 10 * 1024,
+    DISK_CACHE_MIB_MAX = 1024 * 1024 * 1024,
     CACHE_MIB_MIN = 8,
     CACHE_MIB_MAX = 1024 * 1024,
 };
@@ -36,6 +38,7 @@ const char mount_options_help[] =
     "  nconnect=N             TCP connections, 1 to 16 (1)\n"
     "  actimeo=SECONDS        how long names and attributes are cached (1)\n"
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
+    "  disk_cache=SIZE        ciphertext kept on this machine's disk, or 0 for none (10G)\n"
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
     "  nowritebehind          make every close and change of a name wait for the server\n"
@@ -52,6 +55,7 @@ struct mount_options mount_options_default(struct share *share)
         .share = share,
         .daemon = {.actimeo_ns = NS_PER_S,
                    .cache_bytes = CACHE_MIB_DEFAULT * MIB,
+                   .disk_cache_bytes = DISK_CACHE_MIB_DEFAULT * MIB,
                    .snapshot_folder = ".snapshots"},
     };
 }
@@ -136,6 +140,17 @@ static int set_cache(struct mount_options *options, const char *value)
     return options->daemon.cache_bytes < CACHE_MIB_MIN * MIB ? -ERANGE : 0;
 }
 
+static int set_disk_cache(struct mount_options *options, const char *value)
+{
+    uint64_t *bytes = &options->daemon.disk_cache_bytes;
+
+    *bytes = 0;
+    if (strcmp(value, "0") == 0)
+        return 0;
+    TRY(text_size(value, DISK_CACHE_MIB_MAX * MIB, bytes));
+    return *bytes < MIB ? -ERANGE : 0;
+}
+
 static int set_idle(struct mount_options *options, const char *value)
 {
     static const uint64_t factors[] = {1, 60, 3600, 86400};
@@ -170,6 +185,7 @@ static const struct {
     {"retry", set_retry, "minutes, from 0 to 10000"},
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},
     {"cache", set_cache, "a size from 8M to 1T, such as 256M"},
+    {"disk_cache", set_disk_cache, "a size from 1M to 1024T, such as 50G, or 0 for none"},
     {"idle", set_idle, "a time from 1s to 365d, such as 90s, 15m or 8h, or 0 for never"},
     {"snapdir", set_snapshot_folder, "one name, with no slash, or nothing"},
 };

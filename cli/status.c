@@ -29,12 +29,14 @@ static const struct row {
     {"health", .title = "Health"},
     {"lock_state", .title = "Keys"},
     {"connected", .title = "Connected"},
+    {"offline", .title = "Offline"},
     {"silent_seconds", .title = "Silent seconds"},
     {"reconnects", .title = "Reconnects"},
     {"unwritten_bytes", .title = "Unwritten bytes"},
     {"write_behind", .title = "Write-behind"},
     {"spooled_operations", .title = "In the spool"},
     {"held_operations", .title = "Of those, held"},
+    {"offline_operations", .title = "Done offline"},
     {"damaged_spools", .title = "Damaged spools"},
     {"open_files", .title = "Open files"},
     {"calls", .title = "Calls"},
@@ -145,6 +147,29 @@ static void print_snapshots(const json_t *snapshots)
     putchar('\n');
 }
 
+static struct short_text size_in(const json_t *object, const char *key)
+{
+    return text_of_size(json_integer_value(json_object_get(object, key)));
+}
+
+static void print_cache(const json_t *status)
+{
+    const json_t *cache = json_object_get(status, "disk_cache");
+    const json_t *pins = json_object_get(status, "pins");
+
+    if (!json_is_object(cache))
+        return;
+    printf("%-16s %s of %s; %s read from it, and %s from the server\n", "Disk cache",
+           size_in(cache, "bytes").text, size_in(cache, "limit").text,
+           size_in(cache, "hit_bytes").text, size_in(cache, "miss_bytes").text);
+    for (size_t i = 0; i < json_array_size(pins); i++)
+        print_row(&(struct row){.title = "Pinned"}, json_array_get(pins, i));
+    if (!json_array_size(pins))
+        return;
+    print_row(&(struct row){.title = "Pins current"}, json_object_get(status, "pins_current"));
+    print_row(&(struct row){.title = "Pin error"}, json_object_get(status, "pin_error"));
+}
+
 /* Returns how many items it has added. */
 static int ask_conflicts(const struct mount_entry *mount, const char *what, json_t *list,
                          struct fault *fault)
@@ -214,6 +239,7 @@ int command_status(int argc, char **argv, struct fault *fault)
         print_row(&rows[i], json_object_get(status, rows[i].key));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "alarms")); i++)
         print_alarm(json_array_get(json_object_get(status, "alarms"), i));
+    print_cache(status);
     print_snapshots(json_object_get(status, "snapshots"));
     print_row(&(struct row){.title = "Other machines"}, json_object_get(status, "machine_count"));
     for (size_t i = 0; i < json_array_size(json_object_get(status, "machines")); i++)

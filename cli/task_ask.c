@@ -33,8 +33,11 @@ static void meter_show(struct meter *meter, const json_t *progress)
     meter_clear(meter);
     meter->logged_ns = clock_now_ns();
     meter->is_shown = meter->on_terminal;
-    fprintf(stderr, "%s re-encrypted",
-            text_of_size(json_integer_value(json_object_get(progress, "bytes"))).text);
+    if (json_is_string(json_object_get(progress, "text")))
+        fputs(json_string_value(json_object_get(progress, "text")), stderr);
+    else
+        fprintf(stderr, "%s re-encrypted",
+                text_of_size(json_integer_value(json_object_get(progress, "bytes"))).text);
     if (seen)
         fprintf(stderr, ", %lld of %lld objects seen so far converted",
                 json_integer_value(json_object_get(progress, "converted")), seen);

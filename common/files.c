@@ -122,12 +122,29 @@ int config_folder(char out[PATH_MAX])
     return xdg_folder("XDG_CONFIG_HOME", ".config", out);
 }
 
+int cache_folder(char out[PATH_MAX])
+{
+    return xdg_folder("XDG_CACHE_HOME", ".cache", out);
+}
+
 int state_path(const char *subfolder, const char *name, char out[PATH_MAX])
 {
     char folder[PATH_MAX];
 
     TRY(state_folder(folder));
     return text_format(out, PATH_MAX, "%s/%s/%s", folder, subfolder, name);
+}
+
+int state_subfolder_open(const char *subfolder, bool make)
+{
+    char path[PATH_MAX];
+
+    TRY(state_path(subfolder, "", path));
+    if (make)
+        TRY(directory_make_all(path, S_IRWXU));
+    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
 }
 
 int random_fill(void *buffer, size_t size)

@@ -31,6 +31,10 @@ MUST_CHECK int state_folder(char out[PATH_MAX]);
 /* The same for a name in one of its subfolders. */
 MUST_CHECK int state_path(const char *subfolder, const char *name, char out[PATH_MAX]);
 
+/* Gives a descriptor of one of those. -ENOENT if it is not there to open. */
+MUST_CHECK int state_subfolder_open(const char *subfolder, bool make);
+/* $XDG_CACHE_HOME/rtnfs or ~/.cache/rtnfs, like state_folder. */
+MUST_CHECK int cache_folder(char out[PATH_MAX]);
 /* $XDG_CONFIG_HOME/rtnfs or ~/.config/rtnfs, likewise. */
 MUST_CHECK int config_folder(char out[PATH_MAX]);
 

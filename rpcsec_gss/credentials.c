@@ -147,16 +147,25 @@ int credentials_refresh(struct credentials *credentials, struct fault *fault)
     return credentials->profile ? renew_if_due(credentials, fault) : 0;
 }
 
-static int use_default(struct credentials *credentials, const char *name, struct fault *fault)
+static int find_own_name(struct credentials *credentials, const char *ticketless, struct fault *fault)
 {
     SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
-    char service[2 * sizeof credentials->host];
     OM_uint32 minor;
+    const int result = acquire_default(credentials, &credential, ticketless ? &(struct fault){0} : fault);
 
-    TRY(acquire_default(credentials, &credential, fault));
-    if (gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL) ||
+    if (result < 0)
+        TRY(ticketless ? import_name(ticketless, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->own_name, fault) : result);
+    if ((result == 0 && gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL)) ||
         name_display(credentials->own_name, credentials->principal) < 0)
         return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has no usable name; " KINIT);
+    return 0;
+}
+
+static int use_default(struct credentials *credentials, const char *name, const char *ticketless, struct fault *fault)
+{
+    char service[2 * sizeof credentials->host];
+
+    TRY(find_own_name(credentials, ticketless, fault));
     if (krb5_init_context(&credentials->kerberos))
         return FAIL(fault, FAULT_KERBEROS, "cannot read Kerberos's settings; check krb5.conf");
     snprintf(credentials->cache_name, sizeof credentials->cache_name, "%s",
@@ -183,13 +192,7 @@ static int use_profile(struct credentials *credentials, const struct profile *gi
     return import_name(profile->service, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->service, fault);
 }
 
-int credentials_new(const struct profile *profile, const char *host, struct credentials **out,
-                    struct fault *fault)
-{
-    return credentials_new_for(NULL, profile, host, out, fault);
-}
-
-int credentials_new_for(const char *service, const struct profile *profile, const char *host,
+static int make(const char *service, const char *ticketless, const struct profile *profile, const char *host,
                         struct credentials **out, struct fault *fault)
 {
     AUTO(credentials_free) struct credentials *credentials = malloc(sizeof *credentials);
@@ -200,9 +203,27 @@ int credentials_new_for(const char *service, const struct profile *profile, cons
     if (text_format(credentials->host, sizeof credentials->host, "%s", host) < 0)
         return FAIL(fault, FAULT_USAGE, "the host name is too long; use 255 bytes at most");
     TRY(profile ? use_profile(credentials, profile, service, fault)
-                : use_default(credentials, service, fault));
+                : use_default(credentials, service, ticketless, fault));
     *out = TAKE(credentials);
     return 0;
+}
+
+int credentials_new(const struct profile *profile, const char *host, struct credentials **out,
+                    struct fault *fault)
+{
+    return make(NULL, NULL, profile, host, out, fault);
+}
+
+int credentials_new_as(const char *principal, const struct profile *profile, const char *host,
+                       struct credentials **out, struct fault *fault)
+{
+    return make(NULL, principal, profile, host, out, fault);
+}
+
+int credentials_new_for(const char *service, const struct profile *profile, const char *host,
+                        struct credentials **out, struct fault *fault)
+{
+    return make(service, NULL, profile, host, out, fault);
 }
 
 void credentials_free(struct credentials *credentials)

@@ -42,6 +42,7 @@ _rescues = []
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run all tests, at their full size")
+    parser.addoption("--small-cache", action="store_true", help="give mounts a 1M disk cache each")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
     parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
     parser.addoption("--samba", action="store_true", help="run the tests of a Samba gateway")
@@ -160,6 +161,7 @@ def scratch_root(request):
         patch.setenv("KRB5CCNAME", f"FILE:{root}/no-tickets")
         patch.setenv("XDG_STATE_HOME", str(root / "state"))
         patch.setenv("XDG_CONFIG_HOME", str(root / "config"))
+        patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
         # A daemon in the background has no standard error to report on.
         for name in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
             options = f"log_path={root}/reports/report:log_exe_name=1"
@@ -184,6 +186,7 @@ def scratch(scratch_root, monkeypatch):
     folder.chmod(0o755)
     monkeypatch.setenv("XDG_STATE_HOME", f"{folder}.state")
     monkeypatch.setenv("XDG_CONFIG_HOME", f"{folder}.config")
+    monkeypatch.setenv("XDG_CACHE_HOME", f"{folder}/.cache")
     _rescues.append(lambda: force_unmount(folder))
     yield folder
     _rescues.clear()
@@ -330,11 +333,14 @@ def mount_share(request, server, cleanup, new_folder):
       account  an Account to mount as; then touch the mount only through account.call or .run
       state    the `state` of an earlier mount; by default each mount is an independent client
       env      more environment for the daemon
+      keeps_cache  whether the disk cache lasts as long as the state; by default each start has none
     """
 
     def make(share, arguments, options="", via=None, **more):
         if account := more.get("account"):
             arguments = [account.own_copy(a) if isinstance(a, Path) else a for a in arguments]
+        if request.config.option.small_cache:
+            options, more["keeps_cache"] = f"disk_cache=1M,{options}", True
         if options := ",".join(filter(None, [options, via and f"port={via.port}"])):
             arguments = [*arguments, "-o", options]
         more.setdefault("may_alarm", bool(request.node.get_closest_marker("alarms")))

@@ -8,28 +8,10 @@ import threading
 
 import pytest
 
-from support.commands import run
+from support.conflicts import conflicts_of, contents, shell
 from support.team import Team
 from support.trees import error_of
 from support.waiting import wait_until
-
-SUFFIX = re.compile(r"\.conflict-[\w-]*-\d{4}-\d\d-\d\d-\d{6}")
-
-
-def contents(root):
-    """Map each path to its text, or None, with "~" for what a conflict has added to its name."""
-    return {
-        SUFFIX.sub("~", str(path.relative_to(root))): None if path.is_dir() else path.read_text()
-        for path in root.rglob("*")
-    }
-
-
-def conflicts_of(mount):
-    return sorted((each["kind"], each["path"]) for each in mount.status()["conflicts"])
-
-
-def shell(folder, script):
-    run("sh", "-ec", script, cwd=folder)
 
 
 class Laptop:
@@ -73,11 +55,11 @@ MINE = """echo mine >plan.odt; echo again >>plan.odt; echo mine >>log; echo mine
     rmdir emptied
     echo mine >tmp; mv tmp replaced; mv moved away; chmod 600 chmodded; echo mine >gone/file
     mkdir clash; echo mine >clash/file; echo mine >alone
-    mv edited backup; chmod 666 closed"""
+    mv edited backup; chmod 666 closed; mkdir -m 700 private; echo mine >private/a"""
 THEIRS = """echo theirs >plan.odt; echo theirs >>log; echo theirs >new.txt
     mkdir shared; echo theirs >shared/b; echo theirs >shared/same; echo theirs >removed
     rm both-removed moved; echo theirs >emptied/file; echo theirs >replaced; echo theirs >chmodded
-    rmdir gone; echo theirs >clash; echo theirs >edited; chmod 600 closed"""
+    rmdir gone; echo theirs >clash; echo theirs >edited; chmod 600 closed; mkdir private"""
 BOTH = {
     "plan.odt": "theirs\n",
     "plan~.odt": "mine\nagain\n",
@@ -85,11 +67,13 @@ BOTH = {
     "new.txt": "theirs\n",
     "new~.txt": "mine\n",
     "shared": None,
-    "shared~": None,
-    "shared~/a": "mine\n",
+    "shared/a": "mine\n",
     "shared/b": "theirs\n",
     "shared/same": "theirs\n",
-    "shared~/same": "mine\n",
+    "shared/same~": "mine\n",
+    "private": None,
+    "private~": None,
+    "private~/a": "mine\n",
     "removed": "theirs\n",
     "emptied": None,
     "emptied/file": "theirs\n",
@@ -106,7 +90,8 @@ BOTH = {
     "closed": "old\n",
 }
 CONFLICTS = [
-    *(("kept_both", f"/{n}") for n in ("clash", "new.txt", "plan.odt", "replaced", "shared")),
+    *(("kept_both", f"/{n}") for n in ("clash", "new.txt", "plan.odt", "private", "replaced")),
+    ("kept_both", "/shared/same"),
     ("not_moved", "/edited"),
     ("not_moved", "/moved"),
     ("not_removed", "/emptied"),

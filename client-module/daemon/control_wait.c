@@ -6,6 +6,7 @@
 enum {
     CHECK_EVERY_MS = 500,
     CHECKS_DISCONNECTED_MAX = 4,
+    CHECKS_TO_GO_OFFLINE = 20, /* the daemon finds that the server is away, and syncs its spool */
 };
 
 static json_int_t count_in(const json_t *object, const char *key)
@@ -20,7 +21,9 @@ static int check_progress(const struct mount_entry *mount, struct wait_limit lim
 
     TRY(control_status(mount, &status, fault));
     *disconnected = json_is_true(json_object_get(status, "connected")) ? 0 : *disconnected + 1;
-    if (*disconnected < CHECKS_DISCONNECTED_MAX &&
+    const bool has_pins = json_is_boolean(json_object_get(status, "pins_current"));
+
+    if (*disconnected < CHECKS_DISCONNECTED_MAX + (has_pins ? CHECKS_TO_GO_OFFLINE : 0) &&
         count_in(status, "silent_seconds") < limit.silent_seconds_max)
         return 0;
     return FAIL(fault, FAULT_UNREACHABLE,

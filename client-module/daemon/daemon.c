@@ -1,5 +1,6 @@
 #include "client-module/daemon/daemon.h"
 
+#include "client-module/cache/disk.h"
 #include "client-module/credential/parse.h"
 #include "client-module/daemon/control.h"
 #include "client-module/daemon/logging.h"
@@ -10,10 +11,12 @@
 #include "client-module/daemon/wiping.h"
 #include "client-module/plain/plain.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/objects.h"
 #include "client-module/volume/publisher.h"
 #include "client-module/volume/snapshot/folder.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "tools/pin/keeper.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -57,6 +60,7 @@ static void run_task(void *context, struct span request, int connection, const a
         .keyring = daemon->keyring,
         .store = daemon->store,
         .snapshots = daemon->snapshots,
+        .keeper = daemon->keeper,
         .read_only = daemon->settings->mount.read_only,
         .connection = connection,
         .closing = closing,
@@ -74,6 +78,8 @@ static void wipe_keys(void *context)
     publisher_flush(daemon->store, PUBLISH_AT_LOCK_NS);
     keyring_lock(daemon->keyring);
     task_quiesce();
+    if (daemon->keeper)
+        pin_keeper_quiesce(daemon->keeper);
     logging_forget_error(); /* which may name a file */
 }
 
@@ -107,8 +113,10 @@ static int restore_keys(void *context)
     struct pollfd caller = {.fd = unlocking->connection};
 
     TRY(record_watch_reopen(daemon->share->watch, unlocking->credential, unlocking->fault));
-    if (poll(&caller, 1, 0) == 0)
+    if (poll(&caller, 1, 0) == 0) {
+        mounted_unlock(daemon->store);
         return 0;
+    }
     keyring_lock(daemon->keyring);
     return -ECANCELED;
 }
@@ -142,6 +150,26 @@ static bool is_attached(void *context)
     return mount_is_attached(daemon->mount);
 }
 
+static int open_online(struct daemon *daemon, const struct store_settings *settings,
+                       struct fault *fault)
+{
+    const uint64_t bytes = daemon->settings->disk_cache_bytes;
+
+    TRY(share_open_volume(daemon->share, settings, &daemon->keyring, &daemon->store, fault));
+    const struct volume *volume = volume_of(daemon->store);
+    const int result =
+        bytes ? disk_cache_open(volume->facts.volume_id, volume->principal, bytes, &daemon->disk)
+              : 0;
+
+    if (result < 0)
+        log_warning("mounting with no disk cache, since its folder cannot be made: %s; set "
+                    "XDG_CACHE_HOME, or give disk_cache=0",
+                    strerror(-result));
+    if (daemon->disk)
+        mounted_use_cache(daemon->store, daemon->disk);
+    return 0;
+}
+
 static int open_store(struct daemon *daemon, struct fault *fault)
 {
     struct share *share = daemon->share;
@@ -152,15 +180,18 @@ static int open_store(struct daemon *daemon, struct fault *fault)
 
     if (daemon->settings->plain)
         return plain_open(share->client, share->path, &settings, &daemon->store, fault);
-    share->no_ledger = daemon->settings->no_ledger;
-    TRY(share_open_volume(share, &settings, &daemon->keyring, &daemon->store, fault));
+    const bool is_offline = share->outage.kind != FAULT_NONE;
+
+    TRY(is_offline ? share_open_offline(share, &settings, daemon->settings->disk_cache_bytes,
+                                        &daemon->keyring, &daemon->disk, &daemon->store, fault)
+                   : open_online(daemon, &settings, fault));
     TRY(snapshot_folder_new(daemon->store, daemon->settings->snapshot_folder,
                             daemon->settings->mount.allow_other, &daemon->snapshots));
     share_ledger_key(share, daemon->share_key);
     return mounted_start(daemon->store,
                          (struct mounted_settings){daemon->share_key,
                                                    daemon->settings->mount.read_only,
-                                                   daemon->settings->no_write_behind},
+                                                   daemon->settings->no_write_behind, is_offline},
                          fault);
 }
 
@@ -207,13 +238,18 @@ static void on_revoked(void *context)
 {
     const struct daemon *daemon = context;
 
+    if (daemon->keeper)
+        pin_keeper_unpin_all(daemon->keeper);
     mount_lock_soon(daemon->mount, -EKEYREVOKED);
 }
 
-static int watch_record(struct daemon *daemon, struct fault *fault)
+static int start_watching(struct daemon *daemon, struct fault *fault)
 {
-    int result = record_watch_start(daemon->share->watch,
-                                    (struct record_listener){daemon->store, on_revoked, daemon});
+    int result = daemon->disk ? pin_keeper_start(daemon->store, &daemon->keeper) : 0;
+
+    result = result
+                 ?: record_watch_start(daemon->share->watch,
+                                       (struct record_listener){daemon->store, on_revoked, daemon});
 
     if (result < 0)
         return FAIL(fault, FAULT_OTHER, "cannot start a thread: %s; check 'ulimit -a'",
@@ -236,7 +272,7 @@ static int start_mount(struct daemon *daemon, struct fault *fault)
     hold_ending_signals();
     TRY(mount_new(daemon->store, &settings, &daemon->mount, fault));
     if (daemon->keyring)
-        TRY(watch_record(daemon, fault));
+        TRY(start_watching(daemon, fault));
     return open_control(daemon, fault);
 }
 
@@ -248,12 +284,20 @@ static void daemon_clear(struct daemon *daemon)
     record_watch_stop(daemon->share->watch);
     if (daemon->control)
         control_free(daemon->control);
+    if (daemon->keeper)
+        pin_keeper_stop(daemon->keeper);
     if (daemon->mount)
         mount_free(daemon->mount);
+    if (daemon->keeper)
+        pin_keeper_free(daemon->keeper);
     if (daemon->snapshots)
         daemon->snapshots->ops->free(daemon->snapshots);
     if (daemon->store)
         daemon->store->ops->free(daemon->store);
+    if (daemon->disk) {
+        disk_cache_sync(daemon->disk);
+        disk_cache_free(daemon->disk);
+    }
     share_clear(daemon->share);
     keyring_free(daemon->keyring);
 }
@@ -271,6 +315,8 @@ int daemon_run(struct share *share, const struct daemon_settings *settings,
         wiping_start();
     if (background)
         TRY(logging_open(mount_point, fault));
+    share->no_ledger = settings->no_ledger;
+    share->may_be_offline = !settings->plain && settings->disk_cache_bytes;
     TRY(share_connect(share, fault));
     TRY(open_store(&daemon, fault));
     TRY(start_mount(&daemon, fault));
@@ -290,7 +336,7 @@ int daemon_run(struct share *share, const struct daemon_settings *settings,
                     "the mount at '%.500s' ended with unwritten data, which is lost: %s; write "
                     "again the files that its log names",
                     mount_point, strerror(-result));
-    if (store_drain(daemon.store) < 0)
+    if (store_drain(daemon.store) < 0) /* a backlog is no failure: it was meant for the spool */
         return FAIL(fault, FAULT_UNREACHABLE,
                     "the mount at '%.500s' ended before the server had all its changes, which are "
                     "kept in this machine's spool; mount it again to deliver them",

@@ -13,6 +13,7 @@ struct daemon_settings {
     int64_t retry_ns; /* how long to keep trying a server that is away */
     int64_t actimeo_ns;
     uint64_t cache_bytes;
+    uint64_t disk_cache_bytes;          /* zero for none */
     char snapshot_folder[NAME_MAX + 1]; /* empty for none */
     const char *description;            /* a JSON object, for CONTROL_SHARE */
     struct mount_settings mount;        /* its mount point and flags */

@@ -1,4 +1,4 @@
-mount_daemon_needs = [credential, diff, fuse_mount, plain, policy_client, share, dependency('mount')]
+mount_daemon_needs = [credential, diff, fuse_mount, pin, plain, policy_client, share, dependency('mount')]
 mount_daemon = declare_dependency(
   link_with: static_library(
     'mount_daemon',
@@ -16,6 +16,7 @@ mount_daemon = declare_dependency(
     'task.c',
     'task_adopt.c',
     'task_diff.c',
+    'task_pin.c',
     'task_rekey.c',
     'task_seal.c',
     'task_snapshots.c',

@@ -1,9 +1,13 @@
 /* What a mount's daemon gives as its metrics. */
+#include "client-module/cache/disk.h"
 #include "client-module/daemon/state.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/objects.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/publisher.h"
 #include "common/clock.h"
+#include "tools/pin/keeper.h"
 
 static void write_connection(struct metrics *metrics, struct nfs_client *client)
 {
@@ -50,6 +54,25 @@ static void write_spool(struct metrics *metrics, struct spool_status spool)
                    "Conflicts that have not been cleared.");
 }
 
+static void write_cache(struct metrics *metrics, const struct daemon *daemon)
+{
+    struct volume *volume = volume_of(daemon->store);
+
+    metrics_single(metrics, "rtnfs_mount_disk_cache_bytes",
+                   room_used(disk_cache_room(daemon->disk)),
+                   "What the disk cache holds, for all the mounts that share it.");
+    metrics_single(metrics, "rtnfs_mount_disk_cache_hit_bytes_total", volume->cached.hit_bytes,
+                   "Stored bytes that came from the disk cache.");
+    metrics_single(metrics, "rtnfs_mount_disk_cache_miss_bytes_total", volume->cached.miss_bytes,
+                   "Stored bytes that came from the server.");
+    metrics_single(
+        metrics, "rtnfs_mount_pins_stale",
+        volume->pins.are_any && !pin_keeper_state(daemon->keeper).is_current,
+        "1 while something that is pinned is missing from the disk cache, or out of date.");
+    metrics_single(metrics, "rtnfs_mount_offline", volume->pins.are_any && offline_is_due(volume),
+                   "1 while what is pinned is served with no server.");
+}
+
 static void write_metrics(struct metrics *metrics, void *context)
 {
     const struct daemon *daemon = context;
@@ -68,6 +91,8 @@ static void write_metrics(struct metrics *metrics, void *context)
         write_integrity(metrics, daemon->store);
         write_spool(metrics, mounted_status(daemon->store));
     }
+    if (daemon->disk)
+        write_cache(metrics, daemon);
     mount_write_metrics(daemon->mount, metrics);
 }
 

@@ -168,6 +168,7 @@ int mount_table_look_up(const char *path, struct mount_entry *out, struct fault 
         out->device = mnt_fs_get_devno(mount);
         out->owner = owner_of(mount);
         name_volume(mount, out);
+        out->shows_part = strcmp(mnt_fs_get_root(mount) ?: "/", "/") != 0;
         out->has_twin = find(table, is_twin, mount) != NULL;
     }
     return 0;

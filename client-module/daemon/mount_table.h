@@ -16,7 +16,8 @@ struct mount_entry {
     dev_t device;
     uid_t owner;
     char volume_name[NAME_MAX + 1];
-    bool has_twin; /* it is bound to another path too */
+    bool shows_part; /* it is a bound folder of the volume, and not its root */
+    bool has_twin;   /* it is bound to another path too */
 };
 
 /* A path that does not exist is simply not mounted. */

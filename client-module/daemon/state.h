@@ -11,6 +11,8 @@ struct daemon {
     struct keyring *keyring; /* NULL for a plain export */
     struct store *store;
     struct store *snapshots; /* NULL for a plain export */
+    struct disk_cache *disk; /* these two may be NULL */
+    struct pin_keeper *keeper;
     struct mount *mount;
     struct control *control;
     char share_key[PATH_MAX];

@@ -1,10 +1,13 @@
 /* What a mount's daemon gives as its status. */
+#include "client-module/cache/disk.h"
 #include "client-module/daemon/logging.h"
 #include "client-module/daemon/state.h"
 #include "client-module/published/authors.h"
 #include "client-module/published/head.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/objects.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/publisher.h"
 #include "client-module/volume/snapshot/remote.h"
 #include "client-module/volume/standing.h"
@@ -13,6 +16,7 @@
 #include "common/text.h"
 #include "keymgmt/peers.h"
 #include "keymgmt/roles.h"
+#include "tools/pin/keeper.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -146,6 +150,38 @@ static json_t *snapshots_of(const struct daemon *daemon)
                      summary.is_damaged, "folder", json_of_text(daemon->settings->snapshot_folder));
 }
 
+static json_t *disk_cache_of(const struct daemon *daemon)
+{
+    const struct cached *cached = &volume_of(daemon->store)->cached;
+    const struct cache_room *room = disk_cache_room(daemon->disk);
+
+    return json_pack("{sososososo}", "bytes", json_of_count(room_used(room)), "limit",
+                     json_of_count(room->limit_bytes), "hit_bytes",
+                     json_of_count(cached->hit_bytes), "miss_bytes",
+                     json_of_count(cached->miss_bytes), "folder", json_of_text(room->folder));
+}
+
+static void add_cache(json_t *status, const struct daemon *daemon)
+{
+    const struct pin_state state =
+        daemon->keeper ? pin_keeper_state(daemon->keeper) : (struct pin_state){0};
+    struct volume *volume = daemon->disk ? volume_of(daemon->store) : NULL;
+    const bool has_pins = volume && volume->pins.are_any;
+    struct pin_paths paths = {0};
+    json_t *list = json_array();
+
+    if (volume)
+        pins_copy(volume, &paths);
+    EACH_PIN (path, &paths)
+        json_array_append_new(list, json_of_text(path));
+    json_object_set_new(status, "disk_cache", volume ? disk_cache_of(daemon) : json_null());
+    json_object_set_new(status, "pins", list);
+    json_object_set_new(status, "pins_current",
+                        has_pins ? json_boolean(state.is_current) : json_null());
+    json_object_set_new(status, "pin_error", json_of_text(has_pins ? state.trouble.text : ""));
+    json_object_set_new(status, "offline", json_boolean(has_pins && offline_is_due(volume)));
+}
+
 static json_t *volume_id_of(const struct keyring *keyring)
 {
     char id[2 * VOLUME_ID_BYTES + 1] = "";
@@ -215,6 +251,7 @@ json_t *status_report(void *context)
         {"spooled_operations", json_of_count(spool.operations)},
         {"held_operations", json_of_count(spool.held_operations)},
         {"refused_operations", json_of_count(spool.refused_operations)},
+        {"offline_operations", json_of_count(spool.offline_operations)},
         {"damaged_spools", json_of_count(spool.damaged_spools)},
         {"conflict_count", json_of_count(spool.conflicts)},
         {"snapshots", daemon->keyring ? snapshots_of(daemon) : json_null()},
@@ -227,6 +264,7 @@ json_t *status_report(void *context)
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         json_object_set_new(status, fields[i].key, fields[i].value);
+    add_cache(status, daemon);
     add_standing(status, daemon);
     add_published(status, daemon);
     add_integrity(status, daemon->settings->plain ? NULL : daemon->store, &nfs);

@@ -84,18 +84,28 @@ static json_t *progress_of(const struct workers *workers)
                      (json_int_t)workers->blocks_converted * BLOCK_BYTES);
 }
 
-static bool proceed(const struct workers *workers)
+bool task_progress_is_due(struct task *task)
 {
-    struct task *task = workers->context;
     int64_t due_ns = task->next_progress_ns;
     const int64_t now_ns = clock_now_ns();
 
-    if (now_ns >= due_ns && atomic_compare_exchange_strong(&task->next_progress_ns, &due_ns,
-                                                           now_ns + PROGRESS_MS * NS_PER_MS)) {
-        AUTO(json_decref) json_t *note = json_pack("{so}", "progress", progress_of(workers));
+    return now_ns >= due_ns && atomic_compare_exchange_strong(&task->next_progress_ns, &due_ns,
+                                                              now_ns + PROGRESS_MS * NS_PER_MS);
+}
 
-        (void)send_now(task, note);
-    }
+void task_send_progress(const struct task *task, json_t *progress)
+{
+    AUTO(json_decref) json_t *note = json_pack("{so}", "progress", progress);
+
+    (void)send_now(task, note);
+}
+
+static bool proceed(const struct workers *workers)
+{
+    struct task *task = workers->context;
+
+    if (task_progress_is_due(task))
+        task_send_progress(task, progress_of(workers));
     return task_is_wanted(task);
 }
 
@@ -139,9 +149,14 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     static const struct {
         const char *name;
         int (*run)(struct task *task, json_t *request, json_t *reply, struct fault *fault);
-    } kinds[] = {{"adopt", task_adopt},         {"diff", task_diff},
-                 {"rekey", task_rekey},         {"seal", task_seal},
-                 {"snapshots", task_snapshots}, {"list-sealed", task_list_sealed}};
+    } kinds[] = {{"adopt", task_adopt},
+                 {"diff", task_diff},
+                 {"pin", task_pin},
+                 {"unpin", task_unpin},
+                 {"rekey", task_rekey},
+                 {"seal", task_seal},
+                 {"snapshots", task_snapshots},
+                 {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));

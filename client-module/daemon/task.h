@@ -14,7 +14,8 @@ struct task {
     const struct share *share;
     struct keyring *keyring;
     struct store *store;
-    struct store *snapshots; /* volume/snapshot/folder.h */
+    struct store *snapshots;   /* volume/snapshot/folder.h */
+    struct pin_keeper *keeper; /* NULL if nothing can be pinned */
     bool read_only;
     int connection;
     const atomic_bool *closing;
@@ -34,6 +35,10 @@ void task_quiesce(void);
 bool task_is_wanted(const struct task *task);
 /* Takes the note, and waits until the caller has room for it. From any thread. */
 void task_send(const struct task *task, json_t *note);
+/* Whether it is time to tell the caller of its progress. Then do so, with a note that may be
+ * dropped. */
+bool task_progress_is_due(struct task *task);
+void task_send_progress(const struct task *task, json_t *progress);
 /* Any bytes, as one line of valid text. */
 json_t *task_text(const char *text);
 /* For a range that ends before this block: its last, or null if it has no end. */
@@ -46,6 +51,8 @@ MUST_CHECK int task_require_writable(const struct task *task, struct fault *faul
 /* They add to the last reply. A failure with no fault is put into words for them. */
 MUST_CHECK int task_adopt(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_diff(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_pin(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_unpin(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_snapshots(struct task *task, json_t *request, json_t *reply,
                               struct fault *fault);

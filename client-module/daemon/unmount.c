@@ -50,6 +50,15 @@ int unmount_await_sync(const struct mount_entry *mount, int connection, bool for
     return 0;
 }
 
+static json_int_t count_offline(const struct mount_entry *mount)
+{
+    AUTO(json_decref) json_t *status = NULL;
+
+    return control_status(mount, &status, &(struct fault){0}) < 0
+               ? 0
+               : json_integer_value(json_object_get(status, "offline_operations"));
+}
+
 int unmount_sync(const struct mount_entry *mount, struct fault *fault)
 {
     AUTO_CLOSE int connection = control_send(mount, CONTROL_SYNC);
@@ -57,7 +66,16 @@ int unmount_sync(const struct mount_entry *mount, struct fault *fault)
     if (connection < 0)
         return FAIL(fault, FAULT_OTHER, "cannot reach the daemon of '%.500s': %s; try again",
                     mount->path, strerror(-connection));
-    return unmount_await_sync(mount, connection, false, "'rtnfs unmount --force'", fault);
+    TRY(unmount_await_sync(mount, connection, false, "'rtnfs unmount --force'", fault));
+    const json_int_t offline = count_offline(mount);
+
+    if (offline)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the server is away, and lacks %lld operations on '%.500s'; they are safe on "
+                    "this machine's disk, "
+                    "so try again when it is back",
+                    offline, mount->path);
+    return 0;
 }
 
 bool unmount_has_refused(const struct mount_entry *mount)
@@ -148,7 +166,13 @@ int unmount_and_wait(const struct mount_entry *mount, bool force, struct fault *
     TRY(unmount_await_sync(mount, connection, force, "--force", fault));
     const bool has_refused = !force && unmount_has_refused(mount);
 
+    const json_int_t offline = count_offline(mount);
+
     TRY(detach(mount, force, fault));
+    if (offline)
+        log_warning("%lld operations that were done offline are only on this machine; mount it "
+                    "again to deliver them",
+                    offline);
     if (mount->has_twin) /* which keeps the daemon */
         return 0;
     TRY((force ? end_daemon : await_exit)(&daemon, mount->path, fault));

@@ -51,6 +51,23 @@ struct nfs_call_limits {
 
 struct nfs_call_limits nfs_client_call_limits(struct nfs_client *client);
 
+/* When a thread's new calls give -ETIMEDOUT, on any mount. */
+enum nfs_patience {
+    NFS_AS_MOUNTED,
+    NFS_UNTIL_AWAY, /* as soon as the server is away (client.h) */
+    NFS_NO_CALLS,   /* at once, and none is sent */
+};
+
+/* For the rest of the scope. */
+#define NFS_PATIENCE(wanted)                                                                       \
+    SCOPED(nfs_patience_restore)                                                                   \
+    __attribute__((unused)) const enum nfs_patience patience_ = nfs_patience_set(wanted)
+
+enum nfs_patience nfs_patience_now(void);
+/* Gives what it was. */
+enum nfs_patience nfs_patience_set(enum nfs_patience wanted);
+void nfs_patience_restore(const enum nfs_patience *before);
+
 struct nfs_call;
 struct nfs_open; /* open.h */
 

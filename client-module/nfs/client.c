@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <utlist.h>
+#include <poll.h>
 
 #define DRAIN_TIMEOUT_NS (5 * NS_PER_S)
 #define LEAVING_TIMEOUT_NS (10 * NS_PER_S)
@@ -12,6 +13,8 @@
 enum {
     WORKERS_MAX = 4,
     OWNER_RANDOM_BYTES = 16,
+    CONNECTION_WAIT_MS = 8000,
+    LOOK_MS = 5,
 };
 
 static enum rpc_security rpc_security_of(enum nfs_security security)
@@ -80,9 +83,10 @@ int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,
     if (error)
         return fail_to_start(fault, error);
     if (settings->security != NFS_SEC_SYS)
-        TRY(credentials_new(settings->profile, client->settings.host, &client->settings.credentials,
+        TRY(credentials_new_as(settings->unconnected_as, settings->profile, client->settings.host, &client->settings.credentials,
                             fault));
-    TRY(state_manager_mend(client, fault));
+    if (!settings->unconnected_as)
+        TRY(state_manager_mend(client, fault));
     error = thread_start(&client->manager, state_manager_run, client);
     if (error)
         return fail_to_start(fault, error);
@@ -157,6 +161,28 @@ void nfs_client_give_up_if_silent(struct nfs_client *client, int64_t silent_ns)
 
     client->giving_up |= client->in_flight && clock_now_ns() - client->quiet_since_ns >= silent_ns;
     dispatch_expire(client);
+}
+
+bool nfs_client_is_away(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    return client_is_away(client);
+}
+
+int nfs_client_await_connection(struct nfs_client *client, struct fault *fault)
+{
+    const int64_t deadline_ns = clock_now_ns() + CONNECTION_WAIT_MS * NS_PER_MS;
+    struct nfs_status status;
+
+    for (nfs_client_status(client, &status); !status.connected; nfs_client_status(client, &status)) {
+        if (status.in_trouble)
+            return FAIL(fault, status.last_fault.kind, "%s", status.last_fault.text);
+        if (clock_now_ns() > deadline_ns)
+            return FAIL(fault, FAULT_UNREACHABLE, "%s does not answer; check the server and network", client->settings.host);
+        poll(NULL, 0, LOOK_MS);
+    }
+    return 0;
 }
 
 void nfs_client_add_urgent_link(struct nfs_client *client)

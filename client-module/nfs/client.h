@@ -19,6 +19,8 @@ struct nfs_settings {
     unsigned connections;          /* nconnect; at least 1 */
     bool soft;                     /* never wait for ever, even when patient */
     int64_t timeout_ns;            /* how long a call that may give up bears silence; 0 for 25 s */
+    /* If not NULL, it connects in the background, and without a ticket is this principal's. */
+    const char *unconnected_as;
 };
 
 struct nfs_client;
@@ -47,6 +49,11 @@ void nfs_client_set_patient(struct nfs_client *client, bool patient);
 
 /* Gives up at once, if calls have waited this long with no sign of the server. */
 void nfs_client_give_up_if_silent(struct nfs_client *client, int64_t silent_ns);
+
+/* Whether there has been no sign of the server for five seconds, though there should have been. */
+bool nfs_client_is_away(struct nfs_client *client);
+/* For one that connects in the background: waits for its first attempt, but not for long. */
+MUST_CHECK int nfs_client_await_connection(struct nfs_client *client, struct fault *fault);
 
 /* Keeps one more connection, and two slots, for NFS_CALL_URGENT. It is made in the background. */
 void nfs_client_add_urgent_link(struct nfs_client *client);

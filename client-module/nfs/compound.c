@@ -40,6 +40,26 @@ void writer_xdr(struct writer *out, xdrproc_t encode, const void *value)
         out->overflowed = true;
 }
 
+static _Thread_local enum nfs_patience patience;
+
+enum nfs_patience nfs_patience_now(void)
+{
+    return patience;
+}
+
+enum nfs_patience nfs_patience_set(enum nfs_patience wanted)
+{
+    const enum nfs_patience before = patience;
+
+    patience = wanted;
+    return before;
+}
+
+void nfs_patience_restore(const enum nfs_patience *before)
+{
+    patience = *before;
+}
+
 struct nfs_call *nfs_call_new(struct nfs_client *client, unsigned flags)
 {
     AUTO_FREE struct nfs_call *call = calloc(1, sizeof *call);
@@ -51,7 +71,8 @@ struct nfs_call *nfs_call_new(struct nfs_client *client, unsigned flags)
         return NULL;
     call->encoded_capacity = FIRST_CAPACITY;
     call->client = client;
-    call->flags = flags;
+    call->flags = flags | (patience ? NFS_CALL_IMPATIENT : 0);
+    call->error = patience == NFS_NO_CALLS && !(flags & NFS_CALL_DETACHED) ? -ETIMEDOUT : 0;
     call->slot = NFS_NO_SLOT;
     pthread_cond_init(&call->changed, NULL);
     compound_clear(call);

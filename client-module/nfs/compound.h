@@ -24,6 +24,8 @@ enum {
     NFS_CALL_SESSIONLESS = 0x400,
     /* Overrides NFS_CALL_ONCE: Ganesha cannot replay a READ or a READDIR from its cache. */
     NFS_CALL_UNCACHEABLE = 0x800,
+    /* Was made by a thread that does not wait for a server which is away. */
+    NFS_CALL_IMPATIENT = 0x1000,
 };
 
 struct nfs_op;

@@ -8,6 +8,10 @@
 /* The longest that an impatient caller waits on a server that answers: twice the usual grace. */
 #define CALL_LIFETIME_NS (180 * NS_PER_S)
 
+/* Longer than a server takes to restart, or holds a call about leases. */
+#define AWAY_NS (5 * NS_PER_S)
+#define AWAY_LOOK_NS (100 * NS_PER_MS)
+
 static unsigned usual_link_count(const struct nfs_client *client)
 {
     return client->urgent_link ?: client->link_count;
@@ -24,6 +28,15 @@ bool client_has_link(const struct nfs_client *client)
 bool client_is_connected(const struct nfs_client *client)
 {
     return client->phase == SESSION_READY && client_has_link(client);
+}
+
+bool client_is_away(const struct nfs_client *client)
+{
+    if (client->giving_up)
+        return true;
+    if (!client_is_connected(client))
+        return !client->heard_ns || clock_now_ns() - MAX(client->heard_ns, client->moved_ns) >= AWAY_NS;
+    return client->in_flight && clock_now_ns() - client->quiet_since_ns >= AWAY_NS;
 }
 
 unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state state)
@@ -262,6 +275,11 @@ static bool is_needless(const struct nfs_call *call)
     return is_urgent(call) && !call->client->patient && !client_has_link(call->client);
 }
 
+static bool is_impatient(const struct nfs_call *call)
+{
+    return (call->flags & NFS_CALL_IMPATIENT) && !(call->flags & NFS_CALL_DETACHED);
+}
+
 /* The one place that decides when a call has waited long enough. */
 static int64_t deadline_of(const struct nfs_call *call)
 {
@@ -269,7 +287,7 @@ static int64_t deadline_of(const struct nfs_call *call)
     bool is_recovery = call->flags & NFS_CALL_RECOVERY;
     int64_t timeout_ns = is_recovery ? NFS_TIMEOUT_NS : client->timeout_ns;
 
-    if (client->stopping)
+    if (client->stopping || (is_impatient(call) && client_is_away(client)))
         return 0;
     if (is_recovery && call->phase == CALL_QUEUED &&
         (client->phase == SESSION_NONE || !client_has_link(client)))
@@ -300,7 +318,8 @@ static void time_out(struct nfs_call *call)
     struct nfs_client *client = call->client;
     struct fault fault;
 
-    if (!(call->flags & NFS_CALL_RECOVERY) && !client->stopping && !is_needless(call)) {
+    if (!(call->flags & NFS_CALL_RECOVERY) && !client->stopping && !is_needless(call) &&
+        !(is_impatient(call) && client_is_away(client))) {
         client->giving_up |= !client->patient;
         fault_set(&fault, FAULT_UNREACHABLE,
                   "%s did not answer in time; check the server and network, or raise timeo=",
@@ -355,12 +374,13 @@ static int await_finish(struct nfs_client *client, struct nfs_call *call)
             pthread_mutex_unlock(&client->lock);
             call_take_reply(call);
             pthread_mutex_lock(&client->lock);
-        } else if (call->abandoned || deadline == INT64_MAX) {
+        } else if (call->abandoned || (deadline == INT64_MAX && !is_impatient(call))) {
             pthread_cond_wait(&call->changed, &client->lock);
         } else if (deadline <= clock_now_ns()) {
             time_out(call);
         } else {
-            cond_wait_until(&call->changed, &client->lock, deadline);
+            cond_wait_until(&call->changed, &client->lock,
+                            is_impatient(call) ? MIN(deadline, clock_now_ns() + AWAY_LOOK_NS) : deadline);
         }
     }
     return call->error;

@@ -123,6 +123,7 @@ bool dispatch_detached(struct nfs_call *call);
 void dispatch_enqueue(struct nfs_call *call);
 bool client_has_link(const struct nfs_client *client);
 bool client_is_connected(const struct nfs_client *client);
+bool client_is_away(const struct nfs_client *client);
 unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state state);
 /* Fails every call that has waited too long. Breaks the connections of those in flight. */
 void dispatch_expire(struct nfs_client *client);

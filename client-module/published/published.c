@@ -65,6 +65,13 @@ struct edition *published_edition(struct published *published)
     return edition_hold(published->edition);
 }
 
+bool published_was_read(struct published *published)
+{
+    WITH_LOCK(&published->lock);
+
+    return published->edition->is_whole || published->is_refused;
+}
+
 struct ledger_head published_head(struct published *published)
 {
     WITH_LOCK(&published->lock);

@@ -57,6 +57,8 @@ struct refusal published_refusal(struct published *published);
 bool published_is_refused(const struct published *published);
 /* A reference to the latest edition that was not refused. */
 struct edition *published_edition(struct published *published);
+/* Whole, and ever. */
+bool published_was_read(struct published *published);
 struct ledger_head published_head(struct published *published);
 /* Rises when an admin's acceptance of a restore has made the ledger give its states up. */
 uint64_t published_restore_start(const struct published *published);

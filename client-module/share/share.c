@@ -2,6 +2,7 @@
 
 #include "client-module/ledger/volumes.h"
 #include "client-module/published/head.h"
+#include "client-module/share/offline.h"
 #include "client-module/share/pin.h"
 #include "client-module/volume/records.h"
 #include "common/environment.h"
@@ -131,7 +132,9 @@ int share_connect(struct share *share, struct fault *fault)
     settings.port = share_nfs_port(share);
     if (!settings.connections)
         settings.connections = 1;
-    return nfs_client_new(&settings, &share->client, fault);
+    return share->may_be_offline && !share->no_ledger && !share->head
+               ? share_connect_or_not(share, settings, fault)
+               : nfs_client_new(&settings, &share->client, fault);
 }
 
 void share_ledger_key(const struct share *share, char out[PATH_MAX])
@@ -152,7 +155,9 @@ static int note_record(const struct share *share, struct span record, struct fau
     char key[PATH_MAX];
 
     share_ledger_key(share, key);
-    return share->no_ledger ? 0 : ledger_note_volume(key, record, fault);
+    TRY(share->no_ledger ? 0 : ledger_note_volume(key, record, fault));
+    share_keep_record(record);
+    return 0;
 }
 
 void share_note_record(const struct share *share, struct span record)
@@ -164,7 +169,7 @@ void share_note_record(const struct share *share, struct span record)
 }
 
 /* --volume-id overrules what the share held before. */
-static int check_record(const struct share *share, struct span record, struct fault *fault)
+int share_check_record(const struct share *share, struct span record, struct fault *fault)
 {
     struct record_summary summary;
     char key[PATH_MAX];
@@ -198,7 +203,7 @@ int share_fetch_record(const struct share *share, uint8_t **record, size_t *size
         struct fault cause;
 
         TRY(volume_fetch_record(share->client, share_volume_name(share), record, size, fault));
-        if (check_record(share, span_of(*record, *size), &cause) == 0)
+        if (share_check_record(share, span_of(*record, *size), &cause) == 0)
             return 0;
         if (cause.kind != FAULT_INTEGRITY || round == FETCH_ROUNDS_MAX ||
             (refused && span_equal(span_of(refused, refused_size), span_of(*record, *size))))

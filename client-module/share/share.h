@@ -30,6 +30,8 @@ struct share {
     uint16_t kdc_port;
     uint16_t policy_port;
 
+    bool may_be_offline; /* if this machine has pinned something of it */
+
     /* From share_parse. */
     char host[256];
     char path[PATH_MAX]; /* starts with a slash */
@@ -37,6 +39,7 @@ struct share {
     /* From share_connect. */
     struct profile profile;
     struct nfs_client *client;
+    struct fault outage; /* why it is offline; or FAULT_NONE */
 
     /* From share_follow. */
     struct record_watch *watch;
@@ -104,4 +107,10 @@ MUST_CHECK int share_unlock(struct share *share, struct keyring **keyring, uint8
 /* Calls share_unlock. The caller frees the store, and then the keyring even after a failure. */
 MUST_CHECK int share_open_volume(struct share *share, const struct store_settings *settings,
                                  struct keyring **keyring, struct store **out, struct fault *fault);
+/* The same for a share with an outage. It fails with that if it lacks something. The caller frees
+ * *disk last. */
+MUST_CHECK int share_open_offline(struct share *share, const struct store_settings *settings,
+                                  uint64_t disk_bytes, struct keyring **keyring,
+                                  struct disk_cache **disk, struct store **out,
+                                  struct fault *fault);
 void share_clear(struct share *share);

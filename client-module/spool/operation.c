@@ -49,6 +49,7 @@ static void encode_spot(struct writer *out, const struct spot *spot)
     writer_copy(out, spot->id, OBJECT_ID_BYTES);
     writer_opaque(out, span_of(spot->fh.data, spot->fh.size));
     writer_u64(out, spot->size);
+    writer_u8(out, spot->has_other_names);
     writer_u64(out, spot->foreign_generation);
 }
 
@@ -76,6 +77,7 @@ static bool is_path(const char *path)
 
 static int decode_spot(struct reader *in, struct spot *out)
 {
+    uint8_t has_other_names;
     struct span path;
 
     TRY(reader_opaque(in, sizeof out->path - 1, &path));
@@ -91,6 +93,8 @@ static int decode_spot(struct reader *in, struct spot *out)
     TRY(reader_copy(in, out->id, OBJECT_ID_BYTES));
     TRY(decode_handle(in, &out->fh));
     TRY(reader_u64(in, &out->size));
+    TRY(reader_u8(in, &has_other_names));
+    out->has_other_names = has_other_names;
     return reader_u64(in, &out->foreign_generation);
 }
 
@@ -203,6 +207,8 @@ void operation_encode(struct writer *out, const struct operation *operation)
 {
     writer_u8(out, operation->kind);
     writer_u64(out, operation->writer_id);
+    writer_u8(out, operation->slot);
+    writer_u64(out, operation->number);
     if (operation_has_from(operation))
         encode_spot(out, &operation->from);
     if (operation_has_to(operation))
@@ -213,11 +219,8 @@ void operation_encode(struct writer *out, const struct operation *operation)
         writer_u64(out, operation->rdev);
         writer_opaque(out, operation->target);
     }
-    if (operation->kind == OPERATION_WRITE) {
-        writer_u8(out, operation->slot);
-        writer_u64(out, operation->number);
+    if (operation->kind == OPERATION_WRITE)
         encode_extents(out, &operation->write);
-    }
 }
 
 static int decode_make(struct reader *in, struct operation *out)
@@ -233,9 +236,7 @@ static int decode_write(struct reader *in, struct operation *out)
 {
     const struct store_change *change = &out->write.change;
 
-    TRY(reader_u8(in, &out->slot));
-    TRY(reader_u64(in, &out->number));
-    if (out->slot >= NUMBER_SLOTS || !S_ISREG(out->to.mode) || (change->fields & STORE_SIZE) ||
+    if (!S_ISREG(out->to.mode) || (change->fields & STORE_SIZE) ||
         change->xattr_count)
         return -EBADMSG;
     return decode_extents(in, &out->write);
@@ -252,6 +253,10 @@ int operation_decode(struct span bytes, struct operation *out)
         return -EBADMSG;
     out->kind = kind;
     TRY(reader_u64(&in, &out->writer_id));
+    TRY(reader_u8(&in, &out->slot));
+    TRY(reader_u64(&in, &out->number));
+    if (out->slot >= NUMBER_SLOTS)
+        return -EBADMSG;
     if (operation_has_from(out))
         TRY(decode_spot(&in, &out->from));
     if (operation_has_to(out))

@@ -35,6 +35,7 @@ struct spot {
     uint8_t id[OBJECT_ID_BYTES];
     struct nfs_fh fh; /* empty if the server did not have it yet */
     uint64_t size;
+    bool has_other_names;
     uint64_t foreign_generation; /* the last that another client wrote, or zero */
 };
 
@@ -46,7 +47,7 @@ struct operation {
     struct store_write write;
     uint64_t rdev;
     struct span target; /* of a symbolic link */
-    /* A write that was sent alone and not answered has the number that it went with. */
+    /* One that was sent alone and not answered has the number that it went with. */
     uint8_t slot;
     uint64_t number;
 

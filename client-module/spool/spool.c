@@ -24,14 +24,7 @@ enum {
 
 int spool_folder_open(bool make)
 {
-    char path[PATH_MAX];
-
-    TRY(state_path("spool", "", path));
-    if (make)
-        TRY(directory_make_all(path, S_IRWXU));
-    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return fd < 0 ? -errno : fd;
+    return state_subfolder_open("spool", make);
 }
 
 bool spool_folder_lasts(int folder)
@@ -120,7 +113,7 @@ static struct spool *spool_new(int folder)
     struct spool *spool = malloc(sizeof *spool);
 
     if (spool)
-        *spool = (struct spool){folder, .fd = -1};
+        *spool = (struct spool){folder, .fd = -1, .appending = PTHREAD_MUTEX_INITIALIZER};
     return spool;
 }
 
@@ -138,10 +131,22 @@ void spool_close(struct spool *spool)
     free(spool);
 }
 
+int spool_move(struct spool *spool, struct spool **out)
+{
+    *out = spool_new(spool->folder);
+    if (!*out)
+        return -ENOMEM;
+    memcpy((*out)->name, spool->name, sizeof spool->name);
+    (*out)->fd = spool->fd;
+    spool->fd = -1;
+    return 0;
+}
+
 static int append(struct spool *spool, struct span bytes)
 {
+    WITH_LOCK(&spool->appending);
     const int result =
-        bytes.size > SPOOL_BYTES_MAX - spool->size ? -EFBIG : fd_write_all(spool->fd, bytes);
+        bytes.size > SPOOL_BYTES_MAX - spool->size ? -ENOSPC : fd_write_all(spool->fd, bytes);
 
     if (result == 0)
         spool->size += bytes.size;
@@ -236,6 +241,18 @@ void spool_note_delivered(struct spool *spool, const struct keyring *keyring, ui
                         span_of("", 0));
 }
 
+int spool_cut(struct spool *spool, struct span sound)
+{
+    const uint64_t size = spool->file.size - (spool->frames.size - sound.size);
+
+    if (size == spool->file.size)
+        return 0;
+    if (ftruncate(spool->fd, (off_t)size))
+        return -errno;
+    spool->size = size;
+    return 0;
+}
+
 int spool_sync(const struct spool *spool)
 {
     return fsync(spool->fd) || fsync(spool->folder) ? -errno : 0;
@@ -254,7 +271,7 @@ int spool_read(struct spool *spool)
     unmap(spool);
     if (fstat(spool->fd, &status))
         return -errno;
-    if (status.st_size > SPOOL_BYTES_MAX || !S_ISREG(status.st_mode))
+    if ((uint64_t)status.st_size > SPOOL_BYTES_MAX || !S_ISREG(status.st_mode))
         return -EBADMSG;
     if (!status.st_size)
         return -ENODATA;

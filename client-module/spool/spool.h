@@ -1,6 +1,7 @@
 /*
  * This machine's spools (docs/reference/spool.md). Each is one file, which one process at a time
- * has taken. One thread at a time may use it. These block on the disk.
+ * has taken. One thread at a time may use it, but others may append meanwhile. These block on the
+ * disk.
  */
 #pragma once
 
@@ -23,7 +24,8 @@ struct spool {
     int fd;
     char name[NAME_MAX + 1];
     struct spool_head head;
-    uint64_t size;
+    pthread_mutex_t appending;
+    _Atomic uint64_t size;
 
     /* After spool_read. */
     struct span file;
@@ -45,8 +47,13 @@ MUST_CHECK int spool_append(struct spool *spool, const struct keyring *keyring, 
                             const struct operation *operation);
 /* For whoever has no server to ask. If it is lost, the server's numbers say the same. */
 void spool_note_delivered(struct spool *spool, const struct keyring *keyring, uint64_t serial);
+/* Cuts a torn tail off after these frames, so that more may follow. */
+MUST_CHECK int spool_cut(struct spool *spool, struct span sound);
 MUST_CHECK int spool_sync(const struct spool *spool);
 MUST_CHECK int spool_remove(const struct spool *spool);
+/* So that one which spool_each has lent can be kept. *out is taken as it was, and is yet to be
+ * read. */
+MUST_CHECK int spool_move(struct spool *spool, struct spool **out);
 void spool_close(struct spool *spool);
 DEFINE_AUTO(struct spool, spool_close)
 

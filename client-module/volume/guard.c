@@ -3,6 +3,9 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/cached/save.h"
+#include "client-module/volume/cached/supply.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/read/fetch.h"
 #include "format/stage.h"
 
@@ -25,6 +28,9 @@ void guard_remember(struct object *object, struct span value)
 {
     size_t size = value.size ? MIN(value.size - 1, 2 * sizeof(uint64_t) * GUARD_RANGES_MAX) : 0;
     struct page *ranges = size ? page_new(size) : NULL;
+
+    if (guard_says_rules(value) && !object->guarded)
+        cached_drop(object);
     WITH_LOCK(&object->volume->lock);
 
     if (ranges)
@@ -33,6 +39,7 @@ void guard_remember(struct object *object, struct span value)
         page_release(object->writable);
     object->writable = ranges;
     object->guarded = guard_says_rules(value);
+    object->is_guard_known = true;
 }
 
 /* In a snapshot, only the right to read all of a file tells that it has no rules. */
@@ -46,8 +53,8 @@ static bool is_leased(struct object *object)
 
 int guard_ask(struct object *object, bool *guarded)
 {
-    *guarded = false;
-    if (is_leased(object))
+    *guarded = offline_is_on() && cached_is_closed(object);
+    if (offline_is_on() || is_leased(object))
         return 0;
     TRY(behind_await_handle(object));
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);

@@ -1,6 +1,7 @@
 #include "client-module/volume/ledger_check.h"
 
 #include "client-module/source/server.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/seal_check.h"
 #include "client-module/volume/snapshot/store.h"
 #include "common/files.h"
@@ -30,7 +31,7 @@ static void follow_restore(struct volume *volume)
 
 int volume_recall(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], uint64_t *generation)
 {
-    struct published_entry published;
+    struct published_entry published = {0};
     struct ledger_entry held;
 
     *generation = 0;
@@ -38,7 +39,8 @@ int volume_recall(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES], uint
         return 0;
     follow_restore(volume);
     TRY(ledger_recall(volume->ledger, id, &held));
-    TRY(published_recall(volume->published, id, &published));
+    if (!offline_is_on())
+        TRY(published_recall(volume->published, id, &published));
     *generation = MAX(held.generation, published.generation);
     return 0;
 }
@@ -165,6 +167,15 @@ struct author volume_author(struct volume *volume, const struct version *base)
     author.head = published_head(volume->published);
     author.is_barred = published_bars_writes(volume->published);
     return author;
+}
+
+int volume_require_head(struct volume *volume)
+{
+    if (!volume->published || published_was_read(volume->published))
+        return 0;
+    const int result = published_read(volume->published, PUBLISHED_WHOLE, &(struct fault){0});
+
+    return result == 0 ? VERDICT_OVERTAKEN : server_result(result);
 }
 
 int volume_take_writer_id(struct volume *volume)

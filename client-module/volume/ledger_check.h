@@ -28,5 +28,7 @@ MUST_CHECK int volume_ask_again(struct volume *volume, const struct version *ver
 
 /* For an edit of this version, or with NULL of a new object. It blocks only on the local disk. */
 struct author volume_author(struct volume *volume, const struct version *base);
+/* VERDICT_OVERTAKEN once it has read the published ledger, if the mount had begun without. */
+MUST_CHECK int volume_require_head(struct volume *volume);
 /* Takes a random writer id, of the kind that says whether the volume keeps a ledger. */
 MUST_CHECK int volume_take_writer_id(struct volume *volume);

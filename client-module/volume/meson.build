@@ -1,8 +1,9 @@
-volume_needs = [published, source, spool, store_nfs]
+volume_needs = [disk_cache, published, source, spool, store_nfs]
 volume = declare_dependency(
   link_with: static_library(
     'volume',
     'alarms.c',
+    'behind/backlog.c',
     'behind/batch.c',
     'behind/batch_send.c',
     'behind/behind.c',
@@ -13,12 +14,20 @@ volume = declare_dependency(
     'behind/replay.c',
     'behind/sender.c',
     'behind/spots.c',
+    'cached/fill.c',
+    'cached/save.c',
+    'cached/supply.c',
     'guard.c',
     'lease/leases.c',
     'lease/opens.c',
     'lease/reports.c',
     'ledger_check.c',
     'objects.c',
+    'offline/attempt.c',
+    'offline/drafts.c',
+    'offline/local.c',
+    'offline/operations.c',
+    'offline/pins.c',
     'prefetch/contents.c',
     'prefetch/prefetch.c',
     'prefetch/preload.c',

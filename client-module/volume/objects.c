@@ -1,11 +1,13 @@
 #include "client-module/volume/objects.h"
 
 #include "client-module/volume/ledger_check.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
 #include "common/files.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <sys/param.h>
 #include <utlist.h>
 
@@ -253,7 +255,8 @@ static int adopt_noted(struct volume *volume, struct version *version, const str
         if (!object)
             return -ENOMEM;
         object->references++;
-        object->fh = *fh;
+        if (sent_ns || !object->fh.size)
+            object->fh = *fh;
         /* A generation that arrived after the request left may fairly be ahead of the reply. */
         if (object->seen_ns < sent_ns)
             asked.generation = object->generation;
@@ -268,6 +271,12 @@ int object_adopt_new(struct volume *volume, struct version *version, const struc
 {
     TRY(volume_note_own(volume, version, sent_ns));
     return adopt_noted(volume, version, fh, sent_ns, out);
+}
+
+int object_adopt_cached(struct volume *volume, struct version *version, const struct nfs_fh *fh,
+                        struct object **out)
+{
+    return adopt_noted(volume, version, fh, 0, out);
 }
 
 static bool has_reached(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES],
@@ -346,8 +355,19 @@ void object_found_at(struct object *object, const struct object *parent,
     WITH_LOCK(&object->volume->lock);
 
     object->position = entry->position;
-    if (!object->draft)
+    if (!object->draft || (!object->name && object->is_in_backlog))
         object_rename(object, parent, entry->name);
+}
+
+struct object *object_parent(struct object *object, char name[NAME_MAX + 1])
+{
+    WITH_LOCK(&object->volume->lock);
+    struct object *parent = search(object->volume, object->parent_id);
+
+    (void)snprintf(name, NAME_MAX + 1, "%s", object->name ?: "");
+    if (parent)
+        parent->references++;
+    return parent;
 }
 
 bool object_has_draft(struct object *object)
@@ -371,12 +391,12 @@ struct object *object_make_behind(const struct object *directory, const struct v
     WITH_LOCK(&volume->lock);
     struct object *object =
         search(volume, version->object_id)
-            ? NULL
-            : object_new(volume, version->object_id, S_ISDIR(version->meta.stat.st_mode));
+            ?: object_new(volume, version->object_id, S_ISDIR(version->meta.stat.st_mode));
 
-    if (!object)
+    /* One that is known, and has no state, is being rebuilt. */
+    if (!object || object->generation || object->draft)
         return NULL;
-    object->references = 1;
+    object->references++;
     object->mine = true;
     object->fetched_edits = object->outside_edits;
     object->made_in_burst = directory->lease.burst;
@@ -415,7 +435,7 @@ void object_drop_draft(struct object *object, const struct version *draft)
 {
     WITH_LOCK(&object->volume->lock);
 
-    if (object->draft == draft)
+    if (object->draft == draft && !object->is_in_backlog)
         version_release(TAKE(object->draft));
 }
 
@@ -434,6 +454,15 @@ void object_start_afresh(struct object *object, struct nfs_fh fh, bool has_stray
     }
     if (!object->fh.size)
         object->fh = fh;
+}
+
+void object_lose(struct object *object)
+{
+    object_start_afresh(object, (struct nfs_fh){0}, true);
+    WITH_LOCK(&object->volume->lock);
+
+    object->fh.size = 0;
+    object->is_unfound = false;
 }
 
 /* A server that does not recall a lease must not hide a later state that has been published. */
@@ -456,6 +485,8 @@ static void check_lease(struct object *object)
 
 struct version *object_version(struct object *object, int64_t since_ns)
 {
+    if (offline_is_on())
+        since_ns = INT64_MIN;
     if (since_ns != INT64_MIN)
         check_lease(object);
     WITH_LOCK(&object->volume->lock);
@@ -513,7 +544,8 @@ void object_attr(struct object *object, const struct version *version, struct st
     out->editable = !object->mine && standing_edits(object->volume, out->stat.st_mode);
     out->guarded = object->guarded;
     out->outside_edits = object->outside_edits;
-    out->expires_ns = (lease_allows(object, LEASE_HELD) ? clock_now_ns() : object->confirmed_ns) +
+    out->expires_ns = (lease_allows(object, LEASE_HELD) || offline_is_on() ? clock_now_ns()
+                                                                           : object->confirmed_ns) +
                       object->volume->actimeo_ns;
     if (version->generation != (object->draft ? object->draft->generation : object->generation))
         out->expires_ns = 0;

@@ -4,8 +4,11 @@
 #include "client-module/store/nfs/opens.h"
 #include "client-module/volume/alarms.h"
 #include "client-module/volume/behind/burst.h"
+#include "client-module/volume/cached/cached.h"
 #include "client-module/volume/lease/leases.h"
 #include "client-module/volume/lease/opens.h"
+#include "client-module/volume/offline/drafts.h"
+#include "client-module/volume/offline/pins.h"
 #include "client-module/volume/publisher.h"
 #include "client-module/volume/standing.h"
 #include "client-module/volume/update/numbers.h"
@@ -13,6 +16,8 @@
 #include "format/stage.h"
 #include "object/bucket.h"
 #include "object/view.h"
+
+#include <limits.h>
 
 enum {
     NEAR_CALLS = 64
@@ -36,7 +41,8 @@ struct volume {
     struct ledger *ledger;          /* without it, nothing is held against either */
     _Atomic uint64_t restore_start; /* the published ledger's, as the objects have followed it */
     struct publisher publisher;
-    struct shown_snapshot *snapshot;        /* snapshot/store.h; NULL for the live volume */
+    struct shown_snapshot *snapshot; /* snapshot/store.h; NULL for the live volume */
+    bool has_no_prefetch;
     struct prefetch *prefetch;              /* prefetch.h */
     struct behind *behind;                  /* behind.h; NULL if it never runs behind */
     struct replay *replay;                  /* replay.h; NULL unless it serves to deliver a spool */
@@ -45,6 +51,17 @@ struct volume {
     _Atomic bool has_been_refused;          /* a spool of this mount's is held */
     _Atomic bool has_gone;                  /* from the server, as the log has been told */
     _Atomic bool has_given_up;              /* as it leaves, so nothing more is sent */
+
+    struct store_ops cached_ops; /* the store's, once it has a disk cache */
+    struct cached cached;
+    struct pins pins;
+    struct drafts drafts;
+    /* These three are backlog.c's. */
+    _Atomic bool has_backlog;
+    _Atomic bool hides_backlog; /* there are no drafts to show for it */
+    _Atomic uint64_t backlogs_ended;
+    _Atomic uint64_t explained_miss; /* attempt.c logs one for each of those */
+
     /* Converts the blocks of ranges that are being sealed. If NULL, no file inherits a seal. */
     int (*finish_sealing)(struct object *object);
 
@@ -73,6 +90,7 @@ struct object {
     bool is_directory;           /* constant */
     bool is_stand_in;            /* constant */
     _Atomic bool guarded;        /* as of the last open */
+    _Atomic bool is_guard_known; /* there has been such an open */
     _Atomic bool is_kept;        /* it has no name, and can get one */
     _Atomic bool mine;
     bool alarmed;
@@ -92,6 +110,14 @@ struct object {
 
     /* What programs see in place of the version, until the server has it (behind.h); or NULL. */
     struct version *draft;
+    /* For behind/backlog.c. */
+    _Atomic bool is_in_backlog;
+    _Atomic bool is_orphan;  /* it has lost its name offline, and lives on only here */
+
+    _Atomic bool is_unfound; /* if it has no handle, its name may lead to one */
+    struct object *next_in_backlog;
+    _Atomic unsigned locking_opens;
+
     struct lease lease;
     _Atomic uint64_t lease_checked_at; /* a position of the published ledger */
     int64_t unleasable_until_ns;
@@ -150,6 +176,9 @@ MUST_CHECK int object_adopt(struct volume *volume, struct version *version, cons
 /* The same for an object that this mount has just created. */
 MUST_CHECK int object_adopt_new(struct volume *volume, struct version *version,
                                 const struct nfs_fh *fh, int64_t sent_ns, struct object **out);
+/* The same for a version that the ledger has as the latest. It confirms nothing. */
+MUST_CHECK int object_adopt_cached(struct volume *volume, struct version *version,
+                                   const struct nfs_fh *fh, struct object **out);
 /*
  * An object with a random id, no handle and no version, so that the kernel can be given the name of
  * a damaged one and then delete it. NULL if out of memory.
@@ -165,6 +194,8 @@ void object_set_name(struct object *object, const struct object *parent, const c
 void object_found_at(struct object *object, const struct object *parent,
                      const struct dir_entry *entry);
 
+/* A reference to the directory that it was last found in, or NULL. The name may be empty. */
+struct object *object_parent(struct object *object, char name[NAME_MAX + 1]);
 bool object_has_draft(struct object *object);
 
 /* For behind/. The first two need the volume's lock held. */
@@ -180,6 +211,9 @@ void object_never_stored(struct object *object, struct version *last);
 void object_drop_draft(struct object *object, const struct version *draft);
 /* Its drafts have not reached the server as they were. The handle may be empty. */
 void object_start_afresh(struct object *object, struct nfs_fh fh, bool has_strayed);
+
+/* Makes it stale. */
+void object_lose(struct object *object);
 
 /* A reference to its draft or version, if that is leased or was confirmed at since_ns or later. */
 struct version *object_version(struct object *object, int64_t since_ns);

@@ -3,6 +3,9 @@
 
 #include "client-module/volume/objects.h"
 
+/* volume.c */
+MUST_CHECK int volume_statfs(struct store *store, struct statvfs *out);
+
 /* lookup.c */
 MUST_CHECK int volume_lookup(struct store *store, struct store_object *directory, const char *name,
                              enum store_age age, struct store_found *out);

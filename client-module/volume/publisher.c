@@ -83,7 +83,11 @@ static void take_turn(struct volume *volume, bool is_awaited)
 
     if (!is_reachable(volume) || keyring_check(volume->keyring) < 0)
         return;
-    int result = is_awaited ? 0 : published_poll(volume->published, &fault);
+    int result = published_was_read(volume->published)
+                     ? 0
+                     : published_read(volume->published, PUBLISHED_WHOLE, &fault);
+
+    result = result || is_awaited ? result : published_poll(volume->published, &fault);
 
     if (result == 0 && is_due(volume))
         result = publish_own(volume, is_hurried, &fault);
@@ -119,6 +123,8 @@ void publisher_prepare(struct volume *volume)
     if (!volume->ledger)
         return;
     publish_as(volume->published, volume->principal);
+    if (!published_was_read(volume->published))
+        return;
     const bool has_index = published_head(volume->published).position;
 
     conclude(volume, !has_index && is_due(volume) ? publish_own(volume, true, &fault) : 0, &fault);

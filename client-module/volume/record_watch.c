@@ -230,9 +230,34 @@ static int open_latest(__typeof__(keyring_reopen) *open_with, struct record_watc
                      credential, fault);
 }
 
+static bool is_offline(struct record_watch *watch)
+{
+    WITH_LOCK(&watch->lock);
+
+    return watch->listener.store && volume_of(watch->listener.store)->pins.are_any &&
+           nfs_client_is_away(watch->client);
+}
+
+static int reopen_held(struct record_watch *watch, const struct credential *credential,
+                       struct fault *fault)
+{
+    AUTO_FREE uint8_t *record = NULL;
+    size_t size = 0;
+
+    TRY(record_explain(keyring_copy_record(watch->keyring, &record, &size), fault));
+    if (keyring_summary(watch->keyring).serial < recall(watch).noted_serial)
+        return FAIL(fault, FAULT_UNREACHABLE,
+                    "the volume's keys have changed since the mount was locked, and the server is "
+                    "away; unmount it, and mount it again");
+    return keyring_reopen(watch->keyring, span_of(record, size),
+                          nfs_client_principal(watch->client), credential, fault);
+}
+
 int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
                         struct fault *fault)
 {
+    if (is_offline(watch))
+        return reopen_held(watch, credential, fault);
     return open_latest(keyring_reopen, watch, credential, fault);
 }
 

@@ -21,6 +21,7 @@ void record_watch_free(struct record_watch *watch);
 /* keyring_reopen and keyring_renew, from the record that the server has now. */
 MUST_CHECK int record_watch_renew(struct record_watch *watch, const struct credential *credential,
                                   struct fault *fault);
+/* That one goes by the ring's own record while the server is away, if anything is pinned. */
 MUST_CHECK int record_watch_reopen(struct record_watch *watch, const struct credential *credential,
                                    struct fault *fault);
 

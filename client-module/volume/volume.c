@@ -1,8 +1,10 @@
 #include "client-module/volume/volume.h"
 
 #include "client-module/store/nfs/connection.h"
+#include "client-module/volume/behind/backlog.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/mounted.h"
+#include "client-module/volume/cached/supply.h"
 #include "client-module/volume/lease/reports.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
@@ -81,6 +83,8 @@ static void volume_forget(struct store *store)
 {
     struct volume *volume = volume_of(store);
 
+    backlog_shelve(volume);
+    pins_wipe(volume);
     vacated_clear(volume);
     /* Before the wait too, since a walker can be stuck in an outage. */
     volume_forget_objects(volume);
@@ -100,7 +104,7 @@ static void volume_stop_waiting(struct store *store)
 
 static int volume_drain(struct store *store)
 {
-    return behind_drain(volume_of(store));
+    return backlog_drain(volume_of(store));
 }
 
 /* How many of a file's blocks fit in so many of the server's, beside its tree and its header. */
@@ -124,7 +128,7 @@ static void show_quota(const struct room *room, struct statvfs *out)
     out->f_files = room->files + out->f_ffree;
 }
 
-static int volume_statfs(struct store *store, struct statvfs *out)
+int volume_statfs(struct store *store, struct statvfs *out)
 {
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
     struct nfs_fh fh = object_handle(object_of(store->root));
@@ -229,7 +233,8 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     pthread_cond_init(&volume->closed, NULL);
     pthread_cond_init(&volume->numbering.freed, NULL);
     reports_init(volume);
-    volume->spool_folder = -1;
+    volume->spool_folder = volume->pins.folder = -1;
+    volume->drafts = (struct drafts)DRAFTS_INIT;
     volume->publisher = (struct publisher)PUBLISHER_INIT(volume->publisher);
     TRY(random_fill(&mount_id, sizeof mount_id));
     volume->mount_id = mount_id;
@@ -551,6 +556,29 @@ int volume_open(struct nfs_client *client, const char *name, const struct keyrin
         return refuse_old_root(volume_of(store), result, name, fault);
     if (result < 0)
         return volume_explain_root(call, result, name, fault);
+    *out = TAKE(store);
+    return 0;
+}
+
+int volume_open_offline(struct nfs_client *client, const char *principal,
+                        const struct keyring *keyring, struct published *published,
+                        const struct store_settings *settings, struct disk_cache *disk,
+                        struct store **out)
+{
+    AUTO(volume_free) struct store *store = NULL;
+
+    TRY(volume_new(client, keyring, settings, &store));
+    struct volume *volume = volume_of(store);
+
+    TRY(text_format(volume->principal, sizeof volume->principal, "%s", principal));
+    TRY(standing_follow(store));
+    TRY(consult(volume, published));
+    mounted_use_cache(store, disk);
+    struct object *root = cached_find(volume, volume->facts.root_id);
+
+    if (!root)
+        return -ENOENT;
+    store->root = &root->base;
     *out = TAKE(store);
     return 0;
 }

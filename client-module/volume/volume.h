@@ -5,6 +5,7 @@
 #include "client-module/store/store.h"
 #include "keymgmt/keyring.h"
 
+struct disk_cache;
 struct nfs_fh;
 
 /* Fails unless a volume of this name could be made now. */
@@ -34,6 +35,14 @@ MUST_CHECK int volume_open(struct nfs_client *client, const char *name,
                            const struct store_settings *settings, struct store **out,
                            struct fault *fault);
 
+/*
+ * The same with no server, for a mount: the root comes from the disk cache, which must outlive the
+ * store. The published ledger has not been read. -ENOENT if the cache lacks the root.
+ */
+MUST_CHECK int volume_open_offline(struct nfs_client *client, const char *principal,
+                                   const struct keyring *keyring, struct published *published,
+                                   const struct store_settings *settings, struct disk_cache *disk,
+                                   struct store **out);
 /* Another store of an open one's volume, which borrows its ledger, and has asked the server for
  * nothing but the root. */
 MUST_CHECK int volume_open_beside(struct store *open, struct store **out);

@@ -56,11 +56,13 @@ class Machine:
 
     def root(self, *command, **options):
         """Run a command as root, with no HOME and no XDG variable, as at boot."""
-        bare = ["env", "-u", "HOME", "-u", "XDG_STATE_HOME"]
+        bare = ["env", "-u", "HOME", "-u", "XDG_STATE_HOME", "-u", "XDG_CACHE_HOME"]
         return self.account.run(*bare, *command, root=True, **options)
 
     def user(self, *command, **options):
-        return self.account.run("env", "-u", "XDG_STATE_HOME", *command, **options)
+        return self.account.run(
+            "env", "-u", "XDG_STATE_HOME", "-u", "XDG_CACHE_HOME", *command, **options
+        )
 
     def refusal(self, *command, code):
         (line,) = self.root(*command, code=code).stderr.splitlines()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import uuid
 import weakref
@@ -88,8 +89,17 @@ class Mount:
     """
 
     def __init__(
-        self, folder, share, arguments, account=None, state=None, env=None, may_alarm=False
+        self,
+        folder,
+        share,
+        arguments,
+        account=None,
+        state=None,
+        env=None,
+        may_alarm=False,
+        keeps_cache=False,
     ):
+        self._keeps_cache = keeps_cache
         self.path = folder / "mnt"
         self.state = state or folder / "state"
         self.account = account
@@ -121,8 +131,13 @@ class Mount:
     def pid(self):
         return self.process.pid
 
+    @property
+    def cache(self):
+        """Its XDG_CACHE_HOME."""
+        return self.state / "cache" if self._keeps_cache else self._folder / "cache"
+
     def _command(self, *arguments):
-        command = ["env", f"XDG_STATE_HOME={self.state}"]
+        command = ["env", f"XDG_STATE_HOME={self.state}", f"XDG_CACHE_HOME={self.cache}"]
         command += [f"{name}={value}" for name, value in self._env.items()]
         if self.account:
             command = self.account.command(*command, self.account.rtnfs)
@@ -168,6 +183,9 @@ class Mount:
 
     def start(self):
         """Mount, also after unmount() or kill()."""
+        if not self._keeps_cache:
+            shutil.rmtree(self.cache, ignore_errors=True)
+        self._make(self.cache)
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._command("mount", *self._arguments),

@@ -86,6 +86,14 @@ class Proxy:
             for connection in self.connections + self.urgent:
                 connection.cut()
 
+    def unplug(self):
+        """Break every connection, and take no more until plug_in()."""
+        self.refusing = True
+        self.cut()
+
+    def plug_in(self):
+        self.refusing = False
+
     def pause(self):
         """Hold all traffic until resume(), as a stalled network would."""
         self._flowing.clear()

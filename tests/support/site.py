@@ -93,6 +93,7 @@ class Site:
             self.account.rtnfs,
             KRB5CCNAME=f"FILE:{home}/{tickets}.tickets",
             XDG_STATE_HOME=f"{home}/{tickets}.state",
+            XDG_CACHE_HOME=f"{home}/{tickets}.cache",
         )
         with self.host.entered():
             return self.account.run("sh", "-c", script, env=env, **options)

@@ -2,6 +2,8 @@
 #include "client-module/volume/behind/batch.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/behind/replay.h"
+#include "client-module/volume/cached/save.h"
 #include "client-module/volume/records.h"
 #include "common/clock.h"
 
@@ -158,6 +160,18 @@ static int read_made(struct reader *in, struct nfs_fh *fh, struct lease_grant *g
     return 0;
 }
 
+static void save(const struct batch_object *object)
+{
+    struct piece pieces[BATCH_OBJECT_WRITES_MAX];
+    size_t count = 0;
+
+    for (const struct batch_piece *piece = object->pieces; piece; piece = piece->next)
+        pieces[count++] =
+            (struct piece){{piece->at}, .data = span_of(piece->page->data, BLOCK_BYTES)};
+    cached_save_own(object->object, (struct applied){object->is_new ? NULL : object->expected,
+                                                     object->version, pieces, count});
+}
+
 /* An object whose handle does not come is found again by name, or is stale. */
 static void take_reply(struct sending *sending, int64_t sent_ns)
 {
@@ -181,8 +195,10 @@ static void take_reply(struct sending *sending, int64_t sent_ns)
         if (each->is_new)
             object_made(each->object, &fh, &grant);
         /* A failure has raised an alarm, and the batch is applied all the same. */
-        (void)!object_accept(each->object, each->version, (struct asked){sent_ns, 0});
+        if (object_accept(each->object, each->version, (struct asked){sent_ns, 0}) == 0)
+            save(each);
     }
+    replay_note_applied(batch->volume, &batch->number);
 }
 
 /*

@@ -1,8 +1,11 @@
 #include "client-module/volume/behind/behind.h"
 
+#include "client-module/volume/behind/backlog.h"
 #include "client-module/volume/behind/replay.h"
 #include "client-module/volume/behind/spots.h"
 #include "client-module/volume/behind/state.h"
+#include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/operations.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "keymgmt/roles.h"
@@ -47,13 +50,13 @@ static bool has_undelivered(const struct behind *behind)
 
 static void remove_spool(struct behind *behind)
 {
-    if (!behind->spool || has_undelivered(behind))
+    if (!behind->spool || has_undelivered(behind) || behind->volume->has_backlog)
         return;
     (void)!spool_remove(behind->spool); /* or else the next mount finds nothing in it to do */
     spool_close(TAKE(behind->spool));
 }
 
-static int need_spool(struct behind *behind)
+int behind_need_spool(struct behind *behind)
 {
     const struct volume *volume = behind->volume;
     const struct spool_owner owner = {volume->keyring, volume->principal, behind->settings.share,
@@ -71,6 +74,8 @@ static int await_sender(struct behind *behind, uint64_t serial)
 
     if (behind->sender.is_stopping || (behind->is_closed && behind->failure))
         return behind->failure ?: -ETIMEDOUT;
+    if (behind->volume->has_backlog && nfs_patience_now() != NFS_AS_MOUNTED)
+        return -ETIMEDOUT;
     behind->wanted = MAX(behind->wanted, serial);
     pthread_cond_signal(&behind->sender.wake);
     pthread_cond_wait(&behind->changed, &behind->lock);
@@ -91,6 +96,8 @@ bool behind_stop(struct volume *volume)
     if (!behind)
         return false;
     loop_thread_stop(&behind->sender);
+    behind->has_ended = true;
+    backlog_end(behind, &(struct replay_outcome){0}, false);
     remove_spool(behind);
     if (behind->spool && spool_sync(behind->spool) < 0)
         log_error("cannot sync the spool; check its disk before this machine is turned off");
@@ -107,13 +114,18 @@ bool behind_stop(struct volume *volume)
     return has_undelivered(behind);
 }
 
+bool behind_may_set_mode(const struct object *object, mode_t before, mode_t after)
+{
+    return object->mine || (standing_edits(object->volume, before) &&
+                            role_keeps_audience(before, after, object->is_directory));
+}
+
 /* Shutting a directory waits for others' batches, which must not be waiting for this one. */
 static bool may_set_mode(const struct object *object, mode_t before, mode_t after)
 {
-    if (object->is_directory && (before & ~after & S_IXOTH) && object->volume->standing.has_others)
-        return false;
-    return object->mine || (standing_edits(object->volume, before) &&
-                            role_keeps_audience(before, after, object->is_directory));
+    return !(object->is_directory && (before & ~after & S_IXOTH) &&
+             object->volume->standing.has_others) &&
+           behind_may_set_mode(object, before, after);
 }
 
 /* What the server could refuse although the objects are leased, and what is left to lone changes.
@@ -134,7 +146,7 @@ static bool is_sure(const struct object *object, const struct edit *edit)
            (object->is_directory || stat->st_nlink < LINKS_BEHIND_MAX);
 }
 
-static bool may_take_name(struct txn *txn, const struct name_step *step)
+bool behind_may_take_name(struct txn *txn, const struct name_step *step)
 {
     return !step->before || step->before->mine || step->directory->mine ||
            !(txn_view(txn, step->directory)->version->meta.stat.st_mode & S_ISVTX) ||
@@ -160,7 +172,7 @@ static bool is_acceptable(const struct offer *offer)
             return false;
     }
     for (size_t i = 0; i < offer->step_count; i++)
-        if (!may_take_name(txn, &offer->steps[i]))
+        if (!behind_may_take_name(txn, &offer->steps[i]))
             return false;
     return !txn->created.sealed || !txn->created.sealed->spill_bytes;
 }
@@ -175,7 +187,7 @@ static bool fits(const struct behind *behind, const struct batch_update *update)
 /* Returns 1 once the batch that is filling has room. */
 static int make_room(struct behind *behind, const struct batch_update *update)
 {
-    while (!behind->is_closed && !behind->has_kept) {
+    while (!behind->is_closed && !behind->has_kept && !behind->volume->has_backlog) {
         if (fits(behind, update))
             return 1;
         if (behind->spool && behind->spool->size >= SPOOL_RESTART_BYTES) {
@@ -196,7 +208,7 @@ static int write_to_spool(struct behind *behind, const struct offer *offer)
 
     TRY(spots_describe(offer));
     const int result =
-        need_spool(behind)
+        behind_need_spool(behind)
             ?: spool_append(behind->spool, volume->keyring, behind->accepted + 1, offer->operation);
 
     if (result < 0) {
@@ -208,7 +220,7 @@ static int write_to_spool(struct behind *behind, const struct offer *offer)
     return result;
 }
 
-static void show(struct offer *offer)
+void behind_show(struct offer *offer)
 {
     struct txn *txn = offer->txn;
     WITH_LOCK(&txn->objects[0]->volume->lock);
@@ -262,7 +274,7 @@ static int accept_update(struct behind *behind, struct offer *offer)
     behind->accepted++;
     number_batch(behind->filling, volume,
                  volume->replay ? volume->replay->serial : behind->accepted);
-    show(offer);
+    behind_show(offer);
     if (behind->filling->update_count == 1 ||
         batch_bytes(behind->filling, NULL) >= behind->bytes_max / 2)
         pthread_cond_signal(&behind->sender.wake);
@@ -275,9 +287,11 @@ int behind_offer(struct offer *offer)
     struct volume *volume = txn->objects[0]->volume;
 
     TRY(txn_seal(txn));
-    if (!txn->may_run_behind || txn->pipelined || !batch_can_carry(txn) || !is_acceptable(offer))
+    if (!txn->may_run_behind || txn->pipelined ||
+        (!offline_is_on() && (!batch_can_carry(txn) || !is_acceptable(offer))))
         return 0;
-    const int result = accept_update(volume->behind, offer);
+    const int result =
+        offline_is_on() ? backlog_accept(offer) : accept_update(volume->behind, offer);
 
     for (size_t i = 0; result > 0 && i < txn->count; i++)
         edit_applied(&txn->edits[i]);
@@ -301,10 +315,26 @@ int behind_await_object(struct object *object)
     return object_has_draft(object) ? behind_drain(object->volume) : 0;
 }
 
+/* The server had it from a batch whose answer was lost. */
+static int find_by_name(struct object *object)
+{
+    char name[NAME_MAX + 1];
+    AUTO(object_release) struct object *parent = object_parent(object, name);
+    struct store_found found;
+    const int result =
+        parent && *name ? lookup_since(parent, name, clock_now_ns(), &found) : -ENOENT;
+
+    if (result == 0)
+        object_release(object_of(found.object));
+    return result == -ETIMEDOUT ? result : 0;
+}
+
 int behind_await_handle(struct object *object)
 {
     if (!object_handle(object).size)
         TRY(behind_drain(object->volume));
+    if (!object_handle(object).size && object->is_unfound)
+        TRY(find_by_name(object));
     if (object_handle(object).size)
         return 0;
     return object->is_stand_in ? STORE_DAMAGED : -ESTALE;
@@ -367,7 +397,7 @@ int behind_keep_write(struct object *object, const struct store_write *write,
         operation.slot = number->slot;
         operation.number = number->last;
     }
-    if (spots_describe_lone(object, &operation) < 0 || need_spool(behind) < 0 ||
+    if (spots_describe_lone(object, &operation) < 0 || behind_need_spool(behind) < 0 ||
         spool_append(behind->spool, object->volume->keyring, behind->accepted + 1, &operation) < 0)
         return -ETIMEDOUT;
     behind->accepted++;

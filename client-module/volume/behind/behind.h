@@ -15,6 +15,7 @@ enum {
 struct behind_settings {
     int folder; /* of spools, borrowed; or -1 to keep none, as a replay does */
     const char *share;
+    bool takes_backlog;
 };
 
 MUST_CHECK int behind_start(struct volume *volume, struct behind_settings settings);
@@ -40,7 +41,7 @@ MUST_CHECK int behind_offer(struct offer *offer);
 MUST_CHECK int behind_drain(struct volume *volume);
 /* That, if the object has a draft. */
 MUST_CHECK int behind_await_object(struct object *object);
-/* That, if the object has no handle. -ESTALE if it then still has none. */
+/* That, if the object has no handle. -ESTALE if it then still has none, and none is found. */
 MUST_CHECK int behind_await_handle(struct object *object);
 /* That, and then removes the spool. No update may be accepted meanwhile. */
 MUST_CHECK int behind_end_burst(struct volume *volume);

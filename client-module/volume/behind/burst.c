@@ -1,6 +1,7 @@
 #include "client-module/volume/behind/burst.h"
 
 #include "client-module/volume/behind/replay.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/prefetch/upgrade.h"
 #include "client-module/volume/update/txn.h"
 #include "common/clock.h"
@@ -92,8 +93,12 @@ void burst_join(struct txn *txn, bool is_write)
 {
     struct volume *volume = txn->objects[0]->volume;
 
-    txn->is_in_burst = true;
+    txn->is_in_burst = txn->is_operation = true;
     txn->may_run_behind = count_in(volume, !is_write && !txn->retry->rounds);
+    if (offline_is_on()) {
+        txn->may_run_behind = true;
+        return;
+    }
     for (size_t i = 0; !volume->replay && i < txn->count; i++)
         txn->may_run_behind &= standing_of(txn->objects[i]) >= 0;
     for (size_t i = 0; !volume->replay && txn->may_run_behind && i < txn->count; i++) {

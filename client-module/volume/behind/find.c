@@ -2,6 +2,8 @@
 
 #include "client-module/source/server.h"
 #include "client-module/volume/behind/spots.h"
+#include "client-module/volume/cached/supply.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/operations.h"
 #include "client-module/volume/read/fetch.h"
 #include "common/clock.h"
@@ -79,13 +81,15 @@ static int follow_handle(const struct redo *redo, const struct nfs_fh *fh, const
     AUTO(version_release) struct version *version = NULL;
     SCOPED(server_source_close)
     struct server_source server = server_source_of(volume->store.client, fh, false);
-    struct object *object = object_find(volume, id);
+    struct object *object = offline_is_on() ? cached_find(volume, id) : object_find(volume, id);
     const int64_t sent_ns = clock_now_ns();
     struct span header;
 
     if (object)
         return occupy(redo, object, out);
-    int result = fh->size ? server.source.ops->read(&server.source, &header, NULL, 0) : -ESTALE;
+    int result = fh->size && !offline_is_on()
+                     ? server.source.ops->read(&server.source, &header, NULL, 0)
+                     : -ESTALE;
 
     if (result == 0)
         result = version_accept(volume->keyring, header, (struct expected){.id = id}, &version);

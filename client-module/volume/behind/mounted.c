@@ -1,8 +1,10 @@
 #include "client-module/volume/behind/mounted.h"
 
+#include "client-module/volume/behind/backlog.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/replay.h"
 #include "client-module/volume/lease/reports.h"
+#include "client-module/volume/offline/operations.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -39,6 +41,69 @@ static int deliver(struct spool *spool, int read_result, void *context)
     return 0;
 }
 
+struct newest {
+    struct volume *volume;
+    struct spool *spool;
+};
+
+static int keep_if_own(struct spool *spool, int read_result, void *context)
+{
+    struct newest *newest = context;
+
+    if (read_result < 0 || !is_own(newest->volume, spool) || spool_take(spool) < 0)
+        return 0;
+    if (newest->spool)
+        spool_close(TAKE(newest->spool));
+    return spool_move(spool, &newest->spool);
+}
+
+static int resume_newest(struct volume *volume)
+{
+    struct newest newest = {.volume = volume};
+    int result = spool_each(volume->spool_folder, keep_if_own, &newest);
+
+    if (result == 0 && newest.spool)
+        result = backlog_adopt(volume, &newest.spool);
+    if (result == -EBADMSG) {
+        memcpy(volume->damaged_spool, newest.spool->head.file_id, sizeof volume->damaged_spool);
+        log_error("the spool %s is damaged, so its changes are not shown; run 'rtnfs spool save' "
+                  "for what can be read of it",
+                  newest.spool->name);
+    }
+    if (newest.spool)
+        spool_close(newest.spool);
+    backlog_rebuild(volume);
+    return result == -EBADMSG ? 0 : result;
+}
+
+static void load_pins(struct volume *volume)
+{
+    const int result = volume->pins.folder < 0 ? 0 : pins_load(volume);
+
+    if (result < 0 && result != -EPERM)
+        log_error("cannot read what is pinned: %s; pin it again",
+                  result == -EBADMSG ? "its file is damaged" : strerror(-result));
+}
+
+void mounted_use_cache(struct store *store, struct disk_cache *disk)
+{
+    struct volume *volume = volume_of(store);
+
+    volume->cached.disk = disk;
+    volume->cached_ops = *store->ops;
+    offline_wrap(&volume->cached_ops);
+    store->ops = &volume->cached_ops;
+    if (volume->ledger) /* which says what the latest state is */
+        volume->pins.folder = pin_folder_open(true);
+    load_pins(volume);
+}
+
+void mounted_unlock(struct store *store)
+{
+    load_pins(volume_of(store));
+    backlog_rebuild(volume_of(store));
+}
+
 int mounted_start(struct store *store, struct mounted_settings settings, struct fault *fault)
 {
     struct volume *volume = volume_of(store);
@@ -51,14 +116,19 @@ int mounted_start(struct store *store, struct mounted_settings settings, struct 
         AUTO_CLOSE __attribute__((unused)) int turn =
             spool_folder_await_turn(folder, volume->facts.volume_id);
 
-        result = spool_each(folder, deliver, volume);
+        result = settings.is_offline ? 0 : spool_each(folder, deliver, volume);
         if (result == -ETIMEDOUT)
             return FAIL(fault, FAULT_UNREACHABLE,
                         "the server stopped answering while it was given what an earlier mount "
                         "left in the spool; check the network and try again");
-        volume->burst.is_allowed =
-            !settings.no_write_behind && volume->actimeo_ns && spool_folder_lasts(folder);
-        result = result ?: behind_start(volume, (struct behind_settings){folder, settings.share});
+        const bool may_spool = !settings.no_write_behind && spool_folder_lasts(folder);
+
+        volume->burst.is_allowed = may_spool && volume->actimeo_ns;
+        result = result
+                     ?: behind_start(volume,
+                                     (struct behind_settings){folder, settings.share, may_spool});
+        if (result == 0 && settings.is_offline)
+            result = resume_newest(volume);
     }
     if (result == 0 && volume->actimeo_ns)
         result = reports_start(volume);
@@ -84,6 +154,7 @@ void mounted_stop(struct store *store)
         (volume->numbering.last || volume->leases.bursts))
         numbers_forget(volume, volume->mount_id);
     close_scoped(&volume->spool_folder);
+    close_scoped(&volume->pins.folder);
 }
 
 struct counting {
@@ -120,6 +191,8 @@ struct spool_status mounted_status(struct store *store)
         return counting.status;
     (void)!spool_each(counting.volume->spool_folder, count, &counting);
     counting.status.operations = counting.status.held_operations + behind_count(counting.volume);
+    if (counting.volume->has_backlog)
+        counting.status.offline_operations = behind_count(counting.volume);
     if (counting.volume->has_been_refused)
         counting.status.refused_operations = counting.status.held_operations;
     counting.status.conflicts =

@@ -2,6 +2,7 @@
 
 #include "client-module/store/update_queue.h"
 #include "client-module/volume/ledger_check.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/operations.h"
 #include "common/log.h"
 
@@ -13,6 +14,8 @@ void redo_report(struct redo *redo, enum conflict_kind kind, struct span path, c
 {
     struct conflict conflict = {kind, .time = time(NULL)};
 
+    if (offline_is_on()) /* delivery will find out for itself */
+        return;
     (void)snprintf(conflict.path, sizeof conflict.path, "%.*s", (int)path.size, path.data);
     (void)snprintf(conflict.kept_as, sizeof conflict.kept_as, "%s", kept_as);
     const int result = conflicts_add(redo->spool->folder, redo->volume->keyring, &conflict);
@@ -46,6 +49,8 @@ static void allow(struct redo *redo, bool completes, const struct occupant *firs
     const struct occupant *occupants[] = {first, second};
     struct replay *replay = redo->volume->replay;
 
+    if (!replay)
+        return;
     replay->serial = completes ? redo->serial : 0;
     replay->checked_count = 0;
     for (size_t i = 0; i < COUNT_OF(occupants); i++) {
@@ -80,6 +85,17 @@ static int choose_id(const struct redo *redo, const uint8_t *wanted, uint8_t out
     return 0;
 }
 
+/* Two directories of one name serve as one, unless that would show this one's files to more people.
+ */
+static bool can_stand_in(const struct redo *redo, const struct occupant *other)
+{
+    const mode_t mode = redo->operation->to.mode;
+
+    return S_ISDIR(mode) && other->object && other->object->is_directory &&
+           !(other->version->meta.stat.st_mode & ~mode & (S_IRWXG | S_IRWXO)) &&
+           volume_access(&redo->volume->store, &other->object->base, W_OK | X_OK) == 0;
+}
+
 static int redo_make(struct redo *redo, struct found *to)
 {
     const struct operation *operation = redo->operation;
@@ -91,7 +107,7 @@ static int redo_make(struct redo *redo, struct found *to)
     if (!target)
         return -ENOMEM;
     TRY(find_spot(redo, &operation->to, true, to));
-    if (to->own)
+    if (to->own || (!to->at_other_name.object && can_stand_in(redo, &to->at_name)))
         return 0;
     if (!to->directory || (to->at_name.object && to->at_other_name.object))
         return -EEXIST;
@@ -141,6 +157,16 @@ static int copy_bytes(struct redo *redo, const struct occupant *from, struct occ
     return 0;
 }
 
+/* A file has one copy at most, so changes through a second of its names have nowhere to go. */
+static int check_unused(const struct redo *redo, const uint8_t *copy_id)
+{
+    AUTO(object_release) struct object *known = object_find(redo->volume, copy_id);
+    uint64_t generation;
+
+    TRY(volume_recall(redo->volume, copy_id, &generation));
+    return known || generation ? -EEXIST : 0;
+}
+
 /* It is open to nobody to whom either version is closed, by its mode, its rules or its place. */
 static int begin_copy(struct redo *redo, struct found *to)
 {
@@ -156,6 +182,7 @@ static int begin_copy(struct redo *redo, struct found *to)
     if (like)
         TRY(guard_ask(original->object, &is_guarded));
     copy_id_of(redo, spot->id, id);
+    TRY(check_unused(redo, id));
     what.initial.mtime = COPY_UNFINISHED;
     what.initial.mode = spot->mode & ACCESSPERMS & (like ? like->st_mode | S_IRWXU : ACCESSPERMS);
     if (is_guarded || original == &to->by_handle || (like && original->version->has_sealed_ranges))
@@ -221,6 +248,12 @@ static int redo_contents(struct redo *redo, struct found *to)
     return result == -ENODATA ? 0 : result; /* an xattr that has gone already */
 }
 
+/* What was written lives on under the file's other names here, but on the server only in this copy. */
+static bool is_last_of_copy(const struct redo *redo, const struct spot *spot, const struct occupant *own)
+{
+    return own && spot->has_other_names && is_copy(redo, spot, own) && own->version->meta.stat.st_nlink == 1;
+}
+
 static int redo_remove(struct redo *redo, struct found *from)
 {
     const struct spot *spot = &redo->operation->from;
@@ -232,16 +265,16 @@ static int redo_remove(struct redo *redo, struct found *from)
     if (!name && !from->at_name.object && !from->is_changed)
         return 0;
     allow(redo, true, from->own, NULL);
-    if (name && !from->is_changed)
+    if (name && !from->is_changed && !is_last_of_copy(redo, spot, from->own))
         result =
             volume_remove(&redo->volume->store, &from->directory->base, name, S_ISDIR(spot->mode));
     return result == -ENOTEMPTY ? report_undone(redo, CONFLICT_NOT_REMOVED) : result;
 }
 
 /* The name for what goes to this spot. *replaced is what has it now, which may be nothing. */
-static const char *choose_name(const struct found *to, const struct occupant **replaced)
+static const char *choose_name(const struct redo *redo, const struct found *to, const struct occupant **replaced)
 {
-    const bool is_kept = !to->own || to->is_changed ||
+    const bool is_kept = !to->own || to->is_changed || is_last_of_copy(redo, &redo->operation->to, to->own) ||
                          (to->own->object->is_directory && to->own->version->meta.stat.st_size);
 
     *replaced = is_kept || !found_own_name(to) ? NULL : to->own;
@@ -276,14 +309,14 @@ static int redo_naming(struct redo *redo, struct found *from, struct found *to)
         return -EEXIST;
     if (to->at_name.object == from->own->object)
         return 0;
-    const char *name = choose_name(to, &replaced);
+    const char *name = choose_name(redo, to, &replaced);
 
     if (name != to->name && !replaced)
         TRY(report_both(redo, to));
     const int result = give_name(redo, from, to, name, replaced);
 
     /* Another client has put its new parent inside it. */
-    if (result == -EINVAL && !redo->volume->replay->runs_behind)
+    if (result == -EINVAL && redo->volume->replay && !redo->volume->replay->runs_behind)
         return report_undone(redo, CONFLICT_NOT_MOVED);
     return result;
 }

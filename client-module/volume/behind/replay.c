@@ -2,6 +2,7 @@
 
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/redo.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/volume.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -13,7 +14,7 @@ enum {
 };
 
 struct pass {
-    const struct spool *spool;
+    struct spool *spool;
     const struct spool_survey *survey;
     struct replay_outcome *outcome;
     struct replay replay;
@@ -59,7 +60,46 @@ static int redo_all(struct pass *pass)
     return more < 0 ? more : behind_drain(volume);
 }
 
-static void drop_volume(struct replay_outcome *outcome)
+static bool is_shown_offline(const struct pin_paths *pins, const struct operation *operation)
+{
+    return (operation_has_from(operation) &&
+            pins_reach_path(pins, operation->from.path) != PIN_OUTSIDE) ||
+           (operation_has_to(operation) &&
+            pins_reach_path(pins, operation->to.path) != PIN_OUTSIDE);
+}
+
+/* It goes on with the last operation's writer id, so that the rest are not another client's to it.
+ */
+int replay_locally(struct volume *volume, const struct spool *spool)
+{
+    SCOPED(attempt_leave) struct attempt attempt = {volume, .is_rebuilding = true};
+    SCOPED(spool_cursor_close)
+    struct spool_cursor cursor = {spool, volume->keyring, .in = reader_of(spool->frames)};
+    SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0};
+    struct spool_survey survey;
+    struct pin_paths pins;
+    int more;
+
+    TRY(spool_survey(NULL, &spool->head, spool->frames, false, &survey));
+    pins_copy(volume, &pins);
+    attempt_enter_offline(&attempt);
+    while ((more = spool_next(&cursor, survey.delivered)) > 0) {
+        struct redo redo = {volume, spool, &cursor.operation, cursor.serial, .outcome = &outcome};
+
+        volume->writer_id = cursor.operation.writer_id;
+        if (is_shown_offline(&pins, &cursor.operation))
+            TRY(redo_until_settled(&redo));
+    }
+    return more;
+}
+
+void replay_note_applied(struct volume *volume, const struct update_number *number)
+{
+    if (volume->replay && volume->replay->noted_in && number->last)
+        spool_note_delivered(volume->replay->noted_in, volume->keyring, number->last);
+}
+
+void replay_outcome_rest(struct replay_outcome *outcome)
 {
     if (outcome->volume)
         outcome->volume->store.ops->free(&outcome->volume->store);
@@ -70,12 +110,19 @@ static int run_pass(struct volume *beside, struct pass *pass)
 {
     struct store *store;
 
-    drop_volume(pass->outcome);
+    replay_outcome_rest(pass->outcome);
     TRY(volume_open_beside(&beside->store, &store));
     struct volume *volume = pass->outcome->volume = volume_of(store);
 
     volume->mount_id = pass->spool->head.mount_id;
     volume->replay = &pass->replay;
+    /* So that an offline mount finds in the cache all that the spool calls delivered, and no more.
+     */
+    volume->cached.disk = beside->cached.disk;
+    volume->cached.pins_all = beside->pins.are_any;
+    if (beside->pins.are_any && pass->survey->sound.size == pass->spool->frames.size)
+        pass->replay.noted_in = pass->spool;
+    pass->replay.patience = nfs_patience_now();
     const int result =
         behind_start(volume, (struct behind_settings){.folder = -1}) ?: redo_all(pass);
 
@@ -107,7 +154,7 @@ static int deliver(struct volume *beside, struct spool *spool, struct replay_out
         return -EBADMSG;
     int result = run_pass(beside, &pass);
 
-    if (result == 0 || result == -ETIMEDOUT)
+    if (result == 0 || result == -ETIMEDOUT || result == -ENOKEY)
         return result;
     /* A batch does not say which of its operations was refused. */
     pass.replay = (struct replay){.runs_behind = false};
@@ -129,7 +176,7 @@ int replay_spool(struct volume *beside, struct spool *spool, struct replay_outco
         log_error("the spool %s is damaged, and is left as it is; run 'rtnfs spool save' for what "
                   "can be read of it",
                   spool->name);
-    else if (result < 0 && result != -ETIMEDOUT)
+    else if (result < 0 && result != -ETIMEDOUT && result != -ENOKEY)
         log_error("changes stay in the spool, since the server refuses one: %s; put that right and "
                   "mount again, or run 'rtnfs spool save'",
                   strerror(-result));
@@ -154,7 +201,7 @@ bool replay_has_copied(const struct replay_outcome *outcome, const struct object
 
 void replay_outcome_clear(struct replay_outcome *outcome)
 {
-    drop_volume(outcome);
+    replay_outcome_rest(outcome);
     free(outcome->copied.items);
     *outcome = (struct replay_outcome){0};
 }

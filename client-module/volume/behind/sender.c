@@ -1,4 +1,5 @@
 /* The thread that sends each batch, and sorts the spool out if the server refuses one. */
+#include "client-module/volume/behind/backlog.h"
 #include "client-module/volume/behind/replay.h"
 #include "client-module/volume/behind/state.h"
 #include "client-module/volume/lease/reports.h"
@@ -14,6 +15,8 @@
 
 enum {
     RETRY_MS = 200,
+    TIDY_MS = 1000,
+    LAST_ROUND_BYTES = 1024 * 1024,
     BATCH_BYTES_MIN = 32 * 1024,
     BATCH_BYTES_MAX = BATCH_BODY_BYTES_MAX + MANIFEST_BYTES_MAX,
 };
@@ -77,27 +80,62 @@ static void take_new_id(struct volume *volume)
     volume->mount_id = id;
 }
 
-/* Returns false if the sender is to end. */
-static bool sort_out(struct behind *behind)
+/* With pins, what a server that is away has not taken becomes a backlog. */
+static enum nfs_patience patience_of(const struct behind *behind)
+{
+    const struct volume *volume = behind->volume;
+
+    if (volume->replay)
+        return volume->replay->patience;
+    return backlog_is_possible(behind) ? NFS_UNTIL_AWAY : NFS_AS_MOUNTED;
+}
+
+static bool falls_behind(struct behind *behind, int result)
+{
+    if (result != -ETIMEDOUT || behind->volume->replay || nfs_patience_now() == NFS_AS_MOUNTED)
+        return false;
+    backlog_take_batches(behind);
+    return true;
+}
+
+static int replay(struct behind *behind, struct replay_outcome *outcome)
+{
+    TRY(spool_read(behind->spool));
+    behind->is_replaying = true;
+    pthread_mutex_unlock(&behind->lock);
+    const int result = replay_spool(behind->volume, behind->spool, outcome);
+
+    pthread_mutex_lock(&behind->lock);
+    behind->is_replaying = false;
+    pthread_cond_broadcast(&behind->changed);
+    return result;
+}
+
+/* An earlier mount's numbers must last for as long as a power cut could bring its spool back. */
+static void remove_delivered(struct behind *behind)
+{
+    const uint64_t mount_id = behind->spool->head.mount_id;
+
+    if (spool_remove(behind->spool) < 0 || mount_id == behind->volume->mount_id ||
+        spool_sync(behind->spool) < 0)
+        return; /* the next mount finds nothing in it to do */
+    pthread_mutex_unlock(&behind->lock);
+    numbers_forget(behind->volume, mount_id);
+    pthread_mutex_lock(&behind->lock);
+}
+
+/* After the replay's last word. Returns false if the sender is to end. */
+static bool conclude(struct behind *behind, struct replay_outcome *outcome, int result)
 {
     struct volume *volume = behind->volume;
-    SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0};
-    int result;
+
+    const bool was_backlog = volume->has_backlog; /* whose fsyncs have long returned */
 
     behind->is_closed = true;
-    behind->failure = 0;
-    do {
-        pthread_mutex_unlock(&behind->lock);
-        result = spool_read(behind->spool) ?: replay_spool(volume, behind->spool, &outcome);
-        pthread_mutex_lock(&behind->lock);
-        if (is_passing(result) && !pause_after(behind, result))
-            return false;
-        behind->failure = 0;
-    } while (is_passing(result));
     if (behind->has_kept)
         return false;
     if (result == 0)
-        (void)!spool_remove(behind->spool); /* or else the next mount finds nothing in it to do */
+        remove_delivered(behind);
     spool_close(TAKE(behind->spool));
     pthread_mutex_lock(&volume->lock);
     if (result < 0)
@@ -105,17 +143,83 @@ static bool sort_out(struct behind *behind)
     reports_rejoin(volume);
     volume->store.doubt_ns = clock_now_ns();
     pthread_mutex_unlock(&volume->lock);
-    forget_batch(behind->sending, &outcome, result < 0);
-    forget_batch(behind->filling, &outcome, result < 0);
+    forget_batch(behind->sending, outcome, result < 0);
+    forget_batch(behind->filling, outcome, result < 0);
+    backlog_end(behind, outcome, result < 0);
     volume->has_been_refused |= result < 0;
-    behind->has_strayed |= result < 0 || outcome.conflicts;
+    behind->has_strayed |= result < 0 || (outcome->conflicts && !was_backlog);
     behind->delivered = behind->accepted;
     behind->is_closed = false;
     pthread_cond_broadcast(&behind->changed);
     return true;
 }
 
-/* Returns false if the sender is to end. */
+/* The next three return false if the sender is to end. */
+
+static bool sort_out(struct behind *behind)
+{
+    SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0};
+    int result;
+
+    behind->is_closed = true;
+    behind->failure = 0;
+    while (is_passing(result = replay(behind, &outcome))) {
+        if (falls_behind(behind, result))
+            return true;
+        if (!pause_after(behind, result))
+            return false;
+        behind->failure = 0;
+    }
+    return conclude(behind, &outcome, result);
+}
+
+/* As long as the mount says, so that those who wait for the backlog do likewise. */
+static int await_server(struct behind *behind)
+{
+    NFS_PATIENCE(NFS_AS_MOUNTED);
+    uint64_t applied[NUMBER_SLOTS];
+
+    pthread_mutex_unlock(&behind->lock);
+    const int result = numbers_ask(behind->volume, behind->volume->mount_id, applied);
+
+    pthread_mutex_lock(&behind->lock);
+    return is_passing(result) ? result : 0;
+}
+
+/* Programs add to it meanwhile. They wait only for a last round, once the rest has stopped
+ * shrinking fast. */
+static bool deliver_backlog(struct behind *behind, struct replay_outcome *outcome)
+{
+    for (uint64_t done = 0, before = UINT64_MAX;
+         !behind->sender.is_stopping && !behind->has_kept;) {
+        int result = await_server(behind);
+        const uint64_t serial = behind->accepted;
+        const uint64_t size = behind->spool->size;
+
+        if (result < 0)
+            return pause_after(behind, result);
+        behind->failure = 0;
+        if (behind->is_shelved || keyring_check(behind->volume->keyring) == -ENOKEY)
+            return loop_thread_sleep(&behind->sender, TIDY_MS);
+        behind->is_closed = size - done < LAST_ROUND_BYTES || size - done > before / 2;
+        result = replay(behind, outcome);
+        if (is_passing(result) || result == -ENOKEY) {
+            behind->is_closed = behind->has_kept;
+            replay_outcome_rest(outcome);
+            return loop_thread_sleep(&behind->sender, RETRY_MS);
+        }
+        if (result < 0 || behind->accepted == serial) {
+            const bool goes_on = conclude(behind, outcome, result);
+
+            replay_outcome_clear(outcome);
+            return goes_on;
+        }
+        before = size - done;
+        done = size;
+    }
+    return false;
+}
+
 static bool deliver(struct behind *behind, uint64_t serial)
 {
     struct volume *volume = behind->volume;
@@ -128,6 +232,8 @@ static bool deliver(struct behind *behind, uint64_t serial)
         sent_ns = clock_now_ns();
         result = batch_send(behind->sending);
         pthread_mutex_lock(&behind->lock);
+        if (falls_behind(behind, result))
+            return true;
         if (result < 0 && (is_passing(result) || volume->replay) && !pause_after(behind, result))
             return false;
     } while (is_passing(result));
@@ -148,7 +254,11 @@ static bool is_due(struct behind *behind)
     const struct batch *filling = behind->filling;
 
     if (!filling->update_count || behind->has_kept) {
-        pthread_cond_wait(&behind->sender.wake, &behind->lock);
+        if (behind->drafted)
+            loop_thread_sleep(&behind->sender, TIDY_MS);
+        else
+            pthread_cond_wait(&behind->sender.wake, &behind->lock);
+        backlog_tidy(behind);
         return false;
     }
     return behind->wanted > behind->delivered ||
@@ -159,20 +269,27 @@ static bool is_due(struct behind *behind)
 void *sender_run(void *argument)
 {
     struct behind *behind = argument;
+    SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0}; /* of the backlog so far */
     WITH_LOCK(&behind->lock);
 
     for (bool goes_on = true; goes_on && !behind->sender.is_stopping;) {
         struct batch *empty = behind->sending;
 
-        if (!is_due(behind) || behind->has_kept)
+        if (!behind->volume->has_backlog && (!is_due(behind) || behind->has_kept))
             continue;
-        behind->sending = behind->filling;
-        behind->filling = empty;
-        pthread_cond_broadcast(&behind->changed);
-        goes_on = deliver(behind, behind->accepted);
+        NFS_PATIENCE(patience_of(behind));
+
+        if (behind->volume->has_backlog) {
+            goes_on = deliver_backlog(behind, &outcome);
+        } else {
+            behind->sending = behind->filling;
+            behind->filling = empty;
+            pthread_cond_broadcast(&behind->changed);
+            goes_on = deliver(behind, behind->accepted);
+        }
         thread_wipe_stack(); /* before the lock goes, and with it whoever waits to lock the mount */
     }
-    behind->is_closed = true;
+    behind->is_closed = behind->has_ended = true;
     tell_failure(behind, behind->failure ?: -ETIMEDOUT);
     return NULL;
 }

@@ -65,6 +65,7 @@ static void describe_object(const struct object *object, const struct version *v
     memcpy(out->id, object->id, OBJECT_ID_BYTES);
     out->fh = object->fh;
     out->size = version->meta.stat.st_size;
+    out->has_other_names = !object->is_directory && version->meta.stat.st_nlink > 1;
     out->foreign_generation = foreign_generation_of(version, writer_id);
 }
 

@@ -25,6 +25,19 @@ struct behind {
     bool is_closed;   /* to updates, until the spool has been sorted out */
     bool has_kept;    /* writes that are in the spool and in no batch */
     bool has_strayed; /* and no fsync has said so yet */
+    bool has_ended;   /* the sender */
+
+    /* For backlog.c. */
+    struct object *drafted; /* held */
+    uint64_t kept_slots;    /* whose last numbers the spool has */
+    bool is_shelved;        /* it has no drafts, and is not to be delivered yet */
+    bool is_replaying;
 };
 
 void *sender_run(void *argument);
+
+/* For backlog.c. The first two need the lock held, and the others the volume's. */
+MUST_CHECK int behind_need_spool(struct behind *behind);
+void behind_show(struct offer *offer);
+bool behind_may_set_mode(const struct object *object, mode_t before, mode_t after);
+bool behind_may_take_name(struct txn *txn, const struct name_step *step);

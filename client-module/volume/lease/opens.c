@@ -3,6 +3,7 @@
 #include "client-module/source/server.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/objects.h"
+#include "client-module/volume/offline/attempt.h"
 #include "common/clock.h"
 
 #include <fcntl.h>
@@ -114,8 +115,10 @@ static void release(struct volume_open *open, bool ends)
 
 void volume_open_free(struct store_open *open)
 {
-    if (own(open)->has_locked)
+    if (own(open)->has_locked) {
         (void)!behind_drain(own(open)->volume); /* a close has nobody to tell */
+        own(open)->object->locking_opens--;
+    }
     release(own(open), true);
 }
 
@@ -127,6 +130,11 @@ struct nfs_open *open_on_server(struct store_open *open)
 int open_access(const struct store_open *open)
 {
     return ((const struct volume_open *)open)->access;
+}
+
+struct store_object *open_object(const struct store_open *open)
+{
+    return &((const struct volume_open *)open)->object->base;
 }
 
 void open_note_real(struct store_open *open, struct object *object)
@@ -249,7 +257,7 @@ int opens_keep_alive(struct object *object)
 {
     struct lease_name name = {.number = 0};
 
-    if (!object || !stays_open(object))
+    if (!object || offline_is_on() || !stays_open(object))
         return 0;
     TRY(behind_await_handle(object));
     memcpy(name.id, object->id, OBJECT_ID_BYTES);
@@ -291,7 +299,7 @@ int volume_lock_set(struct store_open *open, const struct store_lock *lock)
     TRY(need_real(own(open)));
     if (lock->type != F_WRLCK)
         TRY(behind_drain(own(open)->volume));
-    own(open)->has_locked = true;
+    own(open)->object->locking_opens += !atomic_exchange(&own(open)->has_locked, true);
     return opens_lock_set(own(open)->server, lock);
 }
 

@@ -23,9 +23,10 @@ struct nfs_open *open_on_server(struct store_open *open);
 void open_note_real(struct store_open *open, struct object *object);
 /* Returns whether the object's lease allows it. Never blocks. */
 bool open_locally(struct store_open *open, struct object *object);
-/* For a file that is made behind. Needs the volume's lock held. */
+/* For a file that is made behind, or opened offline. Needs the volume's lock held. */
 void open_made(struct store_open *open, struct object *object);
 int open_access(const struct store_open *open);
+struct store_object *open_object(const struct store_open *open);
 
 /*
  * Those on one of these objects, or with NULL on any, that were opened by that time, and whose

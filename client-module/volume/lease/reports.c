@@ -1,5 +1,6 @@
 #include "client-module/volume/lease/reports.h"
 
+#include "client-module/nfs/call.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/lease/opens.h"
 #include "common/clock.h"
@@ -174,6 +175,14 @@ static void *run_listener(void *argument)
     return NULL;
 }
 
+/* It holds a mutex that an operation on its way offline may want. */
+static int make_real(struct volume *volume, const struct lease_list *which, int64_t by_ns)
+{
+    NFS_PATIENCE(pins_patience(volume));
+
+    return opens_make_real(volume, which, by_ns);
+}
+
 /* Leaves nothing that rests on these leases, or with NULL on any. */
 static int settle(struct volume *volume, const struct lease_list *which, bool ends_burst)
 {
@@ -181,7 +190,7 @@ static int settle(struct volume *volume, const struct lease_list *which, bool en
     int result = ends_burst ? behind_end_burst(volume) : behind_drain(volume);
 
     if (result == 0)
-        result = opens_make_real(volume, which, INT64_MAX);
+        result = make_real(volume, which, INT64_MAX);
     pthread_mutex_lock(&volume->lock);
     return result;
 }
@@ -254,7 +263,7 @@ static int settle_recalled(struct volume *volume)
 static void make_old_opens_real(struct volume *volume)
 {
     pthread_mutex_unlock(&volume->lock);
-    (void)!opens_make_real(volume, NULL, clock_now_ns() - LOCAL_OPEN_NS); /* or at the next tick */
+    (void)!make_real(volume, NULL, clock_now_ns() - LOCAL_OPEN_NS); /* or at the next tick */
     pthread_mutex_lock(&volume->lock);
 }
 

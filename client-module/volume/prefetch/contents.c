@@ -8,6 +8,9 @@
 #include <sys/param.h>
 #include <utlist.h>
 
+#include "client-module/volume/cached/save.h"
+#include "client-module/volume/cached/supply.h"
+
 enum {
     FILES_PER_CALL = NFS_CALL_OPS_MAX / 2,
     BYTES_PER_CALL = 512 * 1024, /* so that the first files need not wait for the last */
@@ -71,8 +74,9 @@ static void finish(struct volume *volume, struct contents_call *sent)
         SCOPED(view_close)
         struct view view = {&quiet, sent->files[i], .version = sent->versions[i]};
 
-        if (i < answered && sent->bodies[i].size)
-            (void)!accept_body(&view, sent->bodies[i]);
+        if (i < answered && sent->bodies[i].size && accept_body(&view, sent->bodies[i]) == 0)
+            cached_save_fetched(view.object, view.version,
+                                &(struct source_range){.data = sent->bodies[i]}, 1);
         object_release(sent->files[i]);
     }
     nfs_call_free(sent->call);
@@ -101,18 +105,32 @@ static struct contents_call *call_with_room(struct volume *volume, struct conten
     return added;
 }
 
-/* Returns how many bytes it has asked for. */
+static bool is_on_disk(struct object *file, struct version *version)
+{
+    SCOPED(view_close)
+    struct view view = {&file->volume->env, file, .version = version_hold(version)};
+    const uint8_t *block;
+
+    cached_supply(&view, (struct want){WANT_BLOCKS, 0, version->blocks});
+    for (uint64_t index = 0; index < version->blocks; index++)
+        if (view_block(&view, index, &block) < 0)
+            return false;
+    return true;
+}
+
+/* Returns how many bytes it has asked for, or has found on the disk. */
 static size_t add_file(struct volume *volume, const uint8_t *id, struct contents_call **calls)
 {
     AUTO(object_release) struct object *file = object_find(volume, id);
     AUTO(version_release) struct version *version = file ? object_version(file, INT64_MIN) : NULL;
-    struct contents_call *call = version && may_read(file) && contents_claim(file, version)
-                                     ? call_with_room(volume, calls)
-                                     : NULL;
 
-    if (!call)
+    if (!version || !may_read(file) || !contents_claim(file, version))
         return 0;
     const size_t bytes = layout_end(version->blocks).at * BLOCK_BYTES;
+    struct contents_call *call = is_on_disk(file, version) ? NULL : call_with_room(volume, calls);
+
+    if (!call)
+        return bytes;
     const struct nfs_fh fh = object_handle(file);
 
     nfs_putfh(call->call, &fh);

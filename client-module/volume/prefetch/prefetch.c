@@ -4,6 +4,7 @@
  */
 #include "client-module/volume/prefetch/prefetch.h"
 
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/prefetch/contents.h"
 #include "client-module/volume/prefetch/preload.h"
 #include "client-module/volume/read/strays.h"
@@ -193,6 +194,7 @@ static void run_request(struct job *job)
     AUTO_FREE struct dir_entry *entries = malloc((request->count + 1) * sizeof *entries);
     struct volume *volume = request->directory->volume;
     struct prefetch *prefetch = volume->prefetch;
+    NFS_PATIENCE(pins_patience(volume)); /* not to hold up a lock */
     size_t count = entries ? fetch_ahead(request, entries) : 0;
 
     note_entries(volume, request, entries, count);
@@ -340,7 +342,7 @@ static void climb(struct object *directory, struct folder *folder)
 /* From a near server, what has no lease would mostly be fetched twice. */
 static bool is_worth_it(const struct volume *volume)
 {
-    return volume->actimeo_ns &&
+    return volume->actimeo_ns && !volume->has_no_prefetch && !offline_is_on() &&
            (!volume_is_near(volume) || volume->leases.is_on || volume->snapshot);
 }
 

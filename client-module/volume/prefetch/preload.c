@@ -1,5 +1,6 @@
 #include "client-module/volume/prefetch/preload.h"
 
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/operations.h"
 #include "common/clock.h"
 #include "format/stage.h"
@@ -177,7 +178,7 @@ void preload_for_removal(struct object *directory, const char *name)
 {
     struct volume *volume = directory->volume;
 
-    if (!note_removal(volume))
+    if (offline_is_on() || !note_removal(volume))
         return;
     SCOPED(view_close) struct view view = view_of(directory);
     struct preload preload = {.wish = volume->replay ? WISH_READ_AHEAD : WISH_WRITE_AHEAD};

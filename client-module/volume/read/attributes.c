@@ -2,6 +2,9 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/cached/save.h"
+#include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/offline/local.h"
 #include "client-module/volume/read/fetch.h"
 #include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
@@ -52,6 +55,8 @@ static bool is_surely_editable(struct object *object, int wanted)
 
 int volume_access(struct store *store, struct store_object *object, int wanted)
 {
+    if (offline_is_on())
+        return offline_access(object_of(object), wanted);
     if (is_surely_editable(object_of(object), wanted))
         return 0;
     AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(store->client, 0);
@@ -195,6 +200,8 @@ static int recall_leases(struct object *object, uint8_t **out, size_t *size)
     nfs_putfh(call, &fh);
     nfs_setxattr(call, KEY_RECALL, span_of(NULL, 0));
     TRY(server_result(nfs_call_run(call)));
+    cached_drop(object);
+    object->is_guard_known = false;
     *out = NULL;
     *size = 0;
     return 0;

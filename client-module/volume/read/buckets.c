@@ -53,7 +53,7 @@ int directory_fetch(struct view *view, int64_t since_ns, const struct dir_name *
 
         fetch_init(&fetch, view, whole);
         directory_want(&fetch, name->position);
-        TRY(fetch_all(&fetch));
+        TRY(confirmed ? fetch_unless_at_hand(&fetch) : fetch_all(&fetch));
         confirmed = true;
         whole = view->version->generation != generation;
     }

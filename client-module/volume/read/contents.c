@@ -1,6 +1,7 @@
 /* Opening and reading files, and finding their holes. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/cached/supply.h"
 #include "client-module/volume/prefetch/contents.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/read/fetch.h"
@@ -123,6 +124,18 @@ static int read_from_server(struct view *view, bool whole, struct reading *readi
     return assemble(view, &fetch, reading);
 }
 
+/* A change elsewhere in the file replaces the pages above, but not the blocks. */
+static int read_from_disk(struct view *view, const struct reading *reading)
+{
+    const int result = cached_read(view, reading->first, reading->count, reading->out);
+
+    if (result == 0 || !cached_lacks_only_tree(view, reading->first))
+        return result;
+    TRY(fetch_current(view, INT64_MIN, &(struct want){WANT_ENTRIES, reading->first, reading->count},
+                      1));
+    return cached_read(view, reading->first, reading->count, reading->out);
+}
+
 int volume_read(struct store *store, struct store_object *object, uint64_t offset, size_t size,
                 uint8_t *out, size_t *got)
 {
@@ -140,7 +153,9 @@ int volume_read(struct store *store, struct store_object *object, uint64_t offse
                  : assemble(&view, NULL, &reading);
     for (unsigned rounds = 0; result == VERDICT_NOT_AT_HAND;) {
         TRY(fetch_round(view.object, &rounds));
-        result = read_from_server(&view, rounds > 1, &reading);
+        result = read_from_disk(&view, &reading);
+        if (result == VERDICT_NOT_AT_HAND)
+            result = read_from_server(&view, rounds > 1, &reading);
     }
     TRY(result);
     file_size = view.version->meta.stat.st_size;

@@ -1,6 +1,10 @@
 #include "client-module/volume/read/fetch.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/cached/save.h"
+#include "client-module/volume/cached/supply.h"
+#include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/offline/local.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -13,7 +17,7 @@ enum {
 void fetch_init(struct fetch *fetch, struct view *view, bool whole)
 {
     fetch->view = view;
-    fetch->whole = whole;
+    fetch->whole = whole && !offline_is_on();
     fetch->wish = WISH_READ;
     fetch->item_count = 0;
     fetch->range_count = 0;
@@ -69,6 +73,8 @@ void fetch_want(struct fetch *fetch, struct want want)
 
     if (!version)
         return;
+    if (!fetch->whole)
+        cached_supply(fetch->view, want);
     if (want.kind == WANT_EXTENSIONS) {
         want_spill(fetch);
         return;
@@ -134,11 +140,12 @@ int fetch_build(struct fetch *fetch)
 
     if (fetch->wish == WISH_READ_AHEAD && object_has_draft(object))
         return VERDICT_NOT_AT_HAND;
+    if (offline_is_on())
+        return OFFLINE_MISS;
     TRY(behind_await_object(object));
+    TRY(behind_await_handle(object));
     const struct nfs_fh fh = object_handle(object);
 
-    if (!fh.size)
-        return object->is_stand_in ? STORE_DAMAGED : -ESTALE;
     merge_ranges(fetch);
     fetch->server = server_source_of(object->volume->store.client, &fh, object->is_directory);
     fetch->lease = lease_request_of(object->volume, object, fetch->wish);
@@ -283,14 +290,23 @@ int fetch_absorb(struct fetch *fetch)
         for (uint64_t i = 0; item->kind == ITEM_BLOCKS && i < item->count; i++)
             TRY(absorb_block(fetch, item->index + i));
     }
+    fetch->save_result = cached_save_fetched(fetch->view->object, fetch->view->version,
+                                             fetch->ranges, fetch->range_count);
     return 0;
 }
 
 int fetch_all(struct fetch *fetch)
 {
+    if (offline_is_on())
+        return offline_catch_up(fetch->view);
     TRY(fetch_build(fetch));
     TRY(fetch_run(fetch));
     return fetch_absorb(fetch);
+}
+
+int fetch_unless_at_hand(struct fetch *fetch)
+{
+    return fetch->whole || fetch->item_count ? fetch_all(fetch) : 0;
 }
 
 int fetch_round(struct object *object, unsigned *rounds)

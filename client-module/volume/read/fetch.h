@@ -50,11 +50,12 @@ struct fetch {
     struct server_source server;
     struct span header;
     struct asked asked;
+    int save_result; /* of putting it into the disk cache */
 };
 
 void fetch_init(struct fetch *fetch, struct view *view, bool whole);
 void fetch_close(struct fetch *fetch);
-/* Plans to read whatever this needs, as far as one call has room. */
+/* Plans to read whatever this needs and the disk cache lacks, as far as one call has room. */
 void fetch_want(struct fetch *fetch, struct want want);
 /* Waits until the server has the object's draft, and makes fetch->server.call. The caller may then
  * add to it. */
@@ -65,5 +66,7 @@ MUST_CHECK int fetch_run(struct fetch *fetch);
 MUST_CHECK int fetch_absorb(struct fetch *fetch);
 /* Builds, runs and absorbs. */
 MUST_CHECK int fetch_all(struct fetch *fetch);
+/* That, unless the view's version is confirmed and nothing is lacking. */
+MUST_CHECK int fetch_unless_at_hand(struct fetch *fetch);
 /* VERDICT_NOT_AT_HAND if the block was not asked for. Short if the stored file ends first. */
 MUST_CHECK int fetch_stored(struct fetch *fetch, uint64_t block, struct span *out);

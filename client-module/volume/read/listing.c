@@ -61,7 +61,7 @@ static int fetch_buckets(struct view *view, uint64_t position, bool whole)
         if (position == 0)
             break;
     }
-    return fetch_all(&fetch);
+    return fetch_unless_at_hand(&fetch);
 }
 
 int volume_list(struct store *store, struct store_object *directory, uint64_t cookie,

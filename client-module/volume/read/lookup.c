@@ -1,9 +1,14 @@
 /* Finding children. The directory's entries say which object a name must lead to. */
 #include "client-module/volume/operations.h"
 
+#include "client-module/volume/cached/supply.h"
+#include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/offline/local.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/prefetch/preload.h"
 #include "common/clock.h"
+
+#include <unistd.h>
 
 enum reach {
     REACH_CACHE,
@@ -108,6 +113,20 @@ static bool may_search(const struct view *directory)
     return directory->object->mine || (directory->version->meta.stat.st_mode & S_IXOTH);
 }
 
+static int search_offline(struct search *search, struct store_found *out)
+{
+    struct view *view = &search->view;
+    struct dir_entry entry;
+
+    TRY(offline_access(view->object, X_OK));
+    TRY(directory_fetch(view, INT64_MIN, &search->name));
+    TRY(dir_name_confirm(view, &search->name));
+    TRY(directory_find(view, search->name.position, search->name.text, &entry));
+    AUTO(object_release) struct object *child = cached_find(view->object->volume, entry.id);
+
+    return child && probe_cache(view->object, &entry, INT64_MIN, out) == 0 ? 0 : OFFLINE_MISS;
+}
+
 static int search_child(struct search *search, int64_t since_ns, struct store_found *out)
 {
     struct view *view = &search->view;
@@ -137,10 +156,10 @@ static int lookup(struct object *directory, const char *name, int64_t since_ns, 
 
     *out = (struct store_found){0};
     *damage = (struct damage){0};
-    if (!search.view.version && reach == REACH_CACHE)
+    if (!search.view.version && reach == REACH_CACHE && !offline_is_on())
         return -EWOULDBLOCK;
     TRY(directory_name(&search.view, name, &search.name));
-    result = search_child(&search, since_ns, out);
+    result = offline_is_on() ? search_offline(&search, out) : search_child(&search, since_ns, out);
     object_attr(directory, search.view.version, &attr);
     out->name_expires_ns = attr.expires_ns;
     if (result == STORE_DAMAGED)

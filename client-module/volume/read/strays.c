@@ -1,5 +1,6 @@
 #include "client-module/volume/read/strays.h"
 
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/read/buckets.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -18,7 +19,7 @@ static bool claim_sweep(struct object *directory)
     WITH_LOCK(&directory->volume->lock);
 
     if (directory->draft || !directory->fh.size || directory->volume->leases.burst ||
-        directory->volume->snapshot)
+        directory->volume->snapshot || offline_is_on())
         return false;
     if (directory->swept_ns && now_ns - directory->swept_ns < SWEEP_INTERVAL_S * NS_PER_S)
         return false;

@@ -5,6 +5,10 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/behind/replay.h"
+#include "client-module/volume/cached/save.h"
+#include "client-module/volume/cached/supply.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/prefetch/preload.h"
 #include "client-module/volume/read/buckets.h"
@@ -216,8 +220,12 @@ static int attempt_make(struct link link, const struct store_new *what, struct r
         nfs_close_current(txn.call);
     TRY(txn_run(&txn, commit_ops));
     vacated_remove(link.directory, link.name.text);
-    return txn.reply_lost ? find_created(&txn, &link, what, out)
-                          : adopt_created(&txn, &link, what, &fh, out);
+    TRY(txn.reply_lost ? find_created(&txn, &link, what, out)
+                       : adopt_created(&txn, &link, what, &fh, out));
+    if (!vacating) /* whose rules it may have */
+        cached_save_edit(object_of(out->object), &txn.created);
+    replay_note_applied(link.directory->volume, &txn.number);
+    return 0;
 }
 
 static struct link link_at(struct store_object *directory, const char *name)
@@ -278,6 +286,8 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     TRY(run(&txn));
     object->is_kept = false;
     lease_drop(object); /* it may have inherited rules */
+    if (vacating)
+        cached_drop(object);
     vacated_remove(link.directory, link.name.text);
     return 0;
 }
@@ -386,7 +396,8 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     burst_join(&txn, false);
     /* Only the server can tell that another client has not put the new parent inside it. */
     txn.may_run_behind &=
-        !vacating && !to->damage.type && (!S_ISDIR(from->type) || from->directory == to->directory);
+        !vacating && !to->damage.type &&
+        (!S_ISDIR(from->type) || from->directory == to->directory || offline_is_on());
     TRY(confirm_both(&txn, from, to));
     if (link_exists(to))
         TRY(drop_link(&txn, to, now));
@@ -418,6 +429,8 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     TRY(run(&txn));
     if (!S_ISDIR(from->type))
         lease_drop(from->object); /* it may have inherited rules */
+    if (vacating || (to->object && cached_is_closed(to->object)))
+        cached_drop(from->object);
     object_set_name(from->object, to->directory, to->name.text);
     vacated_remove(to->directory, to->name.text);
     if (was_sealed || guard_says_rules(guard) || (txn.reply_lost && S_ISREG(from->type)))

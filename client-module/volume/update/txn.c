@@ -1,8 +1,11 @@
 #include "client-module/volume/update/txn.h"
 
+#include "client-module/published/published.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/replay.h"
+#include "client-module/volume/cached/save.h"
 #include "client-module/volume/ledger_check.h"
+#include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/records.h"
 #include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
@@ -169,19 +172,11 @@ static int add_writes(struct nfs_call *call, const struct edit *edit)
 
 void txn_add_hint(struct object *object, struct nfs_fh *fh, struct stage *stage)
 {
-    uint8_t parent_id[OBJECT_ID_BYTES];
     char text[NAME_MAX + 1];
+    AUTO(object_release) struct object *parent = object_parent(object, text);
     struct dir_name name;
 
-    pthread_mutex_lock(&object->volume->lock);
-    memcpy(parent_id, object->parent_id, sizeof parent_id);
-    (void)snprintf(text, sizeof text, "%s", object->name ?: "");
-    pthread_mutex_unlock(&object->volume->lock);
-    AUTO(object_release)
-    struct object *parent =
-        *text && !object->is_directory ? object_find(object->volume, parent_id) : NULL;
-
-    if (!parent)
+    if (!parent || !*text || object->is_directory)
         return;
     SCOPED(view_close) struct view view = view_of(parent);
 
@@ -266,7 +261,8 @@ int txn_begin_call(struct txn *txn)
 {
     struct store *store = &txn->objects[0]->volume->store;
 
-    TRY(behind_drain(volume_of(store)));
+    TRY(offline_is_on() ? OFFLINE_MISS : behind_drain(volume_of(store)));
+    TRY(volume_require_head(volume_of(store)));
     for (size_t i = 0; i < txn->count; i++)
         TRY(behind_await_handle(txn->objects[i]));
     /* The transaction's own objects may have gone by the time that it is sent again. */
@@ -318,6 +314,18 @@ static uint32_t oldest_epoch(const struct txn *txn)
     return oldest;
 }
 
+/* If the update goes on offline, the spool gets its number. */
+static bool leave_doubt_to_attempt(struct txn *txn)
+{
+    struct attempt *attempt = attempt_current();
+
+    if (!attempt || !txn->is_operation)
+        return false;
+    attempt->doubt = txn->number;
+    txn->number = (struct update_number){0};
+    return true;
+}
+
 /* A refusal over names means that the directory has changed, unless it comes twice for one state.
  */
 int txn_explain_refusal(struct txn *txn, int result)
@@ -327,7 +335,8 @@ int txn_explain_refusal(struct txn *txn, int result)
     for (size_t i = 0; i < txn->count; i++) /* or else the next attempt would not look again */
         lease_drop(txn->objects[i]);
     /* It may yet be applied, and must then be taken for another client's work. */
-    if (result == -ETIMEDOUT && !behind_give_up(txn->objects[0]->volume))
+    if (result == -ETIMEDOUT && !behind_give_up(txn->objects[0]->volume) &&
+        !leave_doubt_to_attempt(txn))
         txn->objects[0]->volume->writer_id++;
     if (result == -ENOSPC || result == -EDQUOT)
         snapshots_log_room(&txn->objects[0]->volume->store, result);
@@ -370,8 +379,11 @@ int txn_run(struct txn *txn, unsigned commit_ops)
         if (!edit->sealed)
             continue;
         TRY(object_accept(txn->objects[i], edit->sealed, (struct asked){txn->sent_ns, 0}));
+        cached_save_edit(txn->objects[i], edit);
         edit_applied(edit);
     }
+    if (!txn->created.sealed)
+        replay_note_applied(txn->objects[0]->volume, &txn->number);
     return 0;
 }
 

@@ -34,7 +34,8 @@ struct txn {
     struct edit edits[TRANSACTION_OBJECTS_MAX];
     struct edit created; /* optional: a new child of the first object */
     bool pipelined;
-    bool is_in_burst; /* these two are set by burst_join */
+    bool is_operation; /* all that a program has asked for, and no step towards that */
+    bool is_in_burst;  /* these two are set by burst_join */
     bool may_run_behind;
     bool is_behind;
     struct update_number number;

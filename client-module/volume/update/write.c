@@ -6,6 +6,7 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/behind/behind.h"
+#include "client-module/volume/offline/attempt.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
@@ -92,6 +93,9 @@ static bool is_small(const struct writing *writing)
     const struct store_write *write = writing->write;
     struct volume *volume = writing->view.object->volume;
     const uint64_t size = writing->view.version->meta.stat.st_size;
+
+    if (offline_is_on())
+        return true;
 
     for (const struct store_extent *extent = write->extents;
          extent < write->extents + write->extent_count; extent++)
@@ -222,6 +226,7 @@ static int attempt_write(struct writing *writing, struct retry *retry)
                             writing->want_count));
     if (writing->is_small || view->object->volume->replay)
         burst_join(&txn, true);
+    txn.is_operation = true;
     edit = txn_edit(&txn, view->object);
     if (write->append && write->extent_count) {
         write->extents[0].offset = edit->meta.stat.st_size;
@@ -251,7 +256,7 @@ int volume_write(struct store *store, struct update *update, struct store_write 
     if (result < 0)
         update_wait_first(update); /* so that failures are told in the order of the writes */
     if (result == -ETIMEDOUT && update->buffered && !update->inherited_error &&
-        (!writing.is_in_doubt || writing.number.first))
+        !attempt_current() && (!writing.is_in_doubt || writing.number.first))
         return behind_keep_write(object, write, &writing.number);
     return result;
 }
