@@ -56,7 +56,8 @@ struct volume {
     struct cached cached;
     struct pins pins;
     struct drafts drafts;
-    /* These three are backlog.c's. */
+    /* These four are for backlog.c. */
+    _Atomic uint64_t replayed; /* the serial that its delivery has reached */
     _Atomic bool has_backlog;
     _Atomic bool hides_backlog; /* there are no drafts to show for it */
     _Atomic uint64_t backlogs_ended;
@@ -112,11 +113,12 @@ struct object {
     struct version *draft;
     /* For behind/backlog.c. */
     _Atomic bool is_in_backlog;
-    _Atomic bool is_orphan;  /* it has lost its name offline, and lives on only here */
+    _Atomic bool is_orphan; /* it has lost its name offline, and lives on only here */
 
     _Atomic bool is_unfound; /* if it has no handle, its name may lead to one */
     struct object *next_in_backlog;
     _Atomic unsigned locking_opens;
+    _Atomic int64_t recovers_from_ns; /* its path, after that has failed */
 
     struct lease lease;
     _Atomic uint64_t lease_checked_at; /* a position of the published ledger */

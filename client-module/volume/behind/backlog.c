@@ -10,9 +10,17 @@
 #include "common/log.h"
 
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-#define LOOK_NS (100 * NS_PER_MS)
+#define LOOK_NS (20 * NS_PER_MS)
+
+enum {
+    /* While it is being delivered, programs may add so many operations, and one for each few that
+     * go. */
+    ROUND_OPERATIONS = 256,
+    DELIVERED_FOR_ONE = 4,
+};
 
 /* The functions from here to backlog_accept need the lock held. */
 
@@ -115,6 +123,7 @@ void backlog_end(struct behind *behind, const struct replay_outcome *outcome, bo
     behind->is_shelved = false;
     volume->cached.gaps += volume->has_backlog;
     volume->backlogs_ended++;
+    volume->replayed = 0;
     volume->has_backlog = volume->hides_backlog = false;
 }
 
@@ -140,13 +149,13 @@ static int check_edit(const struct offer *offer, const struct object *object,
 
     if (!old->meta.stat.st_nlink && !object->is_orphan)
         return OFFLINE_MISS;
+    if (edit->mode_changed && !behind_may_set_mode(object, old->meta.stat.st_mode, stat->st_mode))
+        return -EPERM;
     if (object->guarded || !cached_may_hold(old) ||
         ((!offer->step_count || is_a_directory_of(offer, object)) &&
          !offline_allows(object, old, W_OK)))
         return -EACCES;
-    return !edit->mode_changed || behind_may_set_mode(object, old->meta.stat.st_mode, stat->st_mode)
-               ? 0
-               : -EPERM;
+    return 0;
 }
 
 /* Whatever the server is sure to refuse would hold up all that follows it. */
@@ -176,13 +185,24 @@ static bool has_batches(const struct behind *behind)
     return behind->filling->update_count || behind->sending->update_count;
 }
 
+static bool outruns_delivery(const struct behind *behind)
+{
+    const uint64_t replayed = MAX(behind->volume->replayed, behind->round_replayed);
+
+    return behind->is_replaying &&
+           behind->accepted - behind->round_accepted >
+               ROUND_OPERATIONS + (replayed - behind->round_replayed) / DELIVERED_FOR_ONE;
+}
+
 /* Until the sender has delivered its batches, or has given them up to the backlog. */
 static int await_turn(struct behind *behind, const struct attempt *attempt)
 {
-    while (!behind->has_ended && !behind->has_kept && (behind->is_closed || has_batches(behind))) {
+    while (!behind->has_ended && !behind->has_kept &&
+           (behind->is_closed || has_batches(behind) || outruns_delivery(behind))) {
         behind->wanted = behind->accepted;
-        pthread_cond_signal(&behind->sender.wake);
-        pthread_cond_wait(&behind->changed, &behind->lock);
+        if (!behind->volume->has_backlog)
+            pthread_cond_signal(&behind->sender.wake);
+        cond_wait_until(&behind->changed, &behind->lock, clock_now_ns() + LOOK_NS);
     }
     return behind->has_ended || behind->has_kept ||
                    attempt->backlogs_ended != behind->volume->backlogs_ended
@@ -299,8 +319,9 @@ int backlog_drain(struct volume *volume)
             return make_durable(behind);
         if (behind->has_ended || behind->has_kept)
             return -ETIMEDOUT;
-        behind->wanted = serial;
-        pthread_cond_signal(&behind->sender.wake);
+        behind->wanted = MAX(behind->wanted, serial);
+        if (!volume->has_backlog)
+            pthread_cond_signal(&behind->sender.wake);
         cond_wait_until(&behind->changed, &behind->lock, clock_now_ns() + LOOK_NS);
     }
     return 0;

@@ -410,7 +410,7 @@ int behind_keep_write(struct object *object, const struct store_write *write,
 uint64_t behind_count(struct volume *volume)
 {
     const struct behind *behind = volume->behind;
-    const uint64_t delivered = behind ? behind->delivered : 0;
+    const uint64_t delivered = behind ? MAX(behind->delivered, volume->replayed) : 0;
 
     return behind ? behind->accepted - delivered : 0;
 }

@@ -95,8 +95,14 @@ int replay_locally(struct volume *volume, const struct spool *spool)
 
 void replay_note_applied(struct volume *volume, const struct update_number *number)
 {
-    if (volume->replay && volume->replay->noted_in && number->last)
-        spool_note_delivered(volume->replay->noted_in, volume->keyring, number->last);
+    const struct replay *replay = volume->replay;
+
+    if (!replay || !number->last)
+        return;
+    if (replay->noted_in)
+        spool_note_delivered(replay->noted_in, volume->keyring, number->last);
+    if (replay->beside->has_backlog)
+        replay->beside->replayed = number->last;
 }
 
 void replay_outcome_rest(struct replay_outcome *outcome)
@@ -122,6 +128,7 @@ static int run_pass(struct volume *beside, struct pass *pass)
     volume->cached.pins_all = beside->pins.are_any;
     if (beside->pins.are_any && pass->survey->sound.size == pass->spool->frames.size)
         pass->replay.noted_in = pass->spool;
+    pass->replay.beside = beside;
     pass->replay.patience = nfs_patience_now();
     const int result =
         behind_start(volume, (struct behind_settings){.folder = -1}) ?: redo_all(pass);

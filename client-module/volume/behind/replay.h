@@ -16,6 +16,7 @@ enum {
 struct replay {
     bool runs_behind;
     enum nfs_patience patience;
+    struct volume *beside;
     struct spool *noted_in; /* gets a mark after each update; or NULL */
     uint64_t serial;        /* of the operation that the update completes, or zero */
     /* The only files that it may touch, at the generations that they were judged at. */

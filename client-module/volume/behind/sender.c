@@ -102,6 +102,8 @@ static int replay(struct behind *behind, struct replay_outcome *outcome)
 {
     TRY(spool_read(behind->spool));
     behind->is_replaying = true;
+    behind->round_accepted = behind->accepted;
+    behind->round_replayed = MAX(behind->volume->replayed, behind->delivered);
     pthread_mutex_unlock(&behind->lock);
     const int result = replay_spool(behind->volume, behind->spool, outcome);
 

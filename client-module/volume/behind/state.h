@@ -32,6 +32,7 @@ struct behind {
     uint64_t kept_slots;    /* whose last numbers the spool has */
     bool is_shelved;        /* it has no drafts, and is not to be delivered yet */
     bool is_replaying;
+    uint64_t round_accepted, round_replayed; /* when that began */
 };
 
 void *sender_run(void *argument);

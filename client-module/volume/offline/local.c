@@ -4,6 +4,7 @@
 #include "client-module/volume/cached/supply.h"
 #include "client-module/volume/offline/attempt.h"
 #include "client-module/volume/read/fetch.h"
+#include "common/clock.h"
 #include "object/directory.h"
 
 #include <stdlib.h>
@@ -82,7 +83,7 @@ static int recover_name(struct object *object, struct object *parent)
         count = directory_gather(&view, from, entries, ENTRIES_AT_ONCE);
         for (size_t i = 0; i < count; i++)
             if (memcmp(entries[i].id, object->id, OBJECT_ID_BYTES) == 0)
-                object_found_at(object, parent, &entries[i]);
+                object_set_name(object, parent, entries[i].name);
         if (count < ENTRIES_AT_ONCE)
             break;
     }
@@ -128,6 +129,8 @@ void offline_recover_path(struct object *object)
     AUTO(object_release) struct object *at = object_find(object->volume, object->id);
     char name[NAME_MAX + 1];
 
+    if (clock_now_ns() < object->recovers_from_ns)
+        return;
     attempt_enter_offline(&attempt);
     for (unsigned depth = 0; at && depth < DEPTH_MAX; depth++) {
         AUTO(object_release) struct object *child = at;
@@ -136,8 +139,10 @@ void offline_recover_path(struct object *object)
 
         if (parent && !*name)
             (void)recover_name(child, parent);
-        if (child->is_in_backlog && !child->is_directory)
+        if (!child->is_directory)
             recover_other_name(child);
         at = object_parent(child, name);
     }
+    if (pins_reach(object, NULL) == PIN_UNKNOWN)
+        object->recovers_from_ns = clock_now_ns() + NS_PER_S;
 }

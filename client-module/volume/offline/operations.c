@@ -13,7 +13,7 @@ static bool reaches(struct object *object, const char *name, enum pin_reach leas
 {
     enum pin_reach reach = pins_reach(object, name);
 
-    if (reach == PIN_UNKNOWN && !attempt_current() && offline_is_due(object->volume)) {
+    if (reach == PIN_UNKNOWN && !attempt_current()) {
         offline_recover_path(object);
         reach = pins_reach(object, name);
     }
