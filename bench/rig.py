@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -136,14 +137,21 @@ class Rig:
             arguments += ["-o", words]
         return self.mounted_share(f"{link.host}:/{target.share}", arguments, env or {}, link)
 
+    @contextmanager
     def mounted_share(
         self, share: str, arguments: Sequence[Word], env: Mapping[str, str], link: Link
-    ) -> AbstractContextManager[Mount]:
+    ) -> Iterator[Mount]:
         path = mounts.mount_point(self.folder, "rtnfs")
+        cache = path.with_suffix(".cache")
+        env = {"XDG_CACHE_HOME": str(cache), **env}
         rtnfs = [*link.enter, "env", *(f"{name}={value}" for name, value in env.items())]
         rtnfs += [self.rtnfs]
         command = [*rtnfs, "mount", share, path, "--foreground", *arguments]
-        return mounts.mounted(path, command, [*rtnfs, "unmount"])
+        try:
+            with mounts.mounted(path, command, [*rtnfs, "unmount"]) as mount:
+                yield mount
+        finally:
+            shutil.rmtree(cache, ignore_errors=True)
 
     def drop_server_cache(self, target: Target) -> None:
         mounts.drop_cache(self.server / target.stored)

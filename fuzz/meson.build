@@ -55,6 +55,7 @@ fuzz_targets = {
     ],
   },
   'object': {'parts': ['clear_seals', 'forge', 'keys'], 'needs': [volume]},
+  'pins': {'parts': ['clear_seals', 'keys'], 'needs': [disk_cache]},
   'policy': {'parts': ['kerberos', 'policy_rig'], 'needs': [policy_service]},
   'profile': {'needs': [credential_source, profile], 'substitutes': ['file_replace']},
   'published': {

@@ -137,6 +137,7 @@ def test_only_what_is_pinned_works_and_no_lock_does(make_laptop, open_fd):
     assert error_of(fcntl.lockf, file, fcntl.LOCK_EX) == "ENOLCK"
     assert error_of(fcntl.flock, file, fcntl.LOCK_SH) == "ENOLCK"
     assert error_of((laptop / "beside/file").read_text) == "ETIMEDOUT"
+    assert error_of((laptop / ".git").stat) == "ENOENT"
     laptop.arrive()
     fcntl.lockf(file, fcntl.LOCK_EX)
     assert contents(laptop.mount.path)["tree/file"] == "new\n"

@@ -100,8 +100,31 @@ int pin_file_open(const struct pin_file *file, const struct keyring *keyring, st
                      (uint8_t *)out->bytes));
     if (out->bytes[size - 1])
         return -EBADMSG;
+    for (size_t at = 0; at < size; at += strlen(out->bytes + at) + 1)
+        if (out->bytes[at] != '/')
+            return -EBADMSG;
     out->size = size;
     return 0;
+}
+
+int pin_file_seal(const struct keyring *keyring, struct span paths, uint8_t *sealed,
+                  struct pin_file *file)
+{
+    file->epoch = keyring_facts(keyring).epoch;
+    file->sealed = span_of(sealed, paths.size + SEAL_OVERHEAD_BYTES);
+    return keyring_seal(keyring, scope_of(file->epoch), span_of_text(file->principal), paths,
+                        sealed);
+}
+
+void pin_file_encode(struct writer *out, const struct pin_file *file)
+{
+    writer_copy(out, MAGIC, strlen(MAGIC));
+    writer_u16(out, VERSION);
+    writer_name(out, file->login);
+    writer_name(out, file->principal);
+    writer_opaque(out, file->record);
+    writer_u32(out, file->epoch);
+    writer_opaque(out, file->sealed);
 }
 
 uint64_t pin_file_stamp(int folder, const uint8_t volume_id[VOLUME_ID_BYTES])
@@ -122,13 +145,7 @@ static int store(int folder, const uint8_t *volume_id, const struct pin_file *fi
 
     if (!bytes)
         return -ENOMEM;
-    writer_copy(&out, MAGIC, strlen(MAGIC));
-    writer_u16(&out, VERSION);
-    writer_name(&out, file->login);
-    writer_name(&out, file->principal);
-    writer_opaque(&out, file->record);
-    writer_u32(&out, file->epoch);
-    writer_opaque(&out, file->sealed);
+    pin_file_encode(&out, file);
     TRY(text_format(path, sizeof path, "/proc/self/fd/%d/%s", folder, name_of(volume_id).text));
     return file_replace(path, writer_span(&out), S_IRUSR | S_IWUSR);
 }
@@ -137,20 +154,20 @@ int pin_file_write(int folder, const struct keyring *keyring, const char *login,
                    const char *principal, const struct pin_paths *paths)
 {
     const struct volume_facts facts = keyring_facts(keyring);
-    SCOPED(pin_file_clear) struct pin_file file = {.epoch = facts.epoch};
+    SCOPED(pin_file_clear) struct pin_file file = {0};
     uint8_t sealed[SEALED_BYTES_MAX];
 
     if (!paths->size)
-        return (unlinkat(folder, name_of(facts.volume_id).text, 0) && errno != ENOENT) || fsync(folder)
+        return (unlinkat(folder, name_of(facts.volume_id).text, 0) && errno != ENOENT) ||
+                       fsync(folder)
                    ? -errno
                    : 0;
     TRY(text_format(file.login, sizeof file.login, "%s", login));
     TRY(text_format(file.principal, sizeof file.principal, "%s", principal));
     TRY(keyring_copy_record(keyring, &file.bytes, &file.record.size));
-    TRY(keyring_seal(keyring, scope_of(facts.epoch), span_of_text(principal),
-                     span_of(paths->bytes, paths->size), sealed));
+    TRY(pin_file_seal(keyring, span_of(paths->bytes, paths->size), sealed, &file));
     file.record.data = file.bytes;
-    file.sealed = span_of(sealed, paths->size + SEAL_OVERHEAD_BYTES);
+
     return store(folder, facts.volume_id, &file);
 }
 

@@ -16,8 +16,9 @@ struct pin_paths {
     char bytes[PIN_PATHS_BYTES_MAX];
 };
 
-#define EACH_PIN(path, paths) \
-    for (const char *path = (paths)->bytes; (path) < (paths)->bytes + (paths)->size; (path) += strlen(path) + 1)
+#define EACH_PIN(path, paths)                                                                      \
+    for (const char *path = (paths)->bytes; (path) < (paths)->bytes + (paths)->size;               \
+         (path) += strlen(path) + 1)
 
 /* Starts zeroed. */
 struct pin_file {
@@ -34,6 +35,10 @@ MUST_CHECK int pin_folder_open(bool make);
 /* Keeps other writers away until the descriptor that it gives is closed. */
 MUST_CHECK int pin_folder_lock(int folder);
 
+/* For a file that has its principal. `sealed` needs SEAL_OVERHEAD_BYTES more than the paths. */
+MUST_CHECK int pin_file_seal(const struct keyring *keyring, struct span paths, uint8_t *sealed,
+                             struct pin_file *file);
+void pin_file_encode(struct writer *out, const struct pin_file *file);
 /* Borrows the bytes. -EPROTONOSUPPORT for a later version. */
 MUST_CHECK int pin_file_decode(struct span bytes, struct pin_file *out);
 /* -ENOENT if nothing is pinned. */

@@ -113,17 +113,13 @@ static int replay(struct behind *behind, struct replay_outcome *outcome)
     return result;
 }
 
-/* An earlier mount's numbers must last for as long as a power cut could bring its spool back. */
-static void remove_delivered(struct behind *behind)
+/* An earlier mount's numbers must last for as long as a power cut could bring its spool back.
+ * Returns whether they may go. If the spool stays, the next mount finds nothing in it to do. */
+static bool remove_delivered(struct behind *behind)
 {
-    const uint64_t mount_id = behind->spool->head.mount_id;
-
-    if (spool_remove(behind->spool) < 0 || mount_id == behind->volume->mount_id ||
-        spool_sync(behind->spool) < 0)
-        return; /* the next mount finds nothing in it to do */
-    pthread_mutex_unlock(&behind->lock);
-    numbers_forget(behind->volume, mount_id);
-    pthread_mutex_lock(&behind->lock);
+    return spool_remove(behind->spool) == 0 &&
+           behind->spool->head.mount_id != behind->volume->mount_id &&
+           spool_sync(behind->spool) == 0;
 }
 
 /* After the replay's last word. Returns false if the sender is to end. */
@@ -133,11 +129,11 @@ static bool conclude(struct behind *behind, struct replay_outcome *outcome, int 
 
     const bool was_backlog = volume->has_backlog; /* whose fsyncs have long returned */
 
-    behind->is_closed = true;
     if (behind->has_kept)
         return false;
-    if (result == 0)
-        remove_delivered(behind);
+    const uint64_t mount_id = behind->spool->head.mount_id;
+    const bool forgets = result == 0 && remove_delivered(behind);
+
     spool_close(TAKE(behind->spool));
     pthread_mutex_lock(&volume->lock);
     if (result < 0)
@@ -153,6 +149,10 @@ static bool conclude(struct behind *behind, struct replay_outcome *outcome, int 
     behind->delivered = behind->accepted;
     behind->is_closed = false;
     pthread_cond_broadcast(&behind->changed);
+    pthread_mutex_unlock(&behind->lock);
+    if (forgets)
+        numbers_forget(volume, mount_id);
+    pthread_mutex_lock(&behind->lock);
     return true;
 }
 
@@ -216,6 +216,7 @@ static bool deliver_backlog(struct behind *behind, struct replay_outcome *outcom
             replay_outcome_clear(outcome);
             return goes_on;
         }
+        replay_outcome_rest(outcome);
         before = size - done;
         done = size;
     }

@@ -63,8 +63,11 @@ static int settle_doubt(struct attempt *attempt, bool asks)
 
 static void explain_wait(struct volume *volume)
 {
-    if (nfs_client_is_away(volume->store.client) && atomic_exchange(&volume->explained_miss, volume->backlogs_ended + 1) != volume->backlogs_ended + 1)
-        log_warning("a call on something that is pinned needs the server, since the disk cache lacks part of it, or it cannot be done offline");
+    if (nfs_client_is_away(volume->store.client) &&
+        atomic_exchange(&volume->explained_miss, volume->backlogs_ended + 1) !=
+            volume->backlogs_ended + 1)
+        log_warning("a call on something that is pinned needs the server, since the disk cache "
+                    "lacks part of it, or it cannot be done offline");
 }
 
 static bool start(struct attempt *attempt)
@@ -98,7 +101,8 @@ bool attempt_again(struct attempt *attempt, int *result)
     }
     if (attempt->backlogs_ended != attempt->volume->backlogs_ended)
         return start(attempt);
-    explain_wait(attempt->volume);
+    if (!attempt->may_miss)
+        explain_wait(attempt->volume);
     attempt->stage = ATTEMPT_AS_MOUNTED;
     return true;
 }

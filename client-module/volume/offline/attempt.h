@@ -24,11 +24,12 @@ enum attempt_stage {
     ATTEMPT_AS_MOUNTED,
 };
 
-/* Starts with the first three. */
+/* Starts with the first four. */
 struct attempt {
     struct volume *volume;
     bool is_pinned;
     bool is_local; /* it is never to be tried online */
+    bool may_miss; /* so that is not worth a warning */
 
     enum attempt_stage stage;
     uint64_t backlogs_ended; /* when it went offline */

@@ -9,28 +9,28 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-static bool reaches(struct object *object, const char *name, enum pin_reach least)
+static bool reaches(struct object *object, enum pin_reach least)
 {
-    enum pin_reach reach = pins_reach(object, name);
+    enum pin_reach reach = pins_reach(object, NULL);
 
     if (reach == PIN_UNKNOWN && !attempt_current()) {
         offline_recover_path(object);
-        reach = pins_reach(object, name);
+        reach = pins_reach(object, NULL);
     }
     return reach >= least && !object->volume->hides_backlog;
 }
 
-static struct attempt reading(struct store_object *base, const char *name, enum pin_reach least)
+static struct attempt reading(struct store_object *base, enum pin_reach least)
 {
     struct object *object = object_of(base);
 
-    return (struct attempt){object->volume, object->is_orphan || reaches(object, name, least),
+    return (struct attempt){object->volume, object->is_orphan || reaches(object, least),
                             .is_local = object->is_orphan};
 }
 
 static struct attempt on(struct store_object *object)
 {
-    return reading(object, NULL, PIN_WITHIN);
+    return reading(object, PIN_WITHIN);
 }
 
 /* Whoever takes the lock next must find all that was done under it. */
@@ -61,12 +61,12 @@ static int done(int result)
 static int on_getattr(struct store *store, struct store_object *object, enum store_age age,
                       struct store_attr *out)
 {
-    return ATTEMPT(reading(object, NULL, PIN_ON_THE_WAY), volume_getattr(store, object, age, out));
+    return ATTEMPT(reading(object, PIN_ON_THE_WAY), volume_getattr(store, object, age, out));
 }
 
 static int on_access(struct store *store, struct store_object *object, int wanted)
 {
-    return ATTEMPT(reading(object, NULL, PIN_ON_THE_WAY), volume_access(store, object, wanted));
+    return ATTEMPT(reading(object, PIN_ON_THE_WAY), volume_access(store, object, wanted));
 }
 
 static int on_readlink(struct store *store, struct store_object *object, char **out)
@@ -77,15 +77,31 @@ static int on_readlink(struct store *store, struct store_object *object, char **
 static int on_getxattr(struct store *store, struct store_object *object, enum store_age age,
                        const char *name, uint8_t **out, size_t *size)
 {
-    return ATTEMPT(reading(object, NULL, PIN_ON_THE_WAY),
+    return ATTEMPT(reading(object, PIN_ON_THE_WAY),
                    volume_getxattr(store, object, age, name, out, size));
+}
+
+/* Programs look for such names as .git in every directory above their own. */
+static int look_up_beside(struct store *store, struct store_object *directory, const char *name,
+                          enum store_age age, struct store_found *out)
+{
+    const int result = volume_lookup(store, directory, name, age, out);
+
+    if (!offline_is_on() || result == -ENOENT)
+        return result;
+    if (result == 0)
+        object_release(object_of(TAKE(out->object)));
+    return OFFLINE_MISS;
 }
 
 static int on_lookup(struct store *store, struct store_object *directory, const char *name,
                      enum store_age age, struct store_found *out)
 {
-    return ATTEMPT(reading(directory, name, PIN_ON_THE_WAY),
-                   volume_lookup(store, directory, name, age, out));
+    struct attempt attempt = reading(directory, PIN_ON_THE_WAY);
+
+    attempt.may_miss = attempt.is_pinned && pins_reach(object_of(directory), name) == PIN_OUTSIDE;
+    return ATTEMPT(attempt, (attempt.may_miss ? look_up_beside : volume_lookup)(store, directory,
+                                                                                name, age, out));
 }
 
 /* A second try must not repeat what the first has added. */
