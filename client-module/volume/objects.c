@@ -5,6 +5,8 @@
 #include "client-module/volume/snapshot/store.h"
 #include "common/clock.h"
 #include "common/files.h"
+#include "common/text.h"
+#include "object/directory.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -333,16 +335,36 @@ struct nfs_fh object_handle(struct object *object)
     return object->fh;
 }
 
-void object_rename(struct object *object, const struct object *parent, const char *name)
+static bool is_named(const struct object *object, const struct object *parent, const char *name)
 {
-    memcpy(object->parent_id, parent->id, OBJECT_ID_BYTES);
-    if (!object->name || strcmp(object->name, name) != 0) {
-        free(object->name);
-        object->name = strdup(name);
-    }
+    return object->name && strcmp(object->name, name) == 0 &&
+           memcmp(object->parent_id, parent->id, OBJECT_ID_BYTES) == 0;
 }
 
-void object_set_name(struct object *object, const struct object *parent, const char *name)
+void object_rename(struct object *object, const struct object *parent, const struct dir_name *name)
+{
+    if (!is_named(object, parent, name->text)) {
+        memcpy(object->parent_id, parent->id, OBJECT_ID_BYTES);
+        free(object->name);
+        object->name = strdup(name->text);
+        object->has_stored_name = false;
+    }
+    if (*name->stored)
+        object->has_stored_name =
+            text_unhex(name->stored, object->stored_name, NAME_HASH_BYTES) == 0;
+}
+
+void object_confirm_name(struct object *object, const struct object *parent,
+                         const struct dir_name *name)
+{
+    WITH_LOCK(&object->volume->lock);
+
+    if (is_named(object, parent, name->text))
+        object_rename(object, parent, name);
+}
+
+void object_set_name(struct object *object, const struct object *parent,
+                     const struct dir_name *name)
 {
     WITH_LOCK(&object->volume->lock);
 
@@ -356,7 +378,7 @@ void object_found_at(struct object *object, const struct object *parent,
 
     object->position = entry->position;
     if (!object->draft || (!object->name && object->is_in_backlog))
-        object_rename(object, parent, entry->name);
+        object_rename(object, parent, &(struct dir_name){.text = entry->name});
 }
 
 struct object *object_parent(struct object *object, char name[NAME_MAX + 1])

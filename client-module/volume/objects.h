@@ -23,6 +23,7 @@ enum {
     NEAR_CALLS = 64
 };
 
+struct dir_name;
 struct object;
 
 struct volume {
@@ -136,6 +137,9 @@ struct object {
     uint64_t position;
     uint8_t parent_id[OBJECT_ID_BYTES];
     char *name;
+    bool has_stored_name;
+    uint8_t
+        stored_name[NAME_HASH_BYTES]; /* which only a header of that directory could give again */
 
     UT_hash_handle hh;
     struct object *prev, *next;
@@ -192,7 +196,11 @@ DEFINE_AUTO(struct object, object_release)
 
 struct nfs_fh object_handle(struct object *object);
 /* After a change of its name, and after a look-up, which a draft may have overtaken. */
-void object_set_name(struct object *object, const struct object *parent, const char *name);
+void object_set_name(struct object *object, const struct object *parent,
+                     const struct dir_name *name);
+/* Adds the stored name, if the object has that name. */
+void object_confirm_name(struct object *object, const struct object *parent,
+                         const struct dir_name *name);
 void object_found_at(struct object *object, const struct object *parent,
                      const struct dir_entry *entry);
 
@@ -201,7 +209,7 @@ struct object *object_parent(struct object *object, char name[NAME_MAX + 1]);
 bool object_has_draft(struct object *object);
 
 /* For behind/. The first two need the volume's lock held. */
-void object_rename(struct object *object, const struct object *parent, const char *name);
+void object_rename(struct object *object, const struct object *parent, const struct dir_name *name);
 void object_set_draft(struct object *object, struct version *draft);
 /* A new object that only this mount has, leased like its directory. NULL if out of memory. */
 struct object *object_make_behind(const struct object *directory, const struct version *version);

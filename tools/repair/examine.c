@@ -58,7 +58,7 @@ static int note_directory(struct repair *repair, struct location location, struc
     node->abandoned = true;                   /* unless it gets its object */
     TRY(seen_count(repair, location.occupant, path, CONDITION_SOUND));
     TRY(stored_adopt(repair->volume, location.occupant, &folder->directory));
-    object_set_name(folder->directory, location.directory, location.entry->name.text);
+    object_set_name(folder->directory, location.directory, &location.entry->name);
     node->abandoned = false;
     return 0;
 }

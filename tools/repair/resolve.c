@@ -113,7 +113,7 @@ static int publish(struct repair *repair, struct held *held, const char *path,
     if (!S_ISDIR(held->probe.stat.st_mode))
         return 0;
     TRY(stored_adopt(repair->volume, &held->probe, &directory));
-    object_set_name(directory, destination.directory, destination.name);
+    object_set_name(directory, destination.directory, &(struct dir_name){.text = destination.name});
     return examine_add_tree(repair, directory, destination.path);
 }
 

@@ -239,7 +239,7 @@ void behind_show(struct offer *offer)
             memcmp(step->before->parent_id, step->directory->id, OBJECT_ID_BYTES) == 0)
             free(TAKE(step->before->name));
         if (step->after)
-            object_rename(step->after, step->directory, step->name->text);
+            object_rename(step->after, step->directory, step->name);
     }
 }
 

@@ -83,7 +83,7 @@ static int recover_name(struct object *object, struct object *parent)
         count = directory_gather(&view, from, entries, ENTRIES_AT_ONCE);
         for (size_t i = 0; i < count; i++)
             if (memcmp(entries[i].id, object->id, OBJECT_ID_BYTES) == 0)
-                object_set_name(object, parent, entries[i].name);
+                object_set_name(object, parent, &(struct dir_name){.text = entries[i].name});
         if (count < ENTRIES_AT_ONCE)
             break;
     }

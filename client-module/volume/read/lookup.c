@@ -160,6 +160,8 @@ static int lookup(struct object *directory, const char *name, int64_t since_ns, 
         return -EWOULDBLOCK;
     TRY(directory_name(&search.view, name, &search.name));
     result = offline_is_on() ? search_offline(&search, out) : search_child(&search, since_ns, out);
+    if (result == 0)
+        object_confirm_name(object_of(out->object), directory, &search.name);
     object_attr(directory, search.view.version, &attr);
     out->name_expires_ns = attr.expires_ns;
     if (result == STORE_DAMAGED)

@@ -170,7 +170,7 @@ static int adopt_created(struct txn *txn, const struct link *link, const struct 
     struct object *child;
 
     TRY(object_adopt_new(link->directory->volume, txn->created.sealed, fh, txn->sent_ns, &child));
-    object_set_name(child, link->directory, link->name.text);
+    object_set_name(child, link->directory, &link->name);
     burst_note_made_alone(child, link->directory);
     if (what->open)
         open_note_real(what->open, child);
@@ -285,6 +285,7 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     nfs_link(txn.call, link.name.stored);
     TRY(run(&txn));
     object->is_kept = false;
+    object_set_name(object, link.directory, &link.name);
     lease_drop(object); /* it may have inherited rules */
     if (vacating)
         cached_drop(object);
@@ -431,7 +432,7 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
         lease_drop(from->object); /* it may have inherited rules */
     if (vacating || (to->object && cached_is_closed(to->object)))
         cached_drop(from->object);
-    object_set_name(from->object, to->directory, to->name.text);
+    object_set_name(from->object, to->directory, &to->name);
     vacated_remove(to->directory, to->name.text);
     if (was_sealed || guard_says_rules(guard) || (txn.reply_lost && S_ISREG(from->type)))
         vacated_add(from->directory, from->name.text, from->object);
@@ -505,7 +506,7 @@ static int commit_exchange(struct link *first, struct link *second, struct retry
     }
     TRY(batch_send_alone(&txn, steps, COUNT_OF(steps)));
     for (size_t i = 0; i < COUNT_OF(links); i++)
-        object_set_name(steps[i].after, links[i]->directory, links[i]->name.text);
+        object_set_name(steps[i].after, links[i]->directory, &links[i]->name);
     return 0;
 }
 

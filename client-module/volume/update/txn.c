@@ -172,18 +172,15 @@ static int add_writes(struct nfs_call *call, const struct edit *edit)
 
 void txn_add_hint(struct object *object, struct nfs_fh *fh, struct stage *stage)
 {
-    char text[NAME_MAX + 1];
-    AUTO(object_release) struct object *parent = object_parent(object, text);
-    struct dir_name name;
+    char unused[NAME_MAX + 1];
+    AUTO(object_release) struct object *parent = object_parent(object, unused);
+    WITH_LOCK(&object->volume->lock);
 
-    if (!parent || !*text || object->is_directory)
+    if (!parent || !object->has_stored_name || object->is_directory)
         return;
-    SCOPED(view_close) struct view view = view_of(parent);
-
-    *fh = object_handle(parent);
-    if (view.version && dir_name_make(&view, text, &name) == 0 &&
-        text_unhex(name.stored, stage->name, sizeof stage->name) == 0)
-        stage->directory = span_of(fh->data, fh->size);
+    *fh = parent->fh;
+    memcpy(stage->name, object->stored_name, sizeof stage->name);
+    stage->directory = span_of(fh->data, fh->size);
 }
 
 int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
