@@ -75,6 +75,9 @@ int command_pin(int argc, char **argv, struct fault *fault)
         printf("pinned %lld files and folders, %s\n",
                json_integer_value(json_object_get(reply, "objects")),
                text_of_size(json_integer_value(json_object_get(reply, "bytes"))).text);
+    if (!json_is_true(json_object_get(reply, "writable")))
+        log_warning("this mount can only read it offline; to change it too, mount without ro and "
+                    "nowritebehind, and with XDG_STATE_HOME on a disk");
     if (left_out)
         log_warning("%lld of them cannot be opened offline, since they have block rules or you may "
                     "not read them",

@@ -231,7 +231,7 @@ def test_the_model_holds_on_a_link_that_comes_and_goes(make_laptop, mount, volum
 def test_a_conflict_over_a_file_with_two_names_keeps_both_sides(pinned, mount, volume):
     os.link(pinned / "tree/file", pinned / "tree/second")
     pinned.board()
-    shell(pinned / "tree", "echo mine >file; rm file")
+    shell(pinned / "tree", "echo first >file; rm file; echo mine >second")
     assert contents(pinned / "tree") == {"second": "mine\n"}
     other = mount(volume)
     shell(other / "tree", "echo theirs >second")
@@ -239,17 +239,82 @@ def test_a_conflict_over_a_file_with_two_names_keeps_both_sides(pinned, mount, v
     assert contents(other / "tree") == {"file": "theirs\n", "second": "theirs\n", "file~": "mine\n"}
 
 
+@long
+def test_a_folder_that_both_have_made_is_shut_if_either_shuts_it(pinned, mount, volume):
+    pinned.board()
+    shell(pinned / "tree", "mkdir both; chmod 700 both; echo secret >both/file")
+    other = mount(volume)
+    (other / "tree/both").mkdir()
+    pinned.arrive()
+    assert (other / "tree/both/file").read_text() == "secret\n"
+    assert (other / "tree/both").stat().st_mode & 0o777 == 0o700
+
+
+@long
+def test_work_that_cannot_be_shown_is_not_read_round(pinned, volume):
+    pinned.board()
+    shell(pinned / "tree", "echo mine >>file")
+    pinned.mount.rtnfs("lock", pinned.mount)
+    pinned.delete_cache()
+    pinned.mount.rtnfs("unlock", pinned.mount, "--passfile", volume.recovery_file)
+    threading.Timer(0.5, pinned.link.plug_in).start()
+    shell(pinned.mount.path, "sed -i s/old/new/ tree/file")
+    assert contents(pinned / "tree") == {"file": "new\nmine\n"}
+
+
+@long
+def test_new_work_does_not_wait_behind_what_was_refused(make_laptop, mounted, volume):
+    shell(mounted.path, "mkdir -m 777 tree tree/shut")
+    bob = make_laptop(volume.quick_access("bob"))
+    bob.pin("tree")
+    bob.board()
+    (bob / "tree/shut/file").write_text("refused")
+    (mounted / "tree/shut").chmod(0o755)
+    bob.link.plug_in()
+    wait_until(lambda: bob.mount.status()["held_operations"])
+    bob.mount.unmount(code=1)
+    bob.link.unplug()
+    bob.mount.start()
+    (bob / "tree/file").write_text("delivered")
+    bob.link.plug_in()
+    wait_until(lambda: not bob.mount.status()["offline"])
+    assert (mounted / "tree/file").read_text() == "delivered"
+
+
+@long
+def test_a_change_above_a_pin_does_not_stop_an_offline_mount(pinned, mount, volume):
+    pinned.mount.unmount()
+    other = mount(volume)
+    (other / "unrelated").write_text("new")
+    other.unmount()
+    pinned.mount.rtnfs("verify", volume.share, *volume.quick_access())
+    pinned.link.unplug()
+    pinned.mount.start()
+    assert contents(pinned / "tree") == {"file": "old\n"}
+
+
+@long
+def test_many_pins_in_one_deep_folder(laptop):
+    for number in range(12):
+        (laptop / f"a/b/c/d/e/f/{number}").mkdir(parents=True)
+        laptop.pin(f"a/b/c/d/e/f/{number}", timeout=10)
+    assert laptop.mount.status()["pins_current"]
+
+
 def test_open_files_last_from_offline_to_online(pinned, mount, volume):
     pinned.board()
     (pinned / "tree/new").mkdir()
     with (
+        (pinned / "tree/file").open("rb") as removed,
         tempfile.TemporaryFile(dir=pinned / "tree", buffering=0) as nameless,
         (pinned / "tree/new/file").open("wb", buffering=0) as named,
     ):
         for file in (nameless, named):
             file.write(noise(2 * MIB))
             os.fsync(file.fileno())
+        (pinned / "tree/file").unlink()
         pinned.arrive()
+        assert removed.read() == b"old\n"
         for file in (nameless, named):
             file.write(b"more")
             os.fsync(file.fileno())
@@ -257,7 +322,7 @@ def test_open_files_last_from_offline_to_online(pinned, mount, volume):
         assert os.pread(nameless.fileno(), 3 * MIB, 0) == noise(2 * MIB) + b"more"
     other = mount(volume)
     assert (other / "tree/new/file").read_bytes() == noise(2 * MIB) + b"more"
-    assert sorted(os.listdir(other / "tree")) == ["file", "new"]
+    assert os.listdir(other / "tree") == ["new"]
 
 
 @long

@@ -16,6 +16,7 @@
 
 #define COUNT_NAME "size"
 #define FULL_PAUSE_NS NS_PER_S
+#define ONLY_PINS_PAUSE_NS (60 * NS_PER_S)
 
 enum {
     LEVELS_DELETABLE = 2, /* ~/.cache and the folder in it */
@@ -292,7 +293,7 @@ static int take_within(struct cache_room *room, int64_t bytes, int64_t limit_byt
 
     if (count + bytes > most && clock_now_ns() >= room->full_until_ns) {
         TRY(shrink_to(room, most - most / SLACK_SHARE - bytes, &count));
-        if (count + bytes > most && bytes <= most)
+        if (count + bytes > most && (bytes <= most || most < limit_bytes))
             room->full_until_ns = clock_now_ns() + FULL_PAUSE_NS;
     }
     write_count(fd, count + (count + bytes > most ? 0 : bytes));
@@ -311,8 +312,9 @@ void room_give_way(struct cache_room *room)
     AUTO_CLOSE int fd = room_open_at(room, COUNT_NAME, O_RDONLY);
     int64_t spare = 0;
 
-    if (fd >= 0 && find_spare(fd, &spare) == 0 && (spare < 0 || read_count(fd) < 0))
-        (void)!take_within(room, 0, INT64_MAX);
+    if (fd >= 0 && clock_now_ns() >= room->gives_way_from_ns && find_spare(fd, &spare) == 0 &&
+        (spare < 0 || read_count(fd) < 0) && take_within(room, 0, INT64_MAX) < 0)
+        room->gives_way_from_ns = clock_now_ns() + ONLY_PINS_PAUSE_NS;
 }
 
 int room_for_pins(struct cache_room *room, uint64_t *out)

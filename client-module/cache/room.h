@@ -21,6 +21,7 @@ struct cache_room {
     char way[PATH_MAX];    /* from there */
     uint64_t limit_bytes;
     _Atomic int64_t full_until_ns;
+    _Atomic int64_t gives_way_from_ns;
 };
 
 MUST_CHECK int room_open(struct cache_room *room, uint64_t limit_bytes);

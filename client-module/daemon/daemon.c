@@ -26,6 +26,7 @@
 /* What is not published by then stays in the ledger, for the next turn or the next mount. */
 #define PUBLISH_AT_SYNC_NS (30 * NS_PER_S)
 #define PUBLISH_AT_LOCK_NS (2 * NS_PER_S)
+#define PINS_AT_SYNC_NS (10 * NS_PER_S)
 
 /* Buffers of 1 MiB come and go all the time. By default each would be mapped and faulted anew. */
 static void tune_malloc(void)
@@ -49,6 +50,8 @@ static int sync_mount(void *context)
     TRY(mount_sync(daemon->mount));
     if (daemon->keyring)
         publisher_flush(daemon->store, PUBLISH_AT_SYNC_NS);
+    if (daemon->keeper)
+        pin_keeper_catch_up(daemon->keeper, PINS_AT_SYNC_NS);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 /* The daemon's side of rtnfs pin and unpin. */
 #include "client-module/daemon/task.h"
+#include "client-module/volume/behind/mounted.h"
 #include "common/text.h"
 #include "tools/pin/keeper.h"
 
@@ -53,9 +54,10 @@ int task_pin(struct task *task, json_t *request, json_t *reply, struct fault *fa
 
     TRY(take_path(task, request, path, fault));
     TRY(pin_keeper_pin(task->keeper, path, &pass, fault));
-    return json_object_update_new(reply, json_pack("{sIsIsI}", "objects", (json_int_t)pass.objects,
-                                                   "bytes", (json_int_t)pass.bytes, "left_out",
-                                                   (json_int_t)pass.closed))
+    return json_object_update_new(
+               reply, json_pack("{sbsIsIsI}", "writable", mounted_takes_backlog(task->store),
+                                "objects", (json_int_t)pass.objects, "bytes",
+                                (json_int_t)pass.bytes, "left_out", (json_int_t)pass.closed))
                ? -ENOMEM
                : 0;
 }

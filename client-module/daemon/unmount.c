@@ -50,6 +50,17 @@ int unmount_await_sync(const struct mount_entry *mount, int connection, bool for
     return 0;
 }
 
+static void warn_of_pins(const struct mount_entry *mount)
+{
+    AUTO(json_decref) json_t *status = NULL;
+
+    if (control_status(mount, &status, &(struct fault){0}) == 0 &&
+        json_is_false(json_object_get(status, "pins_current")) &&
+        !json_is_true(json_object_get(status, "offline")))
+        log_warning("the disk cache may lack some of what is pinned; before working offline, mount "
+                    "again and run 'rtnfs pin'");
+}
+
 static json_int_t count_offline(const struct mount_entry *mount)
 {
     AUTO(json_decref) json_t *status = NULL;
@@ -168,6 +179,7 @@ int unmount_and_wait(const struct mount_entry *mount, bool force, struct fault *
 
     const json_int_t offline = count_offline(mount);
 
+    warn_of_pins(mount);
     TRY(detach(mount, force, fault));
     if (offline)
         log_warning("%lld operations that were done offline are only on this machine; mount it "

@@ -15,6 +15,7 @@
 #include <time.h>
 
 #define EXTENSION ".spool"
+#define REFUSED_TAG "-refused"
 #define TURNS_NAME "spool.lock"
 
 enum {
@@ -239,6 +240,22 @@ void spool_note_delivered(struct spool *spool, const struct keyring *keyring, ui
 {
     (void)!append_frame(spool, keyring, (struct spool_frame){FRAME_DELIVERED, .serial = serial},
                         span_of("", 0));
+}
+
+bool spool_was_refused(const struct spool *spool)
+{
+    return strstr(spool->name, REFUSED_TAG);
+}
+
+void spool_note_refused(struct spool *spool)
+{
+    const int stem = (int)(strlen(spool->name) - strlen(EXTENSION));
+    char name[sizeof spool->name];
+
+    if (!spool_was_refused(spool) &&
+        text_format(name, sizeof name, "%.*s" REFUSED_TAG EXTENSION, stem, spool->name) == 0 &&
+        renameat(spool->folder, spool->name, spool->folder, name) == 0)
+        memcpy(spool->name, name, sizeof name);
 }
 
 int spool_cut(struct spool *spool, struct span sound)

@@ -47,6 +47,9 @@ MUST_CHECK int spool_append(struct spool *spool, const struct keyring *keyring, 
                             const struct operation *operation);
 /* For whoever has no server to ask. If it is lost, the server's numbers say the same. */
 void spool_note_delivered(struct spool *spool, const struct keyring *keyring, uint64_t serial);
+/* In its name. */
+void spool_note_refused(struct spool *spool);
+bool spool_was_refused(const struct spool *spool);
 /* Cuts a torn tail off after these frames, so that more may follow. */
 MUST_CHECK int spool_cut(struct spool *spool, struct span sound);
 MUST_CHECK int spool_sync(const struct spool *spool);

@@ -57,10 +57,11 @@ struct volume {
     struct cached cached;
     struct pins pins;
     struct drafts drafts;
-    /* These four are for backlog.c. */
+    /* These are for backlog.c. */
     _Atomic uint64_t replayed; /* the serial that its delivery has reached */
     _Atomic bool has_backlog;
-    _Atomic bool hides_backlog; /* there are no drafts to show for it */
+    _Atomic bool lacks_drafts; /* of some of it, so nothing may be read from the server meanwhile */
+    _Atomic bool hides_backlog; /* of some that is pinned, so nothing works offline */
     _Atomic uint64_t backlogs_ended;
     _Atomic uint64_t explained_miss; /* attempt.c logs one for each of those */
 

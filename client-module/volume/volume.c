@@ -574,7 +574,9 @@ int volume_open_offline(struct nfs_client *client, const char *principal,
     TRY(standing_follow(store));
     TRY(consult(volume, published));
     mounted_use_cache(store, disk);
-    struct object *root = cached_find(volume, volume->facts.root_id);
+    const bool is_passage = pins_reach_path(&volume->pins.paths, "") == PIN_ON_THE_WAY;
+    struct object *root =
+        (is_passage ? cached_find_passage : cached_find)(volume, volume->facts.root_id);
 
     if (!root)
         return -ENOENT;

@@ -34,12 +34,14 @@ struct signs {
 struct pin_keeper {
     struct volume *volume;
     _Atomic bool is_stopping;
+    _Atomic unsigned pinnings;
     _Atomic unsigned waiting; /* for the next mutex */
     pthread_mutex_t passing;  /* held for a whole pass; comes before the lock */
     /* The thread's own. */
     uint64_t loaded_stamp;
     uint8_t record_digest[DIGEST_BYTES];
     int64_t rests_until_ns;
+    _Atomic int64_t deadline_ns; /* of this pass, or zero */
 
     pthread_mutex_t lock; /* guards the rest */
     struct loop_thread thread;
@@ -82,7 +84,8 @@ static bool may_go_on(const struct pin_pass *pass)
 {
     const struct pin_keeper *keeper = pass->context;
 
-    return !keeper->is_stopping && !keeper->waiting && !keeper->volume->has_backlog &&
+    return !keeper->is_stopping && (!keeper->deadline_ns || clock_now_ns() < keeper->deadline_ns) &&
+           !keeper->waiting && !keeper->volume->has_backlog &&
            keyring_check(keeper->volume->keyring) == 0;
 }
 
@@ -156,10 +159,10 @@ static void look_for_root(struct volume *volume)
         disk_cache_get_header(volume->cached.disk, volume->facts.root_id, &header) < 0;
 }
 
+/* Needs `passing`. */
 static void tick(struct pin_keeper *keeper)
 {
     struct volume *volume = keeper->volume;
-    WITH_LOCK(&keeper->passing);
     const uint64_t stamp = signs_of(volume).file_stamp;
 
     room_give_way(disk_cache_room(volume->cached.disk));
@@ -183,6 +186,13 @@ static void tick(struct pin_keeper *keeper)
     keeper->rests_until_ns = clock_now_ns() + MAX(REST_FACTOR * MIN(processor_ns() - used_ns,
                                                                     clock_now_ns() - started_ns),
                                                   result == -ECANCELED ? AFTER_FAILURE_NS : 0);
+}
+
+static void tick_and_wipe(struct pin_keeper *keeper)
+{
+    WITH_LOCK(&keeper->passing);
+
+    tick(keeper);
     thread_wipe_stack();
 }
 
@@ -193,7 +203,7 @@ static void *run(void *argument)
 
     while (!keeper->thread.is_stopping && loop_thread_sleep(&keeper->thread, TICK_MS)) {
         pthread_mutex_unlock(&keeper->lock);
-        tick(keeper);
+        tick_and_wipe(keeper);
         pthread_mutex_lock(&keeper->lock);
     }
     return NULL;
@@ -239,6 +249,20 @@ static pthread_mutex_t *take_turn(struct pin_keeper *keeper)
 void pin_keeper_quiesce(struct pin_keeper *keeper)
 {
     WITH_TURN(keeper);
+}
+
+void pin_keeper_catch_up(struct pin_keeper *keeper, int64_t patience_ns)
+{
+    struct nfs_status status;
+
+    nfs_client_status(keeper->volume->store.client, &status);
+    if (!keeper->volume->pins.are_any || !status.connected || keeper->pinnings)
+        return;
+    WITH_TURN(keeper);
+
+    keeper->deadline_ns = clock_now_ns() + patience_ns;
+    tick(keeper);
+    keeper->deadline_ns = 0;
 }
 
 static int explain_change(int result, struct fault *fault)
@@ -301,8 +325,8 @@ static int fetch(struct pin_keeper *keeper, const struct pin_paths *paths, struc
     return 0;
 }
 
-int pin_keeper_pin(struct pin_keeper *keeper, const char *path, struct pin_pass *pass,
-                   struct fault *fault)
+static int pin(struct pin_keeper *keeper, const char *path, struct pin_pass *pass,
+               struct fault *fault)
 {
     struct volume *volume = keeper->volume;
     struct pin_paths paths = {.size = strlen(path) + 1};
@@ -324,6 +348,16 @@ int pin_keeper_pin(struct pin_keeper *keeper, const char *path, struct pin_pass 
 
     if (result < 0 && is_new)
         (void)!pins_change(volume, path, false);
+    return result;
+}
+
+int pin_keeper_pin(struct pin_keeper *keeper, const char *path, struct pin_pass *pass,
+                   struct fault *fault)
+{
+    keeper->pinnings++;
+    const int result = pin(keeper, path, pass, fault);
+
+    keeper->pinnings--;
     return result;
 }
 

@@ -28,5 +28,7 @@ struct pin_state pin_keeper_state(struct pin_keeper *keeper);
 MUST_CHECK int pin_keeper_pin(struct pin_keeper *keeper, const char *path, struct pin_pass *pass,
                               struct fault *fault);
 MUST_CHECK int pin_keeper_unpin(struct pin_keeper *keeper, const char *path, struct fault *fault);
+/* Has a pass now if one is due, but for no longer than this. */
+void pin_keeper_catch_up(struct pin_keeper *keeper, int64_t patience_ns);
 /* For someone who has been removed. */
 void pin_keeper_unpin_all(struct pin_keeper *keeper);

@@ -116,6 +116,17 @@ static int make_child(struct node *parent, const char *name, struct walker_node 
     return 0;
 }
 
+static bool was_given(const struct pin_paths *paths, const char *path, const char *pin,
+                      const char *name)
+{
+    char other[NAME_MAX + 1] = "";
+
+    for (const char *earlier = paths->bytes; earlier < pin && strcmp(other, name) != 0;
+         earlier += strlen(earlier) + 1)
+        name_towards(path, earlier, other);
+    return strcmp(other, name) == 0;
+}
+
 static int next_on_the_way(const struct pin_paths *paths, struct node *node,
                            struct walker_node **child)
 {
@@ -127,6 +138,8 @@ static int next_on_the_way(const struct pin_paths *paths, struct node *node,
 
         name_towards(path, pin, name);
         node->next_pin += strlen(pin) + 1;
+        if (was_given(paths, path, pin, name))
+            *name = '\0';
     }
     return !path ? -ENOMEM : *name ? make_child(node, name, child) : 0;
 }

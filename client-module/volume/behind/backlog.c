@@ -62,7 +62,7 @@ void backlog_take_batches(struct behind *behind)
 {
     take_batch(behind, behind->sending);
     take_batch(behind, behind->filling);
-    behind->volume->has_backlog = true;
+    behind->volume->has_backlog = behind->has_taken_batches = true;
     behind->is_closed = behind->has_kept;
     pthread_cond_broadcast(&behind->changed);
 }
@@ -120,11 +120,11 @@ void backlog_end(struct behind *behind, const struct replay_outcome *outcome, bo
         if (behind->kept_slots >> slot & 1)
             number_release(volume, &(struct update_number){.slot = slot});
     behind->kept_slots = 0;
-    behind->is_shelved = false;
+    behind->is_shelved = behind->has_taken_batches = false;
     volume->cached.gaps += volume->has_backlog;
     volume->backlogs_ended++;
     volume->replayed = 0;
-    volume->has_backlog = volume->hides_backlog = false;
+    volume->has_backlog = volume->lacks_drafts = volume->hides_backlog = false;
 }
 
 void backlog_tidy(struct behind *behind)
@@ -392,6 +392,7 @@ void backlog_rebuild(struct volume *volume)
     for (struct object *object = behind->drafted; object; object = object->next_in_backlog)
         drop_if_nameless(object);
     volume->hides_backlog = result < 0;
+    volume->lacks_drafts = result != 0;
     behind->is_shelved = false;
     pthread_cond_signal(&behind->sender.wake);
 }

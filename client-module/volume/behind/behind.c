@@ -312,7 +312,8 @@ int behind_drain(struct volume *volume)
 
 int behind_await_object(struct object *object)
 {
-    return object_has_draft(object) ? behind_drain(object->volume) : 0;
+    return object_has_draft(object) || object->volume->lacks_drafts ? behind_drain(object->volume)
+                                                                    : 0;
 }
 
 /* The server had it from a batch whose answer was lost. */

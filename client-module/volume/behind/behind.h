@@ -39,7 +39,7 @@ MUST_CHECK int behind_offer(struct offer *offer);
 
 /* Waits until the server has all that was accepted, or until it has gone another way. */
 MUST_CHECK int behind_drain(struct volume *volume);
-/* That, if the object has a draft. */
+/* That, if the object has a draft, or should have. */
 MUST_CHECK int behind_await_object(struct object *object);
 /* That, if the object has no handle. -ESTALE if it then still has none, and none is found. */
 MUST_CHECK int behind_await_handle(struct object *object);

@@ -231,6 +231,22 @@ int find_spot(struct redo *redo, const struct spot *spot, bool makes, struct fou
     return 0;
 }
 
+int find_copy(struct redo *redo, const struct spot *spot, struct found *found)
+{
+    SCOPED(occupant_clear) struct occupant copy = {0};
+    uint8_t id[OBJECT_ID_BYTES];
+
+    copy_id_of(redo, spot->id, id);
+    TRY(follow_handle(redo, &(struct nfs_fh){0}, id, &copy));
+    if (!stands_for(redo, spot, &copy))
+        return 0;
+    occupant_clear(&found->by_handle);
+    found->by_handle = (struct occupant){TAKE(copy.object), TAKE(copy.version)};
+    found->own = &found->by_handle;
+    found->is_changed = false;
+    return 0;
+}
+
 const char *found_own_name(const struct found *found)
 {
     if (found->own == &found->at_name)

@@ -3,6 +3,7 @@
 #include "client-module/volume/behind/backlog.h"
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/behind/replay.h"
+#include "client-module/volume/behind/state.h"
 #include "client-module/volume/lease/reports.h"
 #include "client-module/volume/offline/operations.h"
 #include "common/clock.h"
@@ -46,11 +47,13 @@ struct newest {
     struct spool *spool;
 };
 
+/* New work must not queue behind an operation that the server refuses. */
 static int keep_if_own(struct spool *spool, int read_result, void *context)
 {
     struct newest *newest = context;
 
-    if (read_result < 0 || !is_own(newest->volume, spool) || spool_take(spool) < 0)
+    if (read_result < 0 || !is_own(newest->volume, spool) || spool_was_refused(spool) ||
+        spool_take(spool) < 0)
         return 0;
     if (newest->spool)
         spool_close(TAKE(newest->spool));
@@ -96,6 +99,11 @@ void mounted_use_cache(struct store *store, struct disk_cache *disk)
     if (volume->ledger) /* which says what the latest state is */
         volume->pins.folder = pin_folder_open(true);
     load_pins(volume);
+}
+
+bool mounted_takes_backlog(struct store *store)
+{
+    return volume_of(store)->behind && volume_of(store)->behind->settings.takes_backlog;
 }
 
 void mounted_unlock(struct store *store)

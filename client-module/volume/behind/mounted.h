@@ -20,6 +20,8 @@ void mounted_use_cache(struct store *store, struct disk_cache *disk);
 /* First delivers what earlier mounts on this machine have left. Blocks. */
 MUST_CHECK int mounted_start(struct store *store, struct mounted_settings settings,
                              struct fault *fault);
+/* Whether what is pinned can be changed offline. */
+bool mounted_takes_backlog(struct store *store);
 /* When the mount has its keys again. Blocks on the disk. */
 void mounted_unlock(struct store *store);
 /* For the store's end. End the client's patience first. */

@@ -157,9 +157,12 @@ static int copy_bytes(struct redo *redo, const struct occupant *from, struct occ
     return 0;
 }
 
-/* A file has one copy at most, so changes through a second of its names have nowhere to go. */
-static int check_unused(const struct redo *redo, const uint8_t *copy_id)
+/* A file has one copy at most, and this one's cannot be found from here. */
+static int check_unused(const struct redo *redo, const struct spot *spot)
 {
+    uint8_t copy_id[OBJECT_ID_BYTES];
+
+    copy_id_of(redo, spot->id, copy_id);
     AUTO(object_release) struct object *known = object_find(redo->volume, copy_id);
     uint64_t generation;
 
@@ -182,7 +185,6 @@ static int begin_copy(struct redo *redo, struct found *to)
     if (like)
         TRY(guard_ask(original->object, &is_guarded));
     copy_id_of(redo, spot->id, id);
-    TRY(check_unused(redo, id));
     what.initial.mtime = COPY_UNFINISHED;
     what.initial.mode = spot->mode & ACCESSPERMS & (like ? like->st_mode | S_IRWXU : ACCESSPERMS);
     if (is_guarded || original == &to->by_handle || (like && original->version->has_sealed_ranges))
@@ -202,6 +204,7 @@ static int make_copy(struct redo *redo, struct found *to)
 
     if (to->at_other_name.object && !is_copy(redo, spot, &to->at_other_name))
         return -EEXIST;
+    TRY(to->at_other_name.object ? 0 : check_unused(redo, spot));
     TRY(report_both(redo, to));
     if (!to->at_other_name.object)
         TRY(begin_copy(redo, to));
@@ -215,6 +218,23 @@ static int make_copy(struct redo *redo, struct found *to)
                     (struct store_write){.change = store_change_now(STORE_MTIME)}, false);
 }
 
+/* The files of a directory that is being shut go into whichever has its name. */
+static int shut_stand_in(struct redo *redo, const struct occupant *other)
+{
+    const struct store_change *wanted = &redo->operation->write.change;
+
+    if (!S_ISDIR(redo->operation->to.mode) || !(wanted->fields & STORE_MODE) || !other->object ||
+        !other->object->is_directory)
+        return 0;
+    const mode_t mode = other->version->meta.stat.st_mode & ALLPERMS;
+    struct store_change change = store_change_now(STORE_CTIME | STORE_MODE);
+
+    change.mode = mode & (wanted->mode | ~(mode_t)(S_IRWXG | S_IRWXO));
+    allow(redo, true, NULL, NULL);
+    return change.mode == mode ? 0
+                               : volume_change(&redo->volume->store, &other->object->base, &change);
+}
+
 /* Attributes go to the file however it has changed, and an append to its end. */
 static int redo_contents(struct redo *redo, struct found *to)
 {
@@ -223,6 +243,8 @@ static int redo_contents(struct redo *redo, struct found *to)
     const bool has_bytes = write->extent_count || (write->change.fields & STORE_SIZE);
 
     TRY(find_spot(redo, &operation->to, false, to));
+    if (has_bytes && to->is_changed)
+        TRY(find_copy(redo, &operation->to, to));
     if (has_bytes && (!to->own || (to->is_changed && !write->append))) {
         found_clear(to);
         *to = (struct found){0};
@@ -233,7 +255,7 @@ static int redo_contents(struct redo *redo, struct found *to)
             TRY(make_copy(redo, to));
     }
     if (!to->own)
-        return 0;
+        return shut_stand_in(redo, &to->at_name);
     const mode_t present = to->own->version->meta.stat.st_mode;
     struct store_write again = *write;
 
@@ -248,10 +270,13 @@ static int redo_contents(struct redo *redo, struct found *to)
     return result == -ENODATA ? 0 : result; /* an xattr that has gone already */
 }
 
-/* What was written lives on under the file's other names here, but on the server only in this copy. */
-static bool is_last_of_copy(const struct redo *redo, const struct spot *spot, const struct occupant *own)
+/* What was written lives on under the file's other names here, but on the server only in this copy.
+ */
+static bool is_last_of_copy(const struct redo *redo, const struct spot *spot,
+                            const struct occupant *own)
 {
-    return own && spot->has_other_names && is_copy(redo, spot, own) && own->version->meta.stat.st_nlink == 1;
+    return own && spot->has_other_names && is_copy(redo, spot, own) &&
+           own->version->meta.stat.st_nlink == 1;
 }
 
 static int redo_remove(struct redo *redo, struct found *from)
@@ -272,9 +297,11 @@ static int redo_remove(struct redo *redo, struct found *from)
 }
 
 /* The name for what goes to this spot. *replaced is what has it now, which may be nothing. */
-static const char *choose_name(const struct redo *redo, const struct found *to, const struct occupant **replaced)
+static const char *choose_name(const struct redo *redo, const struct found *to,
+                               const struct occupant **replaced)
 {
-    const bool is_kept = !to->own || to->is_changed || is_last_of_copy(redo, &redo->operation->to, to->own) ||
+    const bool is_kept = !to->own || to->is_changed ||
+                         is_last_of_copy(redo, &redo->operation->to, to->own) ||
                          (to->own->object->is_directory && to->own->version->meta.stat.st_size);
 
     *replaced = is_kept || !found_own_name(to) ? NULL : to->own;

@@ -47,6 +47,8 @@ struct found {
 
 /* With `makes`, the directory is made again if it has gone. */
 MUST_CHECK int find_spot(struct redo *redo, const struct spot *spot, bool makes, struct found *out);
+/* Makes the file's copy its own, if this pass has made that under another of its names. */
+MUST_CHECK int find_copy(struct redo *redo, const struct spot *spot, struct found *found);
 /* The name that the spot's object has now, or NULL if it has another, or none. */
 const char *found_own_name(const struct found *found);
 void found_clear(struct found *found);

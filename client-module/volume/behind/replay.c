@@ -78,6 +78,7 @@ int replay_locally(struct volume *volume, const struct spool *spool)
     SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0};
     struct spool_survey survey;
     struct pin_paths pins;
+    bool has_skipped = false;
     int more;
 
     TRY(spool_survey(NULL, &spool->head, spool->frames, false, &survey));
@@ -89,8 +90,10 @@ int replay_locally(struct volume *volume, const struct spool *spool)
         volume->writer_id = cursor.operation.writer_id;
         if (is_shown_offline(&pins, &cursor.operation))
             TRY(redo_until_settled(&redo));
+        else
+            has_skipped = true;
     }
-    return more;
+    return more ?: has_skipped;
 }
 
 void replay_note_applied(struct volume *volume, const struct update_number *number)
@@ -176,6 +179,9 @@ int replay_spool(struct volume *beside, struct spool *spool, struct replay_outco
     const uint64_t before = out->conflicts;
     const int result = deliver(beside, spool, out);
 
+    if (result < 0 && result != -ETIMEDOUT && result != -ENOKEY && result != -ENOMEM &&
+        result != -EBADMSG)
+        spool_note_refused(spool);
     if (result == 0 && out->conflicts > before)
         log_warning("another client had changed what this machine was changing, and both sides "
                     "were kept; see 'rtnfs status'");

@@ -39,7 +39,10 @@ struct replay_outcome {
 
 /* The spool has been taken and read. Logs a failure, after which the rest is still in the spool. */
 MUST_CHECK int replay_spool(struct volume *beside, struct spool *spool, struct replay_outcome *out);
-/* Makes the drafts of what is pinned again, in the mount's own volume and with no server. */
+/*
+ * Makes the drafts of what is pinned again, in the mount's own volume and with no server. Returns 1
+ * if the spool has other operations too.
+ */
 MUST_CHECK int replay_locally(struct volume *volume, const struct spool *spool);
 /* After an update of any volume's has been applied, and is in the disk cache. */
 void replay_note_applied(struct volume *volume, const struct update_number *number);

@@ -127,7 +127,7 @@ static bool conclude(struct behind *behind, struct replay_outcome *outcome, int 
 {
     struct volume *volume = behind->volume;
 
-    const bool was_backlog = volume->has_backlog; /* whose fsyncs have long returned */
+    const bool was_offline = volume->has_backlog && !behind->has_taken_batches;
 
     if (behind->has_kept)
         return false;
@@ -145,7 +145,7 @@ static bool conclude(struct behind *behind, struct replay_outcome *outcome, int 
     forget_batch(behind->filling, outcome, result < 0);
     backlog_end(behind, outcome, result < 0);
     volume->has_been_refused |= result < 0;
-    behind->has_strayed |= result < 0 || (outcome->conflicts && !was_backlog);
+    behind->has_strayed |= result < 0 || (outcome->conflicts && !was_offline);
     behind->delivered = behind->accepted;
     behind->is_closed = false;
     pthread_cond_broadcast(&behind->changed);

@@ -31,6 +31,7 @@ struct behind {
     struct object *drafted; /* held */
     uint64_t kept_slots;    /* whose last numbers the spool has */
     bool is_shelved;        /* it has no drafts, and is not to be delivered yet */
+    bool has_taken_batches; /* whose programs may still call fsync */
     bool is_replaying;
     uint64_t round_accepted, round_replayed; /* when that began */
 };

@@ -1,6 +1,7 @@
 #include "client-module/volume/cached/save.h"
 
 #include "client-module/cache/disk.h"
+#include "client-module/volume/behind/replay.h"
 #include "client-module/volume/offline/pins.h"
 #include "client-module/volume/read/fetch.h"
 #include "format/digest.h"
@@ -123,14 +124,26 @@ int cached_save_fetched(struct object *object, const struct version *version,
     return 0;
 }
 
+/* A program that still has it open offline reads it from here. */
+static bool is_open_offline(const struct object *object)
+{
+    const struct replay *replay = object->volume->replay;
+    AUTO(object_release)
+    struct object *mounted = replay ? object_find(replay->beside, object->id) : NULL;
+
+    return mounted && mounted->is_orphan;
+}
+
 /* Nothing else is worth slowing a writer for. */
 void cached_save_own(struct object *object, struct applied applied)
 {
     struct disk_cache *disk = object->volume->cached.disk;
 
-    if (disk && !applied.version->meta.stat.st_nlink)
+    const bool has_gone = !applied.version->meta.stat.st_nlink;
+
+    if (disk && has_gone && !is_open_offline(object))
         disk_cache_drop(disk, object->id, cached_places_of(applied.version));
-    else if (cached_is_pinned(object))
+    else if (!has_gone && cached_is_pinned(object))
         save_pinned_or_note(object, applied);
 }
 

@@ -183,7 +183,7 @@ bool cached_lacks_only_tree(struct view *view, uint64_t index)
 
 /* The ledger has judged exactly this header before. A later epoch would have the ring ask the
  * server. */
-static int adopt(struct volume *volume, const uint8_t *id, struct object **out)
+static int adopt(struct volume *volume, const uint8_t *id, bool may_be_old, struct object **out)
 {
     AUTO(version_release) struct version *version = NULL;
     struct cached_header cached;
@@ -203,13 +203,15 @@ static int adopt(struct volume *volume, const uint8_t *id, struct object **out)
         return -ENOENT;
     TRY(version_accept(volume->keyring, stored, (struct expected){.id = id}, &version));
     TRY(ledger_recall(volume->ledger, id, &seen));
-    if (memcmp(seen.digest, version->digest, DIGEST_BYTES) != 0)
+    if (memcmp(seen.digest, version->digest, DIGEST_BYTES) != 0 &&
+        !(may_be_old && S_ISDIR(version->meta.stat.st_mode) &&
+          version->generation < seen.generation))
         return -ENOENT;
     memcpy(fh.data, cached.handle, fh.size = cached.handle_size);
     return object_adopt_cached(volume, version, &fh, out);
 }
 
-struct object *cached_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
+static struct object *find(struct volume *volume, const uint8_t *id, bool may_be_old)
 {
     AUTO(object_release) struct object *known = object_find(volume, id);
     AUTO(version_release) struct version *version = known ? object_version(known, INT64_MIN) : NULL;
@@ -217,7 +219,17 @@ struct object *cached_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYT
 
     if (version)
         return TAKE(known);
-    return adopt(volume, id, &found) == 0 ? found : NULL;
+    return adopt(volume, id, may_be_old, &found) == 0 ? found : NULL;
+}
+
+struct object *cached_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
+{
+    return find(volume, id, false);
+}
+
+struct object *cached_find_passage(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES])
+{
+    return find(volume, id, true);
 }
 
 bool cached_is_closed(struct object *object)

@@ -19,5 +19,7 @@ bool cached_lacks_only_tree(struct view *view, uint64_t index);
  * has seen. NULL if neither memory nor the disk has that.
  */
 struct object *cached_find(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
+/* That, but any earlier state will do, for a directory that is only passed through. */
+struct object *cached_find_passage(struct volume *volume, const uint8_t id[OBJECT_ID_BYTES]);
 /* Whether it was found to have rules, or to be denied. */
 bool cached_is_closed(struct object *object);

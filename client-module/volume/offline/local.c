@@ -18,9 +18,12 @@ enum {
 
 int offline_catch_up(struct view *view)
 {
+    const bool is_passage = pins_reach(view->object, NULL) == PIN_ON_THE_WAY;
+
     backlog_await_drafts(view->object->volume);
     AUTO(object_release)
-    struct object *object = cached_find(view->object->volume, view->object->id);
+    struct object *object =
+        (is_passage ? cached_find_passage : cached_find)(view->object->volume, view->object->id);
     AUTO(version_release)
     struct version *latest = object ? object_version(object, INT64_MIN) : NULL;
 

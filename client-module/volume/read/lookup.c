@@ -122,7 +122,10 @@ static int search_offline(struct search *search, struct store_found *out)
     TRY(directory_fetch(view, INT64_MIN, &search->name));
     TRY(dir_name_confirm(view, &search->name));
     TRY(directory_find(view, search->name.position, search->name.text, &entry));
-    AUTO(object_release) struct object *child = cached_find(view->object->volume, entry.id);
+    const bool is_passage = pins_reach(view->object, entry.name) == PIN_ON_THE_WAY;
+    AUTO(object_release)
+    struct object *child =
+        (is_passage ? cached_find_passage : cached_find)(view->object->volume, entry.id);
 
     return child && probe_cache(view->object, &entry, INT64_MIN, out) == 0 ? 0 : OFFLINE_MISS;
 }
