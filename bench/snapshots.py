@@ -28,7 +28,7 @@ class Result:
     rows: list[Row]
 
     def table(self) -> str:
-        return "\n".join(f"{title:<64}{figure}" for title, figure in self.rows)
+        return "\n".join(f"{title:<68}{figure}" for title, figure in self.rows)
 
 
 def _timed(work: Callable[..., object], *arguments: object) -> float:

@@ -34,7 +34,20 @@ from support.server import Server
 USERS = ("alice", "bob", "carol")
 TIME_LIMIT_S = 120
 # These go first, so that no worker is left with them when the others have finished.
-SLOW_FILES = ("spool", "users", "signals", "sharing", "rekey", "quickstart", "programs", "outage")
+SLOW_FILES = (
+    "backup",
+    "published",
+    "crash",
+    "snapshot_model",
+    "spool",
+    "users",
+    "signals",
+    "sharing",
+    "rekey",
+    "quickstart",
+    "programs",
+    "outage",
+)
 
 # What must be done to unblock the running test, should its time run out.
 _rescues = []

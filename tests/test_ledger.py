@@ -319,7 +319,7 @@ def test_a_bad_export_is_refused_by_name(volume, mounted, scratch):
         assert reason in line
     assert "not an exported ledger" in ledger("import", volume, state, "/dev/zero", code=6).stderr
     assert "No such file" in ledger("import", volume, state, scratch / "absent", code=1).stderr
-    assert "too many" in ledger("import", volume, state, file, file, code=2).stderr
+    assert "unexpected" in ledger("import", volume, state, file, file, code=2).stderr
     assert "another name" in ledger("export", volume, state, volume.passfile, code=1).stderr
     assert "No space" in ledger("export", volume, state, "/dev/full", code=1).stderr
 

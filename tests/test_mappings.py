@@ -128,8 +128,9 @@ def test_a_byte_is_written_again_after_a_hole_or_a_truncation_took_it(both, open
         assert both[1].read_bytes() == mapping[:]
 
 
-def test_a_page_that_cannot_be_merged_is_refused(both):
+def test_a_page_that_cannot_be_merged_is_refused(volume, mount):
     """The daemon has copies of the first 8 MiB that were read, and digests of the rest."""
+    both = [mount(volume, options="disk_cache=0") / "file" for _ in "ab"]
     model = bytearray(random.Random(2).randbytes(12 * MIB))
     both[0].write_bytes(model)
     with both[0].open("r+b", buffering=0) as file, mmap.mmap(file.fileno(), 0) as mapping:

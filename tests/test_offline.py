@@ -240,14 +240,27 @@ def test_a_conflict_over_a_file_with_two_names_keeps_both_sides(pinned, mount, v
 
 
 @long
-def test_a_folder_that_both_have_made_is_shut_if_either_shuts_it(pinned, mount, volume):
+@pytest.mark.parametrize("user", ["alice", "bob"])
+def test_files_stay_private_in_a_folder_that_both_have_made(pinned, mount, volume, user):
+    (pinned / "tree").chmod(0o777)
     pinned.board()
-    shell(pinned / "tree", "mkdir both; chmod 700 both; echo secret >both/file")
-    other = mount(volume)
-    (other / "tree/both").mkdir()
+    shell(pinned / "tree", "mkdir -m 777 both; chmod 700 both; echo secret >both/new")
+    shell(mount(volume, user) / "tree", "mkdir -m 777 both")
     pinned.arrive()
-    assert (other / "tree/both/file").read_text() == "secret\n"
-    assert (other / "tree/both").stat().st_mode & 0o777 == 0o700
+    (path,) = (mount(volume) / "tree").glob("*/new")
+    assert path.read_text() == "secret\n"
+    assert path.parent.stat().st_mode & 0o777 == 0o700
+
+
+@long
+def test_a_file_that_has_lost_both_its_names_keeps_what_was_written(pinned, mount, volume):
+    os.link(pinned / "tree/file", pinned / "tree/second")
+    pinned.board()
+    shell(pinned / "tree", "echo one >file; echo two >>second")
+    other = mount(volume)
+    shell(other / "tree", "rm file second")
+    pinned.arrive()
+    assert list(contents(other / "tree").values()) == ["one\ntwo\n"]
 
 
 @long

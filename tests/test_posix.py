@@ -525,8 +525,8 @@ def test_a_failed_write_behind_is_reported_by_the_next_call(mounted, call):
     wait_until(lambda: "buffered write failed" in mounted.log())
     arguments = (fd, b"x") if call == "write" else (fd,)
     assert error_of(getattr(os, call), *arguments) == "EFBIG"
-    if call != "close":
-        os.close(fd)
+    if call != "close":  # the kernel may have made a short count of what it told a write
+        assert error_of(os.close, fd) == ("EFBIG" if call == "write" else None)
     assert (mounted / "file").read_bytes() == b"kept"
 
 

@@ -117,6 +117,7 @@ def test_the_servers_word_leads_to_all_that_a_whole_walk_finds(mounted, scratch,
     assert found > 8
 
 
+@pytest.mark.long
 def test_diff_stays_quick_after_a_writer_has_forgotten_its_folder(volume, mount, open_fd):
     mounted = mount(volume, options="cache=8M")
     for folder in ("logs", "many"):
@@ -124,9 +125,9 @@ def test_diff_stays_quick_after_a_writer_has_forgotten_its_folder(volume, mount,
     log = open_fd(mounted / "logs/log", os.O_WRONLY | os.O_CREAT)
     for number in range(2000):  # which push that folder's header out of memory
         os.mknod(mounted / f"many/{number}")
-    rtnfs("snapshot", "create", mounted, "before")
+    take(mounted, "before")
     os.write(log, b"more")
     os.fsync(log)
     fresh = mount(volume)
-    assert rtnfs("snapshot", "diff", fresh, "before").stdout.split() == ["modified", "/logs/log"]
+    assert diff(fresh, "before") == [("modified", "/logs/log", None)]
     assert fresh.status()["calls"] < 60

@@ -344,10 +344,12 @@ static bool is_named(const struct object *object, const struct object *parent, c
 void object_rename(struct object *object, const struct object *parent, const struct dir_name *name)
 {
     if (!is_named(object, parent, name->text)) {
+        /* Locking wipes the name alone. */
+        object->has_stored_name &=
+            !object->name && memcmp(object->parent_id, parent->id, OBJECT_ID_BYTES) == 0;
         memcpy(object->parent_id, parent->id, OBJECT_ID_BYTES);
         free(object->name);
         object->name = strdup(name->text);
-        object->has_stored_name = false;
     }
     if (*name->stored)
         object->has_stored_name =

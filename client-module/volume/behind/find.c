@@ -7,6 +7,7 @@
 #include "client-module/volume/operations.h"
 #include "client-module/volume/read/fetch.h"
 #include "common/clock.h"
+#include "format/digest.h"
 
 #include <stdio.h>
 #include <sys/param.h>
@@ -19,6 +20,18 @@ void copy_id_of(const struct redo *redo, const uint8_t *id, uint8_t out[OBJECT_I
 {
     for (size_t i = 0; i < OBJECT_ID_BYTES; i++)
         out[i] = id[i] ^ redo->spool->head.file_id[i];
+}
+
+int second_copy_id_of(const struct redo *redo, const struct spot *spot,
+                      uint8_t out[OBJECT_ID_BYTES])
+{
+    uint8_t digest[DIGEST_BYTES];
+
+    TRY(digest_of(span_of_text(spot->path), digest));
+    copy_id_of(redo, spot->id, out);
+    for (size_t i = 0; i < OBJECT_ID_BYTES; i++)
+        out[i] ^= digest[i];
+    return 0;
 }
 
 static void occupant_clear(struct occupant *occupant)
@@ -178,7 +191,9 @@ bool is_copy(const struct redo *redo, const struct spot *spot, const struct occu
     uint8_t id[OBJECT_ID_BYTES];
 
     copy_id_of(redo, spot->id, id);
-    return occupant->object && memcmp(occupant->object->id, id, OBJECT_ID_BYTES) == 0;
+    return occupant->object && (memcmp(occupant->object->id, id, OBJECT_ID_BYTES) == 0 ||
+                                (second_copy_id_of(redo, spot, id) == 0 &&
+                                 memcmp(occupant->object->id, id, OBJECT_ID_BYTES) == 0));
 }
 
 static bool stands_for(const struct redo *redo, const struct spot *spot,

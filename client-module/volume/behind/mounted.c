@@ -52,8 +52,11 @@ static int keep_if_own(struct spool *spool, int read_result, void *context)
 {
     struct newest *newest = context;
 
-    if (read_result < 0 || !is_own(newest->volume, spool) || spool_was_refused(spool) ||
-        spool_take(spool) < 0)
+    if (read_result < 0 || !is_own(newest->volume, spool))
+        return 0;
+    if (spool_was_refused(spool))
+        log_warning("changes that the server has refused are not shown; see 'rtnfs spool list'");
+    if (spool_was_refused(spool) || spool_take(spool) < 0)
         return 0;
     if (newest->spool)
         spool_close(TAKE(newest->spool));

@@ -157,12 +157,8 @@ static int copy_bytes(struct redo *redo, const struct occupant *from, struct occ
     return 0;
 }
 
-/* A file has one copy at most, and this one's cannot be found from here. */
-static int check_unused(const struct redo *redo, const struct spot *spot)
+static int check_unused(const struct redo *redo, const uint8_t *copy_id)
 {
-    uint8_t copy_id[OBJECT_ID_BYTES];
-
-    copy_id_of(redo, spot->id, copy_id);
     AUTO(object_release) struct object *known = object_find(redo->volume, copy_id);
     uint64_t generation;
 
@@ -170,21 +166,29 @@ static int check_unused(const struct redo *redo, const struct spot *spot)
     return known || generation ? -EEXIST : 0;
 }
 
+static int choose_copy_id(const struct redo *redo, uint8_t out[OBJECT_ID_BYTES])
+{
+    copy_id_of(redo, redo->operation->to.id, out);
+    const int result = check_unused(redo, out);
+
+    return result == -EEXIST
+               ? second_copy_id_of(redo, &redo->operation->to, out) ?: check_unused(redo, out)
+               : result;
+}
+
 /* It is open to nobody to whom either version is closed, by its mode, its rules or its place. */
-static int begin_copy(struct redo *redo, struct found *to)
+static int begin_copy(struct redo *redo, struct found *to, const uint8_t *id)
 {
     const struct spot *spot = &redo->operation->to;
     const struct occupant *original = to->own;
     const struct stat *like = original && original->version ? &original->version->meta.stat : NULL;
     bool is_guarded = false;
-    uint8_t id[OBJECT_ID_BYTES];
     struct store_new what = {S_IFREG, .id = id,
                              .initial = store_change_now(STORE_ATIME | STORE_MTIME | STORE_CTIME |
                                                          STORE_MODE | STORE_UID | STORE_GID)};
 
     if (like)
         TRY(guard_ask(original->object, &is_guarded));
-    copy_id_of(redo, spot->id, id);
     what.initial.mtime = COPY_UNFINISHED;
     what.initial.mode = spot->mode & ACCESSPERMS & (like ? like->st_mode | S_IRWXU : ACCESSPERMS);
     if (is_guarded || original == &to->by_handle || (like && original->version->has_sealed_ranges))
@@ -201,13 +205,14 @@ static int make_copy(struct redo *redo, struct found *to)
     const struct store_change *change = &redo->operation->write.change;
     const struct occupant *original = to->own;
     struct lease_name name = {.number = 0};
+    uint8_t id[OBJECT_ID_BYTES];
 
     if (to->at_other_name.object && !is_copy(redo, spot, &to->at_other_name))
         return -EEXIST;
-    TRY(to->at_other_name.object ? 0 : check_unused(redo, spot));
+    TRY(to->at_other_name.object ? 0 : choose_copy_id(redo, id));
     TRY(report_both(redo, to));
     if (!to->at_other_name.object)
-        TRY(begin_copy(redo, to));
+        TRY(begin_copy(redo, to, id));
     to->own = &to->at_other_name;
     memcpy(name.id, spot->id, OBJECT_ID_BYTES);
     lease_list_add(&redo->outcome->copied, &name);
@@ -218,9 +223,11 @@ static int make_copy(struct redo *redo, struct found *to)
                     (struct store_write){.change = store_change_now(STORE_MTIME)}, false);
 }
 
-/* The files of a directory that is being shut go into whichever has its name. */
-static int shut_stand_in(struct redo *redo, const struct occupant *other)
+/* For a directory that is being shut, and whose name another has. Its later files must not be open.
+ */
+static int shut_stand_in(struct redo *redo, struct found *to)
 {
+    const struct occupant *other = &to->at_name;
     const struct store_change *wanted = &redo->operation->write.change;
 
     if (!S_ISDIR(redo->operation->to.mode) || !(wanted->fields & STORE_MODE) || !other->object ||
@@ -230,9 +237,20 @@ static int shut_stand_in(struct redo *redo, const struct occupant *other)
     struct store_change change = store_change_now(STORE_CTIME | STORE_MODE);
 
     change.mode = mode & (wanted->mode | ~(mode_t)(S_IRWXG | S_IRWXO));
+    if (change.mode == mode || to->at_other_name.object)
+        return 0;
     allow(redo, true, NULL, NULL);
-    return change.mode == mode ? 0
-                               : volume_change(&redo->volume->store, &other->object->base, &change);
+    if (other->object->mine)
+        return volume_change(&redo->volume->store, &other->object->base, &change);
+    struct store_new own = {S_IFDIR,
+                            .initial = store_change_now(STORE_ATIME | STORE_MTIME | STORE_CTIME |
+                                                        STORE_MODE | STORE_UID | STORE_GID)};
+
+    own.initial.mode = wanted->mode;
+    own.initial.uid = geteuid();
+    own.initial.gid = getegid();
+    TRY(report_both(redo, to));
+    return make(redo, to->directory, to->other_name, &own, &to->at_other_name);
 }
 
 /* Attributes go to the file however it has changed, and an append to its end. */
@@ -243,7 +261,7 @@ static int redo_contents(struct redo *redo, struct found *to)
     const bool has_bytes = write->extent_count || (write->change.fields & STORE_SIZE);
 
     TRY(find_spot(redo, &operation->to, false, to));
-    if (has_bytes && to->is_changed)
+    if (S_ISREG(operation->to.mode) && (!to->own || to->is_changed))
         TRY(find_copy(redo, &operation->to, to));
     if (has_bytes && (!to->own || (to->is_changed && !write->append))) {
         found_clear(to);
@@ -255,7 +273,7 @@ static int redo_contents(struct redo *redo, struct found *to)
             TRY(make_copy(redo, to));
     }
     if (!to->own)
-        return shut_stand_in(redo, &to->at_name);
+        return shut_stand_in(redo, to);
     const mode_t present = to->own->version->meta.stat.st_mode;
     struct store_write again = *write;
 

@@ -54,4 +54,7 @@ const char *found_own_name(const struct found *found);
 void found_clear(struct found *found);
 
 void copy_id_of(const struct redo *redo, const uint8_t *id, uint8_t out[OBJECT_ID_BYTES]);
+/* For a file with several names, whose first copy cannot be found from this one. */
+MUST_CHECK int second_copy_id_of(const struct redo *redo, const struct spot *spot,
+                                 uint8_t out[OBJECT_ID_BYTES]);
 bool is_copy(const struct redo *redo, const struct spot *spot, const struct occupant *occupant);

@@ -107,6 +107,7 @@ static int replay(struct behind *behind, struct replay_outcome *outcome)
     pthread_mutex_unlock(&behind->lock);
     const int result = replay_spool(behind->volume, behind->spool, outcome);
 
+    thread_wipe_stack();
     pthread_mutex_lock(&behind->lock);
     behind->is_replaying = false;
     pthread_cond_broadcast(&behind->changed);
@@ -146,6 +147,7 @@ static bool conclude(struct behind *behind, struct replay_outcome *outcome, int 
     backlog_end(behind, outcome, result < 0);
     volume->has_been_refused |= result < 0;
     behind->has_strayed |= result < 0 || (outcome->conflicts && !was_offline);
+    replay_outcome_rest(outcome);
     behind->delivered = behind->accepted;
     behind->is_closed = false;
     pthread_cond_broadcast(&behind->changed);
@@ -166,6 +168,7 @@ static bool sort_out(struct behind *behind)
     behind->is_closed = true;
     behind->failure = 0;
     while (is_passing(result = replay(behind, &outcome))) {
+        behind->has_strayed |= outcome.conflicts != 0;
         if (falls_behind(behind, result))
             return true;
         if (!pause_after(behind, result))

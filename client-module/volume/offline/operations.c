@@ -87,7 +87,7 @@ static int look_up_beside(struct store *store, struct store_object *directory, c
 {
     const int result = volume_lookup(store, directory, name, age, out);
 
-    if (!offline_is_on() || result == -ENOENT)
+    if (!offline_is_on() || (result == -ENOENT && !volume_of(store)->lacks_drafts))
         return result;
     if (result == 0)
         object_release(object_of(TAKE(out->object)));

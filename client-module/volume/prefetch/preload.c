@@ -121,6 +121,8 @@ void preload_start(struct preload *preload, const struct view *view,
     const struct lease_request lease = lease_request_of(view->object->volume, NULL, preload->wish);
 
     preload->directory = view->object;
+    if (view->object->volume->lacks_drafts)
+        return;
     for (const struct dir_entry *entry = entries; fh.size && entry < entries + count; entry++) {
         struct dir_name name;
 
