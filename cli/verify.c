@@ -121,8 +121,10 @@ static int check_snapshot(struct store *live, const char *name, struct report *r
                           struct fault *fault)
 {
     struct store *store = NULL;
+    const int opened = open_snapshot(live, name, &store, fault);
 
-    TRY(explain_stop(live->client, "the check", open_snapshot(live, name, &store, fault), fault));
+    if (!store)
+        return explain_stop(live->client, "the check", opened, fault);
     report->store = store;
     const int result = verify_store(store, report_verify_observer(report), &report->totals);
 

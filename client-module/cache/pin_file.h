@@ -17,7 +17,7 @@ struct pin_paths {
 };
 
 #define EACH_PIN(path, paths)                                                                      \
-    for (const char *path = (paths)->bytes; (path) < (paths)->bytes + (paths)->size;               \
+    for (const char *(path) = (paths)->bytes; (path) < (paths)->bytes + (paths)->size;             \
          (path) += strlen(path) + 1)
 
 /* Starts zeroed. */

@@ -281,7 +281,7 @@ static int find_spare(int fd, int64_t *out)
 static int take_within(struct cache_room *room, int64_t bytes, int64_t limit_bytes)
 {
     AUTO_CLOSE int fd = lock_count(room);
-    int64_t spare;
+    int64_t spare = 0;
 
     TRY(fd);
     int64_t count = read_count(fd);
@@ -321,7 +321,7 @@ int room_for_pins(struct cache_room *room, uint64_t *out)
 {
     AUTO_CLOSE int fd = lock_count(room);
     struct scan all = {0};
-    int64_t spare;
+    int64_t spare = 0;
 
     TRY(fd);
     TRY(scan_all(room, &all));

@@ -116,9 +116,9 @@ void backlog_end(struct behind *behind, const struct replay_outcome *outcome, bo
     struct volume *volume = behind->volume;
 
     drop_drafts(behind, outcome, is_held, !behind->has_ended);
-    for (uint8_t slot = 0; slot < NUMBER_SLOTS; slot++)
+    for (unsigned slot = 0; slot < NUMBER_SLOTS; slot++)
         if (behind->kept_slots >> slot & 1)
-            number_release(volume, &(struct update_number){.slot = slot});
+            number_release(volume, &(struct update_number){.slot = (uint8_t)slot});
     behind->kept_slots = 0;
     behind->is_shelved = behind->has_taken_batches = false;
     volume->cached.gaps += volume->has_backlog;
@@ -341,7 +341,8 @@ int backlog_adopt(struct volume *volume, struct spool **taken)
     behind->spool = TAKE(*taken);
     behind->accepted = survey.last_serial;
     behind->delivered = survey.delivered;
-    behind->is_shelved = volume->has_backlog = true;
+    behind->is_shelved = true;
+    volume->has_backlog = true;
     return 0;
 }
 
