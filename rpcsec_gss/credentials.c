@@ -147,21 +147,27 @@ int credentials_refresh(struct credentials *credentials, struct fault *fault)
     return credentials->profile ? renew_if_due(credentials, fault) : 0;
 }
 
-static int find_own_name(struct credentials *credentials, const char *ticketless, struct fault *fault)
+static int find_own_name(struct credentials *credentials, const char *ticketless,
+                         struct fault *fault)
 {
     SCOPED(credential_clear) gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
     OM_uint32 minor;
-    const int result = acquire_default(credentials, &credential, ticketless ? &(struct fault){0} : fault);
+    const int result =
+        acquire_default(credentials, &credential, ticketless ? &(struct fault){0} : fault);
 
     if (result < 0)
-        TRY(ticketless ? import_name(ticketless, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->own_name, fault) : result);
-    if ((result == 0 && gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL)) ||
+        TRY(ticketless
+                ? import_name(ticketless, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->own_name, fault)
+                : result);
+    if ((result == 0 &&
+         gss_inquire_cred(&minor, credential, &credentials->own_name, NULL, NULL, NULL)) ||
         name_display(credentials->own_name, credentials->principal) < 0)
         return FAIL(fault, FAULT_KERBEROS, "the Kerberos ticket has no usable name; " KINIT);
     return 0;
 }
 
-static int use_default(struct credentials *credentials, const char *name, const char *ticketless, struct fault *fault)
+static int use_default(struct credentials *credentials, const char *name, const char *ticketless,
+                       struct fault *fault)
 {
     char service[2 * sizeof credentials->host];
 
@@ -192,8 +198,8 @@ static int use_profile(struct credentials *credentials, const struct profile *gi
     return import_name(profile->service, GSS_KRB5_NT_PRINCIPAL_NAME, &credentials->service, fault);
 }
 
-static int make(const char *service, const char *ticketless, const struct profile *profile, const char *host,
-                        struct credentials **out, struct fault *fault)
+static int make(const char *service, const char *ticketless, const struct profile *profile,
+                const char *host, struct credentials **out, struct fault *fault)
 {
     AUTO(credentials_free) struct credentials *credentials = malloc(sizeof *credentials);
 

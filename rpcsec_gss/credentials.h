@@ -14,9 +14,10 @@ struct credentials;
  */
 MUST_CHECK int credentials_new(const struct profile *profile, const char *host,
                                struct credentials **out, struct fault *fault);
-/* The same, but if the default cache has no ticket, it waits for one of this principal, unless NULL. */
-MUST_CHECK int credentials_new_as(const char *principal, const struct profile *profile, const char *host,
-                               struct credentials **out, struct fault *fault);
+/* The same, but if the default cache has no ticket, it waits for one of this principal, unless
+ * NULL. */
+MUST_CHECK int credentials_new_as(const char *principal, const struct profile *profile,
+                                  const char *host, struct credentials **out, struct fault *fault);
 /* The same for another service than "nfs" on that server. */
 MUST_CHECK int credentials_new_for(const char *service, const struct profile *profile,
                                    const char *host, struct credentials **out, struct fault *fault);

@@ -2,10 +2,10 @@
 #include "common/files.h"
 #include "common/text.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/param.h>
 #include <utlist.h>
-#include <poll.h>
 
 #define DRAIN_TIMEOUT_NS (5 * NS_PER_S)
 #define LEAVING_TIMEOUT_NS (10 * NS_PER_S)
@@ -83,8 +83,8 @@ int nfs_client_new(const struct nfs_settings *settings, struct nfs_client **out,
     if (error)
         return fail_to_start(fault, error);
     if (settings->security != NFS_SEC_SYS)
-        TRY(credentials_new_as(settings->unconnected_as, settings->profile, client->settings.host, &client->settings.credentials,
-                            fault));
+        TRY(credentials_new_as(settings->unconnected_as, settings->profile, client->settings.host,
+                               &client->settings.credentials, fault));
     if (!settings->unconnected_as)
         TRY(state_manager_mend(client, fault));
     error = thread_start(&client->manager, state_manager_run, client);
@@ -175,11 +175,13 @@ int nfs_client_await_connection(struct nfs_client *client, struct fault *fault)
     const int64_t deadline_ns = clock_now_ns() + CONNECTION_WAIT_MS * NS_PER_MS;
     struct nfs_status status;
 
-    for (nfs_client_status(client, &status); !status.connected; nfs_client_status(client, &status)) {
+    for (nfs_client_status(client, &status); !status.connected;
+         nfs_client_status(client, &status)) {
         if (status.in_trouble)
             return FAIL(fault, status.last_fault.kind, "%s", status.last_fault.text);
         if (clock_now_ns() > deadline_ns)
-            return FAIL(fault, FAULT_UNREACHABLE, "%s does not answer; check the server and network", client->settings.host);
+            return FAIL(fault, FAULT_UNREACHABLE,
+                        "%s does not answer; check the server and network", client->settings.host);
         poll(NULL, 0, LOOK_MS);
     }
     return 0;

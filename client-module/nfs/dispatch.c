@@ -35,7 +35,8 @@ bool client_is_away(const struct nfs_client *client)
     if (client->giving_up)
         return true;
     if (!client_is_connected(client))
-        return !client->heard_ns || clock_now_ns() - MAX(client->heard_ns, client->moved_ns) >= AWAY_NS;
+        return !client->heard_ns ||
+               clock_now_ns() - MAX(client->heard_ns, client->moved_ns) >= AWAY_NS;
     return client->in_flight && clock_now_ns() - client->quiet_since_ns >= AWAY_NS;
 }
 
@@ -380,7 +381,8 @@ static int await_finish(struct nfs_client *client, struct nfs_call *call)
             time_out(call);
         } else {
             cond_wait_until(&call->changed, &client->lock,
-                            is_impatient(call) ? MIN(deadline, clock_now_ns() + AWAY_LOOK_NS) : deadline);
+                            is_impatient(call) ? MIN(deadline, clock_now_ns() + AWAY_LOOK_NS)
+                                               : deadline);
         }
     }
     return call->error;

@@ -236,8 +236,7 @@ static int decode_write(struct reader *in, struct operation *out)
 {
     const struct store_change *change = &out->write.change;
 
-    if (!S_ISREG(out->to.mode) || (change->fields & STORE_SIZE) ||
-        change->xattr_count)
+    if (!S_ISREG(out->to.mode) || (change->fields & STORE_SIZE) || change->xattr_count)
         return -EBADMSG;
     return decode_extents(in, &out->write);
 }
