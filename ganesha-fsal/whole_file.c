@@ -2,24 +2,37 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "format/published.h"
+#include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/transaction/create.h"
 
+enum {
+    FILE_BYTES_MAX =
+        MAX((size_t)RECORD_BYTES_MAX, MAX((size_t)INDEX_BYTES_MAX, (size_t)SEGMENT_BYTES_MAX))
+};
+
+static int store(struct handle *file, struct span bytes)
+{
+    SCOPED(below_close) struct below_file open = {0};
+
+    TRY(below_open(file, &open));
+    TRY(below_write(&open, 0, bytes));
+    TRY(below_sync(file));
+    return below_check_writes(&open);
+}
+
 static int fill(struct whole_file *file, struct handle *directory, const char *mark,
                 struct span bytes)
 {
-    SCOPED(below_close) struct below_file open = {0};
     AS_SERVER;
 
     if (!file->handle)
         TRY(below_create(temp_dir_current(), file->name, RECORD_MODE, NULL, FSAL_O_RDWR,
                          &file->handle));
     TRY(reserved_mark(directory, mark, file->handle));
-    TRY(below_open(file->handle, &open));
-    TRY(below_write(&open, 0, bytes));
-    TRY(below_sync(file->handle));
-    return below_check_writes(&open);
+    return store(file->handle, bytes);
 }
 
 int whole_file_write(struct whole_file *file, struct handle *directory, const char *mark,
@@ -58,4 +71,45 @@ void whole_file_clear(struct whole_file *file)
         LogWarn(COMPONENT_FSAL, "cannot remove " TEMP_DIR_NAME "/%s; the next start will",
                 file->name);
     handle_release(file->handle);
+}
+
+int whole_file_link(struct handle *file, const char *name, struct handle *directory,
+                    const char *new_name)
+{
+    const bool is_record = strcmp(name, VOLUME_RECORD_NAME) == 0;
+
+    if (!on_ceph() || (!is_record && strcmp(name, PUBLISHED_INDEX_NAME) != 0))
+        return below_link(file, directory, new_name);
+    const char *key = is_record ? VOLUME_RECORD_NAME : PUBLISHED_NAME;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(FILE_BYTES_MAX);
+    AUTO(handle_release) struct handle *copy = NULL;
+    size_t size = FILE_BYTES_MAX;
+    struct xattr_value mark;
+    AS_SERVER;
+
+    TRY(below_read_at(&(struct below_file){.handle = file}, 0, bytes, &size));
+    TRY(below_create(directory, new_name, RECORD_MODE, NULL, FSAL_O_RDWR, &copy));
+    const int marked = below_xattr_get(file, key, &mark);
+
+    if (marked != -ENODATA)
+        TRY(marked ?: below_xattr_set(copy, key, span_of(mark.bytes, mark.size), SETXATTR4_CREATE));
+    TRY(store(copy, span_of(bytes, size)));
+    return below_sync_on_ceph(directory, NULL);
+}
+
+int whole_file_same(struct handle *one, struct handle *other)
+{
+    if (!one || !other)
+        return 0;
+    if (handle_same(one, other) || !on_ceph())
+        return handle_same(one, other);
+    AUTO_FREE uint8_t *first = gsh_malloc(FILE_BYTES_MAX);
+    AUTO_FREE uint8_t *second = gsh_malloc(FILE_BYTES_MAX);
+    size_t first_size = FILE_BYTES_MAX;
+    size_t second_size = FILE_BYTES_MAX;
+    AS_SERVER;
+
+    TRY(below_read_at(&(struct below_file){.handle = one}, 0, first, &first_size));
+    TRY(below_read_at(&(struct below_file){.handle = other}, 0, second, &second_size));
+    return span_equal(span_of(first, first_size), span_of(second, second_size));
 }

@@ -20,3 +20,12 @@ MUST_CHECK int whole_file_write(struct whole_file *file, struct handle *director
 MUST_CHECK int whole_file_install(struct whole_file *file, struct handle *directory,
                                   const char *name);
 void whole_file_clear(struct whole_file *file);
+
+/*
+ * Gives the file, which is called `name`, another name. A rename over one name makes libcephfs take
+ * the others for absent, so there a record or an index is copied. Needs the backup gate.
+ */
+MUST_CHECK int whole_file_link(struct handle *file, const char *name, struct handle *directory,
+                               const char *new_name);
+/* 1 if they are one file, or on CephFS have the same bytes. Either may be NULL. */
+MUST_CHECK int whole_file_same(struct handle *one, struct handle *other);

@@ -174,7 +174,7 @@ def survive(trial, crash, rounds):
 
 
 @pytest.mark.time_limit(180)
-@pytest.mark.parametrize("how", ["kill", "cut_power"])
+@pytest.mark.parametrize("how", [pytest.param("kill", marks=pytest.mark.long), "cut_power"])
 def test_crashes_leave_snapshots_alone(disk_server, make_volume, mount, scratch, how, long):
     volume = make_volume(server=disk_server)
     survive(

@@ -311,7 +311,9 @@ def test_damage_gives_eio_there_and_leaves_the_rest(private_server, make_volume,
 
 
 @pytest.mark.alarms
-def test_a_server_cannot_pass_one_moment_off_as_another(private_server, make_volume, mount):
+def test_a_server_cannot_pass_one_moment_off_as_another(
+    private_server, make_volume, mount, scratch
+):
     volume = make_volume(server=private_server)
     mounted = mount(volume)
     for name in ("first", "second"):
@@ -320,10 +322,15 @@ def test_a_server_cannot_pass_one_moment_off_as_another(private_server, make_vol
     (mounted / "file").write_text("third")
     mounted.unmount()
     private_server.stop()
-    with closing(sqlite3.connect(volume.stored / HISTORY / "catalog")) as catalog, catalog:
+    # SQLite fails on the tests' mount of CephFS, so it works on a copy.
+    for file in (volume.stored / HISTORY).glob("catalog*"):
+        (scratch / file.name).write_bytes(file.read_bytes())
+        file.write_bytes(b"")
+    with closing(sqlite3.connect(scratch / "catalog")) as catalog, catalog:
         for table in ("states", "places"):
             catalog.execute(f"DELETE FROM {table} WHERE until = (SELECT max(until) FROM {table})")
             catalog.execute(f"UPDATE {table} SET until = (SELECT max(number) FROM snapshots)")
+    (volume.stored / HISTORY / "catalog").write_bytes((scratch / "catalog").read_bytes())
     private_server.start()
     mounted.remount(forget=True)
     assert (mounted / ".snapshots/first/file").read_text() == "first"

@@ -71,6 +71,9 @@ int folder_put(struct folder *folder, const char *name, struct span bytes)
 
     TRY(below_lookup_if_present(folder->handle, name, &old));
     TRY(whole_file_write(&file, folder->handle, PUBLISHED_NAME, bytes, false));
+    /* Snapshots may have links to a segment, which a rename over it would hide on CephFS. */
+    if (whole_file_same(old, file.handle) > 0)
+        return 0;
     WITH_GATE(journal_gate(journal_current()));
 
     TRY(whole_file_install(&file, folder->handle, name));

@@ -12,6 +12,7 @@
 #include "ganesha-fsal/transaction/create.h"
 #include "ganesha-fsal/transaction/names.h"
 #include "ganesha-fsal/usage/counts.h"
+#include "ganesha-fsal/whole_file.h"
 
 #include <poll.h>
 
@@ -107,16 +108,18 @@ int rollback_begin(struct history *history, int64_t number, bool discards)
 static int put_back(struct handle *file, struct handle *directory, const char *name)
 {
     AUTO(handle_release) struct handle *old = NULL;
+    AUTO(handle_release) struct handle *link = NULL;
     const struct snapshot_digits temp = snapshot_spell((int64_t)file->base.fileid);
 
     TRY(below_lookup_if_present(directory, name, &old));
-    if (handle_same(old, file))
+    if (whole_file_same(old, file) > 0)
         return 0;
     WITH_GATE(journal_gate(journal_current()));
 
     TRY(below_remove_if_present(temp_dir_current(), temp.text));
-    TRY(below_link(file, temp_dir_current(), temp.text));
-    return below_rename(file, temp_dir_current(), temp.text, directory, name);
+    TRY(whole_file_link(file, name, temp_dir_current(), temp.text));
+    TRY(below_lookup(temp_dir_current(), temp.text, NULL, &link));
+    return below_rename(link, temp_dir_current(), temp.text, directory, name);
 }
 
 static int put_back_published(struct handle *own, const char *name, struct handle *file,
@@ -130,7 +133,9 @@ static int drop_later(struct handle *ledger, const char *name, struct handle *fi
 {
     WITH_GATE(journal_gate(journal_current()));
 
-    return names_check_leads_to(own, name, file) == 0 ? 0 : below_unlink(ledger, name, file);
+    const int result = names_check_absent(own, name);
+
+    return result == 0 ? below_unlink(ledger, name, file) : result == -EEXIST ? 0 : result;
 }
 
 static int revert_ledger(struct handle *home, struct handle *own)

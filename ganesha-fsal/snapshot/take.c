@@ -4,6 +4,7 @@
 #include "format/published.h"
 #include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/transaction/names.h"
+#include "ganesha-fsal/whole_file.h"
 
 struct taking {
     struct history *history;
@@ -82,7 +83,7 @@ int take_weigh(const struct history_use *use, int64_t number)
 static int link_file(struct handle *ledger, const char *name, struct handle *file, void *folder)
 {
     (void)ledger;
-    return published_is_name(name) ? below_link(file, folder, name) : 0;
+    return published_is_name(name) ? whole_file_link(file, name, folder, name) : 0;
 }
 
 static int fill_folder(struct taking *taking)
@@ -104,7 +105,8 @@ static int fill_folder(struct taking *taking)
     TRY(history_open_folder(taking->history, snapshot_spell(taking->snapshot->number).text, true,
                             &folder));
     TRY(below_lookup(taking->home, VOLUME_RECORD_NAME, NULL, &taking->record));
-    const int result = below_link(taking->record, folder, VOLUME_RECORD_NAME);
+    const int result =
+        whole_file_link(taking->record, VOLUME_RECORD_NAME, folder, VOLUME_RECORD_NAME);
 
     TRY(result == -ENOENT || result == -ESTALE ? -EAGAIN : result); /* it has been replaced */
     (void)!epochs_peek_record(folder, &record);
@@ -196,12 +198,14 @@ int take_is_outdated(struct history *history, int64_t number)
     AUTO(handle_release) struct handle *home = NULL;
     AUTO(handle_release) struct handle *folder = NULL;
     AUTO(handle_release) struct handle *record = NULL;
+    AUTO(handle_release) struct handle *own = NULL;
     SCOPED(history_use_end) struct history_use use = {0};
 
     TRY(history_open_home(history, &home));
     TRY(below_lookup(home, VOLUME_RECORD_NAME, NULL, &record));
     if (history_open_folder(history, snapshot_spell(number).text, false, &folder) < 0 ||
-        names_check_leads_to(folder, VOLUME_RECORD_NAME, record) < 0)
+        below_lookup(folder, VOLUME_RECORD_NAME, NULL, &own) < 0 ||
+        whole_file_same(own, record) <= 0)
         return 1;
     TRY(history_use(history, false, &use));
     return database_number(use.catalog, "SELECT 1 FROM states WHERE until >= ?1",

@@ -1,6 +1,7 @@
 """What the tests of snapshots share."""
 
 import json
+import os
 
 from support.commands import rtnfs
 from support.waiting import wait_until
@@ -32,8 +33,9 @@ def as_root(verb, volume, *arguments, **options):
 
 def stored_files(volume):
     """Name what the server keeps for snapshots, apart from the catalog."""
-    found = (volume.stored / HISTORY).rglob("*")
-    return [path.name for path in found if not path.name.startswith("catalog")]
+    # Unlike rglob, os.walk passes over a folder that the server removes meanwhile.
+    found = (name for _, dirs, files in os.walk(volume.stored / HISTORY) for name in dirs + files)
+    return [name for name in found if not name.startswith("catalog")]
 
 
 def await_room_back(volume, mounted):
