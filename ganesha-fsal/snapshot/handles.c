@@ -176,7 +176,7 @@ static fsal_status_t finish(const struct past *past, int result)
     return status_of(result == -EXDEV ? -EAGAIN : history_judge(history, result));
 }
 
-/* Its files never change, so the snapshot has links to them, and clients get their real handles. */
+/* Its files never change, so clients get the real handles of the links or copies. */
 static int look_in_ledger(const struct past *root, const char *name, struct fsal_attrlist *attrs,
                           struct handle **out)
 {

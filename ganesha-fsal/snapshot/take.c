@@ -46,7 +46,7 @@ int take_remove_folder(struct history *history, int64_t number)
 }
 
 struct weighing {
-    struct handle *next; /* NULL for the newest, whose files are the live ones or soon were */
+    struct handle *next; /* the next snapshot's folder, which pays for the files that they share */
     int64_t bytes;
 };
 
