@@ -90,7 +90,8 @@ static void write_volumes(struct metrics *metrics, void *context)
             const struct volume_usage *volume = &volumes->items[i];
             const int64_t values[] = {volume->is_counted ? volume->used.bytes : -1,
                                       volume->is_counted ? volume->used.files : -1,
-                                      volume->quota == QUOTA_NONE ? -1 : volume->quota, volume->snapshot_bytes};
+                                      volume->quota == QUOTA_NONE ? -1 : volume->quota,
+                                      volume->snapshot_bytes};
 
             exposition_quote(stored_volume_show(volume->name).text, name);
             if (values[family] >= 0)
