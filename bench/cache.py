@@ -131,5 +131,5 @@ def _tree(rig: Rig, cache: Cache, far: Link, options: Options) -> Iterator[Row]:
 
 def side(rig: Rig, options: Options) -> Result:
     cache = Cache(rig)
-    with link.delayed(rig.folder, 1, options.delay) as far:
+    with link.delayed(rig.folder, 1, options.far) as far:
         return Result([*_stream(rig, cache, far, options), *_tree(rig, cache, far, options)])

@@ -38,17 +38,27 @@ class Link:
 LOOPBACK = Link(NEAR, "127.0.0.1", "lo")
 
 
-def far_name(delay_ms: int) -> str:
-    return f"{delay_ms} ms"
+@dataclass(frozen=True)
+class Shape:
+    delay_ms: int = USUAL_DELAY_MS  # of a round trip
+    mb_per_s: float = 0  # in each direction, or no limit
+    loss_percent: float = 0
+
+    @property
+    def name(self) -> str:
+        rate = f", {self.mb_per_s:g} MB/s" if self.mb_per_s else ""
+        loss = f", {self.loss_percent:g}% lost" if self.loss_percent else ""
+        return f"{self.delay_ms} ms{rate}{loss}"
 
 
 @contextmanager
-def delayed(folder: Path, number: int, delay_ms: int) -> Iterator[Link]:
-    delay_s = delay_ms / 1000
+def delayed(folder: Path, number: int, shape: Shape) -> Iterator[Link]:
+    delay_s = shape.delay_ms / 1000
     log, counter = folder / f"delay-line-{number}.log", folder / f"round-trips-{number}"
     counter.write_bytes(delay_line.COUNTER.pack(0))
-    command = (sys.executable, "-BPm", delay_line.__name__, number, str(delay_s / 2), counter)
+    figures = map(str, (delay_s / 2, shape.mb_per_s * 1e6, shape.loss_percent / 100))
+    command = (sys.executable, "-BPm", delay_line.__name__, number, counter, *figures)
     with daemon(*command, log=log, ready=lambda: log.read_text() == "ready\n") as pid:
         host = delay_line.address(number, delay_line.SERVER_END)
         enter = ("nsenter", "--target", pid, "--net")
-        yield Link(far_name(delay_ms), host, delay_line.device(number), enter, counter, delay_s)
+        yield Link(shape.name, host, delay_line.device(number), enter, counter, delay_s)

@@ -73,5 +73,5 @@ def side(rig: Rig, options: Options) -> Result:
     with rig.mounted(volume) as mount:
         for folder in folders:
             scale.fill(mount.path / folder, scale.FILES_PER_FOLDER)
-    with link.delayed(rig.folder, 1, options.delay) as far:
+    with link.delayed(rig.folder, 1, options.far) as far:
         return Result(list(_runs(rig, volume, folders, far)))

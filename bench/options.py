@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.link import USUAL_DELAY_MS
+from bench.link import USUAL_DELAY_MS, Shape
 from bench.systems import NEEDS
 from bench.workloads import MIB
 
@@ -28,7 +28,7 @@ class Options:
     files: int | None  # as given
     tree: Path | None  # None for generated files
     tree_files: int
-    delay: int  # of a round trip on the far link, in ms
+    far: Shape
     clients: int
     counts: list[int]
     peer_counts: list[int]  # for the systems that are not ours, which take most of the time
@@ -58,6 +58,15 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above zero")
     return int(text)
+
+
+def _between(least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= float(text) <= most:
+            raise argparse.ArgumentTypeError(f"'{text}' is not from {least:g} to {most:g}")
+        return float(text)
+
+    return number
 
 
 def _counts(text: str) -> list[int]:
@@ -111,6 +120,8 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     )
     add("--tree", type=Path, metavar="DIR", help=f"to copy ({REAL_TREE}; --quick generates one)")
     add("--delay", type=positive, metavar="MS", default=USUAL_DELAY_MS, help="of far parts (40)")
+    add("--rate", type=_between(0.01, 10_000), metavar="MB/S", help="of far parts (no limit)")
+    add("--loss", type=_between(0, 20), metavar="PERCENT", help="of packets in far parts (none)")
     add("--clients", type=positive, metavar="N", default=4, help="in the sharing parts (default 4)")
     add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,2,4,8,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
@@ -167,4 +178,6 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     given.dir = given.dir.resolve()
     if not re.fullmatch(r"[\w ./+@-]+", str(given.dir)):  # the peers read the rest as syntax
         parser.error("--dir needs a path of letters, digits, spaces and ./+@-_ alone")
-    return Options(**vars(given))
+    values = vars(given)
+    far = Shape(values.pop("delay"), values.pop("rate") or 0, values.pop("loss") or 0)
+    return Options(**values, far=far)

@@ -61,7 +61,7 @@ def side(rig: Rig, options: Options) -> Result:
     most = max((options.files or (20_000 if options.quick else 10**6)) // FILES_PER_FOLDER, 10)
     scale.check_space(options.dir, most * FILES_PER_FOLDER)
     rows, made = [], 0
-    with link.delayed(rig.folder, 1, options.delay) as far:
+    with link.delayed(rig.folder, 1, options.far) as far:
         for folders in (1, most // 10, most):
             writer_peak_mib, made = _grow(rig, range(made, folders)), folders
             os.sync()

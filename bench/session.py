@@ -93,7 +93,7 @@ class Session:
     def far(self, name: str) -> Link:
         """Give the delayed link of the named system. Only the main thread may ask first."""
         if name not in self._far:
-            line = link.delayed(self.folder, len(self._far), self.options.delay)
+            line = link.delayed(self.folder, len(self._far), self.options.far)
             self._far[name] = self._stack.enter_context(line)
         return self._far[name]
 

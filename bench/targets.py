@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from bench.link import NEAR, OWN, USUAL_DELAY_MS, far_name
+from bench.link import NEAR, OWN, Shape
 from bench.results import Point, Results
 from bench.systems import LOCAL, NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
 
@@ -11,7 +11,7 @@ OURS, KRB5P, SYS = "rtnfs", "krb5p", "sys"
 BARE_TCP, LIBNFS, GSS_WRAP = "bare TCP", "libnfs", "gss_wrap"
 PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
 STREAMS = ("sequential write", "sequential read")
-JUDGED_LINKS = (NEAR, OWN, far_name(USUAL_DELAY_MS))  # no target is set for another delay
+JUDGED_LINKS = (NEAR, OWN, Shape().name)  # no target is set for another link
 TESTS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 
 Figure = float | None
