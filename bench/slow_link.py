@@ -5,7 +5,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,32 +16,39 @@ from bench.mounts import Mount
 from bench.options import Options
 from bench.processes import BenchError, Word, run
 from bench.rig import RTNFS, Rig
+from bench.session import new_name
 from bench.snapshots import Result, Row
 from bench.workloads import MIB
 
 USUAL = Shape(100, 1)
-COPY_S = 20
+COPY_S = 40
 LOOKS = 8
 SMALL = os.urandom(10_000)
 
 
-def _fill(top: Path, source: Path) -> None:
-    """Each look has folders of its own, so that nothing about them is cached."""
-    run("cp", source, top / "large")
+def _prepare(other: Mount) -> str:
+    """Another mount makes what is looked at just before, so that it cannot be fetched ahead."""
+    name = new_name()
     for kind in ("listed", "read"):
-        for number in range(LOOKS + 1):
-            (folder := top / f"{kind}-{number}").mkdir()
-            for name in ("one", "two"):
-                (folder / name).write_bytes(SMALL)
+        (folder := other.path / f"{name}-{kind}").mkdir()
+        for file in ("one", "two"):
+            (folder / file).write_bytes(SMALL)
+    other.finish()
+    return name
 
 
-def _look(top: Path, number: int) -> tuple[float, float]:
+def _list(mount: Mount, name: str) -> float:
     began = time.perf_counter()
-    listed = run("ls", top / f"listed-{number}").split()
-    between = time.perf_counter()
-    if (top / f"read-{number}" / "one").read_bytes() != SMALL or listed != ["one", "two"]:
-        raise BenchError("the small files do not read back")
-    return between - began, time.perf_counter() - between
+    if run("ls", mount.path / f"{name}-listed").split() != ["one", "two"]:
+        raise BenchError("the small files are not listed")
+    return time.perf_counter() - began
+
+
+def _read(mount: Mount, name: str) -> float:
+    began = time.perf_counter()
+    if (mount.path / f"{name}-read" / "one").read_bytes() != SMALL:
+        raise BenchError("a small file does not read back")
+    return time.perf_counter() - began
 
 
 def _copied_bytes(process: subprocess.Popen[bytes]) -> int:
@@ -58,19 +66,21 @@ def _copying(source: Word, target: Word) -> Iterator[subprocess.Popen[bytes]]:
             process.send_signal(signal.SIGINT)
 
 
-def _during(title: str, mount: Mount, source: Word, target: Word, shape: Shape) -> Iterator[Row]:
-    looks = []
+def _during(mount: Mount, other: Mount, source: Word, target: Word, shape: Shape) -> Iterator[Row]:
+    looks, title = [], "a download" if target == os.devnull else "an upload"
     with _copying(source, target) as process:
         began = time.perf_counter()
         for number in range(LOOKS):
             time.sleep(max(began + (number + 0.5) * COPY_S / LOOKS - time.perf_counter(), 0))
-            looks.append(_look(mount.path, number))
+            name = _prepare(other)
+            looks.append((_list(mount, name), _read(mount, name)))
+        name = _prepare(other)
         if process.poll() is not None:
             raise BenchError("the copy has ended early")
         copied = _copied_bytes(process)
         stopped = time.perf_counter()
     ended = time.perf_counter()
-    after = _look(mount.path, LOOKS)[0] + ended - stopped
+    after = _list(mount, name) + ended - stopped
     for work, times in zip(("ls", "A small read"), zip(*looks, strict=True), strict=True):
         yield f"{work} during {title}", f"{median(times):.2f} s, and at most {max(times):.2f} s"
     # What an upload has written is sent before it ends, and a download has what it has read.
@@ -94,21 +104,15 @@ def side(rig: Rig, options: Options) -> Result:
     source, rows = rig.folder / "source", []
     with source.open("wb") as file:
         file.writelines([os.urandom(MIB)] * (int(3 * COPY_S * shape.mb_per_s) + 32))
-    with rig.mounted(RTNFS) as mount:
-        _fill(mount.path, source)
-    with link.delayed(rig.folder, 1, shape) as far:
-
-        def mounted() -> AbstractContextManager[Mount]:
-            return rig.mounted(RTNFS, options=options.mount_options, link=far)
-
+    with rig.mounted(RTNFS) as other, link.delayed(rig.folder, 1, shape) as far:
+        run("cp", source, other.path / "large")
+        mounted = partial(rig.mounted, RTNFS, options=options.mount_options, link=far)
         with mounted() as mount:
-            listing, reading = _look(mount.path, 0)
-            rows.append(
-                (f"ls and a small read at {far.name}", f"{listing:.2f} and {reading:.2f} s")
-            )
-            rows.append(_head(mount, far, 8 * MIB))
+            name = _prepare(other)
+            idle = f"{_list(mount, name):.2f} and {_read(mount, name):.2f} s"
+            rows += [(f"ls and a small read at {far.name}", idle), _head(mount, far, 8 * MIB)]
         with mounted() as mount:
-            rows += _during("a download", mount, mount.path / "large", os.devnull, shape)
+            rows += _during(mount, other, mount.path / "large", os.devnull, shape)
         with mounted() as mount:
-            rows += _during("an upload", mount, source, mount.path / "copy", shape)
+            rows += _during(mount, other, source, mount.path / "copy", shape)
     return Result(rows)

@@ -19,6 +19,8 @@ enum {
     CACHE_MIB_DEFAULT = 64,
     DISK_CACHE_MIB_DEFAULT = 10 * 1024,
     DISK_CACHE_MIB_MAX = 1024 * 1024 * 1024,
+    BANDWIDTH_BYTES_MIN = 32 * 1024,
+    BANDWIDTH_MIB_MAX = 1024 * 1024,
     CACHE_MIB_MIN = 8,
     CACHE_MIB_MAX = 1024 * 1024,
 };
@@ -35,7 +37,8 @@ const char mount_options_help[] =
     "  hard, soft             wait for a server that is away, or fail with ETIMEDOUT (hard)\n"
     "  timeo=TENTHS           how long soft waits, in tenths of a second (250)\n"
     "  retry=MINUTES          how long to keep trying to mount, if the server is away (0)\n"
-    "  nconnect=N             TCP connections, 1 to 16 (1)\n"
+    "  nconnect=N             TCP connections, 1 to 16 (as many as the link needs, up to 8)\n"
+    "  bwlimit=SIZE           bytes a second in each direction, such as 500K (no limit)\n"
     "  actimeo=SECONDS        how long names and attributes are cached (1)\n"
     "  cache=SIZE             memory for caches, such as 256M or 1G (64M)\n"
     "  disk_cache=SIZE        ciphertext kept on this machine's disk, or 0 for none (10G)\n"
@@ -102,6 +105,17 @@ static int set_connections(struct mount_options *options, const char *value)
     TRY(text_number(value, 1, CONNECTIONS_MAX, &count));
     options->share->nfs.connections = count;
     return 0;
+}
+
+static int set_bandwidth(struct mount_options *options, const char *value)
+{
+    uint64_t *bytes = &options->share->nfs.bytes_per_s;
+
+    *bytes = 0;
+    if (strcmp(value, "0") == 0)
+        return 0;
+    TRY(text_size(value, BANDWIDTH_MIB_MAX * MIB, bytes));
+    return *bytes < BANDWIDTH_BYTES_MIN ? -ERANGE : 0;
 }
 
 static int set_timeo(struct mount_options *options, const char *value)
@@ -181,6 +195,7 @@ static const struct {
     {"policy_port", set_policy_port, "a number from 1 to 65535"},
     {"sec", set_security, "krb5rt, or with plain krb5p or sys"},
     {"nconnect", set_connections, "a number from 1 to 16"},
+    {"bwlimit", set_bandwidth, "bytes a second from 32K to 1T, such as 500K, or 0 for no limit"},
     {"timeo", set_timeo, "tenths of a second, from 10 to 36000"},
     {"retry", set_retry, "minutes, from 0 to 10000"},
     {"actimeo", set_actimeo, "seconds from 0 to 86400, such as 0.5"},

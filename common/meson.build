@@ -4,6 +4,7 @@ common = declare_dependency(
     'admissions.c',
     'buffer.c',
     'clock.c',
+    'demand.c',
     'descent.c',
     'environment.c',
     'fault.c',

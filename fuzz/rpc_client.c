@@ -50,8 +50,8 @@ SUBSTITUTE(int, initiator_finish, struct credentials *credentials, gss_ctx_id_t 
 /* Takes the results for a list of payloads. */
 static int read_payloads(const struct body *body)
 {
-    struct rpc_reply reply = {reader_of(body->xdr), body->chunks, body->chunk_count,
-                              body->xdr.data};
+    struct rpc_reply reply = {reader_of(body->xdr), body->chunks, body->chunk_count, body->xdr.data,
+                              0};
 
     while (reply.results.rest.size) {
         struct span payload;

@@ -348,6 +348,7 @@ int rpc_call_wait(struct rpc_call *call, int64_t deadline_ns, struct rpc_reply *
         .chunks = call->body.chunks,
         .chunk_count = call->body.chunk_count,
         .start = call->body.xdr.data,
+        .wire_bytes = call->record.size,
     };
     return 0;
 }

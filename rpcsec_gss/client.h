@@ -108,6 +108,7 @@ struct rpc_reply {
     const struct chunk *chunks;
     size_t chunk_count; /* not yet taken */
     const uint8_t *start;
+    size_t wire_bytes;
 };
 
 /*

@@ -3,6 +3,7 @@
 #include "client-module/fuse/mapping.h"
 #include "client-module/fuse/node.h"
 #include "common/clock.h"
+#include "common/demand.h"
 #include "common/loop_thread.h"
 #include "common/pool.h"
 
@@ -14,12 +15,13 @@ enum {
     PAGE_BYTES = 4096,
     CHUNK_BYTES = STORE_IO_BYTES_MAX,
     STREAK_BYTES_MIN = 128 * 1024,
-    WINDOW_BYTES_MAX = 16 * CHUNK_BYTES, /* for one handle */
+    LOCAL_WINDOW_BYTES_MAX = 16 * CHUNK_BYTES,
+    PERIOD_MS = 100,
     MOUNT_BYTES_MAX = 48 * CHUNK_BYTES,
     REORDER_BYTES = 256 * 1024, /* the kernel's requests can overtake one another this far */
     DISORDER_BYTES_MAX = 2 * CHUNK_BYTES, /* and a program's own parallel reads this far */
     EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
-    PIECES_MAX = 8,
+    PIECES_MAX = 40, /* of the smallest chunks, in the largest request */
     READERS_MAX = 32,
     IDLE_S = 5,
     EXPIRY_TICK_MS = 500,
@@ -37,6 +39,7 @@ struct chunk {
     struct file *file; /* held until the job has run */
     struct mount *mount;
     _Atomic unsigned references;
+    _Atomic bool is_dropped; /* only its job still has it */
     uint64_t offset;
     size_t size;
     uint64_t stamp; /* of the file's edits, from before it was read */
@@ -59,9 +62,10 @@ static void run_chunk(struct job *job)
 {
     struct chunk *chunk = (struct chunk *)job;
     AUTO(file_release) struct file *file = chunk->file;
+    DEMAND(DEMAND_STREAM, .is_dropped = &chunk->is_dropped);
 
     chunk->result = -ECANCELED;
-    if (chunk->references > 1) /* somebody still wants it */
+    if (!chunk->is_dropped)
         chunk->result = STORE_CALL(read, file->node->object, chunk->offset, chunk->size,
                                    chunk->data, &chunk->got);
     pthread_mutex_lock(&file->lock);
@@ -77,6 +81,7 @@ static void drop_before(struct handle *handle, uint64_t offset)
         struct chunk *chunk = handle->chunks;
 
         DL_DELETE(handle->chunks, chunk);
+        chunk->is_dropped = chunk->references <= 2;
         chunk_release(chunk);
     }
 }
@@ -139,6 +144,33 @@ void readahead_wipe(struct mount *mount)
     pool_rest(mount->readahead->readers);
 }
 
+static void note_read(struct handle *handle, size_t size)
+{
+    const int64_t now_ns = clock_now_ns();
+    const int64_t periods = (now_ns - handle->period_ns) / (PERIOD_MS * NS_PER_MS);
+
+    if (periods) {
+        handle->period_bytes[1] = periods == 1 ? handle->period_bytes[0] : 0;
+        handle->period_bytes[0] = 0;
+        handle->period_ns = now_ns;
+    }
+    handle->period_bytes[0] += size;
+    handle->last_read_ns = now_ns;
+}
+
+/* A reader that goes faster than the link is served by the disk cache, and keeps its own pace. */
+static struct store_pace pace_of(const struct handle *handle)
+{
+    struct store_pace pace = handle->store->ops->pace(handle->store, false);
+    const uint64_t lately = MAX(handle->period_bytes[0], handle->period_bytes[1]);
+
+    if (lately >= 4 * CHUNK_BYTES && lately > pace.stream_bytes)
+        pace = (struct store_pace){CHUNK_BYTES,
+                                   MAX(pace.stream_bytes, MIN(lately, LOCAL_WINDOW_BYTES_MAX))};
+    pace.request_bytes = MIN(pace.request_bytes, CHUNK_BYTES);
+    return pace;
+}
+
 static void follow_reader(struct handle *handle, uint64_t offset, size_t size, uint64_t stamp)
 {
     uint64_t slack = MAX(REORDER_BYTES, MIN(handle->streak_bytes / 2, DISORDER_BYTES_MAX));
@@ -158,7 +190,7 @@ static void follow_reader(struct handle *handle, uint64_t offset, size_t size, u
     } else {
         handle->disorder_bytes = MAX(handle->disorder_bytes, handle->next_offset - offset);
     }
-    handle->last_read_ns = clock_now_ns();
+    note_read(handle, size);
     drop_before(handle, offset - MIN(offset, MAX(REORDER_BYTES + size, handle->disorder_bytes)));
 }
 
@@ -182,8 +214,10 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
     struct mount *mount = handle->file->mount;
     const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
     uint64_t expected = expected_end(handle);
-    uint64_t window = MIN(2 * handle->streak_bytes, WINDOW_BYTES_MAX);
-    uint64_t end = MIN(expected ? expected : handle->next_offset + window, file_size);
+    const struct store_pace pace = pace_of(handle);
+    uint64_t window =
+        expected ? pace.stream_bytes : MIN(2 * handle->streak_bytes, pace.stream_bytes);
+    uint64_t end = MIN(MIN(expected ?: UINT64_MAX, handle->next_offset + window), file_size);
     uint64_t at = handle->next_offset / PAGE_BYTES * PAGE_BYTES;
 
     if (!expected && handle->streak_bytes < STREAK_BYTES_MIN)
@@ -193,8 +227,8 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
         return;
     for (at = MAX(at, last ? last->offset + last->size : 0);
          at < end && mount->readahead->bytes < MOUNT_BYTES_MAX;) {
-        size_t size =
-            MIN(CHUNK_BYTES - at % CHUNK_BYTES, roundup(expected ? end - at : window, PAGE_BYTES));
+        size_t size = MIN(pace.request_bytes - at % pace.request_bytes,
+                          roundup(expected ? expected - at : window, PAGE_BYTES));
         struct chunk *chunk = malloc(sizeof *chunk + size);
 
         if (!chunk)

@@ -113,6 +113,8 @@ struct handle {
     uint64_t disorder_bytes;  /* the furthest that a read of this streak has come late */
     uint64_t past_streaks[2]; /* their lengths, the latest first */
     int64_t last_read_ns;
+    int64_t period_ns;        /* when the present one began */
+    uint64_t period_bytes[2]; /* read in it, and in the one before */
 
     struct handle *prev, *next;
 };

@@ -2,6 +2,7 @@
 
 #include "client-module/fuse/admission.h"
 #include "common/clock.h"
+#include "common/demand.h"
 #include "common/pool.h"
 
 #include <linux/fuse.h>
@@ -54,6 +55,7 @@ static void join(void)
     WITH_LOCK(&lock);
 
     pthread_once(&once, make_key);
+    demand_set((struct demand){.kind = DEMAND_AWAITED});
     self.thread = pthread_self();
     self.wipes = wipes_asked;
     self.known = pthread_setspecific(leaving, &self) == 0;

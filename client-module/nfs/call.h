@@ -41,6 +41,10 @@ enum nfs_call_flag {
      * so it is left out of the client's counts and times.
      */
     NFS_CALL_URGENT = 4,
+    /* The server would hold it until the writes before it have come, so it stays behind them. */
+    NFS_CALL_FOLLOWS = 8,
+    /* It gives -ECANCELED if its thread's demand (common/demand.h) is dropped before it is sent. */
+    NFS_CALL_DROPPABLE = 16,
 };
 
 /* What the server's session allows in one call. A new session may allow less. */

@@ -38,6 +38,8 @@ static struct nfs_client *allocate(const struct nfs_settings *settings)
         .security = rpc_security_of(settings->security),
     };
     client->link_count = MIN(MAX(settings->connections, 1), NFS_LINKS_MAX);
+    client->may_add_links = !settings->connections;
+    flow_init(&client->flow, settings->bytes_per_s);
     client->soft = settings->soft;
     client->timeout_ns = settings->timeout_ns ? settings->timeout_ns : NFS_TIMEOUT_NS;
     client->renewal_interval_ns = NS_PER_S;
@@ -106,7 +108,7 @@ static void drain_and_stop(struct nfs_client *client)
     client->stopping = true;
     dispatch_expire(client);
     /* Neither the state manager nor the farewell is to wait for a server that has been given up. */
-    for (unsigned i = 0; i < client->link_count && client->giving_up; i++)
+    for (unsigned i = 0; i < COUNT_OF(client->links) && client->giving_up; i++)
         if (client->links[i])
             rpc_client_break(client->links[i]->rpc);
     pthread_cond_signal(&client->wake_dispatcher);
@@ -191,8 +193,7 @@ void nfs_client_add_urgent_link(struct nfs_client *client)
 {
     WITH_LOCK(&client->lock);
 
-    client->urgent_link = client->link_count;
-    client->link_count++;
+    client->has_urgent_link = true;
     pthread_cond_signal(&client->wake_manager);
 }
 
@@ -221,16 +222,16 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
     out->silent_ns = client->in_flight ? clock_now_ns() - client->quiet_since_ns : 0;
     LL_FOREACH (client->retired, link)
         add_traffic(link, out);
-    for (unsigned i = 0; i < client->link_count; i++) {
+    for (unsigned i = 0; i < COUNT_OF(client->links); i++) {
         struct rpc_status status;
 
         if (!client->links[i])
             continue;
         status = add_traffic(client->links[i], out);
-        out->connected |=
-            !status.broken && client->phase == SESSION_READY && (!i || i != client->urgent_link);
+        out->connections += !status.broken && i != NFS_URGENT_LINK;
         out->ticket_expiry = MIN(out->ticket_expiry, status.expiry);
     }
+    out->connected = out->connections && client->phase == SESSION_READY;
 }
 
 struct nfs_call_limits nfs_client_call_limits(struct nfs_client *client)

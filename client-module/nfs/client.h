@@ -16,7 +16,8 @@ struct nfs_settings {
     uint16_t port;
     enum nfs_security security;
     const struct profile *profile; /* rpcsec_gss/profile.h; NULL for the ticket from kinit */
-    unsigned connections;          /* nconnect; at least 1 */
+    unsigned connections;          /* nconnect; 0 for as many as the path has room for */
+    uint64_t bytes_per_s;          /* bwlimit, for each direction; 0 for none */
     bool soft;                     /* never wait for ever, even when patient */
     int64_t timeout_ns;            /* how long a call that may give up bears silence; 0 for 25 s */
     /* If not NULL, it connects in the background, and without a ticket is this principal's. */
@@ -60,6 +61,21 @@ void nfs_client_add_urgent_link(struct nfs_client *client);
 /* Differs from before the server can let others change anything after a restart. Takes no lock. */
 uint64_t nfs_client_epoch(const struct nfs_client *client);
 
+enum nfs_direction {
+    NFS_DOWN,
+    NFS_UP,
+    NFS_DIRECTIONS,
+};
+
+/* What suits the path to the server now. */
+struct nfs_pace {
+    size_t request_bytes; /* at most, in one call; a power of two, from 32 KiB */
+    size_t stream_bytes;  /* for one stream to have asked for at once */
+};
+
+/* Takes no lock. */
+struct nfs_pace nfs_client_pace(const struct nfs_client *client, enum nfs_direction direction);
+
 struct nfs_status {
     bool connected;
     bool in_trouble;    /* last_fault has not been put right */
@@ -69,6 +85,7 @@ struct nfs_status {
     uint64_t bytes_sent;
     uint64_t bytes_received;
     uint64_t reconnects;
+    unsigned connections;    /* that carry data */
     int64_t ticket_expiry;   /* seconds since 1970, or 0 */
     struct fault last_fault; /* of the connection; FAULT_NONE if it never had one */
 };

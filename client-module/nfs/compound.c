@@ -73,6 +73,9 @@ struct nfs_call *nfs_call_new(struct nfs_client *client, unsigned flags)
     call->client = client;
     call->flags = flags | (patience ? NFS_CALL_IMPATIENT : 0);
     call->error = patience == NFS_NO_CALLS && !(flags & NFS_CALL_DETACHED) ? -ETIMEDOUT : 0;
+    call->demand = demand_now();
+    if (!(flags & NFS_CALL_DROPPABLE))
+        call->demand.is_dropped = NULL;
     call->slot = NFS_NO_SLOT;
     pthread_cond_init(&call->changed, NULL);
     compound_clear(call);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "client-module/nfs/call.h"
+#include "client-module/nfs/flow.h"
 #include "client-module/nfs/nfs4.h"
+#include "common/demand.h"
 #include "common/pool.h"
 #include "rpcsec_gss/client.h"
 #include "rpcsec_gss/message.h"
@@ -26,6 +28,8 @@ enum {
     NFS_CALL_UNCACHEABLE = 0x800,
     /* Was made by a thread that does not wait for a server which is away. */
     NFS_CALL_IMPATIENT = 0x1000,
+    /* A lone SEQUENCE, whose round trip is the path's and not the server's disk's. */
+    NFS_CALL_PROBE = 0x2000,
 };
 
 struct nfs_op;
@@ -66,6 +70,7 @@ struct nfs_call {
     struct job reply_job; /* first, so that the job is the call */
     struct nfs_client *client;
     unsigned flags;
+    struct demand demand;
     int error; /* from adding, and at last the result */
     uint8_t *encoded;
     size_t encoded_size;
@@ -107,10 +112,17 @@ struct nfs_call {
     int64_t started_ns;
     int64_t due_ns;
     int64_t sent_ns;
+    int64_t arrived_ns;
+    struct flow_load load;
 
     struct nfs_op ops[NFS_CALL_OPS_MAX];
     struct rpc_payload payloads[NFS_CALL_OPS_MAX];
 };
+
+static inline bool is_urgent(const struct nfs_call *call)
+{
+    return call->flags & NFS_CALL_URGENT;
+}
 
 /* encode is NULL for an operation with no arguments. */
 void compound_add(struct nfs_call *call, struct nfs_op op, xdrproc_t encode, const void *arguments);

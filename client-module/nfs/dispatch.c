@@ -12,14 +12,9 @@
 #define AWAY_NS (5 * NS_PER_S)
 #define AWAY_LOOK_NS (100 * NS_PER_MS)
 
-static unsigned usual_link_count(const struct nfs_client *client)
-{
-    return client->urgent_link ?: client->link_count;
-}
-
 bool client_has_link(const struct nfs_client *client)
 {
-    for (unsigned i = 0; i < usual_link_count(client); i++)
+    for (unsigned i = 0; i < NFS_LINKS_MAX; i++)
         if (client->links[i] && !client->links[i]->broken)
             return true;
     return false;
@@ -53,10 +48,10 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
  * A spoiled slot may belong to a call that was given up and is still on its way. Nothing new starts
  * until the state manager has fenced it off, so that it cannot be executed after a later call.
  */
-static int free_slot(const struct nfs_client *client, bool is_urgent)
+static int free_slot(const struct nfs_client *client, bool for_urgent)
 {
     const bool keeps_some =
-        !is_urgent && client->urgent_link && client->slot_target > 2 * NFS_URGENT_SLOTS;
+        !for_urgent && client->has_urgent_link && client->slot_target > 2 * NFS_URGENT_SLOTS;
 
     if (client->phase == SESSION_READY && client_count_slots(client, SLOT_SPOILED))
         return NFS_NO_SLOT;
@@ -66,17 +61,13 @@ static int free_slot(const struct nfs_client *client, bool is_urgent)
     return NFS_NO_SLOT;
 }
 
-static bool is_urgent(const struct nfs_call *call)
-{
-    return call->flags & NFS_CALL_URGENT;
-}
-
 /* The oldest call that can be sent now. Given own, it passes over those that may be overtaken. */
 static struct nfs_call *next_sendable(const struct nfs_client *client, const struct nfs_call *own)
 {
     const bool has_slot[] = {free_slot(client, false) != NFS_NO_SLOT,
                              free_slot(client, true) != NFS_NO_SLOT};
-    int64_t now = clock_now_ns();
+    const int64_t now = clock_now_ns();
+    const struct pacing_leaders leaders = pacing_leaders(client, now);
     struct nfs_call *call;
 
     if (client->phase == SESSION_NONE || !client_has_link(client))
@@ -84,7 +75,7 @@ static struct nfs_call *next_sendable(const struct nfs_client *client, const str
     DL_FOREACH (client->queue, call) {
         bool may_pass = client->phase == SESSION_READY || call->flags & NFS_CALL_RECOVERY;
 
-        if (may_pass && call->due_ns <= now &&
+        if (may_pass && pacing_due_ns(call, &leaders) <= now &&
             (has_slot[is_urgent(call)] || call->slot != NFS_NO_SLOT) &&
             (!own || call == own || (call->ordered && !is_urgent(own))))
             return call;
@@ -105,23 +96,6 @@ static void take_slot(struct nfs_client *client, struct nfs_call *call)
     for (unsigned i = 0; i < client->slot_count; i++)
         if (client->slots[i].state == SLOT_BUSY)
             call->sequence.highest_slot = i;
-}
-
-static struct nfs_link *link_if_sound(const struct nfs_client *client, unsigned index)
-{
-    return client->links[index] && !client->links[index]->broken ? client->links[index] : NULL;
-}
-
-/* An urgent call takes a usual link rather than wait for its own to be made. */
-static struct nfs_link *take_link(struct nfs_client *client, const struct nfs_call *call)
-{
-    struct nfs_link *link =
-        is_urgent(call) && client->urgent_link ? link_if_sound(client, client->urgent_link) : NULL;
-
-    while (!link)
-        link = link_if_sound(client, client->next_link++ % usual_link_count(client));
-    link->users++;
-    return link;
 }
 
 static void run_reply_job(struct job *job)
@@ -149,9 +123,11 @@ static void on_reply(struct rpc_call *rpc, void *context)
     struct nfs_call *call = context;
     WITH_LOCK(&call->client->lock);
     int64_t *fastest_ns = &call->client->totals.fastest_ns;
-    int64_t took_ns = clock_now_ns() - call->sent_ns;
 
     (void)rpc;
+    call->arrived_ns = clock_now_ns();
+    const int64_t took_ns = call->arrived_ns - call->sent_ns;
+
     if (!is_urgent(call))
         histogram_add(&call->client->round_trips, took_ns);
     if (!*fastest_ns || took_ns < *fastest_ns)
@@ -186,30 +162,45 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
     return 1;
 }
 
+/* Waiting for bwlimit is no sign of a lost server. */
+static int64_t started_ns_of(const struct nfs_call *call)
+{
+    const struct flow_direction *direction = &call->client->flow.directions[call->load.direction];
+
+    if (call->sent_ns || !(call->load.bytes || call->load.is_paced))
+        return call->started_ns;
+    return MAX(call->started_ns,
+               call->load.is_paced ? direction->paid_ns : direction->unpaced_paid_ns);
+}
+
 /* Drops the lock while it sends. */
 static void transmit(struct nfs_client *client, struct nfs_call *call)
 {
     bool is_replay = call->slot != NFS_NO_SLOT;
-    struct nfs_link *link = take_link(client, call);
     int result;
 
     if (!is_replay)
         take_slot(client, call);
+    call->started_ns = started_ns_of(call);
     call->sent_ns = clock_now_ns();
     if (!client->in_flight)
         client->quiet_since_ns = call->sent_ns;
     DL_DELETE(client->queue, call);
     DL_APPEND(client->in_flight, call);
     call->phase = CALL_IN_FLIGHT;
-    call->link = link;
+    pacing_send(call);
+    if (call->load.is_paced && client->queue) /* it is another's turn now */
+        pthread_cond_signal(&client->wake_dispatcher);
     call->awaited = 2;
     call->sending = true;
+    struct rpc_client *rpc = call->link->rpc;
+
     pthread_mutex_unlock(&client->lock);
-    result = send_request(call, link->rpc, is_replay);
+    result = send_request(call, rpc, is_replay);
     pthread_mutex_lock(&client->lock);
     call->sending = false;
     if (result > 0) {
-        client->totals.calls += !is_urgent(call);
+        client->totals.calls += !is_urgent(call) && !call->load.is_probe;
         note_event(call);
     } else {
         call_fail(call, result);
@@ -231,6 +222,7 @@ static void admit(struct nfs_client *client, struct nfs_call *call)
 {
     call->serial = client->next_serial++;
     call->started_ns = clock_now_ns();
+    pacing_weigh(call);
     dispatch_enqueue(call);
 }
 
@@ -297,8 +289,10 @@ static int64_t deadline_of(const struct nfs_call *call)
         return INT64_MAX;
     if (!is_recovery && (client->giving_up || is_needless(call)))
         return 0;
-    return MIN(MAX(call->started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
-               call->started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
+    const int64_t started_ns = started_ns_of(call);
+
+    return MIN(MAX(started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
+               started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
 }
 
 /* A call in flight ends with its connection. The other calls on that one are replayed. */
@@ -412,19 +406,19 @@ void nfs_call_free(struct nfs_call *call)
     compound_free(call);
 }
 
-/* A lone SEQUENCE renews the lease, and shows whether the server is still there. */
+/* A lone SEQUENCE renews the lease, and shows whether the server is still there and how far. */
 static int64_t renew_when_due(struct nfs_client *client, int64_t now)
 {
     int64_t due = MAX(client->heard_ns, client->renewed_ns) + client->renewal_interval_ns;
     struct nfs_call *call;
 
-    if (due > now && !client->renewal_wanted)
+    if (!flow_take_probe(&client->flow) && due > now && !client->renewal_wanted)
         return due;
     client->renewal_wanted = false;
     client->renewed_ns = now;
     if (!client_is_connected(client) || client->detached > NFS_DETACHED_MAX)
         return now;
-    call = nfs_call_new(client, NFS_CALL_DETACHED);
+    call = nfs_call_new(client, NFS_CALL_DETACHED | NFS_CALL_PROBE);
     if (call) {
         client->detached++;
         admit(client, call);
@@ -432,15 +426,31 @@ static int64_t renew_when_due(struct nfs_client *client, int64_t now)
     return now;
 }
 
+/* Only one that has never been sent, since the server may have acted on any other. */
+static void drop_unwanted(struct nfs_client *client)
+{
+    struct nfs_call *call;
+    struct nfs_call *following;
+
+    DL_FOREACH_SAFE (client->queue, call, following)
+        if (call->load.is_paced && !call->sent_ns && call->demand.is_dropped &&
+            *call->demand.is_dropped)
+            abandon(call, -ECANCELED);
+}
+
 static void idle(struct nfs_client *client)
 {
-    int64_t now = clock_now_ns();
+    const int64_t now = clock_now_ns();
     int64_t until = renew_when_due(client, now);
+    const struct pacing_leaders leaders = pacing_leaders(client, now);
     const struct nfs_call *call;
 
-    DL_FOREACH (client->queue, call)
-        if (call->due_ns > now)
-            until = MIN(until, call->due_ns);
+    DL_FOREACH (client->queue, call) {
+        const int64_t due_ns = call->due_ns > now ? call->due_ns : pacing_due_ns(call, &leaders);
+
+        if (due_ns > now)
+            until = MIN(until, due_ns);
+    }
     /* A call may have come due since the dispatcher last looked. */
     if (!next_sendable(client, NULL))
         cond_wait_until(&client->wake_dispatcher, &client->lock, until);
@@ -452,6 +462,7 @@ void *dispatcher_run(void *argument)
     WITH_LOCK(&client->lock);
 
     while (!client->stopping) {
+        drop_unwanted(client);
         struct nfs_call *call = next_sendable(client, NULL);
 
         if (!call) {

@@ -1,10 +1,10 @@
 /*
  * The inside of a client.
  *
- * A call waits in the queue until there is a connection, a session and a slot. Its sender transmits
- * it if that is so at once, and otherwise the dispatcher thread does. When the reply arrives, the
- * call's waiter takes it, or else a worker does, so no slot depends on a caller coming back. The
- * state manager mends connections and the session.
+ * A call waits in the queue until there is a connection, a session, a slot, and room for its data
+ * (flow.h). Its sender transmits it if that is so at once, and otherwise the dispatcher thread
+ * does. When the reply arrives, the call's waiter takes it, or else a worker does, so no slot
+ * depends on a caller coming back. The state manager mends connections and the session.
  *
  * Callers wait for the network in nfs_call_wait, and for a file's call_mutex in lock.c.
  *
@@ -23,6 +23,7 @@ enum {
     NFS_SLOTS_MAX = 64,
     NFS_URGENT_SLOTS = 2,
     NFS_LINKS_MAX = 16,
+    NFS_URGENT_LINK = NFS_LINKS_MAX, /* its index */
     NFS_DETACHED_MAX = 256,
 };
 
@@ -30,6 +31,7 @@ enum {
 struct nfs_link {
     struct rpc_client *rpc;
     unsigned users; /* calls in flight on it */
+    size_t bytes;   /* their data */
     bool broken;
     struct nfs_link *next; /* among the retired */
 };
@@ -84,10 +86,13 @@ struct nfs_client {
 
     /* NULL where there is none. Only the state manager writes them. */
     struct nfs_link *links[NFS_LINKS_MAX + 1];
-    _Atomic unsigned link_count;
-    _Atomic unsigned urgent_link; /* the last, or zero if there is none */
+    unsigned link_count; /* that must be there. Any after them come and go with the need */
+    bool may_add_links;
+    _Atomic bool has_urgent_link; /* or is to have */
     struct nfs_link *retired;
     unsigned next_link;
+    struct flow flow;
+    bool served_program[NFS_DIRECTIONS]; /* with the last paced call */
 
     enum nfs_session_phase phase;
     _Atomic uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
@@ -129,6 +134,22 @@ unsigned client_count_slots(const struct nfs_client *client, enum nfs_slot_state
 void dispatch_expire(struct nfs_client *client);
 /* The same for those whose own thread cannot look: it waits for the GSS window or the socket. */
 void dispatch_expire_senders(struct nfs_client *client);
+
+/* pacing.c. All need the lock. */
+
+/* The paced calls whose turn it is. */
+struct pacing_leaders {
+    const struct nfs_call *calls[NFS_DIRECTIONS];
+};
+
+void pacing_weigh(struct nfs_call *call);
+struct pacing_leaders pacing_leaders(const struct nfs_client *client, int64_t now_ns);
+/* When a call in the queue may be sent, or INT64_MAX if it must wait for others. */
+int64_t pacing_due_ns(const struct nfs_call *call, const struct pacing_leaders *leaders);
+/* The first gives it a link, of which there must be one, and the last takes that back. */
+void pacing_send(struct nfs_call *call);
+void pacing_answer(struct nfs_call *call, size_t wire_bytes);
+void pacing_land(struct nfs_call *call);
 
 /* reply.c. All but the first need the lock. */
 

@@ -59,8 +59,7 @@ static void land(struct nfs_call *call)
 {
     struct nfs_client *client = call->client;
 
-    call->link->users--;
-    call->link = NULL;
+    pacing_land(call);
     DL_DELETE(client->in_flight, call);
     if (!client->in_flight && client->phase == SESSION_NONE)
         pthread_cond_signal(&client->wake_manager);
@@ -260,6 +259,7 @@ void call_take_reply(struct nfs_call *call)
     if (shows_life(call))
         client->quiet_since_ns = clock_now_ns();
     client->answered_ns = MAX(client->answered_ns, call->sent_ns);
+    pacing_answer(call, reply.wire_bytes);
     land(call);
     if (call->outcome.sequenced || (acceptable && status == NFS4ERR_RETRY_UNCACHED_REP))
         advance_slot(call);

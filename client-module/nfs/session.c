@@ -43,7 +43,7 @@ static struct rpc_client *any_connection(struct nfs_client *client)
 {
     WITH_LOCK(&client->lock);
 
-    for (unsigned i = 0; i < client->link_count; i++)
+    for (unsigned i = 0; i < COUNT_OF(client->links); i++)
         if (client->links[i] && !client->links[i]->broken)
             return client->links[i]->rpc;
     return NULL;

@@ -13,6 +13,7 @@
 #define RETRY_FIRST_NS (25 * NS_PER_MS)
 #define RETRY_MAX_NS (2 * NS_PER_S)
 #define REPLACEMENT_INTERVAL_NS (2 * NS_PER_S)
+#define ADDITION_PAUSE_NS (60 * NS_PER_S)
 
 enum {
     FRUITLESS_MENDS_MAX = 5
@@ -24,7 +25,19 @@ struct state_manager {
     unsigned fruitless_mends; /* that worked, since then */
     int64_t mended_ns;
     int64_t replaced_ns;
+    int64_t may_add_ns; /* a link, since one could not be made or has broken */
 };
+
+static bool is_added(const struct nfs_client *client, unsigned index)
+{
+    return index >= client->link_count && index != NFS_URGENT_LINK;
+}
+
+static bool is_missing(const struct nfs_client *client, unsigned index)
+{
+    return !client->links[index] &&
+           (index == NFS_URGENT_LINK ? client->has_urgent_link : index < client->link_count);
+}
 
 /* A command reports its own failure, so only a mount, which is patient, logs. */
 void client_note_fault(struct nfs_client *client, const struct fault *fault)
@@ -56,13 +69,14 @@ static int connect_link(struct nfs_client *client, unsigned index, struct fault 
         return FAIL(fault, FAULT_OTHER, "out of memory; free some");
     struct rpc_settings settings = client->settings;
 
-    settings.is_urgent = index && index == client->urgent_link;
+    settings.is_urgent = index == NFS_URGENT_LINK;
     TRY(rpc_client_new(&settings, &link->rpc, fault));
     rpc_client_status(link->rpc, &status, NULL);
 
     WITH_LOCK(&client->lock);
     client->totals.ticket_expiry = status.expiry;
-    client->totals.reconnects += client->epoch && !client->links[index] && !settings.is_urgent;
+    client->totals.reconnects +=
+        client->epoch && !client->links[index] && index < client->link_count;
     retire(client, index);
     client->links[index] = TAKE(link);
     pthread_cond_signal(&client->wake_dispatcher);
@@ -97,7 +111,7 @@ static void free_unused_links(struct nfs_client *client)
 
 void state_manager_free_links(struct nfs_client *client)
 {
-    for (unsigned i = 0; i < client->link_count; i++)
+    for (unsigned i = 0; i < COUNT_OF(client->links); i++)
         retire(client, i);
     free_unused_links(client);
 }
@@ -113,8 +127,8 @@ int state_manager_mend(struct nfs_client *client, struct fault *fault)
 {
     int error = 0;
 
-    for (unsigned i = 0; i < client->link_count && !error; i++)
-        if (!client->links[i])
+    for (unsigned i = 0; i < COUNT_OF(client->links) && !error; i++)
+        if (is_missing(client, i))
             error = connect_link(client, i, fault);
     if (session_can_be_made(client))
         TRY(session_establish(client, fault));
@@ -124,7 +138,7 @@ int state_manager_mend(struct nfs_client *client, struct fault *fault)
 /* On a slow link, one message can take longer than any time-out. */
 static void notice_movement(struct nfs_client *client)
 {
-    for (unsigned i = 0; i < (client->urgent_link ?: client->link_count); i++) {
+    for (unsigned i = 0; i < NFS_LINKS_MAX; i++) {
         const struct nfs_link *link = client->links[i];
 
         if (link && link->users && rpc_client_is_moving(link->rpc, 2 * TICK_NS))
@@ -153,26 +167,32 @@ static void break_if_silent(struct nfs_client *client)
 }
 
 /* Returns whether anything is missing that can be made now. */
-static bool inspect(struct nfs_client *client)
+static bool inspect(struct state_manager *manager)
 {
+    struct nfs_client *client = manager->client;
     bool link_missing = false;
     WITH_LOCK(&client->lock);
 
     notice_movement(client);
     dispatch_expire_senders(client);
     break_if_silent(client);
-    for (unsigned i = 0; i < client->link_count; i++) {
+    flow_age(&client->flow, clock_now_ns());
+    for (unsigned i = 0; i < COUNT_OF(client->links); i++) {
         struct rpc_status status = {0};
         struct fault fault;
 
         if (client->links[i])
             rpc_client_status(client->links[i]->rpc, &status, &fault);
         /* Within one outage, the earlier fault says more than a connection that it broke. */
-        if (status.broken && client->served_ns >= client->fault_ns)
+        if (status.broken && !is_added(client, i) && client->served_ns >= client->fault_ns)
             client_note_fault(client, &fault);
-        if (status.broken || (client->links[i] && client->links[i]->broken))
+        const bool is_broken = status.broken || (client->links[i] && client->links[i]->broken);
+
+        if (is_broken && is_added(client, i))
+            manager->may_add_ns = clock_now_ns() + RETRY_MAX_NS;
+        if (is_broken || (is_added(client, i) && i >= client->flow.links))
             retire(client, i);
-        link_missing |= !client->links[i];
+        link_missing |= is_missing(client, i);
     }
     /* Waiting for an idle moment keeps the replies that other slots have cached. */
     if (client_count_slots(client, SLOT_SPOILED) && !client_count_slots(client, SLOT_BUSY))
@@ -253,11 +273,11 @@ static void replace_ageing_links(struct state_manager *manager)
 
     if (clock_now_ns() < manager->replaced_ns + REPLACEMENT_INTERVAL_NS)
         return;
-    for (unsigned i = 0; i < client->link_count && !error; i++) {
+    for (unsigned i = 0; i < COUNT_OF(client->links) && !error; i++) {
         struct rpc_status status;
         struct fault fault;
 
-        if (!client->links[i]) /* it has only just been added */
+        if (!client->links[i])
             continue;
         rpc_client_status(client->links[i]->rpc, &status, NULL);
         if (!status.replace_at || time(NULL) < status.replace_at)
@@ -269,6 +289,34 @@ static void replace_ageing_links(struct state_manager *manager)
         manager->replaced_ns = clock_now_ns();
         report(client, error ? &fault : NULL);
     }
+}
+
+/* The index of a link that the path has room for and that is not there, or zero. */
+static unsigned link_to_add(struct nfs_client *client)
+{
+    WITH_LOCK(&client->lock);
+
+    if (!client->may_add_links || !client_is_connected(client) || client->giving_up ||
+        client->stopping || !client->in_flight)
+        return 0;
+    for (unsigned i = client->link_count; i < client->flow.links; i++)
+        if (!client->links[i])
+            return i;
+    return 0;
+}
+
+/* The mount works without it, so a failure is no fault. Returns whether it has added one. */
+static bool add_link(struct state_manager *manager)
+{
+    const unsigned index = link_to_add(manager->client);
+    struct fault fault;
+
+    if (!index || clock_now_ns() < manager->may_add_ns)
+        return false;
+    if (connect_link(manager->client, index, &fault) == 0)
+        return true;
+    manager->may_add_ns = clock_now_ns() + ADDITION_PAUSE_NS;
+    return false;
 }
 
 static bool has_served_since(struct nfs_client *client, int64_t since_ns)
@@ -308,12 +356,12 @@ void *state_manager_run(void *argument)
 
     do {
         notice_recovery(&manager);
-        needs_mending = inspect(manager.client);
+        needs_mending = inspect(&manager);
         free_unused_links(manager.client);
         if (needs_mending)
             mend(&manager);
         else
             replace_ageing_links(&manager);
-    } while (rest(&manager, needs_mending));
+    } while ((!needs_mending && add_link(&manager)) || rest(&manager, needs_mending));
     return NULL;
 }

@@ -11,7 +11,7 @@ int plain_read(struct store *store, struct store_object *object, uint64_t offset
     bool at_eof = false;
 
     for (*got = 0; *got < size && !at_eof;) {
-        AUTO(nfs_call_free) struct nfs_call *call = plain_call(store, object, 0);
+        AUTO(nfs_call_free) struct nfs_call *call = plain_call(store, object, NFS_CALL_DROPPABLE);
         const size_t limit = nfs_client_call_limits(store->client).payload_bytes;
         struct span data;
         int error;

@@ -146,6 +146,7 @@ static const struct store_ops plain_ops = {
     .hold = cache_hold,
     .release = cache_release,
     .connection = connection_state,
+    .pace = connection_pace,
     .stop_waiting = connection_stop_waiting,
     .statfs = plain_statfs,
     .getattr = plain_getattr,

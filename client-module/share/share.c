@@ -130,8 +130,7 @@ int share_connect(struct share *share, struct fault *fault)
     settings.profile = share->profile_path ? &share->profile : NULL;
     settings.host = share->host;
     settings.port = share_nfs_port(share);
-    if (!settings.connections)
-        settings.connections = 1;
+
     return share->may_be_offline && !share->no_ledger && !share->head
                ? share_connect_or_not(share, settings, fault)
                : nfs_client_new(&settings, &share->client, fault);

@@ -23,7 +23,8 @@ int server_source_prepare(struct server_source *server, struct span *header,
                           struct source_range *ranges, unsigned count)
 {
     server_source_close(server);
-    struct nfs_call *call = server->call = nfs_call_new(server->client, NFS_CALL_CHUNKS);
+    struct nfs_call *call = server->call =
+        nfs_call_new(server->client, NFS_CALL_CHUNKS | NFS_CALL_DROPPABLE);
 
     if (!call)
         return -ENOMEM;

@@ -149,6 +149,12 @@ struct store_connection {
     int64_t silent_ns; /* for which calls have waited with no sign of the server */
 };
 
+/* What suits the path to the server now. */
+struct store_pace {
+    size_t request_bytes; /* at most, in one read or write; a power of two, from 32 KiB */
+    size_t stream_bytes;  /* for one stream to have asked for at once */
+};
+
 struct store_new {
     mode_t type; /* S_IFREG and so on */
     dev_t rdev;
@@ -204,6 +210,8 @@ struct store_ops {
 
     /* Never blocks. */
     struct store_connection (*connection)(struct store *store);
+    /* Never blocks, and takes no lock. */
+    struct store_pace (*pace)(struct store *store, bool for_writes);
     /* From now on a call gives up on a lost server, with -ETIMEDOUT. So do those that wait. */
     void (*stop_waiting)(struct store *store);
 

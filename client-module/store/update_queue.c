@@ -2,14 +2,14 @@
 
 #include "client-module/store/write_behind.h"
 #include "client-module/store/write_buffer.h"
+#include "common/demand.h"
 
 #include <assert.h>
 #include <sys/param.h>
 #include <utlist.h>
 
 enum {
-    BUFFERS_PER_OBJECT = 16,
-    BYTES_PER_OBJECT = 16 * 1024 * 1024,
+    BUFFERS_PER_OBJECT = 16
 };
 
 struct buffered_write {
@@ -304,6 +304,7 @@ static void run_write(struct job *job)
 {
     struct buffered_write *write = (struct buffered_write *)job;
     struct store_write contents = write_buffer_contents(&write->buffer);
+    DEMAND(DEMAND_STREAM);
 
     write_and_leave(&write->update, &contents);
     buffered_write_free(write);
@@ -312,7 +313,7 @@ static void run_write(struct job *job)
 /* The functions from here to update_queue_add_bytes need the queue's lock held. */
 
 /* The buffer that is filling does not count, since it may be waiting for just this. */
-static bool is_full(const struct update_queue *queue)
+static bool is_full(const struct update_queue *queue, struct store_pace pace)
 {
     unsigned count = 0;
     size_t bytes = 0;
@@ -322,7 +323,12 @@ static bool is_full(const struct update_queue *queue)
         count++;
         bytes += write->buffer.used;
     }
-    return count >= BUFFERS_PER_OBJECT || bytes >= BYTES_PER_OBJECT;
+    return count >= BUFFERS_PER_OBJECT || bytes >= pace.stream_bytes;
+}
+
+static struct store_pace pace_of(const struct write_owner *owner)
+{
+    return owner->store->ops->pace(owner->store, true);
 }
 
 static int need_filling_write(const struct write_owner *owner, struct buffered_write **out)
@@ -382,7 +388,7 @@ static void flush(struct update_queue *queue)
         pthread_cond_wait(&queue->changed, &queue->lock);
 }
 
-int update_queue_add_bytes(const struct write_owner *owner, struct store_extent bytes, bool append)
+static int add_piece(const struct write_owner *owner, struct store_extent bytes, bool append)
 {
     struct update_queue *queue = &owner->object->queue;
     struct buffered_write *write;
@@ -391,7 +397,7 @@ int update_queue_add_bytes(const struct write_owner *owner, struct store_extent 
     write_behind_wait_for_room(owner->behind);
     WITH_LOCK(&queue->lock);
 
-    while (queue->is_copying || is_full(queue))
+    while (queue->is_copying || is_full(queue, pace_of(owner)))
         pthread_cond_wait(&queue->changed, &queue->lock);
     TRY(owner->accept(owner->context));
     do {
@@ -404,8 +410,26 @@ int update_queue_add_bytes(const struct write_owner *owner, struct store_extent 
     const struct store_change touch = store_change_now(STORE_MTIME | STORE_CTIME);
 
     store_change_merge(&write->buffer.write.change, &touch);
-    if (write->buffer.used == write->buffer.limit)
+    if (write->buffer.used >= MIN(write->buffer.limit, pace_of(owner).request_bytes))
         stop_filling(queue);
+    return 0;
+}
+
+/* An append stays whole, so that no other can land in its middle. */
+int update_queue_add_bytes(const struct write_owner *owner, struct store_extent bytes, bool append)
+{
+    const size_t most = pace_of(owner).request_bytes;
+
+    if (append || bytes.changed || bytes.data.size <= most)
+        return add_piece(owner, bytes, append);
+    for (size_t at = 0, size; at < bytes.data.size; at += size) {
+        const uint64_t offset = bytes.offset + at;
+
+        size = MIN(bytes.data.size - at, most - offset % most);
+        TRY(add_piece(owner,
+                      (struct store_extent){offset, .data = span_of(bytes.data.data + at, size)},
+                      false));
+    }
     return 0;
 }
 
@@ -416,7 +440,7 @@ int update_queue_add_change(const struct write_owner *owner, const struct store_
     WITH_LOCK(&queue->lock);
 
     await_copy(queue);
-    if (is_full(queue) && !filling_write(queue))
+    if (is_full(queue, pace_of(owner)) && !filling_write(queue))
         return -EBUSY;
     TRY(need_filling_write(owner, &write));
     store_change_merge(&write->buffer.write.change, change);

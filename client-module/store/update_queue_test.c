@@ -160,6 +160,13 @@ static void keep_object(struct store *store, struct store_object *object)
     (void)object;
 }
 
+static struct store_pace fast_pace(struct store *store, bool for_writes)
+{
+    (void)store;
+    (void)for_writes;
+    return (struct store_pace){STORE_WRITE_BYTES_MAX, (size_t)16 * STORE_IO_BYTES_MAX};
+}
+
 static int accept_bytes(void *unused)
 {
     (void)unused;
@@ -178,6 +185,7 @@ static int set_up(void **state)
 {
     static const struct store_ops ops = {.hold = keep_object,
                                          .release = keep_object,
+                                         .pace = fast_pace,
                                          .write = fake_write,
                                          .hold_proposal = hold_proposal,
                                          .release_proposal = release_proposal};
@@ -404,8 +412,10 @@ static void an_update_of_several_objects_keeps_its_place_in_each(void **state)
 
 static void writes_with_no_proposals_end_in_any_order(void **state)
 {
-    static const struct store_ops ops = {
-        .hold = keep_object, .release = keep_object, .write = fake_write_alongside};
+    static const struct store_ops ops = {.hold = keep_object,
+                                         .release = keep_object,
+                                         .pace = fast_pace,
+                                         .write = fake_write_alongside};
 
     (void)state;
     fake.store.ops = &ops;

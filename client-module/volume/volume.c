@@ -157,6 +157,7 @@ static const struct store_ops volume_ops = {
     .stand_in = volume_stand_in,
     .forget = volume_forget,
     .connection = connection_state,
+    .pace = connection_pace,
     .stop_waiting = volume_stop_waiting,
     .recheck = standing_recheck,
     .statfs = volume_statfs,

@@ -115,6 +115,7 @@ static void make_ops(const struct store_ops *live)
         .stand_in = live->stand_in,
         .forget = live->forget,
         .connection = live->connection,
+        .pace = live->pace,
         .getattr = live->getattr,
         .access = snapshot_access,
         .readlink = live->readlink,

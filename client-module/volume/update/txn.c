@@ -265,7 +265,8 @@ int txn_begin_call(struct txn *txn)
     /* The transaction's own objects may have gone by the time that it is sent again. */
     const struct nfs_fh any = object_handle(store->root ? object_of(store->root) : txn->objects[0]);
 
-    txn->call = nfs_call_new(store->client, NFS_CALL_CHUNKS);
+    txn->call =
+        nfs_call_new(store->client, NFS_CALL_CHUNKS | (txn->pipelined ? NFS_CALL_FOLLOWS : 0));
     if (!txn->call)
         return -ENOMEM;
     txn->number = number_for(txn);

@@ -1,0 +1,234 @@
+#include "client-module/nfs/flow.h"
+
+#include <sys/param.h>
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+#define QUEUE_MIN_NS (200 * NS_PER_MS)
+#define QUEUE_MAX_NS (500 * NS_PER_MS)
+#define DELAY_LIFETIME_NS (15 * NS_PER_S)
+#define WINDOW_LIFETIME_NS                                                                         \
+    (10 * NS_PER_S) /* unused; by then a laptop may be on another network                          \
+                     */
+#define LINKS_LIFETIME_NS (30 * NS_PER_S)
+#define FAR_NS (5 * NS_PER_MS) /* below it, the two machines are the limit and not TCP */
+
+#define WINDOW_MIN (2 * (size_t)FLOW_REQUEST_BYTES_MIN)
+#define WINDOW_FIRST (512 * KIB)
+#define WINDOW_MAX (64 * MIB)
+#define WINDOW_STEP (8 * KIB) /* added at each probe, so that mounts on one link even out */
+#define STREAM_MIN (16 * MIB)
+#define STREAM_MAX (32 * MIB)
+#define LINK_BYTES MIB /* Linux's default buffers keep about twice this on the wire */
+
+enum {
+    GROWTH_MAX = 4, /* a shaper lets a first burst through at any rate */
+    DRAIN_TARGETS = 4,
+};
+
+static int64_t target_ns(const struct flow *flow)
+{
+    const int64_t delay_ns = flow->delay_ns;
+
+    return delay_ns + MIN(MAX(delay_ns, QUEUE_MIN_NS), QUEUE_MAX_NS);
+}
+
+static size_t scale(uint64_t bytes, int64_t by_ns, int64_t over_ns)
+{
+    return (size_t)MIN((double)bytes * (double)by_ns / (double)over_ns, (double)WINDOW_MAX);
+}
+
+static size_t window_of(const struct flow *flow, const struct flow_direction *direction)
+{
+    const size_t window = direction->window;
+    const size_t allowed = flow->limit ? scale(flow->limit, target_ns(flow), NS_PER_S) : window;
+
+    return MAX(MIN(window, allowed), WINDOW_MIN);
+}
+
+void flow_init(struct flow *flow, uint64_t limit)
+{
+    *flow = (struct flow){.limit = limit, .links = 1};
+    for (size_t i = 0; i < NFS_DIRECTIONS; i++)
+        flow->directions[i].window = WINDOW_FIRST;
+}
+
+void flow_age(struct flow *flow, int64_t now_ns)
+{
+    for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
+        struct flow_direction *direction = &flow->directions[i];
+
+        if (!direction->paced_bytes && now_ns - direction->active_ns > WINDOW_LIFETIME_NS)
+            direction->window = WINDOW_FIRST;
+    }
+    if (now_ns - flow->links_seen_ns > LINKS_LIFETIME_NS)
+        flow->links = 1;
+}
+
+int64_t flow_due_ns(const struct flow *flow, const struct flow_load *load)
+{
+    const struct flow_direction *direction = &flow->directions[load->direction];
+
+    if (!load->is_paced)
+        return load->bytes ? direction->unpaced_paid_ns : 0;
+    if (direction->paced_bytes &&
+        direction->paced_bytes + load->bytes / 2 > window_of(flow, direction))
+        return INT64_MAX;
+    return MAX(direction->paid_ns, flow->drain_until_ns);
+}
+
+/* The bytes are negative for a refund. What a late wake-up has missed may still be used. */
+static void charge(struct flow *flow, enum nfs_direction way, bool is_paced, int64_t bytes,
+                   int64_t now_ns)
+{
+    struct flow_direction *direction = &flow->directions[way];
+    const int64_t since_ns = now_ns - QUEUE_MIN_NS;
+
+    if (!flow->limit)
+        return;
+    const int64_t cost_ns = bytes * NS_PER_S / (int64_t)flow->limit;
+
+    direction->paid_ns = MAX(direction->paid_ns, since_ns) + cost_ns;
+    if (!is_paced)
+        direction->unpaced_paid_ns = MAX(direction->unpaced_paid_ns, since_ns) + cost_ns;
+}
+
+void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int64_t now_ns)
+{
+    struct flow_direction *own = &flow->directions[load->direction];
+
+    load->sent_ns = now_ns;
+    load->delivered = own->delivered;
+    load->is_alone = true;
+    for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
+        struct flow_direction *direction = &flow->directions[i];
+
+        load->is_alone &= !direction->bytes;
+        load->ahead[i] = MAX(direction->paced_bytes, direction->late_bytes);
+        if (load->is_probe)
+            direction->late_bytes = 0;
+    }
+    flow->has_probe |= load->is_probe;
+    own->bytes += load->bytes;
+    own->paced_bytes += load->is_paced ? load->bytes : 0;
+    charge(flow, NFS_UP, load->is_paced, (int64_t)wire_bytes, now_ns);
+    if (load->direction == NFS_DOWN)
+        charge(flow, NFS_DOWN, load->is_paced, (int64_t)load->bytes, now_ns);
+}
+
+/* A route may get longer, so the shortest round trip does not count for ever. */
+static void learn_delay(struct flow *flow, const struct flow_load *load, int64_t took_ns)
+{
+    const int64_t delay_ns = flow->delay_ns;
+    const bool is_old = load->sent_ns - flow->delay_seen_ns > DELAY_LIFETIME_NS;
+    const bool is_clean = load->is_alone && load->bytes < FLOW_REQUEST_BYTES_MIN;
+
+    if (!delay_ns || took_ns < delay_ns || (is_old && is_clean))
+        flow->delay_ns = took_ns;
+    if (took_ns <= flow->delay_ns + flow->delay_ns / 4)
+        flow->delay_seen_ns = load->sent_ns;
+}
+
+static void learn_from_probe(struct flow *flow, const struct flow_load *probe, int64_t took_ns)
+{
+    const int64_t allowed_ns = target_ns(flow);
+    const int64_t now_ns = probe->sent_ns + took_ns;
+    const bool is_late = took_ns > allowed_ns;
+
+    if (probe->is_alone) {
+        flow->drain_until_ns = 0;
+        return;
+    }
+    for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
+        struct flow_direction *direction = &flow->directions[i];
+        const size_t window = direction->window;
+        const size_t fitting =
+            scale(probe->ahead[i], MIN(allowed_ns, 2 * took_ns), took_ns) + WINDOW_STEP;
+
+        if (probe->ahead[i])
+            direction->window = is_late ? MIN(window, fitting) : MAX(window, fitting);
+    }
+    if (is_late && now_ns - MAX(flow->delay_seen_ns, flow->drain_until_ns) > DELAY_LIFETIME_NS)
+        flow->drain_until_ns = now_ns + DRAIN_TARGETS * MAX(allowed_ns, took_ns);
+}
+
+static void learn_links(struct flow *flow, size_t path_bytes, int64_t now_ns)
+{
+    const unsigned links = MIN(howmany(path_bytes, LINK_BYTES), FLOW_LINKS_MAX);
+
+    if (flow->delay_ns < FAR_NS || links < 2)
+        return;
+    flow->links = MAX(flow->links, links);
+    flow->links_seen_ns = now_ns;
+}
+
+static void learn_from_transfer(struct flow *flow, const struct flow_load *load, int64_t took_ns)
+{
+    struct flow_direction *direction = &flow->directions[load->direction];
+    const uint64_t carried = direction->delivered - load->delivered;
+    const int64_t allowed_ns = target_ns(flow);
+    const size_t fitting = scale(carried, MIN(allowed_ns, GROWTH_MAX * took_ns), took_ns);
+
+    direction->window = MAX(direction->window, fitting);
+    if (!load->is_paced)
+        return;
+    direction->active_ns = load->sent_ns + took_ns;
+    direction->path_bytes = scale(carried, flow->delay_ns, took_ns);
+    if (carried > load->bytes)
+        learn_links(flow, direction->path_bytes, direction->active_ns);
+    if (took_ns > allowed_ns && !flow->has_probe) {
+        flow->wants_probe = true;
+        direction->late_bytes = direction->paced_bytes;
+    }
+}
+
+void flow_answer(struct flow *flow, const struct flow_load *load, size_t wire_bytes,
+                 int64_t arrived_ns)
+{
+    const int64_t took_ns = MAX(arrived_ns - load->sent_ns, 1);
+    const size_t expected = load->direction == NFS_DOWN ? load->bytes : 0;
+
+    charge(flow, NFS_DOWN, load->is_paced, (int64_t)wire_bytes - (int64_t)expected, arrived_ns);
+    /* A READ is short at the end of a file, and then says little of the path. */
+    flow->directions[load->direction].delivered +=
+        expected ? MIN(expected, wire_bytes) : load->bytes;
+    learn_delay(flow, load, took_ns);
+    if (load->is_probe)
+        learn_from_probe(flow, load, took_ns);
+    else if (load->bytes)
+        learn_from_transfer(flow, load, took_ns);
+}
+
+void flow_land(struct flow *flow, const struct flow_load *load)
+{
+    struct flow_direction *own = &flow->directions[load->direction];
+
+    own->bytes -= load->bytes;
+    own->paced_bytes -= load->is_paced ? load->bytes : 0;
+    flow->has_probe &= !load->is_probe;
+    if (load->sent_ns < flow->drain_until_ns && !flow->directions[NFS_UP].bytes &&
+        !flow->directions[NFS_DOWN].bytes)
+        flow->wants_probe = true;
+}
+
+bool flow_take_probe(struct flow *flow)
+{
+    const bool is_wanted = flow->wants_probe;
+
+    flow->wants_probe = false;
+    return is_wanted;
+}
+
+/* Requests are powers of two, so that they stay aligned with the pages of a file's tree. */
+struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction way)
+{
+    const struct flow_direction *direction = &flow->directions[way];
+    const size_t window = window_of(flow, direction);
+    const size_t enough = MIN(MAX(4 * direction->path_bytes, STREAM_MIN), STREAM_MAX);
+    size_t request = FLOW_REQUEST_BYTES_MIN;
+
+    while (4 * request <= window)
+        request *= 2;
+    return (struct nfs_pace){request, MIN(window + request, enough)};
+}
