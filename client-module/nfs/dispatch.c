@@ -412,8 +412,10 @@ static int64_t renew_when_due(struct nfs_client *client, int64_t now)
     int64_t due = MAX(client->heard_ns, client->renewed_ns) + client->renewal_interval_ns;
     struct nfs_call *call;
 
-    if (!flow_take_probe(&client->flow) && due > now && !client->renewal_wanted)
+    due = MIN(due, client->flow.probe_ns ?: due);
+    if (due > now && !client->renewal_wanted)
         return due;
+    client->flow.probe_ns = 0;
     client->renewal_wanted = false;
     client->renewed_ns = now;
     if (!client_is_connected(client) || client->detached > NFS_DETACHED_MAX)

@@ -12,10 +12,11 @@
     (10 * NS_PER_S) /* unused; by then a laptop may be on another network                          \
                      */
 #define LINKS_LIFETIME_NS (30 * NS_PER_S)
-#define FAR_NS (5 * NS_PER_MS) /* below it, the two machines are the limit and not TCP */
+#define PROBE_LAG_NS (30 * NS_PER_MS) /* or it would pass the READ that was sent just before */
+#define FAR_NS (5 * NS_PER_MS)        /* below it, the two machines are the limit and not TCP */
 
 #define WINDOW_MIN (2 * (size_t)FLOW_REQUEST_BYTES_MIN)
-#define WINDOW_FIRST (512 * KIB)
+#define WINDOW_FIRST (384 * KIB)
 #define WINDOW_MAX (64 * MIB)
 #define WINDOW_STEP (8 * KIB) /* added at each probe, so that mounts on one link even out */
 #define STREAM_MIN (16 * MIB)
@@ -25,6 +26,7 @@
 enum {
     GROWTH_MAX = 4, /* a shaper lets a first burst through at any rate */
     DRAIN_TARGETS = 4,
+    DRAIN_SELDOM = 8,
 };
 
 static int64_t target_ns(const struct flow *flow)
@@ -59,7 +61,7 @@ void flow_age(struct flow *flow, int64_t now_ns)
     for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
         struct flow_direction *direction = &flow->directions[i];
 
-        if (!direction->paced_bytes && now_ns - direction->active_ns > WINDOW_LIFETIME_NS)
+        if (!direction->paced_bytes && now_ns - direction->delivered_ns > WINDOW_LIFETIME_NS)
             direction->window = WINDOW_FIRST;
     }
     if (now_ns - flow->links_seen_ns > LINKS_LIFETIME_NS)
@@ -94,21 +96,21 @@ static void charge(struct flow *flow, enum nfs_direction way, bool is_paced, int
         direction->unpaced_paid_ns = MAX(direction->unpaced_paid_ns, since_ns) + cost_ns;
 }
 
+static bool is_idle(const struct flow *flow)
+{
+    return !flow->directions[NFS_UP].bytes && !flow->directions[NFS_DOWN].bytes;
+}
+
 void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int64_t now_ns)
 {
     struct flow_direction *own = &flow->directions[load->direction];
 
     load->sent_ns = now_ns;
+    if (load->is_paced && !own->paced_bytes)
+        own->delivered_ns = now_ns;
     load->delivered = own->delivered;
-    load->is_alone = true;
-    for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
-        struct flow_direction *direction = &flow->directions[i];
-
-        load->is_alone &= !direction->bytes;
-        load->ahead[i] = MAX(direction->paced_bytes, direction->late_bytes);
-        if (load->is_probe)
-            direction->late_bytes = 0;
-    }
+    load->delivered_ns = own->paced_bytes ? own->delivered_ns : now_ns;
+    load->is_alone = is_idle(flow);
     flow->has_probe |= load->is_probe;
     own->bytes += load->bytes;
     own->paced_bytes += load->is_paced ? load->bytes : 0;
@@ -132,25 +134,26 @@ static void learn_delay(struct flow *flow, const struct flow_load *load, int64_t
 
 static void learn_from_probe(struct flow *flow, const struct flow_load *probe, int64_t took_ns)
 {
-    const int64_t allowed_ns = target_ns(flow);
     const int64_t now_ns = probe->sent_ns + took_ns;
-    const bool is_late = took_ns > allowed_ns;
+    const bool has_queued = took_ns > (flow->delay_ns + target_ns(flow)) / 2;
+    int64_t drain_after_ns = DRAIN_SELDOM * DELAY_LIFETIME_NS;
 
-    if (probe->is_alone) {
-        flow->drain_until_ns = 0;
-        return;
-    }
     for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
         struct flow_direction *direction = &flow->directions[i];
-        const size_t window = direction->window;
-        const size_t fitting =
-            scale(probe->ahead[i], MIN(allowed_ns, 2 * took_ns), took_ns) + WINDOW_STEP;
+        const size_t late_bytes = direction->late_bytes;
 
-        if (probe->ahead[i])
-            direction->window = is_late ? MIN(window, fitting) : MAX(window, fitting);
+        if (late_bytes)
+            direction->window = has_queued ? direction->fitting + WINDOW_STEP
+                                           : MAX(direction->window, late_bytes + late_bytes / 4);
+        /* A delay that is out of date brings it down to here. */
+        if (late_bytes && direction->window < 2 * WINDOW_MIN)
+            drain_after_ns = DELAY_LIFETIME_NS;
+        direction->late_bytes = 0;
     }
-    if (is_late && now_ns - MAX(flow->delay_seen_ns, flow->drain_until_ns) > DELAY_LIFETIME_NS)
-        flow->drain_until_ns = now_ns + DRAIN_TARGETS * MAX(allowed_ns, took_ns);
+    if (probe->is_alone)
+        flow->drain_until_ns = 0;
+    else if (has_queued && now_ns - MAX(flow->delay_seen_ns, flow->drain_until_ns) > drain_after_ns)
+        flow->drain_until_ns = now_ns + DRAIN_TARGETS * MAX(target_ns(flow), took_ns);
 }
 
 static void learn_links(struct flow *flow, size_t path_bytes, int64_t now_ns)
@@ -163,24 +166,29 @@ static void learn_links(struct flow *flow, size_t path_bytes, int64_t now_ns)
     flow->links_seen_ns = now_ns;
 }
 
+/* The rate counts from the answer before it was sent, since a call was half carried by then. */
 static void learn_from_transfer(struct flow *flow, const struct flow_load *load, int64_t took_ns)
 {
+    const int64_t now_ns = load->sent_ns + took_ns;
+    const int64_t span_ns = MAX(now_ns - load->delivered_ns, took_ns);
     struct flow_direction *direction = &flow->directions[load->direction];
     const uint64_t carried = direction->delivered - load->delivered;
     const int64_t allowed_ns = target_ns(flow);
-    const size_t fitting = scale(carried, MIN(allowed_ns, GROWTH_MAX * took_ns), took_ns);
+    const size_t fitting = scale(carried, MIN(allowed_ns, GROWTH_MAX * span_ns), span_ns);
 
     direction->window = MAX(direction->window, fitting);
     if (!load->is_paced)
         return;
-    direction->active_ns = load->sent_ns + took_ns;
-    direction->path_bytes = scale(carried, flow->delay_ns, took_ns);
+    direction->delivered_ns = MAX(direction->delivered_ns, now_ns);
+    direction->path_bytes = scale(carried, flow->delay_ns, span_ns);
     if (carried > load->bytes)
-        learn_links(flow, direction->path_bytes, direction->active_ns);
-    if (took_ns > allowed_ns && !flow->has_probe) {
-        flow->wants_probe = true;
-        direction->late_bytes = direction->paced_bytes;
-    }
+        learn_links(flow, direction->path_bytes, now_ns);
+    direction->fitting = fitting;
+    if (took_ns <= allowed_ns)
+        return;
+    direction->late_bytes = direction->paced_bytes;
+    if (!flow->has_probe && !flow->probe_ns)
+        flow->probe_ns = now_ns + PROBE_LAG_NS;
 }
 
 void flow_answer(struct flow *flow, const struct flow_load *load, size_t wire_bytes,
@@ -207,17 +215,8 @@ void flow_land(struct flow *flow, const struct flow_load *load)
     own->bytes -= load->bytes;
     own->paced_bytes -= load->is_paced ? load->bytes : 0;
     flow->has_probe &= !load->is_probe;
-    if (load->sent_ns < flow->drain_until_ns && !flow->directions[NFS_UP].bytes &&
-        !flow->directions[NFS_DOWN].bytes)
-        flow->wants_probe = true;
-}
-
-bool flow_take_probe(struct flow *flow)
-{
-    const bool is_wanted = flow->wants_probe;
-
-    flow->wants_probe = false;
-    return is_wanted;
+    if (load->sent_ns < flow->drain_until_ns && is_idle(flow))
+        flow->probe_ns = load->sent_ns;
 }
 
 /* Requests are powers of two, so that they stay aligned with the pages of a file's tree. */

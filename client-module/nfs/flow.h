@@ -28,9 +28,9 @@ struct flow_load {
 
     /* From when it was last sent. */
     int64_t sent_ns;
-    uint64_t delivered;
-    size_t ahead[NFS_DIRECTIONS]; /* paced bytes */
-    bool is_alone;                /* no data was on its way */
+    uint64_t delivered; /* these two are its direction's */
+    int64_t delivered_ns;
+    bool is_alone; /* no data was on its way */
 };
 
 struct flow_direction {
@@ -39,8 +39,9 @@ struct flow_direction {
     size_t bytes;              /* in flight */
     size_t paced_bytes;        /* of those */
     size_t late_bytes;         /* of those, when a call was last late */
+    size_t fitting;            /* the window for the rate that the latest paced call met */
     uint64_t delivered;
-    int64_t active_ns;
+    int64_t delivered_ns; /* when a paced call was last answered, or the first after a pause sent */
     /* When the limit has paid for all that was sent, and for the part that was not paced. */
     int64_t paid_ns, unpaced_paid_ns;
 };
@@ -51,9 +52,9 @@ struct flow {
     _Atomic int64_t delay_ns;
     int64_t delay_seen_ns;
     int64_t drain_until_ns; /* paced calls wait, so that a probe can find the delay */
-    bool wants_probe;
-    bool has_probe; /* in flight */
-    unsigned links; /* how many connections the path has room for */
+    int64_t probe_ns;       /* when to send one, or zero. Its sender clears this */
+    bool has_probe;         /* in flight */
+    unsigned links;         /* how many connections the path has room for */
     int64_t links_seen_ns;
 };
 
@@ -68,7 +69,5 @@ void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int
 void flow_answer(struct flow *flow, const struct flow_load *load, size_t wire_bytes,
                  int64_t arrived_ns);
 void flow_land(struct flow *flow, const struct flow_load *load);
-/* Whether to send a probe now. It says so once. */
-bool flow_take_probe(struct flow *flow);
 
 struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction direction);

@@ -11,7 +11,10 @@ enum {
 
 void pacing_weigh(struct nfs_call *call)
 {
-    const size_t bytes = call->payload_bytes;
+    /* Records and ledgers are read with a count that is only their limit. */
+    const bool is_data =
+        call->payload_count || call->flags & (NFS_CALL_CHUNKS | NFS_CALL_DROPPABLE);
+    const size_t bytes = is_data ? call->payload_bytes : 0;
     const size_t unpaced_max =
         call->demand.kind == DEMAND_AWAITED ? AWAITED_BYTES_MAX : FLOW_REQUEST_BYTES_MIN - 1;
 
@@ -116,7 +119,7 @@ void pacing_land(struct nfs_call *call)
     call->link = NULL;
     if (!is_urgent(call))
         flow_land(&client->flow, &call->load);
-    if (client->flow.wants_probe || (call->load.is_paced && client->queue))
+    if (client->flow.probe_ns || (call->load.is_paced && client->queue))
         pthread_cond_signal(&client->wake_dispatcher);
 }
 
