@@ -31,6 +31,7 @@ static const struct row {
     {"connected", .title = "Connected"},
     {"offline", .title = "Offline"},
     {"silent_seconds", .title = "Silent seconds"},
+    {"connections", .title = "Connections"},
     {"reconnects", .title = "Reconnects"},
     {"unwritten_bytes", .title = "Unwritten bytes"},
     {"write_behind", .title = "Write-behind"},

@@ -324,12 +324,12 @@ def make_account(cleanup, new_folder):
 
 @pytest.fixture
 def make_proxy(cleanup, monkeypatch):
-    """make_proxy(server, delay=0) gives a recording Proxy for its NFS port, to mount `via`."""
+    """make_proxy(server, ...) gives a recording Proxy for its NFS port, to mount `via`."""
     # vfork stops the proxy's threads, while the child may need them to close a file on the mount.
     monkeypatch.setattr(subprocess, "_USE_VFORK", False)
 
-    def make(server, delay=0):
-        proxy = Proxy(server.host, server.port, delay)
+    def make(server, delay=0, rate=0):
+        proxy = Proxy(server.host, server.port, delay, rate)
         cleanup.callback(proxy.close)
         return proxy
 

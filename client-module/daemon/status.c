@@ -245,6 +245,7 @@ json_t *status_report(void *context)
         {"ticket_cache", json_of_text(nfs_client_ticket_cache(daemon->share->client))},
         {"connected", json_boolean(nfs.connected)},
         {"silent_seconds", json_integer(nfs.silent_ns / NS_PER_S)},
+        {"connections", json_of_count(nfs.connections)},
         {"reconnects", json_of_count(nfs.reconnects)},
         {"unwritten_bytes", json_of_count(mount.unwritten_bytes)},
         {"write_behind", json_of_text(behind_states[spool.write_behind])},

@@ -50,7 +50,7 @@ nfs = declare_dependency(
   dependencies: [common, rpcsec_gss],
 )
 
-foreach part : ['compound', 'ranges']
+foreach part : ['compound', 'flow', 'ranges']
   test(
     'nfs ' + part,
     executable(part + '_test', part + '_test.c', dependencies: [nfs, nfs4, cmocka]),

@@ -39,12 +39,16 @@ class Proxy:
     `connections` lists them in order. While `refusing` is true, new ones are closed at once.
     `on_sent` and `on_received`, if set, are called with each piece of the stream after it is
     recorded, and return the bytes to pass on instead: b"" loses it. Each piece is held for half
-    of `delay` seconds.
+    of `delay` seconds. With a delay, `rate` limits each direction to so many bytes a second, and
+    `longest_queue` is the most bytes that have waited for that.
 
     A mount's connection for leases is in `urgent` instead, and those two hooks do not see it.
     """
 
-    def __init__(self, host, port, delay=0):
+    def __init__(self, host, port, delay=0, rate=0):
+        self._rate = rate
+        self._free_at = {"sent": 0, "received": 0}
+        self.longest_queue = 0
         self.connections = []
         self.urgent = []
         self._delay = delay
@@ -158,6 +162,14 @@ class Proxy:
                 sink.sendall(data)
         connection.cut()
 
+    def _leaves_at(self, direction, size):
+        now = time.monotonic()
+        if not self._rate:
+            return now
+        free_at = self._free_at[direction] = max(self._free_at[direction], now) + size / self._rate
+        self.longest_queue = max(self.longest_queue, (free_at - now) * self._rate)
+        return free_at
+
     def _pump(self, connection, source, sink, direction):
         line = queue.SimpleQueue()
         late = self._delay and self._start(self._pass_late, connection, line, sink)
@@ -170,7 +182,7 @@ class Proxy:
                 change = connection not in self.urgent and getattr(self, f"on_{direction}")
                 data = change(data) if change else data
                 if late:
-                    line.put((time.monotonic() + self._delay / 2, data))
+                    line.put((self._leaves_at(direction, len(data)) + self._delay / 2, data))
                 else:
                     sink.sendall(data)
         if late:
