@@ -68,6 +68,7 @@ def test_usage_mistakes_are_named(line, words):
 def test_bad_values_of_mount_options_are_named():
     values = "port port= port=0 port=65536 port=-1 sec=krb5 nconnect=0 nconnect=17 actimeo=-1"
     values += " actimeo=nan actimeo=. actimeo=1.2.3 actimeo=86401 cache= cache=M cache=7M cache=2T"
+    values += " bwlimit= bwlimit=31K bwlimit=2T bwlimit=1.5M"
     for option in values.split():
         line = refusal("mount", SHARE, "m", "-o", option, code=2)
         assert f"bad value in option '{option}'" in line

@@ -208,27 +208,13 @@ static uint64_t expected_end(const struct handle *handle)
     return handle->streak_start + length;
 }
 
-/* The window grows with the streak, so a reader that stops has wasted little more than it read. */
-static void extend_window(struct handle *handle, uint64_t file_size, uint64_t stamp)
+static void add_chunks(struct handle *handle, uint64_t at, uint64_t end, size_t chunk_bytes,
+                       uint64_t stamp)
 {
     struct mount *mount = handle->file->mount;
-    const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
-    uint64_t expected = expected_end(handle);
-    const struct store_pace pace = pace_of(handle);
-    uint64_t window =
-        expected ? pace.stream_bytes : MIN(2 * handle->streak_bytes, pace.stream_bytes);
-    uint64_t end = MIN(MIN(expected ?: UINT64_MAX, handle->next_offset + window), file_size);
-    uint64_t at = handle->next_offset / PAGE_BYTES * PAGE_BYTES;
 
-    if (!expected && handle->streak_bytes < STREAK_BYTES_MIN)
-        return;
-    /* The stamp was taken before this, so every edit that it counts is in the store. */
-    if (update_queue_has_unwritten(handle->file->node->object))
-        return;
-    for (at = MAX(at, last ? last->offset + last->size : 0);
-         at < end && mount->readahead->bytes < MOUNT_BYTES_MAX;) {
-        size_t size = MIN(pace.request_bytes - at % pace.request_bytes,
-                          roundup(expected ? expected - at : window, PAGE_BYTES));
+    while (at < end && mount->readahead->bytes < MOUNT_BYTES_MAX) {
+        const size_t size = MIN(chunk_bytes - at % chunk_bytes, roundup(end - at, PAGE_BYTES));
         struct chunk *chunk = malloc(sizeof *chunk + size);
 
         if (!chunk)
@@ -247,6 +233,40 @@ static void extend_window(struct handle *handle, uint64_t file_size, uint64_t st
         pool_submit(mount->readahead->readers, &chunk->job);
         at += size;
     }
+}
+
+/* The window grows with the streak, so a reader that stops has wasted little more than it read. */
+static uint64_t window_end(const struct handle *handle, struct store_pace pace)
+{
+    const uint64_t expected = expected_end(handle);
+    const uint64_t window =
+        expected ? pace.stream_bytes : MIN(2 * handle->streak_bytes, pace.stream_bytes);
+    const uint64_t end = handle->next_offset + window;
+
+    if (!expected && handle->streak_bytes < STREAK_BYTES_MIN)
+        return handle->next_offset;
+    /* It moves on by whole chunks, and not by each request. */
+    const uint64_t step = MIN(pace.request_bytes, UINT64_C(1) << (63 - __builtin_clzll(window)));
+
+    return MIN(roundup(end, step), expected ?: UINT64_MAX);
+}
+
+/* A request is itself read in chunks if it is too large for the link, or some of it is under way.
+ */
+static void extend_window(const struct read_request *read, uint64_t file_size, uint64_t stamp)
+{
+    struct handle *handle = read->handle;
+    const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
+    const uint64_t asked_end = last ? last->offset + last->size : 0;
+    const struct store_pace pace = pace_of(handle);
+    const bool is_chunked = read->size > pace.request_bytes || asked_end > read->offset;
+    const uint64_t start = is_chunked ? read->offset : handle->next_offset;
+    const uint64_t end = MIN(MAX(window_end(handle, pace), handle->next_offset), file_size);
+
+    /* The stamp was taken before this, so every edit that it counts is in the store. */
+    if (start < end && !update_queue_has_unwritten(handle->file->node->object))
+        add_chunks(handle, MAX(start / PAGE_BYTES * PAGE_BYTES, asked_end), end, pace.request_bytes,
+                   stamp);
 }
 
 /* The chunks that cover one request. */
@@ -360,7 +380,7 @@ int readahead_read(const struct read_request *read)
         uint64_t stamp = attr.outside_edits + file->local_edits;
 
         follow_reader(handle, offset, size, stamp);
-        extend_window(handle, attr.stat.st_size, stamp);
+        extend_window(read, attr.stat.st_size, stamp);
         find_cover(handle, offset, end, &cover);
     }
     return cover.count ? reply_from_cover(read, &cover, end)
