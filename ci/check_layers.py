@@ -103,7 +103,7 @@ CORE_MAY_CALL = re.compile(
     (buffer|bytes|reader|span|text|writer)_\w+ | fault_set
     | clock_now_ns | time | random_fill | thread_wipe_below
     | (mem|str|stp)[a-z]+ | bcmp | explicit_bzero | v?snprintf | qsort(_r)? | bsearch
-    | (m|c|re|aligned_)alloc | reallocarray | free | mmap(64)? | munmap | madvise | mlock2
+    | (m|c|re|aligned_)alloc | reallocarray | free(_public)? | mmap(64)? | munmap | madvise | mlock2
     | pthread_(mutex_\w+|once) | abort
     | (CRYPTO|EVP|OSSL_PARAM)_\w+ | ERR_clear_error | OPENSSL_cleanse | argon2id_ctx
     | crypto_sign_ed25519_[ps]k_to_curve25519

@@ -24,6 +24,11 @@ bool bytes_are_zero(const void *data, size_t size)
     return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
+__attribute__((weak)) void free_public(void *memory)
+{
+    free(memory);
+}
+
 struct reader reader_of(struct span input)
 {
     return (struct reader){input};

@@ -18,6 +18,12 @@ struct span span_of_text(const char *text);
 bool span_equal(struct span a, struct span b);
 bool bytes_are_zero(const void *data, size_t size);
 
+/*
+ * Frees what has held only bytes that the server may see, such as ciphertext. A mount's daemon
+ * wipes all else that is freed, and spares itself that here.
+ */
+void free_public(void *memory);
+
 /* Every reader function returns -EBADMSG if the input is too short or over its limit. */
 struct reader {
     struct span rest;

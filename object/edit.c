@@ -47,7 +47,7 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring, const u
 
 void block_run_clear(struct block_run *run)
 {
-    free(run->stored);
+    free_public(run->stored);
     *run = (struct block_run){0};
 }
 

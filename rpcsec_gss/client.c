@@ -95,7 +95,7 @@ void rpc_call_free(struct rpc_call *call)
     if (atomic_fetch_sub(&call->references, 1) > 1)
         return;
     client_put(call->client);
-    bytes_clear(&call->record);
+    free_public(call->record.data);
     free(call);
 }
 

@@ -190,7 +190,7 @@ struct parcel {
 
 static void parcel_free(struct parcel *parcel)
 {
-    free(parcel->bytes);
+    free_public(parcel->bytes);
     free(parcel);
 }
 

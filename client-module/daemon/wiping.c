@@ -1,5 +1,7 @@
 #include "client-module/daemon/wiping.h"
 
+#include "common/buffer.h"
+
 #include <malloc.h>
 #include <stdbool.h>
 #include <string.h>
@@ -21,6 +23,11 @@ __attribute__((visibility("default"))) void free(void *ptr)
     if (wiping && ptr)
         explicit_bzero(ptr, malloc_usable_size(ptr));
     libc_free(ptr);
+}
+
+void free_public(void *memory)
+{
+    libc_free(memory);
 }
 
 __attribute__((visibility("default"))) void *realloc(void *ptr, size_t size)
