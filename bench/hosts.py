@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.processes import BenchError, Word
 from bench.results import Figures, Point
 from bench.session import Measured, Session, new_name
-from bench.streams import PATTERNS, figure_points
+from bench.streams import PATTERNS, process_points
 from bench.workloads import CHECKING, WRITING, Settings, job_file, run_fio, summarize
 
 HOSTS_MAX, FILE_BYTES_MAX = 1000, 1 << 20
@@ -67,5 +67,7 @@ def measure(session: Session, hosts: Sequence[str]) -> None:
     groups = {"one-client": hosts[:1]} | ({"all-clients": hosts} if len(hosts) > 1 else {})
     for _ in session.rounds():
         for part, group in groups.items():
-            for point in figure_points(part, options.size * len(group), len(group), options.counts):
+            for point in process_points(
+                part, options.size * len(group), len(group), options.counts
+            ):
                 session.take(NAME, part, partial(_streams, session, group, point))

@@ -60,7 +60,7 @@ def _stream(session: Session, part: str) -> None:
 
 
 def _far_stream(session: Session, part: str) -> None:
-    size = session.options.fraction(3, 16)
+    size = session.options.size
     for systems in session.rounds():
         name = BARE_TCP
         session.take(name, part, partial(references.bare_tcp, session.far(name), part, size))
@@ -121,10 +121,10 @@ def _far_random(session: Session, part: str) -> None:
     _in_turn(session, part, work, far=True)
 
 
-def _figures(clients: int, sixteenths: int, session: Session, part: str) -> None:
+def _many_processes(clients: int, sixteenths: int, session: Session, part: str) -> None:
     total = session.options.fraction(sixteenths, 16)
     for systems in session.rounds():
-        for unplaced in streams.figure_points(part, total, clients, session.options.counts):
+        for unplaced in streams.process_points(part, total, clients, session.options.counts):
             point = replace(unplaced, link=session.near.name)
             for_peers = point.processes // clients in session.options.peer_counts
             for system in (system for system in systems if for_peers or system.name not in PEERS):
@@ -172,7 +172,9 @@ PARTS = {
         without=(),
     ),
     "far-stream": Part(
-        "stream and bare TCP with a delay, 3/16 the size", _far_stream, private=True
+        f"stream and bare TCP with a delay, for up to {streams.FAR_STREAM_S} s",
+        _far_stream,
+        private=True,
     ),
     "random": Part("4 KiB requests, in a file of 1/8 the size", _random),
     "references": Part("gss_wrap, and sys against libnfs", _references, quick=True, private=True),
@@ -197,8 +199,12 @@ PARTS = {
     "far-recall": Part(
         "a call that meets another mount's burst", _far_recall, private=True, without=(*SLOW, LOCAL)
     ),
-    "one-client": Part("figures 2 and 4, with 1/8 of the size", partial(_figures, 1, 2)),
-    "six-clients": Part("figures 3 and 5, with 3/8 of the size", partial(_figures, CLIENTS, 6)),
+    "one-client": Part(
+        "more and more processes write and read, 1/8 of the size", partial(_many_processes, 1, 2)
+    ),
+    "six-clients": Part(
+        "the same on six mounts, 3/8 of the size", partial(_many_processes, CLIENTS, 6)
+    ),
     "tenfold": Part("rtnfs with ten times the size, and the files", _tenfold, private=True),
     "postmark": Part("PostMark, with 1/3 of the files", _postmark),
     "far-random": Part("random with a delay, in 1/32 of the size", _far_random, private=True),

@@ -31,10 +31,10 @@ BARS = {
     "postmark": (("postmark", "far-postmark"), "per_s", "transactions a second"),
 }
 CURVES = {
-    "figure-2": (("one-client",), "write"),
-    "figure-3": (("six-clients", "all-clients"), "write"),
-    "figure-4": (("one-client",), "read"),
-    "figure-5": (("six-clients", "all-clients"), "read"),
+    "write-one-client": (("one-client",), "write"),
+    "write-many-clients": (("six-clients", "all-clients"), "write"),
+    "read-one-client": (("one-client",), "read"),
+    "read-many-clients": (("six-clients", "all-clients"), "read"),
 }
 
 

@@ -10,6 +10,7 @@ from bench.processes import PATIENCE_S, BenchError, in_parallel, run
 from bench.results import Figures, Point
 from bench.rig import KDC
 from bench.session import Measured, Session, new_name
+from bench.streams import FAR_STREAM_S
 from bench.systems import System
 from bench.targets import LIBNFS
 from bench.workloads import MIB
@@ -20,29 +21,29 @@ def _speed(size: int, seconds: float) -> Figures:
 
 
 def bare_tcp(link: Link, part: str, size: int) -> Measured:
-    """Send as much as a stream has, on a new connection, until the other end says it has it all."""
+    """Send as much as a stream may, on a new connection, until the other end says it has it all."""
     with socket.create_server((link.host, 0)) as listener:
         listener.settimeout(PATIENCE_S)
         port = listener.getsockname()[1]
 
         def send() -> str:
-            return run(
-                *link.enter, sys.executable, "-BPm", "bench.tcp_sender", link.host, port, size
-            )
+            sender = (sys.executable, "-BPm", "bench.tcp_sender")
+            return run(*link.enter, *sender, link.host, port, size, FAR_STREAM_S)
 
         def receive() -> str:
             with listener.accept()[0] as connection:
                 buffer, count = bytearray(MIB), 0
-                while count < size and (got := connection.recv_into(buffer)):
+                while got := connection.recv_into(buffer):
                     count += got
                 connection.sendall(b"!")
             return str(count)
 
-        seconds, count = in_parallel(lambda end: end(), [send, receive])
-    if int(count) != size:
-        raise BenchError(f"only {count} of {size} bytes arrived")
+        said, count = in_parallel(lambda end: end(), [send, receive])
+    sent, seconds = said.split()
+    if count != sent:
+        raise BenchError(f"only {count} of {sent} bytes arrived")
     for work in ("sequential write", "sequential read"):  # the link is the same both ways
-        yield Point(part, work, link.name, size), _speed(size, float(seconds))
+        yield Point(part, work, link.name, size), _speed(int(sent), float(seconds))
 
 
 def sys_read(session: Session, system: System, client: str, part: str, size: int) -> Measured:

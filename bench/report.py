@@ -10,7 +10,7 @@ from bench.targets import number
 from bench.workloads import GIB, MIB
 
 NOT_RUN = "not run"
-FIGURE_PARTS = ("one-client", "six-clients", "all-clients")
+BY_PROCESSES = ("one-client", "six-clients", "all-clients")
 
 Column = Callable[[Figures], float]
 
@@ -125,7 +125,7 @@ def _detail(results: Results, part: str) -> list[Table]:
     return tables
 
 
-def _figure(results: Results, part: str) -> Table:
+def _by_processes(results: Results, part: str) -> Table:
     def cell(point: Point, system: str) -> str:
         values = results.values(point, system, "mb_per_s")
         if not values:
@@ -145,7 +145,7 @@ def _figure(results: Results, part: str) -> Table:
 def render(results: Results, *, markdown: bool) -> str:
     tables = []
     for part in distinct(sample.point.part for sample in results.samples):
-        tables += [_figure(results, part)] if part in FIGURE_PARTS else _detail(results, part)
+        tables += [_by_processes(results, part)] if part in BY_PROCESSES else _detail(results, part)
     if verdicts := targets.judge(results):
         tables.append(Table("Targets", [["Work", "Target", "Measured", "Met"], *verdicts], 4))
     machine = ", ".join(f"{name} {value}" for name, value in results.machine.items())

@@ -17,7 +17,7 @@ from bench.systems import RCLONE, System
 from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back, started_at
 
 PATTERNS = {"sequential": "", "random": "rand"}
-FAR_STREAM_S = 3
+FAR_STREAM_S = 5
 RANDOM_S = 2
 RANDOM_WRITES = 4096
 
@@ -126,7 +126,7 @@ def many_streams(session: Session, system: System, point: Point) -> Measured:
         run("rm", "-r", *{file.parents[1] for file in files(mounts)})
 
 
-def figure_points(part: str, total: int, clients: int, counts: Sequence[int]) -> list[Point]:
+def process_points(part: str, total: int, clients: int, counts: Sequence[int]) -> list[Point]:
     """Share the total among the processes, in whole requests. The link is left to the caller."""
     return [
         Point(part, pattern, "", max(total // MIB // n, 1) * MIB * n, clients, n)

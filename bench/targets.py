@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from bench.link import NEAR, OWN, Shape
 from bench.results import Point, Results
@@ -61,37 +62,36 @@ class _Judge:
     def streams(self) -> Iterator[Row]:
         for work in STREAMS:
             title = work.capitalize()
-            yield f"{title}, times krb5p", self._against(KRB5P, "stream", work), "≥", 4
+            yield f"{title}, times krb5p", self._against(KRB5P, "stream", work), "≥", 6
             peers = _least([self._against(peer, "stream", work) for peer in PEERS])
             yield f"{title}, times the best other encrypted peer", peers, "≥", 2
             yield f"{title}, times sys", self._against(SYS, "stream", work), "≥", 0.6
             cpu = self._against(KRB5P, "stream", work, "server_cpu_s")
             yield f"{title}, server CPU, times krb5p's", cpu, "≤", 1 / 6
+        libnfs = self._get("references", "cat", system=LIBNFS)
+        share = _ratio(self._get("stream", "sequential read"), libnfs)
+        yield "Sequential read, times libnfs with no security", share, "≥", 0.85
 
     def baseline(self) -> Iterator[Row]:
         ours, theirs = (self._get("references", "cat", system=name) for name in (SYS, LIBNFS))
         yield "The sys baseline's reads, times libnfs", _ratio(ours, theirs), "≥", 1
 
-    def figures(self) -> Iterator[Row]:
+    def many_processes(self) -> Iterator[Row]:
         def speed(point: Point, system: str = OURS) -> Figure:
             return self._results.median(point, system, "mb_per_s")
 
-        for figure, part, direction in (
-            (2, "one-client", "write"),
-            (3, "six-clients", "write"),
-            (4, "one-client", "read"),
-            (5, "six-clients", "read"),
-        ):
+        for direction, part in product(("write", "read"), ("one-client", "six-clients")):
             points = [p for p in self._results.points(part) if p.work.endswith(direction)]
             worst = _least([_ratio(speed(point), speed(point, KRB5P)) for point in points])
-            yield f"Figure {figure}, the worst point, times krb5p", worst, ">", 1
+            title = f"{direction.capitalize()}s on {part.replace('-', ' ')}"
+            yield f"{title}, the worst point, times krb5p", worst, ">", 1
         everywhere = self._results.points("one-client") + self._results.points("six-clients")
         crowded = [point for point in everywhere if (point.clients, point.processes) == (6, 96)]
         shares = [
             _ratio(speed(point), _most([speed(p) for p in everywhere if p.work == point.work]))
             for point in crowded
         ]
-        yield "96 processes, times the best at any count, worst work", _least(shares), "≥", 0.8
+        yield "96 processes, times the best at any count, worst work", _least(shares), "≥", 0.85
         slowest = _least([self._results.median(p, OURS, "slowest_client") for p in crowded])
         yield "96 processes, slowest client, times the mean, worst work", slowest, "≥", 0.5
 
@@ -101,11 +101,12 @@ class _Judge:
 
     def far(self) -> Iterator[Row]:
         for work in STREAMS:
-            limit = _least(
-                [self._get("far-stream", work, system=BARE_TCP), self._get("stream", work)]
+            tcp, near = self._get("far-stream", work, system=BARE_TCP), self._get("stream", work)
+            goal = min(3 * tcp, 0.8 * near) if tcp and near else None
+            title = (
+                f"{work.capitalize()} at 40 ms, times the lesser of 3 x bare TCP and 0.8 x loopback"
             )
-            share = _ratio(self._get("far-stream", work), limit)
-            yield f"{work.capitalize()} at 40 ms, times bare TCP or loopback", share, "≥", 0.8
+            yield title, _ratio(self._get("far-stream", work), goal), "≥", 1
 
     def small_files(self) -> Iterator[Row]:
         for part, work, bound in (
@@ -175,7 +176,7 @@ class _Judge:
 def judge(results: Results) -> list[list[str]]:
     """Give a row for each target, or none at all if the run measured none."""
     of = _Judge(results)
-    rows = [*of.streams(), *of.figures(), *of.small_requests(), *of.far(), *of.growth()]
+    rows = [*of.streams(), *of.many_processes(), *of.small_requests(), *of.far(), *of.growth()]
     rows += [*of.small_files(), *of.tenfold(), *of.baseline()]
     if all(figure is None for _, figure, _, _ in rows):
         return []

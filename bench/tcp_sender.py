@@ -1,4 +1,7 @@
-"""Send SIZE bytes to HOST and PORT, wait for a byte in return, and print the seconds it took."""
+"""Send to HOST and PORT until SIZE bytes or SECONDS are used up, and wait for a byte in return.
+
+It prints the bytes that it sent, and the seconds that all this took.
+"""
 
 import socket
 import sys
@@ -9,8 +12,10 @@ PIECE = bytes(1 << 20)
 if __name__ == "__main__":
     with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        began = time.perf_counter()
-        for _ in range(int(sys.argv[3]) // len(PIECE)):
+        began, sent = time.perf_counter(), 0
+        while sent < int(sys.argv[3]) and time.perf_counter() - began < float(sys.argv[4]):
             connection.sendall(PIECE)
+            sent += len(PIECE)
+        connection.shutdown(socket.SHUT_WR)
         connection.recv(1)
-        print(time.perf_counter() - began)
+        print(sent, time.perf_counter() - began)

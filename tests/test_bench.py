@@ -14,6 +14,7 @@ from bench.__main__ import installed
 from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
 from bench.sources import Tree
+from bench.streams import FAR_STREAM_S
 from bench.workloads import BLOCK, MIB, WRITING, fio, read_back
 from support.account import fuse_mounts
 from support.commands import BUILD, CHECKOUT, run
@@ -234,10 +235,38 @@ def test_targets_come_from_medians_and_a_missing_peer_is_not_zero():
     for system, values in speeds.items():
         results.samples += [Sample(point, system, {"mb_per_s": v, "bytes": MIB}) for v in values]
     verdicts = {work: rest for work, _, *rest in targets.judge(results)}
-    assert verdicts["Sequential write, times krb5p"] == ["5.00", "yes"]
+    assert verdicts["Sequential write, times krb5p"] == ["5.00", "NO"]
     assert verdicts["Sequential write, times sys"] == ["0.50", "NO"]
     assert verdicts["Sequential write, times the best other encrypted peer"] == ["not run", ""]
     assert "| rclone |  | not run |" in report.render(results, markdown=True)
+
+
+@pytest.mark.parametrize(
+    ("tcp", "loopback", "expected"),
+    [(50, 1000, ["1.20", "yes"]), (100, 200, ["1.12", "yes"]), (100, 1000, ["0.60", "NO"])],
+)
+def test_a_far_stream_may_meet_either_of_its_targets(tcp, loopback, expected):
+    near = Point("stream", "sequential read", "loopback", MIB)
+    far = Point("far-stream", "sequential read", "40 ms", MIB)
+    speeds = [(near, "rtnfs", loopback), (far, "rtnfs", 180), (far, "bare TCP", tcp)]
+    speeds += [(Point("references", "cat", "loopback", MIB), "libnfs", loopback / 0.8)]
+    samples = [Sample(point, system, {"mb_per_s": speed}) for point, system, speed in speeds]
+    verdicts = {work: rest for work, _, *rest in targets.judge(Results([], {}, samples=samples))}
+    [far_row] = (work for work in verdicts if work.startswith("Sequential read at 40 ms"))
+    assert verdicts[far_row] == expected
+    assert verdicts["Sequential read, times libnfs with no security"] == ["0.80", "NO"]
+
+
+@pytest.mark.long
+def test_a_far_stream_ends_with_its_time(scratch):
+    saved = scratch / "results.json"
+    chosen = ["--parts", "far-stream", "--systems", "rtnfs", "--size", 128, "--rate", 5]
+    run(*BENCH, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=300)
+    samples = Results.load(saved).samples
+    assert [sample.system for sample in samples] == 2 * ["bare TCP"] + 2 * ["rtnfs"]
+    for sample in samples:
+        assert sample.figures["bytes"] < sample.point.amount == 128 * MIB
+        assert sample.figures["seconds"] >= FAR_STREAM_S
 
 
 def test_a_peer_that_is_not_installed_is_named(monkeypatch):
