@@ -73,9 +73,11 @@ def existing_share(session: Session, share: str) -> systems.System:
 
 def installed(options: Options, results: Results) -> list[str]:
     for name in options.systems:
-        if missing := systems.missing_packages(name):
-            results.not_run[name] = f"install {' '.join(missing)}"
-            print(f"{name} is not run: {results.not_run[name]}", file=sys.stderr)
+        if remedy := systems.remedy(name, options.conda):
+            results.not_run[name] = remedy
+            print(f"{name} is not run: {remedy}", file=sys.stderr)
+        elif name.removesuffix(systems.CONDA) in systems.PROGRAMS:
+            results.versions[name] = systems.version(name, options.conda)
     return [name for name in options.systems if name not in results.not_run]
 
 
@@ -92,7 +94,7 @@ def measure(options: Options, results: Results) -> None:
         else:
             stack.enter_context(rig.serving())
             names = installed(options, results)
-            session.systems = systems.start(rig, names, options.mount_options, stack)
+            session.systems = systems.start(rig, names, options.mount_options, options.conda, stack)
         warm_up(session)
         everyone = session.systems
         for number, name in enumerate(options.parts, 1):

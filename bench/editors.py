@@ -12,7 +12,7 @@ from bench.processes import run
 from bench.rig import RTNFS
 from bench.session import Measured, Session
 from bench.sources import Tree
-from bench.systems import EDITOR, LOCAL, Nfs
+from bench.systems import EDITOR, LOCALS, Nfs
 
 VOLUME, PERSON = "team", "editor"
 QUOTA = "100G"
@@ -20,7 +20,7 @@ QUOTA = "100G"
 
 def beside_the_owner(session: Session, part: str) -> None:
     """The owner's trees come from another client too, so that both meet files new to them."""
-    if all(system.name == LOCAL for system in session.systems):
+    if all(system.name in LOCALS for system in session.systems):
         return
     rig, options = session.rig, session.options
     team = replace(rig.new_volume(VOLUME), name=EDITOR)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +13,12 @@ from bench.workloads import MIB
 
 DESCRIPTION = """\
 Compare rtnfs with NFS over krb5p and sys, with gocryptfs over sshfs and over krb5p, and with
-rclone crypt over SFTP. gocryptfs on the local disk is the limit for small files. The servers are
+rclone crypt over SFTP. gocryptfs on the local disk is the limit for small files. The systems
+that end in -conda use conda-forge's gocryptfs or rclone, and not Debian's. The servers are
 private, in a network that nothing else can reach.
 docs/reference/performance.md gives the method."""
 REAL_TREE = Path("/usr/include")
+CONDA_PREFIX = ".cache/conda"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Options:
     peer_counts: list[int]  # for the systems that are not ours, which take most of the time
     mount_options: str
     dir: Path
+    conda: Path
     json: Path | None
     plots: Path | None
     markdown: bool
@@ -104,7 +108,9 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
             [
                 "parts, in the order in which they run:",
                 *(f"  {name:<14}{text}" for name, text in parts.items()),
-                f"\nsystems:\n  {', '.join(NEEDS)}\n\nside benchmarks:",
+                "\nsystems:",
+                textwrap.indent(textwrap.fill(", ".join(NEEDS), 90, break_on_hyphens=False), "  "),
+                "\nside benchmarks:",
                 *(f"  {name:<14}{text}" for name, text in sides.items()),
             ]
         ),
@@ -126,6 +132,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,2,4,8,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
+    add("--conda", type=Path, metavar="DIR", help=f"has conda-forge's peers ({CONDA_PREFIX})")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", type=Path, metavar="F", help="write every sample there, as it arrives")
@@ -175,6 +182,7 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     given.tree_files = given.files or (200 if given.quick else 2500)
     given.peer_counts = given.counts or [1, 4, 16]
     given.counts = given.counts or [1, 2, 4, 8, 16]
+    given.conda = (given.conda or Path(__file__).parents[1] / CONDA_PREFIX).resolve()
     given.dir = given.dir.resolve()
     if not re.fullmatch(r"[\w ./+@-]+", str(given.dir)):  # the peers read the rest as syntax
         parser.error("--dir needs a path of letters, digits, spaces and ./+@-_ alone")

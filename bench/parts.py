@@ -11,7 +11,7 @@ from bench.processes import in_parallel
 from bench.rig import KRB5P, RTNFS, SYS
 from bench.session import Measured, Session
 from bench.sources import Tree
-from bench.systems import LOCAL, System
+from bench.systems import LOCALS, System
 from bench.targets import BARE_TCP, GSS_WRAP, LIBNFS, PEERS
 from bench.workloads import MIB
 
@@ -159,7 +159,7 @@ class Part:
     measure: Callable[[Session, str], None]
     quick: bool = False
     private: bool = False  # needs the private server
-    without: Collection[str] = (LOCAL,)  # the systems that take no part
+    without: Collection[str] = LOCALS  # the systems that take no part
 
 
 PARTS = {
@@ -192,12 +192,15 @@ PARTS = {
         without=SLOW,
     ),
     "far-venv": Part("python3 -m venv with a delay", _far_venv, private=True, without=SLOW),
-    "sharing": Part("clients make files, and append to one", _sharing, without=(*PEERS, LOCAL)),
+    "sharing": Part("clients make files, and append to one", _sharing, without=(*PEERS, *LOCALS)),
     "far-sharing": Part(
-        "sharing with a delay", partial(_sharing, far=True), private=True, without=(*PEERS, LOCAL)
+        "sharing with a delay", partial(_sharing, far=True), private=True, without=(*PEERS, *LOCALS)
     ),
     "far-recall": Part(
-        "a call that meets another mount's burst", _far_recall, private=True, without=(*SLOW, LOCAL)
+        "a call that meets another mount's burst",
+        _far_recall,
+        private=True,
+        without=(*SLOW, *LOCALS),
     ),
     "one-client": Part(
         "more and more processes write and read, 1/8 of the size", partial(_many_processes, 1, 2)

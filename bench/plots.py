@@ -8,6 +8,7 @@ import matplotlib  # type: ignore[import]
 from matplotlib.figure import Figure  # type: ignore[import]
 
 from bench.results import Point, Results, distinct, half_interval
+from bench.systems import CONDA
 from bench.targets import number, rank
 
 # Okabe and Ito's colours, which stay apart for the colour-blind, in the order of targets.rank.
@@ -42,12 +43,17 @@ def _systems(results: Results, points: list[Point]) -> list[str]:
     return sorted({s.system for s in results.samples if s.point in points}, key=rank)
 
 
+def _look(system: str) -> int:
+    """Choose a colour and a marker. A peer from conda-forge shares those of Debian's."""
+    return min(rank(system.removesuffix(CONDA))[0], len(COLOURS) - 1)
+
+
 def _bars(axes: Any, results: Results, point: Point, systems: list[str], figure: str) -> None:
     for row, system in enumerate(systems):
         values = results.values(point, system, figure)
         middle, half = (mean(values), half_interval(values) or 0) if values else (0, 0)
         if values:
-            axes.barh(row, middle, xerr=half or None, color=COLOURS[rank(system)[0]], capsize=2)
+            axes.barh(row, middle, xerr=half or None, color=COLOURS[_look(system)], capsize=2)
         label = number(middle) if values else "not run"
         axes.annotate(label, (middle + half, row), (3, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(systems)), systems)
@@ -85,8 +91,9 @@ def _curves(axes: Any, results: Results, points: list[Point]) -> None:
             [mean(values) for values in runs.values()],
             [half_interval(values) or 0 for values in runs.values()],
             label=system,
-            color=COLOURS[rank(system)[0]],
-            marker=MARKERS[rank(system)[0]],
+            color=COLOURS[_look(system)],
+            marker=MARKERS[_look(system)],
+            linestyle="--" if system.endswith(CONDA) else "-",
             markersize=4,
             elinewidth=0.7,
             capsize=2,

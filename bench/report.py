@@ -150,6 +150,7 @@ def render(results: Results, *, markdown: bool) -> str:
         tables.append(Table("Targets", [["Work", "Target", "Measured", "Met"], *verdicts], 4))
     machine = ", ".join(f"{name} {value}" for name, value in results.machine.items())
     notes = [f"Medians, and the 95% confidence interval of the mean. Machine: {machine}."]
+    notes += [f"{name} used {version}." for name, version in results.versions.items()]
     notes += [f"{name} was not run: {why}." for name, why in results.not_run.items()]
     notes += [f"FAILED: {failure}" for failure in results.failures]
     notes += [] if results.complete else ["The run did not finish."]

@@ -76,6 +76,7 @@ class Results:
     complete: bool = False
     part_seconds: dict[str, float] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)  # the reason, by system
+    versions: dict[str, str] = field(default_factory=dict)  # by peer
     failures: list[str] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
 

@@ -41,7 +41,6 @@ def _plain(name: str, security: str) -> Target:
 RTNFS = _volume("rtnfs", "bench")
 KRB5P = _plain("krb5p", "krb5p")
 SYS = _plain("sys", "sys")
-UNDER_GOCRYPTFS = _plain("stacked", "krb5p")
 
 
 class Rig:
@@ -73,6 +72,15 @@ class Rig:
         [key] = re.findall(r"Recovery key: (\S+)", shown)
         (self.folder / f"{name}.recovery").write_text(key)
         return _volume(name, name)
+
+    def _make_plain(self, target: Target) -> Target:
+        (self.server / target.stored).mkdir(parents=True)
+        (self.server / target.stored).chmod(0o777)
+        return target
+
+    def new_krb5p(self, name: str) -> Target:
+        """Make another folder of the plain export."""
+        return self._make_plain(_plain(name, "krb5p"))
 
     def add_editor(self, volume: Target, name: str) -> None:
         """Make a user with a key of their own to the volume, which `mounted` then uses."""
@@ -110,9 +118,8 @@ class Rig:
             isolate_network()
         os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
         self.create("--plain", "--listen", "0.0.0.0" if isolated else HOST)
-        for target in (KRB5P, SYS, UNDER_GOCRYPTFS):
-            (self.server / target.stored).mkdir(parents=True)
-            (self.server / target.stored).chmod(0o777)
+        for target in (KRB5P, SYS):
+            self._make_plain(target)
         with self.running():
             self.new_volume(RTNFS.share)
             yield

@@ -13,7 +13,7 @@ from bench.mounts import Mount, stored_files
 from bench.processes import run, together
 from bench.results import Figures, Point
 from bench.session import Measured, Session, metered, new_name
-from bench.systems import RCLONE, System
+from bench.systems import Rclone, System
 from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back, started_at
 
 PATTERNS = {"sequential": "", "random": "rand"}
@@ -50,7 +50,7 @@ def _write(
     session: Session, system: System, mounts: Sequence[Mount], files: list[Path], settings: Settings
 ) -> Figures:
     figures = fio(session.folder, files, {**WRITING, **settings}, len(mounts))
-    if system.name == RCLONE and system.stored:
+    if isinstance(system, Rclone) and system.stored:
         # Its fsync does nothing. So go by the last change on the server, and add a sync there.
         for mount in mounts:
             mount.finish()

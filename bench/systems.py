@@ -1,6 +1,7 @@
 """The systems that are compared, each with the settings that suit it best."""
 
 import re
+import shlex
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,12 @@ from bench import mounts
 from bench.link import LOOPBACK, Link
 from bench.mounts import Mount
 from bench.processes import Word, daemon, run, wait_until
-from bench.rig import KRB5P, RTNFS, SYS, UNDER_GOCRYPTFS, USER, Rig, Target
+from bench.rig import KRB5P, RTNFS, SYS, USER, Rig, Target
 
 OVER_SSHFS, OVER_KRB5P, RCLONE = "gocryptfs-sshfs", "gocryptfs-krb5p", "rclone"
 LOCAL = "gocryptfs-local"
+CONDA = "-conda"  # after a peer's name: the same, but with conda-forge's gocryptfs or rclone
+LOCALS = (LOCAL, LOCAL + CONDA)
 EDITOR = "rtnfs-editor"
 SSHD = "/usr/sbin/sshd"
 SSH_PORT = 2222
@@ -34,10 +37,38 @@ NEEDS: dict[str, dict[str, str]] = {
     RCLONE: {"rclone": "rclone", SSHD: "openssh-server"},
     LOCAL: {"gocryptfs": "gocryptfs"},
 }
+# The program that encrypts for each peer.
+PROGRAMS = {OVER_SSHFS: "gocryptfs", OVER_KRB5P: "gocryptfs", RCLONE: "rclone", LOCAL: "gocryptfs"}
+NEEDS |= {
+    name + CONDA: {other: package for other, package in NEEDS[name].items() if other != program}
+    for name, program in PROGRAMS.items()
+}
 
 
 def missing_packages(name: str) -> list[str]:
     return [package for program, package in NEEDS[name].items() if not shutil.which(program)]
+
+
+def _program(name: str, conda: Path) -> Word:
+    program = PROGRAMS[name.removesuffix(CONDA)]
+    return conda / "bin" / program if name.endswith(CONDA) else program
+
+
+def remedy(name: str, conda: Path) -> str:
+    """Say what must be done before a system can run, if anything."""
+    steps = [f"install {' '.join(missing)}"] if (missing := missing_packages(name)) else []
+    if name.endswith(CONDA) and not shutil.which(str(_program(name, conda))):
+        prefix = shlex.quote(str(conda))
+        steps += [f"run micromamba create -p {prefix} -c conda-forge gocryptfs rclone"]
+    return ", and ".join(steps)
+
+
+def version(name: str, conda: Path) -> str:
+    """Give a peer's version. conda-forge's gocryptfs does not know its own; its package does."""
+    if name.endswith(CONDA):
+        packages = (conda / "conda-meta").glob(f"{PROGRAMS[name.removesuffix(CONDA)]}-[0-9]*.json")
+        return " ".join(package.stem for package in packages)
+    return re.split(r"[;\n]", run(PROGRAMS[name], "--version"))[0]
 
 
 class System(ABC):
@@ -125,10 +156,9 @@ class Sftp:
 
 
 class Sshfs(System):
-    name = "sshfs"
-
-    def __init__(self, sftp: Sftp) -> None:
-        self._sftp, self.stored, self.server_pids = sftp, sftp.folder / self.name, [sftp.pid]
+    def __init__(self, sftp: Sftp, name: str) -> None:
+        self.name = name
+        self._sftp, self.stored, self.server_pids = sftp, sftp.folder / name, [sftp.pid]
         self.stored.mkdir()
 
     @contextmanager
@@ -145,10 +175,9 @@ class Sshfs(System):
 class Disk(System):
     """A folder on the server's disk, with no link before it."""
 
-    name = "disk"
-
-    def __init__(self, rig: Rig) -> None:
-        self.stored = self._folder = rig.folder / self.name
+    def __init__(self, rig: Rig, name: str = "disk") -> None:
+        self.name = name
+        self.stored = self._folder = rig.folder / name
         self._folder.mkdir()
 
     def mounted(
@@ -158,17 +187,17 @@ class Disk(System):
 
 
 class Gocryptfs(System):
-    def __init__(self, name: str, rig: Rig, below: System) -> None:
-        self.name, self._rig, self._below = name, rig, below
+    def __init__(self, name: str, rig: Rig, below: System, program: Word = "gocryptfs") -> None:
+        self.name, self._rig, self._below, self._program = name, rig, below, program
         self.stored, self.server_pids = below.stored, below.server_pids
         with below.mounted(LOOPBACK) as mount:
-            run("gocryptfs", "-init", "-q", "-scryptn=10", "-passfile", rig.passfile, mount.path)
+            run(program, "-init", "-q", "-scryptn=10", "-passfile", rig.passfile, mount.path)
 
     @contextmanager
     def mounted(self, link: Link, client: int = 0, *, streaming: bool = False) -> Iterator[Mount]:
         with self._below.mounted(link, client, streaming=streaming) as below:
             path = mounts.mount_point(self._rig.folder, "gocryptfs")
-            command: list[Word] = ["gocryptfs", "-fg", "-q", "-noprealloc", "-kernel_cache"]
+            command: list[Word] = [self._program, "-fg", "-q", "-noprealloc", "-kernel_cache"]
             command += ["-serialize_reads"] if streaming else []  # for the read-ahead below
             command += ["-passfile", self._rig.passfile, below.path, path]
             with mounts.mounted(path, command) as mount:
@@ -183,13 +212,12 @@ def _is_uploaded(note: Path) -> bool:
 
 
 class Rclone(System):
-    name = RCLONE
-
-    def __init__(self, rig: Rig, sftp: Sftp) -> None:
+    def __init__(self, name: str, rig: Rig, sftp: Sftp, program: Word) -> None:
+        self.name, self._program = name, program
         self._sftp, self.server_pids = sftp, [sftp.pid]
         self.stored = self._remote = sftp.folder / self.name
         self._remote.mkdir()
-        self._password = run("rclone", "obscure", rig.passfile.read_text()).strip()
+        self._password = run(program, "obscure", rig.passfile.read_text()).strip()
 
     def _finish(self, cache: Path) -> None:
         """Its cache has a note on each file, which says whether the upload is still to come."""
@@ -207,7 +235,7 @@ class Rclone(System):
             f"[secret]\ntype = crypt\nremote = server:{self._remote}\n"
             f"password = {self._password}\n"
         )
-        command: list[Word] = [*link.enter, "rclone", "mount", "secret:", path, "--config", config]
+        command = [*link.enter, self._program, "mount", "secret:", path, "--config", config]
         command += ["--cache-dir", cache, "--vfs-cache-mode", "off" if streaming else "full"]
         command += ["--vfs-write-back", "50ms", "--transfers", 16, "--async-read=false"]
         try:
@@ -217,16 +245,22 @@ class Rclone(System):
             shutil.rmtree(cache, ignore_errors=True)
 
 
-def start(rig: Rig, names: Sequence[str], options: str, stack: ExitStack) -> list[System]:
+def start(
+    rig: Rig, names: Sequence[str], options: str, conda: Path, stack: ExitStack
+) -> list[System]:
     """Set up the named systems, until `stack` ends."""
     systems: list[System] = [Nfs(rig, t, options) for t in (RTNFS, KRB5P, SYS) if t.name in names]
     sftp = Sftp(rig.folder, stack) if any(SSHD in NEEDS[name] for name in names) else None
-    if sftp and OVER_SSHFS in names:
-        systems.append(Gocryptfs(OVER_SSHFS, rig, Sshfs(sftp)))
-    if OVER_KRB5P in names:
-        systems.append(Gocryptfs(OVER_KRB5P, rig, Nfs(rig, UNDER_GOCRYPTFS, options)))
-    if sftp and RCLONE in names:
-        systems.append(Rclone(rig, sftp))
-    if LOCAL in names:
-        systems.append(Gocryptfs(LOCAL, rig, Disk(rig)))
+    for name in names:
+        if (kind := name.removesuffix(CONDA)) not in PROGRAMS:
+            continue
+        program, below = _program(name, conda), f"under-{name}"
+        if sftp and kind == OVER_SSHFS:
+            systems.append(Gocryptfs(name, rig, Sshfs(sftp, below), program))
+        elif kind == OVER_KRB5P:
+            systems.append(Gocryptfs(name, rig, Nfs(rig, rig.new_krb5p(below), options), program))
+        elif sftp and kind == RCLONE:
+            systems.append(Rclone(name, rig, sftp, program))
+        else:
+            systems.append(Gocryptfs(name, rig, Disk(rig, below), program))
     return systems

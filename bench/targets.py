@@ -6,11 +6,12 @@ from itertools import product
 
 from bench.link import NEAR, OWN, Shape
 from bench.results import Point, Results
-from bench.systems import LOCAL, NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
+from bench.systems import CONDA, LOCAL, NEEDS, OVER_KRB5P, OVER_SSHFS, RCLONE
 
 OURS, KRB5P, SYS = "rtnfs", "krb5p", "sys"
 BARE_TCP, LIBNFS, GSS_WRAP = "bare TCP", "libnfs", "gss_wrap"
-PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
+DEBIAN_PEERS = (OVER_SSHFS, OVER_KRB5P, RCLONE)
+PEERS = (*DEBIAN_PEERS, *(peer + CONDA for peer in DEBIAN_PEERS))
 STREAMS = ("sequential write", "sequential read")
 JUDGED_LINKS = (NEAR, OWN, Shape().name)  # no target is set for another link
 TESTS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
@@ -63,7 +64,8 @@ class _Judge:
         for work in STREAMS:
             title = work.capitalize()
             yield f"{title}, times krb5p", self._against(KRB5P, "stream", work), "≥", 6
-            peers = _least([self._against(peer, "stream", work) for peer in PEERS])
+            leads = {peer: self._against(peer, "stream", work) for peer in PEERS}
+            peers = _least([lead for peer, lead in leads.items() if lead or peer in DEBIAN_PEERS])
             yield f"{title}, times the best other encrypted peer", peers, "≥", 2
             yield f"{title}, times sys", self._against(SYS, "stream", work), "≥", 0.6
             cpu = self._against(KRB5P, "stream", work, "server_cpu_s")

@@ -15,6 +15,7 @@ from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
 from bench.sources import Tree
 from bench.streams import FAR_STREAM_S
+from bench.systems import NEEDS
 from bench.workloads import BLOCK, MIB, WRITING, fio, read_back
 from support.account import fuse_mounts
 from support.commands import BUILD, CHECKOUT, run
@@ -269,11 +270,36 @@ def test_a_far_stream_ends_with_its_time(scratch):
         assert sample.figures["seconds"] >= FAR_STREAM_S
 
 
-def test_a_peer_that_is_not_installed_is_named(monkeypatch):
+def test_a_peer_that_is_not_installed_is_named(monkeypatch, scratch):
     monkeypatch.setenv("PATH", "/nonexistent")
     results = Results([], {})
-    assert installed(SimpleNamespace(systems=["rtnfs", "gocryptfs-krb5p"]), results) == ["rtnfs"]
-    assert results.not_run == {"gocryptfs-krb5p": "install gocryptfs"}
+    names = ["rtnfs", "gocryptfs-krb5p", "gocryptfs-krb5p-conda"]
+    assert installed(SimpleNamespace(systems=names, conda=scratch), results) == ["rtnfs"]
+    create = f"run micromamba create -p {scratch} -c conda-forge gocryptfs rclone"
+    assert results.not_run == {
+        "gocryptfs-krb5p": "install gocryptfs",
+        "gocryptfs-krb5p-conda": create,
+    }
+
+
+@pytest.mark.long
+def test_peers_from_conda_run_beside_debians(scratch):
+    """The prefix is laid out as conda's, but leads to Debian's programs, which need no download."""
+    conda, saved = scratch / "conda", scratch / "results.json"
+    for folder in ("bin", "conda-meta"):
+        (conda / folder).mkdir(parents=True)
+    for program in ("gocryptfs", "rclone"):
+        script = f'#!/bin/sh\necho >>"$0.runs"\nexec /usr/bin/{program} "$@"\n'
+        (conda / "bin" / program).touch(0o755)
+        (conda / "bin" / program).write_text(script)
+        (conda / "conda-meta" / f"{program}-9.1-0.json").touch()
+    chosen = ["--parts", "stream,tree", "--quick", "--conda", conda, "--plots", scratch / "plots"]
+    shown = run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=600)
+    assert {sample.system for sample in Results.load(saved).samples} == set(NEEDS)
+    assert len(list(conda.glob("bin/*.runs"))) == 2
+    assert "rclone-conda used rclone-9.1-0." in shown.stdout
+    assert "gocryptfs-local used gocryptfs 2." in shown.stdout
+    assert ">gocryptfs-sshfs-conda<" in (scratch / "plots/stream.svg").read_text()
 
 
 def test_confidence_interval():
