@@ -3,14 +3,10 @@
 import importlib
 import json
 import os
-import shutil
 import signal
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -19,29 +15,13 @@ from bench.options import Options, parse
 from bench.parts import PARTS, disk_needed, warm_up
 from bench.processes import STOP_SIGNALS, BenchError, Word, interrupt
 from bench.results import Results, this_machine
-from bench.rig import Rig
+from bench.rig import Rig, check_space, new_rig
 from bench.session import Session
 from bench.workloads import MIB
 
 
-def check_space(folder: Path, needed: int) -> None:
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise BenchError(
-            f"there are {free // MIB} MiB free in {folder} and {needed // MIB} are needed; "
-            "use --dir or a smaller --size"
-        )
-
-
-@contextmanager
-def new_rig(options: Options) -> Iterator[Rig]:
-    folder = Path(tempfile.mkdtemp(prefix="rtnfs-bench-", dir=options.dir))
-    try:
-        yield Rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), folder)
-    finally:
-        for thread in set(threading.enumerate()) - {threading.current_thread()}:
-            thread.join()  # an interrupt may have come as it started, before its pool knew of it
-        # It must not go into a mount that is still there, which may be the user's own share.
-        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--one-file-system", folder)
+def _rig(options: Options) -> AbstractContextManager[Rig]:
+    return new_rig(Path(os.environ["RTNFS_BUILD"], "cli", "rtnfs"), options.dir)
 
 
 def run_side(options: Options) -> None:
@@ -49,7 +29,7 @@ def run_side(options: Options) -> None:
         scale.check_space(options.dir, options.scale)
     else:
         check_space(options.dir, 2 * options.size + 256 * MIB)
-    with new_rig(options) as rig, rig.serving(isolated=options.side != "ceph"):
+    with _rig(options) as rig, rig.serving(isolated=options.side != "ceph"):
         if options.scale:
             result = scale.measure(rig, options.scale)
         else:
@@ -61,10 +41,10 @@ def run_side(options: Options) -> None:
 
 def existing_share(session: Session, share: str) -> systems.System:
     options = session.options
-    given = {"--profile": options.profile, "--passfile": options.passfile}
+
     arguments: list[Word] = ["-o", options.mount_options] if options.mount_options else []
-    for name, path in given.items():
-        arguments += [name, path] if path else []
+    for name, path in options.access().items():
+        arguments += [name, path]
     system = systems.Share(session.rig, share, arguments)
     with system.mounted(session.near) as mount:
         check_space(mount.path, disk_needed(options))
@@ -82,13 +62,13 @@ def installed(options: Options, results: Results) -> list[str]:
 
 
 def measure(options: Options, results: Results) -> None:
-    if not options.share and not options.hosts:
+    if options.hosts:
+        hosts.measure(options, results, options.hosts)
+        return
+    if not options.share:
         check_space(options.dir, disk_needed(options))
-    with new_rig(options) as rig, ExitStack() as stack:
+    with _rig(options) as rig, ExitStack() as stack:
         session = Session(rig, options, results, stack)
-        if options.hosts:
-            hosts.measure(session, hosts.read(options.hosts))
-            return
         if options.share:
             session.systems = [existing_share(session, options.share)]
         else:
@@ -130,6 +110,7 @@ def main() -> int:
         {name: part.summary for name, part in PARTS.items()},
         quick=[name for name, part in PARTS.items() if part.quick],
         local=[name for name, part in PARTS.items() if part.private],
+        remote=list(hosts.PARTS),
     )
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)

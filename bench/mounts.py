@@ -35,7 +35,8 @@ def _is_mounted(path: Path) -> bool:
 def _detach(path: Path) -> None:
     """This must work after an interrupt too, when `run` no longer does."""
     if _is_mounted(path):
-        command = ["umount", "--no-canonicalize", "--force", "--lazy", str(path)]
+        as_root = ["umount", "--no-canonicalize", "--force", "--lazy"]
+        command = [*(as_root if os.geteuid() == 0 else ["fusermount3", "-uz"]), str(path)]
         subprocess.run(command, capture_output=True, check=False, start_new_session=True)
 
 

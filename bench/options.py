@@ -32,7 +32,7 @@ class Options:
     tree: Path | None  # None for generated files
     tree_files: int
     far: Shape
-    clients: int
+    clients: int | None  # as given
     counts: list[int]
     peer_counts: list[int]  # for the systems that are not ours, which take most of the time
     mount_options: str
@@ -49,6 +49,12 @@ class Options:
     passfile: Path | None
     hosts: Path | None
     at: str | None
+    ssh_config: Path | None
+
+    def access(self) -> dict[str, Path]:
+        """Give the files that open --share, by the option of `rtnfs mount` that takes each."""
+        given = {"--profile": self.profile, "--passfile": self.passfile}
+        return {option: path for option, path in given.items() if path}
 
     def fraction(self, numerator: int, denominator: int) -> int:
         """Give this part of `size`, in whole MiB."""
@@ -98,7 +104,7 @@ def side_benchmarks() -> dict[str, str]:
     }
 
 
-def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
+def _parser(parts: Mapping[str, str], remote: list[str]) -> argparse.ArgumentParser:
     sides = side_benchmarks()
     parser = argparse.ArgumentParser(
         prog="./bench/run",
@@ -108,6 +114,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
             [
                 "parts, in the order in which they run:",
                 *(f"  {name:<14}{text}" for name, text in parts.items()),
+                f"\nparts with --hosts, where each host moves --size:\n  {', '.join(remote)}",
                 "\nsystems:",
                 textwrap.indent(textwrap.fill(", ".join(NEEDS), 90, break_on_hyphens=False), "  "),
                 "\nside benchmarks:",
@@ -117,7 +124,8 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--quick", action="store_true", help="the main parts at small sizes, in five minutes")
-    add("--parts", type=_some_of(parts), metavar="A,B", help="only these, in this order")
+    every_part = dict.fromkeys([*parts, *remote])
+    add("--parts", type=_some_of(every_part), metavar="A,B", help="only these, in this order")
     add("--systems", type=_some_of(NEEDS), metavar="A,B", default=list(NEEDS), help="only these")
     add("--runs", type=positive, metavar="N", default=3, help="of each point (default 3)")
     add("--size", type=positive, metavar="MIB", help="of one stream (512; with --quick 128)")
@@ -128,7 +136,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--delay", type=positive, metavar="MS", default=USUAL_DELAY_MS, help="of far parts (40)")
     add("--rate", type=_between(0.01, 10_000), metavar="MB/S", help="of far parts (no limit)")
     add("--loss", type=_between(0, 20), metavar="PERCENT", help="of packets in far parts (none)")
-    add("--clients", type=positive, metavar="N", default=4, help="in the sharing parts (default 4)")
+    add("--clients", type=positive, metavar="N", help="in the sharing parts (4, or one to a host)")
     add("--counts", type=_counts, metavar="A,B", help="processes on each client (1,2,4,8,16)")
     add("-o", dest="mount_options", metavar="OPTIONS", default="", help="for every rtnfs mount")
     add("--dir", type=Path, default=Path("/var/tmp"), help="the disk to use (default /var/tmp)")
@@ -141,8 +149,7 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("instead").add_mutually_exclusive_group().add_argument
     add("--render", type=Path, metavar="F", help="measure nothing: report on a file from --json")
-    add("--share", metavar="HOST:/NAME", help="measure an existing share, from this machine")
-    add("--hosts", type=Path, metavar="F", help="run figures 2 to 5 on these fio servers")
+    add("--share", metavar="HOST:/NAME", help="measure an existing share, from here or --hosts")
     add("--side", choices=sides, help="run a side benchmark")
     add("--acl", dest="side", action="store_const", const="acl", help="the same as --side acl")
     add(
@@ -154,19 +161,45 @@ def _parser(parts: Mapping[str, str]) -> argparse.ArgumentParser:
         help="time large directories and walk this many files (default a million)",
     )
 
-    add = parser.add_argument_group("with --share or --hosts").add_argument
+    add = parser.add_argument_group("your own server and clients").add_argument
     add("--profile", type=Path, metavar="F", help="with --share: as for rtnfs mount")
     add("--passfile", type=Path, metavar="F", help="with --share: as for rtnfs mount")
-    add("--at", metavar="PATH", help="with --hosts: where each of them has the share mounted")
+    add("--hosts", type=Path, metavar="F", help="clients to run over ssh: [USER@]HOST[,PORT] lines")
+    add("--at", metavar="PATH", help="in place of --share: where the hosts have it mounted")
+    add("--ssh-config", type=Path, metavar="F", help="with --hosts: as for ssh -F")
     return parser
 
 
-def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Options:
-    """`quick` names the parts of --quick, and `local` those that need the private server."""
-    parser = _parser(parts)
+def _check_hosts(
+    parser: argparse.ArgumentParser, given: argparse.Namespace, remote: list[str]
+) -> None:
+    if given.render or given.side or given.scale:
+        parser.error("--hosts does not go with --render, --side or --scale")
+    if bool(given.share) == bool(given.at):
+        parser.error("--hosts needs either --share to mount, or --at where it is mounted already")
+    if given.at and not given.at.startswith("/"):
+        parser.error("--at needs a full path")
+    if given.at and given.mount_options:
+        parser.error("-o cannot change the mounts at --at; use --share")
+    if given.ssh_config and not given.ssh_config.exists():
+        parser.error(f"--ssh-config needs a file, and there is no {given.ssh_config}")
+    if refused := [part for part in given.parts or () if part not in remote]:
+        parser.error(f"{refused[0]} does not run with --hosts; choose from {', '.join(remote)}")
+
+
+def parse(
+    parts: Mapping[str, str], quick: list[str], local: list[str], remote: list[str]
+) -> Options:
+    """The lists name the parts of --quick, those that need the private server, and of --hosts."""
+    parser = _parser(parts, remote)
     given = parser.parse_args()
-    if bool(given.hosts) != bool(given.at):
-        parser.error("--hosts and --at go together")
+    if given.hosts:
+        _check_hosts(parser, given, remote)
+        given.parts = given.parts or remote
+    elif given.at or given.ssh_config:
+        parser.error("--at and --ssh-config need --hosts")
+    elif refused := [part for part in given.parts or () if part not in parts]:
+        parser.error(f"{refused[0]} needs --hosts")
     if (given.profile or given.passfile) and not given.share:
         parser.error("--profile and --passfile need --share")
     if given.share and not given.passfile and "plain" not in given.mount_options.split(","):
@@ -183,7 +216,7 @@ def parse(parts: Mapping[str, str], quick: list[str], local: list[str]) -> Optio
     given.peer_counts = given.counts or [1, 4, 16]
     given.counts = given.counts or [1, 2, 4, 8, 16]
     given.conda = (given.conda or Path(__file__).parents[1] / CONDA_PREFIX).resolve()
-    given.dir = given.dir.resolve()
+    given.dir = given.dir.absolute() if given.hosts else given.dir.resolve()
     if not re.fullmatch(r"[\w ./+@-]+", str(given.dir)):  # the peers read the rest as syntax
         parser.error("--dir needs a path of letters, digits, spaces and ./+@-_ alone")
     values = vars(given)

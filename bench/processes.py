@@ -45,7 +45,7 @@ def check_interrupt() -> None:
         raise KeyboardInterrupt
 
 
-def _tied(command: Iterable[Word]) -> list[str]:
+def tied(command: Iterable[Word]) -> list[str]:
     """Have the kernel stop the command if the calling thread ends, or is killed outright."""
     return ["setpriv", "--pdeathsig", "TERM", *map(str, command)]
 
@@ -62,7 +62,7 @@ def run(*command: Word, cwd: Path | None = None, discard: bool = False) -> str:
     """Run a command to its end, and return its output, with nothing in it if `discard`."""
     check_interrupt()
     process = subprocess.Popen(
-        _tied(command),
+        tied(command),
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL if discard else subprocess.PIPE,
@@ -102,7 +102,7 @@ def daemon(*command: Word, log: Path, ready: Callable[[], bool]) -> Iterator[int
     """
     with log.open("w") as output:
         process = subprocess.Popen(
-            _tied(command),
+            tied(command),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -148,8 +148,10 @@ def render(results: Results, *, markdown: bool) -> str:
         tables += [_by_processes(results, part)] if part in BY_PROCESSES else _detail(results, part)
     if verdicts := targets.judge(results):
         tables.append(Table("Targets", [["Work", "Target", "Measured", "Met"], *verdicts], 4))
-    machine = ", ".join(f"{name} {value}" for name, value in results.machine.items())
-    notes = [f"Medians, and the 95% confidence interval of the mean. Machine: {machine}."]
+    machines = {f"Host {host}": machine for host, machine in results.hosts.items()}
+    notes = ["Medians, and the 95% confidence interval of the mean."]
+    for title, machine in (machines or {"Machine": results.machine}).items():
+        notes += [f"{title}: {', '.join(f'{name} {value}' for name, value in machine.items())}."]
     notes += [f"{name} used {version}." for name, version in results.versions.items()]
     notes += [f"{name} was not run: {why}." for name, why in results.not_run.items()]
     notes += [f"FAILED: {failure}" for failure in results.failures]

@@ -77,6 +77,7 @@ class Results:
     part_seconds: dict[str, float] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)  # the reason, by system
     versions: dict[str, str] = field(default_factory=dict)  # by peer
+    hosts: dict[str, dict[str, str | int]] = field(default_factory=dict)  # each like `machine`
     failures: list[str] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
 

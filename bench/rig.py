@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -13,7 +15,8 @@ from pathlib import Path
 from bench import mounts
 from bench.link import LOOPBACK, Link
 from bench.mounts import Mount
-from bench.processes import Word, daemon, isolate_network, run
+from bench.processes import BenchError, Word, daemon, isolate_network, run
+from bench.workloads import MIB
 
 HOST = LOOPBACK.host
 KDC = f"{HOST}:2050"
@@ -162,3 +165,24 @@ class Rig:
 
     def drop_server_cache(self, target: Target) -> None:
         mounts.drop_cache(self.server / target.stored)
+
+
+def check_space(folder: Path, needed: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise BenchError(
+            f"there are {free // MIB} MiB free in {folder} and {needed // MIB} are needed; "
+            "use --dir or a smaller --size"
+        )
+
+
+@contextmanager
+def new_rig(rtnfs: Path, parent: Path) -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="rtnfs-bench-", dir=parent))
+    try:
+        yield Rig(rtnfs, folder)
+    finally:
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            if not thread.daemon:
+                thread.join()  # an interrupt may have come as it started, before its pool knew it
+        # It must not go into a mount that is still there, which may be the user's own share.
+        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--one-file-system", folder)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench import link, report
@@ -36,7 +37,10 @@ def new_name() -> str:
 
 @contextmanager
 def metered(system: System, way: Link, mounts: Sequence[Mount]) -> Iterator[Figures]:
-    """Fill in what the block cost, leaving out whatever cannot be known here."""
+    """Fill in what the block cost, leaving out whatever cannot be known here.
+
+    Several hosts start it together, and none goes on to untimed work while another is still timed.
+    """
     daemons = [pid for mount in mounts for pid in mount.pids]
 
     def read() -> dict[str, float | None]:
@@ -50,11 +54,15 @@ def metered(system: System, way: Link, mounts: Sequence[Mount]) -> Iterator[Figu
 
     figures: Figures = {}
     before = read()
+    system.meet_other_hosts()
     yield figures
     for name, after in read().items():
         if after is not None:
             figures[name] = figures.get(name, 0) + after - (before[name] or 0)
     figures["peak_mib"] = max(family_total(peak_resident_mib, mount.pids) for mount in mounts)
+    if not daemons:  # the mount is the user's
+        del figures["client_cpu_s"], figures["peak_mib"]
+    system.meet_other_hosts()
 
 
 def pace(way: Link, operations: int, seconds: float) -> Figures:
@@ -77,18 +85,31 @@ def timed(system: System, way: Link, mounts: Sequence[Mount], operations: int) -
         figures.update(pace(way, operations, time.perf_counter() - began))
 
 
-class Session:
+def record(options: Options, results: Results, samples: Sequence[Sample]) -> None:
+    results.samples += samples
+    if options.json:
+        results.save(options.json)
+    for sample in samples:
+        print(f"  {report.progress(sample)}", file=sys.stderr)
+
+
+@dataclass
+class Workplace:
+    """Where a client keeps its own files, and the link that it uses for untimed work."""
+
+    folder: Path
+    near: Link
+
+
+class Session(Workplace):
     def __init__(self, rig: Rig, options: Options, results: Results, stack: ExitStack) -> None:
+        super().__init__(rig.folder, Link(link.OWN) if options.share else link.LOOPBACK)
         self.rig, self.options, self.results = rig, options, results
         self.systems: list[System] = []
-        self.near = Link(link.OWN) if options.share or options.hosts else link.LOOPBACK
+
         self._stack = stack
         self._far: dict[str, Link] = {}
         self._lock = threading.Lock()
-
-    @property
-    def folder(self) -> Path:
-        return self.rig.folder
 
     def far(self, name: str) -> Link:
         """Give the delayed link of the named system. Only the main thread may ask first."""
@@ -108,14 +129,11 @@ class Session:
         """Keep the samples of some work, but only if all of it succeeds, checks included."""
         try:
             samples = [Sample(point, name, figures) for point, figures in work()]
-            lines = [report.progress(sample) for sample in samples]
+
         except (BenchError, OSError) as error:
             check_interrupt()
-            samples, lines = [], [f"FAILED: {what} on {name}: {error}"]
+            samples = []
+            sys.stderr.write(f"  FAILED: {what} on {name}: {error}\n")
             self.results.failures.append(f"{what} on {name}: {error}")
         with self._lock:
-            self.results.samples += samples
-            if self.options.json:
-                self.results.save(self.options.json)
-            for line in lines:
-                print(f"  {line}", file=sys.stderr)
+            record(self.options, self.results, samples)

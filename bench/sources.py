@@ -29,7 +29,7 @@ def _generated() -> Files:
         yield folders[index] / f"source_{number}.c", text.encode()
 
 
-def _real(origin: Path) -> Files:
+def real_files(origin: Path) -> Files:
     """One whole directory after another, so that the first files keep the shape of the tree.
 
     rclone has no symlinks, and git cannot add another repository.
@@ -53,7 +53,7 @@ class Tree:
         self.source, self.archive = home / "source", home / "source.tar"
         self.repository = home / "git"
         self.names: list[Path] = []
-        for name, content in islice(_real(origin) if origin else _generated(), files):
+        for name, content in islice(real_files(origin) if origin else _generated(), files):
             path = self.source / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)

@@ -12,7 +12,7 @@ from bench.link import Link
 from bench.mounts import Mount, stored_files
 from bench.processes import run, together
 from bench.results import Figures, Point
-from bench.session import Measured, Session, metered, new_name
+from bench.session import Measured, Workplace, metered, new_name
 from bench.systems import Rclone, System
 from bench.workloads import BLOCK, MIB, READING, WRITING, Settings, fio, read_back, started_at
 
@@ -47,9 +47,9 @@ def _timed(
 
 
 def _write(
-    session: Session, system: System, mounts: Sequence[Mount], files: list[Path], settings: Settings
+    place: Workplace, system: System, mounts: Sequence[Mount], files: list[Path], settings: Settings
 ) -> Figures:
-    figures = fio(session.folder, files, {**WRITING, **settings}, len(mounts))
+    figures = fio(place.folder, files, {**WRITING, **settings}, len(mounts))
     if isinstance(system, Rclone) and system.stored:
         # Its fsync does nothing. So go by the last change on the server, and add a sync there.
         for mount in mounts:
@@ -57,25 +57,25 @@ def _write(
         uploaded = max(path.stat().st_ctime for path in stored_files(system.stored))
         began = time.perf_counter()
         system.drop_server_cache()
-        figures["seconds"] = max(figures["seconds"], uploaded - started_at(session.folder))
+        figures["seconds"] = max(figures["seconds"], uploaded - started_at(place.folder))
         figures["seconds"] += time.perf_counter() - began
     return figures
 
 
-def _check_and_remove(session: Session, system: System, name: str, size: int) -> None:
-    with system.mounted(session.near, streaming=True) as mount:
-        read_back(session.folder, [mount.path / name], size)
+def _check_and_remove(place: Workplace, system: System, name: str, size: int) -> None:
+    with system.mounted(place.near, streaming=True) as mount:
+        read_back(place.folder, [mount.path / name], size)
         (mount.path / name).unlink()
 
 
-def one_stream(session: Session, system: System, link: Link, part: str, size: int) -> Measured:
+def one_stream(place: Workplace, system: System, link: Link, part: str, size: int) -> Measured:
     """Write a file, read it cold, and then check it without the clock."""
     name, point = new_name(), Point(part, "sequential write", link.name, size)
     whole: Settings = {"rw": "write", "size": size}
     timed: Settings = {**whole, "runtime": FAR_STREAM_S} if link.delay_s else whole
     disk_before = _disk_bytes(system)
     with system.mounted(link, streaming=True) as mount:
-        work = partial(_write, session, system, [mount], [mount.path / name], timed)
+        work = partial(_write, place, system, [mount], [mount.path / name], timed)
         figures = _timed(system, link, [mount], work, size)
     system.drop_server_cache()
     if system.stored:
@@ -83,20 +83,20 @@ def one_stream(session: Session, system: System, link: Link, part: str, size: in
     yield point, figures
 
     if figures["bytes"] < size:  # time ran out, and the read needs all of it
-        with system.mounted(session.near, streaming=True) as mount:
-            read_back(session.folder, [mount.path / name], int(figures["bytes"]))
+        with system.mounted(place.near, streaming=True) as mount:
+            read_back(place.folder, [mount.path / name], int(figures["bytes"]))
             (mount.path / name).unlink()
-            _write(session, system, [mount], [mount.path / name], whole)
+            _write(place, system, [mount], [mount.path / name], whole)
         system.drop_server_cache()
     with system.mounted(link, streaming=True) as mount:
-        work = partial(fio, session.folder, [mount.path / name], {**timed, **READING, "rw": "read"})
+        work = partial(fio, place.folder, [mount.path / name], {**timed, **READING, "rw": "read"})
         yield replace(point, work="sequential read"), _timed(system, link, [mount], work, size)
-    _check_and_remove(session, system, name, size)
+    _check_and_remove(place, system, name, size)
 
 
-def many_streams(session: Session, system: System, point: Point) -> Measured:
+def many_streams(place: Workplace, system: System, point: Point) -> Measured:
     """Give each process a file in a folder of its own. The timed read is also the check."""
-    name, link, prefix = new_name(), session.near, PATTERNS[point.work]
+    name, link, prefix = new_name(), place.near, PATTERNS[point.work]
     size = point.amount // point.processes
 
     def files(mounts: Sequence[Mount]) -> list[Path]:
@@ -111,14 +111,14 @@ def many_streams(session: Session, system: System, point: Point) -> Measured:
         for file in files(mounts):
             file.parent.mkdir(parents=True)
         settings: Settings = {"rw": f"{prefix}write", "size": size}
-        work = partial(_write, session, system, mounts, files(mounts), settings)
+        work = partial(_write, place, system, mounts, files(mounts), settings)
         yield (
             replace(point, work=f"{point.work} write"),
             _timed(system, link, mounts, work, point.amount),
         )
     system.drop_server_cache()
     with together([system.mounted(link, c, streaming=not prefix) for c in clients]) as mounts:
-        work = partial(read_back, session.folder, files(mounts), size, f"{prefix}read", len(mounts))
+        work = partial(read_back, place.folder, files(mounts), size, f"{prefix}read", len(mounts))
         yield (
             replace(point, work=f"{point.work} read"),
             _timed(system, link, mounts, work, point.amount),
@@ -135,11 +135,11 @@ def process_points(part: str, total: int, clients: int, counts: Sequence[int]) -
     ]
 
 
-def small_requests(session: Session, system: System, link: Link, part: str, size: int) -> Measured:
+def small_requests(place: Workplace, system: System, link: Link, part: str, size: int) -> Measured:
     """Read, then overwrite, 4 KiB at a time. No block is visited twice."""
     name = new_name()
-    with system.mounted(session.near, streaming=True) as mount:
-        _write(session, system, [mount], [mount.path / name], {"rw": "write", "size": size})
+    with system.mounted(place.near, streaming=True) as mount:
+        _write(place, system, [mount], [mount.path / name], {"rw": "write", "size": size})
     settings: Settings = {"bs": BLOCK, "size": size, "runtime": RANDOM_S}
     for direction in ("read", "write"):
         system.drop_server_cache()
@@ -147,13 +147,13 @@ def small_requests(session: Session, system: System, link: Link, part: str, size
             files = [mount.path / name]
             if direction == "read":
                 reads: Settings = {**settings, **READING, "rw": "randread"}
-                work = partial(fio, session.folder, files, reads)
+                work = partial(fio, place.folder, files, reads)
             else:
                 amount = min(RANDOM_WRITES * BLOCK, size // 4)
                 writes: Settings = {**settings, "rw": "randwrite", "io_size": amount}
-                work = partial(_write, session, system, [mount], files, writes)
+                work = partial(_write, place, system, [mount], files, writes)
             figures = _timed(system, link, [mount], work, size)
         figures["operations"] = figures["bytes"] / BLOCK
         figures["per_s"] = figures["operations"] / figures["seconds"]
         yield Point(part, f"4 KiB random {direction}", link.name, size), figures
-    _check_and_remove(session, system, name, size)
+    _check_and_remove(place, system, name, size)

@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -75,6 +75,8 @@ class System(ABC):
     name: str
     stored: Path | None = None  # where the server keeps its files, if that is on this machine
     server_pids: Sequence[int] = ()
+    # With --hosts, it returns when every host has called it.
+    meet_other_hosts: Callable[[], None] = staticmethod(lambda: None)
 
     @abstractmethod
     def mounted(

@@ -9,7 +9,7 @@ from bench.link import Link
 from bench.mounts import Mount
 from bench.processes import BenchError, Word, run
 from bench.results import Figures, Point
-from bench.session import EXPIRY_S, Measured, Session, new_name, timed
+from bench.session import EXPIRY_S, Measured, Workplace, new_name, timed
 from bench.sources import Tree
 from bench.systems import System
 
@@ -18,7 +18,7 @@ POSTMARK_FILES_MIN = 5  # it divides by zero with fewer than ten transactions
 
 
 def source_tree(
-    session: Session, system: System, link: Link, part: str, tree: Tree, maker: System | None = None
+    place: Workplace, system: System, link: Link, part: str, tree: Tree, maker: System | None = None
 ) -> Measured:
     """Each step has a new mount and a cold server, but for the warm ones, which repeat a walk.
 
@@ -66,31 +66,31 @@ def source_tree(
         return not output
 
     if maker:
-        with maker.mounted(session.near) as mount:
+        with maker.mounted(place.near) as mount:
             (mount.path / name).mkdir()
     yield from step("untar", untar, silent)
     if maker:
-        with maker.mounted(session.near) as mount:
+        with maker.mounted(place.near) as mount:
             tree.check(mount.path / name / "source")
             run("rm", "-r", mount.path / name / "source")
             run(*untar(mount.path / name))
     yield from step("ls -lR", lambda top: ["ls", "-lR", top / "source"], each_file("^-"))
     yield from step("grep -r", grep, each_file(r"^\d+$"), warm_too=True)
     yield from step("git status", status, silent, warm_too=True)
-    with system.mounted(session.near) as mount:
+    with system.mounted(place.near) as mount:
         tree.check(mount.path / name / "source")
     yield from step("rm -r", lambda top: ["rm", "-r", top / "source"], silent)
-    with system.mounted(session.near) as mount:
+    with system.mounted(place.near) as mount:
         (mount.path / name).rmdir()
 
 
-def postmark(session: Session, system: System, link: Link, part: str, files: int) -> Measured:
+def postmark(place: Workplace, system: System, link: Link, part: str, files: int) -> Measured:
     """Its own clock counts whole seconds, so ours is used, over all three of its phases."""
     files = max(files, POSTMARK_FILES_MIN)
     name, transactions = new_name(), files * TRANSACTIONS_PER_FILE
     with system.mounted(link) as mount:
         (mount.path / name).mkdir()
-        script = session.folder / f"{name}.postmark"
+        script = place.folder / f"{name}.postmark"
         script.write_text(
             f"set location {mount.path.name}/{name}\nset number {files}\n"
             f"set transactions {transactions}\nrun\nquit\n"
@@ -101,6 +101,6 @@ def postmark(session: Session, system: System, link: Link, part: str, files: int
             raise BenchError(f"postmark failed: {errors[0]}")
         if "Deleting files...Done" not in output:
             raise BenchError("postmark did not finish")
-    with system.mounted(session.near) as mount:  # rclone may have uploaded what was deleted
+    with system.mounted(place.near) as mount:  # rclone may have uploaded what was deleted
         run("rm", "-r", mount.path / name)
     yield Point(part, "PostMark", link.name, files), figures

@@ -2,14 +2,11 @@
 
 import signal
 import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from bench import hosts, report, sharing, targets
+from bench import report, sharing, targets
 from bench.__main__ import installed
 from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
@@ -18,24 +15,11 @@ from bench.streams import FAR_STREAM_S
 from bench.systems import NEEDS
 from bench.workloads import BLOCK, MIB, WRITING, fio, read_back
 from support.account import fuse_mounts
-from support.commands import BUILD, CHECKOUT, run
-from support.network import Host
+from support.benchmark import BENCH, TINY, processes_in
+from support.commands import CHECKOUT, run
 from support.waiting import wait_until
 
-BENCH = ["env", f"PYTHONPATH={CHECKOUT}", f"RTNFS_BUILD={BUILD}", sys.executable, "-BPm", "bench"]
-TINY = ["--size", "4", "--files", "2"]
-
 pytestmark = [pytest.mark.unsanitized, pytest.mark.local_disk]
-
-
-def processes_in(folder):
-    """List the processes that run in the folder or have it among their arguments."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if str(folder) in f"{(process / 'cwd').readlink()}{(process / 'cmdline').read_bytes()}":
-                found.append(process.name)
-    return found
 
 
 def test_interrupted_run_keeps_its_results_and_leaves_nothing(scratch):
@@ -124,36 +108,6 @@ def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen += ["--quick"]  # a generated tree
     assert "git status" in run(*BENCH, *chosen, "--files", 2, "--dir", scratch).stdout
     assert list(mount(volume).path.iterdir()) == []
-
-
-@pytest.mark.long
-def test_fio_servers_share_the_work(scratch, cleanup, long):
-    ports = (8765, 8766) if long else (8765,)
-    host, saved = Host(cleanup), scratch / "results.json"
-    (scratch / "data").mkdir()
-    with host.entered():
-        for port in ports:
-            command = ["fio", f"--server=ip:127.0.0.1,{port}"]
-            server = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-            cleanup.callback(server.kill)
-    wait_until(lambda: len(host.run("ss", "-Hltn").splitlines()) == len(ports))
-    (scratch / "hosts").write_text("".join(f"127.0.0.1,{port}\n" for port in ports))
-    chosen = ["--hosts", scratch / "hosts", "--at", scratch / "data", "--counts", 2]
-    host.run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved)
-    samples = Results.load(saved).samples
-    assert len(samples) == 4 * len(ports)
-    assert all(sample.figures["bytes"] == sample.point.clients * 4 * MIB for sample in samples)
-    assert list((scratch / "data").iterdir()) == []
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_hosts_file_as_people_save_it(scratch, encoding):
-    (scratch / "hosts").write_text("# ours\r\n one \r\n\r\ntwo,8766 # new", encoding)
-    assert hosts.read(scratch / "hosts") == ["one", "two,8766"]
-    for text in ("", "--server", "one two"):
-        (scratch / "hosts").write_text(text, encoding)
-        with pytest.raises(BenchError):
-            hosts.read(scratch / "hosts")
 
 
 def test_too_little_disk_is_refused_first(scratch):
