@@ -113,12 +113,12 @@ def _parser(parts: Mapping[str, str], remote: list[str]) -> argparse.ArgumentPar
         epilog="\n".join(
             [
                 "parts, in the order in which they run:",
-                *(f"  {name:<14}{text}" for name, text in parts.items()),
+                *(f"  {name:<16}{text}" for name, text in parts.items()),
                 f"\nparts with --hosts, where each host moves --size:\n  {', '.join(remote)}",
                 "\nsystems:",
                 textwrap.indent(textwrap.fill(", ".join(NEEDS), 90, break_on_hyphens=False), "  "),
                 "\nside benchmarks:",
-                *(f"  {name:<14}{text}" for name, text in sides.items()),
+                *(f"  {name:<16}{text}" for name, text in sides.items()),
             ]
         ),
     )
