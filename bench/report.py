@@ -10,7 +10,7 @@ from bench.targets import number
 from bench.workloads import GIB, MIB
 
 NOT_RUN = "not run"
-FIGURE_PARTS = ("one-client", "six-clients", "all-clients")
+BY_PROCESSES = ("one-client", "six-clients", "all-clients")
 
 Column = Callable[[Figures], float]
 
@@ -125,7 +125,7 @@ def _detail(results: Results, part: str) -> list[Table]:
     return tables
 
 
-def _figure(results: Results, part: str) -> Table:
+def _by_processes(results: Results, part: str) -> Table:
     def cell(point: Point, system: str) -> str:
         values = results.values(point, system, "mb_per_s")
         if not values:
@@ -145,11 +145,14 @@ def _figure(results: Results, part: str) -> Table:
 def render(results: Results, *, markdown: bool) -> str:
     tables = []
     for part in distinct(sample.point.part for sample in results.samples):
-        tables += [_figure(results, part)] if part in FIGURE_PARTS else _detail(results, part)
+        tables += [_by_processes(results, part)] if part in BY_PROCESSES else _detail(results, part)
     if verdicts := targets.judge(results):
         tables.append(Table("Targets", [["Work", "Target", "Measured", "Met"], *verdicts], 4))
-    machine = ", ".join(f"{name} {value}" for name, value in results.machine.items())
-    notes = [f"Medians, and the 95% confidence interval of the mean. Machine: {machine}."]
+    machines = {f"Host {host}": machine for host, machine in results.hosts.items()}
+    notes = ["Medians, and the 95% confidence interval of the mean."]
+    for title, machine in (machines or {"Machine": results.machine}).items():
+        notes += [f"{title}: {', '.join(f'{name} {value}' for name, value in machine.items())}."]
+    notes += [f"{name} used {version}." for name, version in results.versions.items()]
     notes += [f"{name} was not run: {why}." for name, why in results.not_run.items()]
     notes += [f"FAILED: {failure}" for failure in results.failures]
     notes += [] if results.complete else ["The run did not finish."]

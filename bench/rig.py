@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -13,7 +15,8 @@ from pathlib import Path
 from bench import mounts
 from bench.link import LOOPBACK, Link
 from bench.mounts import Mount
-from bench.processes import Word, daemon, isolate_network, run
+from bench.processes import BenchError, Word, daemon, isolate_network, run
+from bench.workloads import MIB
 
 HOST = LOOPBACK.host
 KDC = f"{HOST}:2050"
@@ -41,7 +44,6 @@ def _plain(name: str, security: str) -> Target:
 RTNFS = _volume("rtnfs", "bench")
 KRB5P = _plain("krb5p", "krb5p")
 SYS = _plain("sys", "sys")
-UNDER_GOCRYPTFS = _plain("stacked", "krb5p")
 
 
 class Rig:
@@ -73,6 +75,15 @@ class Rig:
         [key] = re.findall(r"Recovery key: (\S+)", shown)
         (self.folder / f"{name}.recovery").write_text(key)
         return _volume(name, name)
+
+    def _make_plain(self, target: Target) -> Target:
+        (self.server / target.stored).mkdir(parents=True)
+        (self.server / target.stored).chmod(0o777)
+        return target
+
+    def new_krb5p(self, name: str) -> Target:
+        """Make another folder of the plain export."""
+        return self._make_plain(_plain(name, "krb5p"))
 
     def add_editor(self, volume: Target, name: str) -> None:
         """Make a user with a key of their own to the volume, which `mounted` then uses."""
@@ -110,9 +121,8 @@ class Rig:
             isolate_network()
         os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
         self.create("--plain", "--listen", "0.0.0.0" if isolated else HOST)
-        for target in (KRB5P, SYS, UNDER_GOCRYPTFS):
-            (self.server / target.stored).mkdir(parents=True)
-            (self.server / target.stored).chmod(0o777)
+        for target in (KRB5P, SYS):
+            self._make_plain(target)
         with self.running():
             self.new_volume(RTNFS.share)
             yield
@@ -155,3 +165,24 @@ class Rig:
 
     def drop_server_cache(self, target: Target) -> None:
         mounts.drop_cache(self.server / target.stored)
+
+
+def check_space(folder: Path, needed: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise BenchError(
+            f"there are {free // MIB} MiB free in {folder} and {needed // MIB} are needed; "
+            "use --dir or a smaller --size"
+        )
+
+
+@contextmanager
+def new_rig(rtnfs: Path, parent: Path) -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="rtnfs-bench-", dir=parent))
+    try:
+        yield Rig(rtnfs, folder)
+    finally:
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            if not thread.daemon:
+                thread.join()  # an interrupt may have come as it started, before its pool knew it
+        # It must not go into a mount that is still there, which may be the user's own share.
+        os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--one-file-system", folder)

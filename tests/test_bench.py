@@ -2,38 +2,24 @@
 
 import signal
 import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from bench import hosts, report, sharing, targets
+from bench import report, sharing, targets
 from bench.__main__ import installed
 from bench.processes import BenchError
 from bench.results import Point, Results, Sample, half_interval
 from bench.sources import Tree
+from bench.streams import FAR_STREAM_S
+from bench.systems import NEEDS
 from bench.workloads import BLOCK, MIB, WRITING, fio, read_back
 from support.account import fuse_mounts
-from support.commands import BUILD, CHECKOUT, run
-from support.network import Host
+from support.benchmark import BENCH, TINY, processes_in
+from support.commands import CHECKOUT, run
 from support.waiting import wait_until
 
-BENCH = ["env", f"PYTHONPATH={CHECKOUT}", f"RTNFS_BUILD={BUILD}", sys.executable, "-BPm", "bench"]
-TINY = ["--size", "4", "--files", "2"]
-
 pytestmark = [pytest.mark.unsanitized, pytest.mark.local_disk]
-
-
-def processes_in(folder):
-    """List the processes that run in the folder or have it among their arguments."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if str(folder) in f"{(process / 'cwd').readlink()}{(process / 'cmdline').read_bytes()}":
-                found.append(process.name)
-    return found
 
 
 def test_interrupted_run_keeps_its_results_and_leaves_nothing(scratch):
@@ -124,36 +110,6 @@ def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     assert list(mount(volume).path.iterdir()) == []
 
 
-@pytest.mark.long
-def test_fio_servers_share_the_work(scratch, cleanup, long):
-    ports = (8765, 8766) if long else (8765,)
-    host, saved = Host(cleanup), scratch / "results.json"
-    (scratch / "data").mkdir()
-    with host.entered():
-        for port in ports:
-            command = ["fio", f"--server=ip:127.0.0.1,{port}"]
-            server = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-            cleanup.callback(server.kill)
-    wait_until(lambda: len(host.run("ss", "-Hltn").splitlines()) == len(ports))
-    (scratch / "hosts").write_text("".join(f"127.0.0.1,{port}\n" for port in ports))
-    chosen = ["--hosts", scratch / "hosts", "--at", scratch / "data", "--counts", 2]
-    host.run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved)
-    samples = Results.load(saved).samples
-    assert len(samples) == 4 * len(ports)
-    assert all(sample.figures["bytes"] == sample.point.clients * 4 * MIB for sample in samples)
-    assert list((scratch / "data").iterdir()) == []
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_hosts_file_as_people_save_it(scratch, encoding):
-    (scratch / "hosts").write_text("# ours\r\n one \r\n\r\ntwo,8766 # new", encoding)
-    assert hosts.read(scratch / "hosts") == ["one", "two,8766"]
-    for text in ("", "--server", "one two"):
-        (scratch / "hosts").write_text(text, encoding)
-        with pytest.raises(BenchError):
-            hosts.read(scratch / "hosts")
-
-
 def test_too_little_disk_is_refused_first(scratch):
     refused = run(CHECKOUT / "bench/run", "--size", 1 << 40, "--dir", scratch, code=1)
     assert "smaller --size" in refused.stderr
@@ -234,17 +190,70 @@ def test_targets_come_from_medians_and_a_missing_peer_is_not_zero():
     for system, values in speeds.items():
         results.samples += [Sample(point, system, {"mb_per_s": v, "bytes": MIB}) for v in values]
     verdicts = {work: rest for work, _, *rest in targets.judge(results)}
-    assert verdicts["Sequential write, times krb5p"] == ["5.00", "yes"]
+    assert verdicts["Sequential write, times krb5p"] == ["5.00", "NO"]
     assert verdicts["Sequential write, times sys"] == ["0.50", "NO"]
     assert verdicts["Sequential write, times the best other encrypted peer"] == ["not run", ""]
     assert "| rclone |  | not run |" in report.render(results, markdown=True)
 
 
-def test_a_peer_that_is_not_installed_is_named(monkeypatch):
+@pytest.mark.parametrize(
+    ("tcp", "loopback", "expected"),
+    [(50, 1000, ["1.20", "yes"]), (100, 200, ["1.12", "yes"]), (100, 1000, ["0.60", "NO"])],
+)
+def test_a_far_stream_may_meet_either_of_its_targets(tcp, loopback, expected):
+    near = Point("stream", "sequential read", "loopback", MIB)
+    far = Point("far-stream", "sequential read", "40 ms", MIB)
+    speeds = [(near, "rtnfs", loopback), (far, "rtnfs", 180), (far, "bare TCP", tcp)]
+    speeds += [(Point("references", "cat", "loopback", MIB), "libnfs", loopback / 0.8)]
+    samples = [Sample(point, system, {"mb_per_s": speed}) for point, system, speed in speeds]
+    verdicts = {work: rest for work, _, *rest in targets.judge(Results([], {}, samples=samples))}
+    [far_row] = (work for work in verdicts if work.startswith("Sequential read at 40 ms"))
+    assert verdicts[far_row] == expected
+    assert verdicts["Sequential read, times libnfs with no security"] == ["0.80", "NO"]
+
+
+@pytest.mark.long
+def test_a_far_stream_ends_with_its_time(scratch):
+    saved = scratch / "results.json"
+    chosen = ["--parts", "far-stream", "--systems", "rtnfs", "--size", 128, "--rate", 5]
+    run(*BENCH, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=300)
+    samples = Results.load(saved).samples
+    assert [sample.system for sample in samples] == 2 * ["bare TCP"] + 2 * ["rtnfs"]
+    for sample in samples:
+        assert sample.figures["bytes"] < sample.point.amount == 128 * MIB
+        assert sample.figures["seconds"] >= FAR_STREAM_S
+
+
+def test_a_peer_that_is_not_installed_is_named(monkeypatch, scratch):
     monkeypatch.setenv("PATH", "/nonexistent")
     results = Results([], {})
-    assert installed(SimpleNamespace(systems=["rtnfs", "gocryptfs-krb5p"]), results) == ["rtnfs"]
-    assert results.not_run == {"gocryptfs-krb5p": "install gocryptfs"}
+    names = ["rtnfs", "gocryptfs-krb5p", "gocryptfs-krb5p-conda"]
+    assert installed(SimpleNamespace(systems=names, conda=scratch), results) == ["rtnfs"]
+    create = f"run micromamba create -p {scratch} -c conda-forge gocryptfs rclone"
+    assert results.not_run == {
+        "gocryptfs-krb5p": "install gocryptfs",
+        "gocryptfs-krb5p-conda": create,
+    }
+
+
+@pytest.mark.long
+def test_peers_from_conda_run_beside_debians(scratch):
+    """The prefix is laid out as conda's, but leads to Debian's programs, which need no download."""
+    conda, saved = scratch / "conda", scratch / "results.json"
+    for folder in ("bin", "conda-meta"):
+        (conda / folder).mkdir(parents=True)
+    for program in ("gocryptfs", "rclone"):
+        script = f'#!/bin/sh\necho >>"$0.runs"\nexec /usr/bin/{program} "$@"\n'
+        (conda / "bin" / program).touch(0o755)
+        (conda / "bin" / program).write_text(script)
+        (conda / "conda-meta" / f"{program}-9.1-0.json").touch()
+    chosen = ["--parts", "stream,tree", "--quick", "--conda", conda, "--plots", scratch / "plots"]
+    shown = run(*BENCH, *TINY, *chosen, "--runs", 1, "--dir", scratch, "--json", saved, timeout=600)
+    assert {sample.system for sample in Results.load(saved).samples} == set(NEEDS)
+    assert len(list(conda.glob("bin/*.runs"))) == 2
+    assert "rclone-conda used rclone-9.1-0." in shown.stdout
+    assert "gocryptfs-local used gocryptfs 2." in shown.stdout
+    assert ">gocryptfs-sshfs-conda<" in (scratch / "plots/stream.svg").read_text()
 
 
 def test_confidence_interval():
