@@ -57,7 +57,7 @@ def delayed(folder: Path, number: int, shape: Shape) -> Iterator[Link]:
     log, counter = folder / f"delay-line-{number}.log", folder / f"round-trips-{number}"
     counter.write_bytes(delay_line.COUNTER.pack(0))
     figures = map(str, (delay_s / 2, shape.mb_per_s * 1e6, shape.loss_percent / 100))
-    command = (sys.executable, "-BPm", delay_line.__name__, number, counter, *figures)
+    command: list[Word] = [sys.executable, "-BPm", delay_line.__name__, number, counter, *figures]
     with daemon(*command, log=log, ready=lambda: log.read_text() == "ready\n") as pid:
         host = delay_line.address(number, delay_line.SERVER_END)
         enter = ("nsenter", "--target", pid, "--net")
