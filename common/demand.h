@@ -9,6 +9,12 @@ enum demand_kind {
     DEMAND_UPKEEP,  /* any thread that has not said otherwise */
     DEMAND_STREAM,  /* ahead of a program's reads, or behind its writes */
     DEMAND_AWAITED, /* a program waits for it */
+    DEMAND_KINDS,
+};
+
+enum {
+    /* What is awaited goes first, up to this size. It covers the kernel's usual reads. */
+    DEMAND_SMALL_BYTES_MAX = 256 * 1024
 };
 
 struct demand {

@@ -88,12 +88,25 @@ def test_a_fatal_signal_ends_a_program_that_waits(outage, code):
 
 def test_an_interrupted_append_that_is_tried_again_lands_once(outage):
     child = outage("for i in range(80): os.write(fd, bytes([i]) * 2**19)\nos.close(fd)")
-    wait_until(lambda: outage.mount.status()["unwritten_bytes"] >= 15 * 2**20)
+    assert outage.mount.status()["unwritten_bytes"] >= 2**19
     child.send_signal(signal.SIGUSR1)
     assert child.stdout.readline() == "caught\n"
     outage.end()
     assert child.wait(60) == 0
     assert (outage.mount / "file").read_bytes() == b"".join(bytes([i]) * 2**19 for i in range(80))
+
+
+def test_a_write_that_is_sent_in_pieces_can_be_interrupted(outage):
+    child = outage(
+        "fcntl.fcntl(fd, fcntl.F_SETFL, 0)\nfor i in range(40): os.write(fd, bytes([i]) * 2**20)\n"
+        "os.close(fd)",
+        first="import fcntl",
+    )
+    child.send_signal(signal.SIGUSR1)
+    assert child.stdout.readline() == "caught\n"
+    outage.end()
+    assert child.wait(60) == 0
+    assert (outage.mount / "file").read_bytes() == b"".join(bytes([i]) * 2**20 for i in range(40))
 
 
 def test_a_killed_open_leaves_no_old_pages(outage, volume, mount):

@@ -58,6 +58,17 @@ def test_waiting_for_bwlimit_is_no_time_out(mount, volume):
     assert (limited.status()["last_error"], limited.log()) == (None, "")
 
 
+@pytest.mark.long
+def test_a_burst_under_bwlimit_is_all_there_for_the_next_reader(mount, volume):
+    limited, other = mount(volume, options="bwlimit=64K"), mount(volume)
+    (limited / "folder").mkdir()
+    names = {str(number) for number in range(40)}
+    for name in names:
+        (limited / "folder" / name).write_bytes(DATA[:20_000])
+    assert limited.status()["write_behind"] == "running"
+    assert set(os.listdir(other / "folder")) == names
+
+
 def stream_until(far, condition):
     def has_streamed_enough():
         (far / "large").write_bytes(DATA * 4)

@@ -259,7 +259,8 @@ static void extend_window(const struct read_request *read, uint64_t file_size, u
     const struct chunk *last = handle->chunks ? handle->chunks->prev : NULL;
     const uint64_t asked_end = last ? last->offset + last->size : 0;
     const struct store_pace pace = pace_of(handle);
-    const bool is_chunked = read->size > pace.request_bytes || asked_end > read->offset;
+    const bool is_chunked =
+        read->size > MAX(pace.request_bytes, DEMAND_SMALL_BYTES_MAX) || asked_end > read->offset;
     const uint64_t start = is_chunked ? read->offset : handle->next_offset;
     const uint64_t end = MIN(MAX(window_end(handle, pace), handle->next_offset), file_size);
 

@@ -219,6 +219,7 @@ void nfs_client_status(struct nfs_client *client, struct nfs_status *out)
 
     *out = client->totals;
     out->in_trouble = client->in_trouble;
+    out->bytes_per_s = client->flow.limit;
     out->silent_ns = client->in_flight ? clock_now_ns() - client->quiet_since_ns : 0;
     LL_FOREACH (client->retired, link)
         add_traffic(link, out);

@@ -85,6 +85,7 @@ struct nfs_status {
     uint64_t bytes_sent;
     uint64_t bytes_received;
     uint64_t reconnects;
+    uint64_t bytes_per_s;    /* bwlimit, or 0 */
     unsigned connections;    /* that carry data */
     int64_t ticket_expiry;   /* seconds since 1970, or 0 */
     struct fault last_fault; /* of the connection; FAULT_NONE if it never had one */

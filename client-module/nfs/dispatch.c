@@ -62,7 +62,7 @@ static int free_slot(const struct nfs_client *client, bool for_urgent)
 }
 
 /* The oldest call that can be sent now. Given own, it passes over those that may be overtaken. */
-static struct nfs_call *next_sendable(const struct nfs_client *client, const struct nfs_call *own)
+static struct nfs_call *next_sendable(struct nfs_client *client, const struct nfs_call *own)
 {
     const bool has_slot[] = {free_slot(client, false) != NFS_NO_SLOT,
                              free_slot(client, true) != NFS_NO_SLOT};
@@ -162,17 +162,6 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
     return 1;
 }
 
-/* Waiting for bwlimit is no sign of a lost server. */
-static int64_t started_ns_of(const struct nfs_call *call)
-{
-    const struct flow_direction *direction = &call->client->flow.directions[call->load.direction];
-
-    if (call->sent_ns || !(call->load.bytes || call->load.is_paced))
-        return call->started_ns;
-    return MAX(call->started_ns,
-               call->load.is_paced ? direction->paid_ns : direction->unpaced_paid_ns);
-}
-
 /* Drops the lock while it sends. */
 static void transmit(struct nfs_client *client, struct nfs_call *call)
 {
@@ -181,7 +170,6 @@ static void transmit(struct nfs_client *client, struct nfs_call *call)
 
     if (!is_replay)
         take_slot(client, call);
-    call->started_ns = started_ns_of(call);
     call->sent_ns = clock_now_ns();
     if (!client->in_flight)
         client->quiet_since_ns = call->sent_ns;
@@ -289,10 +277,8 @@ static int64_t deadline_of(const struct nfs_call *call)
         return INT64_MAX;
     if (!is_recovery && (client->giving_up || is_needless(call)))
         return 0;
-    const int64_t started_ns = started_ns_of(call);
-
-    return MIN(MAX(started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
-               started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
+    return MIN(MAX(call->started_ns, MAX(client->heard_ns, client->moved_ns)) + timeout_ns,
+               call->started_ns + MAX(CALL_LIFETIME_NS, timeout_ns));
 }
 
 /* A call in flight ends with its connection. The other calls on that one are replayed. */

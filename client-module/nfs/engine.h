@@ -84,7 +84,7 @@ struct nfs_client {
     bool in_trouble;     /* the last fault has not been put right */
     bool state_revoked;  /* so the next session needs a new client id */
 
-    /* NULL where there is none. Only the state manager writes them. */
+    /* NULL where there is none. Only the state manager writes them, or threads that it awaits. */
     struct nfs_link *links[NFS_LINKS_MAX + 1];
     unsigned link_count; /* that must be there. Any after them come and go with the need */
     bool may_add_links;
@@ -92,7 +92,7 @@ struct nfs_client {
     struct nfs_link *retired;
     unsigned next_link;
     struct flow flow;
-    bool served_program[NFS_DIRECTIONS]; /* with the last paced call */
+    enum demand_kind served[NFS_DIRECTIONS]; /* with the last paced call */
 
     enum nfs_session_phase phase;
     _Atomic uint64_t epoch; /* counts client ids; a stateid is good in one epoch */
@@ -143,7 +143,10 @@ struct pacing_leaders {
 };
 
 void pacing_weigh(struct nfs_call *call);
-struct pacing_leaders pacing_leaders(const struct nfs_client *client, int64_t now_ns);
+/* It has them pay towards bwlimit, and all that are not paced. */
+struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns);
+/* Whether calls wait for nothing but bwlimit. */
+bool pacing_is_holding(const struct nfs_client *client);
 /* When a call in the queue may be sent, or INT64_MAX if it must wait for others. */
 int64_t pacing_due_ns(const struct nfs_call *call, const struct pacing_leaders *leaders);
 /* The first gives it a link, of which there must be one, and the last takes that back. */

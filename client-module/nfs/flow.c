@@ -12,6 +12,7 @@
     (10 * NS_PER_S) /* unused; by then a laptop may be on another network                          \
                      */
 #define LINKS_LIFETIME_NS (30 * NS_PER_S)
+#define DEBT_MAX_NS (500 * NS_PER_MS) /* that calls with no data, which never wait, may run up */
 #define PROBE_LAG_NS (30 * NS_PER_MS) /* or it would pass the READ that was sent just before */
 #define FAR_NS (5 * NS_PER_MS)        /* below it, the two machines are the limit and not TCP */
 
@@ -68,32 +69,55 @@ void flow_age(struct flow *flow, int64_t now_ns)
         flow->links = 1;
 }
 
+static int64_t cost_ns(const struct flow *flow, int64_t bytes)
+{
+    return bytes * NS_PER_S / (int64_t)flow->limit;
+}
+
+/* The limit's allowance for the last moment may still be used, as after a late wake-up. */
+static int64_t pay(int64_t paid_ns, int64_t price_ns, int64_t now_ns)
+{
+    return MAX(paid_ns, now_ns - QUEUE_MIN_NS) + price_ns;
+}
+
+/* What is not paced may pass what has paid before it, as long as it takes under half the limit. */
+void flow_pay(struct flow *flow, struct flow_load *load, int64_t now_ns)
+{
+    struct flow_direction *direction = &flow->directions[load->direction];
+
+    if (!flow->limit || !load->bytes || load->paid_ns)
+        return;
+    const int64_t price_ns = cost_ns(flow, (int64_t)load->bytes);
+
+    load->paid_ns = direction->paid_ns = pay(direction->paid_ns, price_ns, now_ns);
+    if (!load->is_paced)
+        load->paid_ns = direction->unpaced_paid_ns =
+            MIN(load->paid_ns, pay(direction->unpaced_paid_ns, 2 * price_ns, now_ns));
+}
+
+/* For what a message had beyond the data that was paid for, or less than that. */
+static void settle(struct flow *flow, const struct flow_load *load, enum nfs_direction way,
+                   size_t wire_bytes, int64_t now_ns)
+{
+    struct flow_direction *direction = &flow->directions[way];
+    const size_t paid = load->direction == way ? load->bytes : 0;
+
+    if (flow->limit)
+        direction->paid_ns =
+            MIN(pay(direction->paid_ns, cost_ns(flow, (int64_t)wire_bytes - (int64_t)paid), now_ns),
+                load->bytes ? INT64_MAX : MAX(direction->paid_ns, now_ns + DEBT_MAX_NS));
+}
+
 int64_t flow_due_ns(const struct flow *flow, const struct flow_load *load)
 {
     const struct flow_direction *direction = &flow->directions[load->direction];
 
     if (!load->is_paced)
-        return load->bytes ? direction->unpaced_paid_ns : 0;
+        return load->paid_ns;
     if (direction->paced_bytes &&
         direction->paced_bytes + load->bytes / 2 > window_of(flow, direction))
         return INT64_MAX;
-    return MAX(direction->paid_ns, flow->drain_until_ns);
-}
-
-/* The bytes are negative for a refund. What a late wake-up has missed may still be used. */
-static void charge(struct flow *flow, enum nfs_direction way, bool is_paced, int64_t bytes,
-                   int64_t now_ns)
-{
-    struct flow_direction *direction = &flow->directions[way];
-    const int64_t since_ns = now_ns - QUEUE_MIN_NS;
-
-    if (!flow->limit)
-        return;
-    const int64_t cost_ns = bytes * NS_PER_S / (int64_t)flow->limit;
-
-    direction->paid_ns = MAX(direction->paid_ns, since_ns) + cost_ns;
-    if (!is_paced)
-        direction->unpaced_paid_ns = MAX(direction->unpaced_paid_ns, since_ns) + cost_ns;
+    return MAX(load->paid_ns, flow->drain_until_ns);
 }
 
 static bool is_idle(const struct flow *flow)
@@ -114,9 +138,8 @@ void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int
     flow->has_probe |= load->is_probe;
     own->bytes += load->bytes;
     own->paced_bytes += load->is_paced ? load->bytes : 0;
-    charge(flow, NFS_UP, load->is_paced, (int64_t)wire_bytes, now_ns);
-    if (load->direction == NFS_DOWN)
-        charge(flow, NFS_DOWN, load->is_paced, (int64_t)load->bytes, now_ns);
+    load->paid_ns = 0;
+    settle(flow, load, NFS_UP, wire_bytes, now_ns);
 }
 
 /* A route may get longer, so the shortest round trip does not count for ever. */
@@ -197,7 +220,7 @@ void flow_answer(struct flow *flow, const struct flow_load *load, size_t wire_by
     const int64_t took_ns = MAX(arrived_ns - load->sent_ns, 1);
     const size_t expected = load->direction == NFS_DOWN ? load->bytes : 0;
 
-    charge(flow, NFS_DOWN, load->is_paced, (int64_t)wire_bytes - (int64_t)expected, arrived_ns);
+    settle(flow, load, NFS_DOWN, wire_bytes, arrived_ns);
     /* A READ is short at the end of a file, and then says little of the path. */
     flow->directions[load->direction].delivered +=
         expected ? MIN(expected, wire_bytes) : load->bytes;

@@ -26,6 +26,8 @@ struct flow_load {
     bool is_paced; /* it waits for room in the window */
     bool is_probe; /* it has nothing for the server to do */
 
+    int64_t paid_ns; /* when the limit allows it, or zero if it has not asked */
+
     /* From when it was last sent. */
     int64_t sent_ns;
     uint64_t delivered; /* these two are its direction's */
@@ -42,7 +44,7 @@ struct flow_direction {
     size_t fitting;            /* the window for the rate that the latest paced call met */
     uint64_t delivered;
     int64_t delivered_ns; /* when a paced call was last answered, or the first after a pause sent */
-    /* When the limit has paid for all that was sent, and for the part that was not paced. */
+    /* When the limit allows all that has asked, and the latest of that which is not paced. */
     int64_t paid_ns, unpaced_paid_ns;
 };
 
@@ -62,7 +64,9 @@ void flow_init(struct flow *flow, uint64_t limit);
 /* Call it about every second. It forgets what has not been confirmed for long. */
 void flow_age(struct flow *flow, int64_t now_ns);
 
-/* When the load may be sent, or INT64_MAX if others must land first. */
+/* Takes the load's share of the limit, once for each time that it is sent. */
+void flow_pay(struct flow *flow, struct flow_load *load, int64_t now_ns);
+/* After that: when the load may be sent, or INT64_MAX if others must land first. */
 int64_t flow_due_ns(const struct flow *flow, const struct flow_load *load);
 void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int64_t now_ns);
 /* Comes before flow_land, if there is a reply. */

@@ -30,6 +30,7 @@ struct sim {
         int64_t arrives_ns; /* zero until it is on the link */
     } calls[CALLS_MAX];
     size_t count;
+    struct flow_load next; /* of the stream */
 };
 
 struct outcome {
@@ -65,13 +66,16 @@ static void send_what_is_due(struct sim *sim)
 {
     for (;;) {
         const struct nfs_pace pace = flow_pace(&sim->flow, NFS_DOWN);
-        const struct flow_load load = {NFS_DOWN, MIN(pace.request_bytes, REQUEST_BYTES_MAX),
-                                       .is_paced = true};
 
+        if (!sim->next.bytes)
+            sim->next = (struct flow_load){NFS_DOWN, MIN(pace.request_bytes, REQUEST_BYTES_MAX),
+                                           .is_paced = true};
+        flow_pay(&sim->flow, &sim->next, sim->now_ns);
         if (sim->flow.directions[NFS_DOWN].bytes >= pace.stream_bytes ||
-            flow_due_ns(&sim->flow, &load) > sim->now_ns)
+            flow_due_ns(&sim->flow, &sim->next) > sim->now_ns)
             break;
-        send_call(sim, load);
+        send_call(sim, sim->next);
+        sim->next = (struct flow_load){0};
     }
     if (sim->flow.probe_ns && sim->flow.probe_ns <= sim->now_ns) {
         sim->flow.probe_ns = 0;
@@ -223,15 +227,56 @@ static void a_pause_forgets_the_window_and_the_links(void **state)
 
 static void a_limit_holds_streams_but_not_a_small_read(void **state)
 {
-    const struct flow_load small = {NFS_DOWN, .bytes = 4096};
     struct sim sim;
 
     (void)state;
     for (int64_t limit = MB / 20; limit < 100 * MB; limit *= 10) {
+        struct flow_load small = {NFS_DOWN, .bytes = 4096};
+
         start(&sim, (struct path){200 * MB, 40, 1}, limit);
         assert_in_range(stream_for(&sim, 30).bytes_per_s, limit * 95 / 100, limit * 103 / 100);
+        flow_pay(&sim.flow, &small, sim.now_ns);
         assert_true(flow_due_ns(&sim.flow, &small) <= sim.now_ns);
     }
+}
+
+static void small_reads_and_a_stream_share_a_limit(void **state)
+{
+    struct flow_load small = {NFS_DOWN, .bytes = (size_t)64 * 1024};
+    int64_t read = 0;
+    int64_t streamed = 0;
+    struct sim sim;
+
+    (void)state;
+    start(&sim, (struct path){200 * MB, 1, 1}, MB);
+    for (int ms = 0; ms < 30 * 1000; ms++) {
+        flow_pay(&sim.flow, &small, sim.now_ns);
+        if (flow_due_ns(&sim.flow, &small) <= sim.now_ns) {
+            small.paid_ns = 0;
+            read += (int64_t)small.bytes;
+        }
+        sim.now_ns += NS_PER_MS;
+        streamed += carry(&sim);
+        send_what_is_due(&sim);
+    }
+    assert_in_range(read + streamed, 29 * MB, 31 * MB);
+    assert_in_range(read, 10 * MB, 20 * MB);
+}
+
+static void calls_with_no_data_hold_data_up_only_briefly(void **state)
+{
+    struct flow_load small = {NFS_DOWN, .bytes = 4096};
+    struct sim sim;
+
+    (void)state;
+    start(&sim, (struct path){200 * MB, 1, 1}, MB / 30);
+    for (int i = 0; i < 10 * 1000; i++, sim.now_ns += NS_PER_MS) {
+        send_call(&sim, (struct flow_load){0});
+        carry(&sim);
+    }
+    flow_pay(&sim.flow, &small, sim.now_ns);
+    assert_true(flow_due_ns(&sim.flow, &small) <= sim.now_ns + NS_PER_S / 10);
+    assert_in_range(stream_for(&sim, 2).bytes_per_s, 1, MB / 30);
 }
 
 int main(void)
@@ -244,6 +289,8 @@ int main(void)
         cmocka_unit_test(only_a_long_fast_path_gets_more_links),
         cmocka_unit_test(a_pause_forgets_the_window_and_the_links),
         cmocka_unit_test(a_limit_holds_streams_but_not_a_small_read),
+        cmocka_unit_test(small_reads_and_a_stream_share_a_limit),
+        cmocka_unit_test(calls_with_no_data_hold_data_up_only_briefly),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

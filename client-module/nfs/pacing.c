@@ -5,8 +5,7 @@
 #include <utlist.h>
 
 enum {
-    AWAITED_BYTES_MAX = 256 * 1024, /* more than the kernel reads at once for its cache */
-    CALL_WRAPPING_BYTES = 200,      /* RPC's header and the security service's, roughly */
+    CALL_WRAPPING_BYTES = 200, /* RPC's header and the security service's, roughly */
 };
 
 void pacing_weigh(struct nfs_call *call)
@@ -16,7 +15,7 @@ void pacing_weigh(struct nfs_call *call)
         call->payload_count || call->flags & (NFS_CALL_CHUNKS | NFS_CALL_DROPPABLE);
     const size_t bytes = is_data ? call->payload_bytes : 0;
     const size_t unpaced_max =
-        call->demand.kind == DEMAND_AWAITED ? AWAITED_BYTES_MAX : FLOW_REQUEST_BYTES_MIN - 1;
+        call->demand.kind == DEMAND_AWAITED ? DEMAND_SMALL_BYTES_MAX : FLOW_REQUEST_BYTES_MIN - 1;
 
     call->load = (struct flow_load){
         .direction = call->payload_count ? NFS_UP : NFS_DOWN,
@@ -28,28 +27,45 @@ void pacing_weigh(struct nfs_call *call)
         call->load.direction = NFS_UP;
 }
 
-static bool is_for_program(const struct nfs_call *call)
+/* The kinds of demand take turns, so that a long pin or rekey holds a program up by one call. */
+struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns)
 {
-    return call->demand.kind != DEMAND_UPKEEP;
-}
-
-/* Programs and upkeep take turns, so that a long pin or rekey holds a program up by one call. */
-struct pacing_leaders pacing_leaders(const struct nfs_client *client, int64_t now_ns)
-{
-    const struct nfs_call *first[NFS_DIRECTIONS][2] = {0};
+    struct nfs_call *first[NFS_DIRECTIONS][DEMAND_KINDS] = {0};
     struct pacing_leaders leaders;
-    const struct nfs_call *call;
+    struct nfs_call *call;
 
     DL_FOREACH (client->queue, call) {
-        const struct nfs_call **place = &first[call->load.direction][is_for_program(call)];
+        struct nfs_call **place = &first[call->load.direction][call->demand.kind];
 
-        if (!*place && call->load.is_paced && call->slot == NFS_NO_SLOT && call->due_ns <= now_ns)
+        if (call->due_ns > now_ns)
+            continue;
+        if (!call->load.is_paced || call->slot != NFS_NO_SLOT)
+            flow_pay(&client->flow, &call->load, now_ns);
+        else if (!*place)
             *place = call;
     }
-    for (size_t i = 0; i < NFS_DIRECTIONS; i++)
-        leaders.calls[i] =
-            first[i][!client->served_program[i]] ?: first[i][client->served_program[i]];
+    for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
+        call = NULL;
+        for (unsigned turn = 1; !call && turn <= DEMAND_KINDS; turn++)
+            call = first[i][(client->served[i] + turn) % DEMAND_KINDS];
+        if (call)
+            flow_pay(&client->flow, &call->load, now_ns);
+        leaders.calls[i] = call;
+    }
     return leaders;
+}
+
+bool pacing_is_holding(const struct nfs_client *client)
+{
+    const struct nfs_call *call;
+
+    DL_FOREACH (client->in_flight, call)
+        if (!is_urgent(call))
+            return false;
+    DL_FOREACH (client->queue, call)
+        if (call->load.paid_ns > clock_now_ns())
+            return client_is_connected(client);
+    return false;
 }
 
 /* A call that holds a slot has had its turn, and holds up a new session until it is answered. */
@@ -93,7 +109,7 @@ void pacing_send(struct nfs_call *call)
     call->link->users++;
     call->link->bytes += call->load.bytes;
     if (call->load.is_paced)
-        client->served_program[call->load.direction] = is_for_program(call);
+        client->served[call->load.direction] = call->demand.kind;
     if (!is_urgent(call))
         flow_send(&client->flow, &call->load, CALL_WRAPPING_BYTES + call->encoded_size + written,
                   call->sent_ns);

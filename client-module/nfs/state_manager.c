@@ -135,9 +135,11 @@ int state_manager_mend(struct nfs_client *client, struct fault *fault)
     return error;
 }
 
-/* On a slow link, one message can take longer than any time-out. */
+/* On a slow link or under bwlimit, one message can take longer than any time-out. */
 static void notice_movement(struct nfs_client *client)
 {
+    if (pacing_is_holding(client))
+        client->moved_ns = clock_now_ns();
     for (unsigned i = 0; i < NFS_LINKS_MAX; i++) {
         const struct nfs_link *link = client->links[i];
 
@@ -190,7 +192,9 @@ static bool inspect(struct state_manager *manager)
 
         if (is_broken && is_added(client, i))
             manager->may_add_ns = clock_now_ns() + RETRY_MAX_NS;
-        if (is_broken || (is_added(client, i) && i >= client->flow.links))
+        const bool is_ageing = status.replace_at && time(NULL) >= status.replace_at;
+
+        if (is_broken || (is_added(client, i) && (is_ageing || i >= client->flow.links)))
             retire(client, i);
         link_missing |= is_missing(client, i);
     }
@@ -277,7 +281,7 @@ static void replace_ageing_links(struct state_manager *manager)
         struct rpc_status status;
         struct fault fault;
 
-        if (!client->links[i])
+        if (!client->links[i] || is_added(client, i))
             continue;
         rpc_client_status(client->links[i]->rpc, &status, NULL);
         if (!status.replace_at || time(NULL) < status.replace_at)
@@ -291,32 +295,50 @@ static void replace_ageing_links(struct state_manager *manager)
     }
 }
 
-/* The index of a link that the path has room for and that is not there, or zero. */
-static unsigned link_to_add(struct nfs_client *client)
+/* The links that the path has room for, and that are not there. */
+struct additions {
+    struct nfs_client *client;
+    unsigned indexes[FLOW_LINKS_MAX];
+    size_t count;
+    _Atomic bool has_failed;
+};
+
+static void plan_additions(struct additions *additions)
 {
+    struct nfs_client *client = additions->client;
     WITH_LOCK(&client->lock);
 
     if (!client->may_add_links || !client_is_connected(client) || client->giving_up ||
-        client->stopping || !client->in_flight)
-        return 0;
+        client->stopping ||
+        !(client->flow.directions[NFS_UP].bytes + client->flow.directions[NFS_DOWN].bytes))
+        return;
     for (unsigned i = client->link_count; i < client->flow.links; i++)
         if (!client->links[i])
-            return i;
-    return 0;
+            additions->indexes[additions->count++] = i;
 }
 
-/* The mount works without it, so a failure is no fault. Returns whether it has added one. */
-static bool add_link(struct state_manager *manager)
+static void add_link(void *context, size_t i)
 {
-    const unsigned index = link_to_add(manager->client);
+    struct additions *additions = context;
     struct fault fault;
 
-    if (!index || clock_now_ns() < manager->may_add_ns)
+    if (connect_link(additions->client, additions->indexes[i], &fault) < 0)
+        additions->has_failed = true;
+}
+
+/* The mount works without them, so a failure is no fault. Returns whether it has tried. */
+static bool add_links(struct state_manager *manager)
+{
+    struct additions additions = {.client = manager->client};
+
+    if (clock_now_ns() >= manager->may_add_ns)
+        plan_additions(&additions);
+    if (!additions.count)
         return false;
-    if (connect_link(manager->client, index, &fault) == 0)
-        return true;
-    manager->may_add_ns = clock_now_ns() + ADDITION_PAUSE_NS;
-    return false;
+    pool_each(additions.count, FLOW_LINKS_MAX, add_link, &additions);
+    if (additions.has_failed)
+        manager->may_add_ns = clock_now_ns() + ADDITION_PAUSE_NS;
+    return true;
 }
 
 static bool has_served_since(struct nfs_client *client, int64_t since_ns)
@@ -362,6 +384,6 @@ void *state_manager_run(void *argument)
             mend(&manager);
         else
             replace_ageing_links(&manager);
-    } while ((!needs_mending && add_link(&manager)) || rest(&manager, needs_mending));
+    } while ((!needs_mending && add_links(&manager)) || rest(&manager, needs_mending));
     return NULL;
 }

@@ -388,18 +388,13 @@ static void flush(struct update_queue *queue)
         pthread_cond_wait(&queue->changed, &queue->lock);
 }
 
-static int add_piece(const struct write_owner *owner, struct store_extent bytes, bool append)
+static int add_piece(const struct write_owner *owner, struct store_extent bytes, bool append,
+                     size_t request_bytes)
 {
     struct update_queue *queue = &owner->object->queue;
     struct buffered_write *write;
     int result;
 
-    write_behind_wait_for_room(owner->behind);
-    WITH_LOCK(&queue->lock);
-
-    while (queue->is_copying || is_full(queue, pace_of(owner)))
-        pthread_cond_wait(&queue->changed, &queue->lock);
-    TRY(owner->accept(owner->context));
     do {
         TRY(need_filling_write(owner, &write));
         result = copy_in(queue, write, bytes, append);
@@ -410,25 +405,36 @@ static int add_piece(const struct write_owner *owner, struct store_extent bytes,
     const struct store_change touch = store_change_now(STORE_MTIME | STORE_CTIME);
 
     store_change_merge(&write->buffer.write.change, &touch);
-    if (write->buffer.used >= MIN(write->buffer.limit, pace_of(owner).request_bytes))
+    if (write->buffer.used >= MIN(write->buffer.limit, request_bytes))
         stop_filling(queue);
     return 0;
 }
 
-/* An append stays whole, so that no other can land in its middle. */
+/*
+ * An append stays whole, so that no other can land in its middle. The pieces of any other write go
+ * in with no wait between them, since it has been accepted and can no longer be interrupted.
+ */
 int update_queue_add_bytes(const struct write_owner *owner, struct store_extent bytes, bool append)
 {
+    struct update_queue *queue = &owner->object->queue;
+
+    write_behind_wait_for_room(owner->behind);
+    WITH_LOCK(&queue->lock);
+
+    while (queue->is_copying || is_full(queue, pace_of(owner)))
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    TRY(owner->accept(owner->context));
     const size_t most = pace_of(owner).request_bytes;
 
     if (append || bytes.changed || bytes.data.size <= most)
-        return add_piece(owner, bytes, append);
+        return add_piece(owner, bytes, append, most);
     for (size_t at = 0, size; at < bytes.data.size; at += size) {
         const uint64_t offset = bytes.offset + at;
 
         size = MIN(bytes.data.size - at, most - offset % most);
         TRY(add_piece(owner,
                       (struct store_extent){offset, .data = span_of(bytes.data.data + at, size)},
-                      false));
+                      false, most));
     }
     return 0;
 }

@@ -34,10 +34,11 @@ int behind_start(struct volume *volume, struct behind_settings settings)
         .sender = LOOP_THREAD_INIT(&behind->lock),
         .filling = batch_new(volume),
         .sending = batch_new(volume),
-        .bytes_max = FIRST_BATCH_BYTES,
+
     };
     if (!behind->filling || !behind->sending)
         return -ENOMEM;
+    sender_size_batches(behind, FIRST_BATCH_BYTES);
     return loop_thread_start(&behind->sender, sender_run, behind);
 }
 

@@ -5,6 +5,7 @@
 #include "client-module/volume/lease/reports.h"
 #include "client-module/volume/ledger_check.h"
 #include "common/clock.h"
+#include "common/demand.h"
 #include "common/files.h"
 #include "common/pool.h"
 
@@ -44,6 +45,16 @@ static bool pause_after(struct behind *behind, int result)
            loop_thread_sleep(&behind->sender, RETRY_MS);
 }
 
+void sender_size_batches(struct behind *behind, size_t bytes)
+{
+    struct nfs_status status;
+
+    nfs_client_status(behind->volume->store.client, &status);
+    const size_t most = MIN(status.bytes_per_s ?: BATCH_BYTES_MAX, BATCH_BYTES_MAX);
+
+    behind->bytes_max = MAX(MIN(bytes, most), (size_t)BATCH_BYTES_MIN);
+}
+
 /* A small batch says little of the link, since its time is that of the server's syncs. */
 static void fit_to_link(struct behind *behind, size_t bytes, int64_t took_ns)
 {
@@ -53,10 +64,9 @@ static void fit_to_link(struct behind *behind, size_t bytes, int64_t took_ns)
     const int64_t busy_ns = MAX(took_ns - status.fastest_ns, NS_PER_MS);
     const size_t carried = bytes * BATCH_TIME_NS / busy_ns;
 
-    if (busy_ns > BATCH_TIME_NS)
-        behind->bytes_max = MAX(carried, MAX(behind->bytes_max / 4, (size_t)BATCH_BYTES_MIN));
-    else
-        behind->bytes_max = MIN(MAX(behind->bytes_max, MIN(carried, 16 * bytes)), BATCH_BYTES_MAX);
+    sender_size_batches(behind, busy_ns > BATCH_TIME_NS
+                                    ? MAX(carried, behind->bytes_max / 4)
+                                    : MAX(behind->bytes_max, MIN(carried, 16 * bytes)));
 }
 
 /* The server has what it has. So each object starts again from there, with a handle if it has one.
@@ -276,6 +286,7 @@ void *sender_run(void *argument)
 {
     struct behind *behind = argument;
     SCOPED(replay_outcome_clear) struct replay_outcome outcome = {0}; /* of the backlog so far */
+    DEMAND(DEMAND_AWAITED); /* by fsync here, and by recalls elsewhere */
     WITH_LOCK(&behind->lock);
 
     for (bool goes_on = true; goes_on && !behind->sender.is_stopping;) {

@@ -36,6 +36,8 @@ struct behind {
     uint64_t round_accepted, round_replayed; /* when that began */
 };
 
+/* Sets bytes_max, within what bwlimit lets through in a second. */
+void sender_size_batches(struct behind *behind, size_t bytes);
 void *sender_run(void *argument);
 
 /* For backlog.c. The first two need the lock held, and the others the volume's. */
