@@ -98,9 +98,8 @@ def test_an_interrupted_append_that_is_tried_again_lands_once(outage):
 
 def test_a_write_that_is_sent_in_pieces_can_be_interrupted(outage):
     child = outage(
-        "fcntl.fcntl(fd, fcntl.F_SETFL, 0)\nfor i in range(40): os.write(fd, bytes([i]) * 2**20)\n"
-        "os.close(fd)",
-        first="import fcntl",
+        "with open(fd, 'wb') as file: file.writelines(bytes([i]) * 2**20 for i in range(40))",
+        first="import fcntl; fcntl.fcntl(fd, fcntl.F_SETFL, 0)",
     )
     child.send_signal(signal.SIGUSR1)
     assert child.stdout.readline() == "caught\n"
