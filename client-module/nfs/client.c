@@ -64,6 +64,7 @@ static int prepare(struct nfs_client *client)
     text_hex(random, sizeof random, digits);
     TRY(text_format(client->identity.owner, sizeof client->identity.owner, "rtnfs-%s", digits));
     TRY(pool_new(WORKERS_MAX, &client->workers));
+    TRY(pool_new(NFS_LINKS_MAX, &client->senders));
     TRY(thread_start(&client->dispatcher, dispatcher_run, client));
     client->has_dispatcher = true;
     return 0;
@@ -126,6 +127,8 @@ void nfs_client_free(struct nfs_client *client)
         pthread_join(client->manager, NULL);
     if (client->has_dispatcher)
         pthread_join(client->dispatcher, NULL);
+    if (client->senders)
+        pool_free(client->senders);
     session_end(client);
     state_manager_free_links(client);
     if (client->workers)

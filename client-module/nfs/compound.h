@@ -67,7 +67,7 @@ struct nfs_outcome {
 };
 
 struct nfs_call {
-    struct job reply_job; /* first, so that the job is the call */
+    struct job job; /* to send it, and then to take its reply. First, so that it is the call */
     struct nfs_client *client;
     unsigned flags;
     struct demand demand;
@@ -89,6 +89,7 @@ struct nfs_call {
 
     /* These belong to whichever thread sends the call, or takes its reply. */
     uint64_t epoch;
+    bool is_replay;
     nfs4_sequence_args sequence;
     struct rpc_call *rpc;
     struct nfs_outcome outcome;

@@ -113,8 +113,8 @@ static void note_event(struct nfs_call *call)
         pthread_cond_signal(&call->changed);
     } else {
         call->phase = CALL_TAKING_REPLY;
-        call->reply_job.run = run_reply_job;
-        pool_submit(call->client->workers, &call->reply_job);
+        call->job.run = run_reply_job;
+        pool_submit(call->client->workers, &call->job);
     }
 }
 
@@ -136,7 +136,7 @@ static void on_reply(struct rpc_call *rpc, void *context)
 }
 
 /* Returns 1 once the call is sent, or 0 if there is nothing to send. A replay stays as it was. */
-static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_replay)
+static int send_request(struct nfs_call *call, struct rpc_client *rpc)
 {
     const struct nfs_call_limits *limits = &call->client->limits;
     struct rpc_request request;
@@ -146,7 +146,7 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
     call->outcome = (struct nfs_outcome){0};
     if (call->only_in_epoch && call->only_in_epoch != call->epoch)
         return 0;
-    if (call->compose && !is_replay) {
+    if (call->compose && !call->is_replay) {
         compound_clear(call);
         TRY(call->compose(call, call->context));
         if (call->error || !call->op_count)
@@ -162,13 +162,27 @@ static int send_request(struct nfs_call *call, struct rpc_client *rpc, bool is_r
     return 1;
 }
 
-/* Drops the lock while it sends. */
+/* Without the lock. */
+static void send_in_flight(struct job *job)
+{
+    struct nfs_call *call = (struct nfs_call *)job;
+    const int result = send_request(call, call->link->rpc);
+    WITH_LOCK(&call->client->lock);
+
+    call->sending = false;
+    if (result > 0) {
+        call->client->totals.calls += !is_urgent(call) && !call->load.is_probe;
+        note_event(call);
+    } else {
+        call_fail(call, result);
+    }
+}
+
+/* Drops the lock while it sends. One full socket must not keep writes from the other links. */
 static void transmit(struct nfs_client *client, struct nfs_call *call)
 {
-    bool is_replay = call->slot != NFS_NO_SLOT;
-    int result;
-
-    if (!is_replay)
+    call->is_replay = call->slot != NFS_NO_SLOT;
+    if (!call->is_replay)
         take_slot(client, call);
     call->sent_ns = clock_now_ns();
     if (!client->in_flight)
@@ -181,18 +195,14 @@ static void transmit(struct nfs_client *client, struct nfs_call *call)
         pthread_cond_signal(&client->wake_dispatcher);
     call->awaited = 2;
     call->sending = true;
-    struct rpc_client *rpc = call->link->rpc;
-
-    pthread_mutex_unlock(&client->lock);
-    result = send_request(call, rpc, is_replay);
-    pthread_mutex_lock(&client->lock);
-    call->sending = false;
-    if (result > 0) {
-        client->totals.calls += !is_urgent(call) && !call->load.is_probe;
-        note_event(call);
-    } else {
-        call_fail(call, result);
+    if (call->load.is_paced && call->payload_count && client->links[1]) {
+        call->job.run = send_in_flight;
+        pool_submit(client->senders, &call->job);
+        return;
     }
+    pthread_mutex_unlock(&client->lock);
+    send_in_flight(&call->job);
+    pthread_mutex_lock(&client->lock);
 }
 
 void dispatch_enqueue(struct nfs_call *call)

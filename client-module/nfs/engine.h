@@ -65,6 +65,7 @@ struct nfs_identity {
 struct nfs_client {
     struct rpc_settings settings;
     struct pool *workers;
+    struct pool *senders; /* of large writes, while there are several links */
     pthread_t dispatcher, manager;
     bool has_dispatcher, has_manager;
     bool soft;

@@ -22,7 +22,7 @@
 #define WINDOW_STEP (8 * KIB) /* added at each probe, so that mounts on one link even out */
 #define STREAM_MIN (16 * MIB)
 #define STREAM_MAX (32 * MIB)
-#define LINK_BYTES MIB /* Linux's default buffers keep about twice this on the wire */
+#define LINK_BYTES (7 * MIB / 4) /* nearly all that Linux's default buffers keep on the wire */
 
 enum {
     GROWTH_MAX = 4, /* a shaper lets a first burst through at any rate */
@@ -179,16 +179,6 @@ static void learn_from_probe(struct flow *flow, const struct flow_load *probe, i
         flow->drain_until_ns = now_ns + DRAIN_TARGETS * MAX(target_ns(flow), took_ns);
 }
 
-static void learn_links(struct flow *flow, size_t path_bytes, int64_t now_ns)
-{
-    const unsigned links = MIN(howmany(path_bytes, LINK_BYTES), FLOW_LINKS_MAX);
-
-    if (flow->delay_ns < FAR_NS || links < 2)
-        return;
-    flow->links = MAX(flow->links, links);
-    flow->links_seen_ns = now_ns;
-}
-
 /* The rate counts from the answer before it was sent, since a call was half carried by then. */
 static void learn_from_transfer(struct flow *flow, const struct flow_load *load, int64_t took_ns)
 {
@@ -204,8 +194,11 @@ static void learn_from_transfer(struct flow *flow, const struct flow_load *load,
         return;
     direction->delivered_ns = MAX(direction->delivered_ns, now_ns);
     direction->path_bytes = scale(carried, flow->delay_ns, span_ns);
-    if (carried > load->bytes)
-        learn_links(flow, direction->path_bytes, now_ns);
+    /* All at once, since each stalls the stream while TCP gets it up to speed. */
+    if (carried > load->bytes && flow->delay_ns >= FAR_NS && direction->path_bytes > LINK_BYTES) {
+        flow->links = FLOW_LINKS_MAX;
+        flow->links_seen_ns = now_ns;
+    }
     direction->fitting = fitting;
     if (took_ns <= allowed_ns)
         return;

@@ -191,20 +191,20 @@ static void only_a_long_fast_path_gets_more_links(void **state)
 {
     static const struct {
         struct path path;
-        unsigned least, most;
+        unsigned links;
     } cases[] = {
-        {{500 * MB, 40, 1}, FLOW_LINKS_MAX, FLOW_LINKS_MAX},
-        {{58 * MB, 40, 1}, 3, 4},
-        {{12 * MB, 40, 1}, 1, 1},
-        {{1000 * MB, 2, 1}, 1, 1},
+        {{58 * MB, 40, 1}, FLOW_LINKS_MAX},
+        {{12 * MB, 200, 1}, FLOW_LINKS_MAX},
+        {{30 * MB, 40, 1}, 1},
+        {{1000 * MB, 2, 1}, 1},
     };
     struct sim sim;
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         start(&sim, cases[i].path, 0);
-        stream_for(&sim, 2);
-        assert_in_range(sim.flow.links, cases[i].least, cases[i].most);
+        stream_for(&sim, 5);
+        assert_int_equal(sim.flow.links, cases[i].links);
     }
 }
 
