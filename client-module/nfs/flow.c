@@ -20,8 +20,8 @@
 #define WINDOW_FIRST (384 * KIB)
 #define WINDOW_MAX (64 * MIB)
 #define WINDOW_STEP (8 * KIB) /* added at each probe, so that mounts on one link even out */
-#define STREAM_MIN (16 * MIB)
-#define STREAM_MAX (32 * MIB)
+#define STREAM_MAX (16 * MIB)
+#define FAR_STREAM_MAX (32 * MIB)
 #define LINK_BYTES (7 * MIB / 4) /* nearly all that Linux's default buffers keep on the wire */
 
 enum {
@@ -193,9 +193,10 @@ static void learn_from_transfer(struct flow *flow, const struct flow_load *load,
     if (!load->is_paced)
         return;
     direction->delivered_ns = MAX(direction->delivered_ns, now_ns);
-    direction->path_bytes = scale(carried, flow->delay_ns, span_ns);
+
     /* All at once, since each stalls the stream while TCP gets it up to speed. */
-    if (carried > load->bytes && flow->delay_ns >= FAR_NS && direction->path_bytes > LINK_BYTES) {
+    if (carried > load->bytes && flow->delay_ns >= FAR_NS &&
+        scale(carried, flow->delay_ns, span_ns) > LINK_BYTES) {
         flow->links = FLOW_LINKS_MAX;
         flow->links_seen_ns = now_ns;
     }
@@ -240,7 +241,7 @@ struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction way)
 {
     const struct flow_direction *direction = &flow->directions[way];
     const size_t window = window_of(flow, direction);
-    const size_t enough = MIN(MAX(4 * direction->path_bytes, STREAM_MIN), STREAM_MAX);
+    const size_t enough = flow->links > 1 ? FAR_STREAM_MAX : STREAM_MAX;
     size_t request = FLOW_REQUEST_BYTES_MIN;
 
     while (4 * request <= window)

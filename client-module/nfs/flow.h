@@ -37,11 +37,11 @@ struct flow_load {
 
 struct flow_direction {
     _Atomic size_t window;
-    _Atomic size_t path_bytes; /* rate times delay, lately */
-    size_t bytes;              /* in flight */
-    size_t paced_bytes;        /* of those */
-    size_t late_bytes;         /* of those, when a call was last late */
-    size_t fitting;            /* the window for the rate that the latest paced call met */
+
+    size_t bytes;       /* in flight */
+    size_t paced_bytes; /* of those */
+    size_t late_bytes;  /* of those, when a call was last late */
+    size_t fitting;     /* the window for the rate that the latest paced call met */
     uint64_t delivered;
     int64_t delivered_ns; /* when a paced call was last answered, or the first after a pause sent */
     /* When the limit allows all that has asked, and the latest of that which is not paced. */
@@ -56,7 +56,7 @@ struct flow {
     int64_t drain_until_ns; /* paced calls wait, so that a probe can find the delay */
     int64_t probe_ns;       /* when to send one, or zero. Its sender clears this */
     bool has_probe;         /* in flight */
-    unsigned links;         /* how many connections the path has room for */
+    _Atomic unsigned links; /* how many connections the path has room for */
     int64_t links_seen_ns;
 };
 
