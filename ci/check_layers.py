@@ -87,6 +87,7 @@ LIBRARIES = {
     "fuse": "client-module/fuse",
     "sqlite3": "client-module/ledger database server",
     "argon2": "keymgmt",
+    "zstd": "object",
     "sodium/": "keymgmt",
     "gssapi/": "rpcsec_gss ganesha-fsal/hook",
     "openssl/": "format keymgmt rpcsec_gss",
@@ -107,7 +108,7 @@ CORE_MAY_CALL = re.compile(
     | pthread_(mutex_\w+|once) | abort
     | (CRYPTO|EVP|OSSL_PARAM)_\w+ | ERR_clear_error | OPENSSL_cleanse | argon2id_ctx
     | crypto_sign_ed25519_[ps]k_to_curve25519
-    | u8_\w+ | uninorm_nfc
+    | u8_\w+ | uninorm_nfc | ZSTD_\w+
     | __\w+ | _GLOBAL_OFFSET_TABLE_ | _Unwind_Resume  # the compiler's own
     """,
     re.VERBOSE,

@@ -8,6 +8,7 @@
 #include "client-module/volume/records.h"
 #include "client-module/volume/snapshot/remote.h"
 #include "client-module/volume/volume.h"
+#include "common/log.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -27,7 +28,7 @@ static int set_schedule(const struct share *share, const struct schedule *schedu
 }
 
 /* With no schedule, the server gives it the default one. */
-static int create(const struct mount_options *options, enum suite suite,
+static int create(const struct mount_options *options, enum suite suite, bool compresses,
                   const struct schedule *schedule, const char *saved_name, bool as_json,
                   struct fault *fault)
 {
@@ -42,7 +43,7 @@ static int create(const struct mount_options *options, enum suite suite,
     source.known[1] = share->host;
     source.known[2] = nfs_client_principal(share->client);
     TRY(credential_read(source, true, &credential, fault));
-    TRY(keyring_create(suite, nfs_client_principal(share->client), &credential, &made, fault));
+    TRY(keyring_create(suite, compresses ? RECORD_COMPRESSES : 0, nfs_client_principal(share->client), &credential, &made, fault));
     credential_clear(&credential);
 
     /* Printed first, so that whatever fails, no volume exists whose recovery key nobody has. */
@@ -51,6 +52,8 @@ static int create(const struct mount_options *options, enum suite suite,
     share_note_record(share, span_of(made.record, made.record_size));
     const int scheduled = schedule ? set_schedule(share, schedule) : 0;
 
+    if (compresses)
+        log_warning(COMPRESSION_WARNING);
     if (saved_name &&
         saved_add(options, keyring_facts(made.keyring).volume_id, saved_name, fault) < 0)
         return FAIL(fault, fault->kind,
@@ -76,10 +79,12 @@ int command_init(int argc, char **argv, struct fault *fault)
     const char *schedule_text = NULL;
     struct schedule schedule;
     enum suite suite;
+    bool compresses = false;
     bool as_json = false;
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&options),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
+        {"compress", .flag = &compresses, .help = "compress files; sizes then tell the server about contents"},
         {"name", .value = "NAME", .text = &saved_name, .help = "save the share under this name"},
         {"snapshots", .value = "RULES", .text = &schedule_text,
          .help = "their schedule, or off (" SCHEDULE_DEFAULT ")"},
@@ -109,5 +114,5 @@ int command_init(int argc, char **argv, struct fault *fault)
     if (saved_name)
         TRY(saved_check_free(saved_name, fault));
     TRY(share_connect(&share, fault));
-    return create(&options, suite, schedule_text ? &schedule : NULL, saved_name, as_json, fault);
+    return create(&options, suite, compresses, schedule_text ? &schedule : NULL, saved_name, as_json, fault);
 }

@@ -20,6 +20,7 @@ static const struct row {
     {"share", .title = "Share"},
     {"volume_id", .title = "Volume id"},
     {"security", .title = "Security"},
+    {"compression", .title = "Compression"},
     {"principal", .title = "Principal"},
     {"role", .title = "Role"},
     {"role_until", .title = "Role ends", .is_time = true},

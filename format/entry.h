@@ -16,6 +16,16 @@ enum {
     ENTRY_CODEC_SHIFT = 5,
 };
 
+enum codec {
+    CODEC_NONE,
+    CODEC_ZSTD, /* run.h */
+};
+
+static inline unsigned entry_codec_of(const uint8_t entry[ENTRY_BYTES])
+{
+    return entry[ENTRY_CODEC_AT] >> ENTRY_CODEC_SHIFT;
+}
+
 struct entry_key {
     uint8_t index; /* of a data key */
     uint8_t step;  /* how many epochs after that key's the block was written, if it matters */

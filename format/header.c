@@ -9,7 +9,8 @@ enum {
     FEATURE_SEALED_RANGES = 1,
     FEATURE_LINEAGE = 2,
     FEATURE_SEAL_MARKS = 4,
-    FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE | FEATURE_SEAL_MARKS,
+    FEATURE_COMPRESSED_RUNS = 8,
+    FEATURES_KNOWN = FEATURE_SEALED_RANGES | FEATURE_LINEAGE | FEATURE_SEAL_MARKS | FEATURE_COMPRESSED_RUNS,
     KEY_ROW_BYTES = 21 + WRAPPED_KEY_BYTES,
     MARKS_BESIDE_ALL_KEYS = 2,
     KEY_BOUND = 0x80, /* in the byte of its index */
@@ -54,6 +55,7 @@ static int decode_preamble(struct reader *in, struct header *out, bool *has_mark
     *has_marks = features & FEATURE_SEAL_MARKS;
     out->has_lineage = features & FEATURE_LINEAGE;
     out->has_sealed_ranges = features & FEATURE_SEALED_RANGES;
+    out->has_compressed_runs = features & FEATURE_COMPRESSED_RUNS;
     return 0;
 }
 
@@ -130,6 +132,7 @@ void header_encode(struct writer *out, const struct header *header)
     writer_u16(out, HEADER_VERSION);
     writer_u32(out, (header->has_sealed_ranges ? FEATURE_SEALED_RANGES : 0) |
                         (header->has_lineage ? FEATURE_LINEAGE : 0) |
+                        (header->has_compressed_runs ? FEATURE_COMPRESSED_RUNS : 0) |
                         (header->seals.count ? FEATURE_SEAL_MARKS : 0));
     writer_u32(out, BLOCK_BYTES);
     writer_u8(out, header->suite);
@@ -176,7 +179,7 @@ bool header_same_body(const struct header *a, const struct header *b)
 {
     if (a->blocks != b->blocks || a->spill_bytes != b->spill_bytes ||
         a->key_count != b->key_count || a->has_sealed_ranges != b->has_sealed_ranges ||
-        !seal_marks_equal(&a->seals, &b->seals))
+        a->has_compressed_runs != b->has_compressed_runs || !seal_marks_equal(&a->seals, &b->seals))
         return false;
     for (unsigned i = 0; i < a->key_count; i++)
         if (!header_same_key(&a->keys[i], &b->keys[i]))

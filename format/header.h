@@ -45,6 +45,7 @@ struct ledger_head {
 
 struct header {
     bool has_sealed_ranges;
+    bool has_compressed_runs; /* or has had, since it was last empty or expanded */
     /* Or else nothing is settled, there is no head, horizons are inferred, and no key is bound. */
     bool has_lineage;
     uint8_t suite;

@@ -45,6 +45,7 @@ enum stage_flag {
     STAGE_PIPELINED = 4, /* the expected header may still be on its way */
     STAGE_RESERVE = 8,   /* on a conflict, hold other writers off for the retry */
     STAGE_LEAP = 16,     /* the generation may rise by more than one; for the owner */
+    STAGE_COMPRESSED = 32, /* it stores a compressed run, so refuse it if the file has rules */
 };
 
 struct stage {

@@ -35,7 +35,7 @@ const struct new_volume *fuzz_volume(void)
     struct fault fault;
 
     if (!made.keyring)
-        REQUIRE(keyring_create(SUITE_AES256, FUZZ_PRINCIPAL, fuzz_passphrase(), &made, &fault) ==
+        REQUIRE(keyring_create(SUITE_AES256, 0, FUZZ_PRINCIPAL, fuzz_passphrase(), &made, &fault) ==
                 0);
     return &made;
 }

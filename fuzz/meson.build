@@ -36,6 +36,7 @@ fuzz_parts = {
 }
 fuzz_targets = {
   'catalog': {'needs': [catalog]},
+  'compression': {'parts': ['clear_seals', 'keys'], 'needs': [object]},
   'delegation': {'parts': ['any_signature', 'keys'], 'needs': [keymgmt]},
   'invitation': {'parts': ['keys'], 'needs': [keymgmt], 'substitutes': ['digest_equal']},
   'ledger': {'parts': ['keys'], 'needs': [ledger], 'substitutes': ['keyring_authenticate']},

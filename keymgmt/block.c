@@ -10,7 +10,7 @@
 enum {
     TAG_AT = NONCE_BYTES,
     TAIL_BYTES = ENTRY_BYTES - ENTRY_KEY_INDEX_AT,
-    CODEC_NONE = 0,
+
     MASK_SOURCE_BYTES = 32,
     ASSOCIATED_BYTES = 8 + TAIL_BYTES,
     NONCES_PER_DRAW = 256,
@@ -121,7 +121,7 @@ static struct span associated_data(uint64_t index, const uint8_t *entry,
     return writer_span(&out);
 }
 
-static int seal_one(struct block_cipher *cipher, uint64_t index, const uint8_t *nonce,
+static int seal_one(struct block_cipher *cipher, struct run run, const uint8_t *nonce,
                     const uint8_t *plain, uint8_t *stored, uint8_t *entry)
 {
     struct writer tail = writer_of(entry + ENTRY_KEY_INDEX_AT, TAIL_BYTES);
@@ -129,9 +129,14 @@ static int seal_one(struct block_cipher *cipher, uint64_t index, const uint8_t *
 
     writer_u8(&tail, cipher->named.range << ENTRY_INDEX_BITS | cipher->named.index);
     writer_u8(&tail, cipher->named.step);
-    writer_u16(&tail, BLOCK_BYTES); /* under CODEC_NONE */
-    TRY(gcm_seal(cipher->gcm, nonce, associated_data(index, entry, associated),
-                 span_of(plain, BLOCK_BYTES), stored, entry + TAG_AT));
+    if (run_is_compressed(run)) {
+        writer_u8(&tail, CODEC_ZSTD << ENTRY_CODEC_SHIFT | run.blocks);
+        writer_u8(&tail, run.places);
+    } else {
+        writer_u16(&tail, BLOCK_BYTES); /* under CODEC_NONE */
+    }
+    TRY(gcm_seal(cipher->gcm, nonce, associated_data(run.first, entry, associated),
+                 span_of(plain, run_stored_bytes(run)), stored, entry + TAG_AT));
     return mask_nonce(stored, nonce, entry);
 }
 
@@ -145,21 +150,36 @@ int block_seal(struct block_cipher *cipher, uint64_t first, size_t count, const 
 
         if (i % NONCES_PER_DRAW == 0)
             TRY(random_fill(nonces, left < NONCES_PER_DRAW ? left * NONCE_BYTES : sizeof nonces));
-        TRY(seal_one(cipher, first + i, nonces[i % NONCES_PER_DRAW], plain + i * BLOCK_BYTES,
+        TRY(seal_one(cipher, (struct run){first + i, 1, 1}, nonces[i % NONCES_PER_DRAW], plain + i * BLOCK_BYTES,
                      stored + i * BLOCK_BYTES, entries[i]));
     }
     return 0;
 }
 
-int block_open(struct block_cipher *cipher, uint64_t index, const uint8_t entry[ENTRY_BYTES],
-               const uint8_t *stored, uint8_t *plain)
+int block_seal_run(struct block_cipher *cipher, struct run run, const uint8_t *frame,
+                   uint8_t *stored, uint8_t entry[ENTRY_BYTES])
+{
+    uint8_t nonce[NONCE_BYTES];
+
+    TRY(random_fill(nonce, sizeof nonce));
+    return seal_one(cipher, run, nonce, frame, stored, entry);
+}
+
+int block_open_run(struct block_cipher *cipher, struct run run, const uint8_t entry[ENTRY_BYTES],
+                   const uint8_t *stored, uint8_t *frame)
 {
     uint8_t associated[ASSOCIATED_BYTES];
     uint8_t nonce[NONCE_BYTES];
 
-    if (entry[ENTRY_CODEC_AT] >> ENTRY_CODEC_SHIFT != CODEC_NONE)
-        return -EPROTONOSUPPORT;
     TRY(mask_nonce(stored, entry, nonce));
-    return gcm_open(cipher->gcm, nonce, associated_data(index, entry, associated),
-                    span_of(stored, BLOCK_BYTES), entry + TAG_AT, plain);
+    return gcm_open(cipher->gcm, nonce, associated_data(run.first, entry, associated),
+                    span_of(stored, run_stored_bytes(run)), entry + TAG_AT, frame);
+}
+
+int block_open(struct block_cipher *cipher, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+               const uint8_t *stored, uint8_t *plain)
+{
+    if (entry_codec_of(entry) != CODEC_NONE)
+        return -EPROTONOSUPPORT;
+    return block_open_run(cipher, (struct run){index, 1, 1}, entry, stored, plain);
 }

@@ -1,7 +1,7 @@
 /* The block cipher: AES-GCM, which is AES-CTR with a tag. One thread at a time per cipher. */
 #pragma once
 
-#include "format/entry.h"
+#include "format/run.h"
 #include "keymgmt/secret.h"
 
 struct block_cipher;
@@ -27,7 +27,14 @@ MUST_CHECK int block_seal(struct block_cipher *cipher, uint64_t first, size_t co
 
 /*
  * Decrypts one block. -EBADMSG if it fails authentication, and plain is then zeroed;
- * -EPROTONOSUPPORT for an unknown codec.
+ * -EPROTONOSUPPORT if it has a codec.
  */
 MUST_CHECK int block_open(struct block_cipher *cipher, uint64_t index,
                           const uint8_t entry[ENTRY_BYTES], const uint8_t *stored, uint8_t *plain);
+
+/* The same two for a compressed run, whose padded frame is one message with one entry. */
+MUST_CHECK int block_seal_run(struct block_cipher *cipher, struct run run, const uint8_t *frame,
+                              uint8_t *stored, uint8_t entry[ENTRY_BYTES]);
+MUST_CHECK int block_open_run(struct block_cipher *cipher, struct run run,
+                              const uint8_t entry[ENTRY_BYTES], const uint8_t *stored,
+                              uint8_t *frame);

@@ -45,7 +45,7 @@ static int open_made(struct new_volume *made, const struct secret *private_key)
 }
 
 /* The passphrase is NULL for an identity. */
-static int make_volume(enum suite suite, const char *principal, const struct secret *private_key,
+static int make_volume(enum suite suite, uint32_t optional_features, const char *principal, const struct secret *private_key,
                        const struct secret *passphrase, struct new_volume *made)
 {
     struct record_slot slots[] = {
@@ -55,6 +55,7 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
     struct record record = {
         .summary = {.serial = 1, .suite = suite, .epoch = 1, .min_epoch = 1},
         .has_roles = true,
+        .optional_features = optional_features,
         .slots = slots,
         .slot_count = COUNT_OF(slots),
     };
@@ -78,7 +79,7 @@ static int make_volume(enum suite suite, const char *principal, const struct sec
     return open_made(made, private_key);
 }
 
-int keyring_create(enum suite suite, const char *principal, const struct credential *credential,
+int keyring_create(enum suite suite, uint32_t optional_features, const char *principal, const struct credential *credential,
                    struct new_volume *out, struct fault *fault)
 {
     const bool is_identity = credential->kind == CREDENTIAL_IDENTITIES;
@@ -87,7 +88,7 @@ int keyring_create(enum suite suite, const char *principal, const struct credent
                     : secret_random(KEY_BYTES);
     struct new_volume made = {0};
     const int result =
-        make_volume(suite, principal, private_key, is_identity ? NULL : credential->text, &made);
+        make_volume(suite, optional_features, principal, private_key, is_identity ? NULL : credential->text, &made);
 
     if (result < 0) {
         new_volume_clear(&made);

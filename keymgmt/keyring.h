@@ -17,6 +17,7 @@ struct volume_facts {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint8_t root_id[OBJECT_ID_BYTES];
     enum suite suite;
+    bool compresses; /* by default */
     /* These rise when the ring takes up a record. */
     uint64_t serial;
     uint32_t epoch; /* the current one; the first is 1 */
@@ -32,7 +33,7 @@ struct new_volume {
 };
 
 /* Makes keys, ids and the first record, whose first slot is named after the principal. */
-MUST_CHECK int keyring_create(enum suite suite, const char *principal,
+MUST_CHECK int keyring_create(enum suite suite, uint32_t optional_features, const char *principal,
                               const struct credential *credential, struct new_volume *out,
                               struct fault *fault);
 void new_volume_clear(struct new_volume *made);

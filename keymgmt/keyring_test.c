@@ -25,7 +25,7 @@ static int make_volume(void **state)
 
     TRY(start_secrets(state));
     passphrase = passphrase_of("caf\u00e9 au lait");
-    TRY(keyring_create(SUITE_AES128, ALICE, &passphrase, &made, &fault));
+    TRY(keyring_create(SUITE_AES128, 0, ALICE, &passphrase, &made, &fault));
     recovery_key = recovery_key_of(TAKE(made.recovery_key));
     other_recovery_key = recovery_key_of(secret_random(RECOVERY_KEY_BYTES));
     return 0;

@@ -9,6 +9,11 @@ enum {
     PUBLIC_KEY_BYTES = 32, /* Ed25519 and X25519 alike */
 };
 
+/* Of a record's optional features: what its volume's mounts do unless they are told otherwise. */
+enum {
+    RECORD_COMPRESSES = 1
+};
+
 struct record_summary {
     uint8_t volume_id[VOLUME_ID_BYTES];
     uint8_t root_id[OBJECT_ID_BYTES];

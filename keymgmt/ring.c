@@ -254,8 +254,11 @@ int keyring_copy_record(const struct keyring *keyring, uint8_t **out, size_t *si
 
 struct volume_facts keyring_facts(const struct keyring *keyring)
 {
-    struct record_summary summary = keyring_summary(keyring);
+    WITH_LOCK(&ring_of(keyring)->lock);
+    const struct record *record = &keyring->access->record;
+    const struct record_summary summary = record->summary;
     struct volume_facts facts = {.suite = summary.suite,
+                                 .compresses = record->optional_features & RECORD_COMPRESSES,
                                  .serial = summary.serial,
                                  .epoch = summary.epoch,
                                  .min_epoch = summary.min_epoch};

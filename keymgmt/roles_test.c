@@ -39,7 +39,7 @@ static int make_volume(void **state)
     SCOPED(new_volume_clear) struct new_volume made = {0};
 
     TRY(start_secrets(state));
-    TRY(keyring_create(SUITE_AES256, "alice", new_key(), &made, &fault));
+    TRY(keyring_create(SUITE_AES256, 0, "alice", new_key(), &made, &fault));
     publish(span_of(made.record, made.record_size));
     return 0;
 }

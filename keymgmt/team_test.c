@@ -40,7 +40,7 @@ static int make_volume(void **state)
 
     TRY(start_secrets(state));
     alice_identity = new_identity();
-    TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &alice_identity, &made, &fault));
+    TRY(keyring_create(SUITE_AES256, 0, "alice@EXAMPLE", &alice_identity, &made, &fault));
     publish(span_of(made.record, made.record_size));
     admin = open_with(&(struct credential){CREDENTIAL_RECOVERY_KEY, .keys = made.recovery_key});
     return 0;

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "keymgmt/record.h"
+#include "object/compression.h"
 #include "object/declaration.h"
 #include "object/extensions.h"
 #include "object/spill.h"
@@ -22,7 +23,7 @@ static_assert(KEYS_CROWDED + RECORD_EPOCHS_MAX / (ENTRY_STEP_MAX + 1) < HEADER_K
               "rotations alone never fill a key table");
 
 int block_run_seal(struct block_run *run, const struct keyring *keyring, const uint8_t *object_id,
-                   const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain)
+                   const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain, bool compresses)
 {
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
     AUTO_FREE uint8_t *stored = NULL;
@@ -30,7 +31,7 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring, const u
     uint8_t(*entries)[ENTRY_BYTES];
 
     if (run->first == first && run->count == count && run->plain == plain && run->step == step &&
-        header_same_key(&run->key, key))
+        run->may_be_compressed == compresses && header_same_key(&run->key, key))
         return 0;
     block_run_clear(run);
     if (count == 0)
@@ -40,8 +41,8 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring, const u
         return -ENOMEM;
     entries = (void *)(stored + count * BLOCK_BYTES);
     TRY(data_key_cipher(keyring, object_id, key, step, &cipher));
-    TRY(block_seal(cipher, first, count, plain, stored, entries));
-    *run = (struct block_run){first, count, plain, *key, step, TAKE(stored), entries};
+    TRY((compresses ? compression_seal_blocks : block_seal)(cipher, first, count, plain, stored, entries));
+    *run = (struct block_run){first, count, plain, *key, step, TAKE(stored), entries, compresses};
     return 0;
 }
 
@@ -218,6 +219,7 @@ void edit_close(struct edit *edit)
             page_release(edit->pieces[i].owner);
     free(edit->drafts);
     free(edit->pieces);
+    free(edit->vacancies);
     if (edit->extensions)
         page_release(edit->extensions);
     if (edit->sealed)
@@ -295,10 +297,10 @@ static int compare_pieces(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool is_written(const struct edit *edit, uint64_t at)
+bool edit_writes_to(const struct edit *edit, struct place place)
 {
     for (size_t i = 0; i < edit->piece_count; i++)
-        if (at - edit->pieces[i].place.at < edit->pieces[i].data.size / BLOCK_BYTES)
+        if (place.at - edit->pieces[i].place.at < edit->pieces[i].data.size / BLOCK_BYTES)
             return true;
     return false;
 }
@@ -312,7 +314,7 @@ static int wipe_spill(struct edit *edit, const struct version *old)
         MIN(first + layout_blocks_for(old->spill_bytes), layout_end(edit->header.blocks).at);
 
     for (uint64_t at = first; at < end; at++)
-        if (!is_written(edit, at))
+        if (!edit_writes_to(edit, (struct place){at}))
             TRY(edit_add_piece(edit, (struct place){at}, span_of(zeros, sizeof zeros), NULL));
     return 0;
 }
@@ -354,7 +356,9 @@ int edit_seal(struct edit *edit)
 
     if (edit->is_barred)
         return -EROFS;
+    TRY(runs_seal(edit));
     TRY(tree_seal(edit));
+    runs_join_vacancies(edit);
     if (edit->reservation_changed && !edit->view->version->spill_bytes)
         TRY(store_reservation(edit));
     if (edit->draft_count || edit->piece_count || edit->keys_changed)

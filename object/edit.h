@@ -30,6 +30,13 @@ struct space_change {
     uint64_t count;
 };
 
+/* Places that compressed runs leave unused. */
+struct vacancy {
+    struct place first;
+    uint64_t count;
+    bool was_filled;
+};
+
 struct edit {
     const struct view_env *env; /* NULL until it is opened */
     struct view *view;          /* of the version being edited; NULL for a new object */
@@ -44,6 +51,10 @@ struct edit {
     struct piece *pieces;
     size_t piece_count;
     struct space_change space;
+    bool has_compressed; /* any of what it stores */
+    /* Once it is sealed, those to give back. They may span pieces, which are written afterwards. */
+    struct vacancy *vacancies;
+    size_t vacancy_count;
     struct reservation reservation;
     bool reservation_changed;
     struct version *sealed; /* the outcome, once edit_seal has run */
@@ -58,12 +69,13 @@ struct block_run {
     uint8_t step;
     uint8_t *stored;
     uint8_t (*entries)[ENTRY_BYTES];
+    bool may_be_compressed;
 };
 
 /* Does nothing if the run already holds this plaintext, at this place and under this key. */
 MUST_CHECK int block_run_seal(struct block_run *run, const struct keyring *keyring,
                               const uint8_t *object_id, const struct header_key *key,
-                              uint64_t first, size_t count, const uint8_t *plain);
+                              uint64_t first, size_t count, const uint8_t *plain, bool compresses);
 void block_run_clear(struct block_run *run);
 
 struct creation {
@@ -100,7 +112,10 @@ MUST_CHECK int edit_seal(struct edit *edit);
 /* Once the server has applied it: lets the cache forget what it replaced. */
 void edit_applied(struct edit *edit);
 
-/* From edit_tree.c. A block must lie within the length that edit_resize has set. */
+/*
+ * From edit_tree.c. A block must lie within the length that edit_resize has set. If it is in a
+ * compressed run, edit_seal needs the rest of that.
+ */
 
 MUST_CHECK int edit_resize(struct edit *edit, uint64_t blocks);
 /* A block's plaintext, to be changed in place. */
@@ -114,9 +129,23 @@ MUST_CHECK int edit_punch(struct edit *edit, uint64_t first, uint64_t count);
 /* For a damaged page: takes it for one of holes, and so never asks for it. */
 MUST_CHECK int edit_blank_page(struct edit *edit, unsigned level, uint64_t index);
 
-/* Between edit.c and edit_tree.c. Both take over the caller's reference to the page. */
+/* Among the edit's own files. The first two take over the caller's reference to the page. */
 MUST_CHECK int edit_add_piece(struct edit *edit, struct place place, struct span data,
                               struct page *owner);
 void edit_publish(struct edit *edit, unsigned level, uint64_t index,
                   const uint8_t entry[ENTRY_BYTES], struct page *page);
+bool edit_writes_to(const struct edit *edit, struct place place);
+bool edit_may_compress(const struct edit *edit);
+
+struct draft_page *tree_find_draft(struct edit *edit, unsigned level, uint64_t index);
+/* The changeable entry for an item. Every page above it becomes a draft. */
+MUST_CHECK int tree_slot(struct edit *edit, unsigned level, uint64_t index, uint8_t **out);
+MUST_CHECK int tree_set_leaf(struct edit *edit, uint64_t index, const uint8_t entry[ENTRY_BYTES]);
 MUST_CHECK int tree_seal(struct edit *edit);
+
+/* Gives the blocks of a compressed run its entry. The caller adds the pieces. */
+MUST_CHECK int runs_put(struct edit *edit, struct run run, const uint8_t entry[ENTRY_BYTES]);
+/* Before tree_seal: stores changed runs anew, and compresses the drafts where it may. */
+MUST_CHECK int runs_seal(struct edit *edit);
+/* Once all the pieces are there. */
+void runs_join_vacancies(struct edit *edit);

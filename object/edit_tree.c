@@ -2,12 +2,13 @@
 #include "object/edit.h"
 
 #include "format/digest.h"
+#include "object/compression.h"
 
 #include <assert.h>
 #include <string.h>
 #include <sys/param.h>
 
-static struct draft_page *find_draft(struct edit *edit, unsigned level, uint64_t index)
+struct draft_page *tree_find_draft(struct edit *edit, unsigned level, uint64_t index)
 {
     for (size_t i = edit->draft_count; i > 0; i--) {
         struct draft_page *draft = &edit->drafts[i - 1];
@@ -22,7 +23,7 @@ static struct draft_page *find_draft(struct edit *edit, unsigned level, uint64_t
 static int draft_of(struct edit *edit, unsigned level, uint64_t index, const uint8_t *entry,
                     uint8_t **out)
 {
-    struct draft_page *draft = find_draft(edit, level, index);
+    struct draft_page *draft = tree_find_draft(edit, level, index);
     AUTO(page_release) struct page *page = NULL;
     struct span old = {0};
 
@@ -61,8 +62,8 @@ int edit_blank_page(struct edit *edit, unsigned level, uint64_t index)
     return draft_of(edit, level, index, hole, &page);
 }
 
-/* The changeable entry for an item. Every page above it becomes a draft. */
-static int slot_of(struct edit *edit, unsigned level, uint64_t index, uint8_t **out)
+
+int tree_slot(struct edit *edit, unsigned level, uint64_t index, uint8_t **out)
 {
     unsigned at = layout_height(edit->header.blocks);
     uint8_t *entry = edit->header.top[layout_index(at - level, index)];
@@ -82,7 +83,7 @@ static int page_of(struct edit *edit, unsigned level, uint64_t index, uint8_t **
 {
     uint8_t *slot;
 
-    TRY(slot_of(edit, level, index, &slot));
+    TRY(tree_slot(edit, level, index, &slot));
     return draft_of(edit, level, index, slot, out);
 }
 
@@ -101,11 +102,11 @@ static void count_entry(struct header *header, const uint8_t *entry, bool added)
     }
 }
 
-static int set_leaf(struct edit *edit, uint64_t index, const uint8_t entry[ENTRY_BYTES])
+int tree_set_leaf(struct edit *edit, uint64_t index, const uint8_t entry[ENTRY_BYTES])
 {
     uint8_t *slot;
 
-    TRY(slot_of(edit, 0, index, &slot));
+    TRY(tree_slot(edit, 0, index, &slot));
     if (edit->reservation.unwritten && entry_is_hole(slot) && !entry_is_hole(entry) &&
         reservation_covers(&edit->reservation, index)) {
         edit->reservation.unwritten--;
@@ -147,7 +148,7 @@ static int cut_after(struct edit *edit, uint64_t last)
             level == height ? TOP_ENTRIES - 1 - index : PAGE_ENTRIES - 1 - index % PAGE_ENTRIES;
         uint8_t *slot;
 
-        TRY(slot_of(edit, level, index, &slot));
+        TRY(tree_slot(edit, level, index, &slot));
         for (size_t i = 1; level == 0 && i <= after; i++)
             count_entry(&edit->header, slot + i * ENTRY_BYTES, false);
         memset(slot + ENTRY_BYTES, 0, (size_t)after * ENTRY_BYTES);
@@ -203,9 +204,9 @@ int edit_replace_block(struct edit *edit, uint64_t index, const uint8_t *plain)
     uint8_t *slot;
     uint8_t *block;
 
-    TRY(slot_of(edit, 0, index, &slot));
+    TRY(tree_slot(edit, 0, index, &slot));
     TRY(draft_of(edit, 0, index, hole, &block));
-    struct draft_page *draft = find_draft(edit, 0, index);
+    struct draft_page *draft = tree_find_draft(edit, 0, index);
 
     assert(draft);
     memcpy(draft->replaces, slot, ENTRY_BYTES);
@@ -213,16 +214,36 @@ int edit_replace_block(struct edit *edit, uint64_t index, const uint8_t *plain)
     return 0;
 }
 
+static int put_entries(struct edit *edit, const struct block_run *blocks)
+{
+    for (size_t i = 0; i < blocks->count;) {
+        const struct run run = run_of(blocks->first + i, blocks->entries[i]);
+
+        TRY(run_is_compressed(run) ? runs_put(edit, run, blocks->entries[i])
+                                   : tree_set_leaf(edit, run.first, blocks->entries[i]));
+        i += run.blocks;
+    }
+    return 0;
+}
+
+static bool is_vacant(const struct block_run *run, size_t at)
+{
+    return run_leaves_vacant(run->first + at, run->entries[at]);
+}
+
 /* owner holds the stored bytes, or is NULL if the caller does. */
 static int put_stored(struct edit *edit, const struct block_run *run, struct page *owner)
 {
-    for (size_t i = 0; i < run->count; i++)
-        TRY(set_leaf(edit, run->first + i, run->entries[i]));
-    /* Tree pages lie between the blocks, so the run is stored in several pieces. */
+    TRY(put_entries(edit, run));
+    /* Tree pages and vacant places lie between the blocks, so they are stored in several pieces. */
     for (size_t start = 0, end = 1; start < run->count; end++) {
         struct place place = layout_place(0, run->first + start);
 
-        if (end < run->count && layout_place(0, run->first + end).at == place.at + end - start)
+        if (is_vacant(run, start)) {
+            start = end;
+            continue;
+        }
+        if (end < run->count && !is_vacant(run, end) && layout_place(0, run->first + end).at == place.at + end - start)
             continue;
         if (owner)
             owner->references++;
@@ -247,10 +268,23 @@ static int put_plain(struct edit *edit, uint64_t first, size_t count, const uint
     for (size_t done = 0, part; done < count; done += part) {
         TRY(edit_cipher(edit, first + done, &choice));
         part = MIN(count - done, choice.end - (first + done));
-        TRY(block_seal(choice.cipher, first + done, part, plain + done * BLOCK_BYTES,
+        TRY((edit_may_compress(edit) ? compression_seal_blocks : block_seal)(choice.cipher, first + done, part, plain + done * BLOCK_BYTES,
                        run.stored + done * BLOCK_BYTES, run.entries + done));
     }
     return put_stored(edit, &run, page);
+}
+
+/* The file may have got rules since they were sealed, and the caller may have cut some off. */
+static bool may_take_as_sealed(const struct edit *edit, const struct block_run *blocks)
+{
+    if (!blocks->may_be_compressed)
+        return true;
+    const uint64_t last = blocks->first + blocks->count - 1;
+    const struct run at_end = run_of(last, blocks->entries[blocks->count - 1]);
+
+    return edit_may_compress(edit) &&
+           run_of(blocks->first, blocks->entries[0]).first == blocks->first &&
+           at_end.first + at_end.blocks == last + 1;
 }
 
 int edit_put_run(struct edit *edit, const struct block_run *run)
@@ -263,7 +297,7 @@ int edit_put_run(struct edit *edit, const struct block_run *run)
     TRY(edit_prepare_key(edit));
     key = edit_key(edit);
     if (run->stored && !edit->header.has_sealed_ranges && header_same_key(&run->key, key) &&
-        run->step == edit->header.epoch - key->epoch)
+        run->step == edit->header.epoch - key->epoch && may_take_as_sealed(edit, run))
         return put_stored(edit, run, NULL);
     return put_plain(edit, run->first, run->count, run->plain);
 }
@@ -273,7 +307,7 @@ int edit_punch(struct edit *edit, uint64_t first, uint64_t count)
     static const uint8_t hole[ENTRY_BYTES];
 
     for (uint64_t index = first; index < first + count; index++)
-        TRY(set_leaf(edit, index, hole));
+        TRY(tree_set_leaf(edit, index, hole));
     return 0;
 }
 
@@ -292,7 +326,7 @@ static int seal_block(struct edit *edit, struct block_cipher *cipher, struct dra
         page_release(TAKE(draft->page));
     else
         edit_publish(edit, 0, draft->index, entry, TAKE(draft->page));
-    return set_leaf(edit, draft->index, entry);
+    return tree_set_leaf(edit, draft->index, entry);
 }
 
 static int seal_page(struct edit *edit, struct draft_page *draft)
@@ -300,7 +334,7 @@ static int seal_page(struct edit *edit, struct draft_page *draft)
     struct span data = span_of(draft->page->data, BLOCK_BYTES);
     uint8_t *slot;
 
-    TRY(slot_of(edit, draft->level, draft->index, &slot));
+    TRY(tree_slot(edit, draft->level, draft->index, &slot));
     if (bytes_are_zero(data.data, data.size)) {
         memset(slot, 0, ENTRY_BYTES);
         return 0;

@@ -1,13 +1,15 @@
-object_needs = [format, keymgmt]
+object_needs = [format, keymgmt, dependency('libzstd')]
 object = declare_dependency(
   link_with: static_library(
     'object',
     'bucket.c',
     'cache.c',
     'ciphers.c',
+    'compression.c',
     'declaration.c',
     'directory.c',
     'edit.c',
+    'edit_runs.c',
     'edit_tree.c',
     'extensions.c',
     'freshness.c',

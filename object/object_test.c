@@ -53,7 +53,7 @@ static int make_volume(void **state)
 
     TRY(start_secrets(state));
     identity.keys = secret_random(PUBLIC_KEY_BYTES);
-    TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &identity, &made, &fault));
+    TRY(keyring_create(SUITE_AES256, 0, "alice@EXAMPLE", &identity, &made, &fault));
     env = (struct view_env){made.keyring, .supply = supply};
     return 0;
 }

@@ -128,6 +128,7 @@ static int version_new(const struct header *header, struct span stored, struct s
     version->epoch = header->epoch;
     version->oldest_epoch = header_oldest_epoch(header);
     version->has_sealed_ranges = header->has_sealed_ranges;
+    version->has_compressed_runs = header->has_compressed_runs;
     version->has_seal_marks = header->seals.count;
     version->seals_hold = !header->seals.count;
     version->has_lineage = header->has_lineage;

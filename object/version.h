@@ -32,6 +32,7 @@ struct version {
     uint32_t oldest_epoch;
     uint32_t spill_bytes;
     bool has_sealed_ranges;
+    bool has_compressed_runs;
     bool has_lineage;
     bool has_seal_marks;
     /* No check of its seals is outstanding. It starts true only for a version with no marks. */

@@ -2,6 +2,7 @@
 
 #include "format/digest.h"
 #include "object/bucket.h"
+#include "object/compression.h"
 #include "object/extensions.h"
 #include "object/spill.h"
 
@@ -21,6 +22,7 @@ void view_close(struct view *view)
     view_let_go(view, 0);
     free(view->pages);
     block_choice_clear(&view->choice);
+    decompressor_free(view->decompressor);
     if (view->version)
         version_release(view->version);
     *view = (struct view){0};
@@ -39,6 +41,7 @@ void view_set_version(struct view *view, struct version *version)
     if (!old || version_equal(old, version))
         return;
     block_choice_clear(&view->choice);
+    decompressor_free(TAKE(view->decompressor));
     for (size_t i = 0; old->has_sealed_ranges && i < view->page_count; i++)
         if (is_sealed(view->pages[i]))
             memset(view->pages[i]->key.entry, 0, ENTRY_BYTES);
@@ -47,6 +50,12 @@ void view_set_version(struct view *view, struct version *version)
 bool view_is_guarded(const struct view *view)
 {
     return view->env->is_guarded && view->env->is_guarded(view);
+}
+
+bool view_may_compress(const struct view *view)
+{
+    return view->env->compresses && S_ISREG(view->version->meta.stat.st_mode) &&
+           !view->version->has_sealed_ranges && !view_is_guarded(view);
 }
 
 int view_supply(struct view *view, struct want want)
@@ -155,6 +164,25 @@ int view_entry(struct view *view, unsigned level, uint64_t index, const uint8_t 
     return 0;
 }
 
+uint64_t view_skip_holes(struct view *view, uint64_t block)
+{
+    const unsigned height = layout_height(view->version->blocks);
+
+    for (unsigned level = height; level > 0 && block < view->version->blocks;) {
+        const uint8_t *entry;
+
+        if (view_entry(view, level, layout_index(level, block), &entry) < 0)
+            break;
+        if (entry_is_hole(entry)) {
+            block = (layout_index(level, block) + 1) << (PAGE_ENTRY_BITS * level);
+            level = height;
+        } else {
+            level--;
+        }
+    }
+    return block < view->version->blocks ? block : BLOCKS_MAX;
+}
+
 int view_block(struct view *view, uint64_t index, const uint8_t **out)
 {
     const uint8_t *entry;
@@ -248,12 +276,28 @@ int view_accept_spill(struct view *view, struct span stored)
     return keep(view, SPILL_LEVEL, 0, header.spill_digest, TAKE(page));
 }
 
+static int decompress_block(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+                            struct span stored, uint8_t *plain)
+{
+    const uint8_t *run;
+
+    if (entry_key_of(entry).range || !S_ISREG(view->version->meta.stat.st_mode))
+        return VERDICT_DAMAGED;
+    TRY(version_cipher(view->env->keyring, view->version, span_of(NULL, 0), index, entry,
+                       &view->choice));
+    TRY(decompressor_open(&view->decompressor, view->choice.cipher, index, entry, stored, &run));
+    memcpy(plain, run + index % RUN_BLOCKS * BLOCK_BYTES, BLOCK_BYTES);
+    return 0;
+}
+
 int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
                  struct span stored, uint8_t *plain)
 {
     struct span list = {0};
     int result = VERDICT_DAMAGED;
 
+    if (entry_codec_of(entry) == CODEC_ZSTD)
+        return view_refuse(view, decompress_block(view, index, entry, stored, plain), "data");
     if (entry_key_of(entry).range && view->version->has_sealed_ranges)
         TRY(view_extensions(view, &list));
     if (stored.size >= BLOCK_BYTES)
@@ -267,7 +311,7 @@ int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BY
     return view_refuse(view, bucket_check(plain, index), "list of entries");
 }
 
-int view_accept_block(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+static int accept_one(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
                       struct span stored)
 {
     AUTO(page_release) struct page *page = page_new(BLOCK_BYTES);
@@ -276,4 +320,16 @@ int view_accept_block(struct view *view, uint64_t index, const uint8_t entry[ENT
         return -ENOMEM;
     TRY(view_decrypt(view, index, entry, stored, page->data));
     return keep(view, 0, index, entry, TAKE(page));
+}
+
+int view_accept_block(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+                      struct span stored)
+{
+    const struct run run = run_of(index, entry);
+    struct span known;
+
+    for (uint64_t each = run.first; each < run.first + run.blocks; each++)
+        if (!run_is_compressed(run) || view_page(view, 0, each, entry, &known) < 0)
+            TRY(accept_one(view, each, entry, stored));
+    return 0;
 }

@@ -11,6 +11,7 @@
 enum want_kind {
     WANT_ENTRIES,    /* the tree pages above these blocks */
     WANT_BLOCKS,     /* those, and the blocks' plaintext in the view */
+    WANT_COMPRESSED, /* the same, but only of blocks that are in compressed runs */
     WANT_STREAM,     /* those, and the stored blocks left with their source */
     WANT_EXTENSIONS, /* the spill; first and count are unused */
 };
@@ -38,6 +39,7 @@ struct view_env {
      * VERDICT_OVERTAKEN if it cannot: the file may then be read, but no block written.
      */
     int (*check_seals)(const struct view *view, struct span list);
+    bool compresses; /* what its edits store, where they may */
 };
 
 struct view {
@@ -48,6 +50,7 @@ struct view {
     size_t page_count;
     size_t page_capacity;
     struct block_choice choice; /* the last one used with this version */
+    struct decompressor *decompressor; /* likewise */
 };
 
 void view_close(struct view *view);
@@ -59,7 +62,10 @@ void view_let_go(struct view *view, size_t page_count);
 MUST_CHECK int view_accept_page(struct view *view, unsigned level, uint64_t index,
                                 struct span stored);
 MUST_CHECK int view_accept_spill(struct view *view, struct span stored);
-/* Verifies and decrypts the block that has this entry. view_accept_block keeps it too. */
+/*
+ * Verifies and decrypts the block that has this entry, from the stored bytes of its run (run_of).
+ * view_accept_block keeps it too, with the rest of that run.
+ */
 MUST_CHECK int view_decrypt(struct view *view, uint64_t index, const uint8_t entry[ENTRY_BYTES],
                             struct span stored, uint8_t *plain);
 MUST_CHECK int view_accept_block(struct view *view, uint64_t index,
@@ -71,11 +77,16 @@ MUST_CHECK int view_entry(struct view *view, unsigned level, uint64_t index, con
 /* What the entry authenticates at this position, valid until the view lets go of it. */
 MUST_CHECK int view_page(struct view *view, unsigned level, uint64_t index,
                          const uint8_t entry[ENTRY_BYTES], struct span *out);
+/* Past the holes that the pages at hand show to be whole subtrees. BLOCKS_MAX at the end. */
+uint64_t view_skip_holes(struct view *view, uint64_t block);
 /* A block's plaintext, or NULL for a hole. */
 MUST_CHECK int view_block(struct view *view, uint64_t index, const uint8_t **out);
 MUST_CHECK int view_extensions(struct view *view, struct span *out);
 /* Whatever rests on which blocks are sealed needs this first. It asks for the spill. */
 MUST_CHECK int view_check_seals(struct view *view);
+
+/* Whether new blocks are to be compressed. Rules and seals are for single blocks, so not there. */
+bool view_may_compress(const struct view *view);
 
 /* For the rest of the core. */
 struct page_key view_key(const struct view *view, unsigned level, uint64_t index,

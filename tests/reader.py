@@ -1,7 +1,7 @@
 """Turn a copy of a stored volume into plain files, using no code of rtnfs.
 
 It follows docs/reference/format.md and docs/reference/keys.md, and needs python3-cryptography and
-python3-argon2.
+python3-argon2, and python3-zstandard for compressed files.
 It stops at the first damage or rollback, where `rtnfs decrypt` would carry on. Blocks that are
 sealed to other people are listed, and left as holes.
 """

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/options.h"
 #include "cli/output.h"
+#include "cli/task_ask.h"
 #include "client-module/daemon/relay.h"
 #include "client-module/store/store.h"
 #include "common/text.h"
@@ -158,6 +159,23 @@ static int identify(struct acl_command *command, struct fault *fault)
     return size < 0 ? fail_to_reach(path, fault) : decode_identity(span_of(value, size), command);
 }
 
+/* Rules are for single blocks, so a file that has any is stored plain. */
+static int expand(const struct acl_command *command, struct fault *fault)
+{
+    AUTO(json_decref) json_t *reply = NULL;
+    AUTO(json_decref)
+    json_t *task = json_pack("{sssO}", "task", "expand", "object",
+                             json_object_get(json_object_get(command->request, "file"), "object"));
+    struct fault cause = {0};
+
+    if (task_ask(&command->mount, task, &reply, &cause) == 0)
+        return 0;
+    return FAIL(fault, cause.kind ?: FAULT_OTHER,
+                "the rules are stored, but may refuse too much until the command is run again, "
+                "since the file could not be decompressed: %s",
+                cause.text);
+}
+
 static int ask(struct acl_command *command, struct fault *fault)
 {
     TRY(identify(command, fault));
@@ -177,7 +195,7 @@ static int ask(struct acl_command *command, struct fault *fault)
                     "the rules are stored, but mounts that have read '%.500s' could not be told: "
                     "%s; run the command again",
                     command->arguments[0], strerror(errno));
-    return result;
+    return result ?: expand(command, fault);
 }
 
 static int ask_with_entries(struct acl_command *command, const char *default_right,

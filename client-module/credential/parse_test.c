@@ -21,7 +21,7 @@ static int make_volume(void **state)
 
     TRY(start_secrets(state));
     TRY(credential_parse(span_of_text(KNOWN_RECOVERY_KEY), &passphrase, &fault));
-    TRY(keyring_create(SUITE_AES128, "alice@EXAMPLE", &passphrase, &made, &fault));
+    TRY(keyring_create(SUITE_AES128, 0, "alice@EXAMPLE", &passphrase, &made, &fault));
     TRY(recovery_format(made.recovery_key, &text));
     memcpy(recovery_text, secret_bytes(text), secret_span(text).size);
     return 0;

@@ -173,6 +173,15 @@ static int open_online(struct daemon *daemon, const struct store_settings *setti
     return 0;
 }
 
+/* Whoever made compression the volume's default has been warned already. */
+static void choose_compression(struct volume *volume, enum compression wanted)
+{
+    if (wanted == COMPRESSION_ON && !volume->facts.compresses)
+        log_warning(COMPRESSION_WARNING);
+    if (wanted != COMPRESSION_AS_VOLUME)
+        volume->env.compresses = wanted == COMPRESSION_ON;
+}
+
 static int open_store(struct daemon *daemon, struct fault *fault)
 {
     struct share *share = daemon->share;
@@ -188,6 +197,7 @@ static int open_store(struct daemon *daemon, struct fault *fault)
     TRY(is_offline ? share_open_offline(share, &settings, daemon->settings->disk_cache_bytes,
                                         &daemon->keyring, &daemon->disk, &daemon->store, fault)
                    : open_online(daemon, &settings, fault));
+    choose_compression(volume_of(daemon->store), daemon->settings->compression);
     TRY(snapshot_folder_new(daemon->store, daemon->settings->snapshot_folder,
                             daemon->settings->mount.allow_other, &daemon->snapshots));
     share_ledger_key(share, daemon->share_key);

@@ -5,11 +5,22 @@
 #include "client-module/fuse/mount.h"
 #include "client-module/share/share.h"
 
+#define COMPRESSION_WARNING                                                                        \
+    "compression is on, so stored sizes tell the server something about contents; mount with "    \
+    "-o nocompress for files that mix secrets with what others can choose"
+
+enum compression {
+    COMPRESSION_AS_VOLUME,
+    COMPRESSION_ON,
+    COMPRESSION_OFF,
+};
+
 struct daemon_settings {
     bool plain;
     bool no_ledger;
     bool no_write_behind;
     bool no_syslog;
+    enum compression compression;
     int64_t retry_ns; /* how long to keep trying a server that is away */
     int64_t actimeo_ns;
     uint64_t cache_bytes;

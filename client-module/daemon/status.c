@@ -240,6 +240,7 @@ json_t *status_report(void *context)
         {"volume_id", volume_id_of(daemon->keyring)},
         {"lock_state", json_of_text(daemon->keyring ? lock_states[mount.state] : "")},
         {"security", json_of_text(share_security_names[daemon->share->nfs.security])},
+        {"compression", json_boolean(daemon->keyring && volume_of(daemon->store)->env.compresses)},
         {"principal", json_of_text(nfs_client_principal(daemon->share->client))},
         {"ticket_expiry", nfs.ticket_expiry ? json_integer(nfs.ticket_expiry) : json_null()},
         {"ticket_cache", json_of_text(nfs_client_ticket_cache(daemon->share->client))},

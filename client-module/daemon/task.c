@@ -156,7 +156,7 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
                  {"rekey", task_rekey},
                  {"seal", task_seal},
                  {"snapshots", task_snapshots},
-                 {"list-sealed", task_list_sealed}};
+                 {"expand", task_expand}, {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));

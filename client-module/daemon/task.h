@@ -57,5 +57,6 @@ MUST_CHECK int task_rekey(struct task *task, json_t *request, json_t *reply, str
 MUST_CHECK int task_snapshots(struct task *task, json_t *request, json_t *reply,
                               struct fault *fault);
 MUST_CHECK int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *fault);
+MUST_CHECK int task_expand(struct task *task, json_t *request, json_t *reply, struct fault *fault);
 MUST_CHECK int task_list_sealed(struct task *task, json_t *request, json_t *reply,
                                 struct fault *fault);

@@ -1,8 +1,9 @@
-/* The daemon's side of rtnfs acl, for sealed ranges. */
+/* The daemon's side of rtnfs acl, for sealed ranges and compressed files. */
 #include "client-module/daemon/task.h"
 
 #include "client-module/volume/read/fetch.h"
 #include "client-module/volume/snapshot/remote.h"
+#include "client-module/volume/update/expand.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "keymgmt/held_record.h"
@@ -117,6 +118,20 @@ int task_seal(struct task *task, json_t *request, json_t *reply, struct fault *f
         return 0;
     TRY(reseal_apply(&task->workers, object, change));
     return reseal_scrub_log(task->store) ?: name_snapshots(task, object, reply);
+}
+
+int task_expand(struct task *task, json_t *request, json_t *reply, struct fault *fault)
+{
+    AUTO(object_release) struct object *object = NULL;
+
+    (void)reply;
+    TRY(find_file(task, request, &object, fault));
+    int more = expand_is_due(object);
+
+    TRY(more > 0 ? task_require_writable(task, fault) : 0);
+    for (uint64_t block = 0; more > 0;)
+        more = task_is_wanted(task) ? expand_step(object, &block) : -EINTR;
+    return more;
 }
 
 static const char *standing_of(const struct object *object, const struct sealed_key *key)

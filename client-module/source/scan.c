@@ -53,6 +53,39 @@ static int accept_item(struct scan *scan, const struct item *item, struct span s
     return result == VERDICT_NOT_AT_HAND ? scan->spill_result : result;
 }
 
+/*
+ * A write that made the body longer may be in the source only as far as the old end. So this
+ * replaces one more place at a time.
+ */
+static int accept_alternative(struct scan *scan, const struct item *item, struct span stored)
+{
+    struct source *source = scan->source;
+    const size_t places = layout_blocks_for(item->size);
+    AUTO_FREE uint8_t *bytes = malloc(places * BLOCK_BYTES);
+
+    if (!bytes)
+        return -ENOMEM;
+    for (unsigned number = 0; source->ops->alternative(source, item->place, BLOCK_BYTES, number);
+         number++) {
+        memset(bytes, 0, places * BLOCK_BYTES);
+        if (stored.size)
+            memcpy(bytes, stored.data, MIN(stored.size, item->size));
+        for (size_t i = 0; i < places; i++) {
+            const uint8_t *other = source->ops->alternative(
+                source, (struct place){item->place.at + i}, BLOCK_BYTES, number);
+
+            if (!other)
+                break;
+            memcpy(bytes + i * BLOCK_BYTES, other, BLOCK_BYTES);
+            const int result = accept_item(scan, item, span_of(bytes, item->size));
+
+            if (result != VERDICT_DAMAGED)
+                return result;
+        }
+    }
+    return VERDICT_DAMAGED;
+}
+
 /* From the places that were last read, or else from whatever else the source has for it. */
 static int verify_item(struct scan *scan, const struct item *item)
 {
@@ -65,13 +98,8 @@ static int verify_item(struct scan *scan, const struct item *item)
         return located;
     int result = located < 0 ? VERDICT_DAMAGED : accept_item(scan, item, stored);
 
-    for (unsigned number = 0; result == VERDICT_DAMAGED && source->ops->alternative; number++) {
-        const uint8_t *other = source->ops->alternative(source, item->place, item->size, number);
-
-        if (!other)
-            break;
-        result = accept_item(scan, item, span_of(other, item->size));
-    }
+    if (result == VERDICT_DAMAGED && source->ops->alternative)
+        result = accept_alternative(scan, item, stored);
     scan->range_result = located;
     return result == VERDICT_DAMAGED && located < 0 ? located : result;
 }
@@ -103,10 +131,11 @@ static int deliver(struct scan *scan, uint64_t first, uint64_t end)
     return plain.size ? scan->sink->take(scan->sink, first, plain) : 0;
 }
 
-static bool falls_short(const struct source_range *range, struct place place)
+static bool falls_short(const struct source_range *range, const struct item *item)
 {
-    return range->data.data && !range->ends_file &&
-           range->data.size < (place.at + 1 - range->first.at) * BLOCK_BYTES;
+    return item->place.at < range->first.at ||
+           (range->data.data && !range->ends_file &&
+            range->data.size < (item->place.at - range->first.at) * BLOCK_BYTES + item->size);
 }
 
 /* The blocks under one page, which lie together but for the first pages of their levels. */
@@ -118,17 +147,19 @@ static int scan_leaves(struct scan *scan, uint64_t first, uint64_t end, const ui
     while (end > first && entry_is_hole(entries + (end - 1 - first) * ENTRY_BYTES))
         end--;
     for (uint64_t index = first; index < end; index++) {
+        const uint8_t *entry = entries + (index - first) * ENTRY_BYTES;
+        const struct run run = run_of(index, entry);
         const struct item block = {0,
                                    index,
-                                   layout_place(0, index),
-                                   BLOCK_BYTES,
-                                   entries + (index - first) * ENTRY_BYTES,
+                                   layout_place(0, run.first),
+                                   run_stored_bytes(run),
+                                   entry,
                                    scan->plain + (index - sound_from) * BLOCK_BYTES};
         int result = 0;
 
         if (!entry_is_hole(block.entry)) {
             /* A read stops at a bad sector, which must cost no block but its own. */
-            if (!is_read || scan->range_result == -EIO || falls_short(&scan->range, block.place))
+            if (!is_read || scan->range_result == -EIO || falls_short(&scan->range, &block))
                 read_places(scan, block.place, layout_end(end));
             is_read = true;
             result = verify_item(scan, &block);

@@ -81,7 +81,7 @@ static int make_file(void **state)
 
     TRY(start_secrets(state));
     identity.keys = secret_random(PUBLIC_KEY_BYTES);
-    TRY(keyring_create(SUITE_AES256, "alice@EXAMPLE", &identity, &made, &fault));
+    TRY(keyring_create(SUITE_AES256, 0, "alice@EXAMPLE", &identity, &made, &fault));
     env.keyring = made.keyring;
     TRY(edit_create(&edit, &env, (struct creation){NULL, "alice@EXAMPLE", .type = S_IFREG}));
     edit.meta.stat.st_size = (off_t)BLOCKS * BLOCK_BYTES;

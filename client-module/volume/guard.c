@@ -51,22 +51,39 @@ static bool is_leased(struct object *object)
                                                                                   : LEASE_HELD);
 }
 
+/* The value lasts as long as *call, which the caller frees. */
+static int ask_server(struct object *object, struct nfs_call **call, struct span *value)
+{
+    TRY(behind_await_handle(object));
+    *call = nfs_call_new(object->volume->store.client, 0);
+    if (!*call)
+        return -ENOMEM;
+    guard_add_question(*call, object, value);
+    const int result = nfs_call_run(*call);
+
+    return result == -ENODATA ? 0 : server_result(result);
+}
+
 int guard_ask(struct object *object, bool *guarded)
 {
+    AUTO(nfs_call_free) struct nfs_call *call = NULL;
+    struct span value = {0};
+
     *guarded = offline_is_on() && cached_is_closed(object);
     if (offline_is_on() || is_leased(object))
         return 0;
-    TRY(behind_await_handle(object));
-    AUTO(nfs_call_free) struct nfs_call *call = nfs_call_new(object->volume->store.client, 0);
-    struct span value = {0};
-    int result;
-
-    if (!call)
-        return -ENOMEM;
-    guard_add_question(call, object, &value);
-    result = nfs_call_run(call);
-    TRY(result == -ENODATA ? 0 : server_result(result));
+    TRY(ask_server(object, &call, &value));
     *guarded = guard_says_rules(value);
+    return 0;
+}
+
+int guard_refresh(struct object *object)
+{
+    AUTO(nfs_call_free) struct nfs_call *call = NULL;
+    struct span value = {0};
+
+    TRY(ask_server(object, &call, &value));
+    guard_remember(object, value);
     return 0;
 }
 

@@ -49,6 +49,7 @@ volume = declare_dependency(
     'standing.c',
     'update/block_count.c',
     'update/change.c',
+    'update/expand.c',
     'update/inherit.c',
     'update/keep.c',
     'update/names.c',

@@ -76,6 +76,8 @@ bool guard_says_rules(struct span value);
 void guard_remember(struct object *object, struct span value);
 /* Asks the server whether the object has rules now, or in a snapshot had them. */
 MUST_CHECK int guard_ask(struct object *object, bool *guarded);
+/* Asks the server whatever lease is held, and remembers the answer as an open does. */
+MUST_CHECK int guard_refresh(struct object *object);
 bool volume_was_writable(struct store *store, struct store_object *object, uint64_t offset,
                          size_t size);
 

@@ -228,7 +228,7 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->version_limit_bytes = settings->cache_bytes / 4;
     cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
     volume->env = (struct view_env){keyring,     &volume->cache, fetch_missing,
-                                    refuse_part, is_guarded,     seal_check_list};
+                                    refuse_part, is_guarded,     seal_check_list, volume->facts.compresses};
     pthread_mutex_init(&volume->lock, NULL);
     pthread_mutex_init(&volume->opens.opening, NULL);
     pthread_cond_init(&volume->closed, NULL);
@@ -604,6 +604,7 @@ int volume_open_beside(struct store *open, struct store **out)
     TRY(standing_follow(store));
     TRY(consult(volume, beside->published));
     volume->finish_sealing = beside->finish_sealing;
+    volume->env.compresses = beside->env.compresses;
     const int result = server.source.ops->read(&server.source, &header, NULL, 0)
                            ?: volume_adopt_root(store, header, &root, sent_ns);
 

@@ -77,7 +77,7 @@ static int check_blocks(const struct caller_rights *caller, uint64_t offset, uin
         layout_blocks_before((struct place){layout_blocks_for(end_offset)}, blocks);
 
     if (first < end)
-        return caller_rights_require(caller, RIGHT_READ, first, end, "read");
+        return caller_rights_require_places(caller, RIGHT_READ, first, end, "read");
     /* Tree pages and the spill. Their entries are masked, so they give no block away. */
     if ((caller_rights_anywhere(caller) | caller->by_mode) & RIGHT_READ)
         return 0;

@@ -1,5 +1,6 @@
 #include "ganesha-fsal/guard/caller_rights.h"
 
+#include "format/run.h"
 #include "common/clock.h"
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
@@ -41,6 +42,7 @@ void subject_of_header(const struct header *header, struct guard_subject *out)
     out->blocks = header->blocks;
     out->spill_bytes = header->spill_bytes;
     out->has_sealed_ranges = header->has_sealed_ranges;
+    out->has_compressed_runs = header->has_compressed_runs;
 }
 
 /* No client can store a header that does not decode, so none can shed rules that way. */
@@ -177,6 +179,16 @@ int caller_rights_require(const struct caller_rights *caller, enum right wanted,
     const uint64_t reach = rights_reach(caller->rights, caller->by_mode, wanted, first, end);
 
     return reach < end ? caller_rights_deny(caller, action, reach) : 0;
+}
+
+int caller_rights_require_places(const struct caller_rights *caller, enum right wanted,
+                                 uint64_t first, uint64_t end, const char *action)
+{
+    if (caller->subject->has_compressed_runs && first < end) {
+        first -= first % RUN_BLOCKS;
+        end = MAX(end, MIN(roundup(end, RUN_BLOCKS), caller->subject->blocks));
+    }
+    return caller_rights_require(caller, wanted, first, end, action);
 }
 
 /*

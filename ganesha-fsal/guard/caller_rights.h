@@ -45,4 +45,7 @@ MUST_CHECK int caller_rights_deny(const struct caller_rights *caller, const char
 /* Denies the action unless the caller has the right to each block from `first` up to `end`. */
 MUST_CHECK int caller_rights_require(const struct caller_rights *caller, enum right wanted,
                                      uint64_t first, uint64_t end, const char *action);
+/* The same for the places of those blocks, which may hold any block of a compressed run. */
+MUST_CHECK int caller_rights_require_places(const struct caller_rights *caller, enum right wanted,
+                                            uint64_t first, uint64_t end, const char *action);
 MUST_CHECK int caller_rights_require_all(const struct caller_rights *caller, const char *action);

@@ -16,6 +16,7 @@ struct guard_subject {
     uint64_t blocks;
     uint32_t spill_bytes;
     bool has_sealed_ranges;
+    bool has_compressed_runs;
 };
 
 void guard_subject_of(struct span stored_header, struct guard_subject *out);

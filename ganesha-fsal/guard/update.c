@@ -23,7 +23,7 @@ static int check_edit(const struct caller_rights *caller, const struct edit *edi
     const struct place first = {edit->offset / BLOCK_BYTES};
     const struct place end = {first.at + edit->length / BLOCK_BYTES};
 
-    return caller_rights_require(caller, RIGHT_WRITE, layout_blocks_before(first, blocks),
+    return caller_rights_require_places(caller, RIGHT_WRITE, layout_blocks_before(first, blocks),
                                  layout_blocks_before(end, blocks), actions[edit->kind]);
 }
 
@@ -41,6 +41,8 @@ static int check_update(const struct transaction *transaction, const struct call
     if (blocks < caller->subject->blocks ||
         rights_reach(caller->rights, caller->by_mode, RIGHT_WRITE, 0, BLOCKS_MAX) == BLOCKS_MAX)
         return 0;
+    if (object->header.has_compressed_runs != caller->subject->has_compressed_runs)
+        return caller_rights_deny(caller, "write header", NO_BLOCK);
     for (unsigned i = 0; i < object->edit_count; i++)
         TRY(check_edit(caller, &object->edits[i], blocks));
 
@@ -94,6 +96,9 @@ int guard_check_update(const struct transaction *transaction, const struct stage
     TRY(check_seals(&caller, object));
     if (!caller.rights)
         return 0;
+    /* Its client has not heard of the rules, and will try again. That is no denial to audit. */
+    if (object->stage.flags & STAGE_COMPRESSED)
+        return -EACCES;
     TRY(check_update(transaction, &caller, object));
     return 1;
 }

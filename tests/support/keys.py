@@ -370,10 +370,39 @@ def block_nonce(entry, stored):
     return bytes(a ^ b for a, b in zip(entry[:12], sha256(stored[:32])[:12], strict=True))
 
 
-def open_block(suite, data_key, index, entry, stored):
-    """Decrypt a stored block, given its 32-byte entry. Raises InvalidTag if either is wrong."""
-    if int.from_bytes(entry[30:]) != 4096:
+def run_of(index, entry):
+    """Give the first block, the blocks and the places of a block's run. A plain one is its own."""
+    if int.from_bytes(entry[30:]) == 4096:
+        return index, 1, 1
+    if entry[30] >> 5 != 1:
         raise Newer("a block's codec")
+    blocks, places = entry[30] % 32, entry[31]
+    require(0 < places < blocks <= 16 and index % 16 < blocks and entry[28] < 64, "a run's entry")
+    return index - index % 16, blocks, places
+
+
+def decompress(padded, size):
+    import zstandard  # only a compressed volume needs it
+
+    require(padded.startswith(zstandard.FRAME_HEADER), "a run has no frame")
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(padded) as bounded:
+            require(len(bounded.read(size + 1)) == size, "a run is too long or too short")
+        whole = zstandard.ZstdDecompressor().decompressobj()
+        plain = whole.decompress(padded)
+    except zstandard.ZstdError as error:
+        require(False, f"a run's frame: {error}")
+    padding = whole.unused_data
+    require(whole.eof and len(padding) < 4096 and not any(padding), "a run's padding")
+    return plain
+
+
+def open_block(suite, data_key, index, entry, stored):
+    """Decrypt a block from its run's bytes and its entry. Raises InvalidTag if either is wrong."""
+    first, blocks, _ = run_of(index, entry)
     cipher = AESGCM(cipher_key(suite, data_key))
-    associated = index.to_bytes(8) + entry[28:]
-    return cipher.decrypt(block_nonce(entry, stored), stored + entry[12:28], associated)
+    associated = first.to_bytes(8) + entry[28:]
+    plain = cipher.decrypt(block_nonce(entry, stored), stored + entry[12:28], associated)
+    if blocks == 1:
+        return plain
+    return decompress(plain, blocks * 4096)[(index - first) * 4096 :][:4096]

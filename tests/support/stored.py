@@ -16,8 +16,8 @@ BLOCK = 4096
 HOLE = bytes(32)
 HEADER_XATTR = "user.rtnfs"
 TARGET_TAG, XATTR_TAG, RANGE_TAG, DECLARATION_TAG = KNOWN_TAGS = 0x8001, 0x8002, 0x8003, 0x8005
-HAS_SEALED_RANGES, HAS_LINEAGE, HAS_SEAL_MARKS = 1, 2, 4
-KNOWN_FEATURES = HAS_SEALED_RANGES | HAS_LINEAGE | HAS_SEAL_MARKS
+HAS_SEALED_RANGES, HAS_LINEAGE, HAS_SEAL_MARKS, HAS_COMPRESSED_RUNS = 1, 2, 4, 8
+KNOWN_FEATURES = HAS_SEALED_RANGES | HAS_LINEAGE | HAS_SEAL_MARKS | HAS_COMPRESSED_RUNS
 BOUND = 0x80
 
 DataKey = namedtuple("DataKey", "epoch uses live wrapped bound")
@@ -187,6 +187,14 @@ class ClearObject:
         """Yield the index and entry of each block that is not a hole."""
         return self._leaves(self.height, 0, self.top)
 
+    def compressed_runs(self):
+        """Give the first block, the blocks and the places of each."""
+        return sorted({run for leaf in self.leaves() if (run := keys.run_of(*leaf))[1] > 1})
+
+    def stored_run(self, index, entry):
+        first, _, places = keys.run_of(index, entry)
+        return self.stored(place(0, first), places * BLOCK)
+
     def spill(self):
         """Give the spill's epoch, era, associated data and seal."""
         spill = self.stored(place(0, self.blocks - 1) + 1 if self.blocks else 0, self.spill_size)
@@ -263,8 +271,9 @@ class StoredObject(ClearObject, Meta):
 
     def open_block(self, index, entry):
         """Raises keys.Sealed for a block that is sealed to others."""
-        stored = self.stored(place(0, index))
-        require(len(stored) == BLOCK, f"block {index} is missing")
+        stored, (_, blocks, places) = self.stored_run(index, entry), keys.run_of(index, entry)
+        require(len(stored) == places * BLOCK, f"block {index} is missing")
+        require(blocks == 1 or stat.S_ISREG(self.mode), "only a regular file has runs")
         return keys.open_block(self.suite, self.block_key(index, entry), index, entry, stored)
 
     def block(self, index):

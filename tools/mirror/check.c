@@ -42,13 +42,20 @@ static int visit_bucket(struct pass *pass)
 
 static int check_block(struct pass *pass, uint64_t index, const uint8_t *entry)
 {
-    uint8_t stored[BLOCK_BYTES];
+    const struct run run = run_of(index, entry);
+    uint8_t stored[RUN_BLOCKS * BLOCK_BYTES];
 
-    TRY(body_read(pass->body, layout_place(0, index).at, 1, stored));
+    if (run_leaves_vacant(index, entry))
+        return 0;
+    for (size_t i = 0; i < run.places; i++) {
+        TRY(body_read(pass->body, layout_place(0, run.first + i).at, 1, stored + i * BLOCK_BYTES));
+        if (!pass->view.version && bytes_are_zero(stored + i * BLOCK_BYTES, BLOCK_BYTES))
+            return VERDICT_DAMAGED;
+    }
     if (!pass->view.version)
-        return bytes_are_zero(stored, sizeof stored) ? VERDICT_DAMAGED : 0;
-    const int result =
-        view_decrypt(&pass->view, index, entry, span_of(stored, sizeof stored), pass->plain);
+        return 0;
+    const int result = view_decrypt(&pass->view, index, entry,
+                                    span_of(stored, run_stored_bytes(run)), pass->plain);
 
     if (result < 0)
         return result == VERDICT_SEALED ? 0 : result;

@@ -195,7 +195,7 @@ static int compare(struct transfer *transfer, unsigned level, uint64_t index, co
     if (transfer->old && body_entry(transfer->old, level, index, &old) == 0 &&
         memcmp(old, entry, ENTRY_BYTES) == 0)
         return 0;
-    if (!entry_is_hole(entry))
+    if (!entry_is_hole(entry) && (level || !run_leaves_vacant(index, entry)))
         return 1;
     const uint64_t first = layout_place(0, index << shift).at;
     const uint64_t end = layout_end(MIN((index + 1) << shift, transfer->body->header.blocks)).at;

@@ -65,18 +65,18 @@ static int digest_ranges(struct view *view, uint8_t out[DIGEST_BYTES])
     return sealed_digest(list, out);
 }
 
-static int read_once(struct slice *slice)
+static int read_once(struct slice *slice, bool is_first)
 {
     struct view *view = &slice->view;
     SCOPED(fetch_close) struct fetch fetch;
 
     fetch_init(&fetch, view, true);
+    fetch.trusts_entries = is_first; /* the scan has just read them */
     fetch_want(&fetch, (struct want){WANT_STREAM, slice->first, slice->count});
     TRY(fetch_all(&fetch));
     for (size_t i = 0; i < slice->count; i++) {
         uint8_t *plain = slice->plain + i * BLOCK_BYTES;
         const uint8_t *entry;
-        struct span stored;
 
         TRY(view_entry(view, 0, slice->first + i, &entry));
         memcpy(slice->entries[i], entry, ENTRY_BYTES);
@@ -84,8 +84,7 @@ static int read_once(struct slice *slice)
             memset(plain, 0, BLOCK_BYTES);
             continue;
         }
-        TRY(fetch_stored(&fetch, slice->first + i, &stored));
-        TRY(view_decrypt(view, slice->first + i, entry, stored, plain));
+        TRY(fetch_decrypt(&fetch, slice->first + i, entry, plain));
     }
     return digest_ranges(view, slice->ranges_digest);
 }
@@ -102,7 +101,7 @@ static int prepare(struct slice *slice)
     TRY(fetch_current(&slice->view, INT64_MIN, NULL, 0));
     for (unsigned rounds = 0; verdict_is_open(result);) {
         TRY(fetch_round(object, &rounds));
-        result = read_once(slice);
+        result = read_once(slice, rounds == 1);
     }
     TRY(result);
     version_header(slice->view.version, &header);
@@ -110,7 +109,7 @@ static int prepare(struct slice *slice)
         return 0;
     return block_run_seal(&slice->run, object->volume->keyring, object->id,
                           &header.keys[header.key_count - 1], slice->first, slice->count,
-                          slice->plain);
+                          slice->plain, view_may_compress(&slice->view));
 }
 
 static int put_part(const struct slice *slice, struct edit *edit, size_t start, size_t end)
@@ -229,25 +228,6 @@ static int submit(struct scan *scan, uint64_t first, uint64_t end)
     return 0;
 }
 
-/* Past the holes that the pages at hand show to be whole subtrees. */
-static uint64_t skip_holes(struct view *view, uint64_t block)
-{
-    const unsigned height = layout_height(view->version->blocks);
-
-    for (unsigned level = height; level > 0 && block < view->version->blocks;) {
-        const uint8_t *entry;
-
-        if (view_entry(view, level, layout_index(level, block), &entry) < 0)
-            break;
-        if (entry_is_hole(entry)) {
-            block = (layout_index(level, block) + 1) << (PAGE_ENTRY_BITS * level);
-            level = height;
-        } else {
-            level--;
-        }
-    }
-    return block < view->version->blocks ? block : BLOCKS_MAX;
-}
 
 /* A slice runs from one stale block to another, and has no hole. */
 static int scan_stretch(struct scan *scan, uint64_t *block)
@@ -279,7 +259,7 @@ static int scan_stretch(struct scan *scan, uint64_t *block)
             slice_first = at;
         slice_end = at + 1;
     }
-    *block = skip_holes(&view, end);
+    *block = view_skip_holes(&view, end);
     return submit(scan, slice_first, slice_end);
 }
 

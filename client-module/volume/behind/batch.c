@@ -78,7 +78,7 @@ bool batch_can_carry(const struct txn *txn)
     const struct edit *edit;
 
     EACH_EDIT (edit, i, txn) {
-        if (edit->space.count || edit->piece_count > BATCH_OBJECT_WRITES_MAX)
+        if (edit->space.count || edit->vacancy_count || edit->piece_count > BATCH_OBJECT_WRITES_MAX)
             return false;
         for (size_t j = 0; j < edit->piece_count; j++)
             if (!edit->pieces[j].owner ||
@@ -151,7 +151,8 @@ size_t batch_bytes(const struct batch *batch, const struct batch_update *update)
 
 static bool has_holes(const struct version *version)
 {
-    return S_ISREG(version->meta.stat.st_mode) && version->live_blocks < version->blocks;
+    return version->has_compressed_runs ||
+           (S_ISREG(version->meta.stat.st_mode) && version->live_blocks < version->blocks);
 }
 
 bool batch_has_room(const struct batch *batch, const struct batch_update *update)

@@ -9,6 +9,14 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+/* The last run may leave its end vacant. */
+static uint64_t places_reached(const struct version *version)
+{
+    const uint64_t places = cached_places_of(version);
+
+    return places - (version->has_compressed_runs ? MIN(places, RUN_BLOCKS - 1) : 0);
+}
+
 bool fill_is_current(struct object *object, const struct version *version)
 {
     struct disk_cache *disk = object->volume->cached.disk;
@@ -18,7 +26,7 @@ bool fill_is_current(struct object *object, const struct version *version)
            span_equal(span_of(header.stored, header.size), version->stored) &&
            object_ask(object).generation <= version->generation &&
            (header.is_closed || version->live_blocks < version->blocks ||
-            disk_cache_has_files(disk, object->id, cached_places_of(version)));
+            disk_cache_has_files(disk, object->id, places_reached(version)));
 }
 
 /* Memory must not stand in for the disk here. */
@@ -53,13 +61,10 @@ static int verify_stream(struct fetch *fetch, struct want part, uint8_t *scratch
 {
     for (uint64_t index = part.first; index < part.first + part.count; index++) {
         const uint8_t *entry;
-        struct span stored;
 
         TRY(view_entry(fetch->view, 0, index, &entry));
-        if (entry_is_hole(entry))
-            continue;
-        TRY(fetch_stored(fetch, index, &stored));
-        TRY(view_decrypt(fetch->view, index, entry, stored, scratch));
+        if (!entry_is_hole(entry))
+            TRY(fetch_decrypt(fetch, index, entry, scratch));
     }
     return 0;
 }
@@ -73,6 +78,9 @@ static int fetch_part(struct object *object, struct version *version, struct wan
     struct span guard = {0};
 
     fetch_init(&fetch, &view, true);
+    fetch.trusts_entries = true; /* since no other version will do */
+    if (version->has_compressed_runs)
+        TRY(fetch_missing(&view, &(struct want){WANT_ENTRIES, part.first, part.count}, 1));
     fetch_want(&fetch, part);
     if (!part.first)
         fetch_want(&fetch, (struct want){.kind = WANT_EXTENSIONS});

@@ -68,29 +68,54 @@ static void supply_tree(struct view *view, uint64_t first, uint64_t end)
     }
 }
 
-static uint8_t *read_blocks(const struct view *view, uint64_t first, uint64_t end)
+/* The places of some blocks, and of the compressed runs that they may be in. */
+struct window {
+    uint64_t first;
+    uint64_t end;
+    uint8_t *bytes; /* NULL until they are read, and if there is none */
+};
+
+static void window_clear(struct window *window)
 {
-    return read_places(view, layout_place(0, first),
-                       layout_end(end).at - layout_place(0, first).at);
+    free(window->bytes);
 }
 
-static struct span block_in(const uint8_t *bytes, uint64_t first, uint64_t index)
+static void window_read(const struct view *view, uint64_t first, uint64_t end, struct window *out)
 {
-    return span_of(bytes + (layout_place(0, index).at - layout_place(0, first).at) * BLOCK_BYTES,
-                   BLOCK_BYTES);
+    const uint64_t unit = view->version->has_compressed_runs ? RUN_BLOCKS : 1;
+
+    *out = (struct window){first - first % unit, .end = roundup(end, unit)};
+    out->bytes = read_places(view, layout_place(0, out->first),
+                             layout_end(out->end).at - layout_place(0, out->first).at);
 }
 
-static void supply_blocks(struct view *view, uint64_t first, uint64_t end)
+/* Empty if the window lacks it. */
+static struct span run_in(const struct window *window, struct run run)
 {
+    if (!window->bytes || run.first < window->first || run.first + run.places > window->end)
+        return span_of(NULL, 0);
+    return span_of(window->bytes + (layout_place(0, run.first).at - layout_place(0, window->first).at) * BLOCK_BYTES,
+                   run_stored_bytes(run));
+}
+
+static void supply_blocks(struct view *view, uint64_t first, uint64_t end, bool even_if_plain)
+{
+    SCOPED(window_clear) struct window window = {0};
     const uint8_t *entry;
 
-    while (first < end && !is_lacking(view, 0, first, &entry))
-        first++;
-    AUTO_FREE uint8_t *bytes = first < end ? read_blocks(view, first, end) : NULL;
+    for (uint64_t i = first; i < end; i++) {
+        if (!is_lacking(view, 0, i, &entry))
+            continue;
+        const struct run run = run_of(i, entry);
 
-    for (uint64_t i = first; bytes && i < end; i++)
-        if (is_lacking(view, 0, i, &entry))
-            count_hit(view, view_accept_block(view, i, entry, block_in(bytes, first, i)), 1);
+        if (!even_if_plain && !run_is_compressed(run))
+            continue;
+        if (!window.end)
+            window_read(view, i, end, &window);
+        if (!window.bytes)
+            return;
+        count_hit(view, view_accept_block(view, i, entry, run_in(&window, run)), run.places);
+    }
 }
 
 static void supply_spill(struct view *view)
@@ -113,8 +138,10 @@ static void supply(struct view *view, struct want want)
         supply_spill(view);
     else if (want.first < end)
         supply_tree(view, want.first, end);
-    for (uint64_t at = want.first; want.kind == WANT_BLOCKS && at < end; at += WINDOW_BLOCKS)
-        supply_blocks(view, at, MIN(at + WINDOW_BLOCKS, end));
+    if (want.kind != WANT_BLOCKS && want.kind != WANT_COMPRESSED)
+        return;
+    for (uint64_t at = want.first; at < end; at += WINDOW_BLOCKS)
+        supply_blocks(view, at, MIN(at + WINDOW_BLOCKS, end), want.kind == WANT_BLOCKS);
 }
 
 static struct view_env quiet_env(const struct view *view)
@@ -136,7 +163,7 @@ void cached_supply(struct view *view, struct want want)
 
 static int decrypt_blocks(struct view *view, uint64_t first, uint64_t end, uint8_t *out)
 {
-    AUTO_FREE uint8_t *bytes = NULL;
+    SCOPED(window_clear) struct window window = {0};
     uint64_t stored = 0;
 
     supply_tree(view, first, end);
@@ -148,9 +175,10 @@ static int decrypt_blocks(struct view *view, uint64_t first, uint64_t end, uint8
             memset(out, 0, BLOCK_BYTES);
             continue;
         }
-        bytes = bytes ?: read_blocks(view, first, end);
-        TRY(bytes ? view_decrypt(view, i, entry, block_in(bytes, first, i), out) : -ENOENT);
-        stored++;
+        if (!window.bytes)
+            window_read(view, first, end, &window);
+        TRY(window.bytes ? view_decrypt(view, i, entry, run_in(&window, run_of(i, entry)), out) : -ENOENT);
+        stored += !run_leaves_vacant(i, entry);
     }
     count_hit(view, 0, stored);
     return 0;
@@ -174,6 +202,9 @@ int cached_read(struct view *view, uint64_t first, uint64_t count, uint8_t *out)
 bool cached_lacks_only_tree(struct view *view, uint64_t index)
 {
     const uint8_t *entry;
+
+    if (view->version->has_compressed_runs) /* its own place may be vacant */
+        index -= index % RUN_BLOCKS;
     AUTO_FREE uint8_t *block = may_supply(view) && view_entry(view, 0, index, &entry) < 0
                                    ? read_places(view, layout_place(0, index), 1)
                                    : NULL;

@@ -51,11 +51,13 @@ static int accept_body(struct view *view, struct span body)
 
     for (unsigned level = layout_height(blocks) + 1; level-- > 0;) {
         for (uint64_t index = 0; index <= layout_index(level, blocks - 1); index++) {
-            const size_t at = MIN(layout_place(level, index).at * BLOCK_BYTES, body.size);
-            const struct span stored = span_of(body.data + at, body.size - at);
             const uint8_t *entry;
 
             TRY(view_entry(view, level, index, &entry));
+            const struct place place = layout_place(level, level ? index : run_of(index, entry).first);
+            const size_t at = MIN(place.at * BLOCK_BYTES, body.size);
+            const struct span stored = span_of(body.data + at, body.size - at);
+
             if (!entry_is_hole(entry))
                 TRY(level ? view_accept_page(view, level, index, stored)
                           : view_accept_block(view, index, entry, stored));

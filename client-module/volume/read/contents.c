@@ -12,6 +12,8 @@
 
 enum {
     SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
+    ENTRIES_AHEAD_BLOCKS = 32 * PAGE_ENTRIES, /* as far as read-ahead goes */
+    STREAM_BLOCKS_MIN = PAGE_ENTRIES / 2,
 };
 
 static int open_and_fetch(struct view *view, struct store_open *open, uint64_t blocks)
@@ -86,6 +88,12 @@ struct reading {
     uint8_t *out;
 };
 
+/* The next read is likely to want the rest of such a run. */
+static bool reaches_past(const struct reading *reading, struct run run)
+{
+    return run.first + run.blocks > reading->first + reading->count;
+}
+
 /* Fills the buffer from one version: out of the reply if there is one, else out of the cache. */
 static int assemble(struct view *view, struct fetch *fetch, struct reading *reading)
 {
@@ -95,15 +103,14 @@ static int assemble(struct view *view, struct fetch *fetch, struct reading *read
         uint8_t *plain = reading->out + (index - reading->first) * BLOCK_BYTES;
         const uint8_t *entry;
         const uint8_t *bytes;
-        struct span stored;
 
         TRY(view_entry(view, 0, index, &entry));
         if (entry_is_hole(entry)) {
             memset(plain, 0, BLOCK_BYTES);
-        } else if (fetch) {
-            TRY(fetch_stored(fetch, index, &stored));
-            TRY(view_decrypt(view, index, entry, stored, plain));
+        } else if (fetch && !reaches_past(reading, run_of(index, entry))) {
+            TRY(fetch_decrypt(fetch, index, entry, plain));
         } else {
+            TRY(fetch ? fetch_accept(fetch, index, entry) : 0);
             TRY(view_block(view, index, &bytes));
             memcpy(plain, bytes, BLOCK_BYTES);
         }
@@ -111,16 +118,35 @@ static int assemble(struct view *view, struct fetch *fetch, struct reading *read
     return 0;
 }
 
+static struct want within_file(const struct view *view, struct want want)
+{
+    want.count = MIN(want.count, view->version->blocks - MIN(view->version->blocks, want.first));
+    return want;
+}
+
+/*
+ * Only a compressed file's entries tell which places are worth reading, so they come first. A
+ * stream saves that round trip, since each of its reads brings the entries for a later one.
+ */
 static int read_from_server(struct view *view, bool whole, struct reading *reading)
 {
-    /* A file that is being changed may have grown into the rest of the range. */
-    uint64_t count =
-        whole ? reading->count : MIN(reading->count, view->version->blocks - reading->first);
+    const struct want stream = {WANT_STREAM, reading->first, reading->count};
+    const bool needs_entries = view->version->has_compressed_runs && !whole;
+    const bool looks_ahead = needs_entries && reading->count >= STREAM_BLOCKS_MIN;
     SCOPED(fetch_close) struct fetch fetch;
 
     fetch_init(&fetch, view, whole);
-    fetch_want(&fetch, (struct want){WANT_STREAM, reading->first, count});
-    TRY(fetch_all(&fetch));
+    if (needs_entries && reading->count > RUN_BLOCKS)
+        TRY(fetch_current(view, INT64_MIN,
+                          &(struct want){WANT_ENTRIES, reading->first, reading->count}, 1));
+    /* A file that is being changed may have grown into the rest of the range. */
+    fetch_want(&fetch, whole ? stream : within_file(view, stream));
+    if (looks_ahead)
+        fetch_want(&fetch, within_file(view, (struct want){WANT_ENTRIES, reading->first + ENTRIES_AHEAD_BLOCKS, reading->count}));
+    const int result = fetch_all(&fetch);
+
+    /* Damage out there must not fail this read, and the next round does not look ahead. */
+    TRY(result == STORE_DAMAGED && looks_ahead ? VERDICT_NOT_AT_HAND : result);
     return assemble(view, &fetch, reading);
 }
 

@@ -18,6 +18,7 @@ void fetch_init(struct fetch *fetch, struct view *view, bool whole)
 {
     fetch->view = view;
     fetch->whole = whole && !offline_is_on();
+    fetch->trusts_entries = !fetch->whole;
     fetch->wish = WISH_READ;
     fetch->item_count = 0;
     fetch->range_count = 0;
@@ -37,7 +38,10 @@ static void add_item(struct fetch *fetch, struct fetch_item item)
             continue;
         if (known->index == item.index && known->count >= item.count)
             return;
-        if (item.kind == ITEM_BLOCKS && known->index + known->count == item.index) {
+        if (item.kind == ITEM_RUN && known->index / RUN_BLOCKS == item.index / RUN_BLOCKS &&
+            known->count >= item.count)
+            return;
+        if ((item.kind == ITEM_BLOCKS || item.kind == ITEM_STREAM) && known->index + known->count == item.index) {
             known->count += item.count;
             return;
         }
@@ -66,6 +70,49 @@ static void want_spill(struct fetch *fetch)
                                             layout_blocks_for(version->spill_bytes)});
 }
 
+static void add_stream(struct fetch *fetch, uint64_t first, uint64_t end)
+{
+    if (first < end)
+        add_item(fetch, (struct fetch_item){ITEM_STREAM, 0, first, end - first});
+}
+
+/* Without an entry to go by, a block of a compressed file may be in any place of its run. */
+static void want_stream(struct fetch *fetch, uint64_t first, uint64_t end)
+{
+    for (uint64_t start = first - first % RUN_BLOCKS; start < end; start += RUN_BLOCKS) {
+        const uint8_t *entry;
+        const bool is_known = view_entry(fetch->view, 0, start, &entry) == 0;
+        const struct run run = is_known ? run_of(start, entry) : (struct run){start, 1, 1};
+
+        if (!(is_known && fetch->trusts_entries) &&
+            (fetch->view->version->has_compressed_runs || run_is_compressed(run))) {
+            add_stream(fetch, start, start + RUN_BLOCKS);
+            continue;
+        }
+        if (first < start + run.blocks)
+            add_stream(fetch, start, start + run.places);
+        add_stream(fetch, MAX(first, start + run.blocks), MIN(end, start + RUN_BLOCKS));
+    }
+}
+
+/* In a compressed file the entry comes first, and the caller then asks again. */
+static void want_block(struct fetch *fetch, uint64_t index, bool even_if_plain)
+{
+    const uint8_t *entry;
+    const bool is_known = view_entry(fetch->view, 0, index, &entry) == 0;
+    const struct run run = is_known ? run_of(index, entry) : (struct run){index, 1, 1};
+    const bool may_be_in_run = fetch->view->version->has_compressed_runs || run_is_compressed(run);
+
+    if (!should_ask(fetch, 0, index) || (may_be_in_run && !is_known && !fetch->whole))
+        return;
+    if (may_be_in_run && fetch->whole)
+        want_stream(fetch, index, index + 1);
+    if (run_is_compressed(run) && !fetch->whole)
+        add_item(fetch, (struct fetch_item){ITEM_RUN, 0, index, run.places});
+    else if (even_if_plain || (may_be_in_run && fetch->whole))
+        add_item(fetch, (struct fetch_item){ITEM_BLOCKS, 0, index, 1});
+}
+
 void fetch_want(struct fetch *fetch, struct want want)
 {
     const struct version *version = fetch->view->version;
@@ -90,10 +137,10 @@ void fetch_want(struct fetch *fetch, struct want want)
             if (should_ask(fetch, level, i))
                 add_item(fetch, (struct fetch_item){ITEM_PAGE, level, i, 1});
     if (want.kind == WANT_STREAM)
-        add_item(fetch, (struct fetch_item){ITEM_STREAM, 0, want.first, want.count});
-    for (uint64_t i = want.first; want.kind == WANT_BLOCKS && i < end; i++)
-        if (should_ask(fetch, 0, i))
-            add_item(fetch, (struct fetch_item){ITEM_BLOCKS, 0, i, 1});
+        want_stream(fetch, want.first, end);
+    else if (want.kind != WANT_ENTRIES)
+        for (uint64_t i = want.first; i < end; i++)
+            want_block(fetch, i, want.kind == WANT_BLOCKS);
 }
 
 static struct source_range range_of(const struct fetch_item *item)
@@ -102,6 +149,8 @@ static struct source_range range_of(const struct fetch_item *item)
 
     if (item->kind == ITEM_SPILL)
         return (struct source_range){.first = layout_end(item->index), .count = item->count};
+    if (item->kind == ITEM_RUN)
+        return (struct source_range){.first = layout_place(0, item->index - item->index % RUN_BLOCKS), .count = item->count};
     first = layout_place(item->level, item->index);
     return (struct source_range){
         .first = first,
@@ -181,10 +230,11 @@ static int explain_failure(struct object *object, int result)
 
 static bool is_bulky(const struct fetch *fetch)
 {
+    uint64_t places = 0;
+
     for (unsigned i = 0; i < fetch->range_count; i++)
-        if (fetch->ranges[i].count > PAGE_ENTRIES / 2)
-            return true;
-    return false;
+        places += fetch->ranges[i].count;
+    return places > PAGE_ENTRIES / 2;
 }
 
 int fetch_run(struct fetch *fetch)
@@ -221,14 +271,28 @@ static int locate(struct fetch *fetch, struct place place, size_t needed, struct
 {
     for (struct source_range *range = fetch->ranges; range < fetch->ranges + fetch->range_count;
          range++)
-        if (range->first.at <= place.at && place.at < range->first.at + range->count)
+        if (range->first.at <= place.at && place.at + MAX(layout_blocks_for(needed), 1) <= range->first.at + range->count)
             return source_locate(&fetch->server.source, range, place, needed, out);
     return VERDICT_NOT_AT_HAND;
 }
 
-int fetch_stored(struct fetch *fetch, uint64_t block, struct span *out)
+int fetch_decrypt(struct fetch *fetch, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+                  uint8_t *plain)
 {
-    return locate(fetch, layout_place(0, block), BLOCK_BYTES, out);
+    const struct run run = run_of(index, entry);
+    struct span stored;
+
+    TRY(locate(fetch, layout_place(0, run.first), run_stored_bytes(run), &stored));
+    return view_decrypt(fetch->view, index, entry, stored, plain);
+}
+
+int fetch_accept(struct fetch *fetch, uint64_t index, const uint8_t entry[ENTRY_BYTES])
+{
+    const struct run run = run_of(index, entry);
+    struct span stored;
+
+    TRY(locate(fetch, layout_place(0, run.first), run_stored_bytes(run), &stored));
+    return view_accept_block(fetch->view, index, entry, stored);
 }
 
 static bool is_needed(struct view *view, unsigned level, uint64_t index, const uint8_t *entry)
@@ -255,15 +319,13 @@ static int absorb_block(struct fetch *fetch, uint64_t index)
 {
     struct view *view = fetch->view;
     const uint8_t *entry;
-    struct span stored;
 
     if (view_entry(view, 0, index, &entry) < 0 || !is_needed(view, 0, index, entry))
         return 0;
-    TRY(fetch_stored(fetch, index, &stored));
-    const int result = view_accept_block(view, index, entry, stored);
+    const int result = fetch_accept(fetch, index, entry);
 
-    return result == VERDICT_NOT_AT_HAND ? 0
-                                         : result; /* the spill has moved, and is asked for again */
+    /* The spill has moved or the run has changed, and it is asked for again. */
+    return result == VERDICT_NOT_AT_HAND ? 0 : result;
 }
 
 static int absorb_spill(struct fetch *fetch, const struct fetch_item *item)
@@ -287,6 +349,8 @@ int fetch_absorb(struct fetch *fetch)
          item++) {
         if (item->kind == ITEM_SPILL)
             TRY(absorb_spill(fetch, item));
+        if (item->kind == ITEM_RUN)
+            TRY(absorb_block(fetch, item->index));
         for (uint64_t i = 0; item->kind == ITEM_BLOCKS && i < item->count; i++)
             TRY(absorb_block(fetch, item->index + i));
     }

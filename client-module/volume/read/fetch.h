@@ -30,6 +30,7 @@ struct fetch_item {
     enum {
         ITEM_PAGE,
         ITEM_BLOCKS,
+        ITEM_RUN, /* the places of the compressed run that has this block */
         ITEM_STREAM,
         ITEM_SPILL
     } kind;
@@ -41,6 +42,7 @@ struct fetch_item {
 struct fetch {
     struct view *view;
     bool whole; /* ask even for what is at hand, because the version is likely to have changed */
+    bool trusts_entries; /* to tell which places are vacant; by default unless `whole` */
     enum lease_wish wish;
     struct lease_request lease;
     struct fetch_item items[FETCH_ITEMS_MAX];
@@ -68,5 +70,7 @@ MUST_CHECK int fetch_absorb(struct fetch *fetch);
 MUST_CHECK int fetch_all(struct fetch *fetch);
 /* That, unless the view's version is confirmed and nothing is lacking. */
 MUST_CHECK int fetch_unless_at_hand(struct fetch *fetch);
-/* VERDICT_NOT_AT_HAND if the block was not asked for. Short if the stored file ends first. */
-MUST_CHECK int fetch_stored(struct fetch *fetch, uint64_t block, struct span *out);
+/* These are view_decrypt and view_accept_block. VERDICT_NOT_AT_HAND for what was not asked for. */
+MUST_CHECK int fetch_decrypt(struct fetch *fetch, uint64_t index, const uint8_t entry[ENTRY_BYTES],
+                             uint8_t *plain);
+MUST_CHECK int fetch_accept(struct fetch *fetch, uint64_t index, const uint8_t entry[ENTRY_BYTES]);

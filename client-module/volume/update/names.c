@@ -12,6 +12,7 @@
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/prefetch/preload.h"
 #include "client-module/volume/read/buckets.h"
+#include "client-module/volume/update/expand.h"
 #include "client-module/volume/update/inherit.h"
 #include "client-module/volume/update/txn.h"
 #include "client-module/volume/update/vacated.h"
@@ -247,7 +248,8 @@ int volume_make(struct store *store, struct store_object *directory, const char 
     return result;
 }
 
-static int attempt_link(struct link link, struct object *object, struct retry *retry)
+/* *is_heir says whether it has taken a name that another file had. */
+static int attempt_link(struct link link, struct object *object, struct retry *retry, bool *is_heir)
 {
     struct timespec now = store_change_now(0).ctime;
     AUTO(object_release) struct object *vacating = vacated_find(link.directory, link.name.text);
@@ -290,6 +292,7 @@ static int attempt_link(struct link link, struct object *object, struct retry *r
     if (vacating)
         cached_drop(object);
     vacated_remove(link.directory, link.name.text);
+    *is_heir = vacating;
     return 0;
 }
 
@@ -297,12 +300,15 @@ int volume_link(struct store *store, struct store_object *object, struct store_o
                 const char *name)
 {
     struct retry retry = RETRY_START;
+    bool is_heir = false;
     int result;
 
     (void)store;
     do
-        result = attempt_link(link_at(directory, name), object_of(object), &retry);
+        result = attempt_link(link_at(directory, name), object_of(object), &retry, &is_heir);
     while (retry_again(&retry, object_of(directory), &result));
+    if (is_heir)
+        expand_heir(object_of(object));
     return result;
 }
 
@@ -377,7 +383,7 @@ static int confirm_both(struct txn *txn, struct link *from, struct link *to)
     return result == 0 || result == -ENOENT ? VERDICT_OVERTAKEN : result;
 }
 
-static int commit_rename(struct link *from, struct link *to, struct retry *retry)
+static int commit_rename(struct link *from, struct link *to, struct retry *retry, bool *is_heir)
 {
     struct object *objects[] = {from->directory, to->directory, from->object, to->object};
     struct timespec now = store_change_now(0).ctime;
@@ -436,6 +442,7 @@ static int commit_rename(struct link *from, struct link *to, struct retry *retry
     vacated_remove(to->directory, to->name.text);
     if (was_sealed || guard_says_rules(guard) || (txn.reply_lost && S_ISREG(from->type)))
         vacated_add(from->directory, from->name.text, from->object);
+    *is_heir = S_ISREG(from->type) && (vacating || link_exists(to));
     return 0;
 }
 
@@ -457,7 +464,12 @@ static int attempt_rename(struct link source, struct link target, bool may_repla
         return -EINVAL;
     if (link_exists(&to))
         TRY(check_type(to.type, S_ISDIR(from.type)));
-    return commit_rename(&from, &to, retry);
+    bool is_heir = false;
+
+    TRY(commit_rename(&from, &to, retry, &is_heir));
+    if (is_heir)
+        expand_heir(from.object);
+    return 0;
 }
 
 int volume_rename(struct store *store, struct store_object *from, const char *from_name,

@@ -6,6 +6,7 @@
 #include "client-module/volume/cached/save.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/operations.h"
 #include "client-module/volume/records.h"
 #include "client-module/volume/snapshot/remote.h"
 #include "common/clock.h"
@@ -189,7 +190,7 @@ int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
     struct writer value = writer_of(bytes, sizeof bytes);
     struct nfs_fh directory;
     struct stage stage = {
-        .flags = flags,
+        .flags = flags | (edit->has_compressed ? STAGE_COMPRESSED : 0),
         .mode = txn_server_mode(edit->meta.stat.st_mode),
         .header = edit->sealed->stored,
     };
@@ -208,6 +209,9 @@ int txn_add_edit(struct nfs_call *call, const struct edit *edit, uint32_t flags)
     if (edit->space.count)
         (edit->space.allocate ? nfs_allocate : nfs_deallocate)(
             call, edit->space.first.at * BLOCK_BYTES, edit->space.count * BLOCK_BYTES);
+    for (size_t i = 0; i < edit->vacancy_count; i++)
+        nfs_deallocate(call, edit->vacancies[i].first.at * BLOCK_BYTES,
+                       edit->vacancies[i].count * BLOCK_BYTES);
     return add_writes(call, edit);
 }
 
@@ -218,6 +222,14 @@ static bool is_checked(const struct replay *replay, const struct view *view)
             replay->checked[i].generation == view->version->generation)
             return true;
     return view->object->is_directory;
+}
+
+/* So that the next step does not take this one for another client's change. */
+static void note_checked(struct replay *replay, const struct edit *edit)
+{
+    for (size_t i = 0; i < replay->checked_count; i++)
+        if (replay->checked[i].object == edit->view->object)
+            replay->checked[i].generation = edit->sealed->generation;
 }
 
 bool edit_changes_bytes(const struct edit *edit)
@@ -233,7 +245,7 @@ int txn_seal(struct txn *txn)
     for (size_t i = 0; i < txn->count; i++) {
         if (!txn->edits[i].env || txn->edits[i].sealed)
             continue;
-        if (replay && txn->is_in_burst && !is_checked(replay, &txn->views[i]))
+        if (replay && (txn->is_in_burst || txn->is_step) && !is_checked(replay, &txn->views[i]))
             return REPLAY_OVERTAKEN;
         TRY(edit_seal(&txn->edits[i]));
         if (txn->objects[i]->stale_opens && edit_changes_bytes(&txn->edits[i]))
@@ -340,6 +352,10 @@ int txn_explain_refusal(struct txn *txn, int result)
         snapshots_log_room(&txn->objects[0]->volume->store, result);
     if (result == NFS_CONFLICT)
         return VERDICT_OVERTAKEN;
+    /* The file has got rules since it was opened, so the next attempt stores it plain. */
+    if (result == -EACCES && txn->edits[0].has_compressed && guard_refresh(txn->objects[0]) == 0 &&
+        txn->objects[0]->guarded)
+        return VERDICT_OVERTAKEN;
     if (result == NFS_WRONG_EPOCH)
         return record_catch_up(txn->objects[0]->volume->keyring, oldest_epoch(txn));
     if (!is_about_names(result))
@@ -363,7 +379,7 @@ int txn_run(struct txn *txn, unsigned commit_ops)
 
     txn->sent_ns = clock_now_ns();
     nfs_call_send(txn->call);
-    if (update->is_pipelined)
+    if (update->is_pipelined && !txn->is_step)
         update_propose(update, txn->edits[0].sealed);
     result = nfs_call_wait(txn->call);
     update_wait_first(update);
@@ -380,6 +396,8 @@ int txn_run(struct txn *txn, unsigned commit_ops)
         cached_save_edit(txn->objects[i], edit);
         edit_applied(edit);
     }
+    if (txn->is_step && txn->objects[0]->volume->replay)
+        note_checked(txn->objects[0]->volume->replay, txn->edits);
     if (!txn->created.sealed)
         replay_note_applied(txn->objects[0]->volume, &txn->number);
     return 0;

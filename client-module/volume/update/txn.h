@@ -35,6 +35,7 @@ struct txn {
     struct edit created; /* optional: a new child of the first object */
     bool pipelined;
     bool is_operation; /* all that a program has asked for, and no step towards that */
+    bool is_step;      /* of a write that is too large for one call, and not its last */
     bool is_in_burst;  /* these two are set by burst_join */
     bool may_run_behind;
     bool is_behind;

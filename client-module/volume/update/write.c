@@ -12,7 +12,10 @@
 #include <sys/param.h>
 
 enum {
-    CACHED_BYTES_MAX = 24 * 1024 * 1024 /* of one file */
+    CACHED_BYTES_MAX = 24 * 1024 * 1024, /* of one file */
+    /* What one call has room for, beside pages and a spill. Any one extent fits. */
+    CALL_RUNS_MAX = 36,
+    CALL_OPERATIONS_MAX = 80,
 };
 
 /* An extent, as the whole blocks that it covers and the parts of blocks at either end. */
@@ -32,6 +35,20 @@ static struct cut cut_of(const struct store_extent *extent)
                         rest % BLOCK_BYTES};
 }
 
+/* With compression, only whole runs can be sealed ahead. The edit joins the rest to their own. */
+static struct cut sealed_ahead(struct cut cut, bool compresses)
+{
+    const uint64_t first = roundup(cut.first, RUN_BLOCKS);
+    const uint64_t end = (cut.first + cut.count) / RUN_BLOCKS * RUN_BLOCKS;
+
+    if (!compresses)
+        return cut;
+    if (first >= end)
+        return (struct cut){cut.head_bytes, .first = cut.first};
+    return (struct cut){cut.head_bytes + (first - cut.first) * BLOCK_BYTES, first,
+                        .count = end - first};
+}
+
 struct writing {
     struct store_write *write;
     struct update *update;
@@ -39,9 +56,10 @@ struct writing {
     bool is_cached;              /* so it goes block by block */
     bool is_in_doubt;            /* it was sent and not answered */
     struct update_number number; /* that it went with then, if no other can follow in its slot */
+    unsigned done;               /* extents that earlier steps have written */
     struct view view;
     struct block_run runs[STORE_EXTENTS_MAX];
-    struct want wants[3 * STORE_EXTENTS_MAX];
+    struct want wants[5 * STORE_EXTENTS_MAX];
     size_t want_count;
 };
 
@@ -52,15 +70,37 @@ static void writing_close(struct writing *writing)
         block_run_clear(&writing->runs[i]);
 }
 
+/*
+ * A compressed run that is written in part is stored anew. So is the end of a file that grows,
+ * which may only now be worth compressing.
+ */
+static struct want *want_run_ends(struct want *want, const struct view *view,
+                                  const struct store_extent *extent)
+{
+    const uint64_t first = extent->offset / BLOCK_BYTES;
+    const uint64_t end = layout_blocks_for(extent->offset + extent->data.size);
+    const uint64_t before = first % RUN_BLOCKS;
+
+    if (before && end > view->version->blocks && view_may_compress(view))
+        *want++ = (struct want){WANT_BLOCKS, first - before, before};
+    else if (before && view->version->has_compressed_runs)
+        *want++ = (struct want){WANT_COMPRESSED, first, 1};
+    if (end % RUN_BLOCKS && view->version->has_compressed_runs)
+        *want++ = (struct want){WANT_COMPRESSED, end, 1};
+    return want;
+}
+
 /* The old tree above all that is written, and the old contents of partly written blocks. */
-static void plan_wants(struct writing *writing)
+static void plan_wants(struct writing *writing, const struct view *view)
 {
     struct want *want = writing->wants;
 
-    for (unsigned i = 0; i < writing->write->extent_count; i++) {
+    for (unsigned i = writing->done; i < writing->write->extent_count; i++) {
         const struct store_extent *extent = &writing->write->extents[i];
         struct cut cut = cut_of(extent);
 
+        if (view->version)
+            want = want_run_ends(want, view, extent);
         if (extent->changed) {
             const uint64_t first = extent->offset / BLOCK_BYTES;
 
@@ -77,14 +117,15 @@ static void plan_wants(struct writing *writing)
     writing->want_count = want - writing->wants;
 }
 
-static int seal_run(struct writing *writing, unsigned i, const struct header_key *key)
+static int seal_run(struct writing *writing, unsigned i, const struct header_key *key,
+                    bool compresses)
 {
     const struct store_extent *extent = &writing->write->extents[i];
-    struct cut cut = cut_of(extent);
+    struct cut cut = sealed_ahead(cut_of(extent), compresses);
 
     return block_run_seal(&writing->runs[i], writing->view.object->volume->keyring,
                           writing->view.object->id, key, cut.first, cut.count,
-                          extent->data.data + cut.head_bytes);
+                          extent->data.data + cut.head_bytes, compresses);
 }
 
 /* A program that asked not to be buffered wants the server to have it. */
@@ -118,14 +159,14 @@ static int prepare(struct writing *writing)
 {
     struct header header;
 
-    plan_wants(writing);
+    plan_wants(writing, &writing->view);
     TRY(fetch_current(&writing->view, INT64_MIN, writing->wants, writing->want_count));
     writing->is_small = is_small(writing);
     writing->is_cached = writing->is_small || is_worth_caching(writing);
     version_header(writing->view.version, &header);
     for (unsigned i = 0; i < writing->write->extent_count && !writing->is_cached; i++)
         if (!writing->write->extents[i].changed)
-            TRY(seal_run(writing, i, &header.keys[header.key_count - 1]));
+            TRY(seal_run(writing, i, &header.keys[header.key_count - 1], view_may_compress(&writing->view)));
     return 0;
 }
 
@@ -166,19 +207,27 @@ static int merge_extent(const struct store_extent *extent, struct edit *edit)
     return 0;
 }
 
-static int put_run(struct writing *writing, unsigned i, struct edit *edit)
+static int put_blocks(struct edit *edit, const struct store_extent *extent, uint64_t first,
+                      uint64_t end)
 {
-    TRY(edit_prepare_key(edit));
-    TRY(seal_run(writing, i, edit_key(edit)));
-    return edit_put_run(edit, &writing->runs[i]);
+    for (uint64_t index = first; index < end; index++)
+        TRY(edit_replace_block(edit, index,
+                               extent->data.data + (index * BLOCK_BYTES - extent->offset)));
+    return 0;
 }
 
-static int put_blocks(struct edit *edit, const struct store_extent *extent, struct cut cut)
+static int put_run(struct writing *writing, unsigned i, struct edit *edit)
 {
-    for (size_t i = 0; i < cut.count; i++)
-        TRY(edit_replace_block(edit, cut.first + i,
-                               extent->data.data + cut.head_bytes + i * BLOCK_BYTES));
-    return 0;
+    const struct store_extent *extent = &writing->write->extents[i];
+    const bool compresses = view_may_compress(edit->view);
+    const struct cut all = cut_of(extent);
+    const struct cut ahead = sealed_ahead(all, compresses);
+
+    TRY(edit_prepare_key(edit));
+    TRY(seal_run(writing, i, edit_key(edit), compresses));
+    TRY(put_blocks(edit, extent, all.first, ahead.first));
+    TRY(edit_put_run(edit, &writing->runs[i]));
+    return put_blocks(edit, extent, ahead.first + ahead.count, all.first + all.count);
 }
 
 static int commit(struct writing *writing, struct txn *txn)
@@ -208,11 +257,38 @@ static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
         return merge_extent(extent, edit);
     TRY(grow_to(edit, end));
     TRY(patch(edit, extent->offset, extent->data.data, cut.head_bytes));
-    TRY(writing->is_cached ? put_blocks(edit, extent, cut) : put_run(writing, i, edit));
+    TRY(writing->is_cached ? put_blocks(edit, extent, cut.first, cut.first + cut.count) : put_run(writing, i, edit));
     return patch(edit, end - cut.tail_bytes, extent->data.data + extent->data.size - cut.tail_bytes,
                  cut.tail_bytes);
 }
 
+/*
+ * How many extents are written once this attempt is. Each may bring whole runs along at both ends,
+ * and each run may be an operation. Then they do not always fit one call.
+ */
+static unsigned extents_reached(const struct writing *writing, const struct view *view)
+{
+    const struct store_write *write = writing->write;
+    const uint64_t run_bytes = (uint64_t)RUN_BLOCKS * BLOCK_BYTES;
+    uint64_t blocks = view->version->blocks;
+    uint64_t runs = 0;
+
+    if (offline_is_on() || !(view->version->has_compressed_runs || view_may_compress(view)))
+        return write->extent_count;
+    for (unsigned i = writing->done; i < write->extent_count; i++) {
+        const uint64_t end = write->extents[i].offset + write->extents[i].data.size;
+        const uint64_t extents = i + 1 - writing->done;
+
+        blocks = MAX(blocks, layout_blocks_for(end));
+        runs += howmany(end, run_bytes) - write->extents[i].offset / run_bytes;
+        if (extents > 1 && (runs > CALL_RUNS_MAX ||
+                            runs + extents * (1 + layout_height(blocks)) > CALL_OPERATIONS_MAX))
+            return i;
+    }
+    return write->extent_count;
+}
+
+/* Returns 1 after a step, when extents are left. */
 static int attempt_write(struct writing *writing, struct retry *retry)
 {
     struct store_write *write = writing->write;
@@ -224,17 +300,26 @@ static int attempt_write(struct writing *writing, struct retry *retry)
         update_wait_first(writing->update);
     TRY(txn_begin_pipelined(&txn, retry, writing->update, &writing->view, writing->wants,
                             writing->want_count));
-    if (writing->is_small || view->object->volume->replay)
+    const unsigned reached = extents_reached(writing, view);
+
+    txn.is_step = reached < write->extent_count;
+    if (txn.is_step && txn.pipelined)
+        return VERDICT_OVERTAKEN;
+    if (!txn.is_step && (writing->is_small || view->object->volume->replay))
         burst_join(&txn, true);
-    txn.is_operation = true;
+    txn.is_operation = !txn.is_step;
     edit = txn_edit(&txn, view->object);
-    if (write->append && write->extent_count) {
+    if (write->append && write->extent_count)
         write->extents[0].offset = edit->meta.stat.st_size;
-        plan_wants(writing);
-    }
+    plan_wants(writing, view);
     TRY(fetch_missing(view, writing->wants, writing->want_count));
-    for (unsigned i = 0; i < write->extent_count; i++)
+    for (unsigned i = writing->done; i < reached; i++)
         TRY(apply_extent(writing, i, edit));
+    if (txn.is_step) {
+        TRY(txn_commit(&txn));
+        writing->done = reached;
+        return 1;
+    }
     TRY(change_apply(edit, &write->change));
     return commit(writing, &txn);
 }
@@ -249,7 +334,9 @@ int volume_write(struct store *store, struct update *update, struct store_write 
 
     (void)store;
     for (bool goes_on = result == 0; goes_on; goes_on = retry_again(&retry, object, &result)) {
-        result = attempt_write(&writing, &retry);
+        do
+            result = attempt_write(&writing, &retry);
+        while (result > 0);
         if (result < 0)
             update_withdraw(update);
     }
