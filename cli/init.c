@@ -43,7 +43,8 @@ static int create(const struct mount_options *options, enum suite suite, bool co
     source.known[1] = share->host;
     source.known[2] = nfs_client_principal(share->client);
     TRY(credential_read(source, true, &credential, fault));
-    TRY(keyring_create(suite, compresses ? RECORD_COMPRESSES : 0, nfs_client_principal(share->client), &credential, &made, fault));
+    TRY(keyring_create(suite, compresses ? RECORD_COMPRESSES : 0,
+                       nfs_client_principal(share->client), &credential, &made, fault));
     credential_clear(&credential);
 
     /* Printed first, so that whatever fails, no volume exists whose recovery key nobody has. */
@@ -84,7 +85,8 @@ int command_init(int argc, char **argv, struct fault *fault)
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&options),
         {"suite", .value = "NAME", .text = &suite_text, .help = "aes256 (the default) or aes128"},
-        {"compress", .flag = &compresses, .help = "compress files; sizes then tell the server about contents"},
+        {"compress", .flag = &compresses,
+         .help = "compress files; sizes then tell the server about contents"},
         {"name", .value = "NAME", .text = &saved_name, .help = "save the share under this name"},
         {"snapshots", .value = "RULES", .text = &schedule_text,
          .help = "their schedule, or off (" SCHEDULE_DEFAULT ")"},
@@ -114,5 +116,6 @@ int command_init(int argc, char **argv, struct fault *fault)
     if (saved_name)
         TRY(saved_check_free(saved_name, fault));
     TRY(share_connect(&share, fault));
-    return create(&options, suite, compresses, schedule_text ? &schedule : NULL, saved_name, as_json, fault);
+    return create(&options, suite, compresses, schedule_text ? &schedule : NULL, saved_name,
+                  as_json, fault);
 }

@@ -44,6 +44,8 @@ const char mount_options_help[] =
     "  disk_cache=SIZE        ciphertext kept on this machine's disk, or 0 for none (10G)\n"
     "  allow_other            let other local users in, as modes allow\n"
     "  dev, suid, noexec      the opposites of nodev, nosuid and exec (the defaults)\n"
+    "  compress, nocompress   compress what is written, or not (as 'init' chose); stored sizes\n"
+    "                         then tell the server something about contents\n"
     "  nowritebehind          make every close and change of a name wait for the server\n"
     "  keepumask              let an editor's umask keep new files from the other editors\n"
     "  noledger               keep and consult no ledger, so a rollback goes unnoticed\n"
@@ -238,6 +240,16 @@ static bool set_flag(struct mount_options *options, const char *word)
     return false;
 }
 
+static bool set_compression(struct mount_options *options, const char *word)
+{
+    const bool on = strcmp(word, "compress") == 0;
+
+    if (!on && strcmp(word, "nocompress") != 0)
+        return false;
+    options->daemon.compression = on ? COMPRESSION_ON : COMPRESSION_OFF;
+    return true;
+}
+
 static bool names_setting(const char *word, const char *name)
 {
     size_t length = strcspn(word, "=");
@@ -342,7 +354,8 @@ static int parse_word(struct mount_options *options, const char *word, struct fa
         return 0;
     }
     options->for_users |= names_setting(word, "user") || names_setting(word, "users");
-    if (set_flag(options, word) || is_for_others(word) || options->sloppy)
+    if (set_flag(options, word) || set_compression(options, word) || is_for_others(word) ||
+        options->sloppy)
         return 0;
     return refuse_unknown(word, fault);
 }
@@ -388,6 +401,9 @@ static int check_security(const struct mount_options *options, struct fault *fau
                     "a plain export cannot use sec=krb5rt; add sec=krb5p or sec=sys");
     if (options->daemon.plain && options->daemon.mount.idle_ns)
         return FAIL(fault, FAULT_USAGE, "a plain export has no keys to lock; leave out idle=");
+    if (options->daemon.plain && options->daemon.compression == COMPRESSION_ON)
+        return FAIL(fault, FAULT_USAGE,
+                    "a plain export stores files as they are; leave out compress");
     if (!options->daemon.plain && !is_rt_privacy)
         return FAIL(fault, FAULT_USAGE,
                     "a volume cannot use sec=%s; leave it out, or add 'plain' for an ordinary "

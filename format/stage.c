@@ -7,8 +7,8 @@
 
 int stage_decode(struct span value, struct stage *out)
 {
-    const uint32_t known =
-        STAGE_CREATE | STAGE_SET_MODE | STAGE_PIPELINED | STAGE_RESERVE | STAGE_LEAP | STAGE_COMPRESSED;
+    const uint32_t known = STAGE_CREATE | STAGE_SET_MODE | STAGE_PIPELINED | STAGE_RESERVE |
+                           STAGE_LEAP | STAGE_COMPRESSED;
     struct reader in = reader_of(value);
 
     TRY(reader_u32(&in, &out->flags));

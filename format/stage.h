@@ -40,11 +40,11 @@ enum {
 };
 
 enum stage_flag {
-    STAGE_CREATE = 1,    /* the header is for the object that this transaction creates */
-    STAGE_SET_MODE = 2,  /* change the server's mode; implied by STAGE_CREATE */
-    STAGE_PIPELINED = 4, /* the expected header may still be on its way */
-    STAGE_RESERVE = 8,   /* on a conflict, hold other writers off for the retry */
-    STAGE_LEAP = 16,     /* the generation may rise by more than one; for the owner */
+    STAGE_CREATE = 1,      /* the header is for the object that this transaction creates */
+    STAGE_SET_MODE = 2,    /* change the server's mode; implied by STAGE_CREATE */
+    STAGE_PIPELINED = 4,   /* the expected header may still be on its way */
+    STAGE_RESERVE = 8,     /* on a conflict, hold other writers off for the retry */
+    STAGE_LEAP = 16,       /* the generation may rise by more than one; for the owner */
     STAGE_COMPRESSED = 32, /* it stores a compressed run, so refuse it if the file has rules */
 };
 

@@ -1,7 +1,7 @@
 /* A block's entry and the run that it names, whose seal is in clear; or blocks to compress. */
+#include "object/compression.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/keys.h"
-#include "object/compression.h"
 #include "object/verdict.h"
 
 #include <string.h>

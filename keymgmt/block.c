@@ -150,8 +150,8 @@ int block_seal(struct block_cipher *cipher, uint64_t first, size_t count, const 
 
         if (i % NONCES_PER_DRAW == 0)
             TRY(random_fill(nonces, left < NONCES_PER_DRAW ? left * NONCE_BYTES : sizeof nonces));
-        TRY(seal_one(cipher, (struct run){first + i, 1, 1}, nonces[i % NONCES_PER_DRAW], plain + i * BLOCK_BYTES,
-                     stored + i * BLOCK_BYTES, entries[i]));
+        TRY(seal_one(cipher, (struct run){first + i, 1, 1}, nonces[i % NONCES_PER_DRAW],
+                     plain + i * BLOCK_BYTES, stored + i * BLOCK_BYTES, entries[i]));
     }
     return 0;
 }

@@ -45,8 +45,9 @@ static int open_made(struct new_volume *made, const struct secret *private_key)
 }
 
 /* The passphrase is NULL for an identity. */
-static int make_volume(enum suite suite, uint32_t optional_features, const char *principal, const struct secret *private_key,
-                       const struct secret *passphrase, struct new_volume *made)
+static int make_volume(enum suite suite, uint32_t optional_features, const char *principal,
+                       const struct secret *private_key, const struct secret *passphrase,
+                       struct new_volume *made)
 {
     struct record_slot slots[] = {
         {.kind = passphrase ? SLOT_PASSPHRASE : SLOT_IDENTITY},
@@ -79,16 +80,16 @@ static int make_volume(enum suite suite, uint32_t optional_features, const char 
     return open_made(made, private_key);
 }
 
-int keyring_create(enum suite suite, uint32_t optional_features, const char *principal, const struct credential *credential,
-                   struct new_volume *out, struct fault *fault)
+int keyring_create(enum suite suite, uint32_t optional_features, const char *principal,
+                   const struct credential *credential, struct new_volume *out, struct fault *fault)
 {
     const bool is_identity = credential->kind == CREDENTIAL_IDENTITIES;
     AUTO_SECRET struct secret *private_key =
         is_identity ? secret_copy(span_of(secret_bytes(credential->keys), KEY_BYTES))
                     : secret_random(KEY_BYTES);
     struct new_volume made = {0};
-    const int result =
-        make_volume(suite, optional_features, principal, private_key, is_identity ? NULL : credential->text, &made);
+    const int result = make_volume(suite, optional_features, principal, private_key,
+                                   is_identity ? NULL : credential->text, &made);
 
     if (result < 0) {
         new_volume_clear(&made);

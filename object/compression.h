@@ -15,7 +15,8 @@ DEFINE_AUTO(struct compressor, compressor_free)
 
 /*
  * Seals up to RUN_BLOCKS blocks, from a multiple of that, as one run. Returns how many places of
- * `stored` it has filled, or zero if the blocks are better stored plain. *compressor starts as NULL.
+ * `stored` it has filled, or zero if the blocks are better stored plain. *compressor starts as
+ * NULL.
  */
 MUST_CHECK int compressor_seal(struct compressor **compressor, struct block_cipher *cipher,
                                uint64_t first, struct span plain, uint8_t *stored,
@@ -33,8 +34,8 @@ DEFINE_AUTO(struct decompressor, decompressor_free)
 
 /*
  * Verifies, decrypts and then decompresses the run that a block's entry names, unless it was the
- * last. *plain has all its blocks, until the next call. *decompressor starts as NULL, and serves one
- * version of one object.
+ * last. *plain has all its blocks, until the next call. *decompressor starts as NULL, and serves
+ * one version of one object.
  */
 MUST_CHECK int decompressor_open(struct decompressor **decompressor, struct block_cipher *cipher,
                                  uint64_t index, const uint8_t entry[ENTRY_BYTES],

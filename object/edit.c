@@ -23,7 +23,8 @@ static_assert(KEYS_CROWDED + RECORD_EPOCHS_MAX / (ENTRY_STEP_MAX + 1) < HEADER_K
               "rotations alone never fill a key table");
 
 int block_run_seal(struct block_run *run, const struct keyring *keyring, const uint8_t *object_id,
-                   const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain, bool compresses)
+                   const struct header_key *key, uint64_t first, size_t count, const uint8_t *plain,
+                   bool compresses)
 {
     AUTO(block_cipher_free) struct block_cipher *cipher = NULL;
     AUTO_FREE uint8_t *stored = NULL;
@@ -41,7 +42,8 @@ int block_run_seal(struct block_run *run, const struct keyring *keyring, const u
         return -ENOMEM;
     entries = (void *)(stored + count * BLOCK_BYTES);
     TRY(data_key_cipher(keyring, object_id, key, step, &cipher));
-    TRY((compresses ? compression_seal_blocks : block_seal)(cipher, first, count, plain, stored, entries));
+    TRY((compresses ? compression_seal_blocks : block_seal)(cipher, first, count, plain, stored,
+                                                            entries));
     *run = (struct block_run){first, count, plain, *key, step, TAKE(stored), entries, compresses};
     return 0;
 }

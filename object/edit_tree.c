@@ -62,7 +62,6 @@ int edit_blank_page(struct edit *edit, unsigned level, uint64_t index)
     return draft_of(edit, level, index, hole, &page);
 }
 
-
 int tree_slot(struct edit *edit, unsigned level, uint64_t index, uint8_t **out)
 {
     unsigned at = layout_height(edit->header.blocks);
@@ -243,7 +242,8 @@ static int put_stored(struct edit *edit, const struct block_run *run, struct pag
             start = end;
             continue;
         }
-        if (end < run->count && !is_vacant(run, end) && layout_place(0, run->first + end).at == place.at + end - start)
+        if (end < run->count && !is_vacant(run, end) &&
+            layout_place(0, run->first + end).at == place.at + end - start)
             continue;
         if (owner)
             owner->references++;
@@ -268,8 +268,9 @@ static int put_plain(struct edit *edit, uint64_t first, size_t count, const uint
     for (size_t done = 0, part; done < count; done += part) {
         TRY(edit_cipher(edit, first + done, &choice));
         part = MIN(count - done, choice.end - (first + done));
-        TRY((edit_may_compress(edit) ? compression_seal_blocks : block_seal)(choice.cipher, first + done, part, plain + done * BLOCK_BYTES,
-                       run.stored + done * BLOCK_BYTES, run.entries + done));
+        TRY((edit_may_compress(edit) ? compression_seal_blocks : block_seal)(
+            choice.cipher, first + done, part, plain + done * BLOCK_BYTES,
+            run.stored + done * BLOCK_BYTES, run.entries + done));
     }
     return put_stored(edit, &run, page);
 }

@@ -49,7 +49,7 @@ struct view {
     struct page **pages;
     size_t page_count;
     size_t page_capacity;
-    struct block_choice choice; /* the last one used with this version */
+    struct block_choice choice;        /* the last one used with this version */
     struct decompressor *decompressor; /* likewise */
 };
 

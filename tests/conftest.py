@@ -30,6 +30,7 @@ from support.commands import RTNFS, assert_no_report, run
 from support.mount import Mount, Volume
 from support.proxy import Proxy
 from support.server import Server
+from support.stored import count_compressed_runs
 
 USERS = ("alice", "bob", "carol")
 TIME_LIMIT_S = 120
@@ -56,6 +57,7 @@ _rescues = []
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run all tests, at their full size")
     parser.addoption("--small-cache", action="store_true", help="give mounts a 1M disk cache each")
+    parser.addoption("--compress", action="store_true", help="make volumes and data that compress")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
     parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
     parser.addoption("--samba", action="store_true", help="run the tests of a Samba gateway")
@@ -64,6 +66,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     waiting.slowness = 3 if config.option.ceph else 1
     Volume.has_real_cost = config.option.long
+    Volume.compresses = config.option.compress
+    config.addinivalue_line(
+        "markers", "compresses: also run with --compress, and leave a run stored"
+    )
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")
@@ -129,6 +135,15 @@ def pytest_runtest_call(item):
     timer.join()
     if expired.is_set() and not outcome.excinfo:
         fail()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """A test that is meant to show something about compression must have used it."""
+    outcome = yield
+    if Volume.compresses and pyfuncitem.get_closest_marker("compresses") and not outcome.excinfo:
+        stored = [volume.stored for volume in pyfuncitem.volumes]
+        assert any(map(count_compressed_runs, stored)), "nothing was stored compressed"
 
 
 @pytest.fixture(scope="session")
@@ -295,11 +310,13 @@ def closed_server(make_server):
 
 
 @pytest.fixture
-def make_volume(server, new_folder, cleanup):
+def make_volume(request, server, new_folder, cleanup):
     """make_volume(*init_options, user="alice", server=server) gives a new Volume."""
+    request.node.volumes = []
 
     def make(*options, user="alice", server=server):
-        return Volume(server, new_folder("volume"), user, options)
+        request.node.volumes.append(Volume(server, new_folder("volume"), user, options))
+        return request.node.volumes[-1]
 
     return make
 

@@ -103,6 +103,12 @@ def test_the_disk_cache_is_measured(scratch):
     assert "again after a remount" in run(*command, timeout=300).stdout
 
 
+@pytest.mark.long
+def test_compression_is_measured(scratch):
+    command = [*BENCH, "--quick", *TINY, "--runs", 1, "--dir", scratch, "--side", "compress"]
+    assert "on the server's disk" in run(*command, timeout=300).stdout
+
+
 def test_an_existing_share_is_left_as_it_was(scratch, volume, mount):
     chosen = ["--share", volume.share, *volume.quick_access(), "--parts", "tree", "--runs", 1]
     chosen += ["--quick"]  # a generated tree

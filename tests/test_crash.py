@@ -23,6 +23,7 @@ def make_trial(disk_server, make_volume, mount, scratch):
 
 
 @pytest.mark.parametrize("client_too", [False, True])
+@pytest.mark.compresses
 def test_power_cuts_lose_nothing_acknowledged(make_trial, long, client_too):
     trial = make_trial(f"cut {client_too}")
     for _ in range(100 if long else 1 + client_too):
@@ -31,6 +32,7 @@ def test_power_cuts_lose_nothing_acknowledged(make_trial, long, client_too):
     assert trial.server.recovered()
 
 
+@pytest.mark.compresses
 def test_kills_lose_nothing_acknowledged(make_trial, long):
     trial = make_trial("kill")
     for number in range(100 if long else 2):

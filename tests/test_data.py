@@ -8,6 +8,7 @@ import random
 
 import pytest
 
+from support.filling import filling
 from support.stored import BLOCK, HEADER_XATTR, stored_root
 from support.trees import error_of
 
@@ -17,7 +18,7 @@ KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE = 1, 2, 8
 # A block, the header's top, the kernel's read-ahead, a leaf page, a request, and each height.
 BOUNDARIES = [BLOCK, 64 * KIB, 128 * KIB, 512 * KIB, MIB, 8 * MIB, 64 * MIB, GIB, 128 * GIB]
 SIZES = [1, BLOCK - 1, BLOCK, BLOCK + 1, 512 * KIB - 1, 512 * KIB + 1, MIB - 1, MIB, MIB + 1]
-NOISE = random.Random(4).randbytes(4 * MIB)
+NOISE = filling(4 * MIB, random.Random(4))
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -62,6 +63,7 @@ def twins(mounted, scratch):
     pair.close()
 
 
+@pytest.mark.compresses
 def test_writes_and_reads_at_every_boundary_match_a_local_file(twins):
     chance = random.Random(5)
     for boundary, size, shift in itertools.product(BOUNDARIES, SIZES, (-1, 0, 1)):
@@ -92,6 +94,7 @@ def test_truncation_across_every_boundary_leaves_nothing_behind(twins, server):
 
 @pytest.mark.tsan
 @pytest.mark.parametrize("cache", [pytest.param("64M", marks=pytest.mark.long), "8M"])
+@pytest.mark.compresses
 def test_random_changes_match_a_local_file_and_the_format(volume, mount, scratch, cache, long):
     twins = Twins(mount(volume, options=f"cache={cache}"), scratch)
     chance = random.Random(6)
@@ -114,6 +117,7 @@ def test_random_changes_match_a_local_file_and_the_format(volume, mount, scratch
 
 
 @pytest.mark.tsan
+@pytest.mark.compresses
 def test_a_stream_in_odd_pieces_reads_back_in_odd_pieces(mounted):
     data = NOISE * 8
     with open(mounted / "stream", "wb", buffering=0) as file:
@@ -147,6 +151,7 @@ def extents(fd):
 
 
 @pytest.mark.local_disk
+@pytest.mark.compresses
 def test_holes_cost_nothing_and_can_be_found_and_punched(volume, twins):
     for offset in (5 * BLOCK, 40 * MIB, 3 * GIB, 15 * TIB):
         twins.both(os.pwrite, NOISE[: 2 * MIB], offset)
@@ -163,6 +168,7 @@ def test_holes_cost_nothing_and_can_be_found_and_punched(volume, twins):
     twins.both(lambda fd: error_of(os.lseek, fd, 15 * TIB + GIB, os.SEEK_HOLE))
 
 
+@pytest.mark.compresses
 def test_st_blocks_counts_what_is_written_or_reserved(twins):
     chance, taken = random.Random(8), set()
     for _ in range(150):
@@ -206,6 +212,7 @@ def test_past_the_largest_size_nothing_changes(twins):
     twins.compare(16 * TIB - 3 * BLOCK, MIB)
 
 
+@pytest.mark.compresses
 def test_shared_mappings_reach_the_server(mounted):
     (mounted / "mapped").write_bytes(bytes(MIB))
     with open(mounted / "mapped", "r+b") as file:

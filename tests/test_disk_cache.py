@@ -10,6 +10,7 @@ import pytest
 
 from support.commands import rtnfs, run
 from support.disk import fill
+from support.filling import filling
 from support.metrics import of_mount
 from support.operations import LocalSide, Side, play
 from support.trees import differences, error_of, random_tree, snapshot
@@ -22,7 +23,7 @@ long = pytest.mark.long
 
 
 def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
+    return filling(size, random.Random(seed))
 
 
 def used(folder):

@@ -170,8 +170,9 @@ def secrets_of(volume, path):
 
 
 @pytest.mark.unsanitized
-def test_memory_holds_no_key_and_no_plaintext_once_locked(volume, mount, cleanup):
-    mounted = mount(volume, by_passphrase=True)
+@pytest.mark.parametrize("options", ["nocompress", "compress"])
+def test_memory_holds_no_key_and_no_plaintext_once_locked(volume, mount, cleanup, options):
+    mounted = mount(volume, by_passphrase=True, options=options)
     known = {kind: f"<known {kind} 5b1e>".encode() for kind in ("data", "name", "xattr", "link")}
     path = mounted / known["name"].decode() / known["name"].decode()
     path.parent.mkdir()
@@ -180,6 +181,8 @@ def test_memory_holds_no_key_and_no_plaintext_once_locked(volume, mount, cleanup
     os.setxattr(path, "user.note", known["xattr"])
     os.symlink(known["link"], path.parent / "link")
     secrets = secrets_of(volume, path)
+    stored = stored_root(volume) / path.parent.name / path.name
+    assert bool(stored.compressed_runs()) == (options == "compress")
     # A piece of a key is as bad. X25519 changes the first and last bytes of its own.
     wanted = known | {kind: secret[1:17] for kind, secret in secrets.items()}
 

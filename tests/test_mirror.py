@@ -19,6 +19,7 @@ from support import damage
 from support.acl import PolicyClient
 from support.commands import RTNFS, refusal, rtnfs, run
 from support.copies import bottom, decrypt, second_reader
+from support.filling import filling
 from support.mirrors import MIB, OWN, Mirror, kinds, write_at
 from support.snapshots import HISTORY, as_root, listed, take
 from support.stored import ClearObject, place, stored_root
@@ -33,7 +34,7 @@ BOTH = pytest.mark.parametrize("keyless", ["carol", pytest.param(None, marks=pyt
 def furnish(root):
     (root / "a/b").mkdir(parents=True)
     (root / "c").mkdir()
-    (root / "a/b/large").write_bytes(os.urandom(MIB))
+    (root / "a/b/large").write_bytes(filling(MIB))
     for name in ("a/one", "a/b/two", "c/three"):
         (root / name).write_text(name)
     os.link(root / "a/one", root / "c/link")
@@ -56,7 +57,7 @@ def test_only_what_has_changed_is_fetched(volume, mounted, scratch, keyless):
     copy = Mirror(volume, scratch / "copy", keyless)
     furnish(mounted)
     large = mounted / "a/b/large"
-    write_at(large, 9 * MIB, os.urandom(MIB))
+    write_at(large, 9 * MIB, filling(MIB))
     first = copy.follow(mounted)
     assert (first["verified"], first["compared_all"]) == (not keyless, True)
     assert 2 * MIB < first["bytes"] < 2.1 * MIB
@@ -106,8 +107,8 @@ def change_at_random(pick, root):
         pick.choice(
             [
                 new.mkdir,
-                lambda: new.write_bytes(pick.randbytes(pick.randrange(100_000))),
-                lambda: write_at(file, offset, pick.randbytes(pick.randrange(1, 90_000))),
+                lambda: new.write_bytes(filling(pick.randrange(100_000), pick)),
+                lambda: write_at(file, offset, filling(pick.randrange(1, 90_000), pick)),
                 lambda: os.truncate(file, offset),
                 lambda: run("fallocate", "-p", "-o", offset // 2, "-l", offset + 1, file),
                 lambda: set_only_xattr(file, pick.randbytes(pick.choice([10, 3700, 3800]))),
@@ -230,7 +231,7 @@ def test_a_kill_leaves_one_copy_or_the_other(volume, mounted, scratch, calls, nu
 
 def test_a_killed_run_is_resumed_and_trusts_only_what_is_whole(volume, mounted, scratch):
     copy = Mirror(volume, scratch / "copy", "carol")
-    (mounted / "large").write_bytes(os.urandom(4 * MIB))
+    (mounted / "large").write_bytes(filling(4 * MIB))
     mounted.sync()
     assert killed_at(copy, "syncfs", 1)
     assert "no run has yet" in refusal("mirror", "--finish", copy.path)
@@ -432,7 +433,7 @@ SPOILERS = {
 )
 def test_damage_never_replaces_a_good_copy(volume, mount, scratch, harm, keyless):
     copy, mounted = Mirror(volume, scratch / "copy", keyless), mount(volume)
-    (mounted / "file").write_bytes(os.urandom(MIB))
+    (mounted / "file").write_bytes(filling(MIB))
     mounted.sync()
     copy.run()
     before = copy.stored()

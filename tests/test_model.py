@@ -15,6 +15,7 @@ def local(scratch):
 
 
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.compresses
 def test_one_mount_matches_a_local_directory(mounted, local, seed, long):
     chance = random.Random(seed)
     for _ in range(20 if long else 2):
@@ -25,6 +26,7 @@ def test_one_mount_matches_a_local_directory(mounted, local, seed, long):
 
 @pytest.mark.tsan
 @pytest.mark.parametrize("seed", [3, pytest.param(4, marks=pytest.mark.long)])
+@pytest.mark.compresses
 def test_two_mounts_taking_turns_match_a_local_directory(volume, mount, local, seed, long):
     chance = random.Random(seed)
     mounts = [mount(volume, options="actimeo=0") for _ in range(2)]

@@ -12,6 +12,7 @@ import pytest
 from support import keys
 from support.acl import BLOCK, DENIED, pattern
 from support.commands import RTNFS, refusal, rtnfs
+from support.filling import filling
 from support.slots import Slots, filled, kill_halfway, oldest_epoch
 from support.stored import ClearObject, place
 from support.waiting import wait_until
@@ -209,7 +210,7 @@ def test_a_damaged_file_is_named_and_keeps_its_old_key(slots, join, mount_plain)
 def test_rekey_goes_on_where_it_was_killed(slots, mount, make_proxy):
     proxy = make_proxy(slots.volume.server)
     alice = mount(slots.volume, via=proxy)
-    contents = random.Random(5).randbytes(16 * MIB)
+    contents = filling(16 * MIB, random.Random(5))
     (alice / "large").write_bytes(contents)
     slots.rotate()
     kill_halfway(alice, proxy, slots.stored("large").body, "rekey", alice.path)
@@ -233,7 +234,7 @@ class Workload:
     def step(self, file):
         size = self.random.choice([1, 5000, 20 * BLOCK, 300_000])
         offset = self.start + self.random.randrange(self.size - size)
-        data = self.random.randbytes(size)
+        data = filling(size, self.random)
         os.pwrite(file.fileno(), data, offset)
         self.contents[offset : offset + size] = data
         name, other = (f"{self.folder}/{self.random.randrange(8)}" for _ in range(2))
@@ -257,7 +258,7 @@ class Workload:
 def test_rekey_killed_at_random_under_a_workload_loses_nothing(slots, join, long):
     busy, other, doomed = (join("alice", "") for _ in range(3))
     chance = random.Random(8)
-    contents = bytearray(chance.randbytes((128 if long else 24) * MIB))
+    contents = bytearray(filling((128 if long else 24) * MIB, chance))
     (busy / "large").write_bytes(contents)
     wait_until((other / "large").exists)
     body = slots.stored("large").body

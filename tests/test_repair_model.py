@@ -25,6 +25,8 @@ from support.damage import (
     swap,
     with_zeros,
 )
+from support.filling import filling
+from support.keys import run_of
 from support.stored import BLOCK, HEADER_XATTR, place, stored_root
 
 pytestmark = pytest.mark.alarms
@@ -55,7 +57,7 @@ def grow(rng, mounted):
         os.mkdir(f"{mounted}{folders[-1]}")
     for number in range(20):
         size = rng.randrange(1, rng.choice([1, 16, 16, 280]) * BLOCK)
-        files.append(File(f"{rng.choice(folders)}/f{number}", rng.randbytes(size)))
+        files.append(File(f"{rng.choice(folders)}/f{number}", filling(size, rng)))
         with open(f"{mounted}{files[-1].path}", "wb") as file:
             file.write(files[-1].data)
         os.utime(f"{mounted}{files[-1].path}", (number, number))
@@ -70,20 +72,22 @@ def find(root, path):
 
 def hit_file(rng, file):
     stored, everything = file.stored, range(file.stored.blocks)
+    runs = [run_of(*leaf) for leaf in stored.leaves()]  # each block's
     blow = rng.choice(["blocks", "blocks", "page", "cut", "cut", "header", "bare", "gone"])
     if blow == "page" and stored.height:
         page = rng.choice(everything) // 128
         spoil(stored, place(1, page))
         file.lost = {block for block in everything if block // 128 == page}
     elif blow in ("blocks", "page"):
-        file.lost = {rng.choice(everything) for _ in range(rng.randint(1, 5))}
-        for block in file.lost:
-            spoil(stored, place(0, block))
+        for first, blocks, places in {rng.choice(runs) for _ in range(rng.randint(1, 5))}:
+            spoil(stored, place(0, first + places - 1))
+            file.lost.update(range(first, first + blocks))
     elif blow == "cut":
         whole = rng.randrange(stored.body.stat().st_size // BLOCK)
         os.truncate(stored.body, whole * BLOCK + rng.randrange(BLOCK // 2))
         page = (lambda block: place(1, block // 128)) if stored.height else (lambda _: 0)
-        file.lost = {block for block in everything if max(place(0, block), page(block)) >= whole}
+        ends = [place(0, first + places - 1) for first, _, places in runs]
+        file.lost = {block for block in everything if max(ends[block], page(block)) >= whole}
     else:
         file.ruined = True
         {"header": spoil_header, "bare": strip, "gone": delete}[blow](stored)
@@ -138,6 +142,7 @@ def read_logs(mounted):
 
 
 @pytest.mark.parametrize("interrupted", [pytest.param(False, marks=pytest.mark.long), True])
+@pytest.mark.compresses
 def test_exactly_the_lost_bytes_are_listed_and_nothing_is_destroyed(
     make_volume, mount, make_proxy, server, long, interrupted
 ):

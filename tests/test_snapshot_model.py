@@ -83,6 +83,7 @@ def played(volume, mounted, local, seed, steps):
 @pytest.mark.tsan
 @pytest.mark.parametrize("options", ["", "nowritebehind"])
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
+@pytest.mark.compresses
 def test_random_operations_leave_snapshots_alone(volume, mount, local, seed, options, long):
     mounted = mount(volume, options=options)
     history = played(volume, mounted, local, f"{seed}{options}", 6000 if long else 900)
@@ -90,6 +91,7 @@ def test_random_operations_leave_snapshots_alone(volume, mount, local, seed, opt
 
 
 @pytest.mark.local_disk
+@pytest.mark.compresses
 def test_snapshots_pass_through_a_backup(
     private_server, make_volume, mount, local, scratch, new_folder, cleanup, long
 ):
@@ -109,6 +111,7 @@ def test_snapshots_pass_through_a_backup(
     history.end()
 
 
+@pytest.mark.compresses
 def test_a_rollback_brings_one_back_and_leaves_all_alone(volume, mounted, local, long):
     history = played(volume, mounted, local, "rollback", 3000 if long else 700)
     names = list(history.expected)
@@ -175,6 +178,7 @@ def survive(trial, crash, rounds):
 
 @pytest.mark.time_limit(180)
 @pytest.mark.parametrize("how", [pytest.param("kill", marks=pytest.mark.long), "cut_power"])
+@pytest.mark.compresses
 def test_crashes_leave_snapshots_alone(disk_server, make_volume, mount, scratch, how, long):
     volume = make_volume(server=disk_server)
     survive(

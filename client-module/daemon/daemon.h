@@ -6,7 +6,7 @@
 #include "client-module/share/share.h"
 
 #define COMPRESSION_WARNING                                                                        \
-    "compression is on, so stored sizes tell the server something about contents; mount with "    \
+    "compression is on, so stored sizes tell the server something about contents; mount with "     \
     "-o nocompress for files that mix secrets with what others can choose"
 
 enum compression {

@@ -149,14 +149,10 @@ static int run(struct task *task, json_t *request, json_t *reply, struct fault *
     static const struct {
         const char *name;
         int (*run)(struct task *task, json_t *request, json_t *reply, struct fault *fault);
-    } kinds[] = {{"adopt", task_adopt},
-                 {"diff", task_diff},
-                 {"pin", task_pin},
-                 {"unpin", task_unpin},
-                 {"rekey", task_rekey},
-                 {"seal", task_seal},
-                 {"snapshots", task_snapshots},
-                 {"expand", task_expand}, {"list-sealed", task_list_sealed}};
+    } kinds[] = {
+        {"adopt", task_adopt},         {"diff", task_diff},     {"pin", task_pin},
+        {"unpin", task_unpin},         {"rekey", task_rekey},   {"seal", task_seal},
+        {"snapshots", task_snapshots}, {"expand", task_expand}, {"list-sealed", task_list_sealed}};
     const char *name = json_string_value(json_object_get(request, "task"));
 
     TRY(keyring_check(task->keyring));

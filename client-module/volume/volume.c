@@ -227,8 +227,9 @@ int volume_new(struct nfs_client *client, const struct keyring *keyring,
     volume->actimeo_ns = settings->actimeo_ns;
     volume->version_limit_bytes = settings->cache_bytes / 4;
     cache_init(&volume->cache, settings->cache_bytes - volume->version_limit_bytes);
-    volume->env = (struct view_env){keyring,     &volume->cache, fetch_missing,
-                                    refuse_part, is_guarded,     seal_check_list, volume->facts.compresses};
+    volume->env =
+        (struct view_env){keyring,    &volume->cache,  fetch_missing,           refuse_part,
+                          is_guarded, seal_check_list, volume->facts.compresses};
     pthread_mutex_init(&volume->lock, NULL);
     pthread_mutex_init(&volume->opens.opening, NULL);
     pthread_cond_init(&volume->closed, NULL);

@@ -1,7 +1,7 @@
 #include "ganesha-fsal/guard/caller_rights.h"
 
-#include "format/run.h"
 #include "common/clock.h"
+#include "format/run.h"
 #include "format/stage.h"
 #include "ganesha-fsal/below_xattr.h"
 #include "ganesha-fsal/request.h"

@@ -24,7 +24,7 @@ static int check_edit(const struct caller_rights *caller, const struct edit *edi
     const struct place end = {first.at + edit->length / BLOCK_BYTES};
 
     return caller_rights_require_places(caller, RIGHT_WRITE, layout_blocks_before(first, blocks),
-                                 layout_blocks_before(end, blocks), actions[edit->kind]);
+                                        layout_blocks_before(end, blocks), actions[edit->kind]);
 }
 
 static int check_update(const struct transaction *transaction, const struct caller_rights *caller,

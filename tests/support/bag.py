@@ -17,7 +17,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.keywrap import aes_key_unwrap
 
 from support import keys
-from support.stored import ClearObject, Meta, entry_key, extension_list, place, range_keys
+from support.stored import ClearObject, Meta, entry_key, extension_list, range_keys
 
 _object_kek = cache(keys.object_kek)
 _later_key = cache(keys.later_key)
@@ -144,7 +144,7 @@ class Bag:
         for each in _objects(stored):
             opened, missed = loot.blocks[each.body], loot.missed[each.body] = {}, []
             for index, entry in each.leaves():
-                block = each.stored(place(0, index))
+                block = each.stored_run(index, entry)
                 _, step, number = entry_key(entry)
                 order = candidates(each.volume_id, step and each.id, bool(number))
                 for at, key in enumerate(order):

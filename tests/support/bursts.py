@@ -6,6 +6,8 @@ import random
 import stat
 from dataclasses import dataclass
 
+from support.filling import filling
+
 FILES_MAX = 40
 
 
@@ -118,7 +120,7 @@ class Burst:
         return os.path.join(folder, f"n{self.count}")
 
     def _bytes(self):
-        return self.random.randbytes(self.random.choice([1, 100, 4096, 9000, 70000]))
+        return filling(self.random.choice([1, 100, 4096, 9000, 70000]), self.random)
 
     def _for_file(self, file, files):
         path, data, new = self.root / file, self._bytes(), self._new_name()

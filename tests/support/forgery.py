@@ -10,6 +10,7 @@ from support.stored import (
     BLOCK,
     BOUND,
     DECLARATION_TAG,
+    HAS_COMPRESSED_RUNS,
     HAS_LINEAGE,
     HAS_SEAL_MARKS,
     HAS_SEALED_RANGES,
@@ -79,6 +80,19 @@ class Forgery(StoredObject):
         sealed = cipher.encrypt(nonce, data, index.to_bytes(8) + tail)
         self.edits.append(wire.write(place(0, index) * BLOCK, sealed[:BLOCK]))
         return self.set_entry(index, keys.block_nonce(nonce, sealed) + sealed[BLOCK:] + tail)
+
+    def put_run(self, first, blocks, frame, places=None):
+        """Seal any bytes as a run, whose entry may name another number of places."""
+        frame += bytes(-len(frame) % BLOCK)
+        key_index, nonce = list(self.data_keys)[-1], os.urandom(12)
+        places = len(frame) // BLOCK if places is None else places
+        tail = bytes([key_index, 0, 1 << 5 | blocks, places])
+        cipher = AESGCM(keys.cipher_key(self.suite, self.data_key(bytes(28) + tail)))
+        sealed = cipher.encrypt(nonce, frame, first.to_bytes(8) + tail)
+        self.edits.append(wire.write(place(0, first) * BLOCK, sealed[:-16]))
+        for index in range(first, first + min(blocks, 16)):
+            self.set_entry(index, keys.block_nonce(nonce, sealed) + sealed[-16:] + tail)
+        return self.change(features=self.features | HAS_COMPRESSED_RUNS)
 
     def change(self, **fields):
         vars(self).update(fields)

@@ -38,6 +38,7 @@ class Volume:
     """
 
     has_real_cost = False
+    compresses = False  # whatever its options
 
     def __init__(self, server, folder, user, options):
         self.server = server
@@ -49,6 +50,7 @@ class Volume:
         self.passfile.touch(0o600)
         self.passfile.write_text(PASSPHRASE + "\n")
         program = RTNFS if self.has_real_cost else BUILD / "tests" / "rtnfs-cheap-stretch"
+        options = [*options, "--compress"] if self.compresses else options
         self.output = run(program, "init", self.share, *self.access(), *options).stdout
         self.recovery_key = re.search(r"(?m)^Recovery key: (\S+)", self.output)[1]
         self.recovery_file = folder / f"{self.name}.recovery"

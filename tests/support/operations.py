@@ -4,8 +4,10 @@ import os
 import random
 import stat
 
+from support.filling import filling
+
 NAMES = ["a", "b", "c", "d" * 255]
-NOISE = random.Random(7).randbytes(400_000)
+NOISE = filling(400_000, random.Random(7))
 OPEN_FLAGS = [os.O_CREAT, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_TRUNC, os.O_APPEND, 0]
 
 

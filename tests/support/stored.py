@@ -4,6 +4,7 @@ import os
 import stat
 import struct
 from collections import namedtuple
+from contextlib import suppress
 from functools import cache, cached_property
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -332,6 +333,15 @@ class StoredObject(ClearObject, Meta):
 
     def __truediv__(self, name):
         return self.child(name, *self.listing()[os.fsencode(name)])
+
+
+def count_compressed_runs(folder):
+    """Count them in all the sound files below a stored folder."""
+    count = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError, Newer, *keys.NOT_AUTHENTIC):
+            count += len(ClearObject(path).compressed_runs())
+    return count
 
 
 def open_root(volume_keys, path):

@@ -8,6 +8,8 @@ import random
 import stat
 import struct
 
+from support.filling import filling
+
 RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT, AT_FDCWD = 1, 2, 4, -100
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -91,7 +93,7 @@ def _random_file(pick, path):
     with path.open("wb") as file:
         for _ in range(pick.randrange(4)):
             file.seek(pick.choice([0, 0, 1, 5000, 70_000, 600_000]), os.SEEK_CUR)
-            file.write(pick.randbytes(pick.choice([1, 100, 4096, 4097, 66_000])))
+            file.write(filling(pick.choice([1, 100, 4096, 4097, 66_000]), pick))
         file.truncate(file.tell() + pick.choice([0, 0, 9000]))
     for number in range(pick.randrange(3)):
         os.setxattr(path, f"user.{number}", pick.randbytes(pick.choice([0, 20, 1700])))

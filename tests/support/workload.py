@@ -5,11 +5,12 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.filling import filling
 from support.trees import snapshot
 
 KIB, MIB = 1 << 10, 1 << 20
 FILE_BYTES_MAX, FILES_MAX, DIRECTORIES_MAX = 8 * MIB, 8, 6
-NOISE = random.Random(5).randbytes(5 * MIB)
+NOISE = filling(5 * MIB, random.Random(5))
 
 
 def _synced(path, change, flags=0):

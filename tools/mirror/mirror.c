@@ -6,14 +6,14 @@
 #include "tools/mirror/switch.h"
 #include "tools/mirror/walk.h"
 
-struct run {
+struct mirroring {
     struct work work;
     struct moment moment;
     struct ledgers ledgers;
     json_t *guarded; /* the keys of files that have rules */
 };
 
-static void run_clear(struct run *run)
+static void run_clear(struct mirroring *run)
 {
     sums_close(&run->work.sums);
     ledgers_clear(&run->ledgers);
@@ -22,14 +22,14 @@ static void run_clear(struct run *run)
 
 static void tick(void *argument)
 {
-    struct run *run = argument;
+    struct mirroring *run = argument;
 
     moment_renew(&run->moment);
     if (run->work.settings->progress)
         run->work.settings->progress(run->work.totals);
 }
 
-static int compare(struct run *run)
+static int compare(struct mirroring *run)
 {
     struct work *work = &run->work;
 
@@ -45,7 +45,7 @@ static int compare(struct run *run)
 }
 
 /* The server's list of changes is only a hint, so a copy that does not add up gets a second try. */
-static int stage(struct run *run)
+static int stage(struct mirroring *run)
 {
     struct work *work = &run->work;
     const struct mirror_settings *settings = work->settings;
@@ -79,7 +79,7 @@ static int check_not_narrower(const struct work *work, struct fault *fault)
     return lacks_some;
 }
 
-static int copy_moment(struct run *run, struct fault *fault)
+static int copy_moment(struct mirroring *run, struct fault *fault)
 {
     struct work *work = &run->work;
     struct mirror_folder *folder = work->folder;
@@ -136,7 +136,7 @@ static int explain(const struct work *work, int result, struct fault *fault)
 int mirror_run(const struct mirror_settings *settings, struct mirror_folder *folder,
                struct mirror_totals *totals, struct fault *fault)
 {
-    SCOPED(run_clear) struct run run = {.work = {settings, folder, totals, .sums.fd = -1}};
+    SCOPED(run_clear) struct mirroring run = {.work = {settings, folder, totals, .sums.fd = -1}};
     int result = ledgers_check_volume(&run.work, fault);
 
     if (result == 0) {

@@ -228,7 +228,6 @@ static int submit(struct scan *scan, uint64_t first, uint64_t end)
     return 0;
 }
 
-
 /* A slice runs from one stale block to another, and has no hole. */
 static int scan_stretch(struct scan *scan, uint64_t *block)
 {

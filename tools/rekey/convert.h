@@ -1,6 +1,7 @@
 /*
  * Re-enciphering an object's blocks in place, beside its other writers. Contents, holes and times
- * stay as they are, and the blocks are compressed like any that the mount writes. The header must already make every new block other than stale.
+ * stay as they are, and the blocks are compressed like any that the mount writes. The header must
+ * already make every new block other than stale.
  */
 #pragma once
 

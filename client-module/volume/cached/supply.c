@@ -94,7 +94,9 @@ static struct span run_in(const struct window *window, struct run run)
 {
     if (!window->bytes || run.first < window->first || run.first + run.places > window->end)
         return span_of(NULL, 0);
-    return span_of(window->bytes + (layout_place(0, run.first).at - layout_place(0, window->first).at) * BLOCK_BYTES,
+    return span_of(window->bytes +
+                       (layout_place(0, run.first).at - layout_place(0, window->first).at) *
+                           BLOCK_BYTES,
                    run_stored_bytes(run));
 }
 
@@ -177,7 +179,8 @@ static int decrypt_blocks(struct view *view, uint64_t first, uint64_t end, uint8
         }
         if (!window.bytes)
             window_read(view, first, end, &window);
-        TRY(window.bytes ? view_decrypt(view, i, entry, run_in(&window, run_of(i, entry)), out) : -ENOENT);
+        TRY(window.bytes ? view_decrypt(view, i, entry, run_in(&window, run_of(i, entry)), out)
+                         : -ENOENT);
         stored += !run_leaves_vacant(i, entry);
     }
     count_hit(view, 0, stored);

@@ -54,7 +54,8 @@ static int accept_body(struct view *view, struct span body)
             const uint8_t *entry;
 
             TRY(view_entry(view, level, index, &entry));
-            const struct place place = layout_place(level, level ? index : run_of(index, entry).first);
+            const struct place place =
+                layout_place(level, level ? index : run_of(index, entry).first);
             const size_t at = MIN(place.at * BLOCK_BYTES, body.size);
             const struct span stored = span_of(body.data + at, body.size - at);
 

@@ -142,7 +142,9 @@ static int read_from_server(struct view *view, bool whole, struct reading *readi
     /* A file that is being changed may have grown into the rest of the range. */
     fetch_want(&fetch, whole ? stream : within_file(view, stream));
     if (looks_ahead)
-        fetch_want(&fetch, within_file(view, (struct want){WANT_ENTRIES, reading->first + ENTRIES_AHEAD_BLOCKS, reading->count}));
+        fetch_want(&fetch, within_file(view, (struct want){WANT_ENTRIES,
+                                                           reading->first + ENTRIES_AHEAD_BLOCKS,
+                                                           reading->count}));
     const int result = fetch_all(&fetch);
 
     /* Damage out there must not fail this read, and the next round does not look ahead. */

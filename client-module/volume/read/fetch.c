@@ -41,7 +41,8 @@ static void add_item(struct fetch *fetch, struct fetch_item item)
         if (item.kind == ITEM_RUN && known->index / RUN_BLOCKS == item.index / RUN_BLOCKS &&
             known->count >= item.count)
             return;
-        if ((item.kind == ITEM_BLOCKS || item.kind == ITEM_STREAM) && known->index + known->count == item.index) {
+        if ((item.kind == ITEM_BLOCKS || item.kind == ITEM_STREAM) &&
+            known->index + known->count == item.index) {
             known->count += item.count;
             return;
         }
@@ -150,7 +151,8 @@ static struct source_range range_of(const struct fetch_item *item)
     if (item->kind == ITEM_SPILL)
         return (struct source_range){.first = layout_end(item->index), .count = item->count};
     if (item->kind == ITEM_RUN)
-        return (struct source_range){.first = layout_place(0, item->index - item->index % RUN_BLOCKS), .count = item->count};
+        return (struct source_range){
+            .first = layout_place(0, item->index - item->index % RUN_BLOCKS), .count = item->count};
     first = layout_place(item->level, item->index);
     return (struct source_range){
         .first = first,
@@ -271,7 +273,8 @@ static int locate(struct fetch *fetch, struct place place, size_t needed, struct
 {
     for (struct source_range *range = fetch->ranges; range < fetch->ranges + fetch->range_count;
          range++)
-        if (range->first.at <= place.at && place.at + MAX(layout_blocks_for(needed), 1) <= range->first.at + range->count)
+        if (range->first.at <= place.at &&
+            place.at + MAX(layout_blocks_for(needed), 1) <= range->first.at + range->count)
             return source_locate(&fetch->server.source, range, place, needed, out);
     return VERDICT_NOT_AT_HAND;
 }

@@ -1,6 +1,7 @@
 /*
  * Storing a compressed file plain once it has rules (docs/reference/compression.md). Until then the
- * server opens a run only to someone who has the right to all of it. These block, so be in no queue.
+ * server opens a run only to someone who has the right to all of it. These block, so be in no
+ * queue.
  */
 #pragma once
 

@@ -166,7 +166,8 @@ static int prepare(struct writing *writing)
     version_header(writing->view.version, &header);
     for (unsigned i = 0; i < writing->write->extent_count && !writing->is_cached; i++)
         if (!writing->write->extents[i].changed)
-            TRY(seal_run(writing, i, &header.keys[header.key_count - 1], view_may_compress(&writing->view)));
+            TRY(seal_run(writing, i, &header.keys[header.key_count - 1],
+                         view_may_compress(&writing->view)));
     return 0;
 }
 
@@ -257,7 +258,8 @@ static int apply_extent(struct writing *writing, unsigned i, struct edit *edit)
         return merge_extent(extent, edit);
     TRY(grow_to(edit, end));
     TRY(patch(edit, extent->offset, extent->data.data, cut.head_bytes));
-    TRY(writing->is_cached ? put_blocks(edit, extent, cut.first, cut.first + cut.count) : put_run(writing, i, edit));
+    TRY(writing->is_cached ? put_blocks(edit, extent, cut.first, cut.first + cut.count)
+                           : put_run(writing, i, edit));
     return patch(edit, end - cut.tail_bytes, extent->data.data + extent->data.size - cut.tail_bytes,
                  cut.tail_bytes);
 }
