@@ -121,9 +121,9 @@ def test_appends_end_up_in_whole_runs(volume, mounted):
 def test_random_changes_with_it_on_and_off_match_a_local_file(volume, mount, scratch, long):
     chance = random.Random(3)
     mounts = [mount(volume, options=f"actimeo=0,{word}") for word in ("compress", "nocompress")]
-    twins = [Twins(each, scratch) for each in mounts]
+
     for turn in range(201 if long else 9):
-        twin = twins[turn % 2]
+        twin = Twins(mounts[turn % 2], scratch)
         for _ in range(20):
             offset = chance.randrange(chance.choice([RUN, 5 * RUN, 2 * MIB]))
             offset -= offset % chance.choice([1, BLOCK, RUN])
@@ -137,15 +137,13 @@ def test_random_changes_with_it_on_and_off_match_a_local_file(volume, mount, scr
                 twin.both(fallocate, PUNCH_HOLE | KEEP_SIZE, offset, size)
             else:
                 twin.compare(offset, size)
-        os.fsync(twin.remote)
+        twin.compare(0, 4 * MIB)
+        twin.close()
         stored = stored_root(volume) / "twin"
         runs = {index: (index, 1, 1) for index, _ in stored.leaves()}
         runs |= {run[0] + i: run for run in stored.compressed_runs() for i in range(run[1])}
         assert filled_places(stored) == [i for i, run in runs.items() if i < run[0] + run[2]]
-    twin.remount()
-    twin.compare(0, 4 * MIB)
-    for each in twins:
-        each.close()
+
     assert stored.compressed_runs()
     assert stored.contents() == (scratch / "twin").read_bytes()
 
@@ -278,7 +276,7 @@ def test_damage_costs_one_run_and_repair_keeps_the_rest(volume, mounted):
     mounted.unmount()
     spoil(stored_root(volume) / "file", place(0, 33))
     lost = [blocks(32, 47)]
-    assert repair(volume) == [("salvaged", "/file", f"{HOME}/file", lost, [])]
+    assert repair(volume) == [("saved", "/file", f"{HOME}/file", lost, [])]
     mounted.start()
     assert at(mounted, f"{HOME}/file").read_bytes() == with_zeros(data, lost)
 

@@ -32,6 +32,7 @@ volume = declare_dependency(
     'prefetch/prefetch.c',
     'prefetch/preload.c',
     'prefetch/upgrade.c',
+    'pace.c',
     'publisher.c',
     'read/attributes.c',
     'read/buckets.c',

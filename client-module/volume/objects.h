@@ -34,7 +34,8 @@ struct volume {
     _Atomic uint64_t writer_id;
     _Atomic uint64_t mount_id; /* by which the server knows its leases and its numbers */
     int64_t actimeo_ns;
-    _Atomic int slow_calls; /* timed in a row; see volume_is_near */
+    _Atomic int slow_calls;      /* timed in a row; see volume_is_near */
+    _Atomic unsigned savings[2]; /* by compression, in reads and in writes; see pace.h */
     struct cache cache;
     struct view_env env;
     /* These two are borrowed, may be NULL, and are never used under the lock. */

@@ -8,6 +8,7 @@
 #include "client-module/volume/lease/reports.h"
 #include "client-module/volume/ledger_check.h"
 #include "client-module/volume/operations.h"
+#include "client-module/volume/pace.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/seal_check.h"
 #include "client-module/volume/snapshot/remote.h"
@@ -157,7 +158,7 @@ static const struct store_ops volume_ops = {
     .stand_in = volume_stand_in,
     .forget = volume_forget,
     .connection = connection_state,
-    .pace = connection_pace,
+    .pace = volume_pace,
     .stop_waiting = volume_stop_waiting,
     .recheck = standing_recheck,
     .statfs = volume_statfs,

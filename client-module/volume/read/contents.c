@@ -2,6 +2,7 @@
 #include "client-module/volume/operations.h"
 
 #include "client-module/volume/cached/supply.h"
+#include "client-module/volume/pace.h"
 #include "client-module/volume/prefetch/contents.h"
 #include "client-module/volume/prefetch/prefetch.h"
 #include "client-module/volume/read/fetch.h"
@@ -12,8 +13,7 @@
 
 enum {
     SEEK_AHEAD_BLOCKS = 32 * PAGE_ENTRIES,
-    ENTRIES_AHEAD_BLOCKS = 32 * PAGE_ENTRIES, /* as far as read-ahead goes */
-    STREAM_BLOCKS_MIN = PAGE_ENTRIES / 2,
+    PAGES_AHEAD_MAX = 64,
 };
 
 static int open_and_fetch(struct view *view, struct store_open *open, uint64_t blocks)
@@ -124,6 +124,14 @@ static struct want within_file(const struct view *view, struct want want)
     return want;
 }
 
+/* Where read-ahead cannot yet have come when its reader is at this block, in whole pages. */
+static uint64_t beyond_read_ahead(uint64_t block)
+{
+    const uint64_t page = howmany(block, PAGE_ENTRIES);
+
+    return MIN(4 * page + 1, page + PAGES_AHEAD_MAX) * PAGE_ENTRIES;
+}
+
 /*
  * Only a compressed file's entries tell which places are worth reading, so they come first. A
  * stream saves that round trip, since each of its reads brings the entries for a later one.
@@ -131,24 +139,26 @@ static struct want within_file(const struct view *view, struct want want)
 static int read_from_server(struct view *view, bool whole, struct reading *reading)
 {
     const struct want stream = {WANT_STREAM, reading->first, reading->count};
-    const bool needs_entries = view->version->has_compressed_runs && !whole;
-    const bool looks_ahead = needs_entries && reading->count >= STREAM_BLOCKS_MIN;
+    const bool needs_entries =
+        view->version->has_compressed_runs && !whole && reading->count >= RUN_BLOCKS;
+    const uint64_t ahead = beyond_read_ahead(reading->first);
+    const uint64_t ahead_end = beyond_read_ahead(reading->first + reading->count);
     SCOPED(fetch_close) struct fetch fetch;
 
     fetch_init(&fetch, view, whole);
-    if (needs_entries && reading->count > RUN_BLOCKS)
+    if (needs_entries)
         TRY(fetch_current(view, INT64_MIN,
                           &(struct want){WANT_ENTRIES, reading->first, reading->count}, 1));
     /* A file that is being changed may have grown into the rest of the range. */
     fetch_want(&fetch, whole ? stream : within_file(view, stream));
-    if (looks_ahead)
-        fetch_want(&fetch, within_file(view, (struct want){WANT_ENTRIES,
-                                                           reading->first + ENTRIES_AHEAD_BLOCKS,
-                                                           reading->count}));
+    if (needs_entries)
+        fetch_want(&fetch,
+                   within_file(view, (struct want){WANT_ENTRIES, ahead, ahead_end - ahead}));
     const int result = fetch_all(&fetch);
 
     /* Damage out there must not fail this read, and the next round does not look ahead. */
-    TRY(result == STORE_DAMAGED && looks_ahead ? VERDICT_NOT_AT_HAND : result);
+    TRY(result == STORE_DAMAGED && needs_entries ? VERDICT_NOT_AT_HAND : result);
+    pace_note(view->object->volume, false, within_file(view, stream).count, fetch_places(&fetch));
     return assemble(view, &fetch, reading);
 }
 

@@ -230,13 +230,13 @@ static int explain_failure(struct object *object, int result)
     return -ESTALE;
 }
 
-static bool is_bulky(const struct fetch *fetch)
+uint64_t fetch_places(const struct fetch *fetch)
 {
     uint64_t places = 0;
 
     for (unsigned i = 0; i < fetch->range_count; i++)
         places += fetch->ranges[i].count;
-    return places > PAGE_ENTRIES / 2;
+    return places;
 }
 
 int fetch_run(struct fetch *fetch)
@@ -249,7 +249,7 @@ int fetch_run(struct fetch *fetch)
     struct source *source = &fetch->server.source;
     const int result = source->ops->read(source, &fetch->header, fetch->ranges, fetch->range_count);
 
-    if (!is_bulky(fetch)) /* which may have queued behind others like it */
+    if (fetch_places(fetch) <= PAGE_ENTRIES / 2) /* more may have queued behind others like it */
         volume_time_call(object->volume, clock_now_ns() - fetch->asked.sent_ns);
     if (result < 0) {
         lease_drop(object);

@@ -62,6 +62,8 @@ void fetch_want(struct fetch *fetch, struct want want);
 /* Waits until the server has the object's draft, and makes fetch->server.call. The caller may then
  * add to it. */
 MUST_CHECK int fetch_build(struct fetch *fetch);
+/* How many places it asks for, once it is built. */
+uint64_t fetch_places(const struct fetch *fetch);
 /* Runs the call, and moves the view to the header that came back. */
 MUST_CHECK int fetch_run(struct fetch *fetch);
 /* Verifies the pages and blocks that came with it, and puts them in the view. */

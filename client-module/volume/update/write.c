@@ -7,6 +7,7 @@
 
 #include "client-module/volume/behind/behind.h"
 #include "client-module/volume/offline/attempt.h"
+#include "client-module/volume/pace.h"
 #include "format/stage.h"
 
 #include <sys/param.h>
@@ -231,6 +232,18 @@ static int put_run(struct writing *writing, unsigned i, struct edit *edit)
     return put_blocks(edit, extent, ahead.first + ahead.count, all.first + all.count);
 }
 
+static void note_size(const struct store_write *write, const struct edit *edit)
+{
+    size_t plain = 0;
+    size_t stored = 0;
+
+    for (unsigned i = 0; i < write->extent_count; i++)
+        plain += write->extents[i].data.size;
+    for (size_t i = 0; i < edit->piece_count; i++)
+        stored += edit->pieces[i].data.size;
+    pace_note(edit->view->object->volume, true, plain / BLOCK_BYTES, stored / BLOCK_BYTES);
+}
+
 static int commit(struct writing *writing, struct txn *txn)
 {
     if (txn->may_run_behind) {
@@ -242,6 +255,8 @@ static int commit(struct writing *writing, struct txn *txn)
     }
     const int result = txn_commit(txn);
 
+    if (result == 0 && !writing->done)
+        note_size(writing->write, txn->edits);
     writing->is_in_doubt = result == -ETIMEDOUT && txn->sent_ns;
     if (writing->is_in_doubt && txn->objects[0]->volume->has_given_up)
         writing->number = txn->number;
