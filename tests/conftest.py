@@ -27,10 +27,11 @@ import pytest
 from support import ceph, waiting
 from support.account import Account, force_unmount
 from support.commands import RTNFS, assert_no_report, run
+from support.filling import note_runs
 from support.mount import Mount, Volume
 from support.proxy import Proxy
 from support.server import Server
-from support.stored import count_compressed_runs
+
 
 USERS = ("alice", "bob", "carol")
 TIME_LIMIT_S = 120
@@ -68,7 +69,7 @@ def pytest_configure(config):
     Volume.has_real_cost = config.option.long
     Volume.compresses = config.option.compress
     config.addinivalue_line(
-        "markers", "compresses: also run with --compress, and leave a run stored"
+        "markers", "compresses: also run with --compress, and then store a run"
     )
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
@@ -142,8 +143,7 @@ def pytest_pyfunc_call(pyfuncitem):
     """A test that is meant to show something about compression must have used it."""
     outcome = yield
     if Volume.compresses and pyfuncitem.get_closest_marker("compresses") and not outcome.excinfo:
-        stored = [volume.stored for volume in pyfuncitem.volumes]
-        assert any(map(count_compressed_runs, stored)), "nothing was stored compressed"
+        assert any(map(note_runs, pyfuncitem.volumes)), "nothing was stored compressed"
 
 
 @pytest.fixture(scope="session")

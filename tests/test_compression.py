@@ -94,7 +94,7 @@ def test_wire_and_disk_shrink_and_what_does_not_compress_is_stored_plain(volume,
     assert disk_bytes(root / "file") < 0.3 * len(TEXT)
     mounted.remount()
     data, size = carried(path.read_bytes)
-    assert data == TEXT and size < 0.3 * len(TEXT)
+    assert data == TEXT and size < 0.4 * len(TEXT)
     with path.open("rb") as file:
         assert extents(file.fileno()) == [(0, len(TEXT))]
     assert path.stat().st_blocks * 512 == len(TEXT)

@@ -8,7 +8,6 @@ import pytest
 
 from support.commands import RTNFS, refusal, rtnfs, run
 from support.copies import bottom, decrypt, sample_volume, second_reader
-from support.filling import filling
 from support.slots import Slots
 from support.trees import acl_with_reader, differences, random_tree, snapshot
 
@@ -22,7 +21,7 @@ def fill(root, count):
         (root / name).mkdir()
     random_tree(root / "tree", 7, count)
     with (root / "tree/sparse").open("wb") as file:
-        file.write(filling(MIB + 5))
+        file.write(os.urandom(MIB + 5))
         file.seek(9 * MIB)
         file.write(b"far")
     os.setxattr(root / "tree/sparse", "user.read-only", b"after the ACL")

@@ -10,7 +10,6 @@ import pytest
 
 from support.commands import rtnfs, run
 from support.disk import fill
-from support.filling import filling
 from support.metrics import of_mount
 from support.operations import LocalSide, Side, play
 from support.trees import differences, error_of, random_tree, snapshot
@@ -23,7 +22,7 @@ long = pytest.mark.long
 
 
 def noise(size, seed=0):
-    return filling(size, random.Random(seed))
+    return random.Random(seed).randbytes(size)
 
 
 def used(folder):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from support.filling import note_runs
 from support.operations import LocalSide, Side, play
 from support.trees import differences, snapshot
 
@@ -16,10 +17,10 @@ def local(scratch):
 
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 @pytest.mark.compresses
-def test_one_mount_matches_a_local_directory(mounted, local, seed, long):
+def test_one_mount_matches_a_local_directory(volume, mounted, local, seed, long):
     chance = random.Random(seed)
     for _ in range(20 if long else 2):
-        assert play(chance, local, Side(mounted), 1500) > 300
+        assert play(chance, local, Side(mounted), 1500, lambda: note_runs(volume)) > 300
         mounted.remount(forget=True)
         assert differences(snapshot(mounted, times=False), snapshot(local.root, times=False)) == []
 
@@ -31,7 +32,8 @@ def test_two_mounts_taking_turns_match_a_local_directory(volume, mount, local, s
     chance = random.Random(seed)
     mounts = [mount(volume, options="actimeo=0") for _ in range(2)]
     turns = 2000 if long else 100
-    assert sum(play(chance, local, Side(mounts[i % 2]), 15) for i in range(turns)) > 2 * turns
+    sides = [Side(mounts[turn % 2]) for turn in range(turns)]
+    assert sum(play(chance, local, side, 15, lambda: note_runs(volume)) for side in sides) > 2 * turns
     for each in mounts:
         each.remount(forget=True)
         assert differences(snapshot(each, times=False), snapshot(local.root, times=False)) == []

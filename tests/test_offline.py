@@ -14,7 +14,6 @@ from support.bursts import Burst, view_of
 from support.commands import run
 from support.conflicts import SUFFIX, conflicts_of, contents, shell
 from support.disk import fill
-from support.filling import filling
 from support.trees import differences, error_of, random_tree, snapshot
 from support.waiting import wait_until
 
@@ -26,7 +25,7 @@ GIT = """git() { command git -c user.name=a -c user.email=a@example.org -c gc.au
 
 
 def noise(size, seed=0):
-    return filling(size, random.Random(seed))
+    return random.Random(seed).randbytes(size)
 
 
 def git(folder, script):

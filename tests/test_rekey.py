@@ -207,6 +207,7 @@ def test_a_damaged_file_is_named_and_keeps_its_old_key(slots, join, mount_plain)
     assert slots.stored("damaged").contents() == filled(b"data", 40)
 
 
+@pytest.mark.compresses
 def test_rekey_goes_on_where_it_was_killed(slots, mount, make_proxy):
     proxy = make_proxy(slots.volume.server)
     alice = mount(slots.volume, via=proxy)

@@ -16,7 +16,6 @@ import pytest
 from support.commands import refusal, rtnfs, run
 from support.copies import bottom, decrypt, sample_volume, second_reader
 from support.damage import repair, spoil
-from support.filling import filling
 from support.ledgers import ledger
 from support.operations import LocalSide, Side, play
 from support.published import INDEX
@@ -27,7 +26,7 @@ from support.trees import differences, random_tree, snapshot
 from support.waiting import wait_until
 
 RECORD = "rtnfs.volume"
-NOISE = filling(200 * BLOCK - 7, random.Random(1))
+NOISE = random.Random(1).randbytes(200 * BLOCK - 7)
 FILES = {
     "same": b"same",
     "overwritten": NOISE,

@@ -9,6 +9,7 @@ import pytest
 from support.backups import RestoredServer
 from support.commands import rtnfs, run
 from support.ledgers import ledger
+from support.filling import note_runs
 from support.operations import LocalSide, Side, play
 from support.snapshots import HISTORY, as_root, await_room_back, listed, take
 from support.trees import differences, snapshot
@@ -41,6 +42,7 @@ class History:
         del self.expected[name]
 
     def now_and_then(self, gap):
+        note_runs(self.volume)
         if self.random.randrange(gap) == 0:
             self.take()
         if self.random.randrange(2 * gap) == 0 and len(self.expected) > 3:

@@ -4,6 +4,7 @@ import os
 import random
 
 from support.mount import Volume
+from support.stored import count_compressed_runs
 
 STRETCH_BYTES_MAX = 200_000
 
@@ -17,6 +18,13 @@ def compressible(size, chance=None):
         length = min(size - len(data), chance.randint(1, STRETCH_BYTES_MAX))
         data += chance.randbytes(length).translate(bytes(n & mask | 64 & ~mask for n in range(256)))
     return bytes(data)
+
+
+def note_runs(volume):
+    """Whether it has a compressed run, or had at an earlier call. For tests that delete files."""
+    if Volume.compresses and not volume.has_had_runs:
+        volume.has_had_runs = count_compressed_runs(volume.stored) > 0
+    return volume.has_had_runs
 
 
 def filling(size, chance=None):

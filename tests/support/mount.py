@@ -43,6 +43,7 @@ class Volume:
     def __init__(self, server, folder, user, options):
         self.server = server
         self.user = user
+        self.has_had_runs = False  # as far as filling.note_runs has seen
         self._admitted = {user}
         self.name = f"v{uuid.uuid4().hex[:12]}"
         self.share = f"{server.host}:/{self.name}"
