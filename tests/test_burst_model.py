@@ -108,6 +108,7 @@ def run_client(arguments, rounds, results):
 
 @pytest.mark.tsan
 @pytest.mark.time_limit(180)
+@pytest.mark.compresses
 def test_bursts_on_three_mounts_keep_every_guarantee(volume, mount, make_proxy, long):
     mounts = [mount(volume, via=make_proxy(volume.server, delay)) for delay in DELAYS]
     for seed in range(5 if long else 1):

@@ -11,7 +11,6 @@ from contextlib import closing
 import pytest
 
 from support.commands import run
-from support.filling import filling
 from support.trees import error_of
 from support.waiting import wait_until
 
@@ -132,7 +131,7 @@ def test_a_byte_is_written_again_after_a_hole_or_a_truncation_took_it(both, open
 def test_a_page_that_cannot_be_merged_is_refused(volume, mount):
     """The daemon has copies of the first 8 MiB that were read, and digests of the rest."""
     both = [mount(volume, options="disk_cache=0") / "file" for _ in "ab"]
-    model = bytearray(filling(12 * MIB, random.Random(2)))
+    model = bytearray(random.Random(2).randbytes(12 * MIB))
     both[0].write_bytes(model)
     with both[0].open("r+b", buffering=0) as file, mmap.mmap(file.fileno(), 0) as mapping:
         assert file.read() == model

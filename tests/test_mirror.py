@@ -76,6 +76,7 @@ def test_only_what_has_changed_is_fetched(volume, mounted, scratch, keyless):
     ]
 
 
+@pytest.mark.compresses
 def test_without_its_snapshot_it_compares_headers(volume, mounted, scratch):
     copy = Mirror(volume, scratch / "copy")
     furnish(mounted)

@@ -256,6 +256,7 @@ class Workload:
 
 
 @pytest.mark.long
+@pytest.mark.compresses
 def test_rekey_killed_at_random_under_a_workload_loses_nothing(slots, join, long):
     busy, other, doomed = (join("alice", "") for _ in range(3))
     chance = random.Random(8)
