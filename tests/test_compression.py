@@ -148,31 +148,40 @@ def test_random_changes_with_it_on_and_off_match_a_local_file(volume, mount, scr
     assert stored.contents() == (scratch / "twin").read_bytes()
 
 
-def scatter(fd):
-    """Fill one buffer with extents that reach into more runs than one call can carry."""
-    os.pwrite(fd, NOISE[:MIB], 0)  # which the next buffer waits behind, and so grows
-    for number in range(14):
-        os.pwrite(fd, NOISE[: 2 * RUN + 2], (17 + 4 * number) * RUN - 1)
-
-
-@pytest.mark.parametrize("is_offline", [False, pytest.param(True, marks=long)])
-def test_a_write_that_undoes_many_runs_is_sent_in_steps(volume, make_laptop, scratch, is_offline):
-    laptop = make_laptop(delay=0.02)
+def test_a_write_that_undoes_more_runs_than_a_call_can_carry_succeeds(volume, mounted, scratch):
     # Most of each run is random, so that what is left of it no longer compresses.
     barely = (bytes(BLOCK) + NOISE[: 13 * BLOCK] + bytes(2 * BLOCK)) * 80
-    for folder in (laptop, scratch):
+    for folder in (mounted, scratch):
         (folder / "file").write_bytes(barely)
     assert len((stored_root(volume) / "file").compressed_runs()) == 80
-    if is_offline:
-        laptop.pin("file")
-        laptop.board()
-    for folder in (laptop, scratch):
+    for folder in (mounted, scratch):
         with (folder / "file").open("r+b") as file:
-            scatter(file.fileno())
-    if is_offline:
-        laptop.arrive()
-    assert list(stored_root(volume).entries()) == [b"file"]
+            os.pwrite(
+                file.fileno(), NOISE[:MIB], 0
+            )  # the next buffer waits behind it, and so grows
+            for number in range(14):
+                os.pwrite(file.fileno(), NOISE[: 2 * RUN + 2], (17 + 4 * number) * RUN - 1)
     assert (stored_root(volume) / "file").contents() == (scratch / "file").read_bytes()
+
+
+@long
+def test_a_write_that_is_delivered_in_steps_is_no_conflict_with_itself(volume, laptop):
+    """In a tree this tall, its 14 extents may need more operations than a call has."""
+    expected = bytearray(TEXT[: 28 * RUN])
+    (laptop / "file").write_bytes(expected)
+    os.truncate(laptop / "file", 1025 * MIB)
+    laptop.pin("file")
+    laptop.board()
+    before = (stored_root(volume) / "file").generation
+    with (laptop / "file").open("r+b") as file:
+        for offset in range(RUN - 1, len(expected) - 1, 2 * RUN):
+            os.pwrite(file.fileno(), b"!?", offset)
+            expected[offset : offset + 2] = b"!?"
+    laptop.arrive()
+    assert list(stored_root(volume).entries()) == [b"file"]
+    stored = stored_root(volume) / "file"
+    assert stored.generation >= before + 2
+    assert b"".join(map(stored.block, range(28 * 16))) == expected
 
 
 @pytest.mark.tsan
