@@ -13,6 +13,7 @@ from support.acl import PolicyClient, identity, pattern
 from support.commands import refusal, rtnfs
 from support.copies import decrypt, second_reader
 from support.damage import HOME, at, blocks, repair, report, spoil, with_zeros
+from support.disk import fill
 from support.filling import compressible
 from support.forgery import Forgery
 from support.mirrors import Mirror, write_at
@@ -23,7 +24,7 @@ from support.trees import error_of
 from support.wire import Status
 from test_data import KEEP_SIZE, PUNCH_HOLE, Twins, extents, fallocate
 
-pytest_plugins = ["support.laptops", "support.transaction_fixtures"]
+pytest_plugins = ["support.disk_fixtures", "support.laptops", "support.transaction_fixtures"]
 
 long = pytest.mark.long
 RUN, MIB = 16 * BLOCK, 1 << 20
@@ -148,7 +149,8 @@ def test_random_changes_with_it_on_and_off_match_a_local_file(volume, mount, scr
     assert stored.contents() == (scratch / "twin").read_bytes()
 
 
-def test_a_write_that_undoes_more_runs_than_a_call_can_carry_succeeds(volume, mounted, scratch):
+def test_a_write_that_undoes_more_runs_than_a_call_can_carry_succeeds(volume, make_laptop, scratch):
+    mounted = make_laptop(delay=0.02)
     # Most of each run is random, so that what is left of it no longer compresses.
     barely = (bytes(BLOCK) + NOISE[: 13 * BLOCK] + bytes(2 * BLOCK)) * 80
     for folder in (mounted, scratch):
@@ -276,6 +278,42 @@ def test_decrypt_joins_a_run_that_is_partly_in_the_log(private_server, make_volu
     log = private_server.store / "journal/log"
     assert decrypt(volume.stored, scratch / "out", volume.recovery_file, "--log", log) == []
     assert (scratch / "out/file").read_bytes() == data
+
+
+@long
+@pytest.mark.local_disk
+def test_a_mirror_with_no_key_is_imported_with_its_holes(
+    volume, mounted, make_server, mount, scratch
+):
+    mirror, other = Mirror(volume, scratch / "mirror", keyless="carol"), make_server(options=())
+    for data in (NOISE, TEXT):
+        (mounted / "file").touch()
+        write_at(mounted / "file", 0, data)
+        fetched = mirror.follow(mounted)["bytes"]
+    assert fetched < 0.3 * len(TEXT)
+    other.add_user("alice")
+    other.start()
+    rtnfs("server", "import", other.dir, mirror.path, volume.name, "--same-names")
+    volume.server, volume.share = other, f"{other.host}:/{volume.name}"
+    assert disk_bytes(stored_root(volume) / "file") < 0.3 * len(TEXT)
+    assert (mount(volume) / "file").read_bytes() == TEXT
+
+
+@long
+def test_overwrites_leave_a_full_disk_its_spare_room(make_disk_server, make_volume, mount):
+    server = make_disk_server(size="64M")
+    mounted = mount(make_volume("--compress", server=server))
+    (mounted / "file").write_bytes(NOISE[:RUN] + TEXT[RUN:])
+    mounted.sync()
+    spare = server.store / "journal/spare"
+    before = spare.stat().st_blocks
+    fill(server.store / "filler")
+    larger = TEXT[:RUN] + NOISE[: 3 * RUN]  # which also gives some places back
+    assert error_of(write_at, mounted / "file", 0, larger) == "ENOSPC"
+    assert spare.stat().st_blocks == before
+    assert (mounted / "file").read_bytes() == NOISE[:RUN] + TEXT[RUN:]
+    os.truncate(mounted / "file", RUN + 5 * BLOCK + 1)
+    assert (mounted / "file").read_bytes() == NOISE[:RUN] + TEXT[RUN : RUN + 5 * BLOCK + 1]
 
 
 @pytest.mark.alarms

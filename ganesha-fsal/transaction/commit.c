@@ -121,7 +121,9 @@ static bool frees_space(const struct transaction *transaction, const struct name
     for (unsigned i = 0; i < transaction->object_count && !transaction->created; i++) {
         const struct staged *object = transaction->objects[i];
 
-        if (edits_cut(object) || edits_punch(object) ||
+        /* What compressed runs give back may be less than they take. */
+        if (edits_cut(object) ||
+            (edits_punch(object) && !(object->stage.flags & STAGE_COMPRESSED)) ||
             object->header.blocks < object->old_header.blocks)
             return true;
     }
