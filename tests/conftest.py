@@ -32,7 +32,6 @@ from support.mount import Mount, Volume
 from support.proxy import Proxy
 from support.server import Server
 
-
 USERS = ("alice", "bob", "carol")
 TIME_LIMIT_S = 120
 # These go first, so that no worker is left with them when the others have finished.
@@ -68,9 +67,7 @@ def pytest_configure(config):
     waiting.slowness = 3 if config.option.ceph else 1
     Volume.has_real_cost = config.option.long
     Volume.compresses = config.option.compress
-    config.addinivalue_line(
-        "markers", "compresses: also run with --compress, and then store a run"
-    )
+    config.addinivalue_line("markers", "compresses: also run with --compress, and then store a run")
     config.addinivalue_line("markers", "time_limit(seconds): fail the test after this long")
     config.addinivalue_line("markers", "alarms: damages a volume, so its mounts may raise alarms")
     config.addinivalue_line("markers", "tsan: also run under ThreadSanitizer")

@@ -33,7 +33,9 @@ def test_two_mounts_taking_turns_match_a_local_directory(volume, mount, local, s
     mounts = [mount(volume, options="actimeo=0") for _ in range(2)]
     turns = 2000 if long else 100
     sides = [Side(mounts[turn % 2]) for turn in range(turns)]
-    assert sum(play(chance, local, side, 15, lambda: note_runs(volume)) for side in sides) > 2 * turns
+    assert (
+        sum(play(chance, local, side, 15, lambda: note_runs(volume)) for side in sides) > 2 * turns
+    )
     for each in mounts:
         each.remount(forget=True)
         assert differences(snapshot(each, times=False), snapshot(local.root, times=False)) == []

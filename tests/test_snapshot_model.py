@@ -8,8 +8,8 @@ import pytest
 
 from support.backups import RestoredServer
 from support.commands import rtnfs, run
-from support.ledgers import ledger
 from support.filling import note_runs
+from support.ledgers import ledger
 from support.operations import LocalSide, Side, play
 from support.snapshots import HISTORY, as_root, await_room_back, listed, take
 from support.trees import differences, snapshot
