@@ -25,7 +25,7 @@ int command_adopt(int argc, char **argv, struct fault *fault)
     const char *arguments[2];
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

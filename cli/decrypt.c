@@ -249,7 +249,7 @@ int command_decrypt(int argc, char **argv, struct fault *fault)
         {"no-ledger", 0, NULL, "do not list what a ledger has a later state of",
          .flag = &settings.no_ledger},
         {"progress", 0, NULL, "show progress even with no terminal", .flag = &progress},
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

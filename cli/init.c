@@ -91,7 +91,7 @@ int command_init(int argc, char **argv, struct fault *fault)
         {"snapshots", .value = "RULES", .text = &schedule_text,
          .help = "their schedule, or off (" SCHEDULE_DEFAULT ")"},
         PORT_OPTIONS(&options),
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

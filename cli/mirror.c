@@ -255,7 +255,7 @@ int command_mirror(int argc, char **argv, struct fault *fault)
          .help = "with no SHARE, server or key: finish a switch to a new copy that was cut short"},
         {"progress", .flag = &shows_progress,
          .help = "show progress even if standard error is no terminal"},
-        {"json", .flag = &request.as_json, .help = "print one JSON object"},
+        OPTION_JSON(&request.as_json),
         {0},
     };
     const struct usage usage = {

@@ -19,6 +19,9 @@ struct option_spec {
     void *context;
 };
 
+#define OPTION_JSON(as_json)                                                                       \
+    ((struct option_spec){"json", .flag = (as_json), .help = "print one JSON object"})
+
 struct usage {
     const char *command;               /* as typed after "rtnfs", such as "server init" */
     const char *arguments;             /* one word each, such as "DIR [NAME]" */

@@ -54,7 +54,7 @@ static int session_parse(struct session *session, struct usage usage, int argc, 
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&session->options),
         PORT_OPTIONS(&session->options),
-        {"json", .flag = &session->as_json, .help = "print one JSON object"},
+        OPTION_JSON(&session->as_json),
         {0},
     };
 

@@ -217,7 +217,7 @@ int command_status(int argc, char **argv, struct fault *fault)
     bool as_json = false;
     bool clears = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {"clear-conflicts", .flag = &clears, .help = "list the conflicts for the last time"},
         {0},
     };

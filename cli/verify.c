@@ -294,7 +294,7 @@ int command_verify(int argc, char **argv, struct fault *fault)
     const struct option_spec specs[] = {
         SHARE_OPTIONS(&options),
         PORT_OPTIONS(&options),
-        {"json", .flag = &request.as_json, .help = "print one JSON object"},
+        OPTION_JSON(&request.as_json),
         {"snapshot", .value = "NAME", .text = &request.snapshot,
          .help = "check this snapshot, and not the live files"},
         {"repair", .flag = &request.repair,

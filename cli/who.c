@@ -51,7 +51,7 @@ int command_who(int argc, char **argv, struct fault *fault)
     const char *path;
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

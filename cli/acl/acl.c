@@ -105,8 +105,7 @@ static int parse(struct acl_command *command, struct usage usage, unsigned takes
             .flag = &command->seals};
     command->only_looks = takes & TAKES_JSON;
     if (takes & TAKES_JSON)
-        *next++ = (struct option_spec){"json", .help = "print one JSON object",
-                                       .flag = &command->as_json};
+        *next++ = OPTION_JSON(&command->as_json);
     usage.options = specs;
     usage.more = takes & TAKES_MANY ? &command->more : NULL;
     command->arguments = calloc(argc + 2, sizeof *command->arguments);

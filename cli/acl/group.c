@@ -77,7 +77,7 @@ static int group_show(int argc, char **argv, struct fault *fault)
     const char *arguments[2];
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {"group show", "MNT GROUP",

@@ -134,7 +134,7 @@ int command_doctor(int argc, char **argv, struct fault *fault)
         PORT_OPTIONS(&options),
         {"timeout", .value = "SECONDS", .text = &timeout,
          .help = "how long each step may wait for an answer (default 6)"},
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

@@ -17,7 +17,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
     bool as_json = false;
     const struct option_spec specs[] = {
         SESSION_OPTIONS(session),
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {
@@ -211,7 +211,7 @@ static int command_recovery(int argc, char **argv, struct fault *fault)
         {"discard-sealed", .flag = &change.discard_sealed,
          .help = "even if sealed ranges may open only with the old key"},
         SESSION_OPTIONS(session),
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

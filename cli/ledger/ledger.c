@@ -15,7 +15,7 @@ static int open_volume(struct session *session, struct usage usage, int argc, ch
 {
     const struct option_spec specs[] = {
         SESSION_OPTIONS(*session),
-        {"json", .flag = as_json, .help = "print one JSON object"},
+        OPTION_JSON(as_json),
         {0},
     };
 

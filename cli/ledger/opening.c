@@ -23,12 +23,9 @@ int opening_parse(struct opening *opening, struct usage usage, const struct opti
     const char *arguments[2] = {0};
     bool as_json = false;
     const struct option_spec specs[] = {
-        SESSION_OPTIONS(opening->session),
-        {"json", .flag = &as_json, .help = "print one JSON object"},
-        extra ? extra[0] : (struct option_spec){0},
-        extra ? extra[1] : (struct option_spec){0},
-        extra ? extra[2] : (struct option_spec){0},
-        {0},
+        SESSION_OPTIONS(opening->session),          OPTION_JSON(&as_json),
+        extra ? extra[0] : (struct option_spec){0}, extra ? extra[1] : (struct option_spec){0},
+        extra ? extra[2] : (struct option_spec){0}, {0},
     };
 
     usage.options = specs;

@@ -56,7 +56,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
 {
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

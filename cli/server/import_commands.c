@@ -93,7 +93,7 @@ int command_import(int argc, char **argv, struct fault *fault)
         {"incomplete", 0, NULL,
          "take a copy that lacks parts, such as what its maker could not read",
          .flag = &plan.bears_gaps},
-        {"json", 0, NULL, "print one JSON object", .flag = &as_json},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

@@ -96,7 +96,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
 {
     bool as_json = false;
     const struct option_spec options[] = {
-        {"json", 0, NULL, "print one JSON object", .flag = &as_json},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {"server snapshot list", "DIR VOLUME",
@@ -127,7 +127,7 @@ static int command_policy(int argc, char **argv, struct fault *fault)
 {
     bool as_json = false;
     const struct option_spec options[] = {
-        {"json", 0, NULL, "print one JSON object", .flag = &as_json},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {"server snapshot policy", "DIR VOLUME [RULES]",

@@ -144,7 +144,7 @@ int command_list_users(int argc, char **argv, struct fault *fault)
 {
     bool json = false;
     const struct option_spec options[] = {
-        {"json", 0, NULL, "print one JSON object", .flag = &json},
+        OPTION_JSON(&json),
         {0},
     };
     const struct usage usage = {

@@ -82,7 +82,7 @@ int command_volumes(int argc, char **argv, struct fault *fault)
     bool json = false;
     bool recount = false;
     const struct option_spec options[] = {
-        {"json", 0, NULL, "print one JSON object", .flag = &json},
+        OPTION_JSON(&json),
         {"recount", 0, NULL, "count each volume again, while its writers wait", .flag = &recount},
         {0},
     };

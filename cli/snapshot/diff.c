@@ -114,7 +114,7 @@ int snapshot_command_diff(int argc, char **argv, struct fault *fault)
     const struct option_spec specs[] = {
         {"all", .flag = &compares_all,
          .help = "look at every file, and not only where the server says"},
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

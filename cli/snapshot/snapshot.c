@@ -85,7 +85,7 @@ static int command_create(int argc, char **argv, struct fault *fault)
     const struct option_spec specs[] = {
         {"keep", .value = "TIME", .text = &keep,
          .help = "hold it until then, such as 30d or 2031-05-30T17:00Z, and then let it go"},
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {
@@ -117,7 +117,7 @@ static int command_list(int argc, char **argv, struct fault *fault)
 {
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {
@@ -231,7 +231,7 @@ static int command_policy(int argc, char **argv, struct fault *fault)
 {
     bool as_json = false;
     const struct option_spec specs[] = {
-        {"json", .flag = &as_json, .help = "print one JSON object"},
+        OPTION_JSON(&as_json),
         {0},
     };
     const struct usage usage = {

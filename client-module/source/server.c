@@ -54,7 +54,8 @@ static int server_read(struct source *source, struct span *header, struct source
         ranges[count - 1].ends_file = nfs_call_at_eof(server->call);
     if (result == 0 || nfs_call_succeeded(server->call) >= server->own_ops)
         return 0;
-    return result == -ENOENT || result == -ENODATA ? result : server_result(result);
+    return result == -ENOENT || result == -ENODATA || result == -ECANCELED ? result
+                                                                           : server_result(result);
 }
 
 static int server_confirm_end(struct source *source, uint64_t offset)

@@ -20,6 +20,14 @@ void pace_note(struct volume *volume, bool is_write, uint64_t blocks, uint64_t p
     volume->savings[is_write] = (3 * volume->savings[is_write] + sample) / 4;
 }
 
+uint64_t pace_blocks(struct volume *volume, bool for_writes)
+{
+    const size_t bytes =
+        MIN(volume_pace(&volume->store, for_writes).request_bytes, STORE_IO_BYTES_MAX);
+
+    return MAX(bytes / BLOCK_BYTES, (size_t)RUN_BLOCKS);
+}
+
 struct store_pace volume_pace(struct store *store, bool for_writes)
 {
     const unsigned cost = UNIT - volume_of(store)->savings[for_writes];

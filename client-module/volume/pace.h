@@ -9,3 +9,5 @@
 /* After a read or write: so many blocks of the file took so many places on the wire. */
 void pace_note(struct volume *volume, bool is_write, uint64_t blocks, uint64_t places);
 struct store_pace volume_pace(struct store *store, bool for_writes);
+/* For work that cuts a file up itself: the blocks for one call, a power of two and whole runs. */
+uint64_t pace_blocks(struct volume *volume, bool for_writes);

@@ -5,6 +5,7 @@
  */
 #include "tools/rekey/convert.h"
 
+#include "client-module/volume/pace.h"
 #include "client-module/volume/update/txn.h"
 #include "object/sealed.h"
 
@@ -248,7 +249,8 @@ static int scan_stretch(struct scan *scan, uint64_t *block)
         const uint8_t *entry;
 
         TRY(view_entry(&view, 0, at, &entry));
-        if (entry_is_hole(entry) || at % SLICE_BLOCKS == 0) {
+        if (entry_is_hole(entry) ||
+            at % MIN(pace_blocks(view.object->volume, true), SLICE_BLOCKS) == 0) {
             TRY(submit(scan, slice_first, slice_end));
             slice_first = slice_end;
         }

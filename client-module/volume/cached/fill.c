@@ -4,6 +4,7 @@
 #include "client-module/volume/cached/save.h"
 #include "client-module/volume/cached/supply.h"
 #include "client-module/volume/operations.h"
+#include "client-module/volume/pace.h"
 #include "client-module/volume/read/fetch.h"
 
 #include <stdlib.h>
@@ -104,8 +105,15 @@ int fill_part(struct object *object, struct version *version, uint64_t first)
     if (!scratch || !cached_may_hold(version))
         return scratch ? -EACCES : -ENOMEM;
     pin_part(object, version, part);
-    return is_on_disk(object, version, part, scratch) ? 0
-                                                      : fetch_part(object, version, part, scratch);
+    if (is_on_disk(object, version, part, scratch))
+        return 0;
+    const uint64_t most = pace_blocks(object->volume, false);
+
+    for (uint64_t done = 0; done < MAX(part.count, 1); done += most)
+        TRY(fetch_part(object, version,
+                       (struct want){WANT_STREAM, first + done, MIN(part.count - done, most)},
+                       scratch));
+    return 0;
 }
 
 int fill_finish(struct object *object, const struct version *version, bool was_denied)

@@ -249,6 +249,8 @@ int fetch_run(struct fetch *fetch)
     struct source *source = &fetch->server.source;
     const int result = source->ops->read(source, &fetch->header, fetch->ranges, fetch->range_count);
 
+    if (result == -ECANCELED) /* it was never sent */
+        return result;
     if (fetch_places(fetch) <= PAGE_ENTRIES / 2) /* more may have queued behind others like it */
         volume_time_call(object->volume, clock_now_ns() - fetch->asked.sent_ns);
     if (result < 0) {
