@@ -48,6 +48,7 @@ server = declare_dependency(
     'stored_volume.c',
     'supervisor.c',
     'tree_copy.c',
+    'tree_walk.c',
     'users.c',
     'volumes.c',
     c_args: server_arguments,

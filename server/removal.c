@@ -7,6 +7,7 @@
 #include "server/manage.h"
 #include "server/policy.h"
 #include "server/stored_volume.h"
+#include "server/tree_walk.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -130,7 +131,7 @@ static int delete_volume(int temp, const char *name, struct fault *fault)
     TRY(volume);
     if (fstat(volume, &top))
         return -errno;
-    TRY(stored_volume_walk(volume, NULL, delete_entry, &top));
+    TRY(tree_walk(volume, &(struct tree_walk){delete_entry, .argument = &top}));
     TRY(forget_id(temp, volume, fault));
     if (unlinkat(volume, VOLUME_RECORD_NAME, 0) && errno != ENOENT)
         return -errno;

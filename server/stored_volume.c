@@ -6,13 +6,13 @@
 #include "ganesha-fsal/snapshot/catalog.h"
 #include "ganesha-fsal/usage/census.h"
 #include "keymgmt/record.h"
+#include "server/tree_walk.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/xattr.h>
-#include <utlist.h>
 
 struct shown_name stored_volume_show(const char *name)
 {
@@ -106,78 +106,9 @@ int stored_volume_read_id(int volume, uint8_t out[VOLUME_ID_BYTES])
     return 0;
 }
 
-/* A directory that has been entered. */
-struct level {
-    const char *name; /* in the level above */
-    struct stat status;
-    struct dir_names names;
-    struct level *next;
-};
-
-struct walk {
-    struct descent descent;
-    struct level *levels; /* the deepest first */
-};
-
-static void pop_level(struct walk *walk)
+static bool is_history(const char *name)
 {
-    AUTO_FREE struct level *level = walk->levels;
-
-    walk->levels = level->next;
-    dir_names_clear(&level->names);
-}
-
-static void walk_close(struct walk *walk)
-{
-    while (walk->levels)
-        pop_level(walk);
-    descent_close(&walk->descent);
-}
-
-static int enter(struct walk *walk, int parent, const char *name, const struct stat *status)
-{
-    AUTO_CLOSE int fd = directory_open_at(parent, name);
-
-    TRY(fd);
-    struct level *level = malloc(sizeof *level);
-
-    if (!level)
-        return -ENOMEM;
-    *level = (struct level){name, .status = *status};
-    LL_PREPEND(walk->levels, level);
-    TRY(dir_names_read(fd, &level->names));
-    return descent_enter(&walk->descent, fd);
-}
-
-int stored_volume_walk(int volume, const char *skipped, stored_visitor *visit, void *argument)
-{
-    SCOPED(walk_close) struct walk walk = {0};
-    struct stat top, status;
-
-    if (fstat(volume, &top))
-        return -errno;
-    TRY(enter(&walk, volume, ".", &top));
-    for (;;) {
-        const char *name = dir_names_next(&walk.levels->names);
-
-        if (!name && !walk.levels->next)
-            return 0;
-        if (!name) {
-            name = walk.levels->name;
-            status = walk.levels->status;
-            pop_level(&walk);
-            TRY(descent_leave(&walk.descent));
-        } else if (skipped && strcmp(name, skipped) == 0) {
-            continue;
-        } else if (fstatat(descent_fd(&walk.descent), name, &status, AT_SYMLINK_NOFOLLOW)) {
-            return -errno;
-        } else if (S_ISDIR(status.st_mode)) {
-            TRY(status.st_dev == top.st_dev ? enter(&walk, descent_fd(&walk.descent), name, &status)
-                                            : -EXDEV);
-            continue;
-        }
-        TRY(visit(descent_fd(&walk.descent), name, &status, argument));
-    }
+    return strcmp(name, HISTORY_NAME) == 0;
 }
 
 static int count_entry(int directory, const char *name, const struct stat *status, void *census)
@@ -206,7 +137,8 @@ int stored_volume_count(int volume, struct charge *out)
     SCOPED(census_clear) struct census census = {0};
 
     census_add_directory(&census);
-    TRY(stored_volume_walk(volume, HISTORY_NAME, count_entry, &census));
+    TRY(tree_walk(volume,
+                  &(struct tree_walk){count_entry, .skips = is_history, .argument = &census}));
     *out = census.sum;
     return 0;
 }

@@ -29,14 +29,5 @@ MUST_CHECK int stored_volume_require(const char *name, struct fault *fault);
 /* What its record claims. */
 MUST_CHECK int stored_volume_read_id(int volume, uint8_t out[VOLUME_ID_BYTES]);
 
-typedef int stored_visitor(int directory, const char *name, const struct stat *status,
-                           void *argument);
-
-/*
- * Visits all below it, at any depth, and a directory after its entries. It passes over whatever has
- * the name `skipped`, unless that is NULL. -EXDEV at a mount point.
- */
-MUST_CHECK int stored_volume_walk(int volume, const char *skipped, stored_visitor *visit,
-                                  void *argument);
-/* What it costs, by such a walk. */
+/* What it costs, by a walk of all its files. -EXDEV at a mount point. */
 MUST_CHECK int stored_volume_count(int volume, struct charge *out);

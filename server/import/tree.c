@@ -8,25 +8,19 @@
 #include "format/mirror.h"
 #include "format/published.h"
 #include "server/clone.h"
+#include "server/tree_walk.h"
 
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/xattr.h>
-#include <utlist.h>
 
 /* While it runs: a name for each file that has several, by its inode in the copy. */
 #define LINKS_NAME "rtnfs.links"
 
-struct level {
-    struct dir_names names;
-    struct level *next;
-};
-
-struct walk {
+struct copy {
     struct tree_import *import;
-    struct descent from, to;
-    struct level *levels; /* the deepest first */
+    struct descent to;
     int links;
 };
 
@@ -102,76 +96,71 @@ static int copy_body(int from, int directory, const char *name, const struct fac
     return give(to, facts, mode) ?: clone_finish(to);
 }
 
-static int copy_file(struct walk *walk, const char *name, const struct stat *status)
+static int copy_file(struct copy *copy, int from_directory, const char *name,
+                     const struct stat *status)
 {
-    const int directory = descent_fd(&walk->to);
+    const int directory = descent_fd(&copy->to);
     struct facts facts;
     char inode[48];
 
     TRY(text_format(inode, sizeof inode, "%jx-%jx", (uintmax_t)status->st_dev,
                     (uintmax_t)status->st_ino));
-    if (status->st_nlink > 1 && linkat(walk->links, inode, directory, name, 0) == 0) {
-        walk->import->links++;
+    if (status->st_nlink > 1 && linkat(copy->links, inode, directory, name, 0) == 0) {
+        copy->import->links++;
         return 0;
     }
     if (status->st_nlink > 1 && errno != ENOENT)
         return -errno;
-    AUTO_CLOSE int from = file_open_regular(descent_fd(&walk->from), name);
+    AUTO_CLOSE int from = file_open_regular(from_directory, name);
 
-    TRY(from < 0 ? from : read_facts(walk->import, from, &facts));
+    TRY(from < 0 ? from : read_facts(copy->import, from, &facts));
     TRY(copy_body(from, directory, name, &facts, facts.mode | S_IRUSR | S_IWUSR));
-    return status->st_nlink > 1 && linkat(directory, name, walk->links, inode, 0) ? -errno : 0;
+    return status->st_nlink > 1 && linkat(directory, name, copy->links, inode, 0) ? -errno : 0;
 }
 
-static int enter(struct walk *walk, int from, int to)
+static int begin_directory(struct copy *copy, int from, int to)
 {
     AUTO_CLOSE int body = file_open_regular(from, DIRECTORY_BODY_NAME);
     struct facts facts;
 
-    TRY(body < 0 ? body : read_facts(walk->import, body, &facts));
-    if (!walk->levels &&
-        memcmp(facts.header.object_id, walk->import->record->root_id, OBJECT_ID_BYTES) != 0)
+    TRY(body < 0 ? body : read_facts(copy->import, body, &facts));
+    if (!copy->to.depth &&
+        memcmp(facts.header.object_id, copy->import->record->root_id, OBJECT_ID_BYTES) != 0)
         return -EBADMSG;
     TRY(copy_body(body, to, DIRECTORY_BODY_NAME, &facts, (facts.mode | S_IRWXU) & ACCESSPERMS));
     TRY(give(to, &facts, facts.mode | S_IRWXU));
-    struct level *level = calloc(1, sizeof *level);
-
-    if (!level)
-        return -ENOMEM;
-    LL_PREPEND(walk->levels, level);
-    return dir_names_read(from, &level->names) ?: descent_enter(&walk->from, from) ?: descent_enter(&walk->to, to);
+    return descent_enter(&copy->to, to);
 }
 
-static int copy_entry(struct walk *walk, const char *name)
+static int enter_directory(int from, const char *name, void *argument)
 {
-    struct stat status;
+    struct copy *copy = argument;
+    AUTO_CLOSE int to = make_directory(descent_fd(&copy->to), name, 0700);
 
-    if (fstatat(descent_fd(&walk->from), name, &status, AT_SYMLINK_NOFOLLOW))
-        return -errno;
-    walk->import->names++;
-    if (!S_ISDIR(status.st_mode))
-        return S_ISREG(status.st_mode) ? copy_file(walk, name, &status) : -EMEDIUMTYPE;
-    AUTO_CLOSE int from = directory_open_at(descent_fd(&walk->from), name);
-    AUTO_CLOSE int to = from < 0 ? from : make_directory(descent_fd(&walk->to), name, 0700);
-
-    return to < 0 ? to : enter(walk, from, to);
+    return to < 0 ? to : begin_directory(copy, from, to);
 }
 
-static void pop_level(struct walk *walk)
+static int copy_entry(int directory, const char *name, const struct stat *status, void *argument)
 {
-    AUTO_FREE struct level *level = walk->levels;
+    struct copy *copy = argument;
 
-    walk->levels = level->next;
-    dir_names_clear(&level->names);
+    copy->import->names++;
+    if (S_ISDIR(status->st_mode))
+        return descent_leave(&copy->to);
+    return S_ISREG(status->st_mode) ? copy_file(copy, directory, name, status) : -EMEDIUMTYPE;
 }
 
-static void walk_close(struct walk *walk)
+static bool is_no_object(const char *name)
 {
-    while (walk->levels)
-        pop_level(walk);
-    descent_close(&walk->from);
-    descent_close(&walk->to);
-    close_scoped(&walk->links);
+    uint8_t hash[NAME_HASH_BYTES];
+
+    return text_unhex(name, hash, sizeof hash) < 0;
+}
+
+static void copy_close(struct copy *copy)
+{
+    descent_close(&copy->to);
+    close_scoped(&copy->links);
 }
 
 static int explain(const struct tree_import *import, const char *name, int result)
@@ -193,36 +182,31 @@ static int explain(const struct tree_import *import, const char *name, int resul
     return result;
 }
 
-static int remove_links(const struct walk *walk)
+static int remove_links(const struct copy *copy)
 {
     SCOPED(dir_names_clear) struct dir_names names = {0};
 
-    TRY(dir_names_read(walk->links, &names));
+    TRY(dir_names_read(copy->links, &names));
     for (const char *name; (name = dir_names_next(&names));)
-        if (unlinkat(walk->links, name, 0))
+        if (unlinkat(copy->links, name, 0))
             return -errno;
-    return unlinkat(walk->import->to, LINKS_NAME, AT_REMOVEDIR) ? -errno : 0;
+    return unlinkat(copy->import->to, LINKS_NAME, AT_REMOVEDIR) ? -errno : 0;
 }
 
 static int copy_objects(struct tree_import *import)
 {
-    SCOPED(walk_close)
-    struct walk walk = {import, .links = make_directory(import->to, LINKS_NAME, 0700)};
-    uint8_t hash[NAME_HASH_BYTES];
+    SCOPED(copy_close)
+    struct copy copy = {import, .links = make_directory(import->to, LINKS_NAME, 0700)};
+    struct tree_walk walk = {.visit = copy_entry,
+                             .enter = enter_directory,
+                             .skips = is_no_object,
+                             .argument = &copy,
+                             .crosses_mounts = true};
 
-    TRY(walk.links);
-    TRY(explain(import, DIRECTORY_BODY_NAME, enter(&walk, import->from, import->to)));
-    while (walk.levels) {
-        const char *name = dir_names_next(&walk.levels->names);
-
-        if (name && text_unhex(name, hash, sizeof hash) == 0)
-            TRY(explain(import, name, copy_entry(&walk, name)));
-        if (name)
-            continue;
-        pop_level(&walk);
-        TRY(descent_leave(&walk.from) ?: descent_leave(&walk.to));
-    }
-    return remove_links(&walk);
+    TRY(copy.links);
+    TRY(explain(import, DIRECTORY_BODY_NAME, begin_directory(&copy, import->from, import->to)));
+    TRY(explain(import, walk.name, tree_walk(import->from, &walk)));
+    return remove_links(&copy);
 }
 
 static int copy_segment(int from, int to, const struct segment_name *segment)
