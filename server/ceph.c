@@ -1,15 +1,21 @@
 #include "server/ceph.h"
 
 #include "common/clock.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "server/process.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#define MOUNT_ID_FILE "run/ceph.id"
+#define MOUNT_UUID "rtnfs-mount-%016" PRIx64
+
 enum {
+    MOUNT_TEXT_BYTES = 96,
     MOUNT_TIMEOUT_S = 120, /* a dead server's claims on the folder can last for 60 */
     UNMOUNT_TIMEOUT_MS = 60000,
     RETRY_MS = 10,
@@ -35,15 +41,32 @@ static int link_config(const struct ceph_settings *ceph, struct fault *fault)
     return folder_link(CEPH_CONFIG, ceph->config, fault);
 }
 
+/* Each mount has a new one: an MDS aborts if it is asked for a uuid that two sessions have. */
+static int make_mount_id(uint64_t *out, struct fault *fault)
+{
+    TRY(random_fill(out, sizeof *out));
+    *out = *out >> (64 - CEPH_MOUNT_ID_BITS) | 1;
+    return folder_write(MOUNT_ID_FILE, fault, "%016" PRIx64, *out);
+}
+
+int ceph_mount_id(uint64_t *out, struct fault *fault)
+{
+    AUTO_FREE char *text = NULL;
+
+    TRY(folder_read(MOUNT_ID_FILE, MOUNT_TEXT_BYTES, &text, fault));
+    *out = strtoull(text, NULL, 16);
+    return 0;
+}
+
 static int launch(const struct ceph_settings *ceph, const char *path, bool attached,
                   struct process *out, struct fault *fault)
 {
     char root[sizeof "--client_mountpoint=" + sizeof ceph->path];
     char file_system[sizeof "--client_fs=" + sizeof ceph->file_system];
+    char metadata[MOUNT_TEXT_BYTES];
+    uint64_t id;
     const char *const arguments[] = {
-        "ceph-fuse", "-f", "--conf", CEPH_CONFIG, "--id", ceph->user, root,
-        /* A silent client that holds up others may be evicted after this long, and not 300 s. */
-        "--client_metadata=timeout=60",
+        "ceph-fuse", "-f", "--conf", CEPH_CONFIG, "--id", ceph->user, root, metadata,
         /* An evicted client must stay out. */
         "--client_reconnect_stale=false", "--client_mount_timeout=20",
         /* Or else it drops cached names by giving the unquoted mount point to a shell. */
@@ -52,6 +75,10 @@ static int launch(const struct ceph_settings *ceph, const char *path, bool attac
         *ceph->file_system ? file_system : NULL, NULL};
     static const char *const environment[] = {"CEPH_ARGS=", NULL};
 
+    TRY(make_mount_id(&id, fault));
+    /* A silent client that holds up others may be evicted after the timeout, and not 300 s. */
+    TRY(text_format(metadata, sizeof metadata, "--client_metadata=timeout=60,uuid=" MOUNT_UUID,
+                    id));
     TRY(text_format(root, sizeof root, "--client_mountpoint=%s", path));
     TRY(text_format(file_system, sizeof file_system, "--client_fs=%s", ceph->file_system));
     return process_start(CEPH_DAEMON, &(struct program){"ceph-fuse", arguments, environment},
@@ -114,6 +141,26 @@ int ceph_is_mounted(bool *out, struct fault *fault)
                     fuse.pid);
     *out = *out && is_mount_point();
     return 0;
+}
+
+int ceph_evict(const struct folder *folder, const char *uuid, struct fault *fault)
+{
+    static const char *const environment[] = {"CEPH_ARGS=", NULL};
+    const struct ceph_settings *ceph = &folder->settings.ceph;
+    char program[PATH_MAX];
+    const char *const arguments[] = {program,           CEPH_CONFIG, ceph->user,
+                                     ceph->file_system, uuid,        NULL};
+
+    TRY(installed_find("rtnfs-evict", "../server", program, fault));
+    return program_run(&(struct program){"rtnfs-server", arguments, environment}, "", fault);
+}
+
+int ceph_evict_mount(const struct folder *folder, uint64_t id, struct fault *fault)
+{
+    char uuid[MOUNT_TEXT_BYTES];
+
+    TRY(text_format(uuid, sizeof uuid, MOUNT_UUID, id));
+    return ceph_evict(folder, uuid, fault);
 }
 
 int ceph_unmount(struct fault *fault)

@@ -16,6 +16,17 @@ MUST_CHECK int ceph_mount(const struct folder *folder, const char *path, bool at
 /* Whether ceph-fuse runs. It fails if this process cannot see its mount. */
 MUST_CHECK int ceph_is_mounted(bool *out, struct fault *fault);
 
+enum {
+    CEPH_MOUNT_ID_BITS = 54
+};
+
+/* The mount's random id, by which another machine can evict it. It is never 0. */
+MUST_CHECK int ceph_mount_id(uint64_t *out, struct fault *fault);
+
+/* Has Ceph fence the client with this uuid, which must be of our Ceph user. It may be gone. */
+MUST_CHECK int ceph_evict(const struct folder *folder, const char *uuid, struct fault *fault);
+MUST_CHECK int ceph_evict_mount(const struct folder *folder, uint64_t id, struct fault *fault);
+
 /* Returns once all is written to the cluster. -EBUSY, with no fault, while the mount is in use. */
 MUST_CHECK int ceph_unmount(struct fault *fault);
 /* Kills ceph-fuse, which frees whatever waits for it. Ceph keeps its locks until it times out. */

@@ -292,6 +292,21 @@ static int name_node(char *setting, size_t capacity, struct fault *fault)
     return text_format(setting, capacity, "RTNFS_NODE=%s", name ? name : "");
 }
 
+int ganesha_evict_dead(const struct folder *folder, struct fault *fault)
+{
+    SCOPED(process_close) struct process running = PROCESS_NONE;
+    AUTO_FREE char *name = NULL;
+    char uuid[2 * HOST_NAME_MAX];
+
+    TRY(process_find("nfs", &running, fault));
+    if (running.pid)
+        return 0;
+    TRY(folder_read(LEASE_FILE, HOST_NAME_MAX - 1, &name, fault));
+    /* As FSAL_CEPH spells it. */
+    TRY(text_format(uuid, sizeof uuid, "ganesha-%s-%04x", name, encrypted_export.id));
+    return ceph_evict(folder, uuid, fault);
+}
+
 int ganesha_launch(const struct folder *folder, bool attached, struct process *out,
                    struct fault *fault)
 {

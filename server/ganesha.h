@@ -9,3 +9,5 @@ MUST_CHECK int ganesha_prepare(const struct folder *folder, struct fault *fault)
 
 MUST_CHECK int ganesha_launch(const struct folder *folder, bool attached, struct process *out,
                               struct fault *fault);
+/* On Ceph, with the lease: unless ours runs, frees the files that a killed Ganesha still holds. */
+MUST_CHECK int ganesha_evict_dead(const struct folder *folder, struct fault *fault);

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "server/ceph.h"
 #include "server/daemons.h"
+#include "server/heartbeat.h"
 #include "server/process.h"
 #include "server/supervisor.h"
 
@@ -20,6 +21,8 @@
 
 enum {
     PATIENCE_S = 5, /* a server whose Ganesha has just died needs a moment to let go */
+    SUSPECT_S = 3,  /* of a heartbeat's silence */
+    TAKE_OVER_S = 2 * HEARTBEAT_SILENCE_S,
     BREAK_IN_S = 60,
     RETRY_MS = 100,
     STANDBY_RETRY_MS = 500,
@@ -126,16 +129,39 @@ static int check_kind(const struct folder *folder, struct fault *fault)
                 folder->path);
 }
 
-int lease_take(struct folder *folder, struct fault *fault)
+/*
+ * Returns whether the holder seems hung. Only the mount that was silent is evicted, so a standby
+ * that decides late cannot harm one that has taken over meanwhile.
+ */
+static bool evict_if_hung(const struct folder *folder, struct heartbeat_watch *watch)
 {
+    const int silent_s = heartbeat_look(watch);
+    struct fault fault = {0};
+
+    if (silent_s >= HEARTBEAT_SILENCE_S) {
+        log_warning("the machine that serves has been silent for %d s; evicting it", silent_s);
+        if (ceph_evict_mount(folder, watch->mount_id, &fault) < 0)
+            log_warning("%s; see `ceph status`", fault.text);
+        *watch = (struct heartbeat_watch){0};
+    }
+    return silent_s >= SUSPECT_S;
+}
+
+static int take(struct folder *folder, bool may_evict, struct fault *fault)
+{
+    struct heartbeat_watch watch = {0};
     char holder[HOLDER_MAX];
 
     TRY(check_kind(folder, fault));
     if (!folder_is_shared())
         return 0;
     int result = try_once(folder, fault);
-    const int64_t deadline_ns = clock_now_ns() + PATIENCE_S * NS_PER_S;
+    const int64_t began_ns = clock_now_ns();
+    int64_t deadline_ns = began_ns + PATIENCE_S * NS_PER_S;
     while (result == -EWOULDBLOCK && clock_now_ns() < deadline_ns) {
+        if (may_evict && clock_now_ns() < began_ns + TAKE_OVER_S * NS_PER_S &&
+            evict_if_hung(folder, &watch))
+            deadline_ns = clock_now_ns() + PATIENCE_S * NS_PER_S;
         poll(NULL, 0, jittered(RETRY_MS));
         result = try_once(folder, fault);
     }
@@ -144,22 +170,31 @@ int lease_take(struct folder *folder, struct fault *fault)
     read_holder(holder);
     return FAIL(fault, FAULT_OTHER,
                 "%s in CephFS is in use by %.400s; run this there, or stop that server first. If "
-                "it has died, Ceph frees the folder within some minutes, which `rtnfs server run` "
-                "waits for",
+                "it has died, `rtnfs server run` takes over",
                 folder->settings.ceph.path, holder);
+}
+
+int lease_take(struct folder *folder, struct fault *fault)
+{
+    return take(folder, false, fault);
+}
+
+int lease_take_over(struct folder *folder, struct fault *fault)
+{
+    return take(folder, true, fault);
 }
 
 static int stand_by(struct folder *folder, struct fault *fault)
 {
     AUTO_CLOSE int claim = process_claim(STANDBY_DAEMON);
-    char holder[HOLDER_MAX];
+    struct heartbeat_watch watch = {0};
     int result = -EWOULDBLOCK;
 
     if (claim < 0)
         return FAIL(fault, FAULT_OTHER, "the server in %s is already standing by; stop it first",
                     folder->path);
-    read_holder(holder);
-    log_info("standing by, while %s serves", holder);
+    /* Reading the holder's name could take a minute, if that machine has hung. */
+    log_info("standing by, while another server has %s in CephFS", folder->settings.ceph.path);
     supervisor_notify("Standing by");
     folder_unlock(folder);
     /* `stop` holds the folder's lock while it waits for us to end. */
@@ -169,6 +204,8 @@ static int stand_by(struct folder *folder, struct fault *fault)
         if (!folder_try_lock(folder))
             continue;
         result = try_once(folder, fault);
+        if (result == -EWOULDBLOCK)
+            evict_if_hung(folder, &watch);
         if (result < 0)
             folder_unlock(folder);
     }

@@ -13,7 +13,10 @@
 /* Mounts shared/ if need be. Hold the folder's lock. Fails if another machine keeps the lease. */
 MUST_CHECK int lease_take(struct folder *folder, struct fault *fault);
 
-/* The same, but waits as a standby. Returns LEASE_GIVEN_UP if it is told to stop meanwhile. */
+/* The same, but evicts a machine whose heartbeat (heartbeat.h) has stopped. */
+MUST_CHECK int lease_take_over(struct folder *folder, struct fault *fault);
+
+/* Likewise, but waits as a standby. Returns LEASE_GIVEN_UP if it is told to stop meanwhile. */
 MUST_CHECK int lease_await(struct folder *folder, struct fault *fault);
 
 enum {

@@ -1,10 +1,12 @@
 /*
  * rtnfs-keeper, a daemon of a server on Ceph. If Ganesha dies it ends the rest, so that a standby
- * can have the lease. If the lease is lost it kills them all.
+ * can have the lease. If the lease is lost it kills them all. Meanwhile it sends the heartbeat.
  */
 #include "common/log.h"
 #include "server/backup.h"
+#include "server/ceph.h"
 #include "server/daemons.h"
+#include "server/heartbeat.h"
 #include "server/lease.h"
 #include "server/process.h"
 
@@ -59,9 +61,23 @@ static int watch(const struct folder *folder, struct fault *fault)
     }
 }
 
+/* The server is safe without one, since Ceph evicts a hung machine in the end. */
+static void start_heartbeat(void)
+{
+    struct fault fault = {0};
+    uint64_t mount_id = 0;
+    const int result = ceph_mount_id(&mount_id, &fault) ?: heartbeat_start(mount_id);
+
+    if (result < 0)
+        log_warning("cannot send a heartbeat (%s), so taking over from this server will be slow; "
+                    "restart it",
+                    *fault.text ? fault.text : strerror(-result));
+}
+
 static int keep(struct folder *folder, struct fault *fault)
 {
     TRY(folder_enter(folder, ".", fault));
+    start_heartbeat();
     TRY(watch(folder, fault));
     int result = check_lease();
     if (result < 0) {

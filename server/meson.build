@@ -25,6 +25,7 @@ server = declare_dependency(
     'daemons.c',
     'folder.c',
     'ganesha.c',
+    'heartbeat.c',
     'import/import.c',
     'import/people.c',
     'import/rules.c',
@@ -61,6 +62,14 @@ executable(
   'rtnfs-keeper',
   'lease_keeper.c',
   dependencies: server,
+  install: true,
+  install_dir: 'lib/rtnfs',
+)
+
+executable(
+  'rtnfs-evict',
+  'evict.c',
+  dependencies: common,
   install: true,
   install_dir: 'lib/rtnfs',
 )

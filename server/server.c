@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "server/daemons.h"
+#include "server/ganesha.h"
 #include "server/lease.h"
 #include "server/policy.h"
 #include "server/site.h"
@@ -11,8 +12,13 @@
 
 int server_open(struct folder *folder, const char *path, struct fault *fault)
 {
+    struct fault failure = {0};
+
     TRY(folder_load(folder, path, fault));
-    return lease_take(folder, fault);
+    TRY(lease_take(folder, fault));
+    if (folder_is_shared() && ganesha_evict_dead(folder, &failure) < 0)
+        log_warning("if Ganesha was killed, this may wait for five minutes: %s", failure.text);
+    return 0;
 }
 
 void server_close(struct folder *folder)
@@ -35,7 +41,7 @@ int server_start(const char *path, struct fault *fault)
     SCOPED(server_close) struct folder folder = FOLDER_CLOSED;
 
     TRY(load_to_serve(&folder, path, fault));
-    TRY(lease_take(&folder, fault));
+    TRY(lease_take_over(&folder, fault));
     return daemons_start(&folder, fault);
 }
 

@@ -8,22 +8,40 @@ import signal
 import socket
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 
 import pytest
 
 from support.acl import BLOCK, Person, pattern
+from support.ceph import PrivateFileSystem, cut_off
 from support.commands import RTNFS, refusal, rtnfs
 from support.trees import error_of, random_tree, snapshot
 from support.waiting import wait_until
 
 on_ceph = pytest.mark.ceph
+SILENCE_S, TAKE_OVER_S = 30, 60
 
 
 @pytest.fixture
 def standby(make_server, private_server):
     return make_server(standby_of=private_server)
+
+
+@pytest.fixture
+def serve_confined(make_server, server, scratch):
+    """serve_confined(file_system) gives a running server, whose Ceph user is as in the guide."""
+
+    def serve(file_system=server.file_system):
+        serving = make_server(options=(), file_system=file_system.confined(scratch))
+        serving.configure(lease=4)
+        serving.add_user("alice")
+        serving.start()
+        await_heartbeats(serving)
+        return serving
+
+    return serve
 
 
 @pytest.fixture
@@ -53,6 +71,35 @@ def fuse_pid(server):
     with (server.dir / "run/ceph.lock").open("r+b") as file:
         answer = fcntl.fcntl(file, fcntl.F_GETLK, bytes([fcntl.F_WRLCK]).ljust(32, b"\0"))
     return int.from_bytes(answer[24:28], "little")
+
+
+def await_heartbeats(server):
+    """Return once the keeper has been seen to move its lock twice."""
+    places = set()
+
+    def look():
+        with (server.store / "lease").open("rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, bytes([fcntl.F_WRLCK]).ljust(32, b"\0"))
+        places.add(answer[8:16])
+        return len(places) > 2
+
+    wait_until(look, what="heartbeats")
+
+
+def signaller(server, cleanup):
+    """Give a function that sends a signal to all that the server's machine runs for it."""
+    pidfds = [os.pidfd_open(pid) for pid in (*server.pids().values(), fuse_pid(server))]
+
+    def send(number):
+        for pidfd in pidfds:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, number)
+
+    for pidfd in pidfds:
+        cleanup.callback(os.close, pidfd)
+    cleanup.callback(send, signal.SIGCONT)
+    server.expect_to_end()
+    return send
 
 
 def is_gone(server):
@@ -181,32 +228,26 @@ def test_run_stands_by_and_takes_over(private_server, standby, make_volume, moun
 
 @on_ceph
 @pytest.mark.time_limit(300)
-def test_a_frozen_server_is_fenced(
-    private_server, standby, make_volume, mount, run_server, cleanup, long
+def test_one_of_two_standbys_evicts_a_frozen_server(
+    serve_confined, make_server, make_volume, mount, run_server, cleanup
 ):
-    """As when a machine hangs, or is cut off. --long lets Ceph find that out by itself."""
-    volume = make_volume(server=private_server)
+    frozen = serve_confined()
+    volume = make_volume(server=frozen)
     old = mount(volume, options="soft,timeo=20")
     write_synced(old / "before", b"acknowledged")
-    standby.configure(listen="127.0.0.2")
-    _, next_status = run_server(standby)
-    assert next_status() == "Standing by"
-    fuse = fuse_pid(private_server)
-    frozen = [os.pidfd_open(pid) for pid in (*private_server.pids().values(), fuse)]
+    standbys = [make_server(standby_of=frozen) for _ in range(2)]
+    for standby in standbys:
+        standby.configure(listen="127.0.0.2")
+        assert run_server(standby)[1]() == "Standing by"
+    mounts = list(map(fuse_pid, standbys))
+    send = signaller(frozen, cleanup)
+    write_synced(old / "last", b"still held by its Ganesha")
 
-    def send(number):
-        for pidfd in frozen:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, number)
-
-    for pidfd in frozen:
-        cleanup.callback(os.close, pidfd)
-    cleanup.callback(send, signal.SIGCONT)
-    private_server.expect_to_end()
     send(signal.SIGSTOP)
-    if not long:
-        private_server.file_system.evict(fuse, by="pid")
-    assert next_status() == "Serving"
+    began = time.monotonic()
+    (serving,) = wait_until(lambda: [each for each in standbys if each.pids().get("keeper")], 100)
+    print("took over after", seconds := time.monotonic() - began)
+    assert SILENCE_S - 2 < seconds < TAKE_OVER_S
     volume.share = f"127.0.0.2:/{volume.name}"
     new = mount(volume)
     assert (new / "before").read_bytes() == b"acknowledged"
@@ -215,12 +256,92 @@ def test_a_frozen_server_is_fenced(
     send(signal.SIGCONT)
     assert error_of(write_synced, old / "after", b"from the fenced server")
     old.kill()
-    wait_until(lambda: is_gone(private_server), 60, "the fenced server to end")
-    assert "the lease is lost" in private_server.log("keeper")
+    wait_until(lambda: is_gone(frozen), 60, "the fenced server to end")
+    assert "the lease is lost" in frozen.log("keeper")
     new.remount()
     assert (new / "after").read_bytes() == b"from the standby"
     rtnfs("verify", volume.share, *volume.quick_access())
-    assert "in use by" in refusal("server", "start", private_server.dir)
+    assert "in use by" in refusal("server", "start", frozen.dir)
+    assert [status_of(each)["standby"] for each in standbys] == [
+        each is not serving for each in standbys
+    ]
+    assert list(map(fuse_pid, standbys)) == mounts
+
+
+@on_ceph
+@pytest.mark.time_limit(300)
+def test_a_server_that_is_cut_off_is_evicted(
+    serve_confined, make_server, make_volume, mount, run_server
+):
+    lonely = serve_confined()
+    volume = make_volume(server=lonely)
+    old = mount(volume, options="soft,timeo=20")
+    write_synced(old / "file", b"acknowledged")
+    standby = make_server(standby_of=lonely)
+    standby.configure(listen="127.0.0.2")
+    _, next_status = run_server(standby)
+    assert next_status() == "Standing by"
+    lonely.expect_to_end()
+
+    with cut_off([lonely.pids()["nfs"], fuse_pid(lonely)]):
+        began = time.monotonic()
+        assert next_status() == "Serving"
+        print("took over after", seconds := time.monotonic() - began)
+    assert seconds < TAKE_OVER_S
+    assert error_of(write_synced, old / "file", b"from the fenced server")
+    old.kill()
+    wait_until(lambda: is_gone(lonely), 60, "the fenced server to end")
+    volume.share = f"127.0.0.2:/{volume.name}"
+    assert (mount(volume) / "file").read_bytes() == b"acknowledged"
+
+
+@on_ceph
+@pytest.mark.parametrize("command", ["start", "run"])
+def test_a_machine_that_has_crashed_takes_over_from_itself(
+    serve_confined, make_volume, mount, run_server, cleanup, command
+):
+    crashed = serve_confined()
+    mounted = mount(make_volume(server=crashed))
+    write_synced(mounted / "file", b"acknowledged")
+    send = signaller(crashed, cleanup)
+    send(signal.SIGSTOP)
+    send(signal.SIGKILL)
+    wait_until(lambda: is_gone(crashed))
+    began = time.monotonic()
+    if command == "start":
+        assert "evicting it" in rtnfs("server", "start", crashed.dir, timeout=100).stderr
+    else:
+        _, next_status = run_server(crashed)
+        assert [next_status(), next_status()] == ["Standing by", "Serving"]
+    print("took over after", seconds := time.monotonic() - began)
+    assert seconds < TAKE_OVER_S
+    mounted.remount()
+    assert (mounted / "file").read_bytes() == b"acknowledged"
+
+
+@on_ceph
+@pytest.mark.time_limit(300)
+@pytest.mark.parametrize("outage", [PrivateFileSystem.stalled_data, PrivateFileSystem.frozen_mds])
+def test_a_server_that_waits_for_ceph_is_not_evicted(
+    serve_confined, make_server, make_volume, mount, run_server, scratch, cleanup, outage
+):
+    file_system = cleanup.enter_context(closing(PrivateFileSystem(scratch / "cephfs")))
+    serving = serve_confined(file_system)
+    mounted = mount(make_volume(server=serving))
+    standby = make_server(standby_of=serving)
+    standby.configure(listen="127.0.0.2")
+    assert run_server(standby)[1]() == "Standing by"
+    pids = serving.pids()
+    with ThreadPoolExecutor(1) as pool:
+        with outage(file_system):
+            writing = pool.submit(write_synced, mounted / "file", b"late")
+            assert not wait([writing], timeout=SILENCE_S + 10).done
+        writing.result()
+    assert "in use by" in refusal("server", "start", make_server(standby_of=serving).dir)
+    assert serving.pids() == pids
+    assert status_of(standby)["standby"]
+    mounted.remount()
+    assert (mounted / "file").read_bytes() == b"late"
 
 
 @on_ceph
@@ -270,9 +391,10 @@ def test_init_names_what_is_wrong_with_ceph(server, scratch):
         ("is not empty", [used], 1),
         ("holds no server", [empty, "--standby"], 1),
         ("has no folder", [empty + "/absent", "--standby"], 1),
-        ("cannot mount", [empty, "--ceph-user", "client.nobody"], 5),
+        ("cannot mount", [empty], 5),
     ):
-        init = ["server", "init", folder, "--ceph-user", "admin", "--ceph"]
+        user = "client.nobody" if words == "cannot mount" else "admin"
+        init = ["server", "init", folder, "--ceph-user", user, "--ceph"]
         assert words in refusal(*init, *options, code=code)
         assert not folder.exists()
     assert os.listdir(server.file_system.view(used)) == ["photo"]

@@ -1,10 +1,13 @@
 """The cluster that ci/ceph runs, and a mount of the tests' own through which to see into it."""
 
+import copy
 import json
 import os
 import signal
 import subprocess
 import tempfile
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from support.account import force_unmount, fuse_mounts
@@ -13,6 +16,7 @@ from support.waiting import wait_until
 
 # With --ceph, the FileSystem that servers use.
 session = None
+CEPH_PORTS = {3300, *range(6800, 7301)}
 
 
 def _home():
@@ -27,6 +31,25 @@ def is_test_cluster():
 def ceph(*arguments):
     """Run Ceph's own command, and give its output."""
     return run("ceph", *arguments, timeout=120).stdout
+
+
+@contextmanager
+def cut_off(pids):
+    """Drop all that these processes send or are sent on the connections they have to Ceph."""
+    assert is_test_cluster()
+    rules = []
+    for line in run("ss", "-Htnp", "state", "established").stdout.splitlines():
+        own, peer = (int(address.rpartition(":")[2]) for address in line.split()[2:4])
+        if peer in CEPH_PORTS and any(f"pid={pid}," in line for pid in pids):
+            rules += [
+                ["pref", 1, "ipproto", "tcp", way, own, "blackhole"] for way in ("sport", "dport")
+            ]
+    assert rules
+    with ExitStack() as undo:
+        for rule in rules:
+            run("ip", "rule", "add", *rule)
+            undo.callback(run, "ip", "rule", "del", *rule)
+        yield
 
 
 class FileSystem:
@@ -59,6 +82,27 @@ class FileSystem:
 
     def view(self, path):
         return self.point / path.lstrip("/")
+
+    def confined(self, home, osd_rights=None):
+        """Give one like this, but whose one folder has a Ceph user of its own, as in the guide."""
+        confined, path, name = copy.copy(self), self.new_folder(), f"user{os.urandom(4).hex()}"
+        keyring, config = home / f"{name}.keyring", home / f"{name}.conf"
+        user = f"client.{name}"
+        keyring.write_text(ceph("fs", "authorize", self.name, user, path, "rw"))
+        if osd_rights:
+            rights = ["mon", "allow r", "mds", f"allow rw path={path}", "osd", osd_rights]
+            ceph("auth", "caps", user, *rights)
+        common = Path(os.environ["CEPH_CONF"]).read_text()
+        config.write_text(f"{common}[{user}]\nkeyring = {keyring}\n")
+        confined.new_folder = lambda: path
+        confined.options = [
+            "--ceph-user",
+            name,
+            "--ceph-config",
+            config,
+            *self.options[2:],
+        ]
+        return confined
 
     def clients(self, path):
         """Give what the MDS knows of each client that has mounted this folder or one within it."""
@@ -109,6 +153,26 @@ class PrivateFileSystem(FileSystem):
 
     def _mds_pid(self):
         return int((_home() / f"run/mds.{self._mds['name']}.pid").read_text())
+
+    @contextmanager
+    def frozen_mds(self):
+        ceph("fs", "set", self.name, "joinable", "false")  # or another test's MDS would step in
+        os.kill(self._mds_pid(), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self._mds_pid(), signal.SIGCONT)
+
+    @contextmanager
+    def stalled_data(self):
+        """The pool waits for a second copy, which one OSD cannot give."""
+        change = partial(ceph, "osd", "pool", "set", self.data_pool)
+        change("size", "2")
+        change("min_size", "2")
+        try:
+            yield
+        finally:
+            change("min_size", "1")
 
     def prepare_crash(self, server):
         """Give a function that kills the server and the MDS at one moment, and starts a new MDS.

@@ -63,7 +63,8 @@ def refusal(*arguments, code=1, **options):
 
 def copy_of_the_build(folder):
     """Copy the products, so that a test can spoil one. Return the command."""
-    programs = [RTNFS, *BUILD.glob("**/rtnfs-policyd"), *BUILD.glob("**/rtnfs-keeper")]
+    helpers = ("policyd", "keeper", "evict")
+    programs = [RTNFS, *(path for name in helpers for path in BUILD.glob(f"**/rtnfs-{name}"))]
     for path in [*programs, *BUILD.glob("ganesha-fsal/**/*.so")]:
         (folder / path.relative_to(BUILD)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / path.relative_to(BUILD))
