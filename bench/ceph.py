@@ -1,9 +1,9 @@
 """One stream and small files, on a one-node Ceph cluster and on the local disk."""
 
 import os
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -12,11 +12,12 @@ from bench.options import Options
 from bench.processes import BenchError, run
 from bench.results import Results
 from bench.rig import RTNFS, Rig
-from bench.session import Session, new_name
+from bench.session import Session, new_name, timed
 from bench.systems import Nfs, System
 
 PORT = 2149
 SMALL_BYTES = 8192
+SYNCED_SHARE = 3  # that many times fewer files are made when each is synced
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,22 @@ class OnCeph(Nfs):
         self._running.enter_context(self._rig.running())
 
 
-def _small_files_per_s(session: Session, system: System, count: int) -> float:
+def _small_files_per_s(session: Session, system: System, count: int, *, syncs: bool) -> float:
+    """The clock runs until the server has them all. Files that are synced cannot share a batch."""
     data = os.urandom(SMALL_BYTES)
     with system.mounted(session.near) as mount:
         folder = mount.path / new_name()
         folder.mkdir()
-        began = time.perf_counter()
-        for number in range(count):
-            with (folder / str(number)).open("wb", buffering=0) as file:
-                file.write(data)
-                os.fsync(file.fileno())
-        seconds = time.perf_counter() - began
+        with timed(system, session.near, [mount], count) as figures:
+            for number in range(count):
+                with (folder / str(number)).open("wb", buffering=0) as file:
+                    file.write(data)
+                    if syncs:
+                        os.fsync(file.fileno())
     with system.mounted(session.near) as mount:
         if [path.read_bytes() for path in (mount.path / folder.name).iterdir()] != [data] * count:
             raise BenchError("the small files do not read back")
-    return count / seconds
+    return figures["per_s"]
 
 
 def side(rig: Rig, options: Options) -> Result:
@@ -88,6 +90,8 @@ def side(rig: Rig, options: Options) -> Result:
                 stream = streams.one_stream(session, system, session.near, "ceph", options.size)
                 for point, figures in stream:
                     note(f"{point.work}, MB/s", name, figures["mb_per_s"])
-                small = _small_files_per_s(session, system, options.file_count(3))
-                note("8 KiB files made, each s", name, small)
+                count = options.file_count(SYNCED_SHARE)
+                small = partial(_small_files_per_s, session, system)
+                note("8 KiB files, each synced, /s", name, small(count, syncs=True))
+                note("8 KiB files in a burst, /s", name, small(options.file_count(1), syncs=False))
     return Result(speeds)
