@@ -2,6 +2,7 @@
 
 #include "ganesha-fsal/descriptors.h"
 #include "ganesha-fsal/hook/request.h"
+#include "ganesha-fsal/shared_syncs.h"
 
 #include <dlfcn.h>
 
@@ -60,6 +61,14 @@ int below_set_owner(struct handle *handle, uid_t owner, gid_t group)
     return set_attrs(handle, NULL,
                      (struct fsal_attrlist){
                          .valid_mask = ATTR_OWNER | ATTR_GROUP, .owner = owner, .group = group});
+}
+
+int below_touch(struct handle *handle)
+{
+    struct fsal_attrlist attrs = {.valid_mask = ATTR_MTIME};
+
+    clock_gettime(CLOCK_REALTIME, &attrs.mtime);
+    return result_of(CALL_BELOW(handle, setattr2, true, NULL, &attrs));
 }
 
 int below_sync(struct handle *handle)
@@ -209,9 +218,12 @@ int below_mkdir(struct handle *directory, const char *name, mode_t mode, struct 
 }
 
 /* A failure here must not pass for a refusal of the change, which has been made. */
-static int sync_name_change(fsal_status_t change, struct handle *directory)
+static int sync_name_change(fsal_status_t change, struct handle *directory, struct handle *named)
 {
     TRY(result_of(change));
+    /* A directory's sync waits only for its last change, and another MDS may have earlier ones. */
+    if (named)
+        shared_syncs_note(named, NULL);
 
     int result = below_sync_on_ceph(directory, NULL);
     if (result < 0)
@@ -225,13 +237,13 @@ static int sync_name_change(fsal_status_t change, struct handle *directory)
 int below_link(struct handle *object, struct handle *directory, const char *name)
 {
     return sync_name_change(CALL_BELOW(object, link, directory->sub, name COMPAT_NO_ATTRS),
-                            directory);
+                            directory, object);
 }
 
 int below_unlink(struct handle *directory, const char *name, struct handle *object)
 {
     return sync_name_change(CALL_AS_CALLER(directory, unlink, object->sub, name COMPAT_NO_ATTRS),
-                            directory);
+                            directory, NULL);
 }
 
 int below_remove_if_present(struct handle *directory, const char *name)
@@ -248,7 +260,7 @@ int below_rename(struct handle *object, struct handle *from, const char *from_na
 {
     return sync_name_change(CALL_AS_CALLER(object, rename, from->sub, from_name, to->sub,
                                            to_name COMPAT_NO_ATTRS COMPAT_NO_ATTRS),
-                            to);
+                            to, object);
 }
 
 struct user_cred below_become_server(void)
@@ -313,7 +325,7 @@ int below_open_or_make(struct handle *directory, const char *name, mode_t mode,
     return 0;
 }
 
-static int close_file(struct below_file *file)
+int below_close_checking(struct below_file *file)
 {
     AUTO(state_free) struct state_t *state = TAKE(file->state);
 
@@ -322,7 +334,7 @@ static int close_file(struct below_file *file)
 
 void below_close(struct below_file *file)
 {
-    close_file(file);
+    (void)!below_close_checking(file);
 }
 
 /* libcephfs throws buffered writes away when the cluster fills, and only a close says so. */
@@ -333,12 +345,12 @@ int below_check_writes(struct below_file *file)
 
     struct below_file old = *file;
     TRY(below_open(old.handle, file));
-    return close_file(&old);
+    return below_close_checking(&old);
 }
 
 int below_sync_on_ceph(struct handle *handle, struct below_file *file)
 {
-    if (!on_ceph())
+    if (!on_ceph() || shared_syncs_note(handle, file))
         return 0;
     TRY(below_sync(handle));
     return below_check_writes(file);

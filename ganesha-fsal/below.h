@@ -3,8 +3,8 @@
  * Nothing else here checks a permission.
  *
  * CephFS has no order among its servers, and nothing here can sync all of it. So there, a change of
- * a name is durable on return, and every other change needs below_sync_on_ceph. See
- * docs/reference/crashes.md.
+ * a name is durable on return, and every other change needs below_sync_on_ceph.
+ * shared_syncs.h puts both off. See docs/reference/crashes.md.
  */
 #pragma once
 
@@ -28,6 +28,8 @@ MUST_CHECK int below_access(struct handle *handle, const struct facts *facts,
                             fsal_accessflags_t wanted);
 MUST_CHECK int below_set_mode(struct handle *handle, mode_t mode);
 MUST_CHECK int below_set_owner(struct handle *handle, uid_t owner, gid_t group);
+/* Sets its mtime to now. */
+MUST_CHECK int below_touch(struct handle *handle);
 MUST_CHECK int below_sync(struct handle *handle);
 /* Of the export's file system. */
 MUST_CHECK int below_space(struct handle *handle, fsal_dynamicfsinfo_t *out);
@@ -99,6 +101,8 @@ MUST_CHECK int below_open(struct handle *handle, struct below_file *out);
 MUST_CHECK int below_open_or_make(struct handle *directory, const char *name, mode_t mode,
                                   struct below_file *out);
 void below_close(struct below_file *file);
+/* After below_sync: closes it, and fails as below_check_writes does. */
+MUST_CHECK int below_close_checking(struct below_file *file);
 MUST_CHECK int below_write(const struct below_file *file, uint64_t offset, struct span data);
 MUST_CHECK int below_allocate(const struct below_file *file, uint64_t offset, uint64_t length);
 /* Allocates within the file, if the file system can promise space at all. */

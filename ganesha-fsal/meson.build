@@ -102,6 +102,7 @@ shared_module(
   'rights/places.c',
   'rights/reach.c',
   'rights/role.c',
+  'shared_syncs.c',
   'status.c',
   'transaction/apply.c',
   'transaction/check.c',

@@ -8,6 +8,7 @@
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/last_writer.h"
 #include "ganesha-fsal/rights/reach.h"
+#include "ganesha-fsal/shared_syncs.h"
 #include "ganesha-fsal/snapshot/updates.h"
 #include "ganesha-fsal/transaction/edits.h"
 #include "ganesha-fsal/usage/dir_size.h"
@@ -20,7 +21,10 @@ struct work {
     struct handle *objects[BATCH_OBJECTS_MAX];
     struct redo_object logged[BATCH_OBJECTS_MAX];
     struct redo_move moves[REDO_MOVES_MAX];
-    unsigned headers_replaced;
+    unsigned out_count; /* of the moves, which begin with those out of a directory */
+    struct batch_item *stored[BATCH_OBJECTS_MAX]; /* the items that are not new */
+    bool is_replaced[BATCH_OBJECTS_MAX];          /* whether each has its new header */
+    unsigned stored_count;
     struct journal_entry entry;
 };
 
@@ -53,6 +57,7 @@ static void plan_moves(struct work *work)
     for (const struct manifest_name *name = manifest->names; name < end; name++)
         if (name->before != BATCH_NOBODY)
             spare[name->before] = add_move(work, name, true)->temp;
+    work->out_count = work->redo.move_count;
     for (const struct manifest_name *name = manifest->names; name < end; name++) {
         if (name->after == BATCH_NOBODY)
             continue;
@@ -69,16 +74,36 @@ static bool needs_source(const struct work *work, const struct redo_move *move)
     return !move->is_out && move->temp == move - work->moves;
 }
 
-/* Makes the new object, or for any other name a link. */
-static int make_source(struct work *work, const struct redo_move *move)
+/* Whether it gives a new object its first name. Any other source is a link. */
+static bool is_first_name(const struct work *work, const struct redo_move *move)
 {
+    if (!work->batch->items[move->object].is_new)
+        return false;
+    for (const struct redo_move *earlier = work->moves; earlier < move; earlier++)
+        if (earlier->object == move->object)
+            return false;
+    return true;
+}
+
+static int make_link(const struct work *work, const struct redo_move *move)
+{
+    struct handle *object = work->batch->items[move->object].object;
+    temp_name name;
+
+    moves_temp_name(&work->redo, move->temp, name);
+    return kept_check_room(object) ?: below_link(object, temp_dir_current(), name);
+}
+
+static int make_object(void *argument, size_t index)
+{
+    const struct work *work = argument;
+    const struct redo_move *move = &work->moves[index];
     struct batch_item *item = &work->batch->items[move->object];
     struct temp_object temp = {0};
 
+    if (!is_first_name(work, move))
+        return 0;
     moves_temp_name(&work->redo, move->temp, temp.name);
-    if (item->object)
-        return kept_check_room(item->object)
-                   ?: below_link(item->object, temp_dir_current(), temp.name);
     const int result =
         temp_object_make_closed(&work->batch->history, &item->staged, item->is_directory, &temp);
 
@@ -115,20 +140,30 @@ static int make_notes(const struct work *work)
     return 0;
 }
 
-static int prepare(struct work *work)
+static int claim_space(struct work *work)
 {
-    for (unsigned i = 0; i < work->count; i++) {
-        struct batch_item *item = &work->batch->items[i];
+    for (unsigned i = 0; i < work->stored_count; i++) {
+        struct batch_item *item = work->stored[i];
 
-        if (item->is_new || !(item->staged.edit_count || edits_cut(&item->staged)))
+        if (!item->staged.edit_count && !edits_cut(&item->staged))
             continue;
         TRY(below_open(item->staged.body, &item->file));
         TRY(edits_prepare(&item->staged, &item->file));
     }
+    TRY(shared_syncs_each(work->redo.move_count, make_object, work));
     for (unsigned i = 0; i < work->redo.move_count; i++)
-        if (needs_source(work, &work->moves[i]))
-            TRY(make_source(work, &work->moves[i]));
-    return make_notes(work) ?: updates_save_batch(work->batch);
+        if (needs_source(work, &work->moves[i]) && !is_first_name(work, &work->moves[i]))
+            TRY(make_link(work, &work->moves[i]));
+    return make_notes(work);
+}
+
+static int prepare(struct work *work)
+{
+    shared_syncs_begin();
+    const int result = claim_space(work);
+    const int synced = shared_syncs_end();
+
+    return result ?: synced ?: updates_save_batch(work->batch);
 }
 
 static void remove_temp(const struct work *work, const struct redo_move *move)
@@ -175,19 +210,26 @@ static int submit(struct work *work)
     return journal_submit(work->journal, &work->entry, &work->redo);
 }
 
+static int replace_header(void *argument, size_t index)
+{
+    struct work *work = argument;
+    const struct staged *staged = &work->stored[index]->staged;
+
+    TRY(below_xattr_set(staged->body, KEY_HEADER, staged->stage.header, SETXATTR4_REPLACE));
+    work->is_replaced[index] = true;
+    /* By it, recovery knows that an earlier record's name has moved on. */
+    if (work->out_count)
+        staged_sync_on_ceph(staged, NULL);
+    return 0;
+}
+
 static int publish(struct work *work)
 {
-    for (; work->headers_replaced < work->count; work->headers_replaced++) {
-        const struct batch_item *item = &work->batch->items[work->headers_replaced];
+    shared_syncs_begin();
+    const int result = shared_syncs_each(work->stored_count, replace_header, work);
 
-        if (!item->is_new)
-            TRY(below_xattr_set(item->staged.body, KEY_HEADER, item->staged.stage.header,
-                                SETXATTR4_REPLACE));
-    }
-    /* By them, recovery knows that an earlier record's name has moved on. */
-    for (unsigned i = 0; work->redo.move_count && work->moves->is_out && i < work->count; i++)
-        if (!work->batch->items[i].is_new)
-            staged_sync_on_ceph(&work->batch->items[i].staged, NULL);
+    shared_syncs_end_or_exit();
+    TRY(result);
     return moves_make(&(struct moves){&work->redo, work->objects, false});
 }
 
@@ -200,28 +242,39 @@ static int revoke_record(struct work *work)
                  "cannot take back a refused batch: %s; check the export's disk, and start the "
                  "server again",
                  strerror(-result));
-    for (unsigned i = 0; i < work->headers_replaced; i++)
-        if (!work->batch->items[i].is_new)
-            staged_put_back(&work->batch->items[i].staged);
+    for (unsigned i = 0; i < work->stored_count; i++)
+        if (work->is_replaced[i])
+            staged_put_back(&work->stored[i]->staged);
     TRY(journal_revoke(work->journal, &work->entry));
     unprepare(work); /* only now, since a replay would need it */
     return 0;
 }
 
-static void finish(struct work *work)
+static int finish_body(void *work, size_t index)
 {
-    for (unsigned i = 0; i < work->count; i++) {
-        struct batch_item *item = &work->batch->items[i];
+    struct batch_item *item = ((struct work *)work)->stored[index];
 
-        if (item->is_new)
-            continue;
-        staged_finish(&item->staged, &item->file);
-        staged_sync_on_ceph(&item->staged, &item->file);
-        below_close(&item->file);
-    }
-    for (unsigned i = 0; i < work->redo.move_count; i++)
-        if (moves_is_removal(&work->redo, &work->moves[i]))
-            remove_temp(work, &work->moves[i]);
+    staged_finish(&item->staged, &item->file);
+    staged_sync_on_ceph(&item->staged, &item->file);
+    below_close(&item->file);
+    return 0;
+}
+
+static int finish_removal(void *argument, size_t index)
+{
+    const struct work *work = argument;
+
+    if (moves_is_removal(&work->redo, &work->moves[index]))
+        remove_temp(work, &work->moves[index]);
+    return 0;
+}
+
+/* These steps do not fail. */
+static void finish_each(struct work *work, size_t count, shared_step *step)
+{
+    shared_syncs_begin();
+    (void)!shared_syncs_each(count, step, work);
+    shared_syncs_end_or_exit();
 }
 
 int batch_apply(struct batch *batch)
@@ -240,6 +293,9 @@ int batch_apply(struct batch *batch)
                                .charge = batch->usage.change};
     TRY(journal_check(work->journal));
     TRY(random_fill(&work->redo.temp_prefix, sizeof work->redo.temp_prefix));
+    for (unsigned i = 0; i < work->count; i++)
+        if (!batch->items[i].is_new)
+            work->stored[work->stored_count++] = &batch->items[i];
     plan_moves(work);
     int result = prepare(work) ?: submit(work);
 
@@ -253,7 +309,8 @@ int batch_apply(struct batch *batch)
         TRY(revoke_record(work));
         return result;
     }
-    finish(work);
+    finish_each(work, work->stored_count, finish_body);
+    finish_each(work, work->out_count, finish_removal);
     quota_applied(&batch->usage);
     numbers_note(journal_numbers(work->journal), &work->redo.number);
     journal_applied(work->journal);

@@ -1,6 +1,7 @@
 #include "ganesha-fsal/batch/moves.h"
 
 #include "common/text.h"
+#include "ganesha-fsal/shared_syncs.h"
 #include "ganesha-fsal/transaction/create.h"
 
 typedef char stored_name[2 * NAME_HASH_BYTES + 1];
@@ -69,17 +70,42 @@ static int check_arrived(const struct moves *moves, const struct redo_move *whic
     return result == 0 ? -ENOENT : MIN(result, 0);
 }
 
+struct round {
+    const struct moves *moves;
+    const struct redo_move *first;
+};
+
+static int make_one(void *argument, size_t index)
+{
+    const struct round *round = argument;
+    const struct redo_move *which = round->first + index;
+
+    TRY(move(round->moves, which, which->is_out, round->moves->may_have_begun));
+    return round->moves->may_have_begun && !which->is_out ? check_arrived(round->moves, which) : 0;
+}
+
+/* Moves that go the same way share no name, so recovery copes with any few of them. */
+static int make_round(const struct moves *moves, const struct redo_move *first, size_t count)
+{
+    shared_syncs_begin();
+    const int result = shared_syncs_each(count, make_one, &(struct round){moves, first});
+
+    shared_syncs_end_or_exit();
+    return result;
+}
+
 int moves_make(const struct moves *moves)
 {
     const struct redo_move *first = moves->redo->moves;
     const struct redo_move *end = first + moves->redo->move_count;
     AS_SERVER;
 
-    for (const struct redo_move *each = first; each < end; each++) {
-        TRY(move(moves, each, each->is_out, moves->may_have_begun));
-        if (moves->may_have_begun && !each->is_out)
-            TRY(check_arrived(moves, each));
-    }
+    const struct redo_move *first_in = first;
+
+    while (first_in < end && first_in->is_out)
+        first_in++;
+    TRY(make_round(moves, first, first_in - first));
+    TRY(make_round(moves, first_in, end - first_in));
     for (const struct redo_move *each = first; each < end; each++)
         if (handle_is_directory(moves->objects[each->object]) &&
             moves_is_removal(moves->redo, each))

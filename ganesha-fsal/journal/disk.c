@@ -13,7 +13,7 @@ enum {
     SPARE_BYTES = 4 * 1024 * 1024,
     NEARLY_FULL_BYTES = 1024 * 1024,
     RECOVERY_BYTES = 128 * 1024, /* for Ganesha's list of clients, a block for each */
-    CEPH_RECORDS_MAX = 256,
+    CEPH_UPDATES_MAX = 256,
 };
 
 #define CEPH_MARGIN_BYTES_MAX (UINT64_C(16) << 30)
@@ -94,9 +94,9 @@ int disk_sync_log(const struct disk *disk, int log_fd, bool inodes)
 }
 
 /* On CephFS a checkpoint is cheap, and a standby must replay the log before it serves. */
-unsigned disk_records_max(const struct disk *disk)
+unsigned disk_updates_max(const struct disk *disk)
 {
-    return disk->on_ceph ? CEPH_RECORDS_MAX : UINT_MAX;
+    return disk->on_ceph ? CEPH_UPDATES_MAX : UINT_MAX;
 }
 
 bool disk_is_nearly_full(const struct disk *disk)

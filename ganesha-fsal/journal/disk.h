@@ -30,8 +30,8 @@ void disk_close(struct disk *disk);
 MUST_CHECK int disk_sync_export(const struct disk *disk);
 /* Makes the log durable, and with `inodes` also the export's names, inodes and xattrs. */
 MUST_CHECK int disk_sync_log(const struct disk *disk, int log_fd, bool inodes);
-/* With so many records in the log, a checkpoint is due. */
-unsigned disk_records_max(const struct disk *disk);
+/* With so many updates in the log, a checkpoint is due. */
+unsigned disk_updates_max(const struct disk *disk);
 
 /* Whether there is too little room to tell a full disk from another cause of ENOSPC. */
 bool disk_is_nearly_full(const struct disk *disk);

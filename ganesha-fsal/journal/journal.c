@@ -10,7 +10,7 @@ struct journal {
     struct disk disk;
     struct wire_handle root;
     struct logfile log; /* the leader's alone */
-    unsigned records;   /* the leader's alone: how many the log holds */
+    unsigned updates;   /* the leader's alone: how many the log holds */
     struct gate gate;
     struct numbers *numbers;
     struct accounts *accounts;
@@ -81,7 +81,7 @@ static int empty_log(struct journal *journal)
     TRY(disk_sync_export(&journal->disk));
     TRY(numbers_save(journal->numbers));
     TRY(accounts_save(journal->accounts, journal->log.salt));
-    journal->records = 0;
+    journal->updates = 0;
     return logfile_reset(&journal->log, wire_span(&journal->root));
 }
 
@@ -142,9 +142,10 @@ static int write_batch(struct journal *journal, const struct batch *batch)
 {
     TRY(sync_bodies(batch));
     if (!logfile_has_room(&journal->log, batch->bytes) ||
-        journal->records >= disk_records_max(&journal->disk))
+        journal->updates >= disk_updates_max(&journal->disk))
         TRY(checkpoint(journal));
-    journal->records += batch->count;
+    for (size_t i = 0; i < batch->count; i++)
+        journal->updates += batch->entries[i]->updates;
     TRY(logfile_append(&journal->log, batch->pieces, batch->count));
     return disk_sync_log(&journal->disk, journal->log.fd, batch->inodes);
 }
@@ -203,6 +204,7 @@ int journal_submit(struct journal *journal, struct journal_entry *entry, const s
         return -ENAMETOOLONG;
     }
     entry->bytes = (struct iovec){bytes, length.size + record.size};
+    entry->updates = redo->kind == NAME_BATCH ? redo->object_count : 1;
     enqueue(journal, entry);
     return 0;
 }
@@ -276,7 +278,7 @@ int journal_scrub(struct journal *journal)
 
 int journal_sync_xattrs(struct journal *journal)
 {
-    struct journal_entry entry = {.inodes = true};
+    struct journal_entry entry = {.inodes = true, .updates = 1};
 
     enqueue(journal, &entry);
     TRY(journal_await(journal, &entry));

@@ -40,6 +40,7 @@ struct journal_entry {
 
     /* The journal's. */
     struct iovec bytes;
+    unsigned updates; /* how many it counts as: a batch, as one for each object */
     bool decided;
     int result;
     uint64_t salt;

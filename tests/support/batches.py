@@ -5,7 +5,7 @@ import os
 import struct
 
 from support import wire
-from support.transactions import BLOCK, CREATE, Header, blocks_of
+from support.transactions import BLOCK, CREATE, SET_MODE, Header, blocks_of, new_name
 from support.wire import getxattr, putfh, setxattr
 
 NOBODY = 0xFFFF
@@ -70,6 +70,37 @@ class Batch:
             *(wire.write(at, self.body[at : at + size]) for at in range(0, len(self.body), size)),
             setxattr("rtnfs.batch"),
         ]
+
+
+def busy_batch(alice, top):
+    """Give one that has every kind of change, and a check of what it leaves."""
+    first, second = alice.make_file(top, "a"), alice.make_file(top, "bb")
+    gone, emptied = alice.make_file(top), alice.make_directory(top)
+    moved = alice.make_directory(emptied)
+    batch, fresh, inner, twin = Batch(alice, top), new_name(), new_name(), new_name()
+    one, two = batch.old(first, "xy", SET_MODE, 0o640), batch.old(second, blocks=1)
+    folder, file, old = batch.new(directory=True), batch.new("n"), batch.old(emptied)
+    deep = batch.old(moved)
+    batch.name(0, first.name, one, two)
+    batch.name(0, second.name, two, one)
+    batch.name(0, gone.name, batch.old(gone), file)
+    batch.name(0, fresh, after=folder)
+    batch.name(folder, inner, after=deep)
+    batch.name(folder, twin, after=file)
+    batch.name(old, moved.name, deep)
+    batch.name(0, emptied.name, old)
+
+    def check():
+        assert first.path.read_bytes() == blocks_of("b")
+        assert second.path.read_bytes() == blocks_of("xy")
+        assert second.path.stat().st_mode & 0o777 == 0o640
+        assert gone.path.read_bytes() == blocks_of("n")
+        assert gone.path.samefile(top.path / fresh / twin)
+        assert gone.path.stat().st_nlink == 2
+        assert (top.path / fresh / inner / "rtnfs.dir").exists()
+        assert not emptied.path.exists()
+
+    return batch, check
 
 
 class Holder:

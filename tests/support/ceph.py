@@ -129,7 +129,8 @@ class PrivateFileSystem(FileSystem):
     def __init__(self, point):
         name = f"fs{os.urandom(4).hex()}"
         self.data_pool, self._metadata_pool = f"{name}-data", f"{name}-metadata"
-        for pool in (self.data_pool, self._metadata_pool):
+        self._pools = [self.data_pool, self._metadata_pool]
+        for pool in self._pools:
             ceph("osd", "pool", "create", pool, "1")
         ceph("fs", "new", name, self._metadata_pool, self.data_pool)
         rights = ["mon", "allow profile mds", "osd", "allow *", "mds", "allow"]
@@ -137,6 +138,12 @@ class PrivateFileSystem(FileSystem):
         self.name = name
         self.start_mds(name)
         super().__init__(point, name)
+
+    def add_data_pool(self):
+        self._pools.append(pool := f"{self.name}-{len(self._pools)}")
+        ceph("osd", "pool", "create", pool, "1")
+        ceph("fs", "add_data_pool", self.name, pool)
+        return pool
 
     def _active_mds(self):
         """Two file systems that each lack an MDS may get the other's."""
@@ -164,9 +171,9 @@ class PrivateFileSystem(FileSystem):
             os.kill(self._mds_pid(), signal.SIGCONT)
 
     @contextmanager
-    def stalled_data(self):
+    def stalled_data(self, pool=None):
         """The pool waits for a second copy, which one OSD cannot give."""
-        change = partial(ceph, "osd", "pool", "set", self.data_pool)
+        change = partial(ceph, "osd", "pool", "set", pool or self.data_pool)
         change("size", "2")
         change("min_size", "2")
         try:
@@ -201,5 +208,5 @@ class PrivateFileSystem(FileSystem):
         ceph("fs", "fail", self.name)
         ceph("mds", "fail", self._mds["name"])
         ceph("fs", "rm", self.name, "--yes-i-really-mean-it")
-        for pool in (self.data_pool, self._metadata_pool):
+        for pool in self._pools:
             ceph("osd", "pool", "rm", pool, pool, "--yes-i-really-really-mean-it")
