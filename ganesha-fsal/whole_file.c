@@ -73,14 +73,19 @@ void whole_file_clear(struct whole_file *file)
     handle_release(file->handle);
 }
 
+/* Whether snapshots have copies of it, and not links. */
+static bool is_copied(const char *name)
+{
+    return on_ceph() &&
+           (strcmp(name, VOLUME_RECORD_NAME) == 0 || strcmp(name, PUBLISHED_INDEX_NAME) == 0);
+}
+
 int whole_file_link(struct handle *file, const char *name, struct handle *directory,
                     const char *new_name)
 {
-    const bool is_record = strcmp(name, VOLUME_RECORD_NAME) == 0;
-
-    if (!on_ceph() || (!is_record && strcmp(name, PUBLISHED_INDEX_NAME) != 0))
+    if (!is_copied(name))
         return below_link(file, directory, new_name);
-    const char *key = is_record ? VOLUME_RECORD_NAME : PUBLISHED_NAME;
+    const char *key = reserved_mark_for(name);
     AUTO_FREE uint8_t *bytes = gsh_malloc(FILE_BYTES_MAX);
     AUTO(handle_release) struct handle *copy = NULL;
     size_t size = FILE_BYTES_MAX;
@@ -97,19 +102,33 @@ int whole_file_link(struct handle *file, const char *name, struct handle *direct
     return below_sync_on_ceph(directory, NULL);
 }
 
+int whole_file_make_way(struct handle *directory, const char *name, struct handle *old)
+{
+    AS_SERVER;
+
+    return old && on_ceph() && !is_copied(name) ? below_unlink(directory, name, old) : 0;
+}
+
+int whole_file_holds(struct handle *file, struct span bytes)
+{
+    size_t size = bytes.size + 1;
+    AUTO_FREE uint8_t *stored = gsh_malloc(size);
+    AS_SERVER;
+
+    TRY(below_read_at(&(struct below_file){.handle = file}, 0, stored, &size));
+    return span_equal(span_of(stored, size), bytes);
+}
+
 int whole_file_same(struct handle *one, struct handle *other)
 {
     if (!one || !other)
         return 0;
     if (handle_same(one, other) || !on_ceph())
         return handle_same(one, other);
-    AUTO_FREE uint8_t *first = gsh_malloc(FILE_BYTES_MAX);
-    AUTO_FREE uint8_t *second = gsh_malloc(FILE_BYTES_MAX);
-    size_t first_size = FILE_BYTES_MAX;
-    size_t second_size = FILE_BYTES_MAX;
+    AUTO_FREE uint8_t *bytes = gsh_malloc(FILE_BYTES_MAX);
+    size_t size = FILE_BYTES_MAX;
     AS_SERVER;
 
-    TRY(below_read_at(&(struct below_file){.handle = one}, 0, first, &first_size));
-    TRY(below_read_at(&(struct below_file){.handle = other}, 0, second, &second_size));
-    return span_equal(span_of(first, first_size), span_of(second, second_size));
+    TRY(below_read_at(&(struct below_file){.handle = one}, 0, bytes, &size));
+    return whole_file_holds(other, span_of(bytes, size));
 }

@@ -27,5 +27,13 @@ void whole_file_clear(struct whole_file *file);
  */
 MUST_CHECK int whole_file_link(struct handle *file, const char *name, struct handle *directory,
                                const char *new_name);
+/*
+ * Comes before a rename over `old`, which may be NULL. On CephFS it removes a segment's name, so
+ * that snapshots keep theirs. So the segment must be damaged, or sure to be put back after a crash.
+ */
+MUST_CHECK int whole_file_make_way(struct handle *directory, const char *name, struct handle *old);
+
+/* 1 if it has just these bytes. */
+MUST_CHECK int whole_file_holds(struct handle *file, struct span bytes);
 /* 1 if they are one file, or on CephFS have the same bytes. Either may be NULL. */
 MUST_CHECK int whole_file_same(struct handle *one, struct handle *other);

@@ -1,17 +1,22 @@
 """What FSAL_RTP must do differently on CephFS."""
 
-import copy
 import json
 import os
+import random
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 
 import pytest
 
-from support import wire
+from support import keys, wire
+from support.batches import Batch, busy_batch
 from support.ceph import PrivateFileSystem, ceph
+from support.commands import rtnfs
+from support.ledgers import sending, strangers
+from support.published import ENTRY, FOLDER, pack, segment_name
+from support.snapshots import listed, refused, take
 from support.transactions import (
     BLOCK,
     COMMIT,
@@ -27,7 +32,7 @@ from support.transactions import (
     stage,
 )
 from support.waiting import wait_until
-from support.wire import Status, putfh, write
+from support.wire import Client, Status, putfh, write
 
 pytestmark = [pytest.mark.ceph, pytest.mark.time_limit(300)]
 pytest_plugins = ["support.transaction_fixtures"]
@@ -154,6 +159,105 @@ def test_what_has_left_the_log_survives_the_server_and_the_mds(start_server, fil
     assert not server.recovered()
 
 
+def large_batch(alice, top):
+    """Give one with every kind of change and many new files, and a check of what it leaves."""
+    batch, check_rest = busy_batch(alice, top)
+    letters = {new_name(): chr(ord("a") + number % 26) for number in range(100)}
+    for name, letter in letters.items():
+        batch.name(0, name, after=batch.new(letter))
+
+    def check():
+        check_rest()
+        for name, letter in letters.items():
+            assert (top.path / name).read_bytes() == blocks_of(letter)
+            assert os.getxattr(top.path / name, "user.rtnfs")
+
+    return batch, check
+
+
+def test_a_batch_that_has_left_the_log_survives_the_server_and_the_mds(start_server, file_system):
+    server = start_server(file_system=file_system)
+    crash = file_system.prepare_crash(server)
+    with Writer(server) as alice:
+        batch, check = large_batch(alice, alice.make_volume())
+        alice.run(*wire.walk("/rtnfs"), CHECKPOINT)
+        alice.run(*batch.ops(), *wire.walk("/rtnfs"), CHECKPOINT)
+        crash()
+    server.forget_clients()
+    server.start()
+    check()
+    assert not server.recovered()
+
+
+def test_a_batch_waits_for_the_blocks_of_its_new_files(start_server, file_system):
+    """They alone go to a pool that is stalled, and the log does not."""
+    pool = file_system.add_data_pool()
+    server = start_server(file_system=file_system)
+    os.setxattr(server.export / "rtnfs.new", "ceph.dir.layout.pool", pool.encode())
+    with Writer(server) as alice, ThreadPoolExecutor() as threads:
+        top = alice.make_volume()
+        alice.make_file(top, "a")  # libcephfs tries a pool before its first write there
+        batch, name = Batch(alice, top), new_name()
+        batch.name(0, name, after=batch.new("b"))
+        with file_system.stalled_data(pool):
+            sent = threads.submit(alice.run, *batch.ops())
+            assert not wait([sent], timeout=4).done
+        sent.result()
+    assert (top.path / name).read_bytes() == blocks_of("b")
+
+
+def test_a_batch_is_all_or_none_whenever_the_server_and_the_mds_die(
+    start_server, file_system, long
+):
+    """The first dies with its record written. The others die at random, before or after that."""
+    server = start_server(file_system=file_system)
+    with Writer(server) as alice:
+        batch, check = large_batch(alice, alice.make_volume())
+        with server.traced("fdatasync", inject="signal=KILL"), pytest.raises((OSError, EOFError)):
+            alice.run(*batch.ops())
+    server.await_crash()
+    server.forget_clients()
+    server.start()
+    check()
+    with Writer(server) as alice:
+        ops = large_batch(alice, alice.make_volume())[0].ops()
+        began = time.monotonic()
+        alice.run(*ops)
+        seconds = time.monotonic() - began
+
+    for _ in range(20 if long else 3):
+        crash = file_system.prepare_crash(server)
+        with Writer(server) as alice, ThreadPoolExecutor() as pool:
+            top = alice.make_volume()
+            batch, check = large_batch(alice, top)
+            names, header = set(os.listdir(top.path)), top.header
+            sent = pool.submit(alice.run, *batch.ops())
+            wait([sent], timeout=seconds * random.uniform(0.4, 1))
+            crash()
+        server.forget_clients()
+        server.start()
+        if top.header.generation == header.generation:
+            assert sent.exception() and set(os.listdir(top.path)) == names
+        else:
+            check()
+        assert not os.listdir(server.export / "rtnfs.new")
+
+
+def test_batches_leave_a_standby_little_to_replay(start_server):
+    server = start_server()
+    with Writer(server) as alice:
+        top = alice.make_volume()
+        for _ in range(2):
+            batch = Batch(alice, top)
+            for _ in range(256):
+                batch.name(0, new_name(), after=batch.new())
+            alice.run(*batch.ops())
+        server.kill()
+    server.forget_clients()
+    server.start()
+    assert server.recovered() == [1]
+
+
 def test_no_reply_comes_before_the_mds_has_stored_the_header(start_server, file_system):
     """Ceph saves so soon by itself that a kill seldom shows a missing sync. This does."""
     server = start_server(file_system=file_system)
@@ -224,19 +328,59 @@ def test_a_ganesha_that_is_evicted_ends(start_server):
     assert file.path.read_bytes() == blocks_of("a")
 
 
+def test_a_backup_does_not_wait_for_a_killed_ganesha(start_server, server, scratch):
+    killed = start_server(file_system=server.file_system.confined(scratch))
+    with Writer(killed) as alice:
+        file = alice.make_file(alice.make_volume(), "a")
+        alice.run(*alice.creation(alice.make_volume(), new_name(), blocks_of("b")))
+        killed.kill(evict=False)
+    wait_until(lambda: not any(killed.pids().values()))
+    assert killed.file_system.clients(f"{killed.ceph_path}/export")
+    assert not rtnfs("server", "backup", killed.dir, scratch / "copy", timeout=60).stderr
+    assert not killed.file_system.clients(killed.ceph_path)
+    copied = scratch / "copy/export" / file.path.relative_to(killed.export)
+    assert copied.read_bytes() == blocks_of("a")
+
+
+def test_a_segment_that_cannot_be_read_is_not_replaced(start_server, server, make_volume, scratch):
+    """Its bytes lie in a namespace of the pool for which this Ceph user has no right."""
+    confined = server.file_system.confined(scratch, "allow rw pool=data namespace=''")
+    volume = make_volume(server=start_server(file_system=confined))
+    data = pack(ENTRY, strangers(3))
+    stored = volume.stored / FOLDER / segment_name(keys.sha256(data))
+    stored.parent.mkdir(exist_ok=True)
+    stored.touch()
+    os.setxattr(stored, "ceph.file.layout.pool_namespace", b"elsewhere")
+    stored.write_bytes(data)
+    inode = stored.stat().st_ino
+    with Client(volume.server) as client:
+        assert client.status(*sending(volume, data, "rtnfs.segment")) == Status.PERM
+    assert stored.stat().st_ino == inode
+
+
+def test_mending_a_segment_leaves_a_snapshot_its_link(volume, server, mounted):
+    """A look at the snapshot in the export would make libcephfs forget what it has cached."""
+    data = pack(ENTRY, strangers(3))
+    name, home = segment_name(keys.sha256(data)), f"/rtnfs/{volume.name}"
+    (mounted / "file").touch()
+    mounted.sync()
+    with Client(server) as client:
+        client.run(*sending(volume, data, "rtnfs.segment"))
+    (volume.stored / FOLDER / name).write_bytes(b"damaged")
+    take(mounted, "first")
+    with Client(server) as client:
+        number = client.run(*wire.walk(home), wire.getxattr(f"rtnfs.snapshots.{0:016x}"))[-1][:8]
+        in_snapshot = wire.walk(f"{home}/rtnfs.snapshot.{number.hex()}/{FOLDER}/{name}")
+        client.run(*in_snapshot)
+        client.run(*sending(volume, data, "rtnfs.segment"))
+        client.run(*in_snapshot)
+    assert (volume.stored / FOLDER / name).read_bytes() == data
+
+
 def test_a_confined_user_serves_and_reaches_no_other_server(
     start_server, make_server, server, alice, top, scratch
 ):
-    confined = copy.copy(server.file_system)
-    path, user = confined.new_folder(), scratch.name
-    keyring, config = scratch / "keyring", scratch / "ceph.conf"
-    keyring.write_text(ceph("fs", "authorize", confined.name, f"client.{user}", path, "rw"))
-    config.write_text(
-        f"{Path(os.environ['CEPH_CONF']).read_text()}[client.{user}]\nkeyring = {keyring}\n"
-    )
-    confined.new_folder = lambda: path
-    confined.options = ["--ceph-user", user, "--ceph-config", config]
-    first = start_server(file_system=confined)
+    first = start_server(file_system=server.file_system.confined(scratch))
     second = make_server(standby_of=first)
     theirs = alice.make_file(top, "t")
     with Writer(first) as writer:
@@ -269,6 +413,24 @@ def test_the_last_of_the_space_is_kept_for_deleting(start_server):
         alice.run(*kept.update(blocks=1), COMMIT)
         (server.export / "filler").unlink()
         wait_until(lambda: overwrite() == Status.OK, timeout=60)
+
+
+def test_the_last_of_the_space_takes_no_snapshot_that_stays(start_server, make_volume, mount):
+    server = start_server()
+    mounted = mount(make_volume(server=server))
+    os.setxattr(server.export, "ceph.quota.max_bytes", b"%d" % (1200 * MIB))
+    with open(server.export / "filler", "wb") as filler:
+        filler.truncate(1192 * MIB)
+        os.fsync(filler.fileno())
+
+    def is_refused():
+        return mounted.rtnfs("snapshot", "create", mounted, new_name(), code=None).returncode
+
+    wait_until(is_refused, 60)
+    assert "full" in refused(mounted, "create", "late", code=1)
+    assert "late" not in listed(mounted)
+    (server.export / "filler").unlink()
+    wait_until(lambda: not is_refused(), 60)
 
 
 def test_a_quota_reaches_the_writer_and_leaves_the_old_state(start_server):

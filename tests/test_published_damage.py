@@ -8,12 +8,11 @@ import pytest
 
 from support import keys, wire
 from support.commands import rtnfs
-from support.ledgers import alarms, index_path, ledger, published, refused_mount
+from support.ledgers import alarms, index_path, ledger, published, refused_mount, sending, strangers
 from support.published import (
     ENTRY,
     FOLDER,
     SEGMENT_ENTRIES,
-    Entry,
     add_run,
     author_of,
     pack,
@@ -24,18 +23,9 @@ from support.tampering import copy_volume
 from support.transactions import CONFLICT, WRONG_EPOCH
 from support.trees import error_of
 from support.waiting import wait_until
-from support.wire import Client, Status, setxattr
+from support.wire import Client, Status
 
 pytest_plugins = ["support.team_fixtures"]
-
-
-def strangers(count):
-    return sorted(Entry(os.urandom(16), bytes(16), 1, 1, 1, 1, 0) for _ in range(count))
-
-
-def sending(volume, data, key, value=b""):
-    pieces = [setxattr("rtnfs.record", data[at : at + 8000]) for at in range(0, len(data), 8000)]
-    return [*wire.walk(f"/rtnfs/{volume.name}"), *pieces, setxattr(key, value)]
 
 
 def storing(volume, index, volume_keys):
@@ -222,21 +212,39 @@ def test_a_segment_that_the_cache_has_lost_is_fetched_again(volume, mounted, mou
     assert cached.stat().st_size == 2000 * 55
 
 
+def test_a_segment_that_is_sent_again_is_renewed_or_mended(volume, server, mounted):
+    data = pack(ENTRY, strangers(3))
+    stored = volume.stored / FOLDER / segment_name(keys.sha256(data))
+    with Client(server) as client:
+        client.run(*sending(volume, data, "rtnfs.segment"))
+        inode = stored.stat().st_ino
+        os.utime(stored, (0, 0))
+        client.run(*sending(volume, data, "rtnfs.segment"))
+        (mounted / "file").touch()
+        mounted.sync()
+        assert stored.stat().st_ino == inode
+
+        flip(stored, 0)
+        client.run(*sending(volume, data, "rtnfs.segment"))
+        assert stored.read_bytes() == data
+
+
 def test_a_quota_bounds_it_and_stray_segments_go(volume, server, mounted):
     rtnfs("server", "quota", server.dir, volume.name, "1M")
     folder = volume.stored / FOLDER
+
+    def add():
+        return client.status(*sending(volume, pack(ENTRY, strangers(8192)), "rtnfs.segment"))
+
     with Client(server) as client:
-
-        def add():
-            return client.status(*sending(volume, pack(ENTRY, strangers(8192)), "rtnfs.segment"))
-
         assert [add() for _ in range(6)] == [Status.OK] * 5 + [Status.DQUOT]
         index = published(volume).index.advance(7, server.users["alice"].principal)
         names = sorted(set(os.listdir(folder)) - {index_path(volume).name})
         index.runs = [[(bytes.fromhex(name[-64:]), 8192)] for name in names]
         assert client.status(*storing(volume, index, volume.keys)) == Status.DQUOT
-        for path in folder.iterdir():
-            os.utime(path, (0, 0))
+    for path in folder.iterdir():  # on CephFS this can outlast a client's lease
+        os.utime(path, (0, 0))
+    with Client(server) as client:
         assert add() == Status.OK
     (stray,) = set(folder.iterdir()) - {index_path(volume)}
     for is_old in (False, True):

@@ -17,6 +17,7 @@ import pytest
 from support.acl import BLOCK, Person, pattern
 from support.ceph import PrivateFileSystem, cut_off
 from support.commands import RTNFS, refusal, rtnfs
+from support.snapshots import take
 from support.trees import error_of, random_tree, snapshot
 from support.waiting import wait_until
 
@@ -362,6 +363,7 @@ def test_a_local_server_moves_onto_ceph(private_server, make_volume, mount, scra
     mounted = mount(volume)
     random_tree(mounted.path, seed=9, count=30)
     expected = snapshot(mounted.path)
+    past = take(mounted, "local")
     mounted.unmount()
     local, moved = scratch / "local", scratch / "moved"
     rtnfs("server", "backup", private_server.dir, local)
@@ -376,7 +378,10 @@ def test_a_local_server_moves_onto_ceph(private_server, make_volume, mount, scra
     cleanup.callback(rtnfs, "server", "stop", moved)
     rtnfs("server", "start", moved)
     mounted.start()
-    assert snapshot(mounted.path) == expected
+    assert snapshot(mounted.path) == snapshot(past) == expected
+    (mounted / "new").touch()
+    mounted.remount()
+    assert snapshot(past) == expected
     mounted.unmount()
     assert os.listdir(private_server.file_system.view(path) / "export" / volume.name)
 

@@ -63,23 +63,51 @@ int folder_read(struct folder *folder, const char *name, uint8_t *bytes, size_t 
     return below_read_file(folder->handle, name, &file, bytes, size);
 }
 
-int folder_put(struct folder *folder, const char *name, struct span bytes)
+static int replace(struct folder *folder, const char *name, struct handle *old, struct span bytes)
 {
     SCOPED(whole_file_clear) struct whole_file file = {0};
-    AUTO(handle_release) struct handle *old = NULL;
-    AS_SERVER;
 
-    TRY(below_lookup_if_present(folder->handle, name, &old));
     TRY(whole_file_write(&file, folder->handle, PUBLISHED_NAME, bytes, false));
-    /* Snapshots may have links to a segment, which a rename over it would hide on CephFS. */
-    if (whole_file_same(old, file.handle) > 0)
-        return 0;
     WITH_GATE(journal_gate(journal_current()));
 
+    TRY(whole_file_make_way(folder->handle, name, old));
     TRY(whole_file_install(&file, folder->handle, name));
     if (old)
         note_gone(folder, old);
     return 0;
+}
+
+int folder_put_index(struct folder *folder, struct span bytes)
+{
+    AUTO(handle_release) struct handle *old = NULL;
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(folder->handle, PUBLISHED_INDEX_NAME, &old));
+    return replace(folder, PUBLISHED_INDEX_NAME, old, bytes);
+}
+
+/* Or else a sweep could take it for a stray, before the index that names it has come. */
+static int renew(struct handle *segment)
+{
+    WITH_GATE(journal_gate(journal_current()));
+
+    TRY(below_touch(segment));
+    handle_invalidate(segment, FSAL_UP_INVALIDATE_ATTRS);
+    return below_sync_on_ceph(segment, NULL);
+}
+
+int folder_put_segment(struct folder *folder, const char *name, struct span bytes)
+{
+    AUTO(handle_release) struct handle *old = NULL;
+    AS_SERVER;
+
+    TRY(below_lookup_if_present(folder->handle, name, &old));
+    const int is_sound = old ? whole_file_holds(old, bytes) : 0;
+
+    /* There it cannot be replaced in one step, and it may only be out of reach for now. */
+    if (is_sound < 0 && on_ceph())
+        return is_sound;
+    return is_sound > 0 ? renew(old) : replace(folder, name, old, bytes);
 }
 
 static int add_size(struct handle *folder, const char *name, struct handle *file, void *total)

@@ -20,8 +20,10 @@ void folder_close(struct folder *folder);
 
 /* Reads up to *size bytes. -ENOENT if there is no such file. */
 MUST_CHECK int folder_read(struct folder *folder, const char *name, uint8_t *bytes, size_t *size);
-/* Puts the file in place of any other, durably. */
-MUST_CHECK int folder_put(struct folder *folder, const char *name, struct span bytes);
+/* Puts the index in place of any other, durably. */
+MUST_CHECK int folder_put_index(struct folder *folder, struct span bytes);
+/* The same for a segment. One that is there already, and sound, only counts as new again. */
+MUST_CHECK int folder_put_segment(struct folder *folder, const char *name, struct span bytes);
 
 /* Gives the bytes that its files take. */
 MUST_CHECK int folder_measure(struct folder *folder, uint64_t *out);

@@ -125,7 +125,7 @@ int publication_add_segment(struct handle *volume)
         TRY(check_room(&work, quota));
     TRY(digest_of(work.bytes, digest));
     segment_spell(digest, name);
-    return folder_put(&work.folder, name, work.bytes);
+    return folder_put_segment(&work.folder, name, work.bytes);
 }
 
 static int check_record(struct handle *volume, const struct published_index *index)
@@ -212,7 +212,7 @@ int publication_replace_index(struct handle *volume, struct span expected)
 
     if (quota != QUOTA_NONE && size_of(work.new) > room_of(&work, quota) + slack)
         return -EDQUOT;
-    TRY(folder_put(&work.folder, PUBLISHED_INDEX_NAME, work.bytes));
+    TRY(folder_put_index(&work.folder, work.bytes));
     if (folder_sweep(&work.folder, work.new, work.old, STRAY_SECONDS) < 0)
         LogWarn(COMPONENT_FSAL, "cannot tidy a published ledger; its next update will");
     return 0;

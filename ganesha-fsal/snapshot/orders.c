@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "ganesha-fsal/journal/journal.h"
 #include "ganesha-fsal/request.h"
 #include "ganesha-fsal/reserved.h"
 #include "ganesha-fsal/rights/role.h"
@@ -141,6 +142,9 @@ static int take(struct history *history, const struct request *request, struct s
     if (result != -ENOENT)
         return result ?: -EEXIST;
     TRY(check_count(history, order.kind, request->principal));
+    /* On CephFS it takes copies. A temporary one may be what saves the data from a full cluster. */
+    if (!is_temporary && !disk_keep_spare(journal_disk(journal_current())))
+        return -ENOSPC;
     snapshot = (struct snapshot){.kind = order.kind, .time = now, .ends = keep ? now + keep : 0};
     memcpy(snapshot.name, order.name, sizeof snapshot.name);
     return take_snapshot(history, &snapshot, request->principal);

@@ -119,6 +119,7 @@ static int put_back(struct handle *file, struct handle *directory, const char *n
     TRY(below_remove_if_present(temp_dir_current(), temp.text));
     TRY(whole_file_link(file, name, temp_dir_current(), temp.text));
     TRY(below_lookup(temp_dir_current(), temp.text, NULL, &link));
+    TRY(whole_file_make_way(directory, name, old));
     return below_rename(link, temp_dir_current(), temp.text, directory, name);
 }
 

@@ -1,7 +1,10 @@
 """What the tests of ledgers share."""
 
+import os
+
+from support import wire
 from support.commands import refusal, rtnfs
-from support.published import FOLDER, INDEX, Published
+from support.published import FOLDER, INDEX, Entry, Published
 from support.stored import stored_root
 
 
@@ -25,3 +28,14 @@ def index_path(volume):
 
 def published(volume):
     return Published(stored_root(volume).keys, volume.stored)
+
+
+def strangers(count):
+    return sorted(Entry(os.urandom(16), bytes(16), 1, 1, 1, 1, 0) for _ in range(count))
+
+
+def sending(volume, data, key, value=b""):
+    pieces = [
+        wire.setxattr("rtnfs.record", data[at : at + 8000]) for at in range(0, len(data), 8000)
+    ]
+    return [*wire.walk(f"/rtnfs/{volume.name}"), *pieces, wire.setxattr(key, value)]
