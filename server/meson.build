@@ -25,6 +25,7 @@ server = declare_dependency(
     'daemons.c',
     'folder.c',
     'ganesha.c',
+    'heartbeat.c',
     'import/import.c',
     'import/people.c',
     'import/rules.c',
@@ -48,6 +49,7 @@ server = declare_dependency(
     'stored_volume.c',
     'supervisor.c',
     'tree_copy.c',
+    'tree_walk.c',
     'users.c',
     'volumes.c',
     c_args: server_arguments,
@@ -60,6 +62,14 @@ executable(
   'rtnfs-keeper',
   'lease_keeper.c',
   dependencies: server,
+  install: true,
+  install_dir: 'lib/rtnfs',
+)
+
+executable(
+  'rtnfs-evict',
+  'evict.c',
+  dependencies: common,
   install: true,
   install_dir: 'lib/rtnfs',
 )
