@@ -534,6 +534,7 @@ def test_what_is_queued_behind_a_failed_write_fails_too(server, volume, mount, m
     proxy = make_proxy(server)
     mounted = mount(volume, via=proxy, options="actimeo=60")
     fd = os.open(mounted / "file", os.O_WRONLY | os.O_CREAT)
+    (mounted / "widens the window").write_bytes(os.urandom(8 << 20))
     proxy.pause()
     os.pwrite(fd, mmap.mmap(-1, 2**20), 2**50)
     os.pwrite(fd, b"behind", 0)

@@ -315,7 +315,7 @@ def test_someone_who_was_removed_can_still_save_their_spool(
 def test_bytes_that_are_unwritten_when_the_daemon_must_exit_are_kept(
     laptop, mount, volume, was_applied
 ):
-    mine, link, data = laptop.mount, laptop.link, os.urandom(5 << 20)
+    mine, link, data = laptop.mount, laptop.link, os.urandom(1_000_000)
     (mine / "log").write_text("old\n")
     log, large = (
         os.open(mine / "log", os.O_WRONLY | os.O_APPEND),
@@ -324,8 +324,8 @@ def test_bytes_that_are_unwritten_when_the_daemon_must_exit_are_kept(
     link.on_received = lambda piece: b""
     link.on_sent = None if was_applied else link.on_received
     os.write(log, b"new\n")
-    os.write(large, data)
-    wait_until(lambda: len(link.sent) > 4 << 20)
+    assert os.write(large, data) == len(data)  # in several pieces, of which the window takes some
+    wait_until(lambda: len(link.sent) > 256 << 10)
     link.refusing = True
     link.cut()
     mine.process.send_signal(signal.SIGTERM)
