@@ -4,89 +4,28 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import sys
 from contextlib import ExitStack
 
 import pytest
 
 from support.acl import succeeds
-from support.commands import CHECKOUT, assert_no_report, refusal, rtnfs, run
+from support.commands import CHECKOUT, refusal, rtnfs, run
 from support.copies import decrypt, second_reader
-from support.frozen import FIXTURES, describe, unpack
-from support.mount import Mount
-from support.network import Host
+from support.frozen import FIXTURES, LATER_SETS, SMALL, TEAM, holds, json_of
 from support.slots import oldest_epoch
 from support.stored import BLOCK, HAS_SEALED_RANGES, ClearObject
 from support.trees import differences, error_of, snapshot
 from support.usage import recount, reported
 from support.waiting import wait_until
 
-TEAM, SMALL = "127.0.0.1:/team", "127.0.0.1:/small"
-
+pytest_plugins = ["support.frozen_fixtures"]
 pytestmark = [pytest.mark.unsanitized, pytest.mark.local_disk]
 
-
-class Thawed:
-    """A copy of a frozen set in `dir`. Its ports are free, since the test has its own network."""
-
-    def __init__(self, frozen, new_folder, cleanup):
-        self._new_folder, self._cleanup = new_folder, cleanup
-        self.dir = new_folder("thawed")
-        self.server, self.backup, self.state = (self.dir / x for x in ("server", "backup", "state"))
-        for path in frozen.iterdir():
-            if path.name.endswith(".tar.gz"):
-                unpack(path, self.dir)
-            else:
-                os.chmod(shutil.copy(path, self.dir), 0o600)
-        self.manifest = json.loads((frozen / "manifest.json").read_text())
-
-    def start(self, folder):
-        self._cleanup.callback(self.stop, folder)
-        rtnfs("server", "start", folder)
-
-    def stop(self, folder):
-        rtnfs("server", "stop", folder)
-        for log in folder.glob("log/*"):
-            assert_no_report(log.read_text(errors="backslashreplace"), log)
-
-    def access(self, user, key):
-        option = "--identity" if key.endswith(".key") else "--passfile"
-        return ["--profile", self.dir / f"{user}.profile", option, self.dir / key]
-
-    def rtnfs(self, *arguments, user="alice", key="team.recovery", state=None, **options):
-        env = {"XDG_STATE_HOME": state or self.state}
-        return rtnfs(*arguments, *self.access(user, key), env=env, **options)
-
-    def mount(self, share=TEAM, user="alice", key="team.recovery", state=None, **options):
-        arguments = self.access(user, key)
-        folder = self._new_folder("mount")
-        mount = Mount(folder, share, arguments, state=state or self.state, **options)
-        self._cleanup.callback(mount.close)
-        mount.start()
-        return mount
-
-    def compare(self, root, volume):
-        assert not differences(describe(root), self.manifest[volume])
-
-
-@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("v*")) or ["v1"])
-def thawed(request, new_folder, cleanup):
-    cleanup.enter_context(Host(cleanup).entered())
-    return Thawed(FIXTURES / request.param, new_folder, cleanup)
-
-
-def json_of(*arguments):
-    return json.loads(rtnfs(*arguments, "--json").stdout)
-
-
-def holds(found, frozen):
-    """Whether JSON has all that it had. It may have gained keys."""
-    if isinstance(frozen, dict):
-        return all(key in found and holds(found[key], value) for key, value in frozen.items())
-    if isinstance(frozen, list):
-        return len(found) == len(frozen) and all(map(holds, found, frozen))
-    return found == frozen
+first_set = pytest.mark.parametrize("frozen", ["v1"])
+every_set = pytest.mark.parametrize(
+    "frozen", ["v1", *(pytest.param(name, marks=pytest.mark.long) for name in LATER_SETS)]
+)
 
 
 def rights(path, blocks):
@@ -104,6 +43,7 @@ def rights(path, blocks):
     return "".join("-rw"[succeeds(read, n) + succeeds(write, n)] for n in range(blocks))
 
 
+@every_set
 def test_a_crashed_server_replays_its_log_and_every_reader_agrees(thawed, scratch):
     export, manifest = thawed.server / "export", thawed.manifest
     before = decrypt(export / "team", scratch / "before", thawed.dir / "team.recovery", code=6)
@@ -137,6 +77,7 @@ def test_a_crashed_server_replays_its_log_and_every_reader_agrees(thawed, scratc
         thawed.compare(scratch / f"{volume} again", volume)
 
 
+@first_set
 def test_an_upgraded_server_counts_its_volumes_and_takes_a_quota(thawed):
     rtnfs("server", "quota", thawed.server, "small", "4K")
     thawed.start(thawed.server)
@@ -146,6 +87,7 @@ def test_an_upgraded_server_counts_its_volumes_and_takes_a_quota(thawed):
         assert reported(thawed.server, name) == recount(thawed.server / "export" / name)
 
 
+@every_set
 def test_the_rules_still_decide_and_everything_can_be_changed(thawed):
     thawed.start(thawed.server)
     alice = thawed.mount(key="alice.pass")
@@ -194,6 +136,7 @@ def test_the_rules_still_decide_and_everything_can_be_changed(thawed):
     assert "Discarded 1 " in said
 
 
+@first_set
 def test_others_move_and_link_old_files_and_rekey_binds_keys_and_declares_seals(thawed):
     def headers():
         paths = (thawed.server / "export/team").rglob("*")
@@ -221,6 +164,7 @@ def test_others_move_and_link_old_files_and_rekey_binds_keys_and_declares_seals(
     assert all(key.bound for each in renewed for key in each.data_keys.values())
 
 
+@first_set
 def test_an_upgrade_gives_nobody_more_and_members_replace_their_keys(thawed):
     def listing():
         return json.loads(thawed.rtnfs("key", "list", TEAM, "--json", **as_carol).stdout)
@@ -252,6 +196,7 @@ def test_an_upgrade_gives_nobody_more_and_members_replace_their_keys(thawed):
     assert json_of("who", carol / "ruled")["last_writer"] is None
 
 
+@first_set
 def test_an_old_ledger_is_published_for_new_machines(thawed, new_folder):
     thawed.start(thawed.server)
     assert thawed.rtnfs("ledger", "publish", TEAM).stdout != "Objects published: 0\n"
@@ -263,6 +208,7 @@ def test_an_old_ledger_is_published_for_new_machines(thawed, new_folder):
     assert "rolled-back: " in thawed.rtnfs("verify", TEAM, state=new_folder("state"), code=6).stdout
 
 
+@first_set
 def test_a_ledger_is_not_converted_under_the_release_that_uses_it(thawed):
     thawed.start(thawed.server)
     with ExitStack() as stack:
@@ -272,7 +218,8 @@ def test_a_ledger_is_not_converted_under_the_release_that_uses_it(thawed):
     thawed.rtnfs("key", "list", TEAM)
 
 
-def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder, scratch):
+@first_set
+def test_the_ledgers_catch_a_rollback(thawed, new_folder):
     thawed.start(thawed.server)
     for stored in thawed.manifest["stored"].values():
         run("cp", "-a", thawed.backup / stored, thawed.server / stored)
@@ -290,8 +237,10 @@ def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder
     assert refused(elsewhere) == [None, None]
     thawed.rtnfs("ledger", "import", TEAM, thawed.dir / "team.ledger", state=elsewhere)
     assert refused(elsewhere) == ["EIO", None]
-    thawed.stop(thawed.server)
 
+
+@every_set
+def test_the_backup_restores(thawed, new_folder, scratch):
     rtnfs("server", "restore", thawed.backup, scratch / "restored")
     thawed.start(scratch / "restored")
     rtnfs(
@@ -307,6 +256,7 @@ def test_the_ledgers_catch_a_rollback_and_the_backup_restores(thawed, new_folder
     assert len(json_of("group", "show", mount, "auditors")["members"]) == 1
 
 
+@every_set
 def test_a_later_folder_or_record_is_refused_by_name_and_left_alone(thawed, scratch, cleanup):
     cleanup.callback(rtnfs, "server", "stop", thawed.backup)
     settings = thawed.backup / "server.conf"
@@ -328,6 +278,7 @@ def test_a_later_folder_or_record_is_refused_by_name_and_left_alone(thawed, scra
     assert not (scratch / "new").exists()
 
 
-def test_a_frozen_set_is_never_made_again():
-    result = run(sys.executable, "-B", CHECKOUT / "tests/freeze.py", FIXTURES / "v1", code=1)
-    assert "never changes" in result.stderr
+def test_a_released_set_is_never_made_again(scratch):
+    freeze = [sys.executable, "-B", CHECKOUT / "tests/freeze.py", "--again"]
+    assert "never changes" in run(*freeze, FIXTURES / "v1", code=1).stderr
+    assert "no frozen set" in run(*freeze, scratch, code=1).stderr
