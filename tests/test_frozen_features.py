@@ -413,14 +413,15 @@ def test_the_laptop_works_on_offline_and_then_delivers(thawed):
 
 
 @pytest.mark.long
-@pytest.mark.xfail(strict=True, reason="it keeps the handles of before the server was moved")
-def test_the_laptop_delivers_with_no_remount(thawed):
+def test_a_backlog_that_meets_a_moved_server_is_held_until_the_next_mount(thawed):
     laptop = mount_laptop(thawed)
+    expected = describe_tree(laptop / "tree")
     thawed.start(thawed.server)
-    try:
-        deliver(laptop)
-    finally:
-        laptop.kill()
+    wait_until(lambda: laptop.status()["held_operations"], 60, "the old handles to be refused")
+    laptop.kill()
+    laptop.start()
+    deliver(laptop)
+    compare_replayed(mount(thawed, "away") / "tree", expected)
 
 
 @pytest.mark.long
