@@ -56,7 +56,7 @@ _rescues = []
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run all tests, at their full size")
-    parser.addoption("--small-cache", action="store_true", help="give mounts a 1M disk cache each")
+    parser.addoption("--small-cache", action="store_true", help="keep the disk caches evicting")
     parser.addoption("--compress", action="store_true", help="make volumes and data that compress")
     parser.addoption("--ceph", action="store_true", help="keep the servers' data on CephFS")
     parser.addoption("--nfsd", action="store_true", help="run the tests against Linux's nfsd")
@@ -372,6 +372,8 @@ def mount_share(request, server, cleanup, new_folder):
             arguments = [*arguments, "-o", options]
         more.setdefault("may_alarm", bool(request.node.get_closest_marker("alarms")))
         mount = Mount(new_folder("mount"), share, arguments, **more)
+        if request.config.option.small_cache and not more.get("account"):
+            mount.crowd_cache()
         cleanup.callback(mount.close)
         _rescues.append(mount.kill)
         mount.start()

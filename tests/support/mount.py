@@ -184,6 +184,12 @@ class Mount:
                 return any(f"socket:[{int(inode)}]" in own for inode in listening)
         return False
 
+    def crowd_cache(self):
+        """Leave 192 KiB of a cache of 1M, as another volume's pins would."""
+        pinned = self.cache / "rtnfs/other.pinned"
+        pinned.mkdir(parents=True, exist_ok=True)
+        (pinned / "file").write_bytes(os.urandom(832 << 10))
+
     def start(self):
         """Mount, also after unmount() or kill()."""
         if not self._keeps_cache:
