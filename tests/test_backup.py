@@ -5,7 +5,7 @@ import itertools
 import multiprocessing
 import os
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
@@ -143,6 +143,33 @@ def test_writes_wait_at_the_gate_and_reads_go_on(private_server):
             assert written.header == header
         update.result()
         assert written.header.generation == header.generation + 1
+
+
+@pytest.mark.long
+@pytest.mark.local_disk
+def test_one_writer_waits_at_the_gate_for_all(private_server, cleanup):
+    """On Ceph each wait takes a thread of ceph-fuse's, which the backup and the heartbeat need."""
+    server, log = private_server, private_server.dir / "journal/log"
+    writers = [cleanup.enter_context(Writer(server)) for _ in range(12)]
+    top = writers[0].make_volume()
+    files = [writer.make_file(top, "a") for writer in writers]
+    inode = f":{log.stat().st_ino} "
+
+    def waiters():
+        locks = Path("/proc/locks").read_text().splitlines()
+        return sum("->" in line and inode in line for line in locks)
+
+    with ThreadPoolExecutor(len(writers)) as pool, log.open("r+b") as gate:
+        fcntl.lockf(gate, fcntl.LOCK_EX, 2)
+        updates = [
+            pool.submit(writer.run, *file.update(), COMMIT)
+            for writer, file in zip(writers, files, strict=True)
+        ]
+        wait_until(waiters)
+        assert not wait(updates, timeout=2).done
+        assert waiters() == 1
+    for update in updates:
+        update.result()
 
 
 def test_a_crashed_servers_log_and_rules_come_along(private_server, restore, scratch):

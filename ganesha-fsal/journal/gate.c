@@ -34,12 +34,21 @@ static bool is_locked(int fd, enum lock_byte byte)
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
+/*
+ * One thread at a time. Each wait takes a thread of ceph-fuse's, which the backup and the heartbeat
+ * need too, and libfuse 3.12 or later allows ten by default.
+ */
+static int pass_turnstile(struct gate *gate)
+{
+    WITH_LOCK(&gate->waiting);
+
+    return set_lock(gate->fd, TURNSTILE, F_RDLCK) ?: set_lock(gate->fd, TURNSTILE, F_UNLCK);
+}
+
 int gate_enter(struct gate *gate)
 {
-    if (is_locked(gate->fd, TURNSTILE)) {
-        TRY(set_lock(gate->fd, TURNSTILE, F_RDLCK));
-        TRY(set_lock(gate->fd, TURNSTILE, F_UNLCK));
-    }
+    if (is_locked(gate->fd, TURNSTILE))
+        TRY(pass_turnstile(gate));
     WITH_LOCK(&gate->mutex);
 
     if (!gate->inside)

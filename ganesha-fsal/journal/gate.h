@@ -10,7 +10,8 @@
 
 /* The server's side. Thread-safe. */
 struct gate {
-    int fd; /* the log's; borrowed */
+    int fd;                  /* the log's; borrowed */
+    pthread_mutex_t waiting; /* held by the newcomer that waits for the export */
     pthread_mutex_t mutex;
     unsigned inside; /* under mutex */
 };

@@ -332,7 +332,7 @@ int journal_open(const char *folder, struct handle *root, struct journal **out, 
     *journal = (struct journal){
         .disk = {.export_fd = -1, .spare_fd = -1},
         .log = {.folder = -1, .fd = -1},
-        .gate.mutex = PTHREAD_MUTEX_INITIALIZER,
+        .gate = {.waiting = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .all_applied = PTHREAD_COND_INITIALIZER,
