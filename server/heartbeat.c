@@ -16,6 +16,8 @@ enum {
 };
 
 static off_t place; /* of the lock: the id and then the count. The thread's, once that runs */
+static pthread_mutex_t beating = PTHREAD_MUTEX_INITIALIZER;
+static bool is_stopped; /* under beating */
 
 static int set_lock(short type, off_t byte)
 {
@@ -35,10 +37,13 @@ static void *keep_beating(void *unused)
         const off_t next = (place & ~COUNT_MASK) | ((place + 2) & COUNT_MASK);
 
         poll(NULL, 0, BEAT_MS);
+        WITH_LOCK(&beating);
+
+        if (is_stopped)
+            return NULL;
         if (set_lock(F_RDLCK, next) == 0 && set_lock(F_UNLCK, place) == 0)
             place = next;
     }
-    return NULL;
 }
 
 int heartbeat_start(uint64_t mount_id)
@@ -47,6 +52,13 @@ int heartbeat_start(uint64_t mount_id)
 
     place = (off_t)(mount_id << COUNT_BITS);
     return set_lock(F_RDLCK, place) ?: thread_start(&thread, keep_beating, NULL);
+}
+
+void heartbeat_stop(void)
+{
+    WITH_LOCK(&beating);
+
+    is_stopped = true;
 }
 
 int heartbeat_look(struct heartbeat_watch *watch)

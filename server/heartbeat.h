@@ -15,8 +15,10 @@ enum {
     HEARTBEAT_SILENCE_S = 30 /* after which its sender counts as hung */
 };
 
-/* Beats from a thread of its own until the process ends. */
+/* Beats from a thread of its own. */
 MUST_CHECK int heartbeat_start(uint64_t mount_id);
+/* Must come before LEASE_FD is closed. It waits for a beat that is under way. */
+void heartbeat_stop(void);
 
 /* Starts zeroed. */
 struct heartbeat_watch {

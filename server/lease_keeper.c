@@ -89,6 +89,7 @@ static int keep(struct folder *folder, struct fault *fault)
     }
     log_info("Ganesha has ended; stopping the rest, so that a standby can start");
     TRY(daemons_stop(fault));
+    heartbeat_stop();
     folder->lease = LEASE_FD;
     return lease_release(folder, fault);
 }

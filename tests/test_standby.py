@@ -74,15 +74,20 @@ def fuse_pid(server):
     return int.from_bytes(answer[24:28], "little")
 
 
+def heartbeat_of(server):
+    """Give the offset of the keeper's lock, or None."""
+    with (server.store / "lease").open("rb") as file:
+        answer = fcntl.fcntl(file, fcntl.F_GETLK, bytes([fcntl.F_WRLCK]).ljust(32, b"\0"))
+    return None if answer[0] == fcntl.F_UNLCK else answer[8:16]
+
+
 def await_heartbeats(server):
     """Return once the keeper has been seen to move its lock twice."""
     places = set()
 
     def look():
-        with (server.store / "lease").open("rb") as file:
-            answer = fcntl.fcntl(file, fcntl.F_GETLK, bytes([fcntl.F_WRLCK]).ljust(32, b"\0"))
-        places.add(answer[8:16])
-        return len(places) > 2
+        places.add(heartbeat_of(server))
+        return len(places - {None}) > 2
 
     wait_until(look, what="heartbeats")
 
@@ -201,6 +206,31 @@ def test_daemons_hold_the_lease_without_their_keeper(private_server, standby):
     assert "in use by" in refusal("server", "start", standby.dir)
     private_server.stop()
     standby.start()
+
+
+@on_ceph
+def test_a_killed_keeper_leaves_no_heartbeat_that_stands_still(private_server):
+    await_heartbeats(private_server)
+    private_server.kill("keeper")
+    wait_until(lambda: heartbeat_of(private_server) is None)
+    private_server.start()
+    await_heartbeats(private_server)
+
+
+@on_ceph
+def test_the_heartbeat_ends_before_the_keeper_lets_go(private_server, scratch, cleanup):
+    """A late beat would keep the mount busy, or lock whatever file has the lease's descriptor."""
+    trace, messages = scratch / "trace", scratch / "messages"
+    command = ["strace", "-fo", trace, "-p", str(private_server.pids()["keeper"])]
+    command += ["--trace=fcntl,umount2", "--inject=umount2:delay_enter=2s:when=1"]
+    with messages.open("wb") as file:
+        tracer = subprocess.Popen(command, stderr=file)
+    cleanup.callback(tracer.kill)
+    wait_until(lambda: "attached" in messages.read_text() and "F_SETLK" in trace.read_text())
+    private_server.kill()
+    tracer.wait(60)
+    assert "F_SETLK" not in trace.read_text().split("umount2(", 1)[1]
+    assert is_gone(private_server)
 
 
 @on_ceph
