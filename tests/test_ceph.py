@@ -358,8 +358,11 @@ def test_a_segment_that_cannot_be_read_is_not_replaced(start_server, server, mak
     assert stored.stat().st_ino == inode
 
 
-def test_mending_a_segment_leaves_a_snapshot_its_link(volume, server, mounted):
-    """A look at the snapshot in the export would make libcephfs forget what it has cached."""
+def test_mending_a_segment_leaves_snapshots_their_links(volume, server, mounted):
+    """It takes two, since the MDS moves the inode to one's name, and so has that looked up anew.
+
+    A look at the snapshots in the export would also make libcephfs forget what it has cached.
+    """
     data = pack(ENTRY, strangers(3))
     name, home = segment_name(keys.sha256(data)), f"/rtnfs/{volume.name}"
     (mounted / "file").touch()
@@ -368,12 +371,17 @@ def test_mending_a_segment_leaves_a_snapshot_its_link(volume, server, mounted):
         client.run(*sending(volume, data, "rtnfs.segment"))
     (volume.stored / FOLDER / name).write_bytes(b"damaged")
     take(mounted, "first")
+    take(mounted, "second")
     with Client(server) as client:
-        number = client.run(*wire.walk(home), wire.getxattr(f"rtnfs.snapshots.{0:016x}"))[-1][:8]
-        in_snapshot = wire.walk(f"{home}/rtnfs.snapshot.{number.hex()}/{FOLDER}/{name}")
-        client.run(*in_snapshot)
+        number, looks = bytes(8), []
+        for _ in range(2):
+            listing = wire.getxattr(f"rtnfs.snapshots.{number.hex()}")
+            number = client.run(*wire.walk(home), listing)[-1][:8]
+            looks.append(wire.walk(f"{home}/rtnfs.snapshot.{number.hex()}/{FOLDER}/{name}"))
+            client.run(*looks[-1])
         client.run(*sending(volume, data, "rtnfs.segment"))
-        client.run(*in_snapshot)
+        for look in looks:
+            client.run(*look)
     assert (volume.stored / FOLDER / name).read_bytes() == data
 
 
