@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -56,6 +57,20 @@ def test_waiting_for_bwlimit_is_no_time_out(mount, volume):
         os.fsync(file.fileno())
     assert (mount(volume) / "log").read_bytes() == DATA
     assert (limited.status()["last_error"], limited.log()) == (None, "")
+
+
+@pytest.mark.long
+def test_a_wait_for_bwlimit_may_outlast_a_calls_lifetime(mount, volume):
+    limited = mount(volume, options="bwlimit=32K,soft")
+
+    def append(number):
+        with (limited / str(number)).open("ab") as file:
+            file.write(DATA[:1_000_000])
+
+    with ThreadPoolExecutor(7) as pool:  # the last waits for over 180 s
+        list(pool.map(append, range(7)))
+    other = mount(volume)
+    assert all((other / str(number)).read_bytes() == DATA[:1_000_000] for number in range(7))
 
 
 @pytest.mark.long

@@ -297,6 +297,8 @@ static void abandon(struct nfs_call *call, int error)
     call->abandoned = error;
     if (call->phase == CALL_QUEUED) {
         DL_DELETE(call->client->queue, call);
+        flow_refund(&call->client->flow, &call->load);
+        pthread_cond_signal(&call->client->wake_dispatcher); /* it may have had the turn */
         call_finish(call, error);
     } else if (call->phase == CALL_IN_FLIGHT) {
         rpc_client_break(call->link->rpc);

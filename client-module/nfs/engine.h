@@ -146,8 +146,8 @@ struct pacing_leaders {
 void pacing_weigh(struct nfs_call *call);
 /* It has them pay towards bwlimit, and all that are not paced. */
 struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns);
-/* Whether calls wait for nothing but bwlimit. */
-bool pacing_is_holding(const struct nfs_client *client);
+/* If calls wait for nothing but bwlimit, this much time does not count towards their deadlines. */
+void pacing_excuse(struct nfs_client *client, int64_t elapsed_ns);
 /* When a call in the queue may be sent, or INT64_MAX if it must wait for others. */
 int64_t pacing_due_ns(const struct nfs_call *call, const struct pacing_leaders *leaders);
 /* The first gives it a link, of which there must be one, and the last takes that back. */

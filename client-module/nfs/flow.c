@@ -8,9 +8,7 @@
 #define QUEUE_MIN_NS (200 * NS_PER_MS)
 #define QUEUE_MAX_NS (500 * NS_PER_MS)
 #define DELAY_LIFETIME_NS (15 * NS_PER_S)
-#define WINDOW_LIFETIME_NS                                                                         \
-    (10 * NS_PER_S) /* unused; by then a laptop may be on another network                          \
-                     */
+#define WINDOW_LIFETIME_NS (10 * NS_PER_S) /* unused: a laptop may have moved by then */
 #define LINKS_LIFETIME_NS (30 * NS_PER_S)
 #define DEBT_MAX_NS (500 * NS_PER_MS) /* that calls with no data, which never wait, may run up */
 #define PROBE_LAG_NS (30 * NS_PER_MS) /* or it would pass the READ that was sent just before */
@@ -93,6 +91,17 @@ void flow_pay(struct flow *flow, struct flow_load *load, int64_t now_ns)
     if (!load->is_paced)
         load->paid_ns = direction->unpaced_paid_ns =
             MIN(load->paid_ns, pay(direction->unpaced_paid_ns, 2 * price_ns, now_ns));
+}
+
+void flow_refund(struct flow *flow, struct flow_load *load)
+{
+    struct flow_direction *direction = &flow->directions[load->direction];
+
+    if (!load->paid_ns)
+        return;
+    load->paid_ns = 0;
+    direction->paid_ns -= cost_ns(flow, (int64_t)load->bytes);
+    direction->unpaced_paid_ns = MIN(direction->unpaced_paid_ns, direction->paid_ns);
 }
 
 /* For what a message had beyond the data that was paid for, or less than that. */
@@ -193,7 +202,6 @@ static void learn_from_transfer(struct flow *flow, const struct flow_load *load,
     if (!load->is_paced)
         return;
     direction->delivered_ns = MAX(direction->delivered_ns, now_ns);
-
     /* All at once, since each stalls the stream while TCP gets it up to speed. */
     if (carried > load->bytes && flow->delay_ns >= FAR_NS &&
         scale(carried, flow->delay_ns, span_ns) > LINK_BYTES) {

@@ -66,7 +66,9 @@ void flow_age(struct flow *flow, int64_t now_ns);
 
 /* Takes the load's share of the limit, once for each time that it is sent. */
 void flow_pay(struct flow *flow, struct flow_load *load, int64_t now_ns);
-/* After that: when the load may be sent, or INT64_MAX if others must land first. */
+/* For a load that will not be sent after all. */
+void flow_refund(struct flow *flow, struct flow_load *load);
+/* After paying: when the load may be sent, or INT64_MAX if others must land first. */
 int64_t flow_due_ns(const struct flow *flow, const struct flow_load *load);
 void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int64_t now_ns);
 /* Comes before flow_land, if there is a reply. */

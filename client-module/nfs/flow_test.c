@@ -279,6 +279,21 @@ static void calls_with_no_data_hold_data_up_only_briefly(void **state)
     assert_in_range(stream_for(&sim, 2).bytes_per_s, 1, MB / 30);
 }
 
+static void calls_that_were_given_up_leave_no_debt(void **state)
+{
+    struct sim sim;
+
+    (void)state;
+    start(&sim, (struct path){200 * MB, 1, 1}, MB);
+    for (int i = 0; i < 1000; i++) {
+        struct flow_load load = {NFS_DOWN, .bytes = (size_t)128 * 1024, .is_paced = i % 2};
+
+        flow_pay(&sim.flow, &load, sim.now_ns);
+        flow_refund(&sim.flow, &load);
+    }
+    assert_in_range(stream_for(&sim, 2).bytes_per_s, MB * 9 / 10, MB * 12 / 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -289,6 +304,7 @@ int main(void)
         cmocka_unit_test(only_a_long_fast_path_gets_more_links),
         cmocka_unit_test(a_pause_forgets_the_window_and_the_links),
         cmocka_unit_test(a_limit_holds_streams_but_not_a_small_read),
+        cmocka_unit_test(calls_that_were_given_up_leave_no_debt),
         cmocka_unit_test(small_reads_and_a_stream_share_a_limit),
         cmocka_unit_test(calls_with_no_data_hold_data_up_only_briefly),
     };

@@ -31,6 +31,7 @@ void pacing_weigh(struct nfs_call *call)
 struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns)
 {
     struct nfs_call *first[NFS_DIRECTIONS][DEMAND_KINDS] = {0};
+    bool has_older[NFS_DIRECTIONS] = {0};
     struct pacing_leaders leaders;
     struct nfs_call *call;
 
@@ -39,10 +40,13 @@ struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns)
 
         if (call->due_ns > now_ns)
             continue;
-        if (!call->load.is_paced || call->slot != NFS_NO_SLOT)
+        if (!call->load.is_paced || call->slot != NFS_NO_SLOT) {
             flow_pay(&client->flow, &call->load, now_ns);
-        else if (!*place)
+            continue;
+        }
+        if (!*place && !(has_older[call->load.direction] && call->flags & NFS_CALL_FOLLOWS))
             *place = call;
+        has_older[call->load.direction] = true;
     }
     for (size_t i = 0; i < NFS_DIRECTIONS; i++) {
         call = NULL;
@@ -55,7 +59,7 @@ struct pacing_leaders pacing_leaders(struct nfs_client *client, int64_t now_ns)
     return leaders;
 }
 
-bool pacing_is_holding(const struct nfs_client *client)
+static bool is_holding(const struct nfs_client *client)
 {
     const struct nfs_call *call;
 
@@ -66,6 +70,17 @@ bool pacing_is_holding(const struct nfs_client *client)
         if (call->load.paid_ns > clock_now_ns())
             return client_is_connected(client);
     return false;
+}
+
+void pacing_excuse(struct nfs_client *client, int64_t elapsed_ns)
+{
+    struct nfs_call *call;
+
+    if (!is_holding(client))
+        return;
+    client->moved_ns = clock_now_ns();
+    DL_FOREACH (client->queue, call)
+        call->started_ns = MIN(call->started_ns + elapsed_ns, client->moved_ns);
 }
 
 /* A call that holds a slot has had its turn, and holds up a new session until it is answered. */

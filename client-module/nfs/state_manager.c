@@ -24,6 +24,7 @@ struct state_manager {
     int64_t pause_ns;         /* between attempts; grows until the server has served a call */
     unsigned fruitless_mends; /* that worked, since then */
     int64_t mended_ns;
+    int64_t inspected_ns;
     int64_t replaced_ns;
     int64_t may_add_ns; /* a link, since one could not be made or has broken */
 };
@@ -135,11 +136,9 @@ int state_manager_mend(struct nfs_client *client, struct fault *fault)
     return error;
 }
 
-/* On a slow link or under bwlimit, one message can take longer than any time-out. */
+/* On a slow link, one message can take longer than any time-out. */
 static void notice_movement(struct nfs_client *client)
 {
-    if (pacing_is_holding(client))
-        client->moved_ns = clock_now_ns();
     for (unsigned i = 0; i < NFS_LINKS_MAX; i++) {
         const struct nfs_link *link = client->links[i];
 
@@ -175,6 +174,8 @@ static bool inspect(struct state_manager *manager)
     bool link_missing = false;
     WITH_LOCK(&client->lock);
 
+    pacing_excuse(client, clock_now_ns() - manager->inspected_ns);
+    manager->inspected_ns = clock_now_ns();
     notice_movement(client);
     dispatch_expire_senders(client);
     break_if_silent(client);
@@ -373,7 +374,7 @@ static bool rest(struct state_manager *manager, bool needs_mending)
 
 void *state_manager_run(void *argument)
 {
-    struct state_manager manager = {.client = argument};
+    struct state_manager manager = {.client = argument, .inspected_ns = clock_now_ns()};
     bool needs_mending;
 
     do {
