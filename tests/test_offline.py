@@ -307,6 +307,23 @@ def test_a_change_above_a_pin_does_not_stop_an_offline_mount(pinned, mount, volu
 
 
 @long
+@pytest.mark.parametrize("blocks", [32, 2176])
+def test_a_file_that_ends_with_a_whole_block_is_appended_to_offline(laptop, volume, blocks):
+    data = noise(blocks * 4096)
+    (laptop / "file").write_bytes(data)
+    laptop.pin("file")
+    laptop.board()
+    writer = threading.Thread(target=shell, args=(laptop.mount.path, "echo more >> file"))
+    writer.start()
+    writer.join(10)
+    has_waited = writer.is_alive()
+    laptop.arrive()
+    writer.join()
+    assert not has_waited
+    assert (laptop / "file").read_bytes() == data + b"more\n"
+
+
+@long
 def test_many_pins_in_one_deep_folder(laptop):
     for number in range(12):
         (laptop / f"a/b/c/d/e/f/{number}").mkdir(parents=True)

@@ -138,8 +138,8 @@ static void supply(struct view *view, struct want want)
 
     if (want.kind == WANT_EXTENSIONS)
         supply_spill(view);
-    else if (want.first < end)
-        supply_tree(view, want.first, end);
+    else if (want.count && end) /* what is added may share its pages with the last block */
+        supply_tree(view, MIN(want.first, end - 1), end);
     if (want.kind != WANT_BLOCKS && want.kind != WANT_COMPRESSED)
         return;
     for (uint64_t at = want.first; at < end; at += WINDOW_BLOCKS)
