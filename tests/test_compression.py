@@ -433,3 +433,25 @@ def test_until_then_a_run_is_open_only_to_those_who_may_have_all_of_it(team, bob
     owner.acl("set", "bob:write", blocks="0-16")
     assert not is_compressed(team.stored())
     assert reader.rights(3, 16, 17) == "ww-"
+
+
+@long
+@pytest.mark.alarms
+def test_an_append_does_not_need_the_plain_blocks_before_it(team, open_fd):
+    def append(fd, block):
+        os.pwrite(fd, pattern(block), block * BLOCK)
+        os.fsync(fd)
+
+    owner, bob, _ = team.file("ruled", blocks=4, mode=0o666)
+    unaware = open_fd(bob.path)
+    owner.acl("set", blocks="0-1")
+    owner.acl("set", "bob:write", blocks="4-9")
+    append(unaware, 4)
+
+    for name, mode in [("unreadable", 0o622), ("damaged", 0o666)]:
+        owner, bob, _ = team.file(name, blocks=0, mode=mode)
+        owner.path.write_bytes(NOISE[: 2 * BLOCK])
+        if name == "damaged":
+            spoil(team.stored(name), place(0, 0))
+        append(open_fd(bob.path, os.O_WRONLY), 2)
+        assert team.stored(name).block(2) == pattern(2)

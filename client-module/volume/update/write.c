@@ -58,6 +58,9 @@ struct writing {
     bool is_in_doubt;            /* it was sent and not answered */
     struct update_number number; /* that it went with then, if no other can follow in its slot */
     unsigned done;               /* extents that earlier steps have written */
+    bool wants_end;              /* of the file, only so as to compress it */
+    bool has_fetched;            /* all that this attempt wants */
+    bool spares_end;             /* since asking for it has failed */
     struct view view;
     struct block_run runs[STORE_EXTENTS_MAX];
     struct want wants[5 * STORE_EXTENTS_MAX];
@@ -75,17 +78,19 @@ static void writing_close(struct writing *writing)
  * A compressed run that is written in part is stored anew. So is the end of a file that grows,
  * which may only now be worth compressing.
  */
-static struct want *want_run_ends(struct want *want, const struct view *view,
-                                  const struct store_extent *extent)
+static struct want *want_run_ends(struct writing *writing, struct want *want,
+                                  const struct view *view, const struct store_extent *extent)
 {
     const uint64_t first = extent->offset / BLOCK_BYTES;
     const uint64_t end = layout_blocks_for(extent->offset + extent->data.size);
     const uint64_t before = first % RUN_BLOCKS;
 
-    if (before && end > view->version->blocks && view_may_compress(view))
+    if (before && end > view->version->blocks && view_may_compress(view) && !writing->spares_end) {
         *want++ = (struct want){WANT_BLOCKS, first - before, before};
-    else if (before && view->version->has_compressed_runs)
+        writing->wants_end = true;
+    } else if (before && view->version->has_compressed_runs) {
         *want++ = (struct want){WANT_COMPRESSED, first, 1};
+    }
     if (end % RUN_BLOCKS && view->version->has_compressed_runs)
         *want++ = (struct want){WANT_COMPRESSED, end, 1};
     return want;
@@ -101,7 +106,7 @@ static void plan_wants(struct writing *writing, const struct view *view)
         struct cut cut = cut_of(extent);
 
         if (view->version)
-            want = want_run_ends(want, view, extent);
+            want = want_run_ends(writing, want, view, extent);
         if (extent->changed) {
             const uint64_t first = extent->offset / BLOCK_BYTES;
 
@@ -116,6 +121,18 @@ static void plan_wants(struct writing *writing, const struct view *view)
             *want++ = (struct want){WANT_BLOCKS, cut.first + cut.count, 1};
     }
     writing->want_count = want - writing->wants;
+}
+
+/* Whether to try again. The writer may have no right to read that end, or it may be damaged. */
+static bool spare_end(struct writing *writing, int result)
+{
+    if (!writing->wants_end || writing->has_fetched ||
+        (result != -EACCES && result != STORE_DAMAGED))
+        return false;
+    writing->wants_end = false;
+    writing->spares_end = true;
+    writing->want_count = 0;
+    return true;
 }
 
 static int seal_run(struct writing *writing, unsigned i, const struct header_key *key,
@@ -313,6 +330,7 @@ static int attempt_write(struct writing *writing, struct retry *retry)
     struct view *view = txn.views;
     struct edit *edit;
 
+    writing->has_fetched = false;
     if (writing->is_small)
         update_wait_first(writing->update);
     TRY(txn_begin_pipelined(&txn, retry, writing->update, &writing->view, writing->wants,
@@ -330,6 +348,7 @@ static int attempt_write(struct writing *writing, struct retry *retry)
         write->extents[0].offset = edit->meta.stat.st_size;
     plan_wants(writing, view);
     TRY(fetch_missing(view, writing->wants, writing->want_count));
+    writing->has_fetched = true;
     for (unsigned i = writing->done; i < reached; i++)
         TRY(apply_extent(writing, i, edit));
     if (txn.is_step) {
@@ -350,12 +369,16 @@ int volume_write(struct store *store, struct update *update, struct store_write 
     int result = prepare(&writing);
 
     (void)store;
+    if (spare_end(&writing, result))
+        result = prepare(&writing);
     for (bool goes_on = result == 0; goes_on; goes_on = retry_again(&retry, object, &result)) {
         do
             result = attempt_write(&writing, &retry);
         while (result > 0);
         if (result < 0)
             update_withdraw(update);
+        if (spare_end(&writing, result))
+            result = VERDICT_OVERTAKEN;
     }
     if (result < 0)
         update_wait_first(update); /* so that failures are told in the order of the writes */
