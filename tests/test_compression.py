@@ -455,3 +455,30 @@ def test_an_append_does_not_need_the_plain_blocks_before_it(team, open_fd):
             spoil(team.stored(name), place(0, 0))
         append(open_fd(bob.path, os.O_WRONLY), 2)
         assert team.stored(name).block(2) == pattern(2)
+
+
+@long
+def test_a_writer_of_one_block_cannot_make_it_part_of_a_run(team, bob):
+    """Others would then need that block in order to read or write their own."""
+    owner, _, carol = team.file(blocks=48)
+    owner.acl("set", "bob:write", blocks="0-0")
+    owner.acl("set", "carol:write", blocks="1-47")
+    stored = team.stored()
+    entry = stored.entry(0)[:30] + bytes([1 << 5 | 16, 1])
+    forgery = Forgery(stored, bob.node(stored.path).body).set_entry(0, entry)
+    status = bob.status(*forgery.ops())
+    assert (status, carol.rights(3, 40)) == (Status.ACCESS, "ww")
+
+
+@long
+def test_a_writer_of_part_of_a_run_cannot_take_a_block_out_of_it(team, bob):
+    _, _, carol = team.file(blocks=48)
+    stored = team.stored()
+    node = bob.node(stored.path)
+    with PolicyClient(team.server, "alice") as policy:
+        for user, span in [("bob", [5, 5]), ("carol", [32, 47])]:
+            policy.must(
+                "set", file=identity(node), length=48, blocks=span, entries=[[user, "write"]]
+            )
+    status = bob.status(*Forgery(stored, node.body).set_entry(5, bytes(32)).ops())
+    assert (status, carol.rights(40)) == (Status.ACCESS, "w")

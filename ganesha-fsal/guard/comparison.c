@@ -123,7 +123,10 @@ static bool is_edited(const struct staged *object, unsigned level, uint64_t inde
 static int compare_leaf(struct comparison *comparison, uint64_t block, const uint8_t *old,
                         const uint8_t *new)
 {
-    TRY(caller_rights_require(comparison->caller, RIGHT_WRITE, block, block + 1, "write"));
+    TRY(caller_rights_require_places(comparison->caller, RIGHT_WRITE, block, block + 1, "write"));
+    /* Clients would take other people's blocks for part of its run. */
+    if (entry_codec_of(new) != CODEC_NONE)
+        return caller_rights_deny(comparison->caller, "write tree", block);
     comparison->removed[entry_key_of(old).index] += !is_hole(old);
     comparison->added[entry_key_of(new).index] += !is_hole(new);
     return 0;
