@@ -6,8 +6,8 @@
 #include "client-module/share/share.h"
 
 #define COMPRESSION_WARNING                                                                        \
-    "compression is on, so stored sizes tell the server something about contents; mount with "     \
-    "-o nocompress for files that mix secrets with what others can choose"
+    "compression is on, so stored sizes tell the server something about contents; keep files "     \
+    "that mix secrets with what others can choose in a volume that is never compressed"
 
 enum compression {
     COMPRESSION_AS_VOLUME,
