@@ -76,4 +76,4 @@ void flow_answer(struct flow *flow, const struct flow_load *load, size_t wire_by
                  int64_t arrived_ns);
 void flow_land(struct flow *flow, const struct flow_load *load);
 
-struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction direction);
+struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction way);
