@@ -15,9 +15,9 @@ enum {
     PAGE_BYTES = 4096,
     CHUNK_BYTES = STORE_IO_BYTES_MAX,
     STREAK_BYTES_MIN = 128 * 1024,
-    LOCAL_WINDOW_BYTES_MAX = 16 * CHUNK_BYTES,
+    CACHED_WINDOW_BYTES_MAX = 12 * CHUNK_BYTES,
     PERIOD_MS = 100,
-    MOUNT_BYTES_MAX = 48 * CHUNK_BYTES,
+
     REORDER_BYTES = 256 * 1024, /* the kernel's requests can overtake one another this far */
     DISORDER_BYTES_MAX = 2 * CHUNK_BYTES, /* and a program's own parallel reads this far */
     EXPECTED_BYTES_MAX = 4 * CHUNK_BYTES,
@@ -164,9 +164,10 @@ static struct store_pace pace_of(const struct handle *handle)
     struct store_pace pace = handle->store->ops->pace(handle->store, false);
     const uint64_t lately = MAX(handle->period_bytes[0], handle->period_bytes[1]);
 
-    if (lately >= 4 * CHUNK_BYTES && lately > pace.stream_bytes)
-        pace = (struct store_pace){CHUNK_BYTES,
-                                   MAX(pace.stream_bytes, MIN(lately, LOCAL_WINDOW_BYTES_MAX))};
+    if (lately >= (uint64_t)4 * CHUNK_BYTES && lately > pace.stream_bytes) {
+        pace.request_bytes = CHUNK_BYTES;
+        pace.stream_bytes = MAX(pace.stream_bytes, MIN(lately, CACHED_WINDOW_BYTES_MAX));
+    }
     pace.request_bytes = MIN(pace.request_bytes, CHUNK_BYTES);
     return pace;
 }
@@ -208,13 +209,14 @@ static uint64_t expected_end(const struct handle *handle)
     return handle->streak_start + length;
 }
 
-static void add_chunks(struct handle *handle, uint64_t at, uint64_t end, size_t chunk_bytes,
+static void add_chunks(struct handle *handle, uint64_t at, uint64_t end, struct store_pace pace,
                        uint64_t stamp)
 {
     struct mount *mount = handle->file->mount;
 
-    while (at < end && mount->readahead->bytes < MOUNT_BYTES_MAX) {
-        const size_t size = MIN(chunk_bytes - at % chunk_bytes, roundup(end - at, PAGE_BYTES));
+    while (at < end && mount->readahead->bytes < pace.mount_bytes) {
+        const size_t size =
+            MIN(pace.request_bytes - at % pace.request_bytes, roundup(end - at, PAGE_BYTES));
         struct chunk *chunk = malloc(sizeof *chunk + size);
 
         if (!chunk)
@@ -266,8 +268,7 @@ static void extend_window(const struct read_request *read, uint64_t file_size, u
 
     /* The stamp was taken before this, so every edit that it counts is in the store. */
     if (start < end && !update_queue_has_unwritten(handle->file->node->object))
-        add_chunks(handle, MAX(start / PAGE_BYTES * PAGE_BYTES, asked_end), end, pace.request_bytes,
-                   stamp);
+        add_chunks(handle, MAX(start / PAGE_BYTES * PAGE_BYTES, asked_end), end, pace, stamp);
 }
 
 /* The chunks that cover one request. */

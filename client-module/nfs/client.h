@@ -71,6 +71,7 @@ enum nfs_direction {
 struct nfs_pace {
     size_t request_bytes; /* at most, in one call; a power of two, from 32 KiB */
     size_t stream_bytes;  /* for one stream to have asked for at once */
+    size_t mount_bytes;   /* and for all of them */
 };
 
 /* Takes no lock. */

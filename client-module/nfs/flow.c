@@ -14,12 +14,19 @@
 #define PROBE_LAG_NS (30 * NS_PER_MS) /* or it would pass the READ that was sent just before */
 #define FAR_NS (5 * NS_PER_MS)        /* below it, the two machines are the limit and not TCP */
 
+#define LOCAL_NS NS_PER_MS /* below it, the path is a cable */
+
 #define WINDOW_MIN (2 * (size_t)FLOW_REQUEST_BYTES_MIN)
 #define WINDOW_FIRST (384 * KIB)
+#define LOCAL_WINDOW_FIRST (4 * MIB) /* a third of a second at 100 Mbit/s */
 #define WINDOW_MAX (64 * MIB)
 #define WINDOW_STEP (8 * KIB) /* added at each probe, so that mounts on one link even out */
 #define STREAM_MAX (16 * MIB)
 #define FAR_STREAM_MAX (32 * MIB)
+#define MOUNT_MAX (48 * MIB)
+/* On a cable, more would only take fresh memory, which is slow to fault in. */
+#define LOCAL_STREAM_MAX (12 * MIB)
+#define LOCAL_MOUNT_MAX (16 * MIB)
 #define LINK_BYTES (7 * MIB / 4) /* nearly all that Linux's default buffers keep on the wire */
 
 enum {
@@ -40,9 +47,29 @@ static size_t scale(uint64_t bytes, int64_t by_ns, int64_t over_ns)
     return (size_t)MIN((double)bytes * (double)by_ns / (double)over_ns, (double)WINDOW_MAX);
 }
 
-static size_t window_of(const struct flow *flow, const struct flow_direction *direction)
+static bool is_local(const struct flow *flow)
+{
+    const int64_t delay_ns = flow->delay_ns;
+
+    return delay_ns && delay_ns < LOCAL_NS;
+}
+
+static size_t learnt_window(const struct flow *flow, const struct flow_direction *direction)
 {
     const size_t window = direction->window;
+
+    return window ?: is_local(flow) ? LOCAL_WINDOW_FIRST : WINDOW_FIRST;
+}
+
+static void widen(const struct flow *flow, struct flow_direction *direction, size_t window)
+{
+    if (window > learnt_window(flow, direction))
+        direction->window = window;
+}
+
+static size_t window_of(const struct flow *flow, const struct flow_direction *direction)
+{
+    const size_t window = learnt_window(flow, direction);
     const size_t allowed = flow->limit ? scale(flow->limit, target_ns(flow), NS_PER_S) : window;
 
     return MAX(MIN(window, allowed), WINDOW_MIN);
@@ -51,8 +78,6 @@ static size_t window_of(const struct flow *flow, const struct flow_direction *di
 void flow_init(struct flow *flow, uint64_t limit)
 {
     *flow = (struct flow){.limit = limit, .links = 1};
-    for (size_t i = 0; i < NFS_DIRECTIONS; i++)
-        flow->directions[i].window = WINDOW_FIRST;
 }
 
 void flow_age(struct flow *flow, int64_t now_ns)
@@ -61,7 +86,7 @@ void flow_age(struct flow *flow, int64_t now_ns)
         struct flow_direction *direction = &flow->directions[i];
 
         if (!direction->paced_bytes && now_ns - direction->delivered_ns > WINDOW_LIFETIME_NS)
-            direction->window = WINDOW_FIRST;
+            direction->window = 0;
     }
     if (now_ns - flow->links_seen_ns > LINKS_LIFETIME_NS)
         flow->links = 1;
@@ -144,7 +169,8 @@ void flow_send(struct flow *flow, struct flow_load *load, size_t wire_bytes, int
     load->delivered = own->delivered;
     load->delivered_ns = own->paced_bytes ? own->delivered_ns : now_ns;
     load->is_alone = is_idle(flow);
-    flow->has_probe |= load->is_probe;
+    if (load->is_probe)
+        flow->probe_sent_ns = now_ns;
     own->bytes += load->bytes;
     own->paced_bytes += load->is_paced ? load->bytes : 0;
     load->paid_ns = 0;
@@ -174,11 +200,12 @@ static void learn_from_probe(struct flow *flow, const struct flow_load *probe, i
         struct flow_direction *direction = &flow->directions[i];
         const size_t late_bytes = direction->late_bytes;
 
-        if (late_bytes)
-            direction->window = has_queued ? direction->fitting + WINDOW_STEP
-                                           : MAX(direction->window, late_bytes + late_bytes / 4);
+        if (late_bytes && has_queued)
+            direction->window = direction->fitting + WINDOW_STEP;
+        else
+            widen(flow, direction, late_bytes + late_bytes / 4);
         /* A delay that is out of date brings it down to here. */
-        if (late_bytes && direction->window < 2 * WINDOW_MIN)
+        if (late_bytes && learnt_window(flow, direction) < 2 * WINDOW_MIN)
             drain_after_ns = DELAY_LIFETIME_NS;
         direction->late_bytes = 0;
     }
@@ -198,7 +225,7 @@ static void learn_from_transfer(struct flow *flow, const struct flow_load *load,
     const int64_t allowed_ns = target_ns(flow);
     const size_t fitting = scale(carried, MIN(allowed_ns, GROWTH_MAX * span_ns), span_ns);
 
-    direction->window = MAX(direction->window, fitting);
+    widen(flow, direction, fitting);
     if (!load->is_paced)
         return;
     direction->delivered_ns = MAX(direction->delivered_ns, now_ns);
@@ -212,7 +239,10 @@ static void learn_from_transfer(struct flow *flow, const struct flow_load *load,
     if (took_ns <= allowed_ns)
         return;
     direction->late_bytes = direction->paced_bytes;
-    if (!flow->has_probe && !flow->probe_ns)
+    /* A probe that is still out has said enough, and the queue must not be filled up again. */
+    if (flow->probe_sent_ns && now_ns - flow->probe_sent_ns > allowed_ns)
+        direction->window = fitting + WINDOW_STEP;
+    if (!flow->probe_sent_ns && !flow->probe_ns)
         flow->probe_ns = now_ns + PROBE_LAG_NS;
 }
 
@@ -239,7 +269,8 @@ void flow_land(struct flow *flow, const struct flow_load *load)
 
     own->bytes -= load->bytes;
     own->paced_bytes -= load->is_paced ? load->bytes : 0;
-    flow->has_probe &= !load->is_probe;
+    if (load->is_probe)
+        flow->probe_sent_ns = 0;
     if (load->sent_ns < flow->drain_until_ns && is_idle(flow))
         flow->probe_ns = load->sent_ns;
 }
@@ -254,5 +285,7 @@ struct nfs_pace flow_pace(const struct flow *flow, enum nfs_direction way)
 
     while (4 * request <= window)
         request *= 2;
-    return (struct nfs_pace){request, MIN(window + request, enough)};
+    if (is_local(flow))
+        return (struct nfs_pace){request, MIN(window + request, LOCAL_STREAM_MAX), LOCAL_MOUNT_MAX};
+    return (struct nfs_pace){request, MIN(window + request, enough), MOUNT_MAX};
 }

@@ -36,7 +36,7 @@ struct flow_load {
 };
 
 struct flow_direction {
-    _Atomic size_t window;
+    _Atomic size_t window; /* zero until something has been learnt */
 
     size_t bytes;       /* in flight */
     size_t paced_bytes; /* of those */
@@ -55,7 +55,7 @@ struct flow {
     int64_t delay_seen_ns;
     int64_t drain_until_ns; /* paced calls wait, so that a probe can find the delay */
     int64_t probe_ns;       /* when to send one, or zero. Its sender clears this */
-    bool has_probe;         /* in flight */
+    int64_t probe_sent_ns;  /* of the one in flight, or zero */
     _Atomic unsigned links; /* how many connections the path has room for */
     int64_t links_seen_ns;
 };

@@ -135,7 +135,7 @@ static void assert_full_and_short(struct sim *sim, int64_t queue_ms)
 static void any_link_is_filled_with_a_short_queue(void **state)
 {
     static const int64_t rates[] = {MB / 8, MB / 3, MB, 3 * MB, 12 * MB, 40 * MB};
-    static const int64_t delays[] = {1, 40, 100, 300, 600};
+    static const int64_t delays[] = {0, 2, 40, 100, 300, 600};
     struct sim sim;
 
     (void)state;
@@ -143,7 +143,7 @@ static void any_link_is_filled_with_a_short_queue(void **state)
         const struct path path = {rates[i % COUNT_OF(rates)], delays[i / COUNT_OF(rates)], 1};
 
         start(&sim, path, 0);
-        stream_for(&sim, 10);
+        stream_for(&sim, path.delay_ms ? 10 : 60); /* which starts with a large window */
         assert_full_and_short(&sim, path.delay_ms <= 100 ? 600 : 1000);
     }
 }

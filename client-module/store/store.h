@@ -153,6 +153,7 @@ struct store_connection {
 struct store_pace {
     size_t request_bytes; /* at most, in one read or write; a power of two, from 32 KiB */
     size_t stream_bytes;  /* for one stream to have asked for at once */
+    size_t mount_bytes;   /* and for all of them */
 };
 
 struct store_new {

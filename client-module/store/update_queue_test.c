@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum {
+    MOUNT_BYTES = 48 * 1024 * 1024,
     MIB = STORE_IO_BYTES_MAX,
     OBJECTS = 4,
     WRITES_MAX = 64,
@@ -164,7 +165,7 @@ static struct store_pace fast_pace(struct store *store, bool for_writes)
 {
     (void)store;
     (void)for_writes;
-    return (struct store_pace){STORE_WRITE_BYTES_MAX, (size_t)16 * STORE_IO_BYTES_MAX};
+    return (struct store_pace){STORE_WRITE_BYTES_MAX, (size_t)16 * STORE_IO_BYTES_MAX, MOUNT_BYTES};
 }
 
 static int accept_bytes(void *unused)
@@ -308,7 +309,7 @@ static void sixteen_writes_are_in_flight_each_on_the_one_ahead(void **state)
 
 static void all_objects_share_one_bound_on_memory(void **state)
 {
-    const unsigned most = WRITE_BEHIND_BYTES_MAX / MIB;
+    const unsigned most = MOUNT_BYTES / MIB;
 
     (void)state;
     for (unsigned i = 0; i < most; i++)

@@ -22,6 +22,11 @@ struct write_behind {
     struct loop_thread flusher;
 };
 
+static bool has_room(const struct write_behind *behind)
+{
+    return behind->dirty_bytes < behind->store->ops->pace(behind->store, true).mount_bytes;
+}
+
 /* With the lock, which it lets go of meanwhile. */
 static void send_older(struct write_behind *behind, int64_t started_by_ns)
 {
@@ -44,11 +49,9 @@ static void *run_flusher(void *argument)
     struct write_behind *behind = argument;
     WITH_LOCK(&behind->lock);
 
-    do {
-        const bool has_room = behind->dirty_bytes < WRITE_BEHIND_BYTES_MAX;
-
-        send_older(behind, clock_now_ns() - (has_room ? TICK_MS * NS_PER_MS : 0));
-    } while (loop_thread_sleep(&behind->flusher, TICK_MS));
+    do
+        send_older(behind, clock_now_ns() - (has_room(behind) ? TICK_MS * NS_PER_MS : 0));
+    while (loop_thread_sleep(&behind->flusher, TICK_MS));
     return NULL;
 }
 
@@ -88,7 +91,7 @@ void write_behind_wait_for_room(struct write_behind *behind)
 {
     WITH_LOCK(&behind->lock);
 
-    while (behind->dirty_bytes >= WRITE_BEHIND_BYTES_MAX) {
+    while (!has_room(behind)) {
         pthread_cond_signal(&behind->flusher.wake);
         pthread_cond_wait(&behind->room, &behind->lock);
     }

@@ -7,10 +7,6 @@
 #include "client-module/store/store.h"
 #include "common/pool.h"
 
-enum {
-    WRITE_BEHIND_BYTES_MAX = 48 * 1024 * 1024
-};
-
 struct write_behind;
 
 MUST_CHECK int write_behind_new(struct store *store, struct write_behind **out);

@@ -14,7 +14,7 @@ struct store_pace connection_pace(struct store *store, bool for_writes)
 {
     const struct nfs_pace pace = nfs_client_pace(store->client, for_writes ? NFS_UP : NFS_DOWN);
 
-    return (struct store_pace){pace.request_bytes, pace.stream_bytes};
+    return (struct store_pace){pace.request_bytes, pace.stream_bytes, pace.mount_bytes};
 }
 
 void connection_stop_waiting(struct store *store)
