@@ -57,14 +57,19 @@ class Cache:
 
 def _first_read(cache: Cache, way: Link, size: int, runs: int) -> Row:
     """It leaves the file in the cache, as far as a first read does."""
-    ratios = []
+    ratios, times = [], []
     for _ in range(runs):
+        cache.empty()
+        os.sync()  # or the disk would still be discarding its blocks
         with cache.mounted(way, "disk_cache=0") as mount:
             without = _read(mount, size)
-        cache.empty()
         with cache.mounted(way) as mount:
-            ratios.append(without / _read(mount, size))
-    return f"A first read, {way.name}, against no cache", f"{median(ratios):.2f} of the pace"
+            times.append(_read(mount, size))
+        ratios.append(without / times[-1])
+    return (
+        f"A first read, {way.name}, against no cache",
+        f"{median(ratios):.2f} of the pace, at {size / median(times) / 1e6:.0f} MB/s",
+    )
 
 
 def _local_pace(rig: Rig, size: int, runs: int) -> str:

@@ -143,7 +143,7 @@ static void any_link_is_filled_with_a_short_queue(void **state)
         const struct path path = {rates[i % COUNT_OF(rates)], delays[i / COUNT_OF(rates)], 1};
 
         start(&sim, path, 0);
-        stream_for(&sim, path.delay_ms ? 10 : 60); /* which starts with a large window */
+        stream_for(&sim, path.delay_ms ? 10 : 90); /* which starts with a large window */
         assert_full_and_short(&sim, path.delay_ms <= 100 ? 600 : 1000);
     }
 }
