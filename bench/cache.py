@@ -55,19 +55,19 @@ class Cache:
         return self._rig.mounted(RTNFS, options=options, env=env, link=way)
 
 
-def _first_read(cache: Cache, way: Link, size: int, runs: int) -> Row:
+def _first_read(cache: Cache, way: Link, size: int, runs: int, options: str = "") -> Row:
     """It leaves the file in the cache, as far as a first read does."""
     ratios, times = [], []
     for _ in range(runs):
         cache.empty()
         os.sync()  # or the disk would still be discarding its blocks
-        with cache.mounted(way, "disk_cache=0") as mount:
+        with cache.mounted(way, ",".join(filter(None, ["disk_cache=0", options]))) as mount:
             without = _read(mount, size)
-        with cache.mounted(way) as mount:
+        with cache.mounted(way, options) as mount:
             times.append(_read(mount, size))
         ratios.append(without / times[-1])
     return (
-        f"A first read, {way.name}, against no cache",
+        ", ".join(filter(None, ["A first read", way.name, options, "against no cache"])),
         f"{median(ratios):.2f} of the pace, at {size / median(times) / 1e6:.0f} MB/s",
     )
 
@@ -90,6 +90,7 @@ def _stream(rig: Rig, cache: Cache, far: Link, options: Options) -> Iterator[Row
     with rig.mounted(RTNFS) as mount:
         _write(mount, size)
     yield _first_read(cache, LOOPBACK, size, options.runs)
+    yield _first_read(cache, far, size, options.runs, "nconnect=1")
     yield _first_read(cache, far, size, options.runs)
     times, carried = [], []
     for _ in range(options.runs):
