@@ -20,11 +20,18 @@
 
 enum {
     LEVELS_DELETABLE = 2, /* ~/.cache and the folder in it */
+    MAKING_TRIES = 10,    /* since someone may be deleting it */
     KEPT_FREE_SHARE = 10,
     SLACK_SHARE = 10, /* is evicted besides, so that the next write needs no scan */
 };
 
 DEFINE_AUTO(DIR, closedir)
+
+static int make_real_folder(const char *folder, char out[PATH_MAX])
+{
+    TRY(directory_make_all(folder, S_IRWXU));
+    return realpath(folder, out) ? 0 : -errno;
+}
 
 int room_open(struct cache_room *room, uint64_t limit_bytes)
 {
@@ -32,9 +39,11 @@ int room_open(struct cache_room *room, uint64_t limit_bytes)
 
     *room = (struct cache_room){.anchor = -1, .limit_bytes = limit_bytes};
     TRY(cache_folder(room->folder));
-    TRY(directory_make_all(room->folder, S_IRWXU));
-    if (!realpath(room->folder, above))
-        return -errno;
+    int result = -ENOENT;
+
+    for (int tries = 0; result == -ENOENT && tries < MAKING_TRIES; tries++)
+        result = make_real_folder(room->folder, above);
+    TRY(result);
     char *cut = above + strlen(above);
 
     for (int level = 0; level < LEVELS_DELETABLE && cut > above; level++)

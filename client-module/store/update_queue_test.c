@@ -28,6 +28,7 @@ struct attempt {
 };
 
 static struct fake {
+    struct store_ops ops;
     struct store store;
     struct store_object objects[OBJECTS];
     struct write_owner owners[OBJECTS];
@@ -193,7 +194,8 @@ static int set_up(void **state)
 
     (void)state;
     fake = (struct fake){
-        .store = {&ops, .join_lock = PTHREAD_MUTEX_INITIALIZER, .small_writes = true},
+        .ops = ops,
+        .store = {&fake.ops, .join_lock = PTHREAD_MUTEX_INITIALIZER, .small_writes = true},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
@@ -413,13 +415,8 @@ static void an_update_of_several_objects_keeps_its_place_in_each(void **state)
 
 static void writes_with_no_proposals_end_in_any_order(void **state)
 {
-    static const struct store_ops ops = {.hold = keep_object,
-                                         .release = keep_object,
-                                         .pace = fast_pace,
-                                         .write = fake_write_alongside};
-
     (void)state;
-    fake.store.ops = &ops;
+    fake.ops.write = fake_write_alongside;
     assert_ok(add_mib(0, 0));
     await_count(&fake.sent, 1);
     assert_ok(add_mib(0, 1));
